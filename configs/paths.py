@@ -1,0 +1,32 @@
+"""Where compiled code is kept between runs."""
+
+import os
+import tempfile
+from pathlib import Path
+
+from configs.errors import InputError
+
+
+def cache_dir(*parts: str) -> Path:
+    """A writable folder under `KATAFLEET_CACHE`, the user's cache folder or, failing that, the temporary folder."""
+    if chosen := os.environ.get("KATAFLEET_CACHE"):
+        if folder := _writable(Path(chosen, *parts)):
+            return folder
+        raise InputError(f"KATAFLEET_CACHE={chosen} cannot be written to: name a writable folder")
+    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111 (never raises)
+    if folder := _writable(user_cache.joinpath("katafleet", *parts)):
+        return folder
+    private = Path(tempfile.gettempdir(), f"katafleet-{os.getuid()}")
+    private.mkdir(mode=0o700, exist_ok=True)
+    # Code is loaded from here, so a folder that another user made is not to be trusted.
+    if private.lstat().st_uid == os.getuid() and (folder := _writable(private.joinpath(*parts))):
+        return folder
+    raise InputError("no folder for compiled code can be written to: set KATAFLEET_CACHE to a writable one")
+
+
+def _writable(folder: Path) -> Path | None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError:
+        return None
+    return folder if os.access(folder, os.W_OK) else None

@@ -1,0 +1,12 @@
+"""Options that several commands share."""
+
+from typing import Annotated
+
+import typer
+
+ConfigOption = Annotated[str, typer.Option("--config", metavar="CFG", help="A KataGo .cfg file, or a preset's name.")]
+SetOption = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override one config key. May be repeated.")
+]
+BackendOption = Annotated[str, typer.Option("--backend", metavar="B", help="auto, migraphx, torch or onnxruntime.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]

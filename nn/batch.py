@@ -1,0 +1,39 @@
+"""The arrays that pass between the engine and a net.
+
+B is the number of rows, L the side of the frame and A = L * L. A board sits at the frame's top left, and point (x, y)
+has index `y * L + x`. Everything is from the side of the player to move.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+PLANES = 22
+GLOBALS = 19
+SYMMETRIES = 8
+
+# Columns of `Outputs.values`, as the net gives them: before softmax, softplus and the header's multipliers.
+# The last three are zero where an old net has none.
+WIN, LOSS, NO_RESULT, SCORE_MEAN, SCORE_STDEV, LEAD, VARIANCE_TIME, WINLOSS_ERROR, SCORE_ERROR = range(9)
+VALUES = 9
+
+
+@dataclass(frozen=True)
+class Inputs:
+    planes: NDArray[np.int32]
+    """[B, A]. Bit i of a point is V7 plane i."""
+    global_features: NDArray[np.float32]
+    """[B, GLOBALS]"""
+    symmetry: NDArray[np.int32]
+    """[B]. The net sees the frame under this one of KataGo's symmetries, and its outputs are turned back."""
+
+
+@dataclass(frozen=True)
+class Outputs:
+    policy: NDArray[np.float32]
+    """[B, A + 1]. Logits of the main policy, pass last. Off the board they are finite and mean nothing."""
+    values: NDArray[np.float32]
+    """[B, VALUES]"""
+    ownership: NDArray[np.float32]
+    """[B, A], before tanh."""

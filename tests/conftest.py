@@ -1,0 +1,19 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from tests.support import SHARED, need
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+# boto3 would otherwise ask the cloud's metadata address for credentials.
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder with KataGo's full reference answers, trained nets and configs, which are not in the repository."""
+    need((SHARED / "oracle").is_dir(), f"the reference data is not in {SHARED}")
+    return SHARED

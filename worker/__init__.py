@@ -1,0 +1,1 @@
+"""Selfplay on one device."""

@@ -1,0 +1,53 @@
+"""The compile options of every Numba kernel, and the folder that keeps the compiled code."""
+
+import hashlib
+import sys
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar, cast
+
+import numba
+
+from configs.paths import cache_dir
+
+Record: TypeAlias = Any
+"""One element of a NumPy record array. Kernels get it by reference, and its fields are attributes."""
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+# Kernels may call those of their own folder and of the folders before it.
+_KERNEL_FOLDERS = ("go", "search")
+
+# No fastmath: a NaN must stay visible. Without the runtime (_nrt) a kernel cannot allocate, and compiles sooner.
+_OPTIONS = {"nogil": True, "cache": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+
+
+def kernel(function: _Function) -> _Function:
+    """Compile a function that Python calls."""
+    return _compile(function)
+
+
+def inner(function: _Function) -> _Function:
+    """Compile a function that only other kernels call. It compiles sooner, and crashes if Python calls it."""
+    return _compile(function, no_cpython_wrapper=True)
+
+
+@cache
+def compiled_code_folder(kernel_folder: str) -> Path:
+    """Numba misses a change in a function called from another file, so the folder is named by all the sources."""
+    here = Path(__file__)
+    digest = hashlib.sha256(here.read_bytes() + f"{numba.__version__} {sys.version}".encode())
+    for name in _KERNEL_FOLDERS[: _KERNEL_FOLDERS.index(kernel_folder) + 1]:
+        for source in sorted((here.parent / name).glob("*.py")):
+            digest.update(source.read_bytes())
+    return cache_dir("engine", f"{kernel_folder}-{digest.hexdigest()[:16]}")
+
+
+def _compile(function: _Function, **options: bool) -> _Function:
+    others = numba.config.CACHE_DIR  # read once, as a function is decorated
+    numba.config.CACHE_DIR = str(compiled_code_folder(function.__module__.split(".")[1]))
+    try:
+        return cast(_Function, numba.njit(**_OPTIONS, **options)(function))
+    finally:
+        numba.config.CACHE_DIR = others
