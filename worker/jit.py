@@ -48,6 +48,16 @@ def _compile(function: _Function, **options: bool) -> _Function:
     others = numba.config.CACHE_DIR  # read once, as a function is decorated
     numba.config.CACHE_DIR = str(compiled_code_folder(function.__module__.split(".")[1]))
     try:
-        return cast(_Function, numba.njit(**_OPTIONS, **options)(function))
+        dispatcher = numba.njit(**_OPTIONS, **options)(function)
     finally:
         numba.config.CACHE_DIR = others
+
+    # Left alone, Numba compiles a callee again for every constant and every width of integer that it is passed.
+    resolve = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda arguments, keywords: resolve(tuple(map(_widened, arguments)), keywords)
+    return cast(_Function, dispatcher)
+
+
+def _widened(argument_type: Any) -> Any:
+    plain = numba.types.unliteral(argument_type)
+    return numba.types.int64 if isinstance(plain, numba.types.Integer) and plain != numba.types.uint64 else plain
