@@ -1,0 +1,82 @@
+"""What a back end must do: run a batch of a fixed shape on a slot's buffers.
+
+Choosing the bucket, padding, the self-check and the counters are in `nn.evaluator`, above every back end. A back end's
+package exports `open_backend(spec: BackendSpec) -> Backend`, which compiles every bucket before it returns.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from configs.schema.evaluator import EvaluatorConfig
+from nn.batch import GLOBALS, VALUES, Inputs, Outputs
+from nn.description import Net
+
+
+class ProgramCache(Protocol):
+    """Compiled programs that a fleet shares. Keys are 64 hex digits. A failure to reach it must not raise."""
+
+    def get(self, key: str) -> bytes | None: ...
+
+    def put(self, key: str, data: bytes) -> None: ...
+
+
+@dataclass(frozen=True)
+class BackendSpec:
+    net: Net
+    frame: int
+    full_frame: bool
+    """Every board fills the frame, so the mask is all ones and may be left out."""
+    buckets: tuple[int, ...]
+    """The batch sizes to compile, rising. The last is the number of rows in each slot."""
+    slots: int
+    on_gpu: bool
+    """Use the first visible GPU. If it cannot be used, raise `KatafleetError`: never fall back to the CPU."""
+    half: bool
+    """Compute in FP16, with norms and pooling in FP32."""
+    config: EvaluatorConfig
+    programs: ProgramCache | None = None
+
+
+class BackendSlot(Protocol):
+    """Host buffers for one batch in flight. One thread uses a slot at a time; several slots may run at once."""
+
+    @property
+    def inputs(self) -> Inputs: ...
+
+    @property
+    def outputs(self) -> Outputs: ...
+
+    def launch(self, bucket: int) -> None:
+        """Start on the first `bucket` rows of `inputs`, which are all valid and which it must not change.
+
+        The back end unpacks the planes and applies each row's symmetry (see `nn.symmetry`). A GPU back end returns at
+        once. Nothing compiles here.
+        """
+
+    def wait(self) -> float:
+        """Block, without the GIL, until the first `bucket` rows of `outputs` are filled. Returns the device seconds."""
+
+
+class Backend(Protocol):
+    @property
+    def slots(self) -> Sequence[BackendSlot]: ...
+
+    def close(self) -> None:
+        """Wait for running batches and free the device's memory. The slots' arrays must not be used afterwards."""
+
+
+def host_buffers(
+    rows: int, frame: int, zeros: Callable[[tuple[int, ...], Any], NDArray[Any]] = np.zeros
+) -> tuple[Inputs, Outputs]:
+    """One slot's arrays. A GPU back end passes a `zeros(shape, dtype)` that gives pinned memory."""
+    area = frame * frame
+    return (
+        Inputs(zeros((rows, area), np.int32), zeros((rows, GLOBALS), np.float32), zeros((rows,), np.int32)),
+        Outputs(
+            zeros((rows, area + 1), np.float32), zeros((rows, VALUES), np.float32), zeros((rows, area), np.float32)
+        ),
+    )

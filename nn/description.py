@@ -1,0 +1,234 @@
+"""A KataGo net as immutable data, free of any file format or framework. Every back end is built from this.
+
+Each class says what it computes. `mask` is plane 0 of the input: 1 on the board and 0 on the rest of the frame.
+Points off the board never affect points on it, because every `NormAct` zeroes them before a convolution or a pooling
+reads them, and attention ignores them as keys.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, is_dataclass
+from typing import Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.float32]
+Activation: TypeAlias = Literal["identity", "relu", "mish", "silu"]
+
+# Plain arrays stand for the two linear layers, neither of which has a bias.
+Conv: TypeAlias = Floats
+"""[out, in, height, width], both sides odd, over a zero-padded frame."""
+Matrix: TypeAlias = Floats
+"""[in, out], applied as `x @ matrix`."""
+
+
+@dataclass(frozen=True, eq=False)
+class NormAct:
+    """`activation(x * scale + bias) * mask`. A batch norm's mean and variance are already folded in."""
+
+    scale: Floats
+    """[C]"""
+    bias: Floats
+    """[C]"""
+    activation: Activation
+
+
+@dataclass(frozen=True, eq=False)
+class RmsNorm:
+    """`x / sqrt(mean(x * x) + epsilon) * scale`, with the mean over one point's channels."""
+
+    scale: Floats
+    """[C]"""
+    epsilon: float
+
+
+@dataclass(frozen=True, eq=False)
+class RmsNormAct:
+    """`after(x / sqrt(mean(x * x) + epsilon))`, with the mean over one point's channels or the whole board's."""
+
+    epsilon: float
+    over_board: bool
+    after: NormAct
+
+
+@dataclass(frozen=True, eq=False)
+class Dense:
+    """`activation(x @ matrix + bias)`"""
+
+    matrix: Matrix
+    bias: Floats
+    """[out]"""
+    activation: Activation = "identity"
+
+
+@dataclass(frozen=True, eq=False)
+class Pooling:
+    """A bias for every point, drawn from the whole board: `pooled @ to_bias`.
+
+    With `g = norm(conv(x))` and n points on the board, `pooled` is [3 G]: the mean of g over the board, that mean times
+    `(sqrt(n) - 14) / 10`, and the maximum over the frame of `g + mask - 1`.
+    """
+
+    conv: Conv
+    norm: NormAct
+    to_bias: Matrix
+
+
+@dataclass(frozen=True, eq=False)
+class ResidualBlock:
+    """`x + conv2(norm2(conv1(h) + pooling(h)))` with `h = norm1(x)`. An ordinary block has no pooling."""
+
+    norm1: NormAct
+    conv1: Conv
+    pooling: Pooling | None
+    norm2: NormAct
+    conv2: Conv
+
+
+@dataclass(frozen=True, eq=False)
+class NestedBlock:
+    """`x + conv_out(norm_out(blocks(conv_in(norm_in(x)))))`"""
+
+    norm_in: NormAct
+    conv_in: Conv
+    blocks: tuple["Block", ...]
+    norm_out: NormAct
+    conv_out: Conv
+
+
+@dataclass(frozen=True, eq=False)
+class AttentionBlock:
+    """`x + attend(h @ query, h @ key, h @ value) @ out` with `h = norm(x)`, and scores over `sqrt(key_size)`.
+
+    Columns are grouped by head. Query head i uses key and value head `i // (heads // kv_heads)`, and that head's
+    rotation. Queries and keys are rotated in pairs of channels (2p, 2p + 1): (a, b) -> (a cos - b sin, a sin + b cos).
+    """
+
+    heads: int
+    kv_heads: int
+    norm: RmsNorm
+    query: Matrix
+    key: Matrix
+    value: Matrix
+    out: Matrix
+    rotary: Floats | None
+    """[kv_heads, key_size / 2, 2]. Radians per step in x and in y; fixed rotations are spelled out in this form too."""
+
+    @property
+    def key_size(self) -> int:
+        return int(self.key.shape[1]) // self.kv_heads
+
+    @property
+    def value_size(self) -> int:
+        return int(self.value.shape[1]) // self.kv_heads
+
+    def angles(self, frame: int) -> Floats:
+        """[kv_heads, frame * frame, key_size / 2]. The rotation of each pair at each point, if there is one."""
+        assert self.rotary is not None
+        y, x = np.divmod(np.arange(frame * frame, dtype=np.float32)[:, None], np.float32(frame))
+        angles: Floats = x * self.rotary[:, None, :, 0] + y * self.rotary[:, None, :, 1]
+        return angles
+
+
+@dataclass(frozen=True, eq=False)
+class FeedForwardBlock:
+    """`x + (silu(h @ activated) * (h @ gate)) @ out` with `h = norm(x)`."""
+
+    norm: RmsNorm
+    activated: Matrix
+    gate: Matrix
+    out: Matrix
+
+
+Block: TypeAlias = ResidualBlock | NestedBlock | AttentionBlock | FeedForwardBlock
+
+
+@dataclass(frozen=True, eq=False)
+class PolicyHead:
+    """Points get `conv_out(norm(conv(x) + pooling(x)))`. The pass gets `pass_layers` applied to the pooled vector.
+
+    Both have 1, 2 or 4 channels. Channel 0 is the main policy, and the only one that selfplay uses.
+    """
+
+    conv: Conv
+    pooling: Pooling
+    norm: NormAct
+    conv_out: Conv
+    pass_layers: tuple[Dense, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class ValueHead:
+    """With `v = norm(conv(x))`, ownership is `ownership(v)`, and the values are `outcome(h)` then `score(h)`.
+
+    `h = hidden(pooled)`. With `s = (sqrt(n) - 14) / 10`, `pooled` is the mean of v over the board, that mean times s,
+    and that mean times `s * s - 0.1`.
+    """
+
+    conv: Conv
+    norm: NormAct
+    hidden: Dense
+    outcome: Dense
+    """3 outputs."""
+    score: Dense
+    """6 outputs, or 4 in version 8."""
+    ownership: Conv
+
+
+@dataclass(frozen=True)
+class Scales:
+    """The multipliers of the raw outputs, in the header's order. Files before version 13 imply the defaults."""
+
+    td_score: float = 20.0
+    score_mean: float = 20.0
+    score_stdev: float = 20.0
+    lead: float = 20.0
+    variance_time: float = 40.0
+    winloss_error: float = 0.25
+    score_error: float = 30.0
+
+
+@dataclass(frozen=True, eq=False)
+class Net:
+    """Both heads read `tip(blocks(conv_in(planes) + global_features @ global_in))`."""
+
+    name: str
+    version: int
+    sha256: str
+    """Of the file's bytes as stored. A net made in memory has a hash of how it was made."""
+    scales: Scales
+    pass_alive_under_suicide_rules: bool
+    conv_in: Conv
+    global_in: Matrix
+    blocks: tuple[Block, ...]
+    tip: NormAct | RmsNormAct
+    policy: PolicyHead
+    value: ValueHead
+
+    def __post_init__(self) -> None:
+        for array in arrays_of(self):
+            array.flags.writeable = False
+
+    @property
+    def channels(self) -> int:
+        return int(self.conv_in.shape[0])
+
+
+def arrays_of(part: object) -> Iterator[Floats]:
+    """Every array in a net or a part of one, in the order of the fields."""
+    if isinstance(part, np.ndarray):
+        yield part
+    elif isinstance(part, tuple):
+        for item in part:
+            yield from arrays_of(item)
+    elif is_dataclass(part):
+        for field in fields(part):
+            yield from arrays_of(getattr(part, field.name))
+
+
+def every_block(blocks: tuple[Block, ...]) -> Iterator[Block]:
+    """The blocks in order, each nested block followed by those inside it."""
+    for block in blocks:
+        yield block
+        if isinstance(block, NestedBlock):
+            yield from every_block(block.blocks)

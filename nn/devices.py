@@ -1,0 +1,130 @@
+"""Finds the GPUs that this process may use, without loading a framework or initialising a device."""
+
+import ctypes
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+AMD_VENDOR_ID = 0x1002
+_AMD_PRODUCTS = {0x74A0: "MI300A", 0x74A1: "MI300X", 0x74A2: "MI308X", 0x74A5: "MI325X", 0x74B5: "MI300X"}
+
+
+@dataclass(frozen=True)
+class Gpu:
+    vendor: Literal["amd", "nvidia"]
+    name: str
+    """Such as `AMD MI300X (gfx942, 304 CUs)` or `NVIDIA H100 80GB HBM3`. Equal names mean equal devices."""
+    uuid: str
+    pci_address: str
+    """Such as `0000:0c:00.0`."""
+    architecture: str = ""
+    """The gfx name of an AMD device."""
+    accessible: bool = True
+    """False if this user may not open the device's files."""
+
+
+def find_gpus(root: Path = Path("/"), environ: Mapping[str, str] = os.environ) -> list[Gpu]:
+    """The visible GPUs in the runtime's order: AMD's if there are any, else NVIDIA's. `root` holds /sys and /dev."""
+    return visible_amd_gpus(amd_gpus(root), environ) or _select(nvidia_gpus(root), environ.get("CUDA_VISIBLE_DEVICES"))
+
+
+def visible_amd_gpus(gpus: Sequence[Gpu], environ: Mapping[str, str]) -> list[Gpu]:
+    """ROCr filters first, and HIP's variable, or its CUDA alias, counts within what is left."""
+    for_hip = environ.get("HIP_VISIBLE_DEVICES", environ.get("CUDA_VISIBLE_DEVICES"))
+    return _select(_select(gpus, environ.get("ROCR_VISIBLE_DEVICES")), for_hip)
+
+
+def amd_gpus(root: Path = Path("/")) -> list[Gpu]:
+    """Every GPU in the KFD topology whose render node exists here, whatever the environment says."""
+    nodes = [node for node in (root / "sys/class/kfd/kfd/topology/nodes").glob("*") if node.name.isdecimal()]
+    gpus = []
+    for node in sorted(nodes, key=lambda node: int(node.name)):
+        try:
+            if int((node / "gpu_id").read_text()) == 0:
+                continue
+            lines = [line.split() for line in (node / "properties").read_text().splitlines()]
+            properties = {line[0]: int(line[1]) for line in lines if len(line) == 2}
+        except (OSError, ValueError):
+            continue  # a container may not read the nodes of devices that it was not given
+        render_node = root / f"dev/dri/renderD{properties.get('drm_render_minor')}"
+        if properties.get("vendor_id") == AMD_VENDOR_ID and render_node.exists():
+            usable = all(os.access(path, os.R_OK | os.W_OK) for path in (render_node, root / "dev/kfd"))
+            gpus.append(_amd_gpu(properties, usable))
+    return gpus
+
+
+def _amd_gpu(properties: Mapping[str, int], accessible: bool) -> Gpu:
+    version = properties.get("gfx_target_version", 0)
+    architecture = f"gfx{version // 10000}{version // 100 % 100:x}{version % 100:x}"
+    compute_units = properties.get("simd_count", 0) // (properties.get("simd_per_cu") or 1)
+    product = _AMD_PRODUCTS.get(properties.get("device_id", 0), "GPU")
+    location = properties.get("location_id", 0)
+    return Gpu(
+        vendor="amd",
+        name=f"AMD {product} ({architecture}, {compute_units} CUs)",
+        uuid=f"GPU-{properties.get('unique_id', 0):016x}",
+        pci_address=f"{properties.get('domain', 0):04x}:{location >> 8:02x}:{location >> 3 & 31:02x}.{location & 7}",
+        architecture=architecture,
+        accessible=accessible,
+    )
+
+
+def nvidia_gpus(root: Path = Path("/")) -> list[Gpu]:
+    """Every GPU that NVIDIA's driver offers here, whatever the environment says."""
+    if not any((root / "dev" / name).exists() for name in ("nvidiactl", "dxg")):  # dxg is the driver under WSL
+        return []
+    return _ask_nvml() or _read_nvidia_proc(root)
+
+
+def _ask_nvml() -> list[Gpu]:
+    """The management library knows which devices a container was given, and makes no CUDA context."""
+    try:
+        nvml = ctypes.CDLL("libnvidia-ml.so.1")
+    except OSError:
+        return []
+    if nvml.nvmlInit_v2() != 0:
+        return []
+    count, handle, gpus = ctypes.c_uint(), ctypes.c_void_p(), []
+    nvml.nvmlDeviceGetCount_v2(ctypes.byref(count))
+    for index in range(count.value):
+        if nvml.nvmlDeviceGetHandleByIndex_v2(index, ctypes.byref(handle)) == 0:
+            name, uuid, pci = (ctypes.create_string_buffer(256) for _ in range(3))
+            nvml.nvmlDeviceGetName(handle, name, len(name))
+            nvml.nvmlDeviceGetUUID(handle, uuid, len(uuid))
+            nvml.nvmlDeviceGetPciInfo_v3(handle, pci)  # the structure starts with the address as text
+            gpus.append(Gpu("nvidia", name.value.decode(), uuid.value.decode(), pci.value.decode().lower()))
+    nvml.nvmlShutdown()
+    return gpus
+
+
+def _read_nvidia_proc(root: Path) -> list[Gpu]:
+    gpus = []
+    for path in sorted(root.glob("proc/driver/nvidia/gpus/*/information")):
+        try:
+            pairs = [line.partition(":") for line in path.read_text().splitlines()]
+        except OSError:
+            continue
+        facts = {key.strip(): value.strip() for key, _, value in pairs}
+        if (root / f"dev/nvidia{facts.get('Device Minor')}").exists():
+            gpus.append(Gpu("nvidia", facts.get("Model", "NVIDIA GPU"), facts.get("GPU UUID", ""), path.parent.name))
+    return gpus
+
+
+def _select(gpus: Sequence[Gpu], wanted: str | None) -> list[Gpu]:
+    """Apply a list of indices or UUID prefixes. Like the runtimes, stop at the first entry that names no new device."""
+    if wanted is None:
+        return list(gpus)
+    chosen: list[int] = []
+    for entry in map(str.strip, wanted.split(",")):
+        if entry.startswith("MIG-") and not chosen:
+            return list(gpus[:1])  # a process can use only one slice of a GPU
+        if entry.startswith("GPU-"):
+            matches = [index for index, gpu in enumerate(gpus) if gpu.uuid.lower().startswith(entry.lower())]
+        else:
+            matches = [index for index in range(len(gpus)) if entry == str(index)]
+        if not matches or matches[0] in chosen:
+            break
+        chosen.append(matches[0])
+    return [gpus[index] for index in chosen]
