@@ -1,0 +1,169 @@
+"""Decides which job plays where. Pure functions of the nodes, the jobs' demands and the workers that run now."""
+
+import heapq
+import itertools
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+GROWTH_STEP = 16
+"""The fewest workers that a job with no limit asks the autoscaler for. With more than this, it asks to double."""
+
+
+@dataclass(frozen=True)
+class Room:
+    """A node that may be given work."""
+
+    node: str
+    slots: int
+    accelerator: str = ""
+
+
+@dataclass(frozen=True)
+class Demand:
+    job: str
+    workers: int | None
+    """How many it can use. None means all that there are."""
+    priority: int = 0
+    accelerators: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Placed:
+    """A worker that holds a slot."""
+
+    worker: str
+    job: str
+    node: str
+    leaving: bool = False
+    """Already told to stop: it counts for no job, but its slot is not free yet."""
+
+
+@dataclass
+class Plan:
+    start: list[tuple[str, str]] = field(default_factory=list)
+    """Pairs of job and node."""
+    stop: list[str] = field(default_factory=list)
+    waiting: dict[str, int] = field(default_factory=dict)
+    """By job, the workers that no node has room for."""
+
+
+def accepts(accelerators: Iterable[str] | None, label: str) -> bool:
+    """Whether a label holds one of these names as whole words: MI300X fits AMD-Instinct-MI300X-OAM, MI300 does not."""
+    return accelerators is None or any(_words(name) in _words(label) for name in accelerators)
+
+
+def _words(text: str) -> str:
+    return f" {' '.join(re.findall('[a-z0-9]+', text.lower()))} "
+
+
+def make_plan(rooms: Sequence[Room], demands: Sequence[Demand], workers: Sequence[Placed], *, repack: bool) -> Plan:
+    """The next step towards each job's share, on as few nodes as possible.
+
+    Higher priorities are served first and equal ones share evenly. Of equals, list the older job first. `repack` allows
+    workers to be stopped only to empty their node. Workers on a node that is not in `rooms` are stopped.
+    """
+    pool_of = {room.node: room.accelerator for room in rooms}
+    plan = Plan(stop=[worker.worker for worker in workers if worker.node not in pool_of and not worker.leaving])
+    pools: dict[str, list[Placed]] = {room.accelerator: [] for room in rooms}
+    for worker in workers:
+        if worker.node in pool_of:
+            pools[pool_of[worker.node]].append(worker)
+
+    shares = _share_out(rooms, demands, pools)
+    for label, members in pools.items():
+        pool = _Pool([room for room in rooms if room.accelerator == label], members)
+        stop = pool.shed(shares[label])
+        start = pool.fill(shares[label])
+        if repack and not (stop or start or any(worker.leaving for worker in members)):
+            stop = pool.vacate()
+        plan.stop += stop
+        plan.start += start
+
+    for demand in demands:
+        given = sum(share[demand.job] for share in shares.values())
+        step = max(GROWTH_STEP, given)
+        if short := step if demand.workers is None else min(demand.workers - given, 4 * step):
+            plan.waiting[demand.job] = short
+    return plan
+
+
+def _share_out(
+    rooms: Sequence[Room], demands: Sequence[Demand], pools: dict[str, list[Placed]]
+) -> dict[str, Counter[str]]:
+    """For each accelerator type, how many slots each job gets."""
+    free: Counter[str] = Counter()
+    for room in rooms:
+        free[room.accelerator] += room.slots
+    usable = {demand.job: [label for label in pools if accepts(demand.accelerators, label)] for demand in demands}
+    held = {label: Counter(w.job for w in members if not w.leaving) for label, members in pools.items()}
+    # Slots that only choosy jobs can use are handed to the others last.
+    contested = Counter(
+        label for demand in demands if len(usable[demand.job]) < len(pools) for label in usable[demand.job]
+    )
+    shares: dict[str, Counter[str]] = {label: Counter() for label in pools}
+
+    def best_pool(job: str) -> str | None:
+        def rank(label: str) -> tuple[int, bool]:
+            return contested[label], shares[label][job] >= held[label][job]
+
+        return min((label for label in usable[job] if free[label]), key=rank, default=None)
+
+    for priority in sorted({demand.priority for demand in demands}, reverse=True):
+        turns = [(0, age) for age, demand in enumerate(demands) if demand.priority == priority]
+        while turns:
+            given, age = heapq.heappop(turns)
+            demand = demands[age]
+            if given != demand.workers and (label := best_pool(demand.job)) is not None:
+                free[label] -= 1
+                shares[label][demand.job] += 1
+                heapq.heappush(turns, (given + 1, age))
+    return shares
+
+
+class _Pool:
+    """The nodes of one accelerator type."""
+
+    def __init__(self, rooms: Sequence[Room], workers: Sequence[Placed]) -> None:
+        self.slots = {room.node: room.slots for room in rooms}
+        self.taken = Counter(worker.node for worker in workers)
+        self.staying: defaultdict[str, list[Placed]] = defaultdict(list)
+        for worker in workers:
+            if not worker.leaving:
+                self.staying[worker.node].append(worker)
+
+    def _emptiest_first(self) -> list[str]:
+        return sorted(self.slots, key=lambda node: (len(self.staying[node]), self.slots[node], node))
+
+    def _by_job(self) -> Counter[str]:
+        return Counter(worker.job for worker in itertools.chain(*self.staying.values()))
+
+    def shed(self, share: Counter[str]) -> list[str]:
+        """Stop the workers above each job's share, so that whole nodes come free."""
+        surplus = self._by_job() - share
+        stopped = []
+        for node in self._emptiest_first():
+            for worker in self.staying[node][::-1]:
+                if surplus[worker.job] > 0:
+                    surplus[worker.job] -= 1
+                    self.staying[node].remove(worker)
+                    stopped.append(worker.worker)
+        return stopped
+
+    def fill(self, share: Counter[str]) -> list[tuple[str, str]]:
+        """Start the workers that each job lacks, on the fullest nodes."""
+        free = (node for node in reversed(self._emptiest_first()) for _ in range(self.slots[node] - self.taken[node]))
+        # Shares were handed out by priority, so the most urgent job comes first when slots are still being vacated.
+        return list(zip((share - self._by_job()).elements(), free, strict=False))
+
+    def vacate(self) -> list[str]:
+        """Stop every worker of the emptiest nodes, as far as the other busy nodes have room for them."""
+        busy = [node for node in self._emptiest_first() if self.staying[node]]
+        spare = sum(self.slots[node] - len(self.staying[node]) for node in busy)
+        stopped: list[str] = []
+        for node in busy:
+            if self.slots[node] <= spare:  # its own free slots go, and its workers take that many of the others'
+                spare -= self.slots[node]
+                stopped += [worker.worker for worker in self.staying[node]]
+        return stopped
