@@ -1,0 +1,26 @@
+"""The settings of a job: their schema, the reader of KataGo's `.cfg` files, and our presets."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from configs.presets import DEFAULT_PRESET, preset_names
+
+if TYPE_CHECKING:
+    from configs.config import Config
+    from configs.loader import load_config, parse_config
+    from configs.syntax import split_overrides
+
+__all__ = ["DEFAULT_PRESET", "Config", "load_config", "parse_config", "preset_names", "split_overrides"]
+
+_MODULES = {"Config": "config", "load_config": "loader", "parse_config": "loader", "split_overrides": "syntax"}
+
+
+def _load(name: str) -> object:
+    # Everything imports `configs.errors`, and `katafleet --help` should not wait for pydantic.
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+if not TYPE_CHECKING:  # hidden from type checkers, so that they still catch a misspelt name
+    __getattr__ = _load

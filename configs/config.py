@@ -1,0 +1,152 @@
+"""The whole config: its sections, the keys that they own, and what must hold between them."""
+
+import hashlib
+import logging
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from typing import NamedTuple, get_type_hints
+
+from pydantic.fields import FieldInfo
+
+from configs.schema.base import Section
+from configs.schema.engine import EngineConfig
+from configs.schema.evaluator import EvaluatorConfig
+from configs.schema.fleet import FleetConfig
+from configs.schema.output import OutputConfig
+from configs.schema.play import PlayConfig
+from configs.schema.search import SearchConfig
+from configs.schema.setup import SetupConfig
+from configs.values import to_words
+
+FEWEST_ASYMMETRIC_VISITS = 5
+
+
+@dataclass(frozen=True)
+class Config:
+    """Every setting of a job, with all defaults resolved. `load_config` and `parse_config` make checked ones."""
+
+    search: SearchConfig = field(default_factory=SearchConfig)
+    setup: SetupConfig = field(default_factory=SetupConfig)
+    play: PlayConfig = field(default_factory=PlayConfig)
+    output: OutputConfig = field(default_factory=OutputConfig)
+    evaluator: EvaluatorConfig = field(default_factory=EvaluatorConfig)
+    engine: EngineConfig = field(default_factory=EngineConfig)
+    fleet: FleetConfig = field(default_factory=FleetConfig)
+    notices: tuple[str, ...] = field(default=(), compare=False)
+    """What the user should hear once about keys that were read but not used as written."""
+
+    @property
+    def frame(self) -> int:
+        """The longest board side that can be played."""
+        return max(max(board) for board in self._boards())
+
+    @property
+    def full_frame(self) -> bool:
+        """Whether every board is `frame` by `frame`."""
+        return self._boards() == {(self.frame, self.frame)}
+
+    def _boards(self) -> set[tuple[int, int]]:
+        # A size of weight 0 is how a config makes room for SGF positions of a size that it does not draw itself.
+        for_sgfs = self.setup.listed_boards if self.setup.start_poses_prob > 0 else ()
+        return {*self.setup.board_chances, *for_sgfs}
+
+    def log_notices(self) -> None:
+        for notice in self.notices:
+            logging.getLogger(__name__).info("%s", notice)
+
+    def settings(self) -> dict[str, dict[str, object]]:
+        """The value of each key in force, by section."""
+        sections: dict[str, dict[str, object]] = {name: {} for name in section_types()}
+        for key in all_keys().values():
+            value = getattr(getattr(self, key.section), key.attribute)
+            if value != () and not (key.name == "komiMean" and self.setup.komi_auto):
+                sections[key.section][key.name] = value
+        return sections
+
+    def to_text(self) -> str:
+        """The settings as a `.cfg` file, from which `parse_config` makes an equal config."""
+        return "\n".join(
+            f"# {section}\n" + "".join(f"{key} = {to_words(value)}\n" for key, value in values.items())
+            for section, values in self.settings().items()
+        )
+
+    def play_hash(self) -> str:
+        """16 hex digits that differ between configs whose games or rows differ, whatever their speed settings."""
+        settings, defaults = self.settings(), Config().settings()
+        # Defaults are left out, so that a later release can add keys and still resume today's saved games.
+        lines = [
+            f"{key}={to_words(value)}"
+            for section, values in settings.items()
+            for key, value in values.items()
+            if value != defaults[section].get(key) and all_keys()[key].shapes_data
+        ]
+        return hashlib.sha256("\n".join(sorted(lines)).encode(errors="surrogateescape")).hexdigest()[:16]
+
+    def conflicts(self) -> Iterator[str]:
+        """Messages about settings that do not fit together. KataGo meets several of these only in mid-game."""
+        for section in section_types():
+            yield from getattr(self, section).conflicts()
+        longest = max((max(board) for board in self.setup.listed_boards), default=0)
+        if longest > self.output.data_board_len:
+            sizes_key = "bSizesXY" if self.setup.b_sizes_xy else "bSizes"
+            yield (
+                f"{sizes_key} has a side of {longest}, which rows of dataBoardLen = {self.output.data_board_len} "
+                f"cannot hold: set dataBoardLen = {longest} or more"
+            )
+        if self.evaluator.require_max_board_size and set(self.setup.listed_boards) != {(longest, longest)}:
+            yield "requireMaxBoardSize = true allows only one, square size in bSizes or bSizesXY: set it to false"
+        yield from self._budget_conflicts()
+
+    def _budget_conflicts(self) -> Iterator[str]:
+        play, max_visits = self.play, self.search.max_visits
+        budgets = {"maxVisits": max_visits}
+        if play.cheap_search_prob > 0:
+            budgets["cheapSearchVisits"] = play.cheap_search_visits
+        if play.reduce_visits and play.cheap_search_prob < 1:
+            budgets["reducedVisitsMin"] = play.reduced_visits_min
+        for key, visits in budgets.items():
+            if visits > max_visits:
+                yield f"{key} = {visits} is above maxVisits = {max_visits}: lower it"
+
+        in_handicap_games = play.handicap_asymmetric_playout_prob > 0 and self.setup.handicap_prob > 0
+        if play.max_asymmetric_ratio > 1 and (play.normal_asymmetric_playout_prob > 0 or in_handicap_games):
+            key = min(budgets, key=budgets.__getitem__)
+            weaker_share = 2 / (play.max_asymmetric_ratio + 1)
+            needed = math.ceil((FEWEST_ASYMMETRIC_VISITS - 0.5) / weaker_share - 1e-9)  # visits are rounded
+            if budgets[key] < needed:
+                yield (
+                    f"{key} = {budgets[key]} and maxAsymmetricRatio = {play.max_asymmetric_ratio:g} leave the weaker "
+                    f"side under {FEWEST_ASYMMETRIC_VISITS} visits: give it {needed} or more, or lower the ratio"
+                )
+
+
+class Key(NamedTuple):
+    """One key of the `.cfg` file, and where its value lives in a `Config`."""
+
+    name: str
+    section: str
+    attribute: str
+    field: FieldInfo
+
+    @property
+    def shapes_data(self) -> bool:
+        """Whether the key decides what games and rows are made, rather than how fast or in what files."""
+        return self.section in ("search", "setup", "play") or self.name in ("dataBoardLen", "nnRandomize")
+
+
+@cache
+def section_types() -> Mapping[str, type[Section]]:
+    return {name: kind for name, kind in get_type_hints(Config).items() if name != "notices"}
+
+
+@cache
+def all_keys() -> Mapping[str, Key]:
+    """Every key of the schema, by name, in the schema's order."""
+    keys = [
+        Key(info.alias or attribute, section, attribute, info)
+        for section, kind in section_types().items()
+        for attribute, info in kind.model_fields.items()
+    ]
+    return {key.name: key for key in keys}

@@ -1,0 +1,98 @@
+"""KataGo's keys that the schema does not have, and what becomes of each."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+OTHER_NAMES: Mapping[str, str] = {"forkSidePositionProb": "sidePositionProb"}
+"""Keys that stand for one of the schema's, unless that is set too."""
+
+
+class Unsupported(NamedTuple):
+    """A feature that we lack. Its key may only have the value that turns it off; None if there is no such value."""
+
+    feature: str
+    off: bool | float | None
+
+
+def _each(feature: str, off: bool | float | None, keys: str) -> dict[str, Unsupported]:
+    return dict.fromkeys(keys.split(), Unsupported(feature, off))
+
+
+UNSUPPORTED: Mapping[str, Unsupported] = {
+    **_each("several threads in one search", 1, "numSearchThreads"),
+    **_each("several bots", 1, "numBots"),
+    **_each("other input features than version 7", 7, "inputsVersion"),
+    **_each("playing without a net", False, "debugSkipNeuralNet"),
+    **_each("a fixed symmetry", None, "nnForcedSymmetry"),
+    **_each("shorter searches after passes", 1.0, "searchFactorAfterOnePass searchFactorAfterTwoPass"),
+    **_each("skipping futile visits", 0.0, "futileVisitsThreshold"),
+    **_each("the optimistic policy", 0.0, "policyOptimism rootPolicyOptimism"),
+    **_each("noise pruning", False, "useNoisePruning"),
+    **_each("weighting by uncertainty", False, "useUncertainty"),
+    **_each("leaks in graph search", 0.0, "graphSearchCatchUpLeakProb"),
+    **_each("symmetry pruning", False, "rootSymmetryPruning"),
+    **_each("wide root noise", 0.0, "wideRootNoise"),
+    **_each("passing hacks", False, "conservativePass fillDameBeforePass enablePassingHacks enableMorePassingHacks"),
+    **_each("a fixed playout advantage", 0.0, "playoutDoublingAdvantage"),
+    **_each("avoiding patterns", 0.0, "avoidRepeatedPatternUtility"),
+    **_each("anti-mirror play", False, "antiMirror"),
+    **_each("hiding history from the net", False, "ignorePreRootHistory ignoreAllHistory"),
+    **_each("keeping search results between searches", False, "useEvalCache"),
+    **_each(
+        "human-style play",
+        0.0,
+        "humanSLChosenMoveProp humanSLRootExploreProbWeightless humanSLRootExploreProbWeightful "
+        "humanSLPlaExploreProbWeightless humanSLPlaExploreProbWeightful "
+        "humanSLOppExploreProbWeightless humanSLOppExploreProbWeightful",
+    ),
+    **_each("hint positions", 0.0, "hintPosesProb"),
+    **_each("reanalysis", False, "useReanalyze"),
+    **_each("rows from inside the search tree", False, "recordTreePositions"),
+    **_each("matches (this is not a selfplay config)", None, "numGamesPerGating numGamesTotal"),
+}
+
+NO_TIME_LIMIT = 1e12
+"""KataGo takes a `maxTime` of this many seconds or more as no limit."""
+
+NOT_APPLYING: Mapping[str, tuple[str, ...]] = {
+    reason: tuple(keys.split())
+    for reason, keys in {
+        "KataGo's threads and devices (see gamesInFlight and engineThreads)": (
+            "numGameThreads numNNServerThreadsPerModel numEigenThreadsPerModel nnMutexPoolSizePowerOfTwo "
+            "nodeTableShardsPowerOfTwo numVirtualLossesPerThread minPlayoutsPerThread deviceToUse gpuToUse "
+            "inputsUseNHWC useNHWC maxBoardSizeForNNBuffer maxBoardXSizeForNNBuffer "
+            "maxBoardYSizeForNNBuffer homeDataDir"
+        ),
+        "KataGo's logs and file writer": (
+            "logSearchInfo logMoves logGamesEvery logToStdout logToStderr logTimeStamp logConfigContents logFile "
+            "logDir logDirDated maxDataQueueSize firstFileRandMinProp"
+        ),
+        "KataGo's random numbers (see --seed)": "searchRandSeed",
+        "features that are off": (
+            "noisePruneUtilityScale noisePruningCap uncertaintyCoeff uncertaintyExponent uncertaintyMaxWeight "
+            "playoutDoublingAdvantagePla evalCacheMinVisits hintPosesDir reanalyzeProp reanalyzePolicySurpriseWeight "
+            "reanalyzeValueSurpriseWeight reanalyzeSurpriseExponent reanalyzeUseOutcomeTargets recordTreeThreshold "
+            "recordTreeTargetWeight humanSLProfile humanSLCpuctExploration humanSLCpuctPermanent "
+            "humanSLChosenMoveIgnorePass humanSLChosenMovePiklLambda"
+        ),
+        "what `katago selfplay` has no use for either": (
+            "clearBotBeforeSearch allowResignation resignThreshold resignConsecTurns ponderingEnabled "
+            "maxPlayoutsPondering maxVisitsPondering maxTimePondering lagBuffer treeReuseCarryOverTimeFactor "
+            "overallocateTimeFactor midgameTimeFactor midgameTurnPeakTime endgameTurnTimeDecay obviousMovesTimeFactor "
+            "obviousMovesPolicyEntropyTolerance obviousMovesPolicySurpriseTolerance maxRowsPerValFile validationProp "
+            "mutexPoolSize"
+        ),
+    }.items()
+}
+"""Keys that cannot change play here, whatever their value, by what they are about."""
+
+DEVICE_REASON = next(iter(NOT_APPLYING))
+
+DEVICE_KEY = re.compile(
+    r"(cuda|trt|metal|opencl|eigen|dummybackend).+|(device|gpu)touse(model\d+)?(thread\d+)?|(inputs)?usenhwc\d*"
+)
+"""Matches the plain spelling of a key for one of KataGo's back ends or devices."""
+
+PRECISION_KEY = re.compile(r"(cuda|trt|metal|opencl|)usefp160?")
+"""Matches the plain spelling of `useFP16` for a GPU back end, or for model 0."""

@@ -1,0 +1,17 @@
+"""The configs that come with katafleet: the `.cfg` files in this folder."""
+
+from pathlib import Path
+
+__all__ = ["DEFAULT_PRESET", "find_preset", "preset_names"]
+
+DEFAULT_PRESET = "quick"
+
+_FOLDER = Path(__file__).parent
+
+
+def preset_names() -> list[str]:
+    return sorted(path.stem for path in _FOLDER.glob("*.cfg"))
+
+
+def find_preset(name: str) -> Path | None:
+    return _FOLDER / f"{name.lower()}.cfg" if name.lower() in preset_names() else None

@@ -1,0 +1,1 @@
+"""One frozen section for each group of keys."""

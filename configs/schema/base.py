@@ -1,0 +1,23 @@
+"""What every section of the config has in common."""
+
+from collections.abc import Iterator
+
+from pydantic import BaseModel, ConfigDict
+from pydantic.alias_generators import to_camel
+
+
+class Section(BaseModel):
+    """A frozen group of settings. The field `max_visits` is the key `maxVisits`, unless it names another `alias`.
+
+    Give each field a default and a description: `Field(8, ge=1, le=64, description="...")`. The reader of `.cfg` files
+    takes these types: bool, int, float, str, `Literal` of strings, `tuple[X, ...]` (written with commas), and
+    `X | None` (written `auto`). Key names are unique across sections, even with letter case ignored.
+    """
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", alias_generator=to_camel, populate_by_name=True, allow_inf_nan=False
+    )
+
+    def conflicts(self) -> Iterator[str]:
+        """Messages about values that are each in range but do not fit together. The loader reports all at once."""
+        yield from ()

@@ -1,0 +1,16 @@
+"""How much one worker plays at once. These change the speed, not the data."""
+
+from pydantic import Field
+
+from configs.schema.base import Section
+
+
+class EngineConfig(Section):
+    """Engine"""
+
+    games_in_flight: int | None = Field(
+        None, ge=1, le=16_384, description="Games that one worker plays at once. `auto` picks for the device."
+    )
+    engine_threads: int | None = Field(
+        None, ge=1, le=256, description="Threads that search in one worker. `auto` picks for the device and cores."
+    )

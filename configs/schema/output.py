@@ -1,0 +1,17 @@
+"""The form of the training data."""
+
+from pydantic import Field
+
+from configs.schema.base import Section
+from configs.schema.setup import LONGEST_SIDE
+
+
+class OutputConfig(Section):
+    """Output"""
+
+    data_board_len: int = Field(
+        LONGEST_SIDE, ge=3, le=LONGEST_SIDE, description="Side of the frame in each row. The trainer's `-pos-len`."
+    )
+    max_rows_per_train_file: int = Field(
+        10_000, ge=1, le=100_000_000, description="Rows at which a file is split. A game is never split."
+    )
