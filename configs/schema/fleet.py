@@ -1,0 +1,33 @@
+"""Where a job's workers run, how often they commit, and how long the fleet waits. None of it changes the games."""
+
+from pydantic import Field
+
+from configs.schema.base import Section
+
+
+class FleetConfig(Section):
+    """Fleet"""
+
+    accelerators: tuple[str, ...] | None = Field(
+        None,
+        description="The GPU types that may play on a cluster, each a word of Ray's accelerator label, such as MI300X, "
+        "or the whole label. `auto` takes any.",
+    )
+    commit_seconds: float = Field(
+        60.0, ge=0.1, le=3600, description="A worker commits at least this often. A hard kill repeats this much play."
+    )
+    spool_rows: int = Field(
+        50_000, ge=1, le=10_000_000, description="Play pauses while this many finished rows wait for the store."
+    )
+    poll_seconds: float = Field(
+        2.0, ge=0.05, le=600, description="How often the store is asked about new nets, pauses and saved games."
+    )
+    model_poll_seconds: float = Field(
+        10.0, ge=0.05, le=86_400, description="How often the coordinator looks at the model source for a newer net."
+    )
+    hang_seconds: float = Field(
+        120.0,
+        ge=1,
+        le=86_400,
+        description="A worker that should be playing is replaced after this long with no evaluation or no answer.",
+    )
