@@ -1,0 +1,108 @@
+"""The game of Go under all of KataGo's rules, and the features that its nets are shown.
+
+Python plays through `Position`. The search's kernels call the functions on records, which Python must not call.
+"""
+
+from worker.go.areas import pass_alive_area, white_score
+from worker.go.coordinates import (
+    BLACK,
+    EMPTY,
+    MIN_SIDE,
+    MOVES,
+    NO_MOVE,
+    PASS,
+    SIDE,
+    WHITE,
+    from_gtp,
+    from_sgf,
+    move_at,
+    to_gtp,
+    to_sgf,
+)
+from worker.go.count import Count
+from worker.go.features import fill_features
+from worker.go.hashes import evaluation_hash, graph_hash, local_pattern_hash
+from worker.go.history import (
+    copy_position,
+    is_final_phase,
+    mover_komi,
+    pass_would_end_phase,
+    play,
+    white_draw_adjustment,
+)
+from worker.go.keys import mix_hash
+from worker.go.legality import is_legal, legal_moves
+from worker.go.position import IllegalMove, Position
+from worker.go.records import MAX_MOVES, POSITION, SCRATCH, new_scratch
+from worker.go.rules import (
+    MAX_KOMI,
+    POSITIONAL_KO,
+    SIMPLE_KO,
+    SITUATIONAL_KO,
+    SPIGHT_KO,
+    KoRule,
+    Rules,
+    ScoringRule,
+    TaxRule,
+)
+from worker.go.shapes import (
+    color_at,
+    connects_unsettled_chains,
+    has_simple_ko,
+    is_adjacent_to,
+    liberties_at,
+    would_capture,
+)
+
+__all__ = [
+    "BLACK",
+    "EMPTY",
+    "MAX_KOMI",
+    "MAX_MOVES",
+    "MIN_SIDE",
+    "MOVES",
+    "NO_MOVE",
+    "PASS",
+    "POSITION",
+    "POSITIONAL_KO",
+    "SCRATCH",
+    "SIDE",
+    "SIMPLE_KO",
+    "SITUATIONAL_KO",
+    "SPIGHT_KO",
+    "WHITE",
+    "Count",
+    "IllegalMove",
+    "KoRule",
+    "Position",
+    "Rules",
+    "ScoringRule",
+    "TaxRule",
+    "color_at",
+    "connects_unsettled_chains",
+    "copy_position",
+    "evaluation_hash",
+    "fill_features",
+    "from_gtp",
+    "from_sgf",
+    "graph_hash",
+    "has_simple_ko",
+    "is_adjacent_to",
+    "is_final_phase",
+    "is_legal",
+    "legal_moves",
+    "liberties_at",
+    "local_pattern_hash",
+    "mix_hash",
+    "move_at",
+    "mover_komi",
+    "new_scratch",
+    "pass_alive_area",
+    "pass_would_end_phase",
+    "play",
+    "to_gtp",
+    "to_sgf",
+    "white_draw_adjustment",
+    "white_score",
+    "would_capture",
+]

@@ -1,0 +1,188 @@
+"""Stones, chains and captures, with no history beyond the simple ko point."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from worker.go.coordinates import BLACK, EMPTY, SIDE, WHITE
+from worker.go.keys import COLOR_KEYS
+from worker.go.records import BOARD, FIRST_POINT, NO_POINT, POINTS, STEPS, STRIDE, WALL, copy_bytes
+from worker.jit import Record, inner
+
+_BOARD_BYTES = BOARD.itemsize
+
+
+@inner
+def point_of(move: int) -> int:
+    return FIRST_POINT + move + move // SIDE
+
+
+@inner
+def copy_board(target: Record, source: Record) -> None:
+    copy_bytes(target, source, 0, _BOARD_BYTES)
+
+
+@inner
+def chain_liberties(board: Record, stone: int) -> int:
+    liberties: int = board.liberties[board.head[stone]]
+    return liberties
+
+
+@inner
+def count_neighbors(board: Record, point: int, wanted: int) -> int:
+    color = board.color
+    count = 0
+    for step in STEPS:
+        count += color[point + step] == wanted
+    return count
+
+
+@inner
+def touches_chain(board: Record, point: int, chain: int) -> bool:
+    head = board.head
+    touches = False
+    for step in STEPS:
+        touches |= head[point + step] == chain
+    return touches
+
+
+@inner
+def captures(board: Record, point: int, player: int) -> bool:
+    """Whether a stone on this empty point would take some of the opponent's."""
+    found = False
+    for step in STEPS:
+        found |= board.color[point + step] == 3 - player and chain_liberties(board, point + step) == 1
+    return found
+
+
+@inner
+def is_suicide(board: Record, point: int, player: int) -> bool:
+    for step in STEPS:
+        color = board.color[point + step]
+        # A friend with a liberty to spare saves the stone, and so does an enemy without one.
+        if color == EMPTY or (color != WALL and (color == player) == (chain_liberties(board, point + step) > 1)):
+            return False
+    return True
+
+
+@inner
+def ko_victim(board: Record, point: int, player: int) -> int:
+    """The stone that playing on this empty point would take as a ko, or NO_POINT."""
+    victim = NO_POINT
+    for step in STEPS:
+        neighbor = point + step
+        color = board.color[neighbor]
+        if color == WALL:
+            continue
+        if color != 3 - player:
+            return NO_POINT
+        if chain_liberties(board, neighbor) == 1:
+            if victim != NO_POINT or board.size[board.head[neighbor]] > 1:
+                return NO_POINT
+            victim = neighbor
+    return victim
+
+
+@inner
+def _add_liberty_around(board: Record, point: int, change: int) -> None:
+    # Neighbours without a stone all count for the head NO_POINT, whose liberties nobody reads.
+    head, liberties = board.head, board.liberties
+    up, left, right, down = head[point - STRIDE], head[point - 1], head[point + 1], head[point + STRIDE]
+    liberties[up] += change
+    liberties[left] += change * (left != up)
+    liberties[right] += change * ((right != up) & (right != left))
+    liberties[down] += change * ((down != up) & (down != left) & (down != right))
+
+
+@inner
+def _join(board: Record, kept: int, absorbed: int) -> None:
+    following = board.next
+    stone = absorbed
+    gained = 0
+    for _ in range(board.size[absorbed]):
+        for step in STEPS:
+            if board.color[stone + step] == EMPTY:
+                gained += not touches_chain(board, stone + step, kept)
+        board.head[stone] = kept
+        stone = following[stone]
+    board.liberties[kept] += gained
+    board.size[kept] += board.size[absorbed]
+    following[kept], following[absorbed] = following[absorbed], following[kept]
+
+
+@inner
+def _remove(board: Record, chain: int) -> int:
+    size: int = board.size[chain]
+    stone = chain
+    for _ in range(size):
+        board.hash ^= COLOR_KEYS[board.color[stone], stone]
+        board.color[stone] = EMPTY
+        board.head[stone] = NO_POINT
+        _add_liberty_around(board, stone, 1)
+        stone = board.next[stone]
+    return size
+
+
+@inner
+def place_stone(board: Record, point: int, player: int) -> int:
+    """Play on an empty point. Returns the number of stones captured, or minus the number lost by suicide."""
+    color, head, size, liberties = board.color, board.head, board.size, board.liberties
+    _add_liberty_around(board, point, -1)
+    board.hash ^= COLOR_KEYS[player, point]
+    color[point] = player
+    head[point] = point
+    board.next[point] = point
+    size[point] = 1
+    liberties[point] = count_neighbors(board, point, EMPTY)
+
+    captured = 0
+    victim = NO_POINT
+    for step in STEPS:
+        own, other = head[point], head[point + step]
+        if color[point + step] == player and other != own:
+            kept, absorbed = (own, other) if size[own] > size[other] else (other, own)
+            _join(board, kept, absorbed)
+        elif color[point + step] == 3 - player and liberties[other] == 0:
+            captured += _remove(board, other)
+            victim = point + step
+
+    own = head[point]
+    board.ko = victim if captured == 1 and size[own] == 1 and liberties[own] == 1 else NO_POINT
+    return captured if liberties[own] > 0 else -_remove(board, own)
+
+
+@inner
+def build_board(board: Record, colors: NDArray[np.int8]) -> None:
+    """Set up walls and stones from `colors` [POINTS]. A chain without liberties does not survive this."""
+    board.hash = 0
+    board.ko = NO_POINT
+    board.area = 0
+    for point in range(POINTS):
+        board.head[point] = NO_POINT
+        if colors[point] == WALL:
+            board.color[point] = WALL
+            board.hash ^= COLOR_KEYS[WALL, point]
+        else:
+            board.color[point] = EMPTY
+            board.area += 1
+    for point in range(POINTS):
+        if BLACK <= colors[point] <= WHITE:
+            place_stone(board, point, colors[point])
+
+
+@inner
+def hash_after(board: Record, point: int, player: int) -> np.uint64:
+    """The board's hash once a stone has been played on this empty point."""
+    suicide = is_suicide(board, point, player)
+    loser = player if suicide else 3 - player
+    result: np.uint64 = board.hash if suicide else board.hash ^ COLOR_KEYS[player, point]
+    first = second = third = NO_POINT
+    for step in STEPS:
+        chain = board.head[point + step]
+        counted = (chain == first) | (chain == second) | (chain == third)
+        if board.color[point + step] == loser and board.liberties[chain] == 1 and not counted:
+            first, second, third = chain, first, second
+            stone = chain
+            for _ in range(board.size[chain]):
+                result ^= COLOR_KEYS[loser, stone]
+                stone = board.next[stone]
+    return result

@@ -1,0 +1,57 @@
+"""The result of counting a board."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from worker.go.coordinates import BLACK, EMPTY, WHITE
+
+_EYES = 2
+
+
+@dataclass(frozen=True)
+class Count:
+    """Every grid is [height, width]. Those of integers hold colours."""
+
+    white_score: float
+    """White's points less Black's, with komi, button and tax, and without the adjustment for draws."""
+    ownership: NDArray[np.uint8]
+    """The points that score under the game's rules."""
+    full_area: NDArray[np.uint8]
+    """The points that would score under area rules with no tax."""
+    pass_alive: NDArray[np.uint8]
+    seki: NDArray[np.bool_]
+    """The part of `full_area` that does not live independently."""
+    white_scoring: NDArray[np.float32]
+    """What each point is worth to White, from -1 to 1."""
+
+    @property
+    def winner(self) -> int:
+        """EMPTY for a draw."""
+        return WHITE if self.white_score > 0 else BLACK if self.white_score < 0 else EMPTY
+
+
+def white_point_values(board: NDArray[np.uint8], ownership: NDArray[np.uint8], group_tax: bool) -> NDArray[np.float32]:
+    """1 for White's points and -1 for Black's. A group's tax is spread evenly over its territory."""
+    values: NDArray[np.float32] = (ownership == WHITE).astype(np.float32) - (ownership == BLACK)
+    if group_tax:
+        for group in _groups(ownership):
+            territory = [point for point in group if board[point] != ownership[point]]
+            for point in territory:
+                values[point] = values[point] * (len(territory) - _EYES) / len(territory) if territory[_EYES:] else 0
+    return values
+
+
+def _groups(ownership: NDArray[np.uint8]) -> Iterator[list[tuple[int, int]]]:
+    unvisited = {(y, x): owner for y, row in enumerate(ownership.tolist()) for x, owner in enumerate(row) if owner}
+    while unvisited:
+        origin, owner = unvisited.popitem()
+        group = [origin]
+        for y, x in group:
+            for neighbor in ((y - 1, x), (y, x - 1), (y, x + 1), (y + 1, x)):
+                if unvisited.get(neighbor) == owner:
+                    del unvisited[neighbor]
+                    group.append(neighbor)
+        yield group

@@ -1,0 +1,54 @@
+"""What `katafleet inspect` reports about the rules' view of a position."""
+
+import base64
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nn.batch import PLANES
+from worker.go.coordinates import EMPTY, PASS, SIDE
+from worker.go.position import Position
+from worker.go.queries import Query
+
+_LETTERS = ".BW"
+
+
+def player_letter(player: int) -> str:
+    return _LETTERS[player]
+
+
+def describe(position: Position, query: Query) -> dict[str, Any]:
+    """Grids cover the real board, row by row from the top left."""
+    count = position.count()
+    report: dict[str, Any] = {
+        "toMove": player_letter(position.to_move),
+        "board": _spell(position.board()),
+        "encorePhase": position.encore_phase,
+        "finished": position.finished,
+        "noResult": position.no_result,
+        "passAlive": _spell(count.pass_alive),
+    }
+    if position.no_result:
+        return report
+    report |= {"score": count.white_score, "ownership": _spell(count.ownership)}
+    if position.finished:
+        return report | {
+            "winner": "draw" if count.winner == EMPTY else player_letter(count.winner),
+            "fullArea": _spell(count.full_area),
+            "scoring": count.white_scoring.ravel().tolist(),
+        }
+    legal = position.legal_mask()[:PASS].reshape(SIDE, SIDE)[: position.height, : position.width]
+    planes, global_features = position.features(
+        SIDE, query.draw_equivalent_wins_for_white, query.playout_doubling_advantage
+    )
+    bits = planes >> np.arange(PLANES)[:, None] & 1  # [PLANES, SIDE * SIDE]
+    return report | {
+        "legal": _spell(legal.view(np.uint8), "01") + "1",
+        "global": global_features.tolist(),
+        "spatial": base64.b64encode(np.packbits(bits, axis=1).tobytes()).decode(),
+    }
+
+
+def _spell(grid: NDArray[np.uint8], letters: str = _LETTERS) -> str:
+    return "".join(letters[value] for value in grid.ravel().tolist())

@@ -1,0 +1,111 @@
+"""The kernels behind `Position`.
+
+They take arrays of one record, which Numba accepts from Python many times faster than the record itself.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from worker.go.areas import by_move, find_independent_life, pass_alive_area, white_score
+from worker.go.board import point_of
+from worker.go.features import fill_features
+from worker.go.history import (
+    copy_position,
+    ko_at,
+    mover_komi,
+    pass_would_end_phase,
+    play,
+    start_game,
+    take_button,
+    white_draw_adjustment,
+)
+from worker.go.legality import is_legal, legal_moves
+from worker.jit import Record, kernel
+
+Records = NDArray[np.void]
+
+
+@kernel
+def copy(target: Records, source: Records) -> None:
+    copy_position(target[0], source[0])
+
+
+@kernel
+def replay(position: Records, moves: NDArray[np.int16]) -> None:
+    """Start the game over, and play these legal moves."""
+    start_game(position[0])
+    for move in moves:
+        play(position[0], move)
+
+
+@kernel
+def try_move(position: Records, move: int, commit: bool) -> bool:
+    """Whether the move is legal. If so, and with `commit`, it is played."""
+    legal = is_legal(position[0], move)
+    if legal and commit:
+        play(position[0], move)
+    return legal
+
+
+@kernel
+def list_legal(position: Records, legal: NDArray[np.uint8]) -> None:
+    legal_moves(position[0], legal)
+
+
+@kernel
+def is_blocked_ko(position: Records, move: int) -> bool:
+    pos: Record = position[0]
+    return bool(pos.blocked[ko_at(pos, point_of(move))])
+
+
+@kernel
+def pass_ends_phase(position: Records) -> bool:
+    return pass_would_end_phase(position[0])
+
+
+@kernel
+def komi_terms(position: Records, draw_equivalent_wins_for_white: float) -> tuple[float, float]:
+    """The mover's whole komi, and the part of White's that stands for draws."""
+    pos = position[0]
+    return mover_komi(pos, draw_equivalent_wins_for_white), white_draw_adjustment(pos, draw_equivalent_wins_for_white)
+
+
+@kernel
+def end(position: Records) -> None:
+    pos: Record = position[0]
+    if pos.has_button:
+        take_button(pos)
+    pos.finished, pos.no_result = True, False
+
+
+@kernel
+def features(
+    position: Records,
+    scratch: Records,
+    frame: int,
+    draw_equivalent_wins_for_white: float,
+    mover_playout_advantage: float,
+    planes: NDArray[np.int32],
+    global_features: NDArray[np.float32],
+) -> None:
+    fill_features(
+        position[0], scratch[0], frame, draw_equivalent_wins_for_white, mover_playout_advantage, planes, global_features
+    )
+
+
+@kernel
+def find_pass_alive(position: Records, scratch: Records, area: NDArray[np.uint8]) -> None:
+    pass_alive_area(position[0], scratch[0], area)
+
+
+@kernel
+def count(position: Records, scratch: Records, grids: NDArray[np.uint8]) -> float:
+    """White's score. `grids` [3, MOVES] gets the ownership, the whole area and the independent life."""
+    pos: Record = position[0]
+    work: Record = scratch[0]
+    score = white_score(pos, work)
+    find_independent_life(pos.board, work)
+    by_move(work.owner, grids[0])
+    by_move(work.area, grids[1])
+    by_move(work.independent, grids[2])
+    return score

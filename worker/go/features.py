@@ -1,0 +1,158 @@
+"""Version 7 of KataGo's input features, from the side of the player to move."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from worker.go.areas import count_board
+from worker.go.board import build_board, chain_liberties, point_of
+from worker.go.coordinates import EMPTY, PASS
+from worker.go.history import is_final_phase, mover_komi, pass_would_end_phase
+from worker.go.ladders import memo_entry, memo_key, read_ladders
+from worker.go.legality import BANNED, settle_bans
+from worker.go.records import BITMAP_WORDS, END_POINT, FIRST_POINT, STRIDE
+from worker.go.rules import GROUP_TAX, NO_TAX, SIMPLE_KO, SITUATIONAL_KO
+from worker.jit import Record, inner
+
+# The first plane of each kind. Where a kind has a plane for each player, the mover's comes first.
+ON_BOARD = 0
+STONES = 1
+LIBERTIES = 3  # chains with one, two and three
+KO_BAN = 6
+KO_BLOCK = 7
+RECENT_MOVES = 9  # the last five, latest first
+LADDERED = 14  # now, one move ago and two moves ago
+LADDER_ATTACK = 17
+AREA = 18
+SECOND_ENCORE_STONES = 20
+
+# The global features. The first five tell which of the recent moves were passes.
+(
+    KOMI,
+    SUPERKO,
+    POSITIONAL_SUPERKO,
+    SUICIDE,
+    TERRITORY_SCORING,
+    TAX_IN_SEKI,
+    TAX_ON_GROUPS,
+    IN_ENCORE,
+    IN_SECOND_ENCORE,
+    PASS_ENDS_PHASE,
+    HAS_ADVANTAGE,
+    ADVANTAGE,
+    BUTTON,
+    KOMI_PARITY,
+) = range(5, 19)
+
+_MOVES_SHOWN = 5
+_KOMI_SCALE = 20.0
+_KOMI_MARGIN = 20.0  # beyond the board's area
+
+
+@inner
+def _pair(color: int, mover: int) -> int:
+    """The bits for two planes: the mover's, then the opponent's."""
+    return (color == mover) + 2 * (color == 3 - mover)
+
+
+@inner
+def _fill_board_planes(pos: Record, scratch: Record) -> None:
+    board, mover, planes = pos.board, pos.to_move, scratch.planes
+    settle_bans(pos)
+    # Under territory scoring the net is not shown the area until the phase in which it is counted.
+    shows_area = is_final_phase(pos)
+    if shows_area:
+        count_board(pos, scratch)
+    for point in range(FIRST_POINT, END_POINT):
+        planes[point] = (
+            1 << ON_BOARD
+            | _pair(board.color[point], mover) << STONES
+            | (pos.status[point] & BANNED != 0) << KO_BAN
+            | pos.blocked[point] << KO_BLOCK
+            | _pair(scratch.owner[point] * shows_area, mover) << AREA
+            | _pair(pos.second_encore_color[point], mover) << SECOND_ENCORE_STONES
+        )
+    for point in range(FIRST_POINT, END_POINT):
+        liberties = chain_liberties(board, point) * (board.head[point] != 0)
+        planes[point] |= (1 << min(liberties, 4) >> 1 & 7) << LIBERTIES
+
+
+@inner
+def _fill_ladder_planes(pos: Record, moves_shown: int, scratch: Record) -> None:
+    key = memo_key(pos.board.hash, pos.board.ko)
+    for age in range(3):
+        board, attacker = pos.board, pos.to_move
+        # A board from before the moves shown is replaced by the oldest that is not.
+        if 0 < age <= moves_shown:
+            before = pos.earlier[(pos.turn - age) & 1]
+            key = memo_key(before.hash, before.ko)
+            if memo_entry(key, scratch).key != key:
+                board, attacker = scratch.earlier_board, EMPTY
+                build_board(board, before.color)
+                board.ko = before.ko
+        entry = memo_entry(key, scratch)
+        if age == 0 or entry.key != key:
+            read_ladders(board, attacker, 1 << LADDER_ATTACK, scratch)
+        for word in range(BITMAP_WORDS):
+            stones = entry.caught[word]
+            if stones:
+                for bit in range(min(64, END_POINT - 64 * word)):
+                    scratch.planes[64 * word + bit] |= (stones >> bit & 1) << (LADDERED + age)
+
+
+@inner
+def _komi_parity(komi: float, area: int) -> float:
+    """A triangle wave of period 2 that rises through zero at each komi with which a full board can be a draw."""
+    above_draw = (komi - area % 2) % 2.0
+    if above_draw < 0.5:
+        return above_draw
+    return 1.0 - above_draw if above_draw < 1.5 else above_draw - 2.0
+
+
+@inner
+def _fill_rule_features(pos: Record, komi: float, advantage: float, features: NDArray[np.float32]) -> None:
+    area = pos.board.area
+    komi = min(max(komi, -area - _KOMI_MARGIN), area + _KOMI_MARGIN)
+    features[KOMI] = komi / _KOMI_SCALE
+    features[SUPERKO] = pos.ko_rule != SIMPLE_KO
+    features[POSITIONAL_SUPERKO] = 0.0 if pos.ko_rule == SIMPLE_KO else -0.5 if pos.ko_rule == SITUATIONAL_KO else 0.5
+    features[SUICIDE] = pos.suicide_legal
+    features[TERRITORY_SCORING] = pos.territory_scoring
+    features[TAX_IN_SEKI] = pos.tax_rule != NO_TAX
+    features[TAX_ON_GROUPS] = pos.tax_rule == GROUP_TAX
+    features[IN_ENCORE] = pos.encore_phase > 0
+    features[IN_SECOND_ENCORE] = pos.encore_phase == 2
+    features[PASS_ENDS_PHASE] = pass_would_end_phase(pos)
+    features[HAS_ADVANTAGE] = advantage != 0
+    features[ADVANTAGE] = 0.5 * advantage + 0.0  # adding zero turns -0.0 into 0.0
+    features[BUTTON] = pos.has_button
+    features[KOMI_PARITY] = _komi_parity(komi, area) if is_final_phase(pos) else 0.0
+
+
+@inner
+def fill_features(
+    pos: Record,
+    scratch: Record,
+    frame: int,
+    draw_equivalent_wins_for_white: float,
+    mover_playout_advantage: float,
+    planes: NDArray[np.int32],
+    global_features: NDArray[np.float32],
+) -> None:
+    """Write all of `planes` [frame * frame], where bit i of a point is plane i, and of `global_features` [19]."""
+    _fill_board_planes(pos, scratch)
+    moves_shown = min(pos.phase_turns, 1 if pos.finished else _MOVES_SHOWN)
+    for age in range(_MOVES_SHOWN):
+        global_features[age] = 0
+        if age < moves_shown:
+            move = pos.moves[pos.turn - 1 - age]
+            if move == PASS:
+                global_features[age] = 1
+            else:
+                scratch.planes[point_of(move)] |= 1 << (RECENT_MOVES + age)
+    _fill_ladder_planes(pos, moves_shown, scratch)
+    _fill_rule_features(pos, mover_komi(pos, draw_equivalent_wins_for_white), mover_playout_advantage, global_features)
+
+    for y in range(frame):
+        width = pos.width if y < pos.height else 0
+        for x in range(frame):
+            planes[y * frame + x] = scratch.planes[FIRST_POINT + y * STRIDE + x] if x < width else 0

@@ -1,0 +1,100 @@
+"""Hashes that tell a search which positions are the same. Each merges exactly the positions that KataGo's does."""
+
+import numpy as np
+
+from worker.go.board import chain_liberties, point_of
+from worker.go.coordinates import EMPTY, NO_MOVE, PASS, SIDE
+from worker.go.history import mover_komi, pass_would_end_phase
+from worker.go.keys import PLAYER_KEYS, mix_hash
+from worker.go.legality import settle_bans
+from worker.go.records import STEPS, STRIDE
+from worker.jit import Record, inner
+
+_KOMI_STEPS_PER_POINT = 256
+_PATTERN_RADIUS = 2
+
+
+@inner
+def evaluation_hash(pos: Record, draw_equivalent_wins_for_white: float) -> np.uint64:
+    """The stones, the mover, ko bans, rules and komi: all that the net is shown, except for the recent moves."""
+    settle_bans(pos)
+    terms = int(mover_komi(pos, draw_equivalent_wins_for_white) * _KOMI_STEPS_PER_POINT)
+    terms = ((terms * 4 + pos.ko_rule) * 4 + pos.tax_rule) * 4 + pos.encore_phase
+    for flag in (
+        pos.territory_scoring,
+        pos.suicide_legal,
+        pos.suicide_legal | pos.pass_alive_under_suicide_rules,
+        pos.has_button,
+        pos.finished,
+        pass_would_end_phase(pos),
+    ):
+        terms = terms * 2 + flag
+    situation: np.uint64 = pos.board.hash ^ PLAYER_KEYS[pos.to_move] ^ pos.ban_hash
+    situation ^= pos.blocked_hash ^ pos.second_encore_hash
+    situation ^= mix_hash(np.uint64(terms))
+    return situation
+
+
+@inner
+def _is_hard_to_undo(pos: Record, bound: int, scratch: Record) -> bool:
+    """Whether a cycle through the last move must be longer than `bound` moves.
+
+    To come back, the chain just played has to be captured and the empty regions beside it have to be filled.
+    """
+    if pos.turn == 0:
+        return True
+    if pos.moves[pos.turn - 1] == PASS:
+        return False
+    board, queue = pos.board, scratch.queue
+    point = point_of(pos.moves[pos.turn - 1])
+    queue[0] = point
+    end = 1
+    if board.color[point] != EMPTY:
+        end = board.size[board.head[point]]
+        if end + chain_liberties(board, point) > bound:
+            return True
+        for index in range(1, end):
+            queue[index] = board.next[queue[index - 1]]
+    cursor = 0
+    while cursor < end <= bound:
+        for step in STEPS:
+            neighbor = queue[cursor] + step
+            if board.color[neighbor] == EMPTY:
+                queue[end] = neighbor
+                index = 0
+                while queue[index] != neighbor:
+                    index += 1
+                end += index == end
+        cursor += 1
+    return end > bound
+
+
+@inner
+def graph_hash(
+    previous_hash: np.uint64, pos: Record, rep_bound: int, draw_equivalent_wins_for_white: float, scratch: Record
+) -> np.uint64:
+    """A node's identity in a graph search, given its parent's. It includes the path while a short cycle is possible."""
+    state = evaluation_hash(pos, draw_equivalent_wins_for_white) + mix_hash(np.uint64(pos.passes_in_a_row))
+    return state if _is_hard_to_undo(pos, rep_bound, scratch) else mix_hash(previous_hash) + state
+
+
+@inner
+def local_pattern_hash(pos: Record, move: int) -> np.uint64:
+    """The key under which a move that is about to be played shares its subtree value bias.
+
+    It covers the mover, this move and the last, the ko point, and the stones and ataris of the 5x5 square around it.
+    """
+    board = pos.board
+    last_move = pos.moves[pos.turn - 1] if pos.turn > 0 else NO_MOVE
+    result = mix_hash(np.uint64(((last_move * 512 + move) * 512 + board.ko) * 4 + pos.to_move))
+    if move == PASS:
+        return result
+    center, y, x = point_of(move), move // SIDE, move % SIDE
+    for down in range(max(-_PATTERN_RADIUS, -y), min(_PATTERN_RADIUS + 1, pos.height - y)):
+        row = 0
+        for right in range(max(-_PATTERN_RADIUS, -x), min(_PATTERN_RADIUS + 1, pos.width - x)):
+            point = center + down * STRIDE + right
+            in_atari = (board.color[point] != EMPTY) & (chain_liberties(board, point) == 1)
+            row = row * 8 + 1 + board.color[point] + 3 * in_atari
+        result = mix_hash(result + np.uint64(row))
+    return result

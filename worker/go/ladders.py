@@ -1,0 +1,242 @@
+"""Reading ladders, with the verdicts of KataGo's input features.
+
+The attacker may only fill one of the prey's two liberties. The defender may extend, or capture a neighbouring chain.
+The prey escapes with three liberties, or if catching it would depend on a ko.
+
+One thing differs on purpose. When extending is itself one of several captures, KataGo may judge the extension by the
+liberties at another of them, depending on the order in which the stones were played. Here a verdict depends on the
+board alone, which is what lets it be remembered.
+"""
+
+import numpy as np
+
+from worker.go.board import chain_liberties, copy_board, count_neighbors, is_suicide, ko_victim, place_stone
+from worker.go.coordinates import EMPTY
+from worker.go.keys import BAN_KEYS
+from worker.go.records import BITMAP_WORDS, END_POINT, FIRST_POINT, NO_POINT, STEPS, STRIDE
+from worker.jit import Record, inner
+
+NODE_BUDGET = 25_000
+"""A prey that is not caught within this many moves, over all variations, counts as free."""
+
+# The verdicts that stand in for a number of moves to try.
+_CAUGHT = -1
+_FREE = -2
+
+
+@inner
+def _find_liberty(board: Record, stone: int, other_than: int) -> int:
+    for _ in range(board.size[board.head[stone]]):
+        for step in STEPS:
+            if board.color[stone + step] == EMPTY and stone + step != other_than:
+                return stone + step
+        stone = board.next[stone]
+    return NO_POINT
+
+
+@inner
+def _add_move(branch: Record, count: int, point: int) -> int:
+    for index in range(count):
+        if branch.moves[index] == point:
+            return count
+    branch.moves[count] = point
+    return count + 1
+
+
+@inner
+def _list_captures(branch: Record, prey: int) -> int:
+    board = branch.board
+    attacker = 3 - board.color[prey]
+    count = 0
+    stone = prey
+    for _ in range(board.size[board.head[prey]]):
+        for step in STEPS:
+            if (board.color[stone + step] == attacker) & (chain_liberties(board, stone + step) == 1):
+                count = _add_move(branch, count, _find_liberty(board, stone + step, NO_POINT))
+        stone = board.next[stone]
+    return count
+
+
+@inner
+def _list_defences(branch: Record, prey: int) -> int:
+    board = branch.board
+    if chain_liberties(board, prey) > 1 or board.ko != NO_POINT:
+        return _FREE
+    defender = board.color[prey]
+    exit_point = _find_liberty(board, prey, NO_POINT)
+
+    # Bounds on the liberties after extending settle most ladders without a move.
+    empty = captures = captured_stones = best_friend = all_friends = 0
+    for step in STEPS:
+        color, chain = board.color[exit_point + step], board.head[exit_point + step]
+        if color == EMPTY:
+            empty += 1
+        elif color == defender:
+            best_friend = max(best_friend, board.liberties[chain] - 1)
+            all_friends += board.liberties[chain] - 1
+        elif color == 3 - defender and board.liberties[chain] == 1:
+            captures += 1
+            captured_stones += board.size[chain]
+    if captures + max(empty, best_friend) >= 3:
+        return _FREE
+    count = _add_move(branch, _list_captures(branch, prey), exit_point)
+    return _CAUGHT if count == 1 and empty + captured_stones + all_friends <= 1 else count
+
+
+@inner
+def _is_dead_end_ko(board: Record, mouth: int, defender: int, spare: Record) -> bool:
+    """Whether the attacker can take a ko here, and connecting it would gain the defender nothing."""
+    if ko_victim(board, mouth, 3 - defender) == NO_POINT:
+        return False
+    copy_board(spare, board)
+    place_stone(spare, mouth, defender)
+    return chain_liberties(spare, mouth) <= 2
+
+
+@inner
+def _promise(board: Record, point: int, defender: int) -> int:
+    """Roughly twice the liberties that the defender would gain here."""
+    promise = 2 * count_neighbors(board, point, EMPTY)
+    for step in STEPS:
+        if board.color[point + step] == defender:
+            promise += max(0, 2 * chain_liberties(board, point + step) - 3)
+    return promise
+
+
+@inner
+def _list_attacks(branch: Record, prey: int, spare: Record) -> int:
+    board = branch.board
+    liberties = chain_liberties(board, prey)
+    if liberties != 2:
+        return _CAUGHT if liberties < 2 else _FREE
+    defender = board.color[prey]
+    first = _find_liberty(board, prey, NO_POINT)
+    second = _find_liberty(board, prey, first)
+
+    # In a double ko the defender is put back in atari for ever.
+    double_ko = _is_dead_end_ko(board, first, defender, spare) and _is_dead_end_ko(board, second, defender, spare)
+    if double_ko and _list_captures(branch, prey) == 0:
+        return _CAUGHT
+
+    if _promise(board, second, defender) > _promise(board, first, defender):
+        first, second = second, first
+    # Each attack leaves the other liberty to the defender, and is no use if three empty points lie beyond that.
+    apart = abs(first - second) != 1 and abs(first - second) != STRIDE
+    count = 0
+    for _ in range(2):
+        if not (apart and count_neighbors(board, second, EMPTY) >= 3):
+            branch.moves[count] = first
+            count += 1
+        first, second = second, first
+    return count
+
+
+@inner
+def _may_play(board: Record, point: int, player: int) -> bool:
+    return point != board.ko and not is_suicide(board, point, player)
+
+
+@inner
+def is_caught(prey: int, budget: int, scratch: Record) -> bool:
+    """Whether the chain in atari at `prey` on `scratch.branches[0].board` dies, even moving first. Spoils that board.
+
+    Nothing is ever undone. The last move of a list is played in place, and any other on a copy of the board one level
+    up, so a ladder without side branches is read on a single board.
+    """
+    branches = scratch.branches
+    root = branches[0].board
+    root.ko = NO_POINT  # the defender is assumed to win a ko that is already on
+    defender = root.color[prey]
+    depth_cap = root.area * 3 // 2
+    level = depth = 0
+    while True:
+        branch = branches[level]
+        if depth >= depth_cap:
+            count = _CAUGHT
+        elif depth & 1:
+            count = _list_attacks(branch, prey, branches[level + 1].board)
+        else:
+            count = _list_defences(branch, prey)
+        branch.depth, branch.tried, branch.count = depth, 0, count
+
+        # Find the next move to try, going back down the levels as they are decided.
+        while True:
+            attacking = branch.depth & 1 == 1
+            player = 3 - defender if attacking else defender
+            if branch.tried < branch.count:
+                point = branch.moves[branch.tried]
+                branch.tried += 1
+                if _may_play(branch.board, point, player):
+                    break
+                continue
+            caught: bool = branch.count == _CAUGHT if branch.count < 0 else not attacking
+            if level == 0:
+                return caught
+            level -= 1
+            branch = branches[level]
+            if caught == (branch.depth & 1 == 1):
+                branch.count = _CAUGHT if caught else _FREE
+
+        budget -= 1
+        if budget <= 0:
+            return False
+        depth = branch.depth + 1
+        if branch.tried < branch.count:
+            level += 1
+            copy_board(branches[level].board, branch.board)
+        place_stone(branches[level].board, point, player)
+
+
+@inner
+def memo_key(board_hash: np.uint64, ko: int) -> np.uint64:
+    key: np.uint64 = board_hash ^ BAN_KEYS[ko]
+    return key
+
+
+@inner
+def memo_entry(key: np.uint64, scratch: Record) -> Record:
+    return scratch.ladder_memo[key & scratch.ladder_memo_mask]
+
+
+@inner
+def read_ladders(board: Record, attacker: int, attack_bit: int, scratch: Record) -> None:
+    """Note in the memo every chain of one or two liberties that a ladder catches.
+
+    Also set `attack_bit` in `scratch.planes` where `attacker` can start such a ladder. EMPTY asks for no such marks.
+    """
+    key = memo_key(board.hash, board.ko)
+    entry = memo_entry(key, scratch)
+    entry.key = key
+    for word in range(BITMAP_WORDS):
+        entry.caught[word] = 0
+    trial = scratch.branches[0].board
+    for prey in range(FIRST_POINT, END_POINT):
+        if (board.head[prey] != prey) | (board.liberties[prey] > 2):
+            continue
+        hunter = 3 - board.color[prey]
+        attack = _find_liberty(board, prey, NO_POINT)
+        exit_point = _find_liberty(board, prey, attack)
+        in_atari = exit_point == NO_POINT
+        caught = False
+        for _ in range(board.liberties[prey]):
+            if in_atari or _is_worth_reading(board, attack, exit_point, hunter):
+                copy_board(trial, board)
+                if not in_atari:
+                    place_stone(trial, attack, hunter)
+                if is_caught(prey, NODE_BUDGET, scratch):
+                    caught = True
+                    if in_atari or hunter != attacker:
+                        break
+                    scratch.planes[attack] |= attack_bit
+            attack, exit_point = exit_point, attack
+        if caught:
+            stone = prey
+            for _ in range(board.size[prey]):
+                entry.caught[stone >> 6] |= 1 << (stone & 63)
+                stone = board.next[stone]
+
+
+@inner
+def _is_worth_reading(board: Record, attack: int, exit_point: int, hunter: int) -> bool:
+    adjacent = abs(attack - exit_point) == 1 or abs(attack - exit_point) == STRIDE
+    return count_neighbors(board, exit_point, EMPTY) - adjacent < 3 and _may_play(board, attack, hunter)

@@ -1,0 +1,77 @@
+"""Which moves are legal. Ko bans are worked out only when somebody asks, which keeps `play` cheap."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from worker.go.board import chain_liberties, count_neighbors, hash_after, is_suicide, ko_victim, point_of
+from worker.go.coordinates import EMPTY, PASS, SIDE
+from worker.go.history import ko_capture_event, occurrences, situation_hash
+from worker.go.keys import BAN_KEYS
+from worker.go.records import END_POINT, FIRST_POINT, NO_POINT, STRIDE
+from worker.go.rules import SIMPLE_KO
+from worker.jit import Record, inner
+
+# Bits of a point's status. In the encore a banned capture may still be legal, as a pass for that ko.
+LEGAL = 1
+BANNED = 2
+_UNDECIDED = 4
+
+
+@inner
+def _status(pos: Record, point: int) -> int:
+    board, player = pos.board, pos.to_move
+    if board.color[point] != EMPTY:
+        # Choosing a blocked stone that could otherwise be taken is a pass for its ko.
+        is_ko = pos.blocked[point] and board.size[board.head[point]] == 1 and chain_liberties(board, point) == 1
+        return LEGAL if is_ko and board.color[point] == 3 - player else 0
+    if point == board.ko:
+        return BANNED
+    suicide = is_suicide(board, point, player)
+    if suicide and not (pos.suicide_legal and count_neighbors(board, point, player) > 0):
+        return 0
+
+    if pos.encore_phase > 0:
+        # A player may take each ko only once in any one position.
+        victim = ko_victim(board, point, player)
+        if victim != NO_POINT and occurrences(pos.events, pos.event_count, ko_capture_event(pos, point)) > 0:
+            return BANNED | LEGAL if pos.blocked[victim] else BANNED
+    elif pos.ko_rule != SIMPLE_KO and (suicide or pos.ever_occupied[point]):
+        situation = situation_hash(pos, hash_after(board, point, player), 3 - player)
+        if occurrences(pos.situations, pos.situation_count, situation) > 0:
+            return BANNED
+    return LEGAL
+
+
+@inner
+def is_legal(pos: Record, move: int) -> bool:
+    return move == PASS or (0 <= move < PASS and _status(pos, point_of(move)) & LEGAL != 0)
+
+
+@inner
+def settle_bans(pos: Record) -> None:
+    """Bring `pos.status` and `pos.ban_hash` up to date."""
+    if pos.bans_known:
+        return
+    board, status = pos.board, pos.status
+    # Most points are stones, or fresh points with an empty neighbour. This loop has no branch, and is vectorised.
+    for point in range(FIRST_POINT, END_POINT):
+        empty = board.color[point] == EMPTY
+        plain = (pos.ever_occupied[point] == 0) & (count_neighbors(board, point, EMPTY) > 0)
+        status[point] = (empty & plain) * LEGAL + ((empty & (not plain)) | (pos.blocked[point] != 0)) * _UNDECIDED
+    pos.ban_hash = 0
+    for point in range(FIRST_POINT, END_POINT):
+        if status[point] == _UNDECIDED:
+            status[point] = _status(pos, point)
+            if status[point] & BANNED:
+                pos.ban_hash ^= BAN_KEYS[point]
+    pos.bans_known = True
+
+
+@inner
+def legal_moves(pos: Record, legal: NDArray[np.uint8]) -> None:
+    """Write 1 or 0 for every move to `legal` [MOVES]."""
+    settle_bans(pos)
+    for y in range(SIDE):
+        for x in range(SIDE):
+            legal[y * SIDE + x] = pos.status[FIRST_POINT + y * STRIDE + x] & LEGAL
+    legal[PASS] = 1

@@ -1,0 +1,324 @@
+"""A game of Go for Python to play, on the same record that the search's kernels use."""
+
+import math
+import threading
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nn.batch import GLOBALS
+from worker.go import entry_points
+from worker.go.coordinates import BLACK, EMPTY, GTP_COLUMNS, MIN_SIDE, MOVES, PASS, SIDE, WHITE, move_at, to_gtp
+from worker.go.count import Count, white_point_values
+from worker.go.records import FIRST_POINT, MAX_MOVES, POSITION, STRIDE, WALL, new_scratch
+from worker.go.rules import KO_RULES, TAX_RULES, Rules
+from worker.jit import Record
+
+_NO_MOVES = np.empty(0, np.int16)
+_LADDER_MEMO_BITS = 8
+
+
+class IllegalMove(ValueError):
+    """The rules do not allow the move."""
+
+
+class _ThreadMemory(threading.local):
+    def __init__(self) -> None:
+        self.scratch = new_scratch(_LADDER_MEMO_BITS)
+
+
+_memory = _ThreadMemory()
+
+
+class Position:
+    """The board, rules, komi and history of a game. Threads may copy a shared one, but not otherwise use it."""
+
+    __slots__ = ("_rules", "array", "record")
+
+    def __init__(
+        self,
+        width: int,
+        height: int,
+        rules: Rules,
+        komi: float,
+        *,
+        stones: Iterable[tuple[int, int]] = (),
+        to_move: int = BLACK,
+        encore_phase: int = 0,
+        stones_lost: tuple[int, int] = (0, 0),
+        initial_turn_number: int = 0,
+        pass_alive_under_suicide_rules: bool = False,
+    ) -> None:
+        """`stones` are (player, move) pairs. `stones_lost` are Black's and White's, captured before the start."""
+        if not (MIN_SIDE <= width <= SIDE and MIN_SIDE <= height <= SIDE):
+            raise ValueError(f"a board's sides must be {MIN_SIDE} to {SIDE}, not {width}x{height}")
+        if to_move not in (BLACK, WHITE):
+            raise ValueError(f"{to_move} is not a player")
+        if encore_phase not in ((0, 1, 2) if rules.scoring == "TERRITORY" else (0,)):
+            raise ValueError(f"{rules.scoring} scoring has no encore phase {encore_phase}")
+        self._adopt(np.zeros(1, POSITION), rules)
+        self.komi = komi
+        self.pass_alive_under_suicide_rules = pass_alive_under_suicide_rules
+        record = self.record
+        record["width"], record["height"] = width, height
+        record["ko_rule"], record["tax_rule"] = KO_RULES.index(rules.ko), TAX_RULES.index(rules.tax)
+        record["territory_scoring"] = rules.scoring == "TERRITORY"
+        record["suicide_legal"], record["button_rule"] = rules.suicide, rules.has_button
+        record["initial_player"], record["initial_encore_phase"] = to_move, encore_phase
+        record["initial_turn_number"] = initial_turn_number
+        record["initial_stones_lost"][BLACK:] = stones_lost
+        self._set_up(stones)
+
+    def _adopt(self, array: NDArray[np.void], rules: Rules) -> None:
+        self.array = array
+        """One POSITION, to hand to a kernel."""
+        self.record: Record = array[0]
+        self._rules = rules
+
+    def _set_up(self, stones: Iterable[tuple[int, int]]) -> None:
+        width, height = self.width, self.height
+        self.record["initial_color"][:] = WALL
+        grid = self._view(self.record["initial_color"])
+        grid[:] = EMPTY
+        for player, move in stones:
+            y, x = divmod(move, SIDE)
+            if player not in (BLACK, WHITE) or not (x < width and 0 <= y < height):
+                raise ValueError(f"({player}, {move}) is not a stone on the {width}x{height} board")
+            if grid[y, x] != EMPTY:
+                raise ValueError(f"there are two stones on {to_gtp(move, height)}")
+            grid[y, x] = player
+        entry_points.replay(self.array, _NO_MOVES)
+        for y, x in np.argwhere(self.board() != grid)[:1].tolist():
+            raise ValueError(f"the stone on {to_gtp(move_at(x, y), height)} has no liberties")
+
+    def _view(self, by_point: NDArray[np.int8]) -> NDArray[np.uint8]:
+        """[POINTS] as [height, width]."""
+        rows = by_point[FIRST_POINT : FIRST_POINT + self.height * STRIDE].reshape(-1, STRIDE)
+        return rows[:, : self.width].view(np.uint8)
+
+    def _crop(self, by_move: NDArray[np.uint8]) -> NDArray[np.uint8]:
+        """[MOVES] as [height, width]."""
+        return by_move[:PASS].reshape(SIDE, SIDE)[: self.height, : self.width]
+
+    @property
+    def rules(self) -> Rules:
+        return self._rules
+
+    @property
+    def width(self) -> int:
+        return int(self.record["width"])
+
+    @property
+    def height(self) -> int:
+        return int(self.record["height"])
+
+    @property
+    def komi(self) -> float:
+        return float(self.record["komi"])
+
+    @komi.setter
+    def komi(self, komi: float) -> None:
+        if not math.isfinite(komi) or komi * 2 % 1:
+            raise ValueError(f"komi must be a whole or half number, not {komi}")
+        self.record["komi"] = komi
+
+    @property
+    def pass_alive_under_suicide_rules(self) -> bool:
+        """Whether pass-alive areas are found as if suicide were legal. Some nets are trained that way."""
+        return bool(self.record["pass_alive_under_suicide_rules"])
+
+    @pass_alive_under_suicide_rules.setter
+    def pass_alive_under_suicide_rules(self, enabled: bool) -> None:
+        self.record["pass_alive_under_suicide_rules"] = enabled
+
+    @property
+    def initial_player(self) -> int:
+        return int(self.record["initial_player"])
+
+    @property
+    def initial_encore_phase(self) -> int:
+        return int(self.record["initial_encore_phase"])
+
+    @property
+    def initial_turn_number(self) -> int:
+        """How many moves led to the initial board, in the game that it was taken from."""
+        return int(self.record["initial_turn_number"])
+
+    @property
+    def to_move(self) -> int:
+        return int(self.record["to_move"])
+
+    @property
+    def turn(self) -> int:
+        """The number of moves since the initial board."""
+        return int(self.record["turn"])
+
+    @property
+    def moves(self) -> list[int]:
+        """The players alternate, starting with `initial_player`."""
+        moves: list[int] = self.record["moves"][: self.turn].tolist()
+        return moves
+
+    @property
+    def encore_phase(self) -> int:
+        return int(self.record["encore_phase"])
+
+    @property
+    def is_final_phase(self) -> bool:
+        return self._rules.scoring == "AREA" or self.encore_phase == 2
+
+    @property
+    def finished(self) -> bool:
+        return bool(self.record["finished"])
+
+    @property
+    def no_result(self) -> bool:
+        return bool(self.record["no_result"])
+
+    @property
+    def has_button(self) -> bool:
+        """Whether the button is still there to take."""
+        return bool(self.record["has_button"])
+
+    @property
+    def white_bonus(self) -> float:
+        """What White gets beside komi and the board: from the button, or from the stones played in a territory game."""
+        return float(self.record["white_bonus"])
+
+    @property
+    def stones_lost(self) -> tuple[int, int]:
+        """Black's and White's."""
+        lost = self.record["stones_lost"]
+        return int(lost[BLACK]), int(lost[WHITE])
+
+    @property
+    def board_hash(self) -> int:
+        """64 bits for the stones and the board's size."""
+        return int(self.record["board"]["hash"])
+
+    def copy(self) -> "Position":
+        twin = Position.__new__(Position)
+        twin._adopt(np.empty(1, POSITION), self._rules)
+        entry_points.copy(twin.array, self.array)
+        return twin
+
+    def rewound(self, turn: int = 0) -> "Position":
+        """This game as it stood after so many moves, with today's komi."""
+        if not 0 <= turn <= self.turn:
+            raise ValueError(f"a game of {self.turn} moves has no turn {turn}")
+        earlier = self.copy()
+        entry_points.replay(earlier.array, self.record["moves"][:turn].copy())
+        return earlier
+
+    def restarted(self, *, to_move: int | None = None, encore_phase: int = 0, rules: Rules | None = None) -> "Position":
+        """A new game from this board and these captures, with no history."""
+        return Position(
+            self.width,
+            self.height,
+            rules or self._rules,
+            self.komi,
+            stones=self.stones(),
+            to_move=to_move or self.to_move,
+            encore_phase=encore_phase,
+            stones_lost=self.stones_lost,
+            pass_alive_under_suicide_rules=self.pass_alive_under_suicide_rules,
+        )
+
+    def play(self, move: int) -> None:
+        """In the encore, choosing either point of a blocked ko is a pass for that ko."""
+        if self.turn >= MAX_MOVES:
+            raise IllegalMove(f"a game cannot have more than {MAX_MOVES} moves")
+        if not entry_points.try_move(self.array, int(move), True):
+            y, x = divmod(move, SIDE)
+            on_board = x < self.width and 0 <= y < self.height
+            raise IllegalMove(f"{to_gtp(move, self.height)} is illegal" if on_board else f"{move} is off the board")
+
+    def is_legal(self, move: int) -> bool:
+        return entry_points.try_move(self.array, int(move), False)
+
+    def legal_mask(self) -> NDArray[np.bool_]:
+        """[MOVES]"""
+        legal = np.empty(MOVES, np.uint8)
+        entry_points.list_legal(self.array, legal)
+        return legal.view(np.bool_)
+
+    def is_pass_for_ko(self, move: int) -> bool:
+        """Whether the move would only lift the block on a ko, and place no stone."""
+        possible = self.encore_phase > 0 and move != PASS and self.is_legal(move)
+        return possible and entry_points.is_blocked_ko(self.array, int(move))
+
+    def pass_would_end_phase(self) -> bool:
+        return entry_points.pass_ends_phase(self.array)
+
+    def board(self) -> NDArray[np.uint8]:
+        """[height, width] of colours."""
+        return self._view(self.record["board"]["color"]).copy()
+
+    def stones(self) -> list[tuple[int, int]]:
+        """(player, move) pairs, row by row."""
+        rows = enumerate(self.board().tolist())
+        return [(color, move_at(x, y)) for y, row in rows for x, color in enumerate(row) if color != EMPTY]
+
+    def handicap_stones(self) -> int:
+        """The stones of the initial board, if there are several and all are black."""
+        initial = self.record["initial_color"]
+        black = int(np.count_nonzero(initial == BLACK))
+        return black if black > 1 and WHITE not in initial else 0
+
+    def self_komi(self, player: int, draw_equivalent_wins_for_white: float) -> float:
+        """All that is added to the player's count: komi, bonus and the adjustment for draws."""
+        mover_komi, _ = entry_points.komi_terms(self.array, float(draw_equivalent_wins_for_white))
+        return mover_komi if player == self.to_move else -mover_komi
+
+    def white_draw_adjustment(self, draw_equivalent_wins_for_white: float) -> float:
+        """The part of a point that stands for the worth of a draw, or 0 if the komi allows none."""
+        return entry_points.komi_terms(self.array, float(draw_equivalent_wins_for_white))[1]
+
+    def features(
+        self, frame: int, draw_equivalent_wins_for_white: float = 0.5, mover_playout_advantage: float = 0.0
+    ) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
+        """The net's inputs: planes [frame * frame], with bit i of a point for plane i, and global features [19]."""
+        if not max(self.width, self.height) <= frame <= SIDE:
+            raise ValueError(f"a {self.width}x{self.height} board cannot have a frame of {frame}")
+        planes, global_features = np.empty(frame * frame, np.int32), np.empty(GLOBALS, np.float32)
+        draw, advantage = float(draw_equivalent_wins_for_white), float(mover_playout_advantage)
+        entry_points.features(self.array, _memory.scratch, int(frame), draw, advantage, planes, global_features)
+        return planes, global_features
+
+    def end_now(self) -> None:
+        """Finish the game as it stands, to be counted. An untaken button goes to the player to move."""
+        entry_points.end(self.array)
+
+    def end_if_all_pass_alive(self) -> bool:
+        """Finish the game if every point is somebody's for good. Returns whether that was so."""
+        settled = bool(np.count_nonzero(self._pass_alive()) == self.width * self.height)
+        if settled:
+            self.end_now()
+        return settled
+
+    def _pass_alive(self) -> NDArray[np.uint8]:
+        area = np.empty(MOVES, np.uint8)
+        entry_points.find_pass_alive(self.array, _memory.scratch, area)
+        return area
+
+    def count(self) -> Count:
+        """Count the board as it stands, finished or not."""
+        grids = np.empty((3, MOVES), np.uint8)
+        white_score = entry_points.count(self.array, _memory.scratch, grids)
+        ownership, full_area, independent = map(self._crop, grids)
+        return Count(
+            white_score=white_score,
+            ownership=ownership,
+            full_area=full_area,
+            pass_alive=self._crop(self._pass_alive()),
+            seki=full_area != independent,
+            white_scoring=white_point_values(self.board(), ownership, group_tax=self._rules.tax == "ALL"),
+        )
+
+    def __str__(self) -> str:
+        """The board, with X for Black and O for White."""
+        lines = ["   " + " ".join(GTP_COLUMNS[: self.width])]
+        for y, row in enumerate(self.board().tolist()):
+            lines.append(f"{self.height - y:2} " + " ".join(".XO"[color] for color in row))
+        return "\n".join(lines)

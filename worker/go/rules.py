@@ -1,0 +1,54 @@
+"""KataGo's rules: https://lightvector.github.io/KataGo/rules.html."""
+
+import re
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
+
+KoRule = Literal["SIMPLE", "POSITIONAL", "SITUATIONAL", "SPIGHT"]
+ScoringRule = Literal["AREA", "TERRITORY"]
+TaxRule = Literal["NONE", "SEKI", "ALL"]
+
+KO_RULES: tuple[KoRule, ...] = get_args(KoRule)
+SCORING_RULES: tuple[ScoringRule, ...] = get_args(ScoringRule)
+TAX_RULES: tuple[TaxRule, ...] = get_args(TaxRule)
+
+# Kernels know a rule by its place in the tuples above.
+SIMPLE_KO, POSITIONAL_KO, SITUATIONAL_KO, SPIGHT_KO = range(len(KO_RULES))
+NO_TAX, SEKI_TAX, GROUP_TAX = range(len(TAX_RULES))
+
+MAX_KOMI = 400
+
+_RULE_STRING = re.compile(r"KO([A-Z]+?)SCORE([A-Z]+?)TAX([A-Z]+?)SUI([01])(?:BUTTON([01]))?")
+
+
+@dataclass(frozen=True)
+class Rules:
+    """Everything but komi. The defaults are Tromp-Taylor's."""
+
+    ko: KoRule = "POSITIONAL"
+    scoring: ScoringRule = "AREA"
+    tax: TaxRule = "NONE"
+    suicide: bool = True
+    """Whether a chain of several stones may kill itself. A lone stone never may."""
+    has_button: bool = False
+    """Whether the first pass earns half a point, and does not count towards ending the game."""
+
+    def __post_init__(self) -> None:
+        for name, choices in (("ko", KO_RULES), ("scoring", SCORING_RULES), ("tax", TAX_RULES)):
+            if getattr(self, name) not in choices:
+                raise ValueError(f"the {name} rule must be one of {', '.join(choices)}, not {getattr(self, name)!r}")
+        if self.has_button and self.scoring != "AREA":
+            raise ValueError("a button needs AREA scoring")
+
+    def __str__(self) -> str:
+        """The string of KataGo's SGF files."""
+        return f"ko{self.ko}score{self.scoring}tax{self.tax}sui{self.suicide:d}" + "button1" * self.has_button
+
+    @classmethod
+    def parse(cls, text: str) -> "Rules":
+        """The reverse of `str`, in any letter case."""
+        match = _RULE_STRING.fullmatch(text.strip().upper()[:100])
+        if not match:
+            raise ValueError(f"{text[:100]!r} is not a rule string such as {cls()}")
+        parts: tuple[Any, ...] = match.groups()
+        return cls(parts[0], parts[1], parts[2], suicide=parts[3] == "1", has_button=parts[4] == "1")
