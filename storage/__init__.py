@@ -1,0 +1,53 @@
+"""The store: a folder or an S3 prefix that holds the training data and all the durable state of a fleet.
+
+`docs/store.md` describes the layout and the protocol.
+"""
+
+from storage.base import Entry, Store
+from storage.commits import Commit, DataFile, Holder, read_commit
+from storage.errors import DamagedObject, Fenced, StoreUnavailable
+from storage.jobs import Job, Jobs, JobSpec, JobState
+from storage.lanes import Batch, Lane
+from storage.nets import NetRef, StoredPrograms, announce_net, announced_net, current_net, read_net_file
+from storage.opening import connect, is_fleet_store, open_store
+from storage.progress import LaneHead, Progress, ProgressReader
+from storage.recovery import finish_job, last_commit, release_if_abandoned, release_lane
+from storage.status import read_status, write_status
+from storage.tickets import ticket_seed
+
+__all__ = [
+    "Batch",
+    "Commit",
+    "DamagedObject",
+    "DataFile",
+    "Entry",
+    "Fenced",
+    "Holder",
+    "Job",
+    "JobSpec",
+    "JobState",
+    "Jobs",
+    "Lane",
+    "LaneHead",
+    "NetRef",
+    "Progress",
+    "ProgressReader",
+    "Store",
+    "StoreUnavailable",
+    "StoredPrograms",
+    "announce_net",
+    "announced_net",
+    "connect",
+    "current_net",
+    "finish_job",
+    "is_fleet_store",
+    "last_commit",
+    "open_store",
+    "read_commit",
+    "read_net_file",
+    "read_status",
+    "release_if_abandoned",
+    "release_lane",
+    "ticket_seed",
+    "write_status",
+]

@@ -1,0 +1,106 @@
+"""How objects under `_fleet/` are written: with a format version and a checksum, and never pickled."""
+
+import hashlib
+import re
+import zlib
+from collections.abc import Callable
+from typing import Annotated, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from configs.errors import InputError
+from storage.base import Store
+from storage.errors import DamagedObject
+
+FORMAT_VERSION = 1
+MAX_DOCUMENT_BYTES = 64 << 20
+
+Count = Annotated[int, Field(ge=0, lt=1 << 63)]
+Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+Time = Annotated[float, Field(ge=0, lt=1e11)]
+"""Seconds since 1970."""
+
+_DOCUMENT = re.compile(rb'\{"format":(\d{1,9}),(?:"crc32":"([0-9a-f]{8})","body":)?')
+_BLOB = re.compile(rb"katafleet (\d{1,9}) ([0-9a-f]{64})\n")
+
+
+class Record(BaseModel):
+    """A part of a document."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True)
+
+
+class Document(Record):
+    """A JSON object: `{"format": 1, "crc32": ..., "body": {...}}`."""
+
+    def to_bytes(self) -> bytes:
+        body = self.model_dump_json().encode()
+        return b'{"format":%d,"crc32":"%08x","body":%s}\n' % (FORMAT_VERSION, zlib.crc32(body), body)
+
+    @classmethod
+    def from_bytes(cls, data: bytes, label: str) -> Self:
+        header = _DOCUMENT.match(data)
+        if header is None or len(data) > MAX_DOCUMENT_BYTES:
+            raise DamagedObject(f"{label} is damaged: it is not a katafleet document. Restore it from a backup")
+        if int(header[1]) > FORMAT_VERSION:
+            raise InputError(
+                f"{label} has format {int(header[1])}, and this katafleet reads up to {FORMAT_VERSION}: upgrade it"
+            )
+        body = data[header.end() : -len(b"}\n")]
+        if header[2] != b"%08x" % zlib.crc32(body):
+            raise DamagedObject(f"{label} is damaged: its checksum is wrong. Restore it from a backup")
+        try:
+            return cls.model_validate_json(body)
+        except ValidationError as error:
+            first = error.errors()[0]
+            where = ".".join(map(str, first["loc"]))
+            raise DamagedObject(f"{label} is damaged: {where}: {first['msg']}. Restore it from a backup") from error
+
+    @classmethod
+    def find(cls, store: Store, key: str) -> Self | None:
+        data = store.get(key)
+        return None if data is None else cls.from_bytes(data, f"{store.url}/{key}")
+
+    @classmethod
+    def read(cls, store: Store, key: str) -> Self:
+        document = cls.find(store, key)
+        if document is None:
+            raise DamagedObject(f"{store.url}/{key} is missing. Restore it from a backup")
+        return document
+
+
+def last_in_log(store: Store, key_of: Callable[[int], str], known: int = 0) -> int:
+    """The number of the last entry of a log that counts from 1 with no gap; 0 if it is empty.
+
+    Entry `known` exists. One request if nothing is new, and about 2 log2(n) for n new entries.
+    """
+    step = 1
+    while store.exists(key_of(known + step)):
+        known += step
+        step *= 2
+    while step > 1:
+        step //= 2
+        if store.exists(key_of(known + step)):
+            known += step
+    return known
+
+
+def sha256_of(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def wrap_blob(payload: bytes) -> bytes:
+    """Binary data behind one line: `katafleet FORMAT SHA256`."""
+    return b"".join((f"katafleet {FORMAT_VERSION} {sha256_of(payload)}\n".encode(), payload))
+
+
+def unwrap_blob(data: bytes | None, label: str) -> bytes:
+    if data is None:
+        raise DamagedObject(f"{label} is missing")
+    header = _BLOB.match(data)
+    if header is None or int(header[1]) != FORMAT_VERSION:
+        raise DamagedObject(f"{label} is damaged, or of a format that this katafleet does not read")
+    payload = data[header.end() :]
+    if sha256_of(payload) != header[2].decode():
+        raise DamagedObject(f"{label} is damaged: its checksum is wrong")
+    return payload

@@ -1,0 +1,19 @@
+"""What can go wrong with a store."""
+
+from configs.errors import KatafleetError
+
+
+class StoreUnavailable(KatafleetError):
+    """The store cannot be reached or written to for now. The call may have taken effect, and is safe to repeat."""
+
+
+class StoreRefused(StoreUnavailable):
+    """The bucket is missing or the credentials are refused. Bad input at start; later an operator may yet mend it."""
+
+
+class DamagedObject(KatafleetError):
+    """An object under `_fleet/` is not what was written."""
+
+
+class Fenced(KatafleetError):
+    """Another worker has taken the lane over, so nothing more can be committed to it."""

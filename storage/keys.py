@@ -1,0 +1,111 @@
+"""Every key in a store. No name under `_fleet/` ends in `.npz`, so KataGo's shuffler passes that folder by."""
+
+import hashlib
+import re
+
+FLEET = "_fleet/"
+FORMAT = f"{FLEET}format.json"
+SCRATCH = f"{FLEET}scratch/"
+JOBS = f"{FLEET}jobs/"
+MIRROR_STATE = ".katafleet-sync/"
+"""In a folder that `sync` writes."""
+
+_LONGEST_FOLDER = 200
+_JOB_RECORD = re.compile(rf"{JOBS}(\d+)-(\d+)\.json")
+_DATA_KEY = re.compile(r"(?:[A-Za-z0-9%][A-Za-z0-9%._+=@,-]*/){1,3}[A-Za-z0-9-]+\.(?:npz|sgfs|cfg)")
+
+
+def folder_for(name: str) -> str:
+    """One path segment for a user's name of a job or net: the name itself if it is plain, else percent-encoded."""
+    encoded = re.sub(
+        r"^[^A-Za-z0-9]|[^A-Za-z0-9._+=@,-]",
+        lambda found: "".join(f"%{byte:02X}" for byte in found[0].encode(errors="surrogatepass")),
+        name,
+    )
+    if len(encoded) > _LONGEST_FOLDER:
+        encoded = f"{encoded[: _LONGEST_FOLDER - 17]}-{hashlib.sha256(encoded.encode()).hexdigest()[:16]}"
+    return f"{encoded or '%'}/"
+
+
+def rows_file(job_folder: str, net_name: str, stem: str) -> str:
+    return f"{job_folder}{folder_for(net_name)}tdata/{stem}.npz"
+
+
+def records_file(job_folder: str, net_name: str, stem: str) -> str:
+    return f"{job_folder}{folder_for(net_name)}sgfs/{stem}.sgfs"
+
+
+def config_file(job_folder: str, net_name: str, stem: str) -> str:
+    return f"{job_folder}{folder_for(net_name)}selfplay-{stem}.cfg"
+
+
+def rows_folder(model_folder: str) -> str:
+    return f"{model_folder}tdata/"
+
+
+def is_data_key(key: str) -> bool:
+    """Whether one of the three functions above could have made it. Such a key cannot lead out of a folder."""
+    return _DATA_KEY.fullmatch(key) is not None
+
+
+def probe(token: str) -> str:
+    return f"{SCRATCH}probe-{token}"
+
+
+def coordinator_document(name: str) -> str:
+    return f"{FLEET}coordinator/{folder_for(name)[:-1]}.json"
+
+
+def net(sha256: str) -> str:
+    return f"{FLEET}nets/{sha256}.net"
+
+
+def program(cache_key: str) -> str:
+    return f"{FLEET}programs/{hashlib.sha256(cache_key.encode()).hexdigest()}.program"
+
+
+def job_record(job_id: int, revision: int) -> str:
+    return f"{JOBS}{job_id:06d}-{revision:06d}.json"
+
+
+def parse_job_record(key: str) -> tuple[int, int] | None:
+    """The job's id and the revision."""
+    found = _JOB_RECORD.fullmatch(key)
+    return (int(found[1]), int(found[2])) if found else None
+
+
+def _work(job_id: int) -> str:
+    return f"{FLEET}work/{job_id:06d}/"
+
+
+def announcement(job_id: int, number: int) -> str:
+    return f"{_work(job_id)}nets/{number:06d}.json"
+
+
+def claim(job_id: int, number: int) -> str:
+    return f"{_work(job_id)}claims/{number:09d}.json"
+
+
+def heads(job_id: int, lane: int | None = None) -> str:
+    """The folder with the markers of a job's lanes, or of one lane."""
+    return f"{_work(job_id)}heads/" + ("" if lane is None else f"{lane:06d}/")
+
+
+def commit(job_id: int, lane: int, number: int) -> str:
+    return f"{_work(job_id)}commits/{lane:06d}/{number:09d}.json"
+
+
+def staging(job_id: int, lane: int) -> str:
+    """The folder with a lane's snapshots and the files that it has not published yet."""
+    return f"{_work(job_id)}staging/{lane:06d}/"
+
+
+def staged(job_id: int, lane: int, number: int, identity: str) -> str:
+    """Named by the commit that it was written for, which tells when it can no longer be needed."""
+    return f"{staging(job_id, lane)}{number:09d}-{hashlib.sha256(identity.encode()).hexdigest()[:32]}"
+
+
+def staged_for(key: str) -> int | None:
+    """The commit in a key that `staged` made."""
+    found = re.search(r"/(\d+)-[0-9a-f]{32}$", key)
+    return int(found[1]) if found else None

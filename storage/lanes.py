@@ -1,0 +1,268 @@
+"""A lane, as the worker that holds it sees it."""
+
+import random
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol, Self
+
+from storage import keys
+from storage.base import Store
+from storage.commits import Commit, DataFile, Holder, Place, Request, Snapshot
+from storage.documents import sha256_of
+from storage.errors import Fenced
+from storage.jobs import Job
+from storage.nets import NetRef
+from storage.progress import LaneHead, ProgressReader
+from storage.recovery import append, conclude, is_granted, last_commit, saved_games, succeed
+from storage.snapshots import pack_snapshot
+from storage.tickets import Ledger
+
+
+class Shard(Protocol):
+    """Whole games of one net, as the two files that a trainer reads."""
+
+    @property
+    def net_name(self) -> str: ...
+    @property
+    def npz(self) -> bytes | None: ...
+    @property
+    def sgfs(self) -> bytes: ...
+    @property
+    def games(self) -> int: ...
+    @property
+    def rows(self) -> int: ...
+
+
+@dataclass(frozen=True)
+class Batch:
+    """What changed since the last commit."""
+
+    finished: Sequence[int] = ()
+    """The tickets of the games in `shards`."""
+    shards: Sequence[Shard] = ()
+    live: Mapping[int, bytes] = field(default_factory=dict)
+    """Saved games by ticket. An open ticket that is not here keeps the save it had, if any."""
+    net: NetRef | None = None
+    """The net in play."""
+
+
+@dataclass
+class _Pending:
+    commit: Commit
+    uploads: dict[str, bytes]
+    asked_saves: dict[int, bytes] = field(default_factory=dict)
+
+
+class Lane:
+    """For one thread, except `mint`. After `StoreUnavailable`, call `flush` until nothing is pending."""
+
+    def __init__(self, store: Store, job: Job, last: Commit, holder: Holder, lease_seconds: float) -> None:
+        self.last = last
+        """The latest commit that is known to be published."""
+        self.ledger = Ledger(store, job)
+        self._store, self._job, self._holder, self._lease_seconds = store, job, holder, lease_seconds
+        self._saves = saved_games(store, job, last)
+        self._tickets = {*last.saved, *last.unstarted}
+        self._received_below = last.received_below
+        self._arrivals = {ticket: self._saves.get(ticket) for ticket in (*last.saved, *last.unstarted)}
+        self._pending: _Pending | None = None
+        self._nets_with_config: set[str] = set()
+        self._ticket_lock = threading.Lock()
+
+    @classmethod
+    def take(cls, store: Store, job: Job, holder: Holder, lease_seconds: float, lane: int | None = None) -> Self:
+        """Take `lane` by force or, given none, a lane that nobody holds: one with saved games if there is one."""
+        while True:
+            for number in _free_lanes(store, job, holder) if lane is None else (lane,):
+                last = last_commit(store, job, number)
+                if lane is None and last.holder != holder and LaneHead.of(last).is_held():
+                    continue
+                if commit := succeed(store, job, last, holder, lease_seconds):
+                    return cls(store, job, commit, holder, lease_seconds)
+
+    @property
+    def number(self) -> int:
+        return self.last.lane
+
+    @property
+    def open_tickets(self) -> int:
+        return len(self._tickets)
+
+    @property
+    def pending(self) -> Commit | None:
+        """The commit that is prepared and not yet flushed."""
+        return self._pending.commit if self._pending else None
+
+    def arrivals(self) -> dict[int, bytes | None]:
+        """The tickets that came since the last call, each with its saved game if it has one."""
+        arrivals, self._arrivals = self._arrivals, {}
+        return arrivals
+
+    def mint(self) -> int:
+        """A new ticket of a job that does not end by games. Any thread may call it, and it makes no request."""
+        with self._ticket_lock:
+            ticket = self._received_below
+            self._received_below += 1
+            self._tickets.add(ticket)
+        return ticket
+
+    def claim(self, count: int) -> None:
+        """Ask for up to `count` tickets of a job that ends by games. They come as `arrivals`.
+
+        Even with a count of 0, this collects grants whose reply was lost, or that a fenced holder asked for.
+        """
+        self.ledger.refresh()
+        missing = count - len(self.ledger.granted(self.number, self._received_below))
+        if missing > 0:
+            self.ledger.claim(self.number, missing, self.last.received_below)
+        if granted := self.ledger.granted(self.number, self._received_below):
+            self._receive(dict.fromkeys(granted))
+            self._received_below = granted[-1] + 1
+
+    def adopt(self, lane: int, count: int) -> None:
+        """Ask a released lane for up to `count` of its tickets, saved games first. They come as `arrivals`.
+
+        The request is committed here first, with a copy of the games, so that a crash at any step strands none.
+        """
+        source = last_commit(self._store, self._job, lane)
+        wanted = (source.saved + source.unstarted)[:count]
+        if source.holder or not wanted:
+            conclude(self._store, self._job, source)  # its marker was out of date
+            return
+        games = saved_games(self._store, self._job, source)
+        saves = {ticket: games[ticket] for ticket in wanted if ticket in games}
+        request = Request(
+            answer=Place(lane=lane, number=source.number + 1),
+            saved=tuple(saves),
+            unstarted=tuple(ticket for ticket in wanted if ticket not in saves),
+        )
+        uploads: dict[str, bytes] = {}
+        snapshots = self.last.snapshots + self._snapshot(saves, uploads)
+        self._propose(uploads, release=False, snapshots=snapshots, request=request).asked_saves = saves
+        self.flush()
+
+    def prepare(self, batch: Batch, *, release: bool = False, drop_open: bool = False) -> None:
+        """Fix the next commit, with no request. `drop_open` gives up the open tickets of a job that is over."""
+        finished = set(batch.finished)
+        if not finished <= self._tickets or sum(shard.games for shard in batch.shards) != len(finished):
+            raise ValueError("a batch must hold one game for each of its tickets, and they must be the lane's")
+        with self._ticket_lock:
+            self._tickets = set() if drop_open else self._tickets - finished
+        saves = {ticket: saved for ticket, saved in {**self._saves, **batch.live}.items() if ticket in self._tickets}
+        uploads: dict[str, bytes] = {}
+        snapshots = self.last.snapshots if saves and saves == self._saves else self._snapshot(saves, uploads)
+        self._saves = saves
+
+        files = dict(self._files(batch.shards))
+        net_tag, net_rows = self.last.net_tag, self.last.net_rows
+        if batch.net:
+            net_rows = net_rows if net_tag == batch.net.tag else 0
+            net_rows += sum(file.rows for file in files if file.net == batch.net.name)
+            net_tag = batch.net.tag
+        commit = self._propose(
+            uploads,
+            release=release,
+            finished=tuple(batch.finished),
+            files=tuple(files),
+            snapshots=snapshots,
+            games=self.last.games + len(finished),
+            rows=self.last.rows + sum(file.rows for file in files),
+            net_tag=net_tag,
+            net_rows=net_rows,
+        ).commit
+        uploads |= {commit.staged_key(self._job.id, file): data for file, data in files.items()}
+
+    def flush(self) -> None:
+        """Stage, commit and publish what is pending. Raises `Fenced` if the lane has been taken over."""
+        if (pending := self._pending) is None:
+            return
+        commit = pending.commit
+        for key in list(pending.uploads):
+            self._store.put(key, pending.uploads[key])
+            del pending.uploads[key]
+        if not append(self._store, self._job, commit):
+            raise Fenced(f"lane {self.number} of the job {self._job.name} was taken over by another worker")
+        conclude(self._store, self._job, commit)
+        if commit.request and is_granted(self._store, self._job, commit, commit.request):
+            self._saves |= pending.asked_saves
+            self._receive({**pending.asked_saves, **dict.fromkeys(commit.request.unstarted)})
+        self.last, self._pending = commit, None
+
+    def commit(self, batch: Batch, *, release: bool = False, drop_open: bool = False) -> None:
+        self.prepare(batch, release=release, drop_open=drop_open)
+        self.flush()
+
+    def _receive(self, tickets: Mapping[int, bytes | None]) -> None:
+        with self._ticket_lock:
+            self._tickets.update(tickets)
+        self._arrivals |= tickets
+
+    def _propose(self, uploads: dict[str, bytes], *, release: bool, **changes: object) -> _Pending:
+        if self._pending or not self.last.holder:
+            raise ValueError("a commit needs a lane that is held, with nothing pending")
+        with self._ticket_lock:
+            tickets, received_below = sorted(self._tickets), self._received_below
+        now = time.time()
+        commit = self.last.following(
+            now,
+            node=self._holder.node,
+            holder=None if release else self._holder,
+            expires=0.0 if release else now + self._lease_seconds,
+            saved=tuple(ticket for ticket in tickets if ticket in self._saves),
+            unstarted=tuple(ticket for ticket in tickets if ticket not in self._saves),
+            received_below=received_below,
+            **changes,
+        )
+        self._pending = _Pending(commit, uploads)
+        return self._pending
+
+    def _snapshot(self, saves: Mapping[int, bytes], uploads: dict[str, bytes]) -> tuple[Snapshot, ...]:
+        if not saves:
+            return ()
+        data = pack_snapshot(saves)
+        snapshot = Snapshot(commit=self.last.number + 1, sha256=sha256_of(data))
+        uploads[keys.staged(self._job.id, self.number, snapshot.commit, snapshot.sha256)] = data
+        return (snapshot,)
+
+    def _files(self, shards: Sequence[Shard]) -> Iterator[tuple[DataFile, bytes]]:
+        """Records come before their rows, so that no row is ever published without its game."""
+        folder = self._job.folder
+        for shard in shards:
+            net = shard.net_name
+            if net not in self._nets_with_config:
+                self._nets_with_config.add(net)
+                config = self._job.spec.config_text.encode()
+                yield _data_file(keys.config_file(folder, net, _stem(config)), config, net)
+            stem = _stem(shard.sgfs)
+            yield _data_file(keys.records_file(folder, net, stem), shard.sgfs, net, games=shard.games)
+            if shard.npz is not None:
+                yield _data_file(keys.rows_file(folder, net, stem), shard.npz, net, rows=shard.rows)
+
+
+def _stem(data: bytes) -> str:
+    """Sixteen hex digits, as KataGo names its files."""
+    return sha256_of(data)[:16].upper()
+
+
+def _data_file(key: str, data: bytes, net: str, games: int = 0, rows: int = 0) -> tuple[DataFile, bytes]:
+    return DataFile(key=key, sha256=sha256_of(data), size=len(data), net=net, games=games, rows=rows), data
+
+
+def _free_lanes(store: Store, job: Job, holder: Holder) -> Iterator[int]:
+    """Lanes to try, the best first. Each miss widens the choice, so that a thousand workers starting at once part."""
+    lanes = ProgressReader(store, job.id).read().lanes
+    for head in lanes.values():
+        if (head.machine, head.pid) == (holder.machine, holder.pid) and not head.is_released:
+            yield head.lane  # an earlier attempt of this holder may have won it
+    free = sorted((head for head in lanes.values() if not head.is_held()), key=lambda head: -head.saved_games)
+    choices = [head.lane for head in free]
+    unused = 0
+    for misses in range(16):
+        width = 1 << max(0, min(misses - 1, 12))
+        while len(choices) < width:
+            if unused not in lanes:
+                choices.append(unused)
+            unused += 1
+        yield choices.pop(random.randrange(width))

@@ -1,0 +1,23 @@
+"""What a coordinator last said about the fleet."""
+
+import time
+from typing import Any
+
+from storage import keys
+from storage.base import Store
+from storage.documents import Document, Time
+
+
+class _Status(Document):
+    written: Time
+    status: dict[str, Any]
+
+
+def write_status(store: Store, document: dict[str, Any], name: str = "status") -> None:
+    store.put(keys.coordinator_document(name), _Status(written=time.time(), status=document).to_bytes())
+
+
+def read_status(store: Store, name: str = "status") -> tuple[dict[str, Any], float] | None:
+    """The document and the time when it was written."""
+    found = _Status.find(store, keys.coordinator_document(name))
+    return None if found is None else (found.status, found.written)
