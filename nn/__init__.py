@@ -1,0 +1,35 @@
+"""KataGo's nets: their files, and an evaluator over three back ends, each of which is imported only when opened."""
+
+from nn.backend import ProgramCache
+from nn.choice import BACKENDS, BackendChoice, check_backend_name, choose_backend
+from nn.description import Net, Scales
+from nn.evaluator import Evaluator, EvaluatorCounters, NonFiniteError, Slot, open_evaluator
+from nn.net_stream import MAX_NET_BYTES
+from nn.random_nets import ARCHITECTURES, DEFAULT_ARCHITECTURE, random_net
+from nn.reader import parse_net, read_net
+from nn.self_check import SelfCheckError
+from nn.writer import net_bytes, write_net
+
+__all__ = [
+    "ARCHITECTURES",
+    "BACKENDS",
+    "DEFAULT_ARCHITECTURE",
+    "MAX_NET_BYTES",
+    "BackendChoice",
+    "Evaluator",
+    "EvaluatorCounters",
+    "Net",
+    "NonFiniteError",
+    "ProgramCache",
+    "Scales",
+    "SelfCheckError",
+    "Slot",
+    "check_backend_name",
+    "choose_backend",
+    "net_bytes",
+    "open_evaluator",
+    "parse_net",
+    "random_net",
+    "read_net",
+    "write_net",
+]

@@ -12,9 +12,10 @@ import numpy as np
 from configs.errors import InputError
 from nn.description import Floats
 
-MAX_NET_BYTES = 4 << 30
-"""Of a file as stored. The largest published nets are under a tenth of this."""
-MAX_WEIGHTS = 1 << 30
+MAX_NET_BYTES = 2 << 30
+"""Of a file as stored."""
+MAX_WEIGHTS = 480_000_000
+"""Six times b28c512nbt. In FP32 this is about as much as one ONNX model can hold."""
 MAX_LAYER_WEIGHTS = 1 << 26
 MAX_INFLATION = 50
 """Binary weights barely compress, and text weights about threefold."""

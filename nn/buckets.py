@@ -1,0 +1,24 @@
+"""The ladder of batch sizes that are compiled, and the rows that fill a batch up to one."""
+
+from collections.abc import Sequence
+
+from nn.batch import Inputs
+
+_GPU_STEP = 8
+
+
+def bucket_ladder(max_batch: int, wanted: Sequence[int] | None, *, on_gpu: bool) -> tuple[int, ...]:
+    """Rising sizes that end with `max_batch`. Most batches are full; the rest serve the start and the end of a job."""
+    if wanted is None and on_gpu:
+        # Each size costs a compilation and device memory, and a GPU takes about as long for one row as for eight.
+        wanted = [_GPU_STEP, *(max_batch * eighths // 8 // _GPU_STEP * _GPU_STEP for eighths in (1, 2, 4, 6))]
+    elif wanted is None:
+        wanted = [size << shift for shift in range(max_batch.bit_length()) for size in (1, 3)]
+    return (*sorted({size for size in wanted if 0 < size < max_batch}), max_batch)
+
+
+def pad(inputs: Inputs, count: int, bucket: int) -> None:
+    """Make the rows from `count` on empty boards that fill the frame. A row with no board would divide by zero."""
+    inputs.planes[count:bucket] = 1
+    inputs.global_features[count:bucket] = 0
+    inputs.symmetry[count:bucket] = 0

@@ -1,0 +1,149 @@
+"""Buckets, padding, the self-check and the counters, written once above every back end."""
+
+import importlib
+import itertools
+import threading
+import time
+from bisect import bisect_left
+from dataclasses import dataclass
+
+import numpy as np
+
+from configs.errors import KatafleetError
+from configs.schema.evaluator import EvaluatorConfig
+from nn.backend import Backend, BackendSlot, BackendSpec, ProgramCache
+from nn.batch import SYMMETRIES, Inputs
+from nn.buckets import bucket_ladder, pad
+from nn.choice import BackendChoice
+from nn.description import Net
+from nn.self_check import self_check
+from nn.summary import flops_per_eval
+
+_CPU_CHECK_FLOPS = 2e11
+
+
+class NonFiniteError(KatafleetError):
+    """The net answered a real position with NaN or infinity."""
+
+
+@dataclass(frozen=True)
+class EvaluatorCounters:
+    """Totals since the evaluator was opened. Padding rows and the self-check do not count."""
+
+    rows: dict[int, int]
+    """By bucket."""
+    batches: dict[int, int]
+    """By bucket."""
+    device_seconds: float
+    """How long a GPU had work. On a CPU, the sum over the threads."""
+
+
+class _Tally:
+    def __init__(self, spec: BackendSpec) -> None:
+        self._lock = threading.Lock()
+        self._rows, self._batches = dict.fromkeys(spec.buckets, 0), dict.fromkeys(spec.buckets, 0)
+        self._seconds = self._busy_until = 0.0
+        self._one_device = spec.on_gpu
+
+    def add(self, bucket: int, rows: int, submitted: float, seconds: float) -> None:
+        with self._lock:
+            self._rows[bucket] += rows
+            self._batches[bucket] += 1
+            if self._one_device:  # batches that overlap on it must not count the same moment twice
+                start = max(self._busy_until, submitted)
+                self._busy_until = min(start + seconds, time.perf_counter())
+                seconds = self._busy_until - start
+            self._seconds += seconds
+
+    def read(self) -> EvaluatorCounters:
+        with self._lock:
+            return EvaluatorCounters(dict(self._rows), dict(self._batches), self._seconds)
+
+
+class Slot:
+    """One batch in flight: fill the first rows of `inputs`, `submit`, `wait`, and read the same rows of `outputs`."""
+
+    def __init__(self, slot: BackendSlot, spec: BackendSpec, tally: _Tally) -> None:
+        self.inputs, self.outputs = slot.inputs, slot.outputs
+        self._slot, self._spec, self._tally = slot, spec, tally
+        self._count = self._bucket = 0
+        self._submitted = 0.0
+
+    def submit(self, count: int) -> None:
+        """Start on the first `count` rows, in the smallest bucket that holds them. Later rows are overwritten."""
+        buckets = self._spec.buckets
+        if self._count or not 0 < count <= buckets[-1]:
+            raise ValueError(f"cannot submit {count} rows to a slot for {buckets[-1]} with {self._count} in flight")
+        self._bucket = buckets[bisect_left(buckets, count)]
+        if count < self._bucket:
+            pad(self.inputs, count, self._bucket)
+        self._submitted = time.perf_counter()
+        self._slot.launch(self._bucket)
+        self._count = count
+
+    def wait(self) -> None:
+        """Block until the outputs are there. Does nothing if no batch is in flight."""
+        count, self._count = self._count, 0
+        if not count:
+            return
+        self._tally.add(self._bucket, count, self._submitted, self._slot.wait())
+        for name, array in vars(self.outputs).items():
+            if not np.isfinite(array[:count]).all():
+                remedy = "try --set useFP16=false" if self._spec.half else "use another net"
+                raise NonFiniteError(f"the net {self._spec.net.name} gave non-finite {name} during play: {remedy}")
+
+
+class Evaluator:
+    def __init__(self, backend: Backend, spec: BackendSpec) -> None:
+        self.net, self.buckets, self.half = spec.net, spec.buckets, spec.half
+        self._backend: Backend | None = backend
+        self._tally = _Tally(spec)
+        self.slots = tuple(Slot(slot, spec, self._tally) for slot in backend.slots)
+
+    def counters(self) -> EvaluatorCounters:
+        return self._tally.read()
+
+    def close(self) -> None:
+        """Free the device's memory. The counters stay readable, but the slots' arrays must not be touched again."""
+        backend, self._backend, self.slots = self._backend, None, ()
+        if backend is not None:
+            backend.close()
+
+
+def open_evaluator(
+    net: Net,
+    choice: BackendChoice,
+    config: EvaluatorConfig,
+    *,
+    frame: int,
+    full_frame: bool,
+    max_batch: int,
+    slots: int,
+    samples: Inputs,
+    programs: ProgramCache | None = None,
+) -> Evaluator:
+    """Compile every bucket and check it on `samples`, a few real positions. Another evaluator may play meanwhile."""
+    config = choice.completed(config)
+    buckets = bucket_ladder(max_batch, config.nn_buckets, on_gpu=choice.on_gpu)
+    half = choice.on_gpu if config.use_fp16 is None else config.use_fp16
+    spec = BackendSpec(net, frame, full_frame, buckets, slots, choice.on_gpu, half, config, programs)
+    backend: Backend = importlib.import_module(f"nn.{choice.name}_backend").open_backend(spec)
+    try:
+        self_check(
+            backend.slots if choice.on_gpu else backend.slots[:1],
+            spec,
+            samples,
+            buckets if choice.on_gpu else _affordable(spec),
+            label=f"{choice.name} ({choice.device}, {'FP16' if half else 'FP32'})",
+            rows=0 if choice.interpreted else SYMMETRIES,
+        )
+    except BaseException:
+        backend.close()
+        raise
+    return Evaluator(backend, spec)
+
+
+def _affordable(spec: BackendSpec) -> tuple[int, ...]:
+    """A CPU runs the same code at every size, and would spend minutes on a large net's largest buckets."""
+    rows = max(SYMMETRIES, _CPU_CHECK_FLOPS / flops_per_eval(spec.net, spec.frame))
+    return spec.buckets[: max(1, sum(total <= rows for total in itertools.accumulate(spec.buckets)))]

@@ -1,0 +1,70 @@
+"""A thin way to write an ONNX graph: each call adds one node or constant and returns its name."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import ArrayLike, DTypeLike
+from onnx import helper, numpy_helper
+
+OPSET = 18
+IR_VERSION = 8
+
+
+class OnnxBuilder:
+    def __init__(self, name: str) -> None:
+        graph = helper.make_graph([], name, [], [])
+        self.model = helper.make_model(
+            graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION, producer_name="katafleet"
+        )
+        self._graph = self.model.graph
+
+    def input(self, name: str, dtype: DTypeLike, *row_shape: int) -> str:
+        self._graph.input.append(_batch_of(name, dtype, row_shape))
+        return name
+
+    def output(self, name: str, value: str, width: int) -> None:
+        # A last Reshape asks for plain row order. Without it MIGraphX may hand back a transposed view.
+        self._graph.node.append(helper.make_node("Reshape", [value, self.constant([-1, width], np.int64)], [name]))
+        self._graph.output.append(_batch_of(name, np.float32, (width,)))
+
+    def constant(self, value: ArrayLike, dtype: DTypeLike = np.float32) -> str:
+        name = f"constant{len(self._graph.initializer)}"
+        with np.errstate(over="ignore"):  # a weight too large for FP16 is reported by the self-check
+            self._graph.initializer.append(numpy_helper.from_array(np.asarray(value, dtype), name))
+        return name
+
+    def op(self, kind: str, *inputs: str, **attributes: Any) -> str:
+        name = f"{kind}{len(self._graph.node)}"
+        self._graph.node.append(helper.make_node(kind, inputs, [name], **attributes))
+        return name
+
+    def cast(self, x: str, dtype: DTypeLike) -> str:
+        return self.op("Cast", x, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+    def reshape(self, x: str, *row_shape: int) -> str:
+        """Keeps the first axis, which is the batch."""
+        return self.op("Reshape", x, self.constant([0, *row_shape], np.int64))
+
+    def slice(self, x: str, axis: int, start: int, end: int) -> str:
+        return self.op("Slice", x, *(self.constant([n], np.int64) for n in (start, end, axis)))
+
+    def split(self, x: str, axis: int, sizes: Sequence[int]) -> list[str]:
+        names = [f"Split{len(self._graph.node)}_{part}" for part in range(len(sizes))]
+        self._graph.node.append(helper.make_node("Split", [x, self.constant(sizes, np.int64)], names, axis=axis))
+        return names
+
+    def reduce(self, kind: str, x: str, *axes: int) -> str:
+        """Keeps the reduced axes, with length 1."""
+        return self.op(f"Reduce{kind}", x, self.constant(axes, np.int64))
+
+    def affine(self, x: str, scale: ArrayLike = 1, bias: ArrayLike = 0) -> str:
+        """`x * scale + bias` in FP32, without the steps that change nothing."""
+        if np.any(np.not_equal(scale, 1)):
+            x = self.op("Mul", x, self.constant(scale))
+        return self.op("Add", x, self.constant(bias)) if np.any(bias) else x
+
+
+def _batch_of(name: str, dtype: DTypeLike, row_shape: Sequence[int]) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), ["batch", *row_shape])

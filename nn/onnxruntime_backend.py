@@ -1,0 +1,63 @@
+"""The CPU back end. A batch runs in the thread that launches it, so N engine threads use N cores."""
+
+import time
+from dataclasses import dataclass, field
+
+import onnxruntime
+
+from nn.backend import Backend, BackendSpec, host_buffers
+from nn.batch import Inputs, Outputs
+from nn.description import Net
+from nn.onnx_graph import build_graph
+from nn.onnx_layers import GraphStyle
+
+_CACHED_ACTIVATIONS = 1 << 15
+"""A batch is run a few rows at a time, so that a layer's output of about this many values stays in the core's cache."""
+
+
+class Session:
+    """One net at any batch size. Several threads may run it at once."""
+
+    def __init__(self, net: Net, style: GraphStyle, *, optimise: bool = True) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = options.inter_op_num_threads = 1
+        options.log_severity_level = 3
+        if not optimise:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        model = build_graph(net, style).SerializeToString()
+        self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+        self._step = max(1, _CACHED_ACTIVATIONS // (net.channels * style.frame**2))
+
+    def run(self, inputs: Inputs, outputs: Outputs, count: int) -> None:
+        for start in range(0, count, self._step):
+            rows = slice(start, min(start + self._step, count))
+            feed = {name: array[rows] for name, array in vars(inputs).items()}
+            outputs.policy[rows], outputs.values[rows], outputs.ownership[rows] = self._session.run(None, feed)
+
+
+class _Slot:
+    def __init__(self, session: Session, spec: BackendSpec) -> None:
+        self.inputs, self.outputs = host_buffers(spec.buckets[-1], spec.frame)
+        self._session = session
+        self._seconds = 0.0
+
+    def launch(self, bucket: int) -> None:
+        started = time.perf_counter()
+        self._session.run(self.inputs, self.outputs, bucket)
+        self._seconds = time.perf_counter() - started
+
+    def wait(self) -> float:
+        return self._seconds
+
+
+@dataclass
+class _Backend:
+    slots: list[_Slot] = field(default_factory=list)
+
+    def close(self) -> None:
+        self.slots.clear()
+
+
+def open_backend(spec: BackendSpec) -> Backend:
+    session = Session(spec.net, GraphStyle(spec.frame, spec.full_frame, spec.half, blocked=not spec.half))
+    return _Backend([_Slot(session, spec) for _ in range(spec.slots)])

@@ -1,0 +1,131 @@
+"""Compares a back end with FP32 on the CPU before a net may play: a back end can be fast and quietly wrong."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from configs.errors import KatafleetError
+from nn.backend import BackendSlot, BackendSpec, host_buffers
+from nn.batch import SYMMETRIES, Inputs, Outputs
+from nn.buckets import pad
+from nn.symmetry import symmetry_tables
+
+_PADDING = SYMMETRIES
+"""The reference's row for a padding row. Each row before it is a sample under the symmetry of that number."""
+
+
+class SelfCheckError(KatafleetError):
+    """A back end's answers differ from the reference, or the net has no finite answers."""
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """Errors are relative to the output's typical size, so they mean the same for a flat net and a sharp one."""
+
+    worst: float
+    """For any one number, over its own size plus the typical size."""
+    average: float
+    """For the root mean square over a batch, over the typical size."""
+
+
+FP32_TOLERANCE = Tolerance(worst=1e-3, average=3e-4)
+FP16_TOLERANCE = Tolerance(worst=0.08, average=0.025)
+_SMALLEST_TYPICAL_SIZE = 0.01
+
+
+class Reference:
+    """A few distinct rows, worked out once, of which every batch is made. So even a large net is checked in seconds."""
+
+    def __init__(self, spec: BackendSpec, samples: Inputs) -> None:
+        from nn.onnx_layers import GraphStyle
+        from nn.onnxruntime_backend import Session
+
+        self.inputs, self.outputs = host_buffers(_PADDING + 1, spec.frame)
+        chosen = np.arange(SYMMETRIES) * len(samples.planes) // SYMMETRIES
+        self.inputs.planes[:_PADDING] = samples.planes[chosen]
+        self.inputs.global_features[:_PADDING] = samples.global_features[chosen]
+        self.inputs.symmetry[:_PADDING] = np.arange(SYMMETRIES)
+        pad(self.inputs, _PADDING, _PADDING + 1)
+
+        # As little as possible is shared with the back end: no rewrites, masks always, and symmetries applied here.
+        turn, turn_back = (table[self.inputs.symmetry] for table in symmetry_tables(spec.frame))
+        planes = np.take_along_axis(self.inputs.planes, turn, axis=1)
+        turned = Inputs(planes, self.inputs.global_features, np.zeros_like(self.inputs.symmetry))
+        Session(spec.net, GraphStyle(spec.frame), optimise=False).run(turned, self.outputs, _PADDING + 1)
+        for points in (self.outputs.policy[:, :-1], self.outputs.ownership):
+            points[:] = np.take_along_axis(points, turn_back, axis=1)
+        if not all(np.isfinite(array).all() for array in vars(self.outputs).values()):
+            raise SelfCheckError(f"the net {spec.net.name} gives non-finite outputs even in FP32: use another net")
+
+        on_board = (self.inputs.planes & 1).astype(bool)
+        self.meaningful = {
+            "policy": np.pad(on_board, ((0, 0), (0, 1)), constant_values=True),
+            "values": np.ones(self.outputs.values.shape, bool),
+            "ownership": on_board,
+        }
+
+    def differences(self, actual: Outputs, rows: NDArray[np.int64], tolerance: Tolerance) -> Iterator[str]:
+        """What is wrong with a batch whose row i should equal the reference's row `rows[i]`."""
+        for name, meaningful in self.meaningful.items():
+            everything, found = getattr(self.outputs, name), getattr(actual, name)[: len(rows)]
+            if not np.isfinite(found).all():
+                yield f"{name} is not finite in {_row_name(int(np.argwhere(~np.isfinite(found))[0, 0]), rows)}"
+                continue
+            typical = max(_rms(everything[meaningful]), _SMALLEST_TYPICAL_SIZE)
+            expected = everything[rows].astype(np.float64)
+            errors = np.abs(found - expected) * meaningful[rows]
+            relative = errors / (np.abs(expected) + typical)
+            row, column = np.unravel_index(relative.argmax(), relative.shape)
+            if relative[row, column] > tolerance.worst:
+                yield (
+                    f"{name}[{column}] in {_row_name(int(row), rows)} is {found[row, column]:.4g}, "
+                    f"but should be {expected[row, column]:.4g}"
+                )
+            elif (average := _rms(errors[meaningful[rows]]) / typical) > tolerance.average:
+                yield f"{name} is off by {average:.2%} on average, where {tolerance.average:.2%} is allowed"
+
+
+def self_check(
+    slots: Sequence[BackendSlot], spec: BackendSpec, samples: Inputs, buckets: Sequence[int], *, label: str, rows: int
+) -> None:
+    """Run each bucket on all the slots at once, and then the last again until at least `rows` real rows were seen."""
+    reference = Reference(spec, samples)
+    order = _shuffled_rows()
+    pending = list(buckets)
+    while pending or rows > 0:
+        bucket = pending.pop(0) if pending else buckets[-1]
+        count = bucket - min(bucket - 1, 1 + bucket // 8)
+        batches = [np.array([next(order) for _ in range(count)] + [_PADDING] * (bucket - count)) for _ in slots]
+        rows -= count * len(slots)
+        for slot, batch in zip(slots, batches, strict=True):
+            for name, array in vars(slot.inputs).items():
+                array[:bucket] = getattr(reference.inputs, name)[batch]
+            for array in vars(slot.outputs).values():
+                array[:bucket] = np.nan  # so that an answer left from an earlier batch cannot pass
+            slot.launch(bucket)
+        for slot in slots:
+            slot.wait()
+        for slot, batch in zip(slots, batches, strict=True):
+            tolerance = FP16_TOLERANCE if spec.half else FP32_TOLERANCE
+            if problems := list(reference.differences(slot.outputs, batch, tolerance)):
+                raise SelfCheckError(
+                    f"the net {spec.net.name} failed its self-check on {label} with a batch of {bucket}: "
+                    f"{'; '.join(problems)}. Try {'--set useFP16=false or ' if spec.half else ''}another --backend"
+                )
+
+
+def _shuffled_rows() -> Iterator[int]:
+    """Every sample in turn, in an order with no period that a misplaced row could hide in."""
+    random = np.random.default_rng(0)
+    while True:
+        yield from random.permutation(SYMMETRIES).tolist()
+
+
+def _row_name(row: int, rows: NDArray[np.int64]) -> str:
+    return f"row {row} ({'padding' if rows[row] == _PADDING else f'symmetry {rows[row]}'})"
+
+
+def _rms(values: NDArray[np.floating]) -> float:
+    return float(np.sqrt(np.mean(np.square(values, dtype=np.float64))))

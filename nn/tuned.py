@@ -1,0 +1,54 @@
+"""The winner of `katafleet tune` for each kind of device, kept in the cache folder."""
+
+import hashlib
+import logging
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ValidationError
+
+from configs.paths import cache_dir
+from configs.schema.evaluator import EvaluatorConfig
+from nn.files import write_atomically
+
+log = logging.getLogger(__name__)
+
+TUNED_FIELDS = (
+    "nn_buckets",
+    "nn_batches_in_flight",
+    "migraphx_channels_last",
+    "migraphx_winograd",
+    "migraphx_exhaustive_tune",
+)
+
+
+class Tuned(BaseModel):
+    format: Literal[1] = 1
+    device: str
+    backend: Literal["migraphx", "torch", "onnxruntime"]
+    settings: EvaluatorConfig
+    """Only `TUNED_FIELDS` are used."""
+    net: str
+    evals_per_s: float
+
+
+def tuned_path(device: str) -> Path:
+    return cache_dir("tuned") / f"{hashlib.sha256(device.encode()).hexdigest()[:16]}.json"
+
+
+def save_tuned(tuned: Tuned) -> Path:
+    path = tuned_path(tuned.device)
+    unused = set(EvaluatorConfig.model_fields) - set(TUNED_FIELDS)
+    write_atomically(path, tuned.model_dump_json(indent=2, by_alias=True, exclude={"settings": unused}).encode())
+    return path
+
+
+def load_tuned(device: str) -> Tuned | None:
+    path = tuned_path(device)
+    try:
+        return Tuned.model_validate_json(path.read_bytes())
+    except FileNotFoundError:
+        return None
+    except (OSError, ValidationError):
+        log.warning("%s cannot be read, so the default settings are used: run `katafleet tune` again", path)
+        return None
