@@ -38,6 +38,8 @@ class Placed:
     node: str
     leaving: bool = False
     """Already told to stop: it counts for no job, but its slot is not free yet."""
+    idle: bool = False
+    """It has no game, so it is the first to go."""
 
 
 @dataclass
@@ -143,12 +145,12 @@ class _Pool:
         """Stop the workers above each job's share, so that whole nodes come free."""
         surplus = self._by_job() - share
         stopped = []
-        for node in self._emptiest_first():
-            for worker in self.staying[node][::-1]:
-                if surplus[worker.job] > 0:
-                    surplus[worker.job] -= 1
-                    self.staying[node].remove(worker)
-                    stopped.append(worker.worker)
+        candidates = [worker for node in self._emptiest_first() for worker in reversed(self.staying[node])]
+        for worker in sorted(candidates, key=lambda worker: not worker.idle):
+            if surplus[worker.job] > 0:
+                surplus[worker.job] -= 1
+                self.staying[worker.node].remove(worker)
+                stopped.append(worker.worker)
         return stopped
 
     def fill(self, share: Counter[str]) -> list[tuple[str, str]]:

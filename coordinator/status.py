@@ -19,7 +19,9 @@ class Totals(_Frozen):
     games: int = 0
     """Finished, whether committed yet or not. So too `rows`."""
     rows: int = 0
-    bucket_rows: dict[int, int] = {}
+    committed_games: int = 0
+    committed_rows: int = 0
+    bucket_evals: dict[int, int] = {}
     """Real rows sent to the net, by the size of the bucket that ran them."""
     bucket_batches: dict[int, int] = {}
     device_seconds: float = 0.0
@@ -66,7 +68,9 @@ class WorkerStatus(_Frozen):
     """From 0 to 1."""
     host_busy: float = 0.0
     """From 0 to 1, averaged over the engine threads."""
-    spool_bytes: int = 0
+    spool_games: int = 0
+    """Finished, and not yet committed. So too `spool_rows`."""
+    spool_rows: int = 0
     last_commit_at: float | None = None
     restarts: int = 0
     gpu_load: float | None = None
@@ -84,7 +88,7 @@ class SetAside(_Frozen):
 
 class NodeStatus(_Frozen):
     name: str
-    """The host name, with the start of Ray's node id added if another live node has the same one."""
+    """The host name, with the end of Ray's node id added if another live node has the same one."""
     state: Literal["alive", "draining", "dead"]
     accelerator: str = ""
     gpus: int = 0
@@ -116,9 +120,8 @@ class JobStatus(_Frozen):
     rows_wanted: int | None = None
     rows_per_net: int | None = None
     games: int = 0
-    """Committed to the store. So too `rows` and `files`."""
+    """Committed to the store. So too `rows`."""
     rows: int = 0
-    files: int = 0
     live_games: int = 0
     """In play now, or saved in the store."""
     net: str = ""
@@ -144,8 +147,6 @@ class Board(_Frozen):
     rows: list[str]
     """From the top: `X` is black, `O` is white and `.` is empty."""
     moves: int
-    last_move: tuple[int, int] | None = None
-    """Column and row, counted from the top left. None after a pass."""
 
 
 class FleetStatus(_Frozen):

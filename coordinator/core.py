@@ -1,0 +1,270 @@
+"""The coordinator's loop: hear the workers, act on faults, start and stop workers, and keep the status."""
+
+import logging
+import time
+from collections import Counter
+from contextlib import suppress
+
+from configs.errors import KatafleetError
+from configs.schema.fleet import FleetConfig
+from coordinator.cluster import Cluster
+from coordinator.crew import Crew, Ending, Member
+from coordinator.events import EventLog
+from coordinator.health import Failure, Health
+from coordinator.job_watch import JobView, JobWatch
+from coordinator.leadership import Leadership
+from coordinator.machines import Machines
+from coordinator.net_feed import NetFeed, NetFeeds
+from coordinator.placement import Placement, Settings
+from coordinator.published import write_status
+from coordinator.repeat import Repeater
+from coordinator.seats import Seats
+from coordinator.status import FleetStatus, JobStatus, NodeStatus
+from storage import Store
+
+log = logging.getLogger(__name__)
+
+_PLAN_SECONDS = 0.5
+_FIND_SECONDS = 10.0
+_PUBLISH_SECONDS = 10.0
+_LONGEST_STEP_SECONDS = 5.0
+"""A longer gap between steps means that this process was frozen, which must not count against the workers."""
+_STUCK_SECONDS = 30.0
+_PROVEN_COMMITS = 10
+"""A worker that has played for this many commit intervals clears its device's record."""
+
+
+class Coordinator:
+    """One thread calls `step` again and again, then `dismiss_all` if the workers are to end too, then `close`."""
+
+    def __init__(
+        self,
+        store: Store,
+        cluster: Cluster,
+        settings: Settings,
+        events: EventLog,
+        run: tuple[int, NetFeed] | None = None,
+    ) -> None:
+        """Serve the store's submitted jobs or, given `run`, only the job with that id and feed of nets."""
+        self._store, self._cluster, self._events, self._is_run = store, cluster, events, run is not None
+        self._crew, self._health, self._seats = Crew(), Health(), Seats()
+        self._machines = Machines(announce=cluster.may_grow)
+        self._placement = Placement(store.url, settings, cluster, self._machines, self._crew, self._health)
+        self._feeds = NetFeeds(store, dict([run] if run else []))
+        self._watch = JobWatch(store, run[0] if run else None)
+        self._leadership = None if run else Leadership(store, cluster.id)
+        self._left_at: dict[int, float] = {}
+        self._now, self._stepped_at = 0.0, time.monotonic()
+        self._planned_at = self._found_at = float("-inf")
+        self._status = FleetStatus(time=time.time(), started_at=time.time(), store=store.url)
+        self._reader = Repeater("read the jobs", self._watch.refresh)
+        self._threads = [self._reader, Repeater("write the status", self._publish)]
+        if self._leadership:
+            self._threads.append(Repeater("renew the lease", self._keep_leading))
+        self.unsaved: list[str] = []
+        """Why workers that were told to stop did not save their games."""
+
+    def status(self) -> FleetStatus:
+        """For any thread."""
+        return self._status
+
+    @property
+    def views(self) -> dict[int, JobView]:
+        return self._watch.views
+
+    def blame(self, job_id: int) -> Failure | None:
+        return self._health.blame(job_id)
+
+    def step(self) -> float:
+        """Returns the seconds to wait before the next."""
+        ended = self._hear()
+        if ended or self._now - self._planned_at >= _PLAN_SECONDS or not self._crew:
+            self._plan()
+        return max(0.1, len(self._crew) / 1000)
+
+    def dismiss_all(self) -> None:
+        """Returns when every worker has saved its games and ended, or has had its time."""
+        self.unsaved.clear()
+        for member in self._crew:
+            self._crew.dismiss(member, self._now)
+        self._cluster.ask_for({})
+        while self._crew:
+            time.sleep(0.05)
+            self._hear()
+
+    def close(self) -> None:
+        self._feeds.follow({})
+        for thread in self._threads:
+            thread.close(wait=1)
+        if not self._reader.problem:
+            with suppress(KatafleetError):
+                self._watch.refresh()
+                self._update_status()
+                self._publish()
+                if self._leadership:
+                    self._leadership.give_up()
+        self._update_status()
+
+    @property
+    def _leads(self) -> bool:
+        return self._leadership is None or self._leadership.leads
+
+    def _keep_leading(self) -> float:
+        assert self._leadership is not None
+        # A loop that is stuck, as on a Ray that has lost its head, lets the lease run out so that a standby takes over.
+        return self._leadership.step() if time.monotonic() - self._stepped_at < _STUCK_SECONDS else 1.0
+
+    def _publish(self) -> float:
+        if not (self._leads and self._status.jobs + self._status.nodes):
+            return 1.0
+        write_status(self._store, self._status, of_run=self._is_run)
+        return _PUBLISH_SECONDS
+
+    def _hear(self) -> bool:
+        before, self._stepped_at = self._stepped_at, time.monotonic()
+        self._now += min(self._stepped_at - before, _LONGEST_STEP_SECONDS)
+        heard, endings = self._crew.poll(self._now)
+        for member in heard:
+            self._heard(member)
+        for ending in endings:
+            self._ended(ending)
+        return bool(endings)
+
+    def _names(self, member: Member) -> tuple[str, str]:
+        view = self.views.get(member.job_id)
+        return self._machines.name(member.node), view.job.name if view else f"job {member.job_id}"
+
+    def _label(self, member: Member) -> str:
+        gpu = member.report.gpu if member.report else member.cpu_slot
+        return self._machines.name(member.node) + (f" {gpu}" if member.cpu_slot else f" GPU {gpu}" if gpu else "")
+
+    def _heard(self, member: Member) -> None:
+        assert member.report is not None
+        node, job = self._names(member)
+        self._seats.heard(member, node, job)
+        where = (
+            "" if self._is_run and len(self._crew) < 2 and not self._cluster.may_grow else f"{self._label(member)}: "
+        )
+        for event in member.report.log:
+            log.log(logging.getLevelNamesMapping()[event.level.upper()], "%s%s", where, event.text)
+        self._feeds.note_rejections(member.job_id, member.report.lane.rejected_nets)
+        view = self.views.get(member.job_id)
+        if view and member.playing_since is not None and member.phase == "playing":
+            for_long = self._now - member.playing_since > _PROVEN_COMMITS * view.fleet.commit_seconds
+            self._health.plays(member.job_id, member.device, for_long=for_long)
+
+    def _ended(self, ending: Ending) -> None:
+        member, label = ending.member, self._label(ending.member)
+        self._seats.left(member, *self._names(member), failed=bool(ending.reason))
+        self._machines.note_change(member.node, self._now)
+        if ending.killed and member.report:
+            self._watch.worker_died(member.job_id, member.report.process)
+        if not ending.reason:  # it may know of an end, a pause or a cap that we have not read yet
+            self._left_at[member.job_id] = time.monotonic()
+        self._reader.wake()
+        if not ending.reason or member.parked:
+            return
+        if member.leaving:
+            log.warning("the worker on %s did not stop cleanly: %s", label, ending.reason)
+            self.unsaved.append(ending.reason)
+            return
+        bad_input = member.report is not None and member.report.bad_input
+        fine_elsewhere = any(
+            other.job_id == member.job_id and (other.has_evaluated or self._health.is_spotless(other.device))
+            for other in self._crew
+        )
+        self._health.failed(
+            Failure(member.job_id, member.device, label, ending.reason, ending.strikes, bad_input),
+            self._now,
+            fine_elsewhere=fine_elsewhere,
+            other_devices=self._placement.devices() > 1,
+        )
+        blame = self.blame(member.job_id)
+        if blame and blame.reason is ending.reason and not self._is_run:
+            log.error("%s cannot play, and will be tried again later: %s", self._names(member)[1], ending.reason)
+
+    def _plan(self) -> None:
+        self._planned_at = self._now
+        views, leads = self.views, self._leads
+        rival = self._leadership.rival_cluster if self._leadership else None
+        if rival == self._cluster.id:  # the workers are the leader's to look after
+            self._crew.members.clear()
+            self._seats, self._found_at = Seats(), float("-inf")
+        elif self._leadership and (leads or rival) and self._now - self._found_at > _FIND_SECONDS:
+            self._adopt_workers()
+        our_gpus = Counter(member.node for member in self._crew if member.cpu_slot is None)
+        self._machines.update(self._cluster.nodes(), our_gpus, self._now)
+        if rival:
+            self._placement.step({}, set(), self._now)
+            self._feeds.follow({})
+        elif leads and self._watch.has_read:
+            stale = {key for key, view in views.items() if view.read_at < self._left_at.get(key, 0)}
+            self._placement.step(views, set(views) if self._reader.problem else stale, self._now)
+            self._feeds.follow(views, self._reader.wake)
+        self._update_status()
+
+    def _adopt_workers(self) -> None:
+        self._found_at = self._now
+        found = self._cluster.find_workers(self._crew.members)
+        for worker in found:
+            view = self.views.get(worker.job_id)
+            hang_seconds = (view.fleet if view else FleetConfig()).hang_seconds
+            self._crew.add(
+                Member(worker.name, worker.job_id, worker.node, worker.link, self._now, self._now, hang_seconds)
+            )
+        if found:
+            log.info("found %d workers of an earlier coordinator", len(found))
+
+    def _update_status(self) -> None:
+        workers, set_aside = self._seats.by_node(), self._health.set_aside()
+        nodes = [
+            NodeStatus(
+                name=machine.name,
+                state=machine.node.state,
+                accelerator=machine.node.accelerator,
+                gpus=machine.node.gpus,
+                cores=int(machine.node.cores),
+                workers=workers.get(machine.name, []),
+                set_aside=set_aside.get(machine.node.id, []),
+            )
+            for machine in sorted(self._machines, key=lambda machine: machine.name)
+        ]
+        self._status = FleetStatus(
+            time=time.time(),
+            started_at=self._status.started_at,
+            store=self._store.url,
+            standby=self._leadership is not None and self._leadership.rival_cluster is not None,
+            store_problem=self._reader.problem,
+            workers_waiting=self._placement.waiting,
+            nodes=nodes,
+            jobs=[self._job_status(view) for view in self.views.values()],
+            events=self._events.recent(),
+            boards=self._seats.boards(),
+        )
+
+    def _job_status(self, view: JobView) -> JobStatus:
+        job, progress = view.job, view.progress
+        members = [member for member in self._crew if member.job_id == job.id and not member.parked]
+        playing = {
+            member.report.lane.lane: member.live_games for member in members if member.report and member.has_evaluated
+        }
+        saved = {number: head.saved_games for number, head in progress.lanes.items()}
+        blame, feed = self.blame(job.id), self._feeds.get(job.id)
+        return JobStatus(
+            name=job.name,
+            state="running" if members and view.state == "waiting" else view.state,
+            problem="" if job.is_over else view.problem or (blame.reason if blame else self._feeds.problem(job.id)),
+            priority=job.spec.priority,
+            workers=len(members),
+            gpu_limit=job.spec.max_gpus,
+            games_wanted=job.spec.games,
+            rows_wanted=job.spec.rows,
+            rows_per_net=job.spec.rows_per_net,
+            games=progress.games,
+            rows=progress.rows,
+            live_games=sum((saved | playing).values()),
+            net=view.net.name if view.net else "",
+            net_announced_at=view.net.announced if view.net else None,
+            rejected_nets=list(feed.rejected) if feed else [],
+            nets_rejected=feed.rejections if feed else 0,
+        )

@@ -1,0 +1,88 @@
+"""Lets one `serve` lead a store while any others stand by. The data is safe without it; the GPUs' time is not.
+
+Terms form a numbered, create-only log. The leader rewrites its term to show that it lives, and a standby starts the
+next term once it has itself seen no change for a whole lease, so no two clocks are ever compared.
+"""
+
+import logging
+import time
+from collections.abc import Callable
+
+from storage import DamagedObject, Holder, Store, keys
+from storage.commits import has_ended
+from storage.documents import Count, Document, last_in_log
+
+log = logging.getLogger(__name__)
+
+LEASE_SECONDS = 15.0
+BEAT_SECONDS = 2.0
+
+
+class _Term(Document):
+    holder: Holder
+    cluster: str
+    beats: Count = 0
+    given_up: bool = False
+
+
+def _key(term: int) -> str:
+    return keys.coordinator_document(f"term-{term:06d}")
+
+
+class Leadership:
+    def __init__(self, store: Store, cluster: str, clock: Callable[[], float] = time.monotonic) -> None:
+        self._store, self._clock = store, clock
+        self._mine = _Term(holder=Holder.new(), cluster=cluster)
+        self._number = 0
+        self._seen: tuple[int, _Term | None] | None = None
+        self._seen_since = 0.0
+        self._sure_until = 0.0
+        self.rival_cluster: str | None = None
+        """The cluster of the coordinator that leads, if it is another."""
+
+    @property
+    def leads(self) -> bool:
+        """False too while the store cannot confirm it."""
+        return self._clock() < self._sure_until
+
+    def step(self) -> float:
+        began, seen, self._seen = self._clock(), self._seen, None  # a failure here starts the wait for a lease anew
+        self._number = last_in_log(self._store, _key, self._number)
+        term = self._read()
+        if term and term.holder == self._mine.holder:
+            self._mine = self._mine.model_copy(update={"beats": self._mine.beats + 1})
+            self._store.put(_key(self._number), self._mine.to_bytes())
+        else:
+            self._sure_until, self._seen = 0.0, (self._number, term)
+            if self._seen != seen:
+                self._seen_since = self._clock()
+            if not (self._is_vacant(term) and self._store.create(_key(self._number + 1), self._mine.to_bytes())):
+                self._stand_by(term)
+                return BEAT_SECONDS
+        if self.rival_cluster is not None:
+            log.info("the other coordinator is gone: taking over")
+        self._sure_until, self.rival_cluster = began + LEASE_SECONDS, None
+        return BEAT_SECONDS
+
+    def give_up(self) -> None:
+        """Let a standby take over at once."""
+        self._sure_until = 0.0
+        self._number = last_in_log(self._store, _key, self._number)
+        if (term := self._read()) and term.holder == self._mine.holder:
+            self._store.put(_key(self._number), self._mine.model_copy(update={"given_up": True}).to_bytes())
+
+    def _read(self) -> _Term | None:
+        try:
+            return _Term.find(self._store, _key(self._number))
+        except DamagedObject:
+            return None
+
+    def _is_vacant(self, term: _Term | None) -> bool:
+        left = term is not None and (term.given_up or has_ended(term.holder.machine, term.holder.pid))
+        return self._number == 0 or left or self._clock() - self._seen_since > LEASE_SECONDS
+
+    def _stand_by(self, term: _Term | None) -> None:
+        if term is not None:
+            if self.rival_cluster is None:
+                log.warning("a coordinator on %s leads this store: standing by until it is gone", term.holder.node)
+            self.rival_cluster = term.cluster

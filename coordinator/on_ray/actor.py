@@ -1,0 +1,79 @@
+"""The Ray actor: one worker in a process of its own."""
+
+import dataclasses
+import logging
+import os
+import threading
+import time
+from collections.abc import MutableMapping
+
+import ray
+
+from configs.logs import log_to_stderr
+from coordinator.cluster import Order, Report
+from coordinator.events import EventLog
+from coordinator.on_ray import internals
+from coordinator.runner import Runner
+
+log = logging.getLogger(__name__)
+
+_DRAIN_POLL_SECONDS = 1.0
+_SAVE_SECONDS = 25.0
+_LINGER_SECONDS = 15.0
+"""How long an ended worker waits for the coordinator to fetch its last report, before it frees its GPU unasked."""
+
+
+def show_only_gpu(gpu: str, is_position: bool, environ: MutableMapping[str, str]) -> None:
+    """Without `amdsmi`, Ray takes AMD GPUs for NVIDIA's and sets only CUDA's variable, which HIP's overrides."""
+    listed = environ.get("HIP_VISIBLE_DEVICES", "").split(",")
+    if is_position and len(listed) > 1:
+        gpu = listed[int(gpu)]
+    elif listed != [""] and len(listed) == 1:
+        gpu = listed[0]
+    environ["HIP_VISIBLE_DEVICES"] = environ["CUDA_VISIBLE_DEVICES"] = gpu
+
+
+class WorkerActor:
+    def __init__(self, order: Order, home: str | None, folder: str | None) -> None:
+        """On a private Ray, `home` and `folder` are the user's, where credentials, caches and relative paths lead."""
+        if home and folder:
+            os.environ["HOME"] = home
+            os.chdir(folder)
+        log_to_stderr(logging.INFO)
+        self._events = EventLog()
+        self._events.listen()
+        context = ray.get_runtime_context()
+        gpu = order.cpu_slot
+        if gpu is None:
+            (gpu,) = context.get_accelerator_ids()["GPU"]
+            show_only_gpu(gpu, internals.gpu_ids_are_positions(), os.environ)
+        self._runner = Runner(order, gpu)
+        threading.Thread(target=self._watch_for_drain, args=[order.node], name="drain", daemon=True).start()
+        threading.Thread(target=self._leave_when_ended, name="leave", daemon=True).start()
+
+    def report(self) -> Report:
+        return dataclasses.replace(self._runner.report(), log=self._events.take())
+
+    def stop(self) -> None:
+        self._runner.stop()
+
+    def __ray_shutdown__(self) -> None:
+        """Ray calls this on SIGTERM."""
+        self._runner.stop()
+        self._runner.ended.wait(_SAVE_SECONDS)
+
+    def _watch_for_drain(self, node: str) -> None:
+        """Ray tells no actor that its node is going, and the coordinator may be down, so each worker looks itself."""
+        while not self._runner.ended.wait(_DRAIN_POLL_SECONDS):
+            try:
+                if node in internals.draining_nodes():
+                    log.info("the node is draining: saving the live games")
+                    self._runner.stop()
+                    return
+            except Exception:  # the head is out of reach. Play on: Ray ends this process if it stays so.
+                log.debug("cannot ask the head about drains", exc_info=True)
+
+    def _leave_when_ended(self) -> None:
+        self._runner.ended.wait()
+        time.sleep(_LINGER_SECONDS)
+        os._exit(0)

@@ -1,0 +1,142 @@
+"""A Ray cluster as the coordinator sees it: nodes, one actor for each worker, and demand for the autoscaler."""
+
+import re
+from collections.abc import Container, Sequence
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray.exceptions import ActorUnavailableError, GetTimeoutError, RayError
+
+from coordinator.cluster import Found, Need, Node, Order, Report, WorkerLost
+from coordinator.on_ray import internals
+from coordinator.on_ray.actor import WorkerActor
+from coordinator.scheduler import accepts
+
+ACCELERATOR_LABEL = "ray.io/accelerator-type"
+_ACTOR_NAME = re.compile(r"worker/(?P<job>\d+)/(?P<node>\w+)/(?P<name>.+)")
+
+_Actor: Any = ray.remote(WorkerActor)
+
+
+@ray.remote(max_calls=0, max_retries=0)
+def _placeholder() -> None:
+    """Waits in Ray's queue in a worker's stead, where the autoscaler sees it, and gives way as soon as it has room.
+
+    `request_resources` would not do: the autoscaler ignores all of a request that is above the cluster's maximum.
+    Nor would the workers themselves: Ray would place them without regard to priorities or packing.
+    """
+
+
+class ActorLink:
+    def __init__(self, actor: Any) -> None:
+        self._actor = actor
+        self._asked: Any = None
+
+    def ask(self) -> None:
+        if self._asked is None:
+            self._asked = self._actor.report.remote()
+
+    def answer(self) -> Report | None:
+        if self._asked is None:
+            return None
+        try:
+            report: Report = ray.get(self._asked, timeout=0)
+        except GetTimeoutError:
+            return None
+        except ActorUnavailableError:  # a broken connection, which says nothing yet of the worker
+            self._asked = None
+            return None
+        except RayError as error:
+            raise WorkerLost(_gist(error)) from None
+        self._asked = None
+        return report
+
+    def stop(self) -> None:
+        self._actor.stop.remote()
+
+    def kill(self) -> None:
+        ray.kill(self._actor)
+
+
+def _gist(error: RayError) -> str:
+    text = str(error)
+    if "its node has died" in text or "node was terminated" in text or getattr(error, "preempted", False):
+        return "its node is gone"
+    if "worker process has died" in text:
+        return "its process died"
+    return text.strip().splitlines()[-1]
+
+
+class RayCluster:
+    def __init__(self, *, outlive: bool, home: str | None) -> None:
+        """`home` is the user's home folder if the cluster is private, and so on this machine."""
+        self.id: str = ray.get_runtime_context().get_session_name()
+        self.may_grow = home is None
+        self._lifetime = "detached" if outlive else None
+        self._surroundings = (home, str(Path.cwd()) if home else None)
+        self._labels = internals.known_accelerator_labels()
+        self._placeholders: dict[Need, list[Any]] = {}
+
+    def nodes(self) -> list[Node]:
+        draining, free_gpus = internals.draining_nodes(), internals.free_gpus()
+        nodes = [
+            Node(
+                id=node["NodeID"],
+                host=node["NodeManagerHostname"],
+                state="dead" if not node["Alive"] else "draining" if node["NodeID"] in draining else "alive",
+                cores=node["Resources"].get("CPU", 0),
+                gpus=int(node["Resources"].get("GPU", 0)),
+                accelerator=node.get("Labels", {}).get(ACCELERATOR_LABEL, ""),
+                free_gpus=free_gpus.get(node["NodeID"], 0),
+            )
+            for node in ray.nodes()  # type: ignore[no-untyped-call]
+        ]
+        self._labels.update(node.accelerator for node in nodes if node.accelerator)
+        return nodes
+
+    def can_add_gpus(self) -> bool:
+        return internals.autoscaler_has_gpus()
+
+    def start(self, order: Order) -> ActorLink:
+        options = _Actor.options(
+            name=f"worker/{order.spec.job_id}/{order.node}/{order.name}",
+            lifetime=self._lifetime,
+            num_gpus=int(order.cpu_slot is None),
+            num_cpus=order.cpus,
+            label_selector={"ray.io/node-id": order.node},
+        )
+        return ActorLink(options.remote(order, *self._surroundings))
+
+    def find_workers(self, known: Container[str]) -> Sequence[Found]:
+        found = []
+        for match in filter(None, map(_ACTOR_NAME.fullmatch, ray.util.list_named_actors())):
+            if match["name"] in known:
+                continue
+            try:
+                found.append(Found(match["name"], int(match["job"]), match["node"], ActorLink(ray.get_actor(match[0]))))
+            except ValueError:  # it ended just now
+                continue
+        return found
+
+    def ask_for(self, needs: dict[Need, int]) -> None:
+        for need in needs.keys() | self._placeholders.keys():
+            queued = self._placeholders.pop(need, [])
+            if queued:
+                _, queued = ray.wait(queued, num_returns=len(queued), timeout=0, fetch_local=False)
+            while len(queued) > needs.get(need, 0):
+                ray.cancel(queued.pop())
+            if missing := needs.get(need, 0) - len(queued):
+                task = _placeholder.options(
+                    num_gpus=int(need.gpu), num_cpus=int(not need.gpu), label_selector=self._selector(need)
+                )
+                queued += [task.remote() for _ in range(missing)]
+            if queued:
+                self._placeholders[need] = queued
+
+    def _selector(self, need: Need) -> dict[str, str]:
+        """Ray matches whole labels, so spell out each one that a name such as MI300X may stand for."""
+        if need.accelerators is None:
+            return {}
+        labels = {*need.accelerators, *(label for label in self._labels if accepts(need.accelerators, label))}
+        return {ACCELERATOR_LABEL: f"in({','.join(sorted(labels))})"}

@@ -1,0 +1,128 @@
+"""Starts a private Ray or joins one, and connects this process to it."""
+
+import contextlib
+import logging
+import os
+import secrets
+import shutil
+import signal
+import site
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from configs.errors import InputError, KatafleetError
+from coordinator.cluster import Cluster
+
+PACKAGE_ROOT = Path(__file__).resolve().parents[2]
+"""The folder that holds our packages."""
+
+_ALWAYS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "off",  # even the report that says "no reports" needs a URL to go to
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would upload the current folder, data and all
+}
+_LONGEST_TEMPORARY_PATH = 20
+"""Ray puts sockets deep in its folder, and a socket's path must fit 107 bytes."""
+
+
+def loopback_environment() -> dict[str, str]:
+    """What every process of a Ray on loopback needs, drivers too."""
+    return _ALWAYS | {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this makes 127.0.0.1 the node's address
+        "RAY_AUTH_MODE": "token",  # other users of this machine can reach loopback
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+    }
+
+
+def make_ray_home() -> Path:
+    """A new folder to be `HOME` and `RAY_TMPDIR` of Ray's own processes."""
+    short_enough = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_TEMPORARY_PATH
+    home = Path(tempfile.mkdtemp(prefix="kf-", dir=None if short_enough else "/tmp"))
+    # Without this file the head asks three clouds' metadata addresses where it runs. No variable turns that off.
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    return home
+
+
+def check_address(address: str | None) -> None:
+    """Refuse at once what Ray would retry for minutes."""
+    if find_spec("ray") is None:
+        raise InputError("Ray is not installed: run `pip install 'ray==2.61.*'`, or play without it: run --no-ray")
+    if address is None or address == "auto":
+        return
+    try:
+        parts = urlsplit(f"//{address}")
+        host, port = parts.hostname, parts.port
+    except ValueError:
+        host = port = None
+    if "://" in address or not host or not port:
+        raise InputError(f"--address {address}: give the head's HOST:PORT (usually port 6379), or auto")
+    try:
+        socket.create_connection((host, port), timeout=10).close()
+    except OSError as error:
+        raise KatafleetError(f"no Ray head answers at {address} ({error}): check the address, or start one") from None
+
+
+@contextlib.contextmanager
+def connect(address: str | None, *, namespace: str | None, outlive: bool, cores: int, gpus: int) -> Iterator[Cluster]:
+    """Join `address`, or with None start a private Ray that has `cores` and `gpus`.
+
+    Workers are found again under `namespace`. With `outlive`, they play on when this process is gone.
+    """
+    with contextlib.ExitStack() as stack:
+        os.environ.update(_ALWAYS if address else loopback_environment())
+        head = None if address else stack.enter_context(_private_head(cores, gpus))
+        import ray  # while the head starts
+
+        from coordinator.on_ray.cluster import RayCluster
+
+        where = _read_address(head) if head else str(address)
+        handler = signal.getsignal(signal.SIGTERM)
+        try:
+            # Ray puts the driver's folder first on every worker's import path, where a configs/ would hide ours.
+            with contextlib.chdir(PACKAGE_ROOT):
+                ray.init(where, namespace=namespace, log_to_driver=False, logging_level=logging.ERROR)
+        except ray.exceptions.AuthenticationError:
+            raise InputError(f"the Ray cluster at {where} wants its token: set RAY_AUTH_TOKEN to it") from None
+        except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+            raise KatafleetError(f"cannot join the Ray cluster at {where}: {error}") from None
+        finally:
+            signal.signal(signal.SIGTERM, handler)  # Ray's would exit before the games are saved
+        stack.callback(ray.shutdown)
+        yield RayCluster(outlive=outlive, home=None if address else str(Path.home()))
+
+
+@contextlib.contextmanager
+def _private_head(cores: int, gpus: int) -> Iterator["subprocess.Popen[str]"]:
+    home = make_ray_home()
+    environment = os.environ | {"HOME": str(home), "RAY_TMPDIR": str(home), "PYTHONUSERBASE": site.getuserbase()}
+    # Its own session keeps Ctrl-C, or a signal to our process group, from ending Ray under workers that are saving.
+    with (home / "head.log").open("w") as errors:
+        head = subprocess.Popen(
+            [sys.executable, "-m", "coordinator.on_ray.head", str(cores), str(gpus)],
+            cwd=PACKAGE_ROOT,
+            env=environment,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=errors,
+            text=True,
+            start_new_session=True,
+        )
+    try:
+        with head:  # closes its input, which ends it, and waits
+            yield head
+    finally:
+        shutil.rmtree(home, ignore_errors=True)
+
+
+def _read_address(head: "subprocess.Popen[str]") -> str:
+    assert head.stdout is not None
+    word, _, rest = head.stdout.readline().strip().partition(" ")
+    if word != "ready":
+        raise KatafleetError(f"Ray did not start ({rest or 'its process died'}): `run --no-ray` plays without it")
+    return rest

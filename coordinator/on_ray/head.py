@@ -1,0 +1,51 @@
+"""The process that holds a private Ray: `python -m coordinator.on_ray.head CORES GPUS`.
+
+It prints `ready ADDRESS` or `failed REASON`, and lasts until its input closes, as it does however the coordinator ends.
+"""
+
+import contextlib
+import os
+import shutil
+import sys
+import time
+
+import psutil
+
+
+def main(cores: int, gpus: int) -> None:
+    if gpus and "ROCR_VISIBLE_DEVICES" in os.environ and "CUDA_VISIBLE_DEVICES" not in os.environ:
+        os.environ.setdefault("HIP_VISIBLE_DEVICES", ",".join(map(str, range(gpus))))  # Ray refuses ROCr's alone
+    # One spare Python for each core would only slow the start.
+    os.environ["RAY_enable_worker_prestart"] = os.environ["RAY_prestart_worker_first_driver"] = "0"  # noqa: SIM112
+    # The kernel knows better when memory has run out: Ray would kill a worker because other programs use 95%.
+    os.environ["RAY_memory_monitor_refresh_ms"] = "0"  # noqa: SIM112
+    answer = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)
+    try:
+        from coordinator.on_ray.internals import start_bare_node
+
+        print("ready", start_bare_node(num_cpus=cores, num_gpus=gpus), file=answer)
+        sys.stdin.read()
+    except Exception as error:
+        print("failed", *str(error).split(), file=answer)
+    finally:
+        _end_descendants()
+        shutil.rmtree(os.environ["RAY_TMPDIR"], ignore_errors=True)
+        os._exit(0)  # Ray's exit handlers would wait for the processes that are gone
+
+
+def _end_descendants() -> None:
+    """Quicker than Ray's own shutdown, and it also ends a worker that is frozen."""
+    processes = psutil.Process().children(recursive=True)
+    for process in reversed(processes):
+        with contextlib.suppress(psutil.Error):
+            process.kill()
+    deadline = time.monotonic() + 5
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            while process.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
+                time.sleep(0.01)
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

@@ -1,0 +1,64 @@
+"""Shows a job's progress on standard error: one live line on a terminal, and a plain line now and then elsewhere."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from coordinator.status import FleetStatus
+
+_PLAIN_SECONDS = (5.0, 60.0)
+"""The first and the longest gap between plain lines. A run can last for weeks, so the gap grows."""
+
+
+def describe(status: FleetStatus) -> tuple[str, str]:
+    """What the one job is doing, in a word or two, and its figures."""
+    if not status.jobs:
+        return "starting", ""
+    job = status.jobs[0]
+    workers = [worker for node in status.nodes for worker in node.workers if worker.phase != "stopped"]
+    phases = {worker.phase for worker in workers}
+    doing = next((phase for phase in ("playing", "paused", "compiling", "stopping") if phase in phases), "starting")
+    if job.state not in ("running", "waiting"):
+        doing = job.state
+    elif status.store_problem or doing == "paused":
+        doing = "playing, but the store is out of reach" if doing == "playing" else "waiting for the store"
+    elif phases == {"waiting"}:
+        doing = "waiting for games that another worker holds"
+    games = job.games + sum(worker.spool_games for worker in workers)
+    rows = job.rows + sum(worker.spool_rows for worker in workers)
+    wanted = f" of {job.games_wanted:,}" if job.games_wanted else ""
+    figures = [f"{min(games, job.games_wanted or games):,}{wanted} games", f"{rows:,} rows"]
+    if "playing" in phases:
+        figures += [f"{job.live_games:,} in play", f"{sum(worker.evals_per_s for worker in workers):,.0f} evals/s"]
+    if job.workers > 1:
+        figures.append(f"{job.workers} workers")
+    return doing, ", ".join(figures)
+
+
+@contextmanager
+def progress_display() -> Iterator[Callable[[FleetStatus], None]]:
+    """Yields the function to call with each new status."""
+    if not sys.stderr.isatty():
+        yield _PlainLines().show
+        return
+    from rich.console import Console
+    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    columns = (SpinnerColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
+    with Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4) as progress:
+        task = progress.add_task("starting", total=None)
+        yield lambda status: progress.update(task, description=": ".join(filter(None, describe(status))))
+
+
+class _PlainLines:
+    def __init__(self) -> None:
+        self._doing, self._gap, self._due = "starting", _PLAIN_SECONDS[0], time.monotonic() + _PLAIN_SECONDS[1]
+
+    def show(self, status: FleetStatus) -> None:
+        doing, figures = describe(status)
+        if doing != self._doing or time.monotonic() > self._due:
+            with suppress(OSError):  # the reader has gone, which is no reason to stop playing
+                print(f"{doing}: {figures}", file=sys.stderr, flush=True)
+            self._gap = min(self._gap * 1.3, _PLAIN_SECONDS[1])
+            self._doing, self._due = doing, time.monotonic() + self._gap

@@ -1,0 +1,44 @@
+"""Slow work, such as talking to a store, runs on threads of its own so that the coordinator's loop never waits."""
+
+import logging
+import threading
+from collections.abc import Callable
+
+from configs.errors import KatafleetError
+
+log = logging.getLogger(__name__)
+
+
+class Repeater:
+    """Calls `step` again and again. It returns the seconds to wait, or raises to be tried again after `retry`."""
+
+    def __init__(self, what: str, step: Callable[[], float], retry: float = 1.0) -> None:
+        self._what, self._step, self._retry = what, step, retry
+        self._woken = threading.Event()
+        self._closed = False
+        self.problem = ""
+        """What the last call raised, if it did."""
+        self._thread = threading.Thread(target=self._run, name=what, daemon=True)
+        self._thread.start()
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    def close(self, wait: float = 0.0) -> None:
+        self._closed = True
+        self._woken.set()
+        self._thread.join(wait)
+
+    def _run(self) -> None:
+        while not self._closed:
+            try:
+                pause, problem = self._step(), ""
+            except Exception as error:
+                pause, problem = self._retry, str(error) or type(error).__name__
+                if not self.problem:
+                    log.warning("cannot %s: %s", self._what, problem, exc_info=not isinstance(error, KatafleetError))
+            if self.problem and not problem:
+                log.info("able to %s again", self._what)
+            self.problem = problem
+            self._woken.wait(pause)
+            self._woken.clear()

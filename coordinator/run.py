@@ -1,0 +1,157 @@
+"""`run` and `selfplay`: one job from start to end."""
+
+import logging
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from configs import Config
+from configs.errors import InputError, KatafleetError
+from coordinator.core import Coordinator
+from coordinator.events import EventLog
+from coordinator.hosting import Hosting, dashboard
+from coordinator.net_feed import NetFeed
+from coordinator.progress import progress_display
+from coordinator.signals import stop_request
+from coordinator.sources import absolute_source, public_source
+from coordinator.status import FleetStatus, Totals
+from storage import Job, Jobs, JobSpec, Store, keys, open_store
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class RunRequest:
+    config: Config
+    store: str
+    model: str | None = None
+    random_if_empty: bool = False
+    """Play a random net while the model source has none."""
+    games: int | None = None
+    seed: int | None = None
+    backend: str = "auto"
+    workers: int | None = None
+    address: str | None = None
+    no_ray: bool = False
+    dashboard: str | None = None
+
+
+@dataclass(frozen=True)
+class RunSummary:
+    job: str
+    state: str
+    """`finished`, `cancelled`, or `stopped` if the same command will resume it."""
+    resumed: bool
+    games: int
+    """Committed by the job, in this run and earlier ones. So too `rows`."""
+    rows: int
+    saved_games: int
+    net: str
+    store: str
+    data: str
+    """The folder with the rows of the last net."""
+    seconds: float
+    evals: int
+    """In this run."""
+
+    def text(self) -> str:
+        lines = [f"{self.job} {self.state}: {self.games:,} games and {self.rows:,} rows, after {self.seconds:,.0f} s"]
+        if self.state == "stopped":
+            lines.append(f"{self.saved_games:,} live games are saved, and the same command resumes them")
+        if self.games:
+            lines.append(f"data: {self.data}")
+        return "\n".join(lines)
+
+
+def run_job(request: RunRequest) -> RunSummary:
+    began, config, events = time.monotonic(), request.config, EventLog()
+    with ExitStack() as stack:
+        stack.enter_context(events.listening())
+        # Whatever can be refused is refused before a job is made or a process is started.
+        hosting = Hosting.choose(request.backend, config.evaluator, request.address, request.no_ray)
+        settings = hosting.settings(total_workers=request.workers)
+        model = None if request.model is None else absolute_source(request.model)
+        feed = NetFeed(model, random_if_empty=request.random_if_empty)
+        feed.look()
+        store = open_store(request.store, create=True)
+        coordinator: Coordinator | None = None
+        blank = FleetStatus(time=time.time(), started_at=time.time(), store=store.url)
+        stack.enter_context(dashboard(request.dashboard, lambda: coordinator.status() if coordinator else blank))
+        config.log_notices()
+        if config.fleet.accelerators and settings.on_gpus is not None:
+            log.info("the key accelerators chooses among a cluster's GPUs, so it does not apply here")
+
+        spec = JobSpec(config_text=config.to_text(), model=model, games=request.games, seed=request.seed)
+        job, resumed = _resume_or_start(store, spec)
+        stop = stack.enter_context(stop_request())
+        feed.announce(store, job)
+        cluster = stack.enter_context(hosting.start(store.url, outlive=False))
+        coordinator = Coordinator(store, cluster, settings, events, run=(job.id, feed))
+        stack.callback(coordinator.close)
+        with progress_display() as show:
+            while not (stop or coordinator.blame(job.id) or _has_ended(coordinator, job)):
+                time.sleep(coordinator.step())
+                show(coordinator.status())
+            if stop:
+                log.info("stopping: saving the live games, which takes up to 20 s")
+            coordinator.dismiss_all()
+    summary = _summary(coordinator.status(), store, job, resumed, time.monotonic() - began)
+    if summary.state == "stopped":
+        _raise_any_failure(coordinator, store, job, resumed)
+    return summary
+
+
+def _resume_or_start(store: Store, spec: JobSpec) -> tuple[Job, bool]:
+    jobs = Jobs(store)
+    for job in jobs.list():
+        # A game is filed under its last net, so a random net's moves would end up among a trained net's rows.
+        if job.is_run and not job.is_over and (job.spec.model is None) != (spec.model is None):
+            plays = f"--model {public_source(job.spec.model)}" if job.spec.model else "the random net, with no --model"
+            raise InputError(
+                f"{store.url} holds the unfinished job {job.name}, which plays {plays}. Repeat that to finish it, use "
+                f"another store, or give up its live games with `katafleet job cancel {job.name} --store {store.url}`"
+            )
+    job, resumed = jobs.resume_or_start(spec)
+    end = f"{spec.games:,} games" if spec.games else "until it is stopped"
+    log.info("%s %s in %s: %s", "resuming" if resumed else "starting", job.name, store.url, end)
+    return job, resumed
+
+
+def _has_ended(coordinator: Coordinator, job: Job) -> bool:
+    view = coordinator.views.get(job.id)
+    return view is not None and (view.job.is_over or bool(view.problem))
+
+
+def _raise_any_failure(coordinator: Coordinator, store: Store, job: Job, resumed: bool) -> None:
+    view, blame = coordinator.views.get(job.id), coordinator.blame(job.id)
+    if view and view.problem:
+        raise KatafleetError(view.problem)
+    if blame:
+        if view and not (resumed or view.progress.games or view.progress.saved_games):
+            Jobs(store).set_state(
+                job.id, "cancelled"
+            )  # it holds nothing, and would stand in the way of a mended command
+        raise (InputError if blame.bad_input else KatafleetError)(blame.reason)
+    if coordinator.unsaved:
+        raise KatafleetError(
+            f"the live games were not saved ({coordinator.unsaved[0]}). The same command resumes from the last commit"
+        )
+
+
+def _summary(status: FleetStatus, store: Store, job: Job, resumed: bool, seconds: float) -> RunSummary:
+    if not status.jobs:
+        raise KatafleetError(status.store_problem or f"{store.url} could not be read")
+    (shown,) = status.jobs
+    return RunSummary(
+        job=job.name,
+        state=shown.state if shown.state in ("finished", "cancelled") else "stopped",
+        resumed=resumed,
+        games=shown.games,
+        rows=shown.rows,
+        saved_games=shown.live_games,
+        net=shown.net,
+        store=store.url,
+        data=f"{store.url}/{keys.rows_folder(keys.folder_for(shown.net))}",
+        seconds=round(seconds, 1),
+        evals=sum((worker.totals for node in status.nodes for worker in node.workers), Totals()).evals,
+    )

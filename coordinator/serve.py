@@ -1,0 +1,47 @@
+"""`serve`: the long-lived coordinator."""
+
+import logging
+import time
+from contextlib import ExitStack
+
+from configs.errors import KatafleetError
+from configs.schema.evaluator import EvaluatorConfig
+from coordinator.core import Coordinator
+from coordinator.events import EventLog
+from coordinator.hosting import Hosting, dashboard
+from coordinator.signals import stop_request
+from coordinator.status import FleetStatus
+from storage import open_store
+
+log = logging.getLogger(__name__)
+
+
+def serve_store(
+    store_url: str, *, address: str | None, backend: str, cpu_workers: int | None, dashboard_address: str | None
+) -> None:
+    """Play the store's submitted jobs until told to stop."""
+    events = EventLog()
+    with ExitStack() as stack:
+        stack.enter_context(events.listening())
+        hosting = Hosting.choose(backend, EvaluatorConfig(), address)
+        settings = hosting.settings(cpu_workers_per_node=cpu_workers)
+        store = open_store(store_url, create=True)
+        coordinator: Coordinator | None = None
+        blank = FleetStatus(time=time.time(), started_at=time.time(), store=store.url)
+        stack.enter_context(dashboard(dashboard_address, lambda: coordinator.status() if coordinator else blank))
+        stop = stack.enter_context(stop_request())
+        cluster = stack.enter_context(hosting.start(store.url, outlive=address is not None))
+        coordinator = Coordinator(store, cluster, settings, events)
+        stack.callback(coordinator.close)
+        log.info("serving %s: add work with `katafleet job submit`", store.url)
+        while not stop:
+            time.sleep(coordinator.step())
+        if address is not None:
+            log.info("stopping: the workers play on, and `katafleet job pause` stops them")
+            return
+        log.info("stopping: saving the live games, which takes up to 20 s")
+        coordinator.dismiss_all()
+        if coordinator.unsaved:
+            raise KatafleetError(
+                f"not every live game was saved ({coordinator.unsaved[0]}): some play will be repeated"
+            )

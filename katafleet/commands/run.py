@@ -1,0 +1,76 @@
+"""`katafleet run`"""
+
+import dataclasses
+import json
+from typing import Annotated
+
+import typer
+
+from configs import DEFAULT_PRESET
+from katafleet.options import BackendOption, JsonOption, SetOption
+
+TRIAL_GAMES = 32
+MOST_WORKERS = 10_000
+
+
+def run(
+    config: Annotated[
+        str | None,
+        typer.Option(metavar="CFG", help=f"A KataGo .cfg file, or a preset's name. Default: {DEFAULT_PRESET}."),
+    ] = None,
+    overrides: SetOption = None,
+    model: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SOURCE",
+            help="A net file, https URL, folder or s3:// prefix, watched for newer nets. Default: a random net.",
+        ),
+    ] = None,
+    store: Annotated[str, typer.Option("--store", metavar="STORE", help="A folder, or s3://BUCKET/PREFIX.")] = (
+        "katafleet-data"
+    ),
+    games: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=1, help=f"Default: {TRIAL_GAMES} with the default config, else until stopped."),
+    ] = None,
+    backend: BackendOption = "auto",
+    workers: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=1, max=MOST_WORKERS, help="Default: one for each GPU, or one on all CPU cores."),
+    ] = None,
+    seed: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=0, max=2**63 - 1, help="With one CPU worker and thread, a run repeats exactly."),
+    ] = None,
+    address: Annotated[
+        str | None,
+        typer.Option(metavar="RAY", help="Join this Ray cluster (HOST:PORT or auto). Default: a private one."),
+    ] = None,
+    no_ray: Annotated[bool, typer.Option("--no-ray", help="Run one worker in this process.")] = False,
+    dashboard: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Serve the dashboard and /metrics here.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Play one job from start to end. The same command resumes an unfinished job."""
+    from configs import load_config
+    from coordinator.run import RunRequest, run_job
+
+    request = RunRequest(
+        config=load_config(DEFAULT_PRESET if config is None else config, overrides or ()),
+        store=store,
+        model=model,
+        games=games or (TRIAL_GAMES if config in (None, DEFAULT_PRESET) else None),
+        seed=seed,
+        backend=backend,
+        workers=workers,
+        address=address,
+        no_ray=no_ray,
+        dashboard=dashboard,
+    )
+    summary = run_job(request)
+    print(json.dumps(dataclasses.asdict(summary)) if as_json else summary.text())
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(run)

@@ -1,0 +1,33 @@
+"""`katafleet serve`"""
+
+from typing import Annotated
+
+import typer
+
+from katafleet.options import BackendOption
+
+
+def serve(
+    store: Annotated[str, typer.Option("--store", metavar="STORE", help="A folder, or s3://BUCKET/PREFIX.")],
+    address: Annotated[
+        str | None,
+        typer.Option(
+            metavar="RAY", envvar="RAY_ADDRESS", help="The Ray cluster (HOST:PORT or auto). Default: a private one."
+        ),
+    ] = None,
+    backend: BackendOption = "auto",
+    workers: Annotated[
+        int | None, typer.Option(metavar="N", min=1, max=1024, help="CPU workers on each node, if there are no GPUs.")
+    ] = None,
+    dashboard: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Serve the dashboard and /metrics here.")
+    ] = None,
+) -> None:
+    """Play the store's submitted jobs on a Ray cluster, until stopped."""
+    from coordinator.serve import serve_store
+
+    serve_store(store, address=address, backend=backend, cpu_workers=workers, dashboard_address=dashboard)
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(serve)
