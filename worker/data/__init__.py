@@ -1,0 +1,18 @@
+"""The training data: rows, SGF records, the files that hold them, and the checks on those files."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from worker.data.shards import Shard, pack_shards
+
+__all__ = ["Shard", "pack_shards"]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        # Checking files needs only NumPy, so it should not wait for Numba.
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from worker.data import shards
+
+        return getattr(shards, name)

@@ -1,0 +1,88 @@
+"""Finished games as the files that KataGo's shuffler reads."""
+
+import io
+import zipfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from configs import Config
+from configs.errors import KatafleetError
+from worker.data.checks import check_rows
+from worker.data.rows import Arrays, build_rows
+from worker.data.sgf import to_sgf_line
+from worker.games import FinishedGame
+
+
+@dataclass(frozen=True)
+class Shard:
+    """Whole games of one net. The same games always give the same bytes."""
+
+    net_name: str
+    npz: bytes | None
+    """None if the games have no rows."""
+    sgfs: bytes
+    rows: int
+    game_hashes: tuple[str, ...]
+
+    @property
+    def games(self) -> int:
+        return len(self.game_hashes)
+
+
+def pack_shards(games: Sequence[FinishedGame], config: Config) -> list[Shard]:
+    """A shard exceeds `maxRowsPerTrainFile` only if one game does. Raises rather than return rows that fail a check."""
+    by_net: dict[str, list[FinishedGame]] = {}
+    for game in games:
+        by_net.setdefault(game.net_name, []).append(game)
+    return [
+        _pack(group, config.output.data_board_len)
+        for same_net in by_net.values()
+        for group in _groups(same_net, config.output.max_rows_per_train_file)
+    ]
+
+
+def _groups(games: list[FinishedGame], most_rows: int) -> Iterator[list[FinishedGame]]:
+    group: list[FinishedGame] = []
+    rows = 0
+    for game in games:
+        if rows and game.row_count and rows + game.row_count > most_rows:
+            yield group
+            group, rows = [], 0
+        group.append(game)
+        rows += game.row_count
+    yield group
+
+
+def _pack(games: list[FinishedGame], frame: int) -> Shard:
+    net_name = games[0].net_name
+    npz = None
+    if parts := [build_rows(game, frame) for game in games if game.row_count]:
+        arrays = {name: np.concatenate([part.pop(name) for part in parts]) for name in list(parts[0])}
+        if problems := check_rows(arrays):
+            raise KatafleetError(
+                f"Rows played by the net {net_name} failed their checks and were not written: {'; '.join(problems)}. "
+                "Check the net with `katafleet model info`; if it is sound, this is a fault in katafleet."
+            )
+        npz = _zipped(arrays)
+    return Shard(
+        net_name=net_name,
+        npz=npz,
+        sgfs="".join(map(to_sgf_line, games)).encode(),
+        rows=sum(game.row_count for game in games),
+        game_hashes=tuple(game.game_hash for game in games),
+    )
+
+
+def _zipped(arrays: Arrays) -> bytes:
+    """Members are named as KataGo names them, with no `.npy`, and carry no time."""
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, array in arrays.items():
+            entry = zipfile.ZipInfo(name)
+            entry.compress_type = zipfile.ZIP_DEFLATED
+            entry.file_size = array.nbytes  # from which zipfile tells whether it needs ZIP64
+            with archive.open(entry, "w") as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
+    return buffer.getvalue()

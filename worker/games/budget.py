@@ -1,0 +1,83 @@
+"""How hard each turn is searched, and how much its row counts."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from configs import Config
+from worker.games.dice import Dice
+from worker.go import WHITE, Position
+from worker.search.requests import SearchRequest, Stakes
+
+_WARM_UP_VISITS = 10
+
+
+class Budget(NamedTuple):
+    request: SearchRequest
+    weight: float
+
+
+def most_visits(config: Config) -> int:
+    """The most visits that any search of a game under this config asks for."""
+    play = config.play
+    turn = math.ceil(config.search.max_visits * _visit_factor(most_playout_advantage(config)))
+    return max(turn, play.compensate_komi_visits, play.estimate_lead_visits)
+
+
+def most_playout_advantage(config: Config) -> float:
+    play = config.play
+    possible = play.normal_asymmetric_playout_prob > 0 or play.handicap_asymmetric_playout_prob > 0
+    return math.log2(play.max_asymmetric_ratio) if possible else 0.0
+
+
+def draw_budget(
+    config: Config,
+    position: Position,
+    stakes: Stakes,
+    dice: Dice,
+    *,
+    has_tree: bool,
+    last_win_losses: Callable[[int], list[float]],
+) -> Budget:
+    """`has_tree` says that the engine's last search for this game was of the turn before."""
+    play = config.play
+    visits, weight = config.search.max_visits, 1.0
+    altered = unrecorded = False
+    if dice.chance(play.cheap_search_prob):
+        visits, weight = play.cheap_search_visits, play.cheap_search_target_weight
+        altered, unrecorded = True, weight == 0
+    elif play.reduce_visits and (cut := _reduction(config, last_win_losses(play.reduce_visits_threshold_lookback))):
+        visits = round(visits + cut * (play.reduced_visits_min - visits))
+        weight += cut * (play.reduced_visits_weight - weight)
+        altered = True
+
+    advantage = stakes.white_playout_advantage
+    if advantage:
+        visits = max(1, round(visits * _visit_factor(advantage if position.to_move == WHITE else -advantage)))
+        altered = True
+    # A kept tree would hand the weaker side the visits of the stronger.
+    fresh = bool(advantage) or not unrecorded
+    request = SearchRequest(
+        position,
+        stakes,
+        dice.request_seed(),
+        visits,
+        plain_root=unrecorded,
+        keep_tree=has_tree and not fresh,
+        warm_up=altered and fresh and visits > _WARM_UP_VISITS,
+    )
+    return Budget(request, weight)
+
+
+def _visit_factor(mover_advantage: float) -> float:
+    """The two sides' factors add up to 2, so that an asymmetric game costs as much as any other."""
+    return 2 / (1 + math.exp2(-mover_advantage))
+
+
+def _reduction(config: Config, white_win_losses: list[float]) -> float:
+    """From 0 while the game is open to 1 when the same side has been certain to win on each of the last turns."""
+    threshold = config.play.reduce_visits_threshold
+    if len(white_win_losses) < max(1, config.play.reduce_visits_threshold_lookback):
+        return 0.0
+    certainty = min(1.0, max(min(white_win_losses), -max(white_win_losses)))
+    return (max(0.0, certainty - threshold) / (1 - threshold)) ** 2

@@ -1,0 +1,111 @@
+"""Positions that finished games leave for later games to start from."""
+
+import math
+import threading
+
+import numpy as np
+
+from configs import Config
+from worker.games.dice import Dice
+from worker.games.finished import Outcome
+from worker.games.line import Line
+from worker.games.record import Fork, Record
+from worker.games.setup import with_random_scoring
+from worker.games.steps import Steps, evaluate
+from worker.go import EMPTY, WHITE, Position, Rules
+from worker.search.requests import Stakes
+
+SEKI_POOL_SIZE = 1000
+
+
+class ForkPool:
+    """Shared by an engine's threads. A waiting fork is played at once, and a seki only now and then."""
+
+    def __init__(self, seki_chance: float, dice: Dice) -> None:
+        self._seki_chance = seki_chance
+        self._dice = dice
+        self._lock = threading.Lock()
+        self._forks: list[Fork] = []
+        self._sekis: list[Fork] = []
+
+    def add(self, fork: Fork) -> None:
+        with self._lock:
+            if not fork.from_seki:
+                self._forks.append(fork)
+            elif len(self._sekis) < SEKI_POOL_SIZE:
+                self._sekis.append(fork)
+            else:
+                self._sekis[self._dice.below(SEKI_POOL_SIZE)] = fork
+
+    def take(self) -> Fork | None:
+        with self._lock:
+            waiting = self._forks or (self._sekis if self._dice.chance(self._seki_chance) else [])
+            return waiting.pop(self._dice.below(len(waiting))) if waiting else None
+
+
+def find_forks(config: Config, record: Record, outcome: Outcome, dice: Dice) -> Steps[list[Fork]]:
+    start_phase = record.start.position().encore_phase
+    forks = []
+    if start_phase == 0 and (position := (yield from _with_odd_move(config, record, dice))):
+        forks.append(Fork(line=Line.of(position), from_seki=False))
+    if start_phase < 2 and config.play.seki_fork_hack_prob > 0 and _leaves_seki(record, outcome):
+        for _ in range(2):
+            if position := _rescored_ending(config, record, dice):
+                forks.append(Fork(line=Line.of(position), from_seki=True))
+    return forks
+
+
+def _with_odd_move(config: Config, record: Record, dice: Dice) -> Steps[Position | None]:
+    """Leave the game by the best of a few random moves: one that selfplay would not try, but that is not absurd."""
+    play, line = config.play, record.start.line
+    if dice.chance(play.early_fork_game_prob):
+        turn = int(dice.gamma(play.early_fork_game_expected_move_prop * line.width * line.height))
+        most_choices = play.early_fork_game_max_choices
+    elif dice.chance(play.fork_game_prob):
+        turn = int(dice.random() * (len(line.moves) + len(record.moves)))
+        most_choices = play.fork_game_max_choices
+    else:
+        return None
+    position = _replayed(record, turn, Rules.parse(line.rules))
+    if position is None:
+        return None
+
+    legal = np.flatnonzero(position.legal_mask()).tolist()
+    choices = [dice.choice(legal) for _ in range(dice.below(play.fork_game_min_choices, most_choices + 1))]
+    best, best_score = position, -math.inf
+    for move in dict.fromkeys(choices):
+        after = position.copy()
+        after.play(move)
+        view = yield from evaluate(after, Stakes(), dice)
+        mover_score = view.values.white_score if position.to_move == WHITE else -view.values.white_score
+        if mover_score > best_score:
+            best, best_score = after, mover_score
+    return None if best.finished else best
+
+
+def _leaves_seki(record: Record, outcome: Outcome) -> bool:
+    """Any point that ends unowned is taken as a sign of one. A game that was itself a seki replay is not used again."""
+    if record.hit_move_limit or outcome.count is None or (record.fork is not None and record.fork.from_seki):
+        return False
+    return bool((outcome.count.ownership == EMPTY).any())
+
+
+def _rescored_ending(config: Config, record: Record, dice: Dice) -> Position | None:
+    line = record.start.line
+    turn = math.floor((len(line.moves) + len(record.moves)) * (1 - dice.gamma(0.1)) - 1)
+    return _replayed(record, turn, with_random_scoring(Rules.parse(line.rules), config.setup, dice))
+
+
+def _replayed(record: Record, turn: int, rules: Rules) -> Position | None:
+    """The game under `rules`, up to `turn`, its last move or one they forbid. None if they end it before that."""
+    line = record.start.line
+    encore_phase = line.encore_phase if rules.scoring == "TERRITORY" else 0
+    first = line.first_position(record.start.pass_alive_under_suicide_rules)
+    position = first.restarted(encore_phase=encore_phase, rules=rules)
+    for move in [*line.moves, *record.moves][:-1][: max(turn, 0)]:
+        if not position.is_legal(move):
+            break
+        position.play(move)
+        if position.finished:
+            return None
+    return position

@@ -1,0 +1,181 @@
+"""One game from its set-up to its last target, as a generator of requests to the engine."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from configs import Config
+from worker.games import targets
+from worker.games.budget import draw_budget
+from worker.games.dice import Dice
+from worker.games.finished import FinishedGame, Outcome
+from worker.games.forks import ForkPool, find_forks
+from worker.games.komi import KomiFinder
+from worker.games.opening import Opening
+from worker.games.record import Record
+from worker.games.sampling import side_move
+from worker.games.setup import draw_setup
+from worker.games.steps import Steps, evaluate, search, without_advantage
+from worker.games.weights import turn_weights
+from worker.go import MAX_MOVES, NO_MOVE, Position
+from worker.search.requests import SearchRequest, SearchResult
+
+if TYPE_CHECKING:
+    from worker.games.start_positions import StartPositions
+
+_SIDE_EXTENSION_CHANCE = 0.25
+"""Some side lines go on, so that the net also sees odd moves further back than the last."""
+_MOST_NO_RESULT_FOR_LEAD = 0.3
+"""Komi says little about a position that is likely to end in a cycle."""
+
+
+class Game:
+    """Made by a `GameMaker`. Call `use_net`, then run `play` once."""
+
+    def __init__(self, config: Config, record: Record, pool: ForkPool, starts: StartPositions | None) -> None:
+        self._config = config
+        self._record = record
+        self._pool = pool
+        self._net: tuple[str, bool] | None = None
+        self._opening: Opening | None = None
+        self.may_switch_net = False
+        """Whether the request just yielded starts a turn or a side position."""
+        if record.started:
+            self._position = record.replay().at(len(record.moves))
+        else:
+            dice = Dice(record.seed, "setup")
+            setup = draw_setup(config, starts, record.fork.line if record.fork else None, dice)
+            self._opening = Opening(config, setup, dice)
+            self._position = setup.position
+
+    @property
+    def position(self) -> Position:
+        """The board of the game itself, whatever is being searched."""
+        opening = self._opening
+        return self._position if opening is None else opening.position
+
+    @property
+    def moves_played(self) -> int:
+        """Searched moves, those from before a restart included."""
+        return len(self._record.moves)
+
+    def use_net(self, name: str, pass_alive_under_suicide_rules: bool) -> None:
+        """Name the net that answers from now on, the request just yielded included."""
+        self._net = name, pass_alive_under_suicide_rules
+        if self._record.started and name != self._record.nets[-1].name:
+            self._record.add_net(name)
+
+    def save(self) -> bytes | None:
+        """The game so far, or None if its seed alone says as much. Any thread may call this at any time."""
+        return self._record.save()
+
+    def play(self) -> Steps[FinishedGame]:
+        record = self._record
+        assert self._net is not None, "call use_net first"
+        if self._opening is not None:
+            start = yield from self._opening.play(*self._net)
+            record.add_start(start, self._net[0])
+            self._position, self._opening = self._opening.position, None
+
+        if record.hit_move_limit is None:
+            yield from self._play_turns()
+        elif not record.hit_move_limit and not self._position.finished:
+            self._position.end_if_all_pass_alive()  # the one way to end that the moves alone do not replay
+        yield from self._search_sides()
+
+        outcome = Outcome.of(self._position, record.start.draw_equivalent_wins_for_white)
+        summaries = targets.summaries(record.searches)
+        weights = self._weights(summaries, outcome)
+        dice = Dice(record.seed, "weights")
+        copies = np.array([dice.rounded(weight) for weight in weights.tolist()], np.int64)
+        wants_lead = (copies > 0) & (summaries["white_values"][:, 2] < _MOST_NO_RESULT_FOR_LEAD)
+        lead_chance = 0.0 if outcome.count is None else self._config.play.estimate_lead_prob
+        leads = yield from self._leads(
+            [index for index in np.flatnonzero(wants_lead).tolist() if dice.chance(lead_chance)]
+        )
+
+        for fork in (yield from find_forks(self._config, record, outcome, Dice(record.seed, "forks"))):
+            self._pool.add(fork)
+        return FinishedGame(record, outcome, weights, copies, leads)
+
+    def _play_turns(self) -> Steps[None]:
+        config, record, position = self._config, self._record, self._position
+        stakes = record.start.stakes
+        most_turns = min(config.play.max_moves_per_game, MAX_MOVES - len(record.start.line.moves))
+        first_turn = len(record.moves)
+        for turn in range(first_turn, most_turns):
+            if position.finished or (record.start.stops_when_pass_alive and position.end_if_all_pass_alive()):
+                break
+            dice = Dice(record.seed, "turn", turn)
+            request, weight = draw_budget(
+                config, position, stakes, dice, has_tree=turn > first_turn, last_win_losses=record.last_win_losses
+            )
+            result = yield from self._search(request)
+            view = yield from evaluate(position, stakes, dice)
+            side = NO_MOVE
+            if dice.chance(config.play.side_position_prob):
+                side = _if_game_goes_on(position, side_move(result.net_policy, dice, banned=result.move))
+            position.play(result.move)
+            record.add_turn(targets.pack(result, view, weight=weight, side_move=side, dither=dice.random()))
+        record.add_end(hit_move_limit=not position.finished)
+
+    def _search_sides(self) -> Steps[None]:
+        record = self._record
+        stakes = without_advantage(record.start.stakes)
+        replay = record.replay()
+        while (index := len(record.searches)) < record.places:
+            position = replay.at(*record.place(index))
+            dice = Dice(record.seed, "side", index)
+            visits = self._config.search.max_visits
+            result = yield from self._search(
+                SearchRequest(position, stakes, dice.request_seed(), visits, lcb_picks_move=True)
+            )
+            view = yield from evaluate(position, stakes, dice)
+            side = NO_MOVE
+            if dice.chance(_SIDE_EXTENSION_CHANCE) and _if_game_goes_on(position, result.move) != NO_MOVE:
+                position.play(result.move)
+                reply_view = yield from evaluate(position, stakes, dice)
+                side = _if_game_goes_on(position, side_move(reply_view.policy, dice))
+            record.add_side(targets.pack(result, view, weight=1.0, side_move=side, dither=dice.random()))
+
+    def _search(self, request: SearchRequest) -> Steps[SearchResult]:
+        self.may_switch_net = True
+        result = yield from search(request)
+        self.may_switch_net = False
+        return result
+
+    def _weights(self, summaries: NDArray[np.void], outcome: Outcome) -> NDArray[np.float64]:
+        turns, play = len(self._record.moves), self._config.play
+        area = self._position.width * self._position.height
+        weights = np.ones(len(summaries))
+        weights[:turns] = turn_weights(summaries[:turns], outcome.white_values[:3], area, play)
+        return weights * play.scale_data_weight
+
+    def _leads(self, searches: list[int]) -> Steps[dict[int, float]]:
+        record = self._record
+        replay = record.replay()
+        white_leads = {}
+        for index in searches:
+            finder = KomiFinder(
+                replay.at(*record.place(index)),
+                record.start.stakes,
+                self._config.play.estimate_lead_visits,
+                Dice(record.seed, "lead", index),
+                known=record.balances.get(index),
+                on_answer=partial(record.add_balance, index),
+            )
+            white_leads[index] = yield from finder.white_lead()
+        return white_leads
+
+
+def _if_game_goes_on(position: Position, move: int) -> int:
+    """`move` if it leaves a position to search, and otherwise `NO_MOVE`."""
+    if move == NO_MOVE or position.turn + 1 >= MAX_MOVES:
+        return NO_MOVE
+    after = position.copy()
+    after.play(move)
+    return NO_MOVE if after.finished else move

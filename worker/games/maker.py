@@ -1,0 +1,36 @@
+"""Where an engine gets its games."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from configs import Config
+from worker.games.dice import Dice
+from worker.games.forks import ForkPool
+from worker.games.game import Game
+from worker.games.record import Record
+from worker.games.restoring import read_record
+
+if TYPE_CHECKING:
+    from worker.games.start_positions import StartPositions
+
+
+class GameMaker:
+    """Shared by one engine's threads, so that a game can start from a position that another has left."""
+
+    def __init__(self, config: Config, seed: int, starts: StartPositions | None = None) -> None:
+        """`seed` decides which waiting fork is played next."""
+        self._config = config
+        self._starts = starts
+        self._pool = ForkPool(config.play.seki_fork_hack_prob, Dice(seed, "pool"))
+
+    def new(self, seed: int) -> Game:
+        """The 128 bits of `seed` fix the game's random draws and its hash."""
+        record = Record(seed)
+        if fork := self._pool.take():
+            record.add_fork(fork)
+        return Game(self._config, record, self._pool, self._starts)
+
+    def restore(self, saved: bytes) -> Game:
+        """Take up a game from `Game.save`. Raises `BadSave`."""
+        return Game(self._config, read_record(saved, self._config), self._pool, self._starts)

@@ -1,0 +1,137 @@
+"""All that happens before a game's first search: handicap stones, komi, policy moves, and the jump into cleanup."""
+
+from configs import Config
+from worker.games.dice import Dice
+from worker.games.komi import KomiFinder, playable_komi
+from worker.games.line import Line
+from worker.games.record import Start
+from worker.games.sampling import opening_move, policy_move
+from worker.games.setup import Kind, Setup, mean_side
+from worker.games.steps import Steps, evaluate
+from worker.go import BLACK, MAX_MOVES, NO_MOVE, PASS, WHITE, Position
+
+_PASS_ALIVE_STOP_CHANCE = 0.98
+"""The other games play on, so that the net also sees the positions that a search meets after that point."""
+_CLEANUP_CHANCE = 0.04
+_RANDOM_NET = "random"
+
+
+class Opening:
+    """Turns a set-up into the position from which a game is searched and recorded."""
+
+    def __init__(self, config: Config, setup: Setup, dice: Dice) -> None:
+        self._config = config
+        self._setup = setup
+        self._dice = dice
+        self._komi_centre = setup.komi_centre
+        self._stops_when_pass_alive = dice.chance(_PASS_ALIVE_STOP_CHANCE)
+        self.position = setup.position
+
+    def play(self, net_name: str, pass_alive_under_suicide_rules: bool) -> Steps[Start]:
+        setup, kind = self._setup, self._setup.kind
+        self.position.pass_alive_under_suicide_rules = pass_alive_under_suicide_rules
+
+        if self._config.setup.komi_auto and not setup.make_fair and kind is not Kind.FORK:
+            yield from self._take_komi_of_empty_board()
+        yield from self._place_handicap()
+        yield from self._compensate()
+        if self._config.play.fancy_komi_varying and net_name == _RANDOM_NET:
+            # The first net can learn what komi does only from games in which it varies a lot.
+            self._centre_komi(self.position.komi + 1.5 * self._komi_spread())
+        yield from self._open_with_policy()
+        if self._may_clean_up() and self._dice.chance(_CLEANUP_CHANCE) and (yield from self._jump_to_cleanup()):
+            kind = Kind.CLEANUP
+
+        return Start(
+            line=Line.of(self.position),
+            kind=kind,
+            extra_black_stones=setup.extra_black_stones,
+            draw_equivalent_wins_for_white=setup.stakes.draw_equivalent_wins_for_white,
+            no_result_utility_for_white=setup.stakes.no_result_utility_for_white,
+            white_playout_advantage=setup.stakes.white_playout_advantage,
+            stops_when_pass_alive=self._stops_when_pass_alive,
+            pass_alive_under_suicide_rules=pass_alive_under_suicide_rules,
+        )
+
+    def _take_komi_of_empty_board(self) -> Steps[None]:
+        position = self.position
+        empty = Position(
+            position.width,
+            position.height,
+            position.rules,
+            playable_komi(self._komi_centre, position),
+            to_move=WHITE if self._dice.chance(self._config.play.flip_komi_prob_when_no_compensate) else BLACK,
+            encore_phase=position.encore_phase,
+            pass_alive_under_suicide_rules=position.pass_alive_under_suicide_rules,
+        )
+        self._centre_komi((yield from self._fair_komi(empty)))
+
+    def _place_handicap(self) -> Steps[None]:
+        for _ in range(self._setup.extra_black_stones):
+            view = yield from evaluate(self.position, self._setup.stakes, self._dice)
+            move = policy_move(view.policy, self._config.play.handicap_temperature, self._dice, banned=PASS)
+            if move == NO_MOVE:
+                return
+            self.position.play(move)
+            self.position = self.position.restarted(to_move=BLACK)
+
+    def _compensate(self) -> Steps[None]:
+        """Make up for a handicap, a fork or uneven playouts: in full, in part or not at all."""
+        setup = self._setup
+        partial_chance = 0.5 if setup.extra_black_stones else 0.25 if setup.kind is Kind.FORK else 0.0
+        if not (setup.make_fair or (self._config.play.fancy_komi_varying and self._dice.chance(partial_chance))):
+            return
+        unfair = self.position.komi
+        self.position.komi = playable_komi(self._komi_centre, self.position)
+        fair = yield from self._fair_komi(self.position)
+        self._centre_komi(fair if setup.make_fair else self._dice.between(unfair, fair) + 0.75 * self._komi_spread())
+
+    def _open_with_policy(self) -> Steps[None]:
+        play, setup = self._config.play, self._setup
+        share = play.start_poses_policy_init_area_prop if setup.kind is Kind.SGF else play.policy_init_area_prop
+        if not play.init_games_with_policy or setup.kind is Kind.FORK or share == 0 or self.position.finished:
+            return
+        # The moves are chosen under a komi of their own, so that an opening is not tied to the komi that favours it.
+        komi = self.position.komi
+        self._centre_komi(self._komi_centre)
+        yield from self._play_policy(share, play.policy_init_gamma_shape, play.policy_init_area_temperature)
+        self.position.komi = komi
+        if self._dice.chance(play.compensate_after_policy_init_prob) if setup.kind is Kind.NORMAL else setup.make_fair:
+            self._centre_komi((yield from self._fair_komi(self.position)))
+
+    def _may_clean_up(self) -> bool:
+        position = self.position
+        return position.rules.scoring == "TERRITORY" and position.encore_phase == 0 and not position.finished
+
+    def _jump_to_cleanup(self) -> Steps[bool]:
+        """Restart from an unsettled middle game in an encore phase, which ordinary games reach with nothing to do."""
+        yield from self._play_policy(0.25, 0.8 + 0.2 * self._config.play.policy_init_gamma_shape, 2 / 3)
+        if self.position.finished:
+            return False
+        self._centre_komi((yield from self._fair_komi(self.position)))
+        self.position = self.position.restarted(encore_phase=self._dice.choice((1, 2)))
+        return True
+
+    def _play_policy(self, area_share: float, gamma_shape: float, temperature: float) -> Steps[None]:
+        position = self.position
+        count = int(self._dice.gamma(area_share * position.width * position.height, gamma_shape))
+        for _ in range(min(count, MAX_MOVES - position.turn)):
+            view = yield from evaluate(position, self._setup.stakes, self._dice)
+            position.play(opening_move(view.policy, temperature, self._dice))
+            if self._stops_when_pass_alive:
+                position.end_if_all_pass_alive()
+            if position.finished:
+                return
+
+    def _fair_komi(self, position: Position) -> Steps[float]:
+        if position.finished:  # such a game gives no rows, whatever its komi
+            return position.komi
+        finder = KomiFinder(position, self._setup.stakes, self._config.play.compensate_komi_visits, self._dice)
+        return (yield from finder.fair_komi())
+
+    def _centre_komi(self, centre: float) -> None:
+        self._komi_centre = centre
+        self.position.komi = self._setup.komi_noise.around(centre, self.position, self._dice)
+
+    def _komi_spread(self) -> float:
+        return mean_side(self.position) * self._dice.normal(within=2.5)

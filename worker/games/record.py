@@ -1,0 +1,200 @@
+"""All that must survive of a game. Each change is written to the journal as it is made."""
+
+import struct
+from enum import IntEnum
+from typing import NamedTuple, Self
+
+from pydantic import Field
+
+from worker.games import targets
+from worker.games.journal import Journal, read_entries, read_seed
+from worker.games.komi import Balance
+from worker.games.line import Line, Replay, Stored
+from worker.games.setup import Kind
+from worker.go import NO_MOVE, Position
+from worker.search.requests import Stakes
+
+MOST_ENTRIES = 200_000
+"""A game of 4,096 moves, with a side position on every turn and a lead for each, has under 150,000."""
+
+
+class Fork(Stored):
+    """A position from an earlier game, for another to start from."""
+
+    line: Line
+    from_seki: bool
+
+
+class Start(Stored):
+    """A game at its first search."""
+
+    line: Line
+    kind: Kind
+    extra_black_stones: int = Field(ge=0, le=18)
+    draw_equivalent_wins_for_white: float = Field(ge=0, le=1)
+    no_result_utility_for_white: float = Field(ge=-1, le=1)
+    white_playout_advantage: float = Field(ge=-8, le=8)
+    stops_when_pass_alive: bool
+    pass_alive_under_suicide_rules: bool
+    """The first net's way. The game is scored by it to the end, whichever net plays."""
+
+    @property
+    def stakes(self) -> Stakes:
+        return Stakes(
+            self.draw_equivalent_wins_for_white, self.no_result_utility_for_white, self.white_playout_advantage
+        )
+
+    def position(self) -> Position:
+        return self.line.last_position(self.pass_alive_under_suicide_rules)
+
+
+class NetUse(NamedTuple):
+    name: str
+    first_search: int
+
+
+class Place(NamedTuple):
+    """Where a search was made: after `turn` searched moves of the game, and `then` some others."""
+
+    turn: int
+    then: tuple[int, ...] = ()
+
+
+class _Tag(IntEnum):
+    """The kinds of entry, in the order in which they come. `NET` may come anywhere after `START`."""
+
+    FORK = 1
+    START = 2
+    NET = 3
+    TURN = 4
+    END = 5
+    SIDE = 6
+    BALANCE = 7
+
+
+_BALANCE = struct.Struct("<Iddd")  # the search whose lead is wanted, komi, lead, win minus loss
+_AT_LIMIT = {b"\0": False, b"\1": True}
+
+
+class Record:
+    """Searches are numbered in the order in which they are made: the game's turns, then its side positions."""
+
+    def __init__(self, seed: int) -> None:
+        self.seed = seed
+        self.fork: Fork | None = None
+        self.nets: list[NetUse] = []
+        self.moves: list[int] = []
+        """The searched moves."""
+        self.searches: list[bytes] = []
+        """As `targets.pack` makes them."""
+        self.sides: list[Place] = []
+        """The side positions, searched or waiting."""
+        self.hit_move_limit: bool | None = None
+        """None while the game goes on."""
+        self.balances: dict[int, dict[float, Balance]] = {}
+        """For the lead at a search's position, the answers so far by komi."""
+        self._start: Start | None = None
+        self._journal = Journal(seed)
+
+    @classmethod
+    def read(cls, saved: bytes) -> Self:
+        """Raises `BadSave` for a damaged journal, and `ValueError` for entries that make no sense."""
+        record = cls(read_seed(saved))
+        for count, entry in enumerate(read_entries(saved)):
+            if count >= MOST_ENTRIES:
+                raise ValueError(f"it has more than {MOST_ENTRIES} entries")
+            record._add(entry)
+        if record.started and not record.nets:
+            raise ValueError("it names no net")
+        return record
+
+    def save(self) -> bytes | None:
+        return self._journal.to_bytes()
+
+    @property
+    def started(self) -> bool:
+        return self._start is not None
+
+    @property
+    def start(self) -> Start:
+        assert self._start is not None
+        return self._start
+
+    @property
+    def places(self) -> int:
+        """How many searches are made or waiting."""
+        return len(self.moves) + len(self.sides)
+
+    def place(self, search: int) -> Place:
+        return Place(search) if search < len(self.moves) else self.sides[search - len(self.moves)]
+
+    def replay(self) -> Replay:
+        return Replay(self.start.position(), self.moves)
+
+    def last_win_losses(self, count: int) -> list[float]:
+        return [targets.white_win_loss(search) for search in self.searches[max(0, len(self.searches) - count) :]]
+
+    def add_fork(self, fork: Fork) -> None:
+        self._add((_Tag.FORK, fork.model_dump_json().encode()))
+
+    def add_start(self, start: Start, net_name: str) -> None:
+        self._add((_Tag.START, start.model_dump_json().encode()), _net_entry(net_name))
+
+    def add_net(self, name: str) -> None:
+        self._add(_net_entry(name))
+
+    def add_turn(self, search: bytes) -> None:
+        self._add((_Tag.TURN, search))
+
+    def add_end(self, *, hit_move_limit: bool) -> None:
+        self._add((_Tag.END, bytes([hit_move_limit])))
+
+    def add_side(self, search: bytes) -> None:
+        self._add((_Tag.SIDE, search))
+
+    def add_balance(self, search: int, komi: float, balance: Balance) -> None:
+        self._add((_Tag.BALANCE, _BALANCE.pack(search, komi, *balance)))
+
+    def _add(self, *entries: tuple[int, bytes]) -> None:
+        for tag, payload in entries:
+            self._apply(tag, payload)
+        self._journal.append(*entries)
+
+    def _apply(self, tag: int, payload: bytes) -> None:
+        """A live game and a restored one are built by this same code, so they cannot differ."""
+        playing = bool(self.nets) and self.hit_move_limit is None
+        sides_wait = self.hit_move_limit is not None and len(self.searches) < self.places
+        if tag == _Tag.TURN and playing:
+            move, side_move = self._take_search(payload)
+            if side_move != NO_MOVE:
+                self.sides.append(Place(len(self.moves), (side_move,)))
+            self.moves.append(move)
+        elif tag == _Tag.SIDE and sides_wait:
+            turn, then = self.place(len(self.searches))
+            reply, side_move = self._take_search(payload)
+            if side_move != NO_MOVE:
+                self.sides.append(Place(turn, (*then, reply, side_move)))
+        elif tag == _Tag.BALANCE and self.hit_move_limit is not None and len(payload) == _BALANCE.size:
+            search, komi, *balance = _BALANCE.unpack(payload)
+            self.balances.setdefault(search, {})[komi] = Balance(*balance)
+        elif tag == _Tag.END and playing and payload in _AT_LIMIT:
+            self.hit_move_limit = _AT_LIMIT[payload]
+        elif tag == _Tag.NET and self.started:
+            self.nets.append(NetUse(payload.decode(errors="surrogatepass"), len(self.searches)))
+        elif tag == _Tag.START and not self.started:
+            self._start = Start.model_validate_json(payload)
+        elif tag == _Tag.FORK and not self.started and self.fork is None:
+            self.fork = Fork.model_validate_json(payload)
+        else:
+            raise ValueError(f"an entry with tag {tag} is unknown, malformed or out of place")
+
+    def _take_search(self, payload: bytes) -> tuple[int, int]:
+        table_bytes = len(payload) - targets.SUMMARY.itemsize
+        if table_bytes < 0 or table_bytes % targets.BYTES_PER_ROOT_MOVE:
+            raise ValueError("a search has the wrong length")
+        self.searches.append(payload)
+        return targets.move_and_side_move(payload)
+
+
+def _net_entry(name: str) -> tuple[int, bytes]:
+    return _Tag.NET, name.encode(errors="surrogatepass")  # a file's name need not be valid Unicode

@@ -1,0 +1,115 @@
+"""Reading a saved game, with every check needed for it to play on and give valid rows."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from configs import Config
+from worker.games import targets
+from worker.games.budget import most_playout_advantage
+from worker.games.journal import BadSave
+from worker.games.line import Line
+from worker.games.record import Record
+from worker.go import MAX_MOVES, MOVES, Position
+
+MOST_SIDE_POSITIONS = 4 * MAX_MOVES
+MOST_SIDE_MOVES = 101
+"""A side line grows by two moves with a chance of a quarter, so no real one is this long."""
+
+_SLACK = 1e-4
+_MOST_POINTS = 1e6
+
+
+def read_record(saved: bytes, config: Config) -> Record:
+    try:
+        record = Record.read(saved)
+        if record.fork is not None:
+            _check_line(record.fork.line, config)
+        if record.started:
+            _check_start(record, config)
+            _check_numbers(record)
+            _check_moves(record)
+    except ValueError as error:  # which pydantic's errors and illegal moves are too
+        raise BadSave(f"the saved game cannot be resumed: {' '.join(str(error).split())[:300]}") from error
+    return record
+
+
+def _require(holds: bool | np.bool_, otherwise: str) -> None:
+    if not holds:
+        raise ValueError(otherwise)
+
+
+def _check_line(line: Line, config: Config) -> None:
+    fits = max(line.width, line.height) <= config.frame
+    fills = line.width == line.height == config.frame
+    _require(fills if config.full_frame else fits, f"this config has no room for a {line.width}x{line.height} board")
+    line.last_position()
+
+
+def _check_start(record: Record, config: Config) -> None:
+    _check_line(record.start.line, config)
+    _require(
+        abs(record.start.white_playout_advantage) <= most_playout_advantage(config),
+        "its playouts are more uneven than this config allows",
+    )
+
+
+def _check_numbers(record: Record) -> None:
+    summaries = targets.summaries(record.searches)
+    for name in ("white_values", "white_root_net_values"):
+        chances = summaries[name][:, :3]
+        _require(_all_within(chances, 0, 1), "a chance is outside 0 to 1")
+        _require(_all_within(chances.sum(axis=1), 0.999, 1.001), "a search's chances do not add up to 1")
+    net_win_loss, net_score, net_entropy = summaries["white_net_statistics"].T
+    _require(
+        _all_within(summaries["weight"], 0, 1)
+        and _all_within(summaries["visits"], 1, 1 << 24)
+        and _all_within(summaries["white_values"][:, 3], -_MOST_POINTS, _MOST_POINTS)
+        and _all_within(summaries["search_statistics"][:, 0], 0, 1000)
+        and _all_within(summaries["search_statistics"][:, 1:], 0, math.log(MOVES))
+        and _all_within(net_win_loss, -1, 1)
+        and _all_within(net_score, -_MOST_POINTS, _MOST_POINTS)
+        and _all_within(net_entropy, 0, math.log(MOVES)),
+        "a search has a value out of range",
+    )
+    for answers in record.balances.values():
+        for lead, win_loss in answers.values():
+            _require(abs(lead) <= _MOST_POINTS and abs(win_loss) <= 1 + _SLACK, "a lead is out of range")
+
+
+def _all_within(values: NDArray[np.float32], least: float, most: float) -> bool:
+    """False for NaN too."""
+    return bool(((values >= least - _SLACK) & (values <= most + _SLACK)).all())
+
+
+def _check_moves(record: Record) -> None:
+    _require(len(record.sides) <= MOST_SIDE_POSITIONS, "it has too many side positions")
+    _require(all(len(side.then) <= MOST_SIDE_MOVES for side in record.sides), "a side line is too long")
+    replay = record.replay()
+    for search in sorted(range(record.places), key=lambda search: record.place(search).turn):
+        position = replay.at(*record.place(search))
+        _require(not position.finished, "it has a search after the end of the game")
+        if search < len(record.searches):
+            _check_root_moves(targets.root_moves(record.searches[search]), position)
+
+    position = replay.at(len(record.moves))
+    if record.hit_move_limit is False and not position.finished:
+        position.end_if_all_pass_alive()
+    if record.hit_move_limit is not None:
+        _require(position.finished != record.hit_move_limit, "it does not end as it says")
+
+
+def _check_root_moves(table: NDArray[np.int16], position: Position) -> None:
+    _require(table.size > 0, "a search has no moves")
+    least, most = table.min(axis=1).tolist(), table.max(axis=1).tolist()
+    win_loss, score = targets.WIN_LOSS_SCALE, targets.SCORE_LIMIT * targets.SCORE_SCALE
+    limits = ((0, MOVES - 1), (0, 30_001), (-win_loss, win_loss), (-score, score), (1, 32_000))
+    _require(
+        all(low <= a and b <= high for a, b, (low, high) in zip(least, most, limits, strict=True))
+        and most[targets.POLICY_TARGET] > 0,
+        "a search has a target out of range",
+    )
+    moves = table[targets.MOVE]
+    _require(len(set(moves.tolist())) == len(moves), "a search lists a move twice")
+    _require(position.legal_mask()[moves].all(), "a search has an illegal move")

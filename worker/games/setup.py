@@ -1,0 +1,167 @@
+"""The draws that decide what kind of game is played, before any net is asked."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from configs import Config
+from configs.schema.setup import SetupConfig
+from worker.games.dice import Dice
+from worker.games.komi import KomiNoise
+from worker.games.line import Line
+from worker.go import Position, Rules
+from worker.search.requests import Stakes
+
+if TYPE_CHECKING:
+    from worker.games.start_positions import StartPosition, StartPositions
+
+_HANDICAP_STEPS = (10, 14, 16, 17, 18)
+"""A board may get one more extra stone for each of these sides that it exceeds."""
+
+
+class Kind(IntEnum):
+    """How a game began, numbered as in the rows. KataGo's 5 and 6 are for hint positions."""
+
+    NORMAL = 0
+    CLEANUP = 1
+    FORK = 2
+    HANDICAP = 3
+    SGF = 4
+    ASYMMETRIC = 7
+
+
+@dataclass(frozen=True)
+class Setup:
+    position: Position
+    kind: Kind
+    stakes: Stakes
+    komi_centre: float
+    komi_noise: KomiNoise
+    extra_black_stones: int
+    make_fair: bool
+    """Centre komi on what is fair for this game's own first position and playouts."""
+
+
+def draw_setup(config: Config, starts: StartPositions | None, fork: Line | None, dice: Dice) -> Setup:
+    setup = config.setup
+    komi_centre = setup.komi_mean
+    extra_black_stones = 0
+    toward_zero_chance = fair_chance = 0.0
+    if fork is not None:
+        kind, position, komi_centre = Kind.FORK, fork.last_position(), fork.komi
+        fair_chance = setup.fork_compensate_komi_prob
+    elif starts and dice.chance(setup.start_poses_prob):
+        kind, position = Kind.SGF, _under_rules(starts.draw(dice), _draw_rules(setup, dice))
+        toward_zero_chance, fair_chance = setup.sgf_komi_interp_zero_prob, setup.sgf_compensate_komi_prob
+    else:
+        kind, position = Kind.NORMAL, Position(*_draw_board(setup, dice), _draw_rules(setup, dice), 0.0)
+        extra_black_stones = _draw_handicap(setup, position, dice)
+        if extra_black_stones:
+            kind = Kind.HANDICAP
+            toward_zero_chance, fair_chance = setup.handicap_komi_interp_zero_prob, setup.handicap_compensate_komi_prob
+
+    white_advantage = None if kind is Kind.FORK else _draw_white_advantage(config, kind is Kind.HANDICAP, dice)
+    if white_advantage is not None:
+        fair_chance = max(fair_chance, config.play.min_asymmetric_compensate_komi_prob)
+    if white_advantage and kind is not Kind.SGF:
+        kind = Kind.ASYMMETRIC
+
+    noise = KomiNoise(
+        stdev=_draw_komi_stdev(setup, dice) * mean_side(position) / 19,
+        allow_integer=dice.chance(setup.komi_allow_integer_prob),
+        toward_zero=dice.chance(toward_zero_chance),
+    )
+    position.komi = noise.around(komi_centre, position, dice)
+    return Setup(
+        position=position,
+        kind=kind,
+        stakes=_draw_stakes(config, white_advantage or 0.0, dice),
+        komi_centre=komi_centre,
+        komi_noise=noise,
+        extra_black_stones=extra_black_stones,
+        make_fair=dice.chance(fair_chance),
+    )
+
+
+def mean_side(position: Position) -> float:
+    return math.sqrt(position.width * position.height)
+
+
+def with_random_scoring(rules: Rules, setup: SetupConfig, dice: Dice) -> Rules:
+    """Draw the rules that decide the score, and keep those that decide which moves are legal."""
+    scoring = dice.choice(setup.scoring_rules)
+    has_button = scoring == "AREA" and dice.choice(setup.has_buttons)
+    return replace(rules, scoring=scoring, tax=dice.choice(setup.tax_rules), has_button=has_button)
+
+
+def _draw_rules(setup: SetupConfig, dice: Dice) -> Rules:
+    rules = Rules(ko=dice.choice(setup.ko_rules), suicide=dice.choice(setup.multi_stone_suicide_legals))
+    return with_random_scoring(rules, setup, dice)
+
+
+def _under_rules(start: StartPosition, rules: Rules) -> Position:
+    """The record may have been played under other rules, so its last moves are followed only as far as these allow."""
+    position = Position(
+        start.width,
+        start.height,
+        rules,
+        0.0,
+        stones=start.stones,
+        to_move=start.to_move,
+        initial_turn_number=start.initial_turn_number,
+    )
+    for move in start.moves:
+        if position.finished or not position.is_legal(move):
+            break
+        position.play(move)
+    return position
+
+
+def _draw_board(setup: SetupConfig, dice: Dice) -> tuple[int, int]:
+    chances = setup.board_chances
+    return list(chances)[dice.weighted_index(np.array(list(chances.values())))]
+
+
+def _draw_handicap(setup: SetupConfig, position: Position, dice: Dice) -> int:
+    if not dice.chance(setup.handicap_prob):
+        return 0
+    most = sum(position.width * position.height > side * side for side in _HANDICAP_STEPS)
+    return setup.num_extra_black_fixed or (1 + dice.below(most) if most else 0)
+
+
+def _draw_komi_stdev(setup: SetupConfig, dice: Dice) -> float:
+    if setup.komi_bigger_stdev > 0 and dice.chance(setup.komi_bigger_stdev_prob):
+        return setup.komi_bigger_stdev
+    if setup.komi_big_stdev > 0 and dice.chance(setup.komi_big_stdev_prob):
+        return setup.komi_big_stdev
+    return setup.komi_stdev
+
+
+def _draw_white_advantage(config: Config, has_handicap: bool, dice: Dice) -> float | None:
+    """Doublings of White's playouts over Black's, or None for a game that is not drawn to be asymmetric."""
+    play = config.play
+    if not dice.chance(play.handicap_asymmetric_playout_prob if has_handicap else play.normal_asymmetric_playout_prob):
+        return None
+    most = math.log2(play.max_asymmetric_ratio)
+    return dice.between(0 if has_handicap else -most, most)
+
+
+def _draw_stakes(config: Config, white_advantage: float, dice: Dice) -> Stakes:
+    search, setup = config.search, config.setup
+    draw_value = _within(
+        0, lambda: search.draw_equivalent_wins_for_white + setup.draw_rand_radius * dice.between(-1, 1)
+    )
+    no_result = _within(-1, lambda: search.no_result_utility_for_white + setup.no_result_stdev * dice.normal(within=3))
+    return Stakes(draw_value, no_result, white_advantage)
+
+
+def _within(least: float, draw: Callable[[], float]) -> float:
+    while not least <= (value := draw()) <= 1:
+        pass
+    return value

@@ -1,0 +1,32 @@
+"""Typed ways for a game to wait on the engine: `result = yield from search(request)`."""
+
+from collections.abc import Generator
+from typing import TypeAlias, TypeVar
+
+from worker.games.dice import Dice
+from worker.go import Position
+from worker.search.requests import EvalRequest, EvalResult, Request, Result, SearchRequest, SearchResult, Stakes
+
+_Value = TypeVar("_Value")
+
+Steps: TypeAlias = Generator[Request, Result, _Value]
+"""A part of a game that needs the engine, and ends in a value."""
+
+
+def search(request: SearchRequest) -> Steps[SearchResult]:
+    result = yield request
+    assert isinstance(result, SearchResult)
+    return result
+
+
+def evaluate(position: Position, stakes: Stakes, dice: Dice) -> Steps[EvalResult]:
+    """The net's own view. As in KataGo, it is not told of a playout advantage outside a search."""
+    result = yield EvalRequest(position, without_advantage(stakes), dice.request_seed())
+    assert isinstance(result, EvalResult)
+    return result
+
+
+def without_advantage(stakes: Stakes) -> Stakes:
+    if stakes.white_playout_advantage == 0:
+        return stakes
+    return Stakes(stakes.draw_equivalent_wins_for_white, stakes.no_result_utility_for_white)

@@ -1,0 +1,85 @@
+"""What is kept of one search, as compact bytes: a summary, then four targets for each of its C root moves."""
+
+import struct
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from worker.go import PASS
+from worker.search.requests import EvalResult, SearchResult
+
+SCORE_LIMIT = PASS + 60
+"""KataGo clips score targets here: the largest board's area, and 60 points."""
+WIN_LOSS_SCALE = 32_000
+SCORE_SCALE = 60
+_MOST_VISITS = 32_000
+
+SUMMARY = np.dtype(
+    [
+        ("move", "<i2"),
+        ("side_move", "<i2"),  # NO_MOVE, or the move that leads on to a side position
+        ("visits", "<u4"),
+        ("weight", "<f4"),
+        ("white_values", "<f4", 4),  # win, loss, no result, score
+        ("white_root_net_values", "<f4", 3),  # win, loss, no result, as the search's root had them from the net
+        ("search_statistics", "<f4", 3),  # policy surprise, policy entropy, search entropy
+        ("white_net_statistics", "<f4", 3),  # win minus loss, score, policy entropy, from one plain evaluation
+    ]
+)
+_SUMMARY = struct.Struct("<hhIf4f3f3f3f")
+_MOVES = struct.Struct("<hh")
+_WIN_AND_LOSS = struct.Struct("<12xff")
+
+MOVE, POLICY_TARGET, WHITE_WIN_LOSS, WHITE_SCORE, VISITS = range(5)
+"""The rows of `root_moves`."""
+BYTES_PER_ROOT_MOVE = 10
+
+
+def pack(result: SearchResult, view: EvalResult, *, weight: float, side_move: int, dither: float) -> bytes:
+    """`view` is the net's own of the same position. `dither`, uniform in [0, 1), makes the rounding unbiased."""
+    values, net, moves = result.values, result.net_values, result.moves
+    policy = view.policy[view.policy > 0]
+    summary = _SUMMARY.pack(
+        result.move,
+        side_move,
+        result.visits,
+        weight,
+        *(values.white_win, values.white_loss, values.no_result, values.white_score),
+        *(net.white_win, net.white_loss, net.no_result),
+        *(result.policy_surprise, result.policy_entropy, result.search_entropy),
+        view.values.white_win - view.values.white_loss,
+        view.values.white_score,
+        0.0 - float(policy @ np.log(policy)),
+    )
+    table = np.empty((5, len(moves.move)), "<i2")
+    table[MOVE] = moves.move
+    table[POLICY_TARGET] = moves.policy_target
+    table[WHITE_WIN_LOSS] = _fixed_point(moves.white_win_loss, 1, WIN_LOSS_SCALE, dither)
+    table[WHITE_SCORE] = _fixed_point(moves.white_score, SCORE_LIMIT, SCORE_SCALE, dither)
+    table[VISITS] = np.minimum(moves.child_visits, _MOST_VISITS)
+    return summary + table.tobytes()
+
+
+def _fixed_point(values: NDArray[np.float64], limit: int, scale: int, dither: float) -> NDArray[np.float64]:
+    return np.maximum(np.minimum(np.floor(values * scale + dither), limit * scale), -limit * scale)
+
+
+def summaries(searches: Sequence[bytes]) -> NDArray[np.void]:
+    """One `SUMMARY` for each search."""
+    return np.frombuffer(b"".join([search[: SUMMARY.itemsize] for search in searches]), SUMMARY)
+
+
+def root_moves(search: bytes) -> NDArray[np.int16]:
+    """[5, C]. Win-loss and score are in the fixed point of the rows."""
+    return np.frombuffer(search, "<i2", offset=SUMMARY.itemsize).reshape(5, -1)
+
+
+def move_and_side_move(search: bytes) -> tuple[int, int]:
+    move, side_move = _MOVES.unpack_from(search)
+    return move, side_move
+
+
+def white_win_loss(search: bytes) -> float:
+    win, loss = _WIN_AND_LOSS.unpack_from(search)
+    return float(win - loss)
