@@ -16,7 +16,7 @@ from coordinator.leadership import Leadership
 from coordinator.machines import Machines
 from coordinator.net_feed import NetFeed, NetFeeds
 from coordinator.placement import Placement, Settings
-from coordinator.published import write_status
+from coordinator.published import Publisher
 from coordinator.repeat import Repeater
 from coordinator.seats import Seats
 from coordinator.status import FleetStatus, JobStatus, NodeStatus
@@ -26,7 +26,6 @@ log = logging.getLogger(__name__)
 
 _PLAN_SECONDS = 0.5
 _FIND_SECONDS = 10.0
-_PUBLISH_SECONDS = 10.0
 _LONGEST_STEP_SECONDS = 5.0
 """A longer gap between steps means that this process was frozen, which must not count against the workers."""
 _STUCK_SECONDS = 30.0
@@ -57,6 +56,7 @@ class Coordinator:
         self._now, self._stepped_at = 0.0, time.monotonic()
         self._planned_at = self._found_at = float("-inf")
         self._status = FleetStatus(time=time.time(), started_at=time.time(), store=store.url)
+        self._publisher = Publisher(store, of_run=self._is_run)
         self._reader = Repeater("read the jobs", self._watch.refresh)
         self._threads = [self._reader, Repeater("write the status", self._publish)]
         if self._leadership:
@@ -100,7 +100,8 @@ class Coordinator:
             with suppress(KatafleetError):
                 self._watch.refresh()
                 self._update_status()
-                self._publish()
+                if self._leads:
+                    self._publisher.write(self._status)
                 if self._leadership:
                     self._leadership.give_up()
         self._update_status()
@@ -115,10 +116,7 @@ class Coordinator:
         return self._leadership.step() if time.monotonic() - self._stepped_at < _STUCK_SECONDS else 1.0
 
     def _publish(self) -> float:
-        if not (self._leads and self._status.jobs + self._status.nodes):
-            return 1.0
-        write_status(self._store, self._status, of_run=self._is_run)
-        return _PUBLISH_SECONDS
+        return self._publisher.offer(self._status) if self._leads and self._watch.has_read else 0.5
 
     def _hear(self) -> bool:
         before, self._stepped_at = self._stepped_at, time.monotonic()

@@ -5,7 +5,6 @@ import logging
 import os
 import threading
 import time
-from collections.abc import MutableMapping
 
 import ray
 
@@ -13,6 +12,7 @@ from configs.logs import log_to_stderr
 from coordinator.cluster import Order, Report
 from coordinator.events import EventLog
 from coordinator.on_ray import internals
+from coordinator.on_ray.visibility import show_only_gpu
 from coordinator.runner import Runner
 
 log = logging.getLogger(__name__)
@@ -21,16 +21,6 @@ _DRAIN_POLL_SECONDS = 1.0
 _SAVE_SECONDS = 25.0
 _LINGER_SECONDS = 15.0
 """How long an ended worker waits for the coordinator to fetch its last report, before it frees its GPU unasked."""
-
-
-def show_only_gpu(gpu: str, is_position: bool, environ: MutableMapping[str, str]) -> None:
-    """Without `amdsmi`, Ray takes AMD GPUs for NVIDIA's and sets only CUDA's variable, which HIP's overrides."""
-    listed = environ.get("HIP_VISIBLE_DEVICES", "").split(",")
-    if is_position and len(listed) > 1:
-        gpu = listed[int(gpu)]
-    elif listed != [""] and len(listed) == 1:
-        gpu = listed[0]
-    environ["HIP_VISIBLE_DEVICES"] = environ["CUDA_VISIBLE_DEVICES"] = gpu
 
 
 class WorkerActor:

@@ -1,0 +1,33 @@
+import pytest
+
+from coordinator.on_ray.visibility import show_only_gpu
+from coordinator.sensors import open_sensor
+from nn.devices import Gpu, visible_amd_gpus
+
+GPUS = [Gpu("amd", "MI300X", f"GPU-{index}", f"0000:0{index}:00.0") for index in range(4)]
+
+
+@pytest.mark.parametrize(
+    ("gpu", "is_position", "environ", "expected"),
+    [
+        ("1", True, {"CUDA_VISIBLE_DEVICES": "1"}, 1),
+        ("1", True, {"CUDA_VISIBLE_DEVICES": "1", "HIP_VISIBLE_DEVICES": "2,3"}, 3),
+        ("0", True, {"CUDA_VISIBLE_DEVICES": "0", "HIP_VISIBLE_DEVICES": "2"}, 2),
+        ("3", False, {"CUDA_VISIBLE_DEVICES": "3", "HIP_VISIBLE_DEVICES": "2,3"}, 3),
+        ("3", False, {"HIP_VISIBLE_DEVICES": "3"}, 3),
+        ("1", True, {"CUDA_VISIBLE_DEVICES": "1", "ROCR_VISIBLE_DEVICES": "1,2"}, 2),
+    ],
+)
+def test_a_worker_sees_only_its_own_gpu_however_the_node_was_started(gpu, is_position, environ, expected):
+    show_only_gpu(gpu, is_position, environ)
+    assert visible_amd_gpus(GPUS, environ) == [GPUS[expected]]
+
+
+def test_load_and_power_come_from_the_amd_drivers_files(tmp_path):
+    read = open_sensor(GPUS[1], tmp_path)
+    assert read() == (None, None)
+    device = tmp_path / "sys/bus/pci/devices/0000:01:00.0"
+    (device / "hwmon/hwmon3").mkdir(parents=True)
+    (device / "gpu_busy_percent").write_text("97\n")
+    (device / "hwmon/hwmon3/power1_input").write_text("612000000\n")
+    assert read() == (0.97, 612.0)
