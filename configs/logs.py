@@ -1,5 +1,6 @@
 """Where the packages' log messages go."""
 
+import contextlib
 import logging
 import sys
 
@@ -10,7 +11,9 @@ class _StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
         # Looked up for each message, because a live progress display replaces sys.stderr while it runs.
-        print(prefix + self.format(record), file=sys.stderr, flush=True)
+        # Ctrl-C ends a `tee` before it reaches us, and a broken pipe must not interrupt the saving of games.
+        with contextlib.suppress(OSError):
+            print(prefix + self.format(record), file=sys.stderr, flush=True)
 
 
 def log_to_stderr(level: int) -> None:

@@ -1,6 +1,7 @@
 """The compile options of every Numba kernel, and the folder that keeps the compiled code."""
 
 import hashlib
+import logging
 import sys
 from collections.abc import Callable
 from functools import cache
@@ -10,6 +11,8 @@ from typing import Any, TypeAlias, TypeVar, cast
 import numba
 
 from configs.paths import cache_dir
+
+log = logging.getLogger(__name__)
 
 Record: TypeAlias = Any
 """One element of a NumPy record array. Kernels get it by reference, and its fields are attributes."""
@@ -42,6 +45,12 @@ def compiled_code_folder(kernel_folder: str) -> Path:
         for source in sorted((here.parent / name).glob("*.py")):
             digest.update(source.read_bytes())
     return cache_dir("engine", f"{kernel_folder}-{digest.hexdigest()[:16]}")
+
+
+def announce_compiling(kernel_folder: str = "search") -> None:
+    """Tell the user why they must wait, if these kernels have not been compiled yet."""
+    if not any(compiled_code_folder(kernel_folder).rglob("*.nbc")):
+        log.info("compiling the engine, which takes a minute or two on the first run only")
 
 
 def _compile(function: _Function, **options: bool) -> _Function:

@@ -1,0 +1,57 @@
+"""A stand-in for the evaluator, whose answers depend only on the stones and the player's komi."""
+
+import zlib
+
+import numpy as np
+
+from configs import parse_config
+from nn.batch import GLOBALS, VALUES, Inputs, Outputs
+from worker.engine.inspection import answer
+from worker.search.forest import Forest, NetTraits
+from worker.search.records import OUTPUT_SCALES
+
+STONE_PLANES = 0b111
+TRAITS = NetTraits(np.array([(15, 20, 20, 20, 40, 0.25, 30)], OUTPUT_SCALES), 1, False)
+
+
+class FakeSlot:
+    def __init__(self, rows, frame, sharpness):
+        area = frame * frame
+        self.inputs = Inputs(
+            np.zeros((rows, area), np.int32), np.zeros((rows, GLOBALS), np.float32), np.zeros(rows, np.int32)
+        )
+        self.outputs = Outputs(*(np.zeros((rows, width), np.float32) for width in (area + 1, VALUES, area)))
+        self.sharpness = sharpness
+        self.symmetries = []
+        self.global_features = []
+
+    def submit(self, count):
+        for row in range(count):
+            seen = (self.inputs.planes[row] & STONE_PLANES).tobytes() + self.inputs.global_features[row, 5].tobytes()
+            generator = np.random.default_rng(zlib.crc32(seen))
+            self.outputs.policy[row] = self.sharpness * generator.normal(size=self.outputs.policy.shape[1])
+            self.outputs.values[row] = 0.2 * generator.normal(size=VALUES)
+            self.outputs.ownership[row] = 2 * generator.normal(size=self.outputs.ownership.shape[1])
+            self.symmetries.append(int(self.inputs.symmetry[row]))
+            self.global_features.append(self.inputs.global_features[row].copy())
+
+    def wait(self):
+        pass
+
+    @property
+    def evals(self):
+        return len(self.symmetries)
+
+
+class Searcher:
+    def __init__(self, config="", *, games=1, frame=7, most_visits=200, cache_entries=0, sharpness=2.0):
+        self.forest = Forest(
+            parse_config(config), games=games, frame=frame, most_visits=most_visits, cache_entries=cache_entries
+        )
+        self.slot = FakeSlot(games, frame, sharpness)
+
+    def __call__(self, request, traits=TRAITS):
+        return answer(self.forest, self.slot, traits, [request])[0]
+
+    def all(self, requests):
+        return answer(self.forest, self.slot, TRAITS, requests)

@@ -1,0 +1,150 @@
+"""A node's values: from one evaluation, or from its children's and its own.
+
+In a graph a child's values also change through other parents, so a parent is not updated by increments: it is worked
+out afresh from its children. KataGo's docs/GraphSearch.md gives the argument.
+"""
+
+import math
+from typing import Any
+
+from numpy.typing import NDArray
+
+from worker.jit import Record, inner
+from worker.search.records import CDF_TABLE_LENGTH, CDF_TABLE_RADIUS, NONE, ROOT, Graph
+from worker.search.selection import edge_weight
+from worker.search.utility import outcome_utility
+
+
+@inner
+def add_leaf_visit(
+    node: Record, utility: float, win_loss: float, no_result: float, score: float, score_sq: float, lead: float
+) -> None:
+    node.weight += 1.0
+    node.weight_sq += 1.0
+    node.visits += 1
+    share = 1.0 / node.weight
+    node.utility += share * (utility - node.utility)
+    node.utility_sq += share * (utility * utility - node.utility_sq)
+    node.win_loss += share * (win_loss - node.win_loss)
+    node.no_result += share * (no_result - node.no_result)
+    node.score += share * (score - node.score)
+    node.score_sq += share * (score_sq - node.score_sq)
+    node.lead += share * (lead - node.lead)
+
+
+@inner
+def rate_net_values(bench: Record, search: Record, node: Record) -> None:
+    node.net_utility = outcome_utility(
+        bench, search, node.net_win_loss * 1.0, node.net_no_result * 1.0, node.net_score * 1.0, node.net_score_sq * 1.0
+    )
+
+
+@inner
+def _corrected_net_utility(bench: Record, node: Record, biases: NDArray[Any]) -> float:
+    """The net's utility, moved by a part of its mean error in the nodes that share this one's local pattern."""
+    utility: float = node.net_utility * 1.0
+    if node.bias != NONE and biases[node.bias].weight > 0.001:
+        utility += bench.subtree_value_bias_factor * biases[node.bias].error / biases[node.bias].weight
+    return utility
+
+
+@inner
+def add_net_visit(bench: Record, node: Record, biases: NDArray[Any]) -> None:
+    add_leaf_visit(
+        node,
+        _corrected_net_utility(bench, node, biases),
+        node.net_win_loss * 1.0,
+        node.net_no_result * 1.0,
+        node.net_score * 1.0,
+        node.net_score_sq * 1.0,
+        node.net_lead * 1.0,
+    )
+
+
+@inner
+def _trust(bench: Record, advantage: float, weight: float) -> float:
+    """How much a child counts, given by how much it beats its siblings' mean: a clearly bad move counts for little."""
+    z = advantage / math.sqrt(1e-8 + 1.0 / (1.5 * math.sqrt(weight)))
+    place = (z + CDF_TABLE_RADIUS) * ((CDF_TABLE_LENGTH - 1) / (2 * CDF_TABLE_RADIUS))
+    place = min(max(place, 0.0), CDF_TABLE_LENGTH - 1.000001)
+    i = int(place)
+    chance: float = bench.cdf_table[i] + (place - i) * (bench.cdf_table[i + 1] - bench.cdf_table[i]) + 0.0001
+    exponent: float = bench.value_weight_exponent
+    return math.sqrt(chance) if exponent == 0.5 else math.pow(chance, exponent)
+
+
+@inner
+def refresh_node(bench: Record, search: Record, graph: Graph, node_index: int) -> None:
+    """Work out all of a node's values but its visits."""
+    nodes, edges = graph.nodes, graph.edges
+    node = nodes[node_index]
+    first, count = node.first_edge, node.edge_count
+    total = heaviest = plain_utility = 0.0
+    for i in range(count):
+        edge = edges[first + i]
+        child = nodes[edge.child]
+        weight = edge_weight(edge, child)
+        bench.weights[i] = weight
+        total += weight
+        heaviest = max(heaviest, weight)
+        plain_utility += weight * child.utility
+
+    # Noise sends single visits to moves that the net would never try. They are left out of the root's values.
+    noisy = node_index == ROOT and bench.root_noise_enabled != 0 and not search.plain_root
+    subtracted = min(bench.chosen_move_subtract, heaviest / 64) if noisy else 0.0
+    lightest = min(bench.chosen_move_prune, heaviest / 64) if noisy else 0.0
+
+    sign = 1.0 if node.white_moves else -1.0
+    mean_utility = plain_utility / max(total, 1e-300)
+    counted = utility = utility_sq = win_loss = no_result = score = score_sq = lead = weight_sq = 0.0
+    for i in range(count):
+        weight = bench.weights[i]
+        if weight <= subtracted or weight < lightest:
+            continue
+        child = nodes[edges[first + i].child]
+        trusted = weight - subtracted
+        if count > 1:
+            trusted *= _trust(bench, sign * (child.utility - mean_utility), weight)
+        counted += trusted
+        utility += trusted * child.utility
+        utility_sq += trusted * child.utility_sq
+        win_loss += trusted * child.win_loss
+        no_result += trusted * child.no_result
+        score += trusted * child.score
+        score_sq += trusted * child.score_sq
+        lead += trusted * child.lead
+        weight_sq += (trusted / child.weight) * (trusted / child.weight) * child.weight_sq
+
+    # Trust moves weight between the children, and leaves their total as it was.
+    scale = total / counted if counted > 0 else 0.0
+    if node.bias != NONE and counted > 0:
+        bias_weight = math.pow(total, bench.subtree_value_bias_weight_exponent)
+        bias_error = (utility / counted - node.net_utility) * bias_weight
+        bias = graph.biases[node.bias]
+        bias.error += bias_error - node.bias_error
+        bias.weight += bias_weight - node.bias_weight
+        node.bias_error, node.bias_weight = bias_error, bias_weight
+
+    own_utility = _corrected_net_utility(bench, node, graph.biases)
+    node.weight = total + 1.0
+    node.weight_sq = scale * scale * weight_sq + 1.0
+    share = 1.0 / node.weight
+    node.utility = share * (scale * utility + own_utility)
+    node.utility_sq = share * (scale * utility_sq + own_utility * own_utility)
+    node.win_loss = share * (scale * win_loss + node.net_win_loss)
+    node.no_result = share * (scale * no_result + node.net_no_result)
+    node.score = share * (scale * score + node.net_score)
+    node.score_sq = share * (scale * score_sq + node.net_score_sq)
+    node.lead = share * (scale * lead + node.net_lead)
+
+
+@inner
+def back_up(bench: Record, search: Record, graph: Graph) -> None:
+    """Count a finished playout on every edge of its path, from the leaf up."""
+    for depth in range(search.depth - 1, -1, -1):
+        node_index = search.path[depth, 0]
+        graph.edges[search.path[depth, 1]].visits += 1
+        graph.nodes[node_index].visits += 1
+        refresh_node(bench, search, graph, node_index)
+    search.playouts_left -= 1
+    bench.playouts += 1

@@ -1,0 +1,34 @@
+"""Random numbers inside a search. The state is in the search's record, and is seeded by the game."""
+
+import math
+
+import numpy as np
+
+from worker.jit import Record, inner
+
+
+@inner
+def uniform(search: Record) -> float:
+    """Strictly between 0 and 1, by SplitMix64."""
+    search.random += np.uint64(0x9E3779B97F4A7C15)
+    bits = search.random
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    bits ^= bits >> np.uint64(31)
+    return (float(bits >> np.uint64(12)) + 0.5) * 2.0**-52
+
+
+@inner
+def gamma(search: Record, shape: float) -> float:
+    """Marsaglia and Tsang, "A simple method for generating gamma variables" (2000)."""
+    shrink = 1.0
+    if shape < 1:
+        shrink = math.pow(uniform(search), 1.0 / shape)
+        shape += 1.0
+    mode = shape - 1.0 / 3.0
+    while True:
+        normal = math.sqrt(-2.0 * math.log(uniform(search))) * math.cos(2.0 * math.pi * uniform(search))
+        root = 1.0 + normal / math.sqrt(9.0 * mode)
+        cube = root * root * root
+        if cube > 0 and math.log(uniform(search)) < 0.5 * normal * normal + mode * (1.0 - cube + math.log(cube)):
+            return shrink * mode * cube

@@ -1,0 +1,102 @@
+"""Turning a net's raw outputs into an evaluation, and the cache of evaluations."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nn.batch import LEAD, LOSS, NO_RESULT, SCORE_ERROR, SCORE_MEAN, SCORE_STDEV, VARIANCE_TIME, WIN, WINLOSS_ERROR
+from worker.jit import Record, inner
+from worker.search.records import (
+    NET_LEAD,
+    NET_LOSS,
+    NET_NO_RESULT,
+    NET_POLICY,
+    NET_SCORE,
+    NET_SCORE_ERROR,
+    NET_SCORE_SQ,
+    NET_VARIANCE_TIME,
+    NET_WIN,
+    NET_WINLOSS_ERROR,
+    Cache,
+)
+
+
+@inner
+def _softplus(x: float) -> float:
+    return x if x > 40 else math.log1p(math.exp(x))
+
+
+@inner
+def _expected_error(version: int, raw: float, multiplier: float, early_multiplier: float) -> float:
+    if version >= 14:
+        return _softplus(raw * 0.5) * math.sqrt(multiplier)
+    if version >= 10:
+        return math.sqrt(_softplus(raw) * multiplier)
+    return _softplus(raw) * early_multiplier
+
+
+@inner
+def read_outputs(
+    bench: Record, search: Record, scales: Record, logits: NDArray[np.float32], raw: NDArray[np.float32]
+) -> None:
+    """Fill `bench.evaluation` from one row of the net's outputs: `logits` [P] and `raw` [VALUES]."""
+    out = bench.evaluation
+    top = -math.inf
+    for index in range(len(logits)):
+        if search.leaf_legal[bench.move_of_index[index]]:
+            top = max(top, logits[index])
+    sharpness, total = 1.0 / bench.nn_policy_temperature, 0.0
+    for index in range(len(logits)):
+        out[NET_POLICY + index] = -1
+        if search.leaf_legal[bench.move_of_index[index]]:
+            out[NET_POLICY + index] = math.exp(np.float32((logits[index] - top) * sharpness))
+            total += out[NET_POLICY + index]
+    share = 1.0 / total
+    for index in range(NET_POLICY, NET_POLICY + len(logits)):
+        out[index] = out[index] * share if out[index] >= 0 else -1.0
+
+    no_result_logit = raw[NO_RESULT] if search.leaf_may_not_end else -math.inf
+    top = max(raw[WIN] * 1.0, raw[LOSS] * 1.0, no_result_logit)
+    win, loss, no_result = math.exp(raw[WIN] - top), math.exp(raw[LOSS] - top), math.exp(no_result_logit - top)
+    total = win + loss + no_result
+    out[NET_WIN] = (win if search.leaf_is_white else loss) / total
+    out[NET_LOSS] = (loss if search.leaf_is_white else win) / total
+    out[NET_NO_RESULT] = no_result / total
+
+    # The net's scores assume that there is a result. A game without one counts as a score of zero.
+    scored = 1.0 - no_result / total
+    sign = 1.0 if search.leaf_is_white else -1.0
+    mean, stdev = raw[SCORE_MEAN] * scales.score_mean, _softplus(raw[SCORE_STDEV] * 1.0) * scales.score_stdev
+    out[NET_SCORE] = sign * mean * scored
+    out[NET_SCORE_SQ] = (mean * mean + stdev * stdev) * scored
+    out[NET_LEAD] = sign * raw[LEAD] * scales.lead * scored
+    out[NET_VARIANCE_TIME] = _softplus(raw[VARIANCE_TIME] * 1.0) * scales.variance_time
+    out[NET_WINLOSS_ERROR] = _expected_error(scales.version, raw[WINLOSS_ERROR] * 1.0, scales.winloss_error, 1.0)
+    out[NET_SCORE_ERROR] = _expected_error(scales.version, raw[SCORE_ERROR] * 1.0, scales.score_error, 10.0)
+
+
+@inner
+def recall(bench: Record, cache: Cache, key: np.uint64) -> bool:
+    """Fill `bench.evaluation` from the cache, if it has the key."""
+    if len(cache.keys) == 0:
+        return False
+    entry = cache.table[key % np.uint64(len(cache.table))]
+    if cache.keys[entry] != key:
+        return False
+    for i in range(cache.evaluations.shape[1]):
+        bench.evaluation[i] = cache.evaluations[entry, i]
+    return True
+
+
+@inner
+def remember(bench: Record, cache: Cache, key: np.uint64) -> None:
+    """Put `bench.evaluation` in the cache, in place of its oldest entry."""
+    if len(cache.keys) == 0:
+        return
+    entry = bench.cache_writes % len(cache.keys)
+    bench.cache_writes += 1
+    cache.table[key % np.uint64(len(cache.table))] = entry
+    cache.keys[entry] = key
+    for i in range(cache.evaluations.shape[1]):
+        cache.evaluations[entry, i] = bench.evaluation[i]

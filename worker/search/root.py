@@ -1,0 +1,132 @@
+"""What is special at the root: averaged symmetries, temperature, noise, barred moves and the ending bonus."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from worker.go import (
+    EMPTY,
+    MOVES,
+    PASS,
+    WHITE,
+    connects_unsettled_chains,
+    has_simple_ko,
+    is_adjacent_to,
+    is_legal,
+    pass_alive_area,
+    would_capture,
+)
+from worker.jit import Record, inner
+from worker.search.chance import gamma
+from worker.search.records import NET_POLICY, ROOT, Graph
+
+SETTLED = 0.95
+"""Ownership beyond this marks a point as settled."""
+
+
+@inner
+def survey_root(bench: Record, search: Record, position: Record, scratch: Record) -> None:
+    """Find the pass-alive area, and bar moves there if the opponent has passed on each of its last four turns."""
+    pass_alive_area(position, scratch, search.root_pass_alive)
+    stalling = bench.root_prune_useless_moves != 0 and position.turn >= 7
+    for turns_back in range(1, 8, 2):
+        stalling = stalling and position.moves[position.turn - turns_back] == PASS
+    for move in range(MOVES):
+        search.root_allowed[move] = False
+    for index in range(bench.policy_length):
+        move = bench.move_of_index[index]
+        useless = stalling and move != PASS and search.root_pass_alive[move] != EMPTY
+        search.root_allowed[move] = is_legal(position, move) and not useless
+
+
+@inner
+def add_root_sample(bench: Record, search: Record, raw_ownership: NDArray[np.float32]) -> None:
+    """Fold `bench.evaluation` and its ownership [A] into the root's running means."""
+    search.samples_taken += 1
+    share = 1.0 / search.samples_taken
+    for i in range(NET_POLICY + bench.policy_length):
+        search.root_evaluation[i] = (1.0 - share) * search.root_evaluation[i] + share * bench.evaluation[i]
+    sign = 1.0 if search.leaf_is_white else -1.0
+    for i in range(len(raw_ownership)):
+        search.root_ownership[i] = (1.0 - share) * search.root_ownership[i] + share * sign * math.tanh(raw_ownership[i])
+
+
+@inner
+def _apply_temperature(priors: NDArray[np.float32], length: int, temperature: float) -> None:
+    top = total = 0.0
+    for index in range(length):
+        top = max(top, priors[index])
+    for index in range(length):
+        if priors[index] > 0:
+            priors[index] = math.pow(priors[index] / top, 1.0 / temperature)
+            total += priors[index]
+    for index in range(length):
+        if priors[index] > 0:
+            priors[index] /= total
+
+
+@inner
+def _add_noise(bench: Record, search: Record) -> None:
+    """Dirichlet noise. Half of it is spread evenly; the rest favours the moves whose log prior is above the mean."""
+    priors, shape = search.root_priors, bench.weights
+    legal_count, log_total = 0, 0.0
+    for index in range(bench.policy_length):
+        if priors[index] >= 0:
+            shape[index] = math.log(min(0.01, priors[index] * 1.0) + 1e-20)
+            log_total += shape[index]
+            legal_count += 1
+    excess = 0.0
+    for index in range(bench.policy_length):
+        if priors[index] >= 0:
+            shape[index] = max(0.0, shape[index] - log_total / legal_count)
+            excess += shape[index]
+    total = 0.0
+    for index in range(bench.policy_length):
+        if priors[index] >= 0:
+            part = 0.5 * (shape[index] / excess + 1.0 / legal_count) if excess > 0 else 1.0 / legal_count
+            shape[index] = gamma(search, part * bench.root_dirichlet_noise_total_concentration)
+            total += shape[index]
+    for index in range(bench.policy_length):
+        # With a tiny concentration every draw can underflow, and then there is no noise to add.
+        if priors[index] >= 0 and total > 0:
+            priors[index] += bench.root_dirichlet_noise_weight * (shape[index] / total - priors[index])
+
+
+@inner
+def _ending_penalty(search: Record, position: Record, move: int, white_ownership: float) -> float:
+    """From 0 to 1: how surely this move only prolongs a settled game, or passes before the neutral points are full."""
+    counts_stones = not position.territory_scoring or position.encore_phase >= 2
+    if move == PASS:
+        if counts_stones:
+            return 0.5 if position.has_button else 0.0
+        return 2.0 / 3.0
+    if abs(white_ownership) < SETTLED or has_simple_ko(position):
+        return 0.0
+    if (white_ownership > 0) == (position.to_move == WHITE):
+        useful = is_adjacent_to(position, move, 3 - position.to_move) or connects_unsettled_chains(
+            position, move, search.root_pass_alive
+        )
+    else:
+        useful = counts_stones and would_capture(position, move)
+    return 0.0 if useful else (abs(white_ownership) - SETTLED) / (1.0 - SETTLED)
+
+
+@inner
+def shape_root(bench: Record, search: Record, graph: Graph, position: Record) -> None:
+    """From `search.root_evaluation`, make the root's priors, its row of `policies` and each move's bonus."""
+    for index in range(bench.policy_length):
+        search.root_priors[index] = search.root_evaluation[NET_POLICY + index]
+    if not search.plain_root:
+        _apply_temperature(search.root_priors, bench.policy_length, search.root_temperature)
+        if bench.root_noise_enabled:
+            _add_noise(bench, search)
+
+    white_points = bench.root_ending_bonus_points * (-1.0 if position.to_move == WHITE else 1.0)
+    for index in range(bench.policy_length):
+        move = bench.move_of_index[index]
+        graph.policies[ROOT, index] = -1
+        if search.root_allowed[move]:
+            graph.policies[ROOT, index] = search.root_priors[index]
+            penalty = _ending_penalty(search, position, move, search.root_ownership[index] * 1.0)
+            search.white_bonus[move] = white_points * penalty

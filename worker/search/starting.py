@@ -1,0 +1,189 @@
+"""Starting a search: on an empty graph, on the subtree of the move just played, or again on the same root."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from worker.go import WHITE, copy_position, graph_hash
+from worker.jit import Record, inner, kernel
+from worker.search.backup import rate_net_values, refresh_node
+from worker.search.graph import clear_tables, edge_block_length, find_or_add_bias, graph_of, new_node, node_place
+from worker.search.records import CENTRING, EVALUATING, NONE, PLAYING_OUT, ROOT, SAMPLING_ROOT, Graph
+from worker.search.root import survey_root
+from worker.search.utility import centre_score, outcome_utility
+
+NO_GRAPH, NEW_GRAPH, SUBTREE, SAME_GRAPH = range(4)
+
+# Columns of the work array, which has a row for each node.
+_NEW_INDEX, _POST_ORDER, _STACK_NODE, _STACK_EDGE = range(4)
+WORK_COLUMNS = 4
+
+
+@inner
+def _promote_child(bench: Record, search: Record, graph: Graph, position: Record, scratch: Record) -> bool:
+    """Make a root of the root's child that is at `position`, if there is one."""
+    nodes, edges = graph.nodes, graph.edges
+    key = graph_hash(nodes[ROOT].key, position, bench.graph_search_rep_bound, search.white_draw_wins, scratch)
+    for i in range(nodes[ROOT].edge_count):
+        edge = edges[nodes[ROOT].first_edge + i]
+        if nodes[edge.child].key == key and nodes[edge.child].evaluated:
+            # A copy, since a cycle may still lead to the child, and nothing may lead to the root.
+            nodes[ROOT] = nodes[edge.child]
+            nodes[ROOT].bias = NONE
+            return True
+    return False
+
+
+@inner
+def _list_reachable(search: Record, graph: Graph, work: NDArray[np.int32]) -> int:
+    """List the nodes below the root's allowed moves, children first. Returns how many, or NONE for no room to grow."""
+    for index in range(search.node_count):
+        work[index, _NEW_INDEX] = NONE
+    work[ROOT, _NEW_INDEX] = work[0, _STACK_NODE] = ROOT
+    work[0, _STACK_EDGE] = 0
+    height, listed, edges_seen = 1, 0, 0
+    while height > 0:
+        index, next_edge = work[height - 1, _STACK_NODE], work[height - 1, _STACK_EDGE]
+        if next_edge == graph.nodes[index].edge_count:
+            work[listed, _POST_ORDER] = index
+            listed += 1
+            height -= 1
+            continue
+        work[height - 1, _STACK_EDGE] += 1
+        edges_seen += 1
+        edge = graph.edges[graph.nodes[index].first_edge + next_edge]
+        if work[edge.child, _NEW_INDEX] == NONE and (index != ROOT or search.root_allowed[edge.move]):
+            work[edge.child, _NEW_INDEX] = 0
+            work[height, _STACK_NODE], work[height, _STACK_EDGE] = edge.child, 0
+            height += 1
+    # Each playout adds at most one edge and one node.
+    playouts = max(0, search.playouts_left - _allowed_visits(search, graph))
+    return listed if edges_seen + playouts < len(graph.nodes) else NONE
+
+
+@inner
+def _allowed_visits(search: Record, graph: Graph) -> int:
+    """The root's visits, less those of moves that were fine lower in the tree but are barred at the root."""
+    root = graph.nodes[ROOT]
+    visits: int = root.visits
+    for i in range(root.edge_count):
+        edge = graph.edges[root.first_edge + i]
+        if not search.root_allowed[edge.move]:
+            visits -= edge.visits
+    return visits
+
+
+@inner
+def _compact(bench: Record, search: Record, graph: Graph, old: Graph, work: NDArray[np.int32]) -> None:
+    """Close up the listed nodes and forget the rest. `old` lends room for a copy of the edges and biases."""
+    nodes = graph.nodes
+    for i in range(search.edges_used):
+        old.edges[i] = graph.edges[i]
+    for i in range(len(graph.biases)):
+        old.biases[i] = graph.biases[i]
+    clear_tables(graph)
+
+    kept = 0
+    for index in range(search.node_count):
+        if work[index, _NEW_INDEX] != NONE:
+            work[index, _NEW_INDEX] = kept
+            kept += 1
+        elif nodes[index].bias != NONE:
+            old.biases[nodes[index].bias].error -= nodes[index].bias_error * bench.subtree_value_bias_free_prop
+            old.biases[nodes[index].bias].weight -= nodes[index].bias_weight * bench.subtree_value_bias_free_prop
+
+    search.edges_used = 0
+    for index in range(search.node_count):
+        new_index = work[index, _NEW_INDEX]
+        if new_index == NONE:
+            continue
+        if new_index != index:
+            nodes[new_index] = nodes[index]
+            for i in range(bench.policy_length):
+                graph.policies[new_index, i] = graph.policies[index, i]
+        node = nodes[new_index]
+        count = 0
+        for i in range(node.edge_count):
+            edge = old.edges[node.first_edge + i]
+            if index != ROOT or search.root_allowed[edge.move]:
+                graph.edges[search.edges_used + count] = edge
+                graph.edges[search.edges_used + count].child = work[edge.child, _NEW_INDEX]
+                count += 1
+        node.first_edge, node.edge_count = search.edges_used, count
+        search.edges_used += edge_block_length(count)
+        if node.bias != NONE:
+            bias = old.biases[node.bias]
+            node.bias = find_or_add_bias(graph.biases, bias.key)
+            graph.biases[node.bias] = bias
+        if index != ROOT and bench.use_graph_search:
+            graph.node_table[node_place(nodes, graph.node_table, node.key)] = new_index
+    search.node_count = kept
+
+
+@inner
+def _keep_graph(bench: Record, search: Record, graph: Graph, spare: Graph, work: NDArray[np.int32]) -> bool:
+    listed = _list_reachable(search, graph, work)
+    if listed == NONE:
+        return False
+    centre_score(bench, search, graph.nodes[ROOT].score)
+    graph.nodes[ROOT].visits = _allowed_visits(search, graph)
+    search.playouts_left -= graph.nodes[ROOT].visits
+    _compact(bench, search, graph, spare, work)
+
+    # The new centre changes every utility.
+    for i in range(listed):
+        index = work[work[i, _POST_ORDER], _NEW_INDEX]
+        node = graph.nodes[index]
+        if node.evaluated:
+            rate_net_values(bench, search, node)
+        if node.edge_count > 0:
+            refresh_node(bench, search, graph, index)
+        else:
+            node.utility = outcome_utility(
+                bench, search, node.win_loss * 1.0, node.no_result * 1.0, node.score, node.score_sq
+            )
+            node.utility_sq = node.utility * node.utility
+    return True
+
+
+@kernel
+def start_search(
+    game: int,
+    start: int,
+    source: NDArray[Any],
+    benches: NDArray[Any],
+    scratches: NDArray[Any],
+    positions: NDArray[Any],
+    searches: NDArray[Any],
+    graphs: Graph,
+    work: NDArray[np.int32],
+) -> None:
+    """Set a game to work on the position in `source`. Its `playouts_left` holds the visits wanted in all.
+
+    The last of `graphs` is a spare.
+    """
+    bench, scratch, search, root = benches[0], scratches[0], searches[game], positions[game]
+    graph = graph_of(graphs, game)
+    copy_position(root, source[0])
+    search.row = NONE
+    search.samples_taken = 0
+    if start == NO_GRAPH:
+        search.stage = EVALUATING
+        return
+
+    survey_root(bench, search, root, scratch)
+    search.stage = SAMPLING_ROOT
+    may_keep = start == SAME_GRAPH or (start == SUBTREE and _promote_child(bench, search, graph, root, scratch))
+    if may_keep and _keep_graph(bench, search, graph, graph_of(graphs, len(graphs.nodes) - 1), work):
+        if start == SAME_GRAPH and search.samples_wanted == 1:
+            search.stage = PLAYING_OUT
+        return
+
+    clear_tables(graph)
+    search.node_count = search.edges_used = 0
+    key = graph_hash(np.uint64(0), root, bench.graph_search_rep_bound, search.white_draw_wins, scratch)
+    new_node(search, graph.nodes, key, root.to_move == WHITE)
+    search.centred = False
+    if search.samples_wanted > 1:
+        search.stage = CENTRING

@@ -1,0 +1,37 @@
+"""Two functions that the search reads from tables. The grids are KataGo's, since their rounding steers its searches."""
+
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from worker.search.records import CDF_TABLE_LENGTH, CDF_TABLE_RADIUS, SCORE_TABLE_RADIUS
+
+SCORE_TABLE_SCALE = 19.0
+
+
+@cache
+def score_table() -> NDArray[np.float64]:
+    """[mean, stdev]. The expectation of atan(score / 19) * 2 / pi for a normal score.
+
+    Row i is for a mean of i - SCORE_TABLE_RADIUS - 0.5, and column j for a standard deviation of j.
+    """
+    # In tenths of a point every sample is an integer, so the curve is worked out once and each row is a slice of it.
+    deviations = np.arange(-50, 51)
+    weights = np.exp(-0.5 * (deviations / 10) ** 2)
+    reach = 61 * SCORE_TABLE_RADIUS
+    curve = np.arctan(np.arange(-reach, reach) / 10 / SCORE_TABLE_SCALE) * (2 / np.pi)
+    means = np.lib.stride_tricks.sliding_window_view(curve, 20 * SCORE_TABLE_RADIUS)[:, ::10]
+    lowest_mean = reach - 10 * SCORE_TABLE_RADIUS - 5
+    columns = [weights @ means[lowest_mean + stdev * deviations] for stdev in range(SCORE_TABLE_RADIUS)]
+    table: NDArray[np.float64] = np.stack(columns, axis=1) / weights.sum()
+    return table
+
+
+@cache
+def cdf_table() -> NDArray[np.float64]:
+    """Student's t distribution with three degrees of freedom, over plus and minus CDF_TABLE_RADIUS."""
+    t = np.linspace(-CDF_TABLE_RADIUS, CDF_TABLE_RADIUS, CDF_TABLE_LENGTH) / np.sqrt(3)
+    table: NDArray[np.float64] = 0.5 + (t / (1 + t * t) + np.arctan(t)) / np.pi
+    table[0], table[-1] = 0, 1
+    return table
