@@ -1,0 +1,56 @@
+"""`katafleet bench`"""
+
+import json
+import logging
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from configs import DEFAULT_PRESET
+from katafleet.options import BackendOption, ConfigOption, JsonOption, SetOption
+
+log = logging.getLogger(__name__)
+
+A_DAY = 86_400
+
+
+def bench(
+    config: ConfigOption = DEFAULT_PRESET,
+    overrides: SetOption = None,
+    model: Annotated[Path | None, typer.Option(metavar="NET", help="A net file. Default: a tiny random net.")] = None,
+    backend: BackendOption = "auto",
+    seconds: Annotated[float, typer.Option(min=0.1, max=A_DAY, help="How long to measure, after the warm-up.")] = 20,
+    warm_up: Annotated[
+        float | None, typer.Option(min=0, max=A_DAY, help="Seconds of play to discard. Default: half of --seconds.")
+    ] = None,
+    versus: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=VALUE,...", help="Also measure with these keys changed, in turns. May be repeated."),
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Measure real selfplay on this machine's device, with no Ray and no store."""
+    from configs import load_config, split_overrides
+    from nn import DEFAULT_ARCHITECTURE, choose_backend, random_net, read_net
+
+    configs = {config: load_config(config, overrides or ())}
+    configs |= {
+        changes: load_config(config, [*(overrides or ()), *split_overrides(changes)]) for changes in versus or ()
+    }
+    configs[config].log_notices()
+    choices = {label: choose_backend(backend, settings.evaluator) for label, settings in configs.items()}
+    log.info(f"back end: {choices[config].name} on {choices[config].device} ({choices[config].reason})")
+    if not model:
+        log.info("no --model given: measuring a tiny random net")
+    net = read_net(model) if model else random_net(DEFAULT_ARCHITECTURE, 0)
+
+    from worker.engine.benchmark import Arm, format_report, run_benchmark
+
+    arms = [Arm(label, configs[label], choices[label]) for label in configs]
+    report = run_benchmark(arms, net, seconds, seconds / 2 if warm_up is None else warm_up)
+    print(json.dumps(report) if as_json else format_report(report))
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(bench)

@@ -1,0 +1,53 @@
+"""`katafleet inspect`"""
+
+import json
+import logging
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from configs.errors import InputError
+from katafleet.options import BackendOption, SetOption
+
+log = logging.getLogger(__name__)
+
+
+def inspect(
+    positions: Annotated[Path, typer.Argument(metavar="POSITIONS.jsonl", help="One position a line; - for stdin.")],
+    model: Annotated[Path | None, typer.Option(metavar="NET", help="Add this net's evaluation.")] = None,
+    backend: BackendOption = "auto",
+    config: Annotated[str | None, typer.Option(metavar="CFG", help="A KataGo .cfg file or a preset's name.")] = None,
+    overrides: SetOption = None,
+    visits: Annotated[int | None, typer.Option(min=1, max=1_000_000, help="Add a search of this many visits.")] = None,
+) -> None:
+    """Print what the engine makes of each position, as one JSON line each."""
+    from configs import load_config, parse_config
+    from nn import check_backend_name, choose_backend, read_net
+
+    check_backend_name(backend)
+    if visits and not model:
+        raise InputError("--visits needs a net to search with: add --model NET")
+    settings = load_config(config, overrides or ()) if config else parse_config("", overrides=overrides or ())
+    net = read_net(model) if model else None
+
+    from worker.engine import inspection
+    from worker.go.queries import read_queries
+    from worker.jit import announce_compiling
+
+    announce_compiling("search" if net else "go")
+    queries = read_queries(positions)
+    if net:
+        choice = choose_backend(backend, settings.evaluator)
+        log.info(f"back end: {choice.name} on {choice.device} ({choice.reason})")
+        lines = inspection.evaluate_positions(queries, settings, net, choice, visits)
+    else:
+        if backend != "auto":
+            log.warning("--backend has no effect without --model")
+        lines = inspection.describe_positions(queries, settings)
+    for line in lines:
+        print(json.dumps(line, separators=(",", ":")))
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(inspect)

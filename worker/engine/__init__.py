@@ -1,0 +1,20 @@
+"""The loop that joins games, search and evaluator on one device."""
+
+from worker.engine.counters import BoardView, Counters
+from worker.engine.engine import Engine
+from worker.engine.plan import EnginePlan, available_cores, plan_engine
+from worker.engine.player import Player, load_player
+from worker.engine.tickets import Checkpoint, Ticket
+
+__all__ = [
+    "BoardView",
+    "Checkpoint",
+    "Counters",
+    "Engine",
+    "EnginePlan",
+    "Player",
+    "Ticket",
+    "available_cores",
+    "load_player",
+    "plan_engine",
+]

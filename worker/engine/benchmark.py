@@ -1,0 +1,179 @@
+"""Measures real selfplay, with no Ray and no store."""
+
+import itertools
+import logging
+import math
+import platform
+import resource
+import statistics
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib import metadata
+from typing import Any
+
+from configs import Config
+from nn import BackendChoice, Net
+from worker.engine.counters import Counters
+from worker.engine.engine import Engine
+from worker.engine.plan import plan_engine
+from worker.engine.player import load_player
+from worker.engine.tickets import Ticket
+
+log = logging.getLogger(__name__)
+
+Json = dict[str, Any]
+
+WINDOWS = 10
+"""With ten windows, the second lowest and second highest rates enclose the median with 98% confidence."""
+SETTLING_SECONDS = 0.2
+LIBRARIES = ("katafleet", "numpy", "numba", "onnxruntime", "torch", "triton")
+
+
+@dataclass(frozen=True)
+class Arm:
+    """One side of a comparison."""
+
+    label: str
+    config: Config
+    choice: BackendChoice
+
+
+@dataclass(frozen=True)
+class _Reading:
+    seconds: float
+    cpu_seconds: float
+    counters: Counters
+
+
+class _Runner:
+    def __init__(self, arm: Arm, net: Net) -> None:
+        self._arm, self._net = arm, net
+        self._plan = plan_engine(arm.config, arm.choice, net=net)
+        player = load_player(net.name, net, arm.config, arm.choice, self._plan)
+        numbers = itertools.count()
+        self.engine = Engine(arm.config, self._plan, player, lambda: Ticket(n := next(numbers), seed=n), seed=0)
+        self._windows: list[tuple[_Reading, _Reading]] = []
+
+    def _next_batch(self) -> _Reading:
+        """Windows begin and end as a batch leaves, so that a slow device's rate is not rounded to whole batches."""
+        batches = self.engine.counters().batches
+        while (counters := self.engine.counters()).batches == batches:
+            self.engine.check()
+            time.sleep(0.001)
+        return _Reading(time.perf_counter(), time.process_time(), counters)
+
+    def warm_up(self, seconds: float) -> None:
+        self.engine.start()
+        self._next_batch()
+        time.sleep(seconds)
+
+    def measure(self, seconds: float) -> None:
+        before = self._next_batch()
+        time.sleep(seconds)
+        self._windows.append((before, self._next_batch()))
+        self.engine.checkpoint()  # drops the finished games
+
+    def _total(self, name: str) -> float:
+        return float(sum(getattr(end.counters, name) - getattr(start.counters, name) for start, end in self._windows))
+
+    def _rates(self, name: str) -> list[float]:
+        return sorted(
+            (getattr(end.counters, name) - getattr(start.counters, name)) / (end.seconds - start.seconds)
+            for start, end in self._windows
+        )
+
+    def _buckets(self) -> list[Json]:
+        evals: Counter[int] = Counter()
+        batches: Counter[int] = Counter()
+        for start, end in self._windows:
+            evals += Counter(end.counters.bucket_evals) - Counter(start.counters.bucket_evals)
+            batches += Counter(end.counters.bucket_batches) - Counter(start.counters.bucket_batches)
+        return [
+            {"size": size, "batches": count, "padding": 1 - evals[size] / (size * count)}
+            for size, count in sorted(batches.items())
+        ]
+
+    def report(self) -> Json:
+        seconds = sum(end.seconds - start.seconds for start, end in self._windows)
+        evals, rates = self._total("evals"), self._rates("evals")
+        boards = self.engine.boards(self._plan.games)
+        sizes = Counter(f"{board.width}x{board.height}" for board in boards)
+        return {
+            "label": self._arm.label,
+            "evals_per_s": statistics.median(rates),
+            "evals_per_s_interval": [rates[1], rates[-2]],
+            "visits_per_s": statistics.median(self._rates("visits")),
+            "moves_per_s": self._total("moves") / seconds,
+            "cache_hits_per_s": self._total("cache_hits") / seconds,
+            "batch_fill": evals / self._total("batch_rows"),
+            "buckets": self._buckets(),
+            "device_busy": self._total("device_seconds") / seconds,
+            "host_us_per_eval": 1e6 * self._total("host_seconds") / evals,
+            "cpu_cores": sum(end.cpu_seconds - start.cpu_seconds for start, end in self._windows) / seconds,
+            "peak_rss_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
+            "seconds": seconds,
+            "net": self._net.name,
+            "backend": self._arm.choice.name,
+            "device": self._arm.choice.device,
+            "games_in_flight": self._plan.games,
+            "engine_threads": self._plan.threads,
+            "batches_in_flight": self._plan.slots,
+            "max_batch": self._plan.max_batch,
+            "board_sizes": dict(sizes.most_common()),
+            "mean_move_number": statistics.fmean([board.moves for board in boards] or [0]),
+        }
+
+
+def library_versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for name in LIBRARIES:
+        for distribution in metadata.distributions(name=name):
+            versions.setdefault(name, distribution.version)
+    return versions
+
+
+def run_benchmark(arms: Sequence[Arm], net: Net, seconds: float, warm_up_seconds: float) -> Json:
+    """The first arm's report, with the others' under `versus`. Arms take turns, so that drift affects them alike."""
+    runners: list[_Runner] = []
+    try:
+        for arm in arms:
+            runners.append(_Runner(arm, net))
+            runners[-1].warm_up(warm_up_seconds)
+            if len(arms) > 1:
+                runners[-1].engine.pause()
+        log.info(f"measuring for {math.ceil(seconds * len(arms))} s")
+        for _, runner in itertools.product(range(WINDOWS), runners):
+            if len(arms) > 1:
+                runner.engine.resume()
+                time.sleep(SETTLING_SECONDS)
+            runner.measure(seconds / WINDOWS)
+            if len(arms) > 1:
+                runner.engine.pause()
+        first, *others = (runner.report() for runner in runners)
+        return {**first, "versus": others, "versions": library_versions()}
+    finally:
+        for runner in runners:
+            runner.engine.stop()
+
+
+def format_report(report: Json) -> str:
+    lines = []
+    for arm in (report, *report["versus"]):
+        low, high = arm["evals_per_s_interval"]
+        padding = ", ".join(f"{b['size']}: {b['padding']:.1%} of {b['batches']} batches" for b in arm["buckets"])
+        sizes = ", ".join(f"{size} ({count})" for size, count in arm["board_sizes"].items())
+        lines += [
+            f"{arm['label']}: {arm['net']} with {arm['backend']} on {arm['device']}",
+            f"  evals/s     {arm['evals_per_s']:,.0f} (median; 98% interval {low:,.0f} to {high:,.0f})",
+            f"  visits/s    {arm['visits_per_s']:,.0f}",
+            f"  batches     {arm['batch_fill']:.1%} full; padding by bucket: {padding}",
+            f"  device      {arm['device_busy']:.0%} busy",
+            f"  host        {arm['host_us_per_eval']:.1f} us per evaluation, {arm['cpu_cores']:.1f} cores in all",
+            f"  games       {arm['games_in_flight']} on {arm['engine_threads']} threads, at move "
+            f"{arm['mean_move_number']:.0f} on average",
+            f"  boards      {sizes}",
+        ]
+    versions = ", ".join(f"{name} {version}" for name, version in report["versions"].items())
+    return "\n".join([*lines, f"peak memory {report['peak_rss_mb']:,.0f} MiB; {versions}"])

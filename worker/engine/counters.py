@@ -1,0 +1,44 @@
+"""What an engine reports about itself."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Counters:
+    """Totals since the engine started, but for `live_games`."""
+
+    evals: int = 0
+    """Real rows sent to the net: no padding, no cache hits."""
+    cache_hits: int = 0
+    visits: int = 0
+    """Playouts made. The visits that a kept tree brings along are not counted again."""
+    moves: int = 0
+    games: int = 0
+    rows: int = 0
+    batches: int = 0
+    bucket_evals: dict[int, int] = field(default_factory=dict)
+    bucket_batches: dict[int, int] = field(default_factory=dict)
+    device_seconds: float = 0.0
+    host_seconds: float = 0.0
+    """The engine threads' CPU time outside the net."""
+    live_games: int = 0
+    bad_saves: int = 0
+
+    @property
+    def batch_rows(self) -> int:
+        """Rows that the device ran, padding included."""
+        return sum(bucket * batches for bucket, batches in self.bucket_batches.items())
+
+
+@dataclass(frozen=True)
+class BoardView:
+    """A live game, for display."""
+
+    ticket: int
+    width: int
+    height: int
+    stones: str
+    """B, W or a dot for each point, row by row from the top left."""
+    moves: int
+    komi: float
+    rules: str

@@ -1,0 +1,96 @@
+"""How many games, threads and batches a worker uses on its device."""
+
+import logging
+import math
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from configs import Config
+from configs.errors import InputError
+from nn import BackendChoice, Net
+from nn.description import arrays_of
+from worker.games import most_visits
+from worker.search.memory import bytes_per_cache_entry, bytes_per_game
+
+log = logging.getLogger(__name__)
+
+GPU_BATCH = 256
+CPU_BATCH = 16
+MOST_GPU_THREADS = 6
+WEIGHTS_PER_GPU_THREAD = 8e6
+"""One engine thread keeps a data-centre GPU busy if the net has this many weights. A smaller net needs more threads."""
+CACHE_SHARE_OF_MEMORY = 0.25
+GIB = 2**30
+
+
+@dataclass(frozen=True)
+class EnginePlan:
+    games: int
+    threads: int
+    slots: int
+    """Batches in flight, over all threads. Each has its own games."""
+    cache_entries: int
+
+    @property
+    def max_batch(self) -> int:
+        return math.ceil(self.games / self.slots)
+
+    def games_of_slot(self, slot: int) -> int:
+        return len(range(slot, self.games, self.slots))
+
+    def slots_of_thread(self, thread: int) -> range:
+        return range(thread, self.slots, self.threads)
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _memory_bytes() -> int:
+    installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    try:
+        return min(installed, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    except (OSError, ValueError):  # no container, or one with no limit
+        return installed
+
+
+def plan_engine(config: Config, choice: BackendChoice, cores: int | None = None, net: Net | None = None) -> EnginePlan:
+    """Fill in what the config leaves open: the fewest games that keep the device full, since more only age the data."""
+    cores = max(1, cores or available_cores())
+    threads = config.engine.engine_threads or (_gpu_threads(cores, net) if choice.on_gpu else cores)
+    # A CPU runs the net in the engine thread itself, so a second batch would only wait.
+    slots_each = choice.config.nn_batches_in_flight or (2 if choice.on_gpu else 1)
+    largest = choice.config.nn_max_batch_size
+    batch = (largest or GPU_BATCH) if choice.on_gpu else min(largest or CPU_BATCH, CPU_BATCH)
+    games = config.engine.games_in_flight or threads * slots_each * batch
+    threads = min(threads, games)
+    if largest:
+        slots_each = max(slots_each, math.ceil(games / (threads * largest)))
+
+    check_graphs_fit(games, most_visits(config), config.frame, remedy="lower gamesInFlight or maxVisits")
+    entries = cache_entries(config, config.frame, share_of_machine=min(1.0, cores / available_cores()))
+    return EnginePlan(games, threads, min(games, threads * slots_each), entries)
+
+
+def _gpu_threads(cores: int, net: Net | None) -> int:
+    wanted = math.ceil(WEIGHTS_PER_GPU_THREAD / sum(array.size for array in arrays_of(net))) if net else 2
+    return max(1, min(wanted, cores - 1, MOST_GPU_THREADS))
+
+
+def check_graphs_fit(games: int, visits: int, frame: int, *, remedy: str) -> None:
+    needed, memory = games * bytes_per_game(visits, frame), _memory_bytes()
+    if needed > memory:
+        raise InputError(
+            f"{games} searches of up to {visits} visits at once need {needed / GIB:.0f} GiB of memory, and this "
+            f"machine has {memory / GIB:.0f}: {remedy}"
+        )
+
+
+def cache_entries(config: Config, frame: int, share_of_machine: float = 1.0) -> int:
+    """KataGo's configs size one cache for a whole machine, and here each worker has its own, so there is a cap."""
+    power = config.evaluator.nn_cache_size_power_of_two
+    room = int(math.log2(CACHE_SHARE_OF_MEMORY * share_of_machine * _memory_bytes() / bytes_per_cache_entry(frame)))
+    if power > room:
+        log.info(f"nnCacheSizePowerOfTwo = {power} would take over a quarter of a worker's memory: using {room}")
+    return 0 if power < 0 else 1 << min(power, room)

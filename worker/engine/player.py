@@ -1,0 +1,59 @@
+"""A net that is compiled, checked and ready to play."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from configs import Config
+from nn import BackendChoice, Evaluator, Net, ProgramCache, open_evaluator
+from nn.batch import Inputs
+from worker.engine.plan import EnginePlan
+from worker.go import PASS, Position, Rules
+from worker.jit import announce_compiling
+from worker.search.forest import NetTraits
+
+SAMPLES = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Player:
+    name: str
+    """The folder that its games are filed under."""
+    evaluator: Evaluator
+    traits: NetTraits
+
+
+def sample_inputs(frame: int, full_frame: bool) -> Inputs:
+    """Positions for the self-check: from the opening to a crowded board, under several rules, in several sizes."""
+    generator = np.random.default_rng(0)
+    features = []
+    for number in range(SAMPLES):
+        width, height = (frame, frame) if full_frame else (max(2, frame - number * step // 2) for step in (2, 3))
+        rules = Rules(ko="SIMPLE", scoring="TERRITORY", tax="SEKI", suicide=False) if number % 2 else Rules()
+        position = Position(width, height, rules, 7.5 - number / 2)
+        for _ in range(width * height * (number + 1) // (2 * SAMPLES)):
+            points = np.flatnonzero(position.legal_mask()[:PASS])
+            if len(points) and not position.finished:
+                position.play(int(generator.choice(points)))
+        features.append(position.features(frame))
+    planes, global_features = (np.stack(arrays) for arrays in zip(*features, strict=True))
+    return Inputs(planes, global_features, np.zeros(SAMPLES, np.int32))
+
+
+def load_player(
+    name: str, net: Net, config: Config, choice: BackendChoice, plan: EnginePlan, programs: ProgramCache | None = None
+) -> Player:
+    """Compile every bucket and check it. This is slow, and may run on any thread while another player plays."""
+    announce_compiling()
+    evaluator = open_evaluator(
+        net,
+        choice,
+        config.evaluator,
+        frame=config.frame,
+        full_frame=config.full_frame,
+        max_batch=plan.max_batch,
+        slots=plan.slots,
+        samples=sample_inputs(config.frame, config.full_frame),
+        programs=programs,
+    )
+    return Player(name, evaluator, NetTraits.of(net, config))

@@ -1,0 +1,125 @@
+"""One engine thread's games, and the round that keeps their batches going."""
+
+import time
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from worker.engine.player import Player
+from worker.engine.roster import LiveGame, Roster
+from worker.games import FinishedGame
+from worker.search.forest import Forest
+from worker.search.requests import Request, Result
+
+MOST_ROUNDS = 64
+"""Games on tiny boards can run on the cache alone. After this many results each, the batch leaves without them."""
+
+
+@dataclass(eq=False)
+class Batch:
+    """The games that share one slot of the evaluator. While a net changes, they share that slot of each net."""
+
+    slot: int
+    free_seats: list[int]
+    seats: dict[int, "_Seat"] = field(default_factory=dict)
+    submitted: list[Player] = field(default_factory=list)
+    ready: list[int] = field(default_factory=list)
+    """Seats whose results their games have yet to get."""
+
+
+@dataclass(eq=False)
+class _Seat:
+    live: LiveGame
+    script: Generator[Request, Result, FinishedGame]
+    moves_counted: int
+
+
+class Table:
+    def __init__(
+        self,
+        forest: Forest,
+        roster: Roster,
+        batches: list[Batch],
+        has_turn: Callable[[Batch], bool],
+        switch_mid_game: bool,
+    ) -> None:
+        self.forest = forest
+        self.moves = 0
+        self.host_seconds = 0.0
+        self._roster = roster
+        self._batches = batches
+        self._has_turn = has_turn
+        self._switch_mid_game = switch_mid_game
+
+    def play_round(self) -> bool:
+        """Take each batch's answers and send its next questions, while the device runs the others. False if idle."""
+        for batch in self._batches:
+            self._wait(batch)
+            began = time.thread_time()
+            rows = self._prepare(batch)
+            self.host_seconds += time.thread_time() - began
+            for player, count in rows.items():
+                if count:
+                    player.evaluator.slots[batch.slot].submit(count)
+                    batch.submitted.append(player)
+        return any(batch.seats for batch in self._batches)
+
+    def drain(self) -> None:
+        for batch in self._batches:
+            self._wait(batch)
+
+    @staticmethod
+    def _wait(batch: Batch) -> None:
+        while batch.submitted:
+            batch.submitted.pop().evaluator.slots[batch.slot].wait()
+
+    def _prepare(self, batch: Batch) -> dict[Player, int]:
+        """Bring every game to its next evaluation, so that the batch is full. Returns each net's number of rows."""
+        rows: dict[Player, int] = {}
+        self._step(batch, [seat for seat in batch.seats if seat not in batch.ready], rows)
+        for _ in range(MOST_ROUNDS):
+            ready, batch.ready = batch.ready, []
+            asking = [seat for seat in ready if self._ask_next(batch, seat, self.forest.result(seat))]
+            while batch.free_seats and self._has_turn(batch) and (live := self._roster.begin()):
+                seat = batch.free_seats.pop()
+                batch.seats[seat] = _Seat(live, live.game.play(), live.game.moves_played)
+                if self._ask_next(batch, seat, None):
+                    asking.append(seat)
+            if not asking:
+                break
+            self._step(batch, asking, rows)
+        return rows
+
+    def _step(self, batch: Batch, seats: list[int], rows: dict[Player, int]) -> None:
+        for player, games in _by_player(batch, seats).items():
+            slot = player.evaluator.slots[batch.slot]
+            rows[player], ready = self.forest.step(games, player.traits, slot.inputs, slot.outputs, rows.get(player, 0))
+            batch.ready += ready
+
+    def _ask_next(self, batch: Batch, number: int, result: Result | None) -> bool:
+        """Run a game on to its next request, and start that. False if the game has ended instead."""
+        seat = batch.seats[number]
+        live = seat.live
+        try:
+            request = next(seat.script) if result is None else seat.script.send(result)
+        except StopIteration as end:
+            del batch.seats[number]
+            batch.free_seats.append(number)
+            self._roster.finish(live, end.value)
+            return False
+        finally:
+            self.moves += live.game.moves_played - seat.moves_counted
+            seat.moves_counted = live.game.moves_played
+        if live.player is not self._roster.newest and self._switch_mid_game and live.game.may_switch_net:
+            self._roster.move_to_newest(live)
+        self.forest.start(number, request, live.player.traits)
+        return True
+
+
+def _by_player(batch: Batch, seats: list[int]) -> dict[Player, NDArray[np.int64]]:
+    groups: dict[Player, list[int]] = {}
+    for seat in seats:
+        groups.setdefault(batch.seats[seat].live.player, []).append(seat)
+    return {player: np.array(group, np.int64) for player, group in groups.items()}

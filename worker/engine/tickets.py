@@ -1,0 +1,26 @@
+"""What goes into an engine and what comes out of it."""
+
+from dataclasses import dataclass
+
+from worker.games import FinishedGame
+
+
+@dataclass(frozen=True)
+class Ticket:
+    """The right to play one game."""
+
+    number: int
+    """Tells this game from the others of its job."""
+    seed: int
+    """128 bits that fix the game's random stream and its identity in the rows."""
+    saved: bytes | None = None
+    """The game so far, from `Checkpoint.live`, if it was started before."""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """An engine's games at one instant, by ticket number. No number is in both."""
+
+    finished: dict[int, FinishedGame]
+    """The games that ended since the last checkpoint."""
+    live: dict[int, bytes]
