@@ -1,0 +1,79 @@
+"""The FP16 forward pass: fused steps with tuned tiles, captured as one graph per bucket."""
+
+import logging
+import os
+import time
+from collections.abc import Callable, Sequence
+
+import torch
+from triton.errors import TritonError
+
+from configs.errors import KatafleetError
+from configs.paths import cache_dir
+from nn.backend import BackendSpec
+from nn.batch import PLANES, SYMMETRIES
+from nn.torch_backend import graphs
+from nn.torch_backend.fusion import fuse
+from nn.torch_backend.launch import Step, Tile, Workspace
+from nn.torch_backend.ports import Ports
+from nn.torch_backend.steps import FEWEST_ROWS_FOR_LARGE_TILES
+from nn.torch_backend.tuning import Device, choose_tiles
+
+log = logging.getLogger(__name__)
+
+
+def capture_buckets(spec: BackendSpec, spaces: Sequence[Workspace]) -> list[Callable[[int], None]]:
+    """For each workspace, a function that runs a bucket in it on the current stream."""
+    started = time.monotonic()
+    if "TRITON_CACHE_DIR" not in os.environ:
+        os.environ["TRITON_CACHE_DIR"] = str(cache_dir("triton"))
+    steps = fuse(spec.net, spec.frame, spec.full_frame, spaces[0].device)
+    try:
+        tiles = tiles_for(steps, spaces[0], spec.frame, spec.full_frame)
+        runners = [_Graphs(steps, tiles, space, spec.buckets) for space in spaces]
+    except TritonError as error:
+        raise KatafleetError(
+            f"Triton cannot build the FP16 kernels for this GPU: set useFP16=false. {error}"
+        ) from error
+    log.debug("Captured %d steps for buckets %s in %.1f s", len(steps), spec.buckets, time.monotonic() - started)
+    return [runner.run for runner in runners]
+
+
+def tiles_for(steps: Sequence[Step], space: Workspace, frame: int, full_frame: bool) -> list[Tile | None]:
+    if space.boards * frame * frame < FEWEST_ROWS_FOR_LARGE_TILES:
+        return [None] * len(steps)
+    fill_with_noise(space, frame, full_frame)
+    vendor = "amd" if torch.version.hip else "nvidia"
+    device = Device(torch.cuda.get_device_name(space.device), vendor, graphs.compile_all, graphs.seconds_for)
+    return choose_tiles(steps, space, device)
+
+
+def fill_with_noise(space: Workspace, frame: int, full_frame: bool) -> None:
+    """Sparse random planes. Unless all boards fill the frame, every fourth is smaller."""
+    ports, boards = Ports.for_frame(frame), space.boards
+    random = torch.Generator().manual_seed(0)
+    draws = torch.randint(1 << PLANES, (3, boards, frame, frame), generator=random)
+    planes = draws[0] & draws[1] & draws[2] | 1
+    if not full_frame:
+        planes[3::4, (frame + 1) // 2 :] = planes[3::4, :, frame - 1 :] = 0
+    space[ports.planes].copy_(planes.flatten(1))
+    space[ports.symmetry].copy_(torch.arange(boards) % SYMMETRIES)
+    space[ports.global_features].copy_(torch.rand(space[ports.global_features].shape, generator=random) - 0.5)
+
+
+class _Graphs:
+    def __init__(
+        self, steps: Sequence[Step], tiles: Sequence[Tile | None], space: Workspace, buckets: Sequence[int]
+    ) -> None:
+        passes = {
+            bucket: [step.launch(space, bucket, tile) for step, tile in zip(steps, tiles, strict=True)]
+            for bucket in buckets
+        }
+        for error in graphs.compile_all(launch for launches in passes.values() for launch in launches).values():
+            raise error
+        self._graphs = {bucket: graphs.capture(launches) for bucket, launches in passes.items()}
+        # A graph holds only addresses.
+        self._memory = steps, space
+
+    def run(self, bucket: int) -> None:
+        self._graphs[bucket].replay()

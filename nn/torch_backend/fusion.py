@@ -1,0 +1,307 @@
+"""Turns a net into a list of fused steps.
+
+A norm belongs to the block after it in the description, but here to the product before it: each step is told what reads
+its sum, and leaves the sum in just the forms that the reader needs.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+
+from configs.errors import InputError
+from nn.batch import VALUES
+from nn.description import (
+    Activation,
+    AttentionBlock,
+    Block,
+    Conv,
+    FeedForwardBlock,
+    Floats,
+    Matrix,
+    NestedBlock,
+    Net,
+    NormAct,
+    PolicyHead,
+    Pooling,
+    ResidualBlock,
+    RmsNorm,
+    RmsNormAct,
+    ValueHead,
+)
+from nn.symmetry import symmetry_tables
+from nn.torch_backend import kernels, tiles, weights
+from nn.torch_backend.launch import Buffer, Step
+from nn.torch_backend.ports import Ports
+from nn.torch_backend.steps import POINTS, Affine, Attention, Convolution, FeedForward, PerBoard, Results, Rms
+from nn.torch_backend.weights import CHANNEL_STEP, padded, padded_head
+
+MAX_HEAD_SIZE = 256
+_WIDEST_FUSED_FEED_FORWARD = 256
+_WIDEST_SELF_ACTIVATING = 192
+
+_Reader: TypeAlias = Block | NormAct | RmsNormAct
+
+
+def fuse(net: Net, frame: int, full_frame: bool, device: torch.device) -> list[Step]:
+    """The steps from `Ports.inputs` to `Ports.outputs`, with their weights on the device."""
+    fuser = _Fuser(frame, full_frame, device)
+    fuser.net(net)
+    return fuser.steps
+
+
+class _Fuser:
+    def __init__(self, frame: int, full_frame: bool, device: torch.device) -> None:
+        self.frame = frame
+        self.device = device
+        self.ports = Ports.for_frame(frame)
+        self.mask = Buffer("mask", (frame * frame,), torch.float32)
+        self.mask_if_needed = None if full_frame else self.mask
+        self.key_bias = Buffer("key bias", (POINTS,), torch.float32)
+        self.extent = Buffer("extent", (2,), torch.int32)
+        self.steps: list[Step] = []
+
+    def net(self, net: Net) -> None:
+        turn, turn_back = (torch.from_numpy(table).to(self.device) for table in symmetry_tables(self.frame))
+        features = self.grid("features", CHANNEL_STEP)
+        self.per_board(
+            kernels.unpack,
+            planes=self.ports.planes,
+            symmetry=self.ports.symmetry,
+            turn=turn,
+            features=features,
+            mask=self.mask,
+            key_bias=self.key_bias,
+            extent=self.extent,
+        )
+        bias = self.dense(self.ports.global_features, net.global_in, self.vector("bias", padded(net.channels)))
+        trunk = self.results_for(net.blocks[0], net.channels, depth=0)
+        self.conv(features, net.conv_in, trunk, board_bias=bias)
+        trunk = self.blocks(trunk, net.blocks, net.tip, net.channels, depth=0)
+        tip = trunk.activated if isinstance(net.tip, NormAct) else self.rms_tip(trunk, net.tip)
+        assert tip
+        point_logits, pass_logit = self.policy_head(tip, net.policy)
+        self.per_board(
+            kernels.read_out,
+            point_logits=point_logits,
+            pass_logit=pass_logit,
+            point_ownership=self.value_head(tip, net.value),
+            symmetry=self.ports.symmetry,
+            turn_back=turn_back,
+            policy=self.ports.policy,
+            ownership=self.ports.ownership,
+        )
+
+    def blocks(self, trunk: Results, blocks: Sequence[Block], last: _Reader, channels: int, depth: int) -> Results:
+        readers = [*blocks, last]
+        index = 0
+        while index < len(blocks):
+            block, following = blocks[index], readers[index + 1]
+            if isinstance(block, AttentionBlock) and isinstance(following, FeedForwardBlock) and _fits_fused(channels):
+                index += 2
+                results = self.results_for(readers[index], channels, depth)
+                self.transformer_layer(trunk, block, following, results)
+            else:
+                index += 1
+                results = self.results_for(following, channels, depth)
+                self.block(trunk, block, results, depth)
+            trunk = results
+        return trunk
+
+    def results_for(self, reader: _Reader, channels: int, depth: int) -> Results:
+        width = padded(channels)
+        raw = self.grid(f"trunk {depth}", width)
+        match reader:
+            case NormAct():
+                return self.activated(f"activated trunk {depth}", reader)
+            case ResidualBlock():
+                return replace(self.results_for(reader.norm1, channels, depth), raw=raw)
+            case NestedBlock() if _activates_itself(reader):
+                return Results(raw, mask=self.mask_if_needed)
+            case NestedBlock():
+                return replace(self.results_for(reader.norm_in, channels, depth), raw=raw)
+            case _:
+                parts = 1 if _fits_fused(channels) else width // tiles.widest_span(width)
+                squares = Buffer(f"squares {depth}", (parts, self.frame * self.frame), torch.float32)
+                return Results(raw, squares, mask=self.mask_if_needed)
+
+    def block(self, trunk: Results, block: Block, results: Results, depth: int) -> None:
+        match block:
+            case ResidualBlock():
+                bias = block.pooling and self.pooling(trunk.activated, block.pooling)[0]
+                middle = self.activated("middle", block.norm2)
+                self.conv(trunk.activated, block.conv1, middle, board_bias=bias)
+                self.conv(middle.activated, block.conv2, results, residual=trunk.raw)
+            case NestedBlock():
+                channels = len(block.conv_in)
+                inner = self.results_for(block.blocks[0], channels, depth + 1)
+                if _activates_itself(block):
+                    self.conv(trunk.raw, block.conv_in, inner, source_affine=self.affine(block.norm_in))
+                else:
+                    self.conv(trunk.activated, block.conv_in, inner)
+                inner = self.blocks(inner, block.blocks, block.norm_out, channels, depth + 1)
+                self.conv(inner.activated, block.conv_out, results, residual=trunk.raw)
+            case AttentionBlock():
+                self.product(self.attention(trunk, block), weights.attention_output(block), results, residual=trunk.raw)
+            case FeedForwardBlock():
+                hidden = self.grid("hidden", padded(len(block.out)))
+                self.normed_product(trunk, block.norm, weights.gated_expansion(block), hidden, gated=True)
+                self.product(hidden, block.out, results, residual=trunk.raw)
+
+    def attention(self, trunk: Results, block: AttentionBlock) -> Buffer:
+        if (size := max(block.key_size, block.value_size)) > MAX_HEAD_SIZE:
+            raise InputError(
+                f"the net has attention heads of size {size}, and the FP16 kernels of the torch back end take at most "
+                f"{MAX_HEAD_SIZE}: set useFP16=false"
+            )
+        matrix = weights.query_key_value(block)
+        projected = self.grid("projected", matrix.shape[1])
+        rotation = None if block.rotary is None else self.upload(weights.rotation(block, self.frame), torch.float32)
+        self.normed_product(trunk, block.norm, matrix, projected, rotation=rotation)
+        attended = self.grid("attended", block.heads * padded_head(block.value_size))
+        sizes = block.heads, block.kv_heads, padded_head(block.key_size)
+        self.steps.append(Attention(projected, attended, self.key_bias, self.extent, *sizes, block.key_size**-0.5))
+        return attended
+
+    def transformer_layer(
+        self, trunk: Results, attention: AttentionBlock, feed_forward: FeedForwardBlock, results: Results
+    ) -> None:
+        assert trunk.raw
+        projection, expand, contract = (
+            self.upload(weights.matrix_weights(matrix)).flatten(1)
+            for matrix in (weights.attention_output(attention), weights.gated_expansion(feed_forward), feed_forward.out)
+        )
+        attended = self.attention(trunk, attention)
+        self.steps.append(
+            FeedForward(attended, projection, trunk.raw, _rms(feed_forward.norm), expand, contract, results)
+        )
+
+    def rms_tip(self, trunk: Results, tip: RmsNormAct) -> Buffer:
+        assert trunk.raw and trunk.squares
+        result = self.grid("activated trunk 0", trunk.raw.width)
+        self.per_board(
+            kernels.normalize,
+            result.width // CHANNEL_STEP,
+            source=trunk.raw,
+            squares=trunk.squares,
+            mask=self.mask,
+            affine=self.affine(tip.after).scale_and_bias,
+            result=result,
+            epsilon=tip.epsilon,
+            C=result.width,
+            CHANNELS=len(tip.after.scale),
+            PARTS=trunk.squares.shape[0],
+            OVER_BOARD=tip.over_board,
+            ACTIVATION=tip.after.activation,
+        )
+        return result
+
+    def policy_head(self, tip: Buffer, head: PolicyHead) -> tuple[Buffer, Buffer]:
+        bias, vector = self.pooling(tip, head.pooling)
+        middle = self.activated("middle", head.norm)
+        self.conv(tip, head.conv, middle, board_bias=bias)
+        point_logits = self.grid("point logits", CHANNEL_STEP)
+        self.conv(middle.activated, head.conv_out[:1], Results(point_logits))
+        for index, layer in enumerate(head.pass_layers):
+            outputs = len(layer.bias) if index + 1 < len(head.pass_layers) else 1
+            matrix = layer.matrix[:, :outputs]
+            matrix = matrix if index else weights.pooled_matrix(matrix, outputs)
+            result = self.vector(f"pass {index}", outputs)
+            vector = self.dense(vector, matrix, result, layer.bias[:outputs], layer.activation)
+        return point_logits, vector
+
+    def value_head(self, tip: Buffer, head: ValueHead) -> Buffer:
+        middle = self.activated("middle", head.norm)
+        self.conv(tip, head.conv, middle)
+        pooled = self.pool(middle.activated, with_maximum=False)
+        hidden = self.vector("value hidden", len(head.hidden.bias))
+        matrix = weights.pooled_matrix(head.hidden.matrix, hidden.width)
+        self.dense(pooled, matrix, hidden, head.hidden.bias, head.hidden.activation)
+        matrix = np.concatenate([head.outcome.matrix, head.score.matrix], axis=1)
+        bias = weights.pad_to(np.concatenate([head.outcome.bias, head.score.bias]), VALUES)
+        self.dense(hidden, matrix, self.ports.values, bias)
+        point_ownership = self.grid("point ownership", CHANNEL_STEP)
+        self.conv(middle.activated, head.ownership, Results(point_ownership))
+        return point_ownership
+
+    def pooling(self, source: Buffer | None, pooling: Pooling) -> tuple[Buffer, Buffer]:
+        """Returns the bias, and the pooled vector from which it is made."""
+        to_pool = self.activated("to pool", pooling.norm)
+        self.conv(source, pooling.conv, to_pool)
+        pooled = self.pool(to_pool.activated, with_maximum=True)
+        bias = self.vector("bias", padded(pooling.to_bias.shape[1]))
+        return self.dense(pooled, weights.pooled_matrix(pooling.to_bias, bias.width), bias), pooled
+
+    def pool(self, source: Buffer | None, *, with_maximum: bool) -> Buffer:
+        assert source
+        pooled = self.vector("pooled", 3 * source.width)
+        arguments = {"source": source, "mask": self.mask, "pooled": pooled, "C": source.width}
+        self.per_board(kernels.pool, source.width // CHANNEL_STEP, **arguments, WITH_MAXIMUM=with_maximum)
+        return pooled
+
+    def dense(
+        self,
+        source: Buffer,
+        matrix: Matrix,
+        result: Buffer,
+        bias: Floats | None = None,
+        activation: Activation = "identity",
+    ) -> Buffer:
+        arguments = {
+            "source": source,
+            "matrix": self.upload(weights.pad_to(matrix, source.width, result.width), torch.float32),
+            "bias": self.upload(np.zeros(result.width, np.float32) if bias is None else bias, torch.float32),
+            "result": result,
+            "K": source.width,
+            "N": result.width,
+            "ACTIVATION": activation,
+        }
+        self.steps.append(PerBoard(kernels.dense, padded(result.width) // CHANNEL_STEP, arguments))
+        return result
+
+    def conv(self, source: Buffer | None, conv: Conv, results: Results, **stages: Any) -> None:
+        assert source
+        self.steps.append(Convolution(source, self.upload(weights.conv_weights(conv)), results, **stages))
+
+    def product(self, source: Buffer | None, matrix: Matrix, results: Results, **stages: Any) -> None:
+        self.conv(source, matrix.T[:, :, None, None], results, **stages)
+
+    def normed_product(self, trunk: Results, norm: RmsNorm, matrix: Matrix, result: Buffer, **stages: Any) -> None:
+        self.product(trunk.raw, matrix, Results(result), source_squares=trunk.squares, rms=_rms(norm), **stages)
+
+    def per_board(self, kernel: Any, programs: int = 1, **arguments: Any) -> None:
+        self.steps.append(PerBoard(kernel, programs, {**arguments, "side": self.frame, "POINTS": POINTS}))
+
+    def activated(self, name: str, norm: NormAct) -> Results:
+        buffer = self.grid(name, padded(len(norm.scale)))
+        return Results(activated=buffer, affine=self.affine(norm), mask=self.mask_if_needed)
+
+    def affine(self, norm: NormAct) -> Affine:
+        return Affine(self.upload(weights.scale_and_bias(norm), torch.float32), norm.activation)
+
+    def grid(self, name: str, width: int) -> Buffer:
+        return Buffer(name, (self.frame, self.frame, width))
+
+    def vector(self, name: str, width: int) -> Buffer:
+        return Buffer(name, (width,), torch.float32)
+
+    def upload(self, array: Floats, dtype: torch.dtype = torch.float16) -> torch.Tensor:
+        # Reordering and rounding are left to the device, which does both far faster than the host.
+        on_device = torch.from_numpy(array.copy(order="K")).to(self.device)
+        return torch.empty(array.shape, dtype=dtype, device=self.device).copy_(on_device)
+
+
+def _fits_fused(channels: int) -> bool:
+    return padded(channels) in tiles.SPANS and channels <= _WIDEST_FUSED_FEED_FORWARD
+
+
+def _activates_itself(block: NestedBlock) -> bool:
+    """A narrowing product that reads each value once can activate it then, which saves a copy of the wide trunk."""
+    channels, _, *taps = block.conv_in.shape
+    return taps == [1, 1] and padded(channels) in tiles.SPANS and channels <= _WIDEST_SELF_ACTIVATING
+
+
+def _rms(norm: RmsNorm) -> Rms:
+    return Rms(len(norm.scale), norm.epsilon)

@@ -1,0 +1,49 @@
+"""Compiling, capturing and timing launches, in ways that are safe while other threads keep the device busy."""
+
+import os
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import torch
+
+from nn.torch_backend.clock import seconds_between, timing_event
+from nn.torch_backend.launch import Launch
+
+_REPEATS = 4
+_REPLAYS = 4
+
+
+def compile_all(launches: Iterable[Launch]) -> dict[str, BaseException]:
+    """Compile each distinct kernel, on all cores. Returns the failures by signature."""
+    distinct = {launch.signature: launch for launch in launches}
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0)), "compile") as pool:
+        jobs = {signature: pool.submit(launch.compile) for signature, launch in distinct.items()}
+    return {signature: error for signature, job in jobs.items() if (error := job.exception())}
+
+
+def capture(launches: Sequence[Launch]) -> torch.cuda.CUDAGraph:
+    """Record compiled launches on the current stream, which no other thread may be using.
+
+    `torch.cuda.graph` would wait for the whole device, and by default makes other threads' calls fail meanwhile.
+    """
+    graph = torch.cuda.CUDAGraph()
+    graph.capture_begin(capture_error_mode="thread_local")
+    try:
+        for launch in launches:
+            launch.run()
+    finally:
+        graph.capture_end()
+    return graph
+
+
+def seconds_for(launch: Launch) -> float:
+    """The best of a few replays: the device may be playing another net, which can only add time."""
+    graph = capture([launch] * _REPEATS)
+    marks = [timing_event() for _ in range(_REPLAYS + 1)]
+    graph.replay()
+    marks[0].record()
+    for mark in marks[1:]:
+        graph.replay()
+        mark.record()
+    marks[-1].synchronize()
+    return min(map(seconds_between, marks, marks[1:])) / _REPEATS

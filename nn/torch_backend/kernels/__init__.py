@@ -1,0 +1,25 @@
+"""The Triton kernels: one source for NVIDIA's Hopper and AMD's CDNA.
+
+B is the number of boards, L the side of the frame, A = L * L, and C, K and N count channels. Activations are FP16
+arrays [B, L, L, C] that hold their values divided by `HEADROOM`. The trunk is zero off the board. All sums are FP32.
+The number of boards and the frame are run-time arguments, so one compiled kernel serves every bucket.
+"""
+
+from nn.torch_backend.kernels.attention import attend
+from nn.torch_backend.kernels.boards import dense, normalize, pool, read_out, unpack
+from nn.torch_backend.kernels.common import GATE_GROUP, HEADROOM
+from nn.torch_backend.kernels.conv import convolve
+from nn.torch_backend.kernels.feed_forward import feed_forward
+
+__all__ = [
+    "GATE_GROUP",
+    "HEADROOM",
+    "attend",
+    "convolve",
+    "dense",
+    "feed_forward",
+    "normalize",
+    "pool",
+    "read_out",
+    "unpack",
+]

@@ -1,0 +1,118 @@
+"""Buffers, tiles and launches: the words in which a net's steps are given to the device."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Protocol
+
+import torch
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """An array with one entry of `shape` per board. Equal buffers are the same memory."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: torch.dtype = torch.float16
+
+    @property
+    def width(self) -> int:
+        return self.shape[-1]
+
+
+class Workspace:
+    """The memory for one running batch of up to `boards` boards. A buffer is allocated when it is first asked for."""
+
+    def __init__(self, boards: int, device: torch.device, given: Mapping[Buffer, torch.Tensor] | None = None) -> None:
+        self.boards = boards
+        self.device = device
+        self._tensors = dict(given or {})
+
+    def __getitem__(self, buffer: Buffer) -> torch.Tensor:
+        if buffer not in self._tensors:
+            self._tensors[buffer] = torch.zeros((self.boards, *buffer.shape), dtype=buffer.dtype, device=self.device)
+        return self._tensors[buffer]
+
+    def get(self, buffer: Buffer | None) -> torch.Tensor | None:
+        return None if buffer is None else self[buffer]
+
+    @property
+    def layout(self) -> list[tuple[int, ...]]:
+        return sorted(tuple(tensor.shape) for tensor in self._tensors.values())
+
+
+@dataclass(frozen=True)
+class Tile:
+    """How a kernel divides its work. It changes the speed and the order of sums, and nothing else."""
+
+    rows: int
+    columns: int
+    depth: int
+    warps: int
+    stages: int
+    by_point: bool = False
+    """A convolution's rows are the same point of many boards, rather than consecutive points."""
+    registers: int | None = None
+    """A cap per thread that lets more programs share a multiprocessor. NVIDIA only."""
+
+    @property
+    def blocks(self) -> tuple[int, int]:
+        """The columns as the sum of two powers of two, of which the second may be absent."""
+        first = 1 << (self.columns.bit_length() - 1)
+        return first, self.columns - first
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: Any
+    programs: int
+    arguments: dict[str, Any]
+    tile: Tile | None = None
+
+    @property
+    def options(self) -> dict[str, int]:
+        if self.tile is None:
+            return {"num_warps": 8}
+        cap = {"maxnreg": self.tile.registers} if self.tile.registers else {}
+        return {"num_warps": self.tile.warps, "num_stages": self.tile.stages, **cap}
+
+    def run(self) -> None:
+        """On the current stream. Compiles the kernel if `compile` has not."""
+        self.kernel[(self.programs,)](**self.arguments, **self.options)
+
+    def compile(self) -> None:
+        """Compile and load the kernel. Raises if it needs more than the device has."""
+        compiled = self.kernel.warmup(grid=(self.programs,), **self.arguments, **self.options)
+        compiled[(self.programs, 1, 1)]
+
+    @cached_property
+    def signature(self) -> str:
+        """Launches with the same signature run the same compiled code."""
+        described = (
+            f"{name}={value}" if name.isupper() else name for name, value in self.arguments.items() if value is not None
+        )
+        return f"{self.kernel.fn.__name__}({', '.join(described)}) {self.options}"
+
+
+class Step(Protocol):
+    """One kernel of a forward pass, with its weights."""
+
+    @property
+    def writes(self) -> Sequence[Buffer]: ...
+
+    def candidates(self, vendor: str) -> Sequence[Tile]:
+        """Tiles that may beat the cautious one on a large batch."""
+
+    def launch(self, space: Workspace, boards: int, tile: Tile | None) -> Launch:
+        """With no tile, or one that would be mostly empty, a small cautious tile is used."""
+
+
+def describe(tensor: torch.Tensor | None, *block: int) -> Any:
+    """A descriptor that moves blocks of this shape, or None if there is no such tensor or the block is empty."""
+    return TensorDescriptor.from_tensor(tensor, list(block)) if tensor is not None and all(block) else None
+
+
+def blocks_to_cover(length: int, block: int) -> int:
+    return -(-length // block)

@@ -1,0 +1,166 @@
+"""The forward pass in plain torch and FP32, straight from the description. Activations are [B, C, L, L]."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from nn.batch import PLANES, VALUES
+from nn.description import (
+    Activation,
+    AttentionBlock,
+    Block,
+    Conv,
+    Dense,
+    FeedForwardBlock,
+    Floats,
+    NestedBlock,
+    Net,
+    NormAct,
+    Pooling,
+    ResidualBlock,
+    RmsNorm,
+    RmsNormAct,
+    arrays_of,
+    every_block,
+)
+from nn.symmetry import symmetry_tables
+
+_ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
+    "identity": lambda x: x,
+    "relu": functional.relu,
+    "mish": functional.mish,
+    "silu": functional.silu,
+}
+
+
+class PlainNet:
+    """Holds no state between calls, so several threads may call it at once."""
+
+    def __init__(self, net: Net, frame: int, device: torch.device) -> None:
+        self._net = net
+        self._frame = frame
+        self._tensors = {id(array): torch.tensor(array, device=device) for array in arrays_of(net)}
+        self._turn, self._turn_back = (torch.tensor(table, device=device).long() for table in symmetry_tables(frame))
+        self._rotations = {
+            block: torch.tensor(np.exp(1j * block.angles(frame)), dtype=torch.complex64, device=device)
+            for block in every_block(net.blocks)
+            if isinstance(block, AttentionBlock) and block.rotary is not None
+        }
+
+    def __call__(self, symmetry: Tensor, global_features: Tensor, planes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The arrays of `nn.batch.Inputs` to values, ownership and policy."""
+        net, symmetry = self._net, symmetry.long()
+        shifts = torch.arange(PLANES, dtype=torch.int32, device=planes.device)[:, None]
+        bits = planes.gather(1, self._turn[symmetry])[:, None] >> shifts & 1
+        features = bits.float().unflatten(2, (self._frame, self._frame))
+        mask = features[:, :1]
+
+        trunk = self._conv(features, net.conv_in) + (global_features @ self._tensor(net.global_in))[:, :, None, None]
+        tip = self._tip(self._blocks(trunk, net.blocks, mask), net.tip, mask)
+        point_logits, pass_logit = self._policy(tip, mask)
+        values, ownership = self._value(tip, mask)
+        turn_back = self._turn_back[symmetry]
+        return values, ownership.gather(1, turn_back), torch.cat([point_logits.gather(1, turn_back), pass_logit], 1)
+
+    def _blocks(self, x: Tensor, blocks: Sequence[Block], mask: Tensor) -> Tensor:
+        for block in blocks:
+            x = x + self._branch(x, block, mask)
+        return x
+
+    def _branch(self, x: Tensor, block: Block, mask: Tensor) -> Tensor:
+        match block:
+            case ResidualBlock():
+                x = self._norm(x, block.norm1, mask)
+                middle = self._conv(x, block.conv1)
+                if block.pooling:
+                    middle = middle + self._pooling(x, block.pooling, mask)[0]
+                return self._conv(self._norm(middle, block.norm2, mask), block.conv2)
+            case NestedBlock():
+                inner = self._blocks(self._conv(self._norm(x, block.norm_in, mask), block.conv_in), block.blocks, mask)
+                return self._conv(self._norm(inner, block.norm_out, mask), block.conv_out)
+            case AttentionBlock():
+                points = self._attend(self._normed_points(x, block.norm), block, mask)
+            case FeedForwardBlock():
+                points = self._normed_points(x, block.norm)
+                points = functional.silu(points @ self._tensor(block.activated)) * (points @ self._tensor(block.gate))
+        return (points @ self._tensor(block.out)).transpose(1, 2).reshape(x.shape) * mask
+
+    def _normed_points(self, x: Tensor, norm: RmsNorm) -> Tensor:
+        """[B, A, C]"""
+        points = x.flatten(2).transpose(1, 2)
+        return points * torch.rsqrt(points.square().mean(2, keepdim=True) + norm.epsilon) * self._tensor(norm.scale)
+
+    def _attend(self, points: Tensor, block: AttentionBlock, mask: Tensor) -> Tensor:
+        def by_head(matrix: Floats, size: int) -> Tensor:
+            """[B, kv_heads, query heads per key head or 1, A, size]"""
+            return (points @ self._tensor(matrix)).unflatten(2, (block.kv_heads, -1, size)).permute(0, 2, 3, 1, 4)
+
+        def rotated(x: Tensor) -> Tensor:
+            if block.rotary is None:
+                return x
+            pairs = torch.view_as_complex(x.unflatten(4, (-1, 2)))
+            return torch.view_as_real(pairs * self._rotations[block][:, None]).flatten(4)
+
+        query, key = rotated(by_head(block.query, block.key_size)), rotated(by_head(block.key, block.key_size))
+        # Written out, because the library's fused attention may round its products to TF32.
+        scores = (query * block.key_size**-0.5) @ key.transpose(3, 4)
+        scores.masked_fill_(mask.flatten(1)[:, None, None, None] == 0, -torch.inf)
+        mixed = scores.softmax(4) @ by_head(block.value, block.value_size)
+        return mixed.permute(0, 3, 1, 2, 4).flatten(2)
+
+    def _tip(self, x: Tensor, tip: NormAct | RmsNormAct, mask: Tensor) -> Tensor:
+        if isinstance(tip, NormAct):
+            return self._norm(x, tip, mask)
+        squares = x.square().mean(1, keepdim=True)
+        if tip.over_board:
+            squares = _mean(squares * mask, mask)[:, :, None, None]
+        return self._norm(x * torch.rsqrt(squares + tip.epsilon), tip.after, mask)
+
+    def _policy(self, tip: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        head = self._net.policy
+        bias, vector = self._pooling(tip, head.pooling, mask)
+        logits = self._conv(self._norm(self._conv(tip, head.conv) + bias, head.norm, mask), head.conv_out)
+        for layer in head.pass_layers:
+            vector = self._dense(vector, layer)
+        return logits[:, 0].flatten(1), vector[:, :1]
+
+    def _value(self, tip: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        head = self._net.value
+        x = self._norm(self._conv(tip, head.conv), head.norm, mask)
+        mean, size = _mean(x, mask), _size(mask)
+        hidden = self._dense(torch.cat([mean, mean * size, mean * (size * size - 0.1)], 1), head.hidden)
+        values = torch.cat([self._dense(hidden, head.outcome), self._dense(hidden, head.score)], 1)
+        return functional.pad(values, (0, VALUES - values.shape[1])), self._conv(x, head.ownership).flatten(1)
+
+    def _pooling(self, x: Tensor, pooling: Pooling, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns the bias [B, C, 1, 1], and the pooled vector from which it is made."""
+        x = self._norm(self._conv(x, pooling.conv), pooling.norm, mask)
+        mean = _mean(x, mask)
+        pooled = torch.cat([mean, mean * _size(mask), (x + (mask - 1)).amax((2, 3))], 1)
+        return (pooled @ self._tensor(pooling.to_bias))[:, :, None, None], pooled
+
+    def _conv(self, x: Tensor, conv: Conv) -> Tensor:
+        return functional.conv2d(x, self._tensor(conv), padding=(conv.shape[2] // 2, conv.shape[3] // 2))
+
+    def _norm(self, x: Tensor, norm: NormAct, mask: Tensor) -> Tensor:
+        scale, bias = self._tensor(norm.scale)[:, None, None], self._tensor(norm.bias)[:, None, None]
+        return _ACTIVATIONS[norm.activation](torch.addcmul(bias, x, scale)) * mask
+
+    def _dense(self, x: Tensor, layer: Dense) -> Tensor:
+        return _ACTIVATIONS[layer.activation](x @ self._tensor(layer.matrix) + self._tensor(layer.bias))
+
+    def _tensor(self, array: Floats) -> Tensor:
+        return self._tensors[id(array)]
+
+
+def _mean(masked: Tensor, mask: Tensor) -> Tensor:
+    """[B, C], over the board."""
+    return masked.sum((2, 3)) / mask.sum((2, 3))
+
+
+def _size(mask: Tensor) -> Tensor:
+    """[B, 1]. The board's side, centred and scaled as KataGo's poolings want it."""
+    return (mask.sum((2, 3)).sqrt() - 14) / 10

@@ -1,0 +1,53 @@
+"""The buffers through which a batch enters and leaves the device."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+
+from nn.batch import GLOBALS, VALUES
+from nn.torch_backend.launch import Buffer
+
+
+@dataclass(frozen=True)
+class Ports:
+    symmetry: Buffer
+    global_features: Buffer
+    planes: Buffer
+    values: Buffer
+    ownership: Buffer
+    policy: Buffer
+
+    @staticmethod
+    def for_frame(frame: int) -> "Ports":
+        area = frame * frame
+        return Ports(
+            Buffer("symmetry", (), torch.int32),
+            Buffer("global features", (GLOBALS,), torch.float32),
+            Buffer("planes", (area,), torch.int32),
+            Buffer("values", (VALUES,), torch.float32),
+            Buffer("ownership", (area,), torch.float32),
+            Buffer("policy", (area + 1,), torch.float32),
+        )
+
+    @property
+    def inputs(self) -> tuple[Buffer, ...]:
+        return self.symmetry, self.global_features, self.planes
+
+    @property
+    def outputs(self) -> tuple[Buffer, ...]:
+        return self.values, self.ownership, self.policy
+
+
+class Parcel:
+    """Several buffers of 4-byte numbers in one allocation, so that one copy moves them all."""
+
+    def __init__(self, buffers: tuple[Buffer, ...], boards: int, device: torch.device, *, pinned: bool = False) -> None:
+        sizes = [boards * math.prod(buffer.shape) for buffer in buffers]
+        # Kernels are compiled for pointers that are aligned to 16 bytes.
+        aligned = [size + -size % 4 for size in sizes]
+        self.memory = torch.zeros(sum(aligned), dtype=torch.int32, device=device, pin_memory=pinned)
+        self.tensors = {
+            buffer: part[:size].view(buffer.dtype).view(boards, *buffer.shape)
+            for buffer, size, part in zip(buffers, sizes, self.memory.split(aligned), strict=True)
+        }

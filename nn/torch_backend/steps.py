@@ -1,0 +1,253 @@
+"""Each kind of step turns its weights, its buffers and a tile into a launch."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from nn.torch_backend import kernels, tiles
+from nn.torch_backend.launch import Buffer, Launch, Tile, Workspace, blocks_to_cover, describe
+
+POINTS = 512
+"""A power of two that holds every frame's points, in whole blocks of keys."""
+FEWEST_ROWS_FOR_LARGE_TILES = 8192
+MOST_PADDING = 1.5
+
+
+@dataclass(frozen=True, eq=False)
+class Affine:
+    scale_and_bias: torch.Tensor
+    """[2, C]"""
+    activation: str
+
+
+@dataclass(frozen=True, eq=False)
+class Results:
+    """The forms in which a step leaves its sum. It writes only those that a later step reads."""
+
+    raw: Buffer | None = None
+    squares: Buffer | None = None
+    activated: Buffer | None = None
+    affine: Affine | None = None
+    """What makes `activated`."""
+    mask: Buffer | None = None
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return [buffer for buffer in (self.raw, self.squares, self.activated) if buffer]
+
+    def arguments(self, space: Workspace) -> dict[str, Any]:
+        return {
+            "mask": space.get(self.mask),
+            "squares": space.get(self.squares),
+            "affine": self.affine and self.affine.scale_and_bias,
+            "ACTIVATION": self.affine and self.affine.activation,
+        }
+
+
+@dataclass(frozen=True)
+class Rms:
+    """An RMS norm whose scale is already in the weights."""
+
+    channels: int
+    epsilon: float
+
+
+@dataclass(frozen=True, eq=False)
+class Convolution:
+    source: Buffer
+    weights: torch.Tensor
+    """[N, taps in y, taps in x, K]"""
+    results: Results
+    residual: Buffer | None = None
+    board_bias: Buffer | None = None
+    source_affine: Affine | None = None
+    source_squares: Buffer | None = None
+    rms: Rms | None = None
+    rotation: torch.Tensor | None = None
+    gated: bool = False
+
+    @property
+    def writes(self) -> Sequence[Buffer]:
+        return self.results.buffers
+
+    def candidates(self, vendor: str) -> Sequence[Tile]:
+        columns = len(self.weights)
+        if self.results.squares:
+            spans = [columns // self.results.squares.shape[0]]
+        else:
+            fitting = [span for span in tiles.SPANS if columns % span == 0]
+            spans = [span for span in fitting if span >= 128] or fitting[:1]
+        by_point = self.weights.shape[1:3] != (1, 1) or self.rotation is not None
+        return tiles.conv_tiles(vendor, self.source.width, spans, by_point)
+
+    def launch(self, space: Workspace, boards: int, tile: Tile | None) -> Launch:
+        columns, taps_y, taps_x, inputs = self.weights.shape
+        side = self.source.shape[0]
+        rows = boards * side * side
+        if tile is None or rows < FEWEST_ROWS_FOR_LARGE_TILES or _mostly_empty(tile, boards):
+            span = columns // self.results.squares.shape[0] if self.results.squares else tiles.widest_span(columns, 96)
+            tile = Tile(64, span, tiles.depth_for(inputs), 4, 3)
+        planes, lines = (side * side, boards) if tile.by_point else (1, rows)
+
+        def view(buffer: Buffer | None, width: int) -> Any:
+            tensor = buffer and space[buffer][:boards].view(lines, planes, -1).transpose(0, 1)
+            return describe(tensor, 1, tile.rows, width)
+
+        arguments = self.results.arguments(space)
+        for index, width in enumerate(tile.blocks):
+            arguments[f"weights{index}"] = describe(self.weights.view(columns, -1), width, tile.depth)
+            arguments[f"residual{index}"] = view(self.residual, width)
+            arguments[f"raw{index}"] = view(self.results.raw, width // 2 if self.gated else width)
+            arguments[f"activated{index}"] = view(self.results.activated, width)
+        arguments.update(
+            source=view(self.source, tile.depth) if tile.by_point or taps_y * taps_x == 1 else space[self.source],
+            source_affine=self.source_affine and self.source_affine.scale_and_bias,
+            source_squares=space.get(self.source_squares),
+            board_bias=space.get(self.board_bias),
+            rotation=self.rotation,
+            epsilon=self.rms and self.rms.epsilon,
+            boards=boards,
+            side=side,
+            K=inputs,
+            N=columns,
+            TAPS_Y=taps_y,
+            TAPS_X=taps_x,
+            SOURCE_ACTIVATION=self.source_affine and self.source_affine.activation,
+            SOURCE_CHANNELS=self.rms and self.rms.channels,
+            SOURCE_PARTS=self.source_squares and self.source_squares.shape[0],
+            GATED=self.gated,
+            BY_POINT=tile.by_point,
+            M=tile.rows,
+            N0=tile.blocks[0],
+            N1=tile.blocks[1],
+            DEPTH=tile.depth,
+        )
+        programs = planes * blocks_to_cover(lines, tile.rows) * (columns // tile.columns)
+        return Launch(kernels.convolve, programs, arguments, tile)
+
+
+def _mostly_empty(tile: Tile, boards: int) -> bool:
+    return tile.by_point and blocks_to_cover(boards, tile.rows) * tile.rows > MOST_PADDING * boards
+
+
+@dataclass(frozen=True, eq=False)
+class Attention:
+    projected: Buffer
+    """All queries, then all keys, then all values."""
+    result: Buffer
+    key_bias: Buffer
+    extent: Buffer
+    heads: int
+    key_heads: int
+    key_size: int
+    """With its padding."""
+    score_scale: float
+
+    @property
+    def writes(self) -> Sequence[Buffer]:
+        return [self.result]
+
+    def candidates(self, vendor: str) -> Sequence[Tile]:
+        return tiles.attention_tiles(vendor)
+
+    def launch(self, space: Workspace, boards: int, tile: Tile | None) -> Launch:
+        side = self.projected.shape[0]
+        value_size = self.result.width // self.heads
+        if tile is None or boards * side * side < FEWEST_ROWS_FOR_LARGE_TILES:
+            tile = Tile(64, 64 if max(self.key_size, value_size) <= 64 else 32, 0, 4, 2)
+        projected = space[self.projected][:boards].flatten(1, 2)
+        arguments = {
+            "queries": describe(projected, 1, tile.rows, self.key_size),
+            "keys": describe(projected, 1, tile.columns, self.key_size),
+            "values": describe(projected, 1, tile.columns, value_size),
+            "key_bias": space[self.key_bias],
+            "extent": space[self.extent],
+            "result": describe(space[self.result][:boards].flatten(1, 2), 1, tile.rows, value_size),
+            "score_scale": self.score_scale * kernels.HEADROOM.value**2 * math.log2(math.e),
+            "side": side,
+            "HEADS": self.heads,
+            "KEY_HEADS": self.key_heads,
+            "KEY_SIZE": self.key_size,
+            "VALUE_SIZE": value_size,
+            "KEY_STRIDE": POINTS,
+            "QUERIES": tile.rows,
+            "KEYS": tile.columns,
+        }
+        return Launch(kernels.attend, boards * self.heads * blocks_to_cover(side * side, tile.rows), arguments, tile)
+
+
+@dataclass(frozen=True, eq=False)
+class FeedForward:
+    attended: Buffer
+    projection: torch.Tensor
+    """[C, K]"""
+    residual: Buffer
+    rms: Rms
+    expand: torch.Tensor
+    """[2 H, C]"""
+    contract: torch.Tensor
+    """[C, H]"""
+    results: Results
+
+    @property
+    def writes(self) -> Sequence[Buffer]:
+        return self.results.buffers
+
+    def candidates(self, vendor: str) -> Sequence[Tile]:
+        return tiles.feed_forward_tiles(vendor, *self.contract.shape)
+
+    def launch(self, space: Workspace, boards: int, tile: Tile | None) -> Launch:
+        channels, hidden = self.contract.shape
+        rows = boards * self.residual.shape[0] ** 2
+        if tile is None or rows < FEWEST_ROWS_FOR_LARGE_TILES:
+            tile = Tile(64, channels, 32, 4, 2)
+        depth = tiles.depth_for(self.attended.width)
+
+        def view(buffer: Buffer | None, width: int) -> Any:
+            return describe(buffer and space[buffer][:boards].view(rows, -1), tile.rows, width)
+
+        arguments = self.results.arguments(space)
+        for index, width in enumerate(tile.blocks):
+            arguments[f"projection{index}"] = describe(self.projection, width, depth)
+            arguments[f"residual{index}"] = view(self.residual, width)
+            arguments[f"expand{index}"] = describe(self.expand, 2 * tile.depth, width)
+            arguments[f"contract{index}"] = describe(self.contract, width, tile.depth)
+            arguments[f"raw{index}"] = view(self.results.raw, width)
+            arguments[f"activated{index}"] = view(self.results.activated, width)
+        arguments.update(
+            attended=view(self.attended, depth),
+            epsilon=self.rms.epsilon,
+            rows=rows,
+            K=self.attended.width,
+            HIDDEN=hidden,
+            CHANNELS=self.rms.channels,
+            M=tile.rows,
+            N0=tile.blocks[0],
+            N1=tile.blocks[1],
+            DEPTH=depth,
+            CHUNK=tile.depth,
+        )
+        return Launch(kernels.feed_forward, blocks_to_cover(rows, tile.rows), arguments, tile)
+
+
+@dataclass(frozen=True, eq=False)
+class PerBoard:
+    """A kernel of `kernels.boards`. They take so little time that they have no tiles to choose from."""
+
+    kernel: Any
+    programs_per_board: int
+    arguments: dict[str, Any]
+    """Buffers stand for their tensors."""
+    writes: Sequence[Buffer] = ()
+
+    def candidates(self, vendor: str) -> Sequence[Tile]:
+        return ()
+
+    def launch(self, space: Workspace, boards: int, tile: Tile | None) -> Launch:
+        arguments = {name: space[it] if isinstance(it, Buffer) else it for name, it in self.arguments.items()}
+        if "boards" in self.kernel.arg_names:
+            arguments["boards"] = boards
+        return Launch(self.kernel, boards * self.programs_per_board, arguments)

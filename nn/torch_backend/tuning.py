@@ -1,0 +1,129 @@
+"""Chooses each step's tile by measurement. A tile may win only if its output matches the cautious tile's.
+
+The cautious tiles are themselves checked, with the winners, by the evaluator's self-check against FP32.
+"""
+
+import hashlib
+import json
+import logging
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+import triton
+
+from configs.paths import cache_dir
+from nn.torch_backend.launch import Launch, Step, Tile, Workspace
+
+log = logging.getLogger(__name__)
+
+_FORMAT = 1
+_SHARE_WORTH_TUNING = 0.01
+# Tiles differ in the order of FP32 sums, and so by an FP16 rounding step or two, each at most 0.001 of a value.
+_TOLERANCE = 0.005
+
+
+@dataclass(frozen=True)
+class Device:
+    """What tuning needs of a GPU."""
+
+    name: str
+    vendor: str
+    compile_all: Callable[[Iterable[Launch]], dict[str, BaseException]]
+    seconds_for: Callable[[Launch], float]
+
+
+def choose_tiles(steps: Sequence[Step], space: Workspace, device: Device) -> list[Tile | None]:
+    """A tile for each step, or None where the cautious one is best. Steps of one shape are tuned once.
+
+    `space` must hold a full batch of valid inputs. The choice is kept on disk for all nets of this shape.
+    """
+    shapes = [step.launch(space, space.boards, None).signature for step in steps]
+    path = _cache_path(shapes, space, device)
+    try:
+        names = json.loads(path.read_text())["tiles"]
+        choice = {shape: str(names[shape]) for shape in shapes}
+    except (OSError, ValueError, LookupError, TypeError):
+        log.info("Tuning the kernels for this shape of net on %s. The result is kept for later runs.", device.name)
+        choice = {shape: repr(tile) for shape, tile in _tune(steps, shapes, space, device).items()}
+        draft = path.with_suffix(f".{os.getpid()}.tmp")
+        try:
+            draft.write_text(json.dumps({"format": _FORMAT, "tiles": choice}, indent=1))
+            draft.replace(path)
+        except OSError as error:
+            log.warning("Cannot keep the tuning in %s, so the next run will repeat it: %s", path.parent, error.strerror)
+    return [
+        next((tile for tile in step.candidates(device.vendor) if repr(tile) == choice[shape]), None)
+        for step, shape in zip(steps, shapes, strict=True)
+    ]
+
+
+def _tune(steps: Sequence[Step], shapes: Sequence[str], space: Workspace, device: Device) -> dict[str, Tile | None]:
+    examples = {shape: steps[shapes.index(shape)] for shape in shapes}
+    cautious = {shape: step.launch(space, space.boards, None) for shape, step in examples.items()}
+    for error in device.compile_all(cautious.values()).values():
+        raise error
+    for step in steps:
+        step.launch(space, space.boards, None).run()
+    seconds = {shape: device.seconds_for(launch) for shape, launch in cautious.items()}
+    counts = Counter(shapes)
+    total = sum(seconds[shape] for shape in shapes)
+    rivals = {
+        shape: {tile: step.launch(space, space.boards, tile) for tile in step.candidates(device.vendor)}
+        for shape, step in examples.items()
+        if counts[shape] * seconds[shape] >= _SHARE_WORTH_TUNING * total
+    }
+    failures = device.compile_all(launch for launches in rivals.values() for launch in launches.values())
+    for signature, error in failures.items():
+        log.debug("Cannot use %s: %s", signature, error)
+
+    # Each contest is held in the course of a forward pass, so that it sees real activations.
+    winners: dict[str, Tile | None] = {}
+    for step, shape in zip(steps, shapes, strict=True):
+        if shape not in winners:
+            usable = {tile: it for tile, it in rivals.get(shape, {}).items() if it.signature not in failures}
+            winners[shape] = _contest(step, usable, space, device) if usable else None
+        step.launch(space, space.boards, None).run()
+    return winners
+
+
+def _contest(step: Step, rivals: dict[Tile, Launch], space: Workspace, device: Device) -> Tile | None:
+    """Leaves the workspace as it found it."""
+    outputs = [space[buffer] for buffer in step.writes]
+    before = [output.clone() for output in outputs]
+
+    def restore() -> None:
+        for output, saved in zip(outputs, before, strict=True):
+            output.copy_(saved)
+
+    def trial(launch: Launch) -> tuple[list[torch.Tensor], float]:
+        launch.run()
+        results = [output.clone() for output in outputs]
+        seconds = device.seconds_for(launch)
+        restore()
+        log.debug("%7.1f us with %s in %s", seconds * 1e6, launch.tile, launch.signature)
+        return results, seconds
+
+    winner = None
+    expected, best = trial(step.launch(space, space.boards, None))
+    for tile, launch in rivals.items():
+        results, seconds = trial(launch)
+        if not all(map(_agree, results, expected)):
+            log.warning("A tile computes wrong results on %s and is not used: %s", device.name, launch.signature)
+        elif seconds < best:
+            winner, best = tile, seconds
+    return winner
+
+
+def _agree(result: torch.Tensor, expected: torch.Tensor) -> bool:
+    """Judges the worst element, since a race may spoil only a few. NaN never agrees."""
+    return bool((result - expected).abs().max() <= _TOLERANCE * expected.abs().max())
+
+
+def _cache_path(shapes: Sequence[str], space: Workspace, device: Device) -> Path:
+    sources = [path.read_text() for path in sorted(Path(__file__).parent.rglob("*.py"))]
+    key = json.dumps([_FORMAT, device.name, triton.__version__, space.layout, shapes, sources])
+    return cache_dir("tiles") / f"{hashlib.sha256(key.encode()).hexdigest()}.json"

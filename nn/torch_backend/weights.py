@@ -1,0 +1,81 @@
+"""A net's arrays in the layouts that the kernels read. Channels are padded with zeros, which stay zero."""
+
+import numpy as np
+
+from nn.description import AttentionBlock, Conv, FeedForwardBlock, Floats, Matrix, NormAct
+from nn.torch_backend.kernels import GATE_GROUP
+
+CHANNEL_STEP = 32
+
+
+def padded(channels: int) -> int:
+    return channels + -channels % CHANNEL_STEP
+
+
+def padded_head(size: int) -> int:
+    return max(CHANNEL_STEP, 1 << (size - 1).bit_length())
+
+
+def pad_to(array: Floats, *shape: int) -> Floats:
+    if array.shape == shape:
+        return array
+    return np.pad(array, [(0, wanted - length) for wanted, length in zip(shape, array.shape, strict=True)])
+
+
+def conv_weights(conv: Conv) -> Floats:
+    """[N, taps in y, taps in x, K]"""
+    outputs, inputs, taps_y, taps_x = conv.shape
+    return pad_to(conv.transpose(0, 2, 3, 1), padded(outputs), taps_y, taps_x, padded(inputs))
+
+
+def matrix_weights(matrix: Matrix) -> Floats:
+    """[N, 1, 1, K]"""
+    return conv_weights(matrix.T[:, :, None, None])
+
+
+def scale_and_bias(norm: NormAct) -> Floats:
+    """[2, C]"""
+    return pad_to(np.stack([norm.scale, norm.bias]), 2, padded(len(norm.scale)))
+
+
+def pooled_matrix(matrix: Matrix, outputs: int) -> Matrix:
+    """For an input of three pooled vectors, each of them padded."""
+    by_kind = matrix.reshape(3, len(matrix) // 3, -1)
+    return pad_to(by_kind, 3, padded(by_kind.shape[1]), outputs).reshape(-1, outputs)
+
+
+def query_key_value(block: AttentionBlock) -> Matrix:
+    """The three projections side by side, after the norm's scale."""
+    parts = (block.query, block.heads), (block.key, block.kv_heads), (block.value, block.kv_heads)
+    merged: Matrix = np.concatenate([_pad_heads(matrix, heads) for matrix, heads in parts], axis=1)
+    return merged * block.norm.scale[:, None]
+
+
+def attention_output(block: AttentionBlock) -> Matrix:
+    return _pad_heads(block.out.T, block.heads).T
+
+
+def rotation(block: AttentionBlock, frame: int) -> Floats:
+    """[A, 2, N / 2]. Cosines and sines for the columns of `query_key_value`, of which the values turn by nothing."""
+    area = frame * frame
+    keys = pad_to(block.angles(frame).transpose(1, 0, 2), area, block.kv_heads, padded_head(block.key_size) // 2)
+    queries = np.repeat(keys, block.heads // block.kv_heads, axis=1)
+    values = np.zeros((area, block.kv_heads * padded_head(block.value_size) // 2), np.float32)
+    angles = np.concatenate([queries.reshape(area, -1), keys.reshape(area, -1), values], axis=1)
+    return np.stack([np.cos(angles), np.sin(angles)], axis=1)
+
+
+def gated_expansion(block: FeedForwardBlock) -> Matrix:
+    """Both expanding matrices after the norm's scale, in alternating groups of columns."""
+    channels, hidden = block.gate.shape
+    groups = [
+        pad_to(matrix, channels, padded(hidden)).reshape(channels, -1, GATE_GROUP.value)
+        for matrix in (block.activated, block.gate)
+    ]
+    merged: Matrix = np.stack(groups, axis=2).reshape(channels, -1)
+    return merged * block.norm.scale[:, None]
+
+
+def _pad_heads(matrix: Matrix, heads: int) -> Matrix:
+    by_head = matrix.reshape(len(matrix), heads, -1)
+    return pad_to(by_head, len(matrix), heads, padded_head(by_head.shape[2])).reshape(len(matrix), -1)

@@ -1,0 +1,104 @@
+"""Nets and rows that reach every path of the torch back end."""
+
+import numpy as np
+
+from configs.schema.evaluator import EvaluatorConfig
+from nn import description as parts
+from nn import read_net
+from nn.backend import BackendSpec, host_buffers
+from nn.batch import GLOBALS, PLANES, SYMMETRIES
+from tests.support import DATA
+
+TINY_NETS = sorted(path.name for path in (DATA / "nets").iterdir())
+
+
+def load(name):
+    return {"odd": odd_net, "wide": wide_net}[name]() if "." not in name else read_net(DATA / "nets" / name)
+
+
+def spec_for(net, frame, full_frame=False, half=False):
+    return BackendSpec(net, frame, full_frame, (SYMMETRIES + 1,), 1, False, half, EvaluatorConfig())
+
+
+def samples(frame, full_frame=False):
+    random = np.random.default_rng(frame)
+    inputs = host_buffers(SYMMETRIES, frame)[0]
+    for planes in inputs.planes.reshape(-1, frame, frame):
+        size = (frame, frame) if full_frame else random.integers(2, frame + 1, 2)
+        planes[: size[0], : size[1]] = np.bitwise_and.reduce(random.integers(1 << PLANES, size=(2, *size))) | 1
+    inputs.global_features[:] = random.uniform(-1, 1, inputs.global_features.shape)
+    return inputs
+
+
+def odd_net():
+    """No width is round, no kernel is square, and blocks follow each other in ways that trained nets do not use."""
+    make = _Maker()
+    inner = make.attention(37, 6, 2, 10, 40), make.residual(37, 9), make.feed_forward(37, 5)
+    nested = parts.NestedBlock(make.norm(70), make.conv(70, 37, 3, 1), inner, make.norm(37), make.conv(37, 70, 1, 3))
+    layer = make.attention(70, 1, 1, 3, 7, rotated=False), make.feed_forward(70, 33)
+    return make.net(70, (nested, *layer, make.residual(70, 100)), over_board=False)
+
+
+def wide_net():
+    """Too wide for one tile, with a trunk too large for FP16."""
+    make = _Maker()
+    layer = make.attention(290, 2, 2, 8, 8), make.feed_forward(290, 20)
+    return make.net(290, layer, over_board=True, gain=3e4)
+
+
+class _Maker:
+    def __init__(self):
+        self.random = np.random.default_rng(0)
+
+    def floats(self, *shape, over=1):
+        return (self.random.standard_normal(shape) / np.sqrt(over)).astype(np.float32)
+
+    def matrix(self, inputs, outputs):
+        return self.floats(inputs, outputs, over=inputs)
+
+    def conv(self, inputs, outputs, height=1, width=1):
+        return self.floats(outputs, inputs, height, width, over=inputs * height * width)
+
+    def dense(self, inputs, outputs, activation="identity"):
+        return parts.Dense(self.matrix(inputs, outputs), self.floats(outputs), activation)
+
+    def norm(self, channels, activation="mish"):
+        return parts.NormAct(1 + self.floats(channels, over=9), self.floats(channels, over=9), activation)
+
+    def rms(self, channels):
+        return parts.RmsNorm(1 + self.floats(channels, over=9), 0.3)
+
+    def pooling(self, inputs, outputs):
+        return parts.Pooling(self.conv(inputs, 5), self.norm(5, "identity"), self.matrix(15, outputs))
+
+    def residual(self, channels, middle):
+        first = self.norm(channels, "relu"), self.conv(channels, middle, 5, 3), self.pooling(channels, middle)
+        return parts.ResidualBlock(*first, self.norm(middle, "silu"), self.conv(middle, channels))
+
+    def attention(self, channels, heads, kv_heads, key_size, value_size, rotated=True):
+        widths = heads * key_size, kv_heads * key_size, kv_heads * value_size
+        matrices = [*(self.matrix(channels, width) for width in widths), self.matrix(heads * value_size, channels)]
+        rotary = self.floats(kv_heads, key_size // 2, 2) if rotated else None
+        return parts.AttentionBlock(heads, kv_heads, self.rms(channels), *matrices, rotary)
+
+    def feed_forward(self, channels, hidden):
+        matrices = self.matrix(channels, hidden), self.matrix(channels, hidden), self.matrix(hidden, channels)
+        return parts.FeedForwardBlock(self.rms(channels), *matrices)
+
+    def net(self, channels, blocks, over_board, gain=1):
+        pass_layers = self.dense(15, 7, "mish"), self.dense(7, 2)
+        policy = self.conv(channels, 7), self.pooling(channels, 7), self.norm(7), self.conv(7, 2, 3, 3), pass_layers
+        value = self.conv(channels, 35), self.norm(35), self.dense(105, 3, "silu"), self.dense(3, 3), self.dense(3, 4)
+        return parts.Net(
+            name="made-up",
+            version=17,
+            sha256="0" * 64,
+            scales=parts.Scales(),
+            pass_alive_under_suicide_rules=False,
+            conv_in=self.conv(PLANES, channels, 1, 3),
+            global_in=self.matrix(GLOBALS, channels) * gain,
+            blocks=blocks,
+            tip=parts.RmsNormAct(0.2, over_board, self.norm(channels)),
+            policy=parts.PolicyHead(*policy),
+            value=parts.ValueHead(*value, self.conv(35, 1, 3, 1)),
+        )

@@ -1,0 +1,52 @@
+"""Runs the fused kernels in Triton's interpreter. It must be imported in a fresh process, before any kernel is."""
+
+import os
+
+os.environ["TRITON_INTERPRET"] = "1"
+
+import numpy as np
+import torch
+from triton.runtime import interpreter
+
+from nn.backend import host_buffers
+from nn.self_check import Reference, Tolerance
+from nn.torch_backend import steps
+from nn.torch_backend.fusion import fuse
+from nn.torch_backend.launch import Workspace
+from nn.torch_backend.ports import Ports
+from tests.nn.torch_backend import cases
+
+# Some times the error of FP16's rounding on these nets, and far less than the self-check lets pass.
+TOLERANCE = Tolerance(worst=0.015, average=0.003)
+
+
+def patch_tensor(tensor, scope, original=interpreter._patch_lang_tensor):
+    """Triton 3.6 turns loop bounds into integers in a way that NumPy 2.4 refuses."""
+    original(tensor, scope)
+    scope.set_attr(tensor, "__index__", lambda self: self.handle.data.item())
+
+
+interpreter._patch_lang_tensor = patch_tensor
+
+
+def differences(name, frame, full_frame, rows, large_tiles):
+    """From the FP32 reference, on these of its rows."""
+    spec = cases.spec_for(cases.load(name), frame, full_frame)
+    reference = Reference(spec, cases.samples(frame, full_frame))
+    ports = Ports.for_frame(frame)
+    space = Workspace(len(rows) + 1, torch.device("cpu"))
+    for buffer, array in zip(
+        (ports.planes, ports.global_features, ports.symmetry), vars(reference.inputs).values(), strict=True
+    ):
+        space[buffer][: len(rows)] = torch.from_numpy(array[rows])
+
+    steps.FEWEST_ROWS_FOR_LARGE_TILES, steps.MOST_PADDING = 0, np.inf
+    for step in fuse(spec.net, frame, full_frame, space.device):
+        tile = next(iter(step.candidates("nvidia")), None) if large_tiles else None
+        step.launch(space, len(rows), tile).run()
+
+    outputs = host_buffers(len(rows), frame)[1]
+    for buffer, array in zip((ports.policy, ports.values, ports.ownership), vars(outputs).values(), strict=True):
+        array[:] = space[buffer][: len(rows)].numpy()
+        assert not space[buffer][len(rows) :].any(), "a kernel wrote beyond its bucket"
+    return list(reference.differences(outputs, np.array(rows), TOLERANCE))

@@ -1,0 +1,52 @@
+"""The fused path against the FP32 reference, in Triton's interpreter."""
+
+import multiprocessing
+import pydoc
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from configs.errors import InputError
+from nn.torch_backend.fusion import fuse
+from tests.nn.torch_backend import cases
+
+
+class Interpreted:
+    """Unpickles as `interpreted.differences`, so that only the other process imports that module."""
+
+    def __reduce__(self):
+        return pydoc.locate, ("tests.nn.torch_backend.interpreted.differences",)
+
+
+@pytest.fixture(scope="module")
+def differences():
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        yield lambda *arguments, large_tiles: pool.submit(Interpreted(), *arguments, large_tiles).result()
+
+
+@pytest.mark.parametrize("large_tiles", [False, True])
+@pytest.mark.parametrize("name", ["tiny-v15-nbt-mish.bin.gz", "tiny-v17-mixed-q-passalive.bin.gz", "odd", "wide"])
+def test_every_kind_of_block_agrees_on_small_boards_and_padding(differences, name, large_tiles):
+    assert differences(name, 3, False, [5, 8, 2], large_tiles=large_tiles) == []
+
+
+def test_all_symmetries_agree(differences):
+    assert differences("tiny-v11-res-mish.bin.gz", 4, False, list(range(8)), large_tiles=False) == []
+
+
+def test_the_smallest_frame_agrees_without_masks(differences):
+    assert differences("odd", 2, True, [6], large_tiles=False) == []
+
+
+def test_attention_agrees_over_several_blocks_of_keys_some_of_them_off_the_board(differences):
+    assert differences("tiny-v17-mixed-q-passalive.bin.gz", 13, False, [0, 3, 8], large_tiles=False) == []
+
+
+def test_huge_attention_heads_are_refused_with_a_remedy():
+    net = cases.wide_net()
+    huge = replace(net.blocks[0], value=np.zeros((290, 600), np.float32), out=np.zeros((600, 290), np.float32))
+    with pytest.raises(InputError, match=r"heads of size 300.*useFP16=false"):
+        fuse(replace(net, blocks=(huge,)), 3, False, torch.device("cpu"))

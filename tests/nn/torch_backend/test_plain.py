@@ -1,0 +1,25 @@
+from dataclasses import replace
+
+import pytest
+
+from configs.errors import InputError, KatafleetError
+from nn.self_check import self_check
+from nn.torch_backend import open_backend
+from tests.nn.torch_backend import cases
+
+
+@pytest.mark.parametrize(("name", "frame"), [*((name, 9) for name in cases.TINY_NETS), ("odd", 19), ("wide", 2)])
+def test_plain_torch_agrees_with_the_reference_in_fp32(name, frame):
+    spec = cases.spec_for(cases.load(name), frame)
+    self_check(open_backend(spec).slots, spec, cases.samples(frame), spec.buckets, label="torch", rows=8)
+
+
+def test_fp16_on_the_cpu_is_refused():
+    with pytest.raises(InputError, match="useFP16"):
+        open_backend(cases.spec_for(cases.odd_net(), 5, half=True))
+
+
+def test_a_gpu_that_torch_cannot_use_is_an_error_and_not_a_cpu_run(monkeypatch):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    with pytest.raises(KatafleetError, match="cannot use the GPU"):
+        open_backend(replace(cases.spec_for(cases.odd_net(), 5), on_gpu=True))
