@@ -109,6 +109,8 @@ class Config:
         for key, visits in budgets.items():
             if visits > max_visits:
                 yield f"{key} = {visits} is above maxVisits = {max_visits}: lower it"
+            elif visits < 2:
+                yield f"{key} = 1 only evaluates the root, which leaves no policy target: give it 2 or more"
 
         in_handicap_games = play.handicap_asymmetric_playout_prob > 0 and self.setup.handicap_prob > 0
         if play.max_asymmetric_ratio > 1 and (play.normal_asymmetric_playout_prob > 0 or in_handicap_games):

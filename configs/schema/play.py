@@ -102,6 +102,8 @@ class PlayConfig(Section):
     def conflicts(self) -> Iterator[str]:
         if self.policy_surprise_data_weight + self.value_surprise_data_weight > 1:
             yield "policySurpriseDataWeight and valueSurpriseDataWeight add up to more than 1: lower one of them"
+        if self.reduce_visits and self.reduce_visits_threshold_lookback == 0:
+            yield "reduceVisits needs a reduceVisitsThresholdLookback of 1 or more"
         for chance, key, most in (
             (self.early_fork_game_prob, "earlyForkGameMaxChoices", self.early_fork_game_max_choices),
             (self.fork_game_prob, "forkGameMaxChoices", self.fork_game_max_choices),

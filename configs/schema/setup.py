@@ -101,7 +101,7 @@ class SetupConfig(Section):
         0.0, ge=-10, le=10, description="A position at turn t has the weight exp(-t x this)."
     )
     start_poses_sgf_excludes: tuple[str, ...] = Field(
-        (), description="Files that list KataGo's hashes of SGFs to leave out, one a line."
+        (), description="Files that list SGFs to leave out, each by the first 32 hex digits of its SHA-256."
     )
 
     @property
