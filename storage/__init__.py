@@ -11,9 +11,9 @@ from storage.lanes import Batch, Lane
 from storage.nets import NetRef, StoredPrograms, announce_net, announced_net, current_net, read_net_file
 from storage.opening import connect, is_fleet_store, open_store
 from storage.progress import LaneHead, Progress, ProgressReader
-from storage.recovery import finish_job, last_commit, release_if_abandoned, release_lane
+from storage.recovery import count_commits, finish_job, last_commit, release_if_abandoned, release_lane
 from storage.status import read_status, write_status
-from storage.tickets import ticket_seed
+from storage.tickets import engine_seed, ticket_seed
 
 __all__ = [
     "Batch",
@@ -38,7 +38,9 @@ __all__ = [
     "announce_net",
     "announced_net",
     "connect",
+    "count_commits",
     "current_net",
+    "engine_seed",
     "finish_job",
     "is_fleet_store",
     "last_commit",

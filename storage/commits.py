@@ -23,7 +23,7 @@ NO_TAG = "00000000"
 class Holder(Record):
     """One worker, for as long as it lives."""
 
-    token: str
+    token: Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")]
     node: str
     machine: Tag
     pid: Annotated[int, Field(ge=0, lt=1 << 31)]

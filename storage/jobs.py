@@ -129,6 +129,15 @@ class Jobs:
             if revised := job if job.is_over else self._revise(job, state, job.spec):
                 return revised
 
+    def change(self, job_id: int, **settings: int | None) -> Job:
+        """Give an open job another `priority` or `max_gpus`, which its games do not depend on."""
+        while True:
+            job = self.get(job_id)
+            spec = job.spec.model_copy(update=settings)
+            _check(spec)
+            if revised := job if job.is_over else self._revise(job, job.state, spec):
+                return revised
+
     def _at_least(self, job_id: int, revision: int) -> Job:
         job = self._known.get(job_id)
         if job is None or job.revision < revision:

@@ -7,8 +7,10 @@ FLEET = "_fleet/"
 FORMAT = f"{FLEET}format.json"
 SCRATCH = f"{FLEET}scratch/"
 JOBS = f"{FLEET}jobs/"
-MIRROR_STATE = ".katafleet-sync/"
-"""In a folder that `sync` writes."""
+
+# In a folder that `sync` writes.
+MIRROR_JOURNAL = ".katafleet-sync/journal.jsonl"
+MIRROR_SCRATCH = ".katafleet-sync/scratch/"
 
 _LONGEST_FOLDER = 200
 _JOB_RECORD = re.compile(rf"{JOBS}(\d+)-(\d+)\.json")
@@ -91,8 +93,13 @@ def heads(job_id: int, lane: int | None = None) -> str:
     return f"{_work(job_id)}heads/" + ("" if lane is None else f"{lane:06d}/")
 
 
+def commits(job_id: int) -> str:
+    """The folder with one folder, named by its number, for each lane."""
+    return f"{_work(job_id)}commits/"
+
+
 def commit(job_id: int, lane: int, number: int) -> str:
-    return f"{_work(job_id)}commits/{lane:06d}/{number:09d}.json"
+    return f"{commits(job_id)}{lane:06d}/{number:09d}.json"
 
 
 def staging(job_id: int, lane: int) -> str:

@@ -253,9 +253,7 @@ def _data_file(key: str, data: bytes, net: str, games: int = 0, rows: int = 0) -
 def _free_lanes(store: Store, job: Job, holder: Holder) -> Iterator[int]:
     """Lanes to try, the best first. Each miss widens the choice, so that a thousand workers starting at once part."""
     lanes = ProgressReader(store, job.id).read().lanes
-    for head in lanes.values():
-        if (head.machine, head.pid) == (holder.machine, holder.pid) and not head.is_released:
-            yield head.lane  # an earlier attempt of this holder may have won it
+    yield from (head.lane for head in lanes.values() if head.holder == holder.token)  # won just before an outage
     free = sorted((head for head in lanes.values() if not head.is_held()), key=lambda head: -head.saved_games)
     choices = [head.lane for head in free]
     unused = 0

@@ -19,7 +19,7 @@ from storage.documents import wrap_blob
 from storage.jobs import Job
 from storage.nets import NetRef
 
-_MARKER = re.compile(r"(\d+)/((?:\d+-){9})([0-9a-f]{8})-([0-9a-f]{8})")
+_MARKER = re.compile(r"(\d+)/((?:\d+-){9})([0-9a-f]{8})-([0-9a-f]{8})-([0-9a-f]{16}|)")
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,8 @@ class LaneHead:
     pid: int
     machine: str
     net_tag: str
+    holder: str
+    """The token. Empty if the lane is released."""
 
     @classmethod
     def of(cls, commit: Commit) -> Self:
@@ -56,6 +58,7 @@ class LaneHead:
             pid=holder.pid if holder else 0,
             machine=holder.machine if holder else NO_TAG,
             net_tag=commit.net_tag,
+            holder=holder.token if holder else "",
         )
 
     @property
@@ -74,7 +77,7 @@ def _markers(store: Store, job_id: int, lane: int | None = None) -> Iterator[tup
         if found := _MARKER.fullmatch(entry.key, start):
             commit, games, rows, tickets, saved, below, net_rows, expires, pid = map(int, found[2].split("-")[:-1])
             numbers = (int(found[1]), commit, games, rows, tickets, saved, below, net_rows, expires, pid)
-            yield entry.key, LaneHead(*numbers, found[3], found[4])
+            yield entry.key, LaneHead(*numbers, found[3], found[4], found[5])
 
 
 def marked_commit(store: Store, job_id: int, lane: int) -> int:

@@ -21,9 +21,13 @@ from storage.tickets import Ledger, first_own_ticket
 log = logging.getLogger(__name__)
 
 
+def count_commits(store: Store, job: Job, lane: int) -> int:
+    return last_in_log(store, partial(keys.commit, job.id, lane), marked_commit(store, job.id, lane))
+
+
 def last_commit(store: Store, job: Job, lane: int) -> Commit:
     """For a lane that was never used, an empty commit with the number 0."""
-    number = last_in_log(store, partial(keys.commit, job.id, lane), marked_commit(store, job.id, lane))
+    number = count_commits(store, job, lane)
     if number == 0:
         return Commit(lane=lane, number=0, time=0.0, received_below=0 if job.spec.games else first_own_ticket(lane))
     return read_commit(store, job.id, lane, number)
@@ -42,6 +46,8 @@ def publish(store: Store, job: Job, commit: Commit) -> None:
 
 def conclude(store: Store, job: Job, commit: Commit) -> None:
     """Publish a commit, mark it, and delete what no commit from here on can name."""
+    if commit.number == 0:
+        return
     publish(store, job, commit)
     mark(store, job.id, commit)
     needed = commit.snapshot_keys(job.id)
@@ -113,10 +119,19 @@ def saved_games(store: Store, job: Job, commit: Commit) -> dict[int, bytes]:
     return {ticket: games[ticket] for ticket in commit.saved if ticket in games}
 
 
-def release_lane(store: Store, job: Job, lane: int) -> None:
-    """Fence whoever holds the lane, so that other workers take up its games without waiting for its lease."""
-    while not succeed(store, job, last_commit(store, job, lane), None):
-        pass
+def release_lane(store: Store, job: Job, lane: int, holder: str | None = None) -> None:
+    """Fence the lane's holder, so that other workers take up its games without waiting for its lease.
+
+    Given a holder's token, leave the lane alone if it has passed to another.
+    """
+    while True:
+        last = last_commit(store, job, lane)
+        if last.holder and holder in (None, last.holder.token):
+            if succeed(store, job, last, None):
+                return
+        else:
+            conclude(store, job, last)
+            return
 
 
 def release_if_abandoned(store: Store, job: Job, lane: int, trust_leases: bool = True) -> None:

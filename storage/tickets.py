@@ -17,7 +17,16 @@ _LANE_RANGE_BITS = 40
 
 def ticket_seed(job: Job, number: int) -> int:
     """128 bits. The job's id is mixed in, so that a second job with the same seed plays other games."""
-    return int.from_bytes(hashlib.sha256(f"{job.seed} {job.id} {number}".encode()).digest()[:16])
+    return _seed(job, str(number))
+
+
+def engine_seed(job: Job, lane: int, commit: int) -> int:
+    """For what a worker draws outside its games. The commit that took the lane tells one start from the next."""
+    return _seed(job, f"engine {lane} {commit}")
+
+
+def _seed(job: Job, purpose: str) -> int:
+    return int.from_bytes(hashlib.sha256(f"{job.seed} {job.id} {purpose}".encode()).digest()[:16])
 
 
 def first_own_ticket(lane: int) -> int:

@@ -19,6 +19,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 from tests.support import SERVERS, need
 
 MINIO = SERVERS / "minio" / "bin" / "minio"
+ERRORS = {"409": (409, "ConditionalRequestConflict"), "503": (503, "SlowDown"), "disk_full": (507, "XMinioStorageFull")}
 
 
 def free_port():
@@ -98,7 +99,7 @@ class FaultProxy:
     def __init__(self, endpoint):
         self.target = urlsplit(endpoint).netloc
         self.injected = Counter()
-        self._down = False
+        self._down = self._full = False
         self._faults = deque()
         self._lock = threading.Lock()
         self._server = _QuietServer(("127.0.0.1", 0), _Forwarder)
@@ -109,6 +110,10 @@ class FaultProxy:
         """While down, every connection is closed with no answer."""
         self._down = down
 
+    def disk_full(self, full):
+        """While full, every write is answered as MinIO does when it has no space."""
+        self._full = full
+
     def inject(self, fault, count=1):
         """`503` answers any request, `409` a create-only write; `lost_reply` performs a write and hangs up."""
         assert fault in ("409", "503", "lost_reply")
@@ -118,7 +123,8 @@ class FaultProxy:
     def fault_for(self, method, headers):
         fits = {"503": True, "409": "If-None-Match" in headers, "lost_reply": method == "PUT"}
         with self._lock:
-            fault = "outage" if self._down else next((fault for fault in self._faults if fits[fault]), None)
+            lasting = "outage" if self._down else "disk_full" if self._full and method == "PUT" else None
+            fault = lasting or next((fault for fault in self._faults if fits[fault]), None)
             if fault in fits:
                 self._faults.remove(fault)
             if fault:
@@ -150,10 +156,10 @@ class _Forwarder(BaseHTTPRequestHandler):
         length = int(self.headers.get("Content-Length", 0))
         body = self.rfile.read(length)
         fault = "outage" if len(body) < length else proxy.fault_for(self.command, self.headers)
-        if fault in ("409", "503"):
-            code = "ConditionalRequestConflict" if fault == "409" else "SlowDown"
+        if fault in ERRORS:
+            status, code = ERRORS[fault]
             error = f"<Error><Code>{code}</Code><Message>injected</Message></Error>".encode()
-            self._answer(int(fault), [("Content-Length", len(error))], error)
+            self._answer(status, [("Content-Length", len(error))], error)
             return
         if fault != "outage":
             upstream = http.client.HTTPConnection(proxy.target, timeout=60)

@@ -1,0 +1,202 @@
+"""`katafleet job`: submit, list and steer jobs through the store. `serve` plays them."""
+
+import json
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import configs
+from configs.errors import InputError, KatafleetError
+from katafleet.options import ConfigOption, JsonOption, SetOption
+
+if TYPE_CHECKING:
+    from storage import Job, JobState, Store
+
+log = logging.getLogger(__name__)
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The job's name.")]
+StoreOption = Annotated[str, typer.Option("--store", metavar="STORE", help="A folder, or s3://BUCKET/PREFIX.")]
+_PRIORITY = typer.Option(metavar="N", min=-1_000_000, max=1_000_000, help="Jobs with a higher one get GPUs first.")
+
+
+def submit(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="Names the job, and the folder of its data.")],
+    store: StoreOption,
+    config: ConfigOption = configs.DEFAULT_PRESET,
+    overrides: SetOption = None,
+    model: Annotated[
+        str | None,
+        typer.Option(metavar="SOURCE", help="A net file, https URL, folder or s3:// prefix. Default: a random net."),
+    ] = None,
+    games: Annotated[int | None, typer.Option(metavar="N", help="End after exactly this many games.")] = None,
+    rows: Annotated[int | None, typer.Option(metavar="N", help="End once this many rows are committed.")] = None,
+    rows_per_net: Annotated[
+        int | None, typer.Option(metavar="N", help="After this many rows from a net, wait for a newer one.")
+    ] = None,
+    gpus: Annotated[int | None, typer.Option(metavar="N", help="Use at most this many workers.")] = None,
+    priority: Annotated[int, _PRIORITY] = 0,
+    seed: Annotated[int | None, typer.Option(metavar="N", min=0, max=2**63 - 1, help="Default: random.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Add a job. With neither --games nor --rows it goes on until it is cancelled."""
+    from storage import Jobs, JobSpec, open_store
+
+    loaded = configs.load_config(config, overrides or ())
+    loaded.log_notices()
+    spec = JobSpec(
+        name=name,
+        config_text=loaded.to_text(),
+        model=_checked_source(model, store),
+        priority=priority,
+        max_gpus=gpus,
+        games=games,
+        rows=rows,
+        rows_per_net=rows_per_net,
+        seed=seed,
+    )
+    opened = open_store(store, create=True)
+    job = Jobs(opened).submit(spec)
+    _show(opened, job, as_json, f"submitted {job.name}: `katafleet serve` writes its data to {opened.url}/{job.folder}")
+
+
+def list_jobs(store: StoreOption, as_json: JsonOption = False) -> None:
+    """Show every job and its progress."""
+    from storage import Jobs, open_store
+    from storage.prefetch import prefetched
+
+    opened = open_store(store)
+    jobs = [fields for _, fields in prefetched(lambda job: _describe(opened, job), Jobs(opened).list())]
+    print(json.dumps(jobs, indent=2) if as_json else _table(jobs))
+
+
+def pause(name: Name, store: StoreOption, as_json: JsonOption = False) -> None:
+    """Have a job's workers save their live games and free their GPUs."""
+    _set_state(name, store, "paused", as_json)
+
+
+def resume(name: Name, store: StoreOption, as_json: JsonOption = False) -> None:
+    """Carry on with a paused job."""
+    _set_state(name, store, "active", as_json)
+
+
+def cancel(name: Name, store: StoreOption, as_json: JsonOption = False) -> None:
+    """End a job for good. Its finished games stay, and its live ones are given up."""
+    _set_state(name, store, "cancelled", as_json)
+
+
+def change(
+    name: Name,
+    store: StoreOption,
+    gpus: Annotated[int | None, typer.Option(metavar="N", min=1, help="Use at most this many workers.")] = None,
+    all_gpus: Annotated[bool, typer.Option("--all-gpus", help="Lift the limit.")] = False,
+    priority: Annotated[int | None, _PRIORITY] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Change a job's GPU limit or priority."""
+    from storage import Jobs, open_store
+
+    settings: dict[str, int | None] = {} if priority is None else {"priority": priority}
+    if gpus or all_gpus:
+        settings["max_gpus"] = gpus
+    if not settings or (gpus and all_gpus):
+        raise InputError("say what to change: --priority N, or one of --gpus N and --all-gpus")
+    opened = open_store(store)
+    jobs = Jobs(opened)
+    job = jobs.change(jobs.find(name).id, **settings)
+    if job.is_over:
+        raise InputError(f"{job.name} is {job.state}, and cannot be changed: submit a new job")
+    limit = f"a GPU limit of {job.spec.max_gpus}" if job.spec.max_gpus else "no GPU limit"
+    _show(opened, job, as_json, f"{job.name} has priority {job.spec.priority} and {limit}")
+
+
+def _checked_source(model: str | None, store: str) -> str | None:
+    from coordinator.net_feed import NetFeed
+    from coordinator.sources import absolute_source
+
+    if model is None:
+        log.info("no --model was given, so the job plays a random, untrained net")
+        return None
+    source = absolute_source(model)
+    try:
+        NetFeed(source).look()
+    except KatafleetError as error:
+        # A folder may be filled later, and a cluster's coordinator may see what this machine does not.
+        is_path = "://" not in source
+        if is_path and (Path(source).is_file() or not (Path(source).is_dir() or "://" in store)):
+            raise
+        log.warning("%s. The job waits until the coordinator finds a net there", error)
+    return source
+
+
+def _set_state(name: str, store: str, state: "JobState", as_json: bool) -> None:
+    from storage import Jobs, finish_job, open_store
+
+    opened = open_store(store)
+    jobs = Jobs(opened)
+    job = jobs.set_state(jobs.find(name).id, state)
+    if job.state != state:
+        raise InputError(f"{job.name} is already {job.state}, and stays so: submit a new job for more games")
+    if job.is_over:
+        finish_job(opened, job)
+    _show(opened, job, as_json, f"{job.name} is {job.state}")
+
+
+def _show(store: "Store", job: "Job", as_json: bool, text: str) -> None:
+    print(json.dumps(_describe(store, job), indent=2) if as_json else text)
+
+
+def _describe(store: "Store", job: "Job") -> dict[str, Any]:
+    from coordinator.sources import public_source
+    from storage import ProgressReader, current_net
+
+    progress, net, spec = ProgressReader(store, job.id).read(), current_net(store, job.id), job.spec
+    return {
+        "name": job.name,
+        "id": job.id,
+        "state": job.state,
+        "capped": job.state == "active" and progress.capped(job, net),
+        "games": progress.games,
+        "rows": progress.rows,
+        "saved_games": progress.saved_games,
+        "workers": len(progress.held_lanes()),
+        "games_wanted": spec.games,
+        "rows_wanted": spec.rows,
+        "rows_per_net": spec.rows_per_net,
+        "gpus": spec.max_gpus,
+        "priority": spec.priority,
+        "model": spec.model and public_source(spec.model),
+        "net": net and net.name,
+        "seed": job.seed,
+        "created": job.created,
+        "data": f"{store.url}/{job.folder}",
+    }
+
+
+def _table(jobs: list[dict[str, Any]]) -> str:
+    def out_of(done: int, wanted: int | None) -> str:
+        return f"{done:,} of {wanted:,}" if wanted else f"{done:,}"
+
+    lines = [["NAME", "STATE", "GAMES", "ROWS", "WORKERS", "PRIORITY", "NET"]] + [
+        [
+            job["name"],
+            "at row cap" if job["capped"] else job["state"],
+            out_of(job["games"], job["games_wanted"]),
+            out_of(job["rows"], job["rows_wanted"]),
+            out_of(job["workers"], job["gpus"]),
+            str(job["priority"]),
+            job["net"] or "-",
+        ]
+        for job in jobs
+    ]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+
+def register(app: typer.Typer) -> None:
+    group = typer.Typer(no_args_is_help=True, help="Submit, list and steer the jobs that `serve` plays.")
+    commands = {"submit": submit, "list": list_jobs, "pause": pause, "resume": resume, "cancel": cancel, "set": change}
+    for name, command in commands.items():
+        group.command(name)(command)
+    app.add_typer(group, name="job")

@@ -1,0 +1,36 @@
+"""`katafleet verify`"""
+
+import json
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from katafleet.options import JsonOption
+
+
+def verify(
+    store: Annotated[
+        str, typer.Argument(metavar="STORE", help="A store, a folder that `sync` wrote, or one of KataGo's output.")
+    ],
+    as_json: JsonOption = False,
+) -> None:
+    """Check every training file and game record, and find repeated games."""
+    import worker.verify
+
+    verdict = worker.verify.verify(store)
+    if as_json:
+        print(json.dumps(asdict(verdict), indent=2))
+    else:
+        print(f"{verdict.games:,} games and {verdict.rows:,} rows in {verdict.files:,} training files")
+        if verdict.foreign_files:
+            print(f"{verdict.foreign_files:,} files are in no commit, so their hashes are not known")
+        if verdict.unpublished_files:
+            print(f"{verdict.unpublished_files:,} more files are committed, and the job's next worker publishes them")
+        print("\n".join(f"problem: {problem}" for problem in verdict.problems) or "no problems, and no game twice")
+    if verdict.problems:
+        raise typer.Exit(1)
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(verify)

@@ -1,0 +1,24 @@
+"""Several requests at once, in bounded memory."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+REQUESTS_AT_ONCE = 8
+
+
+def prefetched(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[tuple[_Item, _Result]]:
+    """Each item with its result, in order. Unlike `Executor.map`, it runs only a few items ahead."""
+    running: deque[tuple[_Item, Future[_Result]]] = deque()
+    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+        for item in items:
+            running.append((item, pool.submit(function, item)))
+            if len(running) > REQUESTS_AT_ONCE:
+                done, future = running.popleft()
+                yield done, future.result()
+        for done, future in running:
+            yield done, future.result()

@@ -1,0 +1,9 @@
+"""The worker that plays one job on one device and keeps its games in the store. It knows nothing of Ray.
+
+Importing this package loads neither the engine nor a back end.
+"""
+
+from worker.lane.status import Event, LaneSpec, LaneStatus, Outcome, Phase
+from worker.lane.worker import LaneWorker
+
+__all__ = ["Event", "LaneSpec", "LaneStatus", "LaneWorker", "Outcome", "Phase"]

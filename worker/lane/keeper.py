@@ -1,0 +1,215 @@
+"""The store's side of a worker: follows the job, gets tickets and commits. No engine thread ever waits for it."""
+
+import math
+import time
+
+from configs import parse_config
+from storage import (
+    Batch,
+    Holder,
+    Job,
+    Jobs,
+    Lane,
+    LaneHead,
+    ProgressReader,
+    Store,
+    current_net,
+    engine_seed,
+    finish_job,
+    last_commit,
+    release_if_abandoned,
+)
+from worker.data import pack_shards
+from worker.lane.patience import TICK_SECONDS, Patience
+from worker.lane.play import Play
+from worker.lane.status import LaneSpec, Outcome, Report
+from worker.lane.supply import Supply
+
+SURVEY_SECONDS_PER_LANE = 0.06
+"""Every worker lists all lanes, so in a large fleet each does it more seldom: once a minute with 1,000 lanes."""
+RESCUES_PER_SURVEY = 8
+
+
+class Keeper:
+    def __init__(
+        self, spec: LaneSpec, store: Store, job: Job, holder: Holder, report: Report, patience: Patience
+    ) -> None:
+        self._spec, self._store, self._job, self._report, self._patience = spec, store, job, report, patience
+        self._config = parse_config(job.spec.config_text)
+        self._fleet = self._config.fleet
+        self._jobs = Jobs(store)
+        self._reader = ProgressReader(store, job.id)
+        self._lane = Lane.take(store, job, holder, self._fleet.lane_timeout_seconds, spec.lane)
+        self._first = self._lane.last
+        self._supply = Supply(job, self._lane, spec.workers)
+        self._prepared_at = self.committed_at = time.monotonic()
+        self._poll_due = self._survey_due = -math.inf
+        self._playing = False
+        self.awaits_net = False
+        """The net in play has made all the rows wanted of it, and the next is not ready."""
+        self.is_saved = False
+
+        seed = engine_seed(job, self._lane.number, self._first.number)
+        self.play = Play(spec, store, self._config, self._supply.next_ticket, seed, report)
+        report.update(lane=self._lane.number, holder=holder.token)
+        if self._first.saved:
+            report.event("info", f"resuming {len(self._first.saved)} saved games")
+
+    def spool(self) -> tuple[int, int]:
+        """The games and rows that are finished and not yet committed. Any thread may ask."""
+        games, rows = self._waiting()
+        if pending := self._lane.pending:
+            return games + len(pending.finished), rows + sum(file.rows for file in pending.files)
+        return games, rows
+
+    def unfinished(self) -> int:
+        """How many of the lane's games are being played or wait for a seat."""
+        return self._lane.open_tickets - self._waiting()[0]
+
+    def is_spool_full(self) -> bool:
+        games, rows = self.spool()
+        row_bytes = 20 * self._config.output.data_board_len**2 + 500
+        return (games + rows) * row_bytes >= self._fleet.spool_megabytes * 2**20
+
+    def run(self) -> Outcome:
+        """Play until there is a reason not to, then save and release the lane."""
+        outcome = None
+        while outcome is None:
+            outcome = self._patience.once(self._round)
+            if self._report.status.store_error:
+                self._supply.may_mint = True  # saved games elsewhere are out of reach, so play goes on without them
+            if self._patience.is_stopping:
+                outcome = outcome or "stopped"
+            elif outcome is None:
+                time.sleep(TICK_SECONDS)
+        return self._close(outcome)
+
+    def _round(self) -> Outcome | None:
+        self._flush()
+        now = time.monotonic()
+        if now >= self._poll_due:
+            self._job = self._jobs.get(self._job.id)
+            self.play.want(current_net(self._store, self._job.id, self.play.wanted))
+            self._poll_due = now + self._fleet.store_poll_seconds
+        ready = self.play.engine is not None
+        if now >= self._survey_due or ready != self._playing:
+            self._survey()
+        if outcome := self._reason_to_leave():
+            return outcome
+        if ready:
+            self._refill()
+            self.play.start()
+            self._playing = True
+        if self._is_commit_due():
+            self._prepare()
+            self._flush()
+        return None
+
+    def _reason_to_leave(self) -> Outcome | None:
+        job, progress = self._job, self._reader.known()
+        if job.state != "active":
+            return job.state
+        if progress.reached_end(job):
+            return "finished"
+        self.awaits_net = progress.capped(job, self.play.net)
+        return "capped" if progress.capped(job, self.play.wanted) else None
+
+    def _survey(self) -> None:
+        """Learn the job's progress, and release the lanes of dead workers so that their games can be adopted."""
+        progress = self._reader.read()
+        self._lane.claim(0)
+        granted_below = self._lane.ledger.granted_below()
+        trust_leases = self._patience.seconds_since_error() > self._fleet.lane_timeout_seconds
+        abandoned = [
+            head.lane
+            for head in progress.lanes.values()
+            if head.lane != self._lane.number
+            and not head.is_held(trust_leases)
+            and (not head.is_released or granted_below.get(head.lane, 0) > head.received_below)
+        ]
+        for lane in abandoned[:RESCUES_PER_SURVEY]:
+            release_if_abandoned(self._store, self._job, lane, trust_leases)
+        if abandoned:
+            self._reader.read()
+        pause = max(self._fleet.store_poll_seconds, SURVEY_SECONDS_PER_LANE * (len(progress.lanes) - 16))
+        self._survey_due = time.monotonic() + (0 if len(abandoned) > RESCUES_PER_SURVEY else pause)
+        self._report_progress()
+
+    def _refill(self) -> None:
+        if (plan := self.play.plan) is None:
+            return
+        self._supply.take_arrivals()
+        alone = self._spec.workers == plan.threads == 1 and not self._report.status.on_gpu
+        source = self._supply.refill(
+            self._reader.known(),
+            seats=plan.games,
+            unfinished=self.unfinished(),
+            repeatable=alone and self._job.is_run and self._job.spec.seed is not None,
+        )
+        if source is not None:
+            self._reader.note(LaneHead.of(last_commit(self._store, self._job, source)))
+        if self._supply.resumed != self._report.status.resumed_games:
+            self._report.update(resumed_games=self._supply.resumed)
+
+    def _waiting(self) -> tuple[int, int]:
+        engine = self.play.engine
+        return (engine.finished_games(), engine.finished_rows()) if engine else (0, 0)
+
+    def _is_commit_due(self) -> bool:
+        if time.monotonic() - self._prepared_at >= self._fleet.commit_seconds:
+            return True
+        games, rows = self._waiting()
+        if games == 0:
+            return False
+        if games == self._lane.open_tickets or rows >= self._fleet.commit_rows or self.is_spool_full():
+            return True
+        # Other workers have about as many rows waiting, and an end or cap must not be passed by a whole interval.
+        spec, progress = self._job.spec, self._reader.known()
+        wanted = (spec.rows or math.inf) - progress.rows
+        if spec.rows_per_net and self.play.net:
+            wanted = min(wanted, spec.rows_per_net - progress.rows_of(self.play.net))
+        return rows * self._spec.workers >= wanted
+
+    def _prepare(self, *, release: bool = False, drop_open: bool = False) -> None:
+        batch = Batch()
+        if self.play.engine:
+            checkpoint = self.play.engine.checkpoint()
+            try:
+                shards = pack_shards(list(checkpoint.finished.values()), self._config)
+                batch = Batch(list(checkpoint.finished), shards, checkpoint.live, self.play.net)
+            except Exception as error:  # no doubtful row is published; the games keep their tickets and earlier saves
+                self._patience.fail(error)
+                batch = Batch(live=checkpoint.live)
+        self._lane.prepare(batch, release=release, drop_open=drop_open)
+        self._prepared_at = time.monotonic()
+
+    def _flush(self) -> None:
+        if self._lane.pending:
+            self._lane.flush()
+            self.committed_at = time.monotonic()
+            self._reader.note(LaneHead.of(self._lane.last))
+            self._report_progress()
+
+    def _report_progress(self) -> None:
+        last, progress = self._lane.last, self._reader.known()
+        self._report.update(
+            committed_games=last.games - self._first.games,
+            committed_rows=last.rows - self._first.rows,
+            job_games=progress.games,
+            job_rows=progress.rows,
+        )
+
+    def _close(self, outcome: Outcome) -> Outcome:
+        self._report.update(phase="stopping")
+        self.play.halt(wait=True)
+        self._patience.until_done(self._flush)
+        is_over = outcome in ("finished", "cancelled")
+        self._prepare(release=True, drop_open=is_over)
+        self._patience.until_done(self._flush)
+        self.is_saved = True
+        if self._lane.last.saved:
+            self._report.event("info", f"saved {len(self._lane.last.saved)} live games")
+        if is_over or self._reader.known().reached_end(self._job):
+            job = self._patience.until_done(lambda: finish_job(self._store, self._job))
+            return "cancelled" if job.state == "cancelled" else "finished"
+        return outcome

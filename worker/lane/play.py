@@ -1,0 +1,148 @@
+"""The device's side of a worker: the engine, and the thread that compiles each announced net while the last plays."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
+
+from configs import Config
+from configs.errors import KatafleetError
+from nn import BackendChoice, choose_backend, parse_net
+from storage import NetRef, Store, StoredPrograms, StoreUnavailable, announced_net, read_net_file
+from worker.engine import Engine, EnginePlan, Ticket, load_player, plan_engine
+from worker.lane.status import LaneSpec, Report
+
+BOARDS = 4
+FALLBACK_NETS = 3
+"""How many earlier nets a starting worker tries when the latest cannot be used."""
+HALT_SECONDS = 5.0
+"""An engine that takes longer to stop is compiling or hung. Its games are saved as they stand."""
+
+
+class Play:
+    def __init__(
+        self,
+        spec: LaneSpec,
+        store: Store,
+        config: Config,
+        next_ticket: Callable[[], Ticket | None],
+        seed: int,
+        report: Report,
+    ) -> None:
+        self.engine: Engine | None = None
+        self.plan: EnginePlan | None = None
+        self.net: NetRef | None = None
+        """The net that new games use."""
+        self.wanted: NetRef | None = None
+        self._spec, self._store, self._config = spec, store, config
+        self._next_ticket, self._seed, self._report = next_ticket, seed, report
+        self._failure: Exception | None = None
+        self._started = self._halted = False
+        self._lock = threading.Lock()
+        self._news = threading.Event()
+        self._stopper = threading.Thread(target=self._stop_engine, name="lane-stopper", daemon=True)
+        threading.Thread(target=self._follow_nets, name="lane-nets", daemon=True).start()
+
+    def want(self, net: NetRef | None) -> None:
+        if net != self.wanted:
+            self.wanted = net
+            self._news.set()
+
+    def start(self) -> None:
+        """Start the engine, if there is one by now and it has not been started."""
+        with self._lock:
+            if self.engine and not (self._started or self._halted):
+                self._started = True
+                self.engine.start()
+
+    def check(self) -> None:
+        """Raise what ended play or kept it from starting."""
+        if self._failure:
+            raise self._failure
+        if self.engine:
+            self.engine.check()
+
+    def halt(self, *, wait: bool) -> None:
+        with self._lock:
+            if not self._halted:
+                self._halted = True
+                self._news.set()
+                self._stopper.start()
+        if wait:
+            self._stopper.join(HALT_SECONDS)
+
+    def display(self) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+        """The engine's counters and a few boards, as plain data."""
+        if self.engine is None:
+            return {}, []
+        return asdict(self.engine.counters()), [asdict(board) for board in self.engine.boards(BOARDS)]
+
+    def _stop_engine(self) -> None:
+        if self.engine:
+            self.engine.stop()
+
+    def _follow_nets(self) -> None:
+        try:
+            choice = choose_backend(self._spec.backend, self._config.evaluator)
+            self._report.update(
+                backend=choice.name, backend_reason=choice.reason, device=choice.device, on_gpu=choice.on_gpu
+            )
+            tried = None
+            while not self._halted:
+                wanted = self.wanted
+                try:
+                    if wanted and wanted != tried:
+                        self._load_or_fall_back(wanted, choice)
+                        tried = wanted
+                except StoreUnavailable:
+                    pass  # reported by the thread that commits; tried again below
+                self._news.wait(self._config.fleet.store_poll_seconds)
+                self._news.clear()
+        except Exception as error:
+            self._failure = error
+
+    def _load_or_fall_back(self, wanted: NetRef, choice: BackendChoice) -> None:
+        if self.net and self.net.tag == wanted.tag:
+            self.net = wanted
+            return
+        rejection = self._load(wanted, choice)
+        if rejection is None or self.engine:
+            return
+        for number in range(wanted.number - 1, 0, -1)[:FALLBACK_NETS]:
+            if self._load(announced_net(self._store, self._spec.job_id, number), choice) is None:
+                return
+        raise rejection
+
+    def _load(self, ref: NetRef, choice: BackendChoice) -> Exception | None:
+        """Compile, check and play a net. Returns why not, if it is rejected."""
+        self._report.update(loading_net=ref.name)
+        try:
+            net = parse_net(read_net_file(self._store, ref), ref.name)
+            plan = self.plan or plan_engine(self._config, choice, self._spec.cores, net)
+            player = load_player(ref.name, net, self._config, choice, plan, StoredPrograms(self._store))
+        except StoreUnavailable:
+            raise
+        except Exception as error:  # the libraries under a back end raise errors of many kinds
+            self._reject(ref, error)
+            return error
+        finally:
+            self._report.update(loading_net=None)
+
+        engine = self.engine or Engine(self._config, plan, player, self._next_ticket, seed=self._seed)
+        with self._lock:
+            if self._halted:
+                player.evaluator.close()
+                return None
+            if self.engine:
+                engine.switch(player)
+                self._report.event("info", f"switched to the net {ref.name}")
+            self.net, self.plan, self.engine = ref, plan, engine
+        self._report.update(net=ref.name, net_announced=ref.announced, games_in_flight=plan.games, threads=plan.threads)
+        return None
+
+    def _reject(self, ref: NetRef, error: Exception) -> None:
+        why = str(error) if isinstance(error, KatafleetError) else f"{type(error).__name__}: {error}"
+        earlier = list(self._report.status.rejected_nets.items())[-9:]
+        self._report.update(rejected_nets=dict([*earlier, (ref.name, why)]))
+        if self.net or ref.number > 1:  # otherwise this error ends the worker, and is shown then
+            self._report.event("warning", f"the net {ref.name} is rejected: {why}")

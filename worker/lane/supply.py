@@ -1,0 +1,77 @@
+"""Keeps an engine in tickets: saved games first, and never so many that other workers go without."""
+
+import math
+import random
+from collections import deque
+
+from storage import Job, Lane, LaneHead, Progress, ticket_seed
+from worker.engine import Ticket
+
+REPEATABLE_RESERVE = 1024
+"""A run that must repeat exactly must never wait for a ticket, since when a game starts shapes the batches."""
+
+
+class Supply:
+    """`next_ticket` is for the engine's threads. The rest is for the one thread that uses the lane."""
+
+    def __init__(self, job: Job, lane: Lane, workers: int) -> None:
+        self.resumed = 0
+        self.may_mint = False
+        """Whether new games of a job with no end in games may start. Not while saved ones wait in other lanes."""
+        self._job, self._lane, self._workers = job, lane, max(1, workers)
+        self._saved: deque[Ticket] = deque()
+        self._unstarted: deque[Ticket] = deque()
+
+    def next_ticket(self) -> Ticket | None:
+        for queue in (self._saved, self._unstarted):
+            try:
+                return queue.popleft()
+            except IndexError:
+                continue
+        return self._ticket(self._lane.mint(), None) if self.may_mint and self._job.spec.games is None else None
+
+    def take_arrivals(self) -> None:
+        for number, saved in self._lane.arrivals().items():
+            (self._unstarted if saved is None else self._saved).append(self._ticket(number, saved))
+            self.resumed += saved is not None
+
+    def refill(self, progress: Progress, *, seats: int, unfinished: int, repeatable: bool) -> int | None:
+        """Get tickets for an engine of `seats` games. Returns the lane that it tried to adopt from, if any.
+
+        `unfinished` is how many of the lane's tickets are being played or wait here.
+        """
+        if self._job.spec.games is not None:
+            seats = min(seats, math.ceil(self._job.spec.games / self._workers))
+        room = seats - unfinished
+        orphans = [head for head in progress.lanes.values() if head.is_released and head.open_tickets]
+        self.may_mint = not orphans
+        if not orphans:
+            self._claim(room, REPEATABLE_RESERVE if repeatable else self._reserve(progress, seats))
+            return None
+        source = _pick(orphans)
+        if source.saved_games:
+            room += len(self._unstarted)  # those can wait
+        if room <= 0 or self._saved:
+            return None
+        # Each adoption reads a whole snapshot, so a large engine takes more than one game at a time.
+        self._lane.adopt(source.lane, max(room, seats // 8))
+        self.take_arrivals()
+        return source.lane
+
+    def _reserve(self, progress: Progress, seats: int) -> int:
+        """Enough to play on while a request is under way, and less and less as the job nears its end."""
+        workers = max(self._workers, sum(not head.is_released for head in progress.lanes.values()))
+        return min(math.ceil(seats / 2), max(0, self._lane.ledger.unclaimed - seats) // (4 * workers))
+
+    def _claim(self, room: int, reserve: int) -> None:
+        if self._lane.ledger.unclaimed > 0 and room + reserve > reserve // 2:
+            self._lane.claim(room + reserve)
+            self.take_arrivals()
+
+    def _ticket(self, number: int, saved: bytes | None) -> Ticket:
+        return Ticket(number, ticket_seed(self._job, number), saved)
+
+
+def _pick(orphans: list[LaneHead]) -> LaneHead:
+    """At random, so that workers seldom ask the same lane at once."""
+    return random.choice([head for head in orphans if head.saved_games] or orphans)

@@ -1,0 +1,243 @@
+"""`verify`: checks every file of a store, a mirror or a folder of KataGo's output, and finds repeated games.
+
+What must be remembered about files and games goes to a temporary database on disk, so memory does not grow with them.
+"""
+
+import hashlib
+import io
+import logging
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+import numpy as np
+
+from configs.errors import InputError
+from storage import Commit, DamagedObject, Job, Jobs, Store, connect, count_commits, is_fleet_store, keys, read_commit
+from storage.prefetch import prefetched
+from worker.data.checks import check_npz, check_sgfs, row_game_hashes
+
+log = logging.getLogger(__name__)
+
+MOST_PROBLEMS = 1000
+MAX_FILE_BYTES = 2 << 30
+
+_TABLES = """
+create table files (key text primary key, size integer, sha256 text, games integer, rows integer, staged text);
+create table tickets (job integer, ticket integer);
+create table records (game blob, file integer);
+create table row_runs (game blob, file integer, part blob);
+"""
+
+
+@dataclass
+class Verdict:
+    games: int = 0
+    """Each counted once."""
+    rows: int = 0
+    files: int = 0
+    """Training files."""
+    record_files: int = 0
+    duplicate_games: int = 0
+    foreign_files: int = 0
+    """Files in a store that no commit names, such as KataGo's own. They are checked like the others."""
+    unpublished_files: int = 0
+    """Committed, and still to be given their names by the next worker. They are not counted or checked yet."""
+    problems: list[str] = field(default_factory=list)
+
+
+class _File(NamedTuple):
+    number: int
+    key: str
+    size: int
+    sha256: str | None
+    """This and the rest come from the commit that names the file, if there is one."""
+    games: int | None
+    rows: int | None
+    staged: str | None
+
+
+def verify(url: str) -> Verdict:
+    store = connect(url)
+    with closing(sqlite3.connect("")) as database:
+        database.executescript(_TABLES)
+        return _Audit(store, database).run()
+
+
+class _Audit:
+    def __init__(self, store: Store, database: sqlite3.Connection) -> None:
+        self._store, self._database = store, database
+        self._is_fleet = is_fleet_store(store)
+        self._verdict = Verdict()
+        self._unlisted_problems = 0
+        self._board_lens: dict[tuple[str, ...], tuple[int, str]] = {}
+
+    def run(self) -> Verdict:
+        # Files before commits, since a file is only published after its commit: a running job then shows no stray file.
+        if not self._list_files() and not self._is_fleet:
+            raise InputError(f"{self._store.url} is no katafleet store, and has no .npz or .sgfs file: check the path")
+        if self._is_fleet:
+            self._read_jobs()
+        files = map(_File._make, self._database.execute("select rowid, * from files order by key"))
+        for file, data in prefetched(self._fetch, files):
+            self._check_file(file, data)
+        self._compare_games()
+        if self._unlisted_problems:
+            self._verdict.problems.append(f"and {self._unlisted_problems:,} more problems")
+        return self._verdict
+
+    def _problem(self, text: str) -> None:
+        if len(self._verdict.problems) < MOST_PROBLEMS:
+            self._verdict.problems.append(text)
+        else:
+            self._unlisted_problems += 1
+
+    def _list_files(self) -> int:
+        entries = (
+            (entry.key, entry.size)
+            for entry in self._store.list()
+            if entry.key.endswith((".npz", ".sgfs")) and not PurePosixPath(entry.key).name.startswith(".")
+        )
+        return self._database.executemany("insert or ignore into files (key, size) values (?, ?)", entries).rowcount
+
+    def _read_jobs(self) -> None:
+        try:
+            jobs = Jobs(self._store).list()
+        except DamagedObject as error:
+            self._problem(str(error))
+            return
+        for job in jobs:
+            games = 0
+            for _, commit in prefetched(partial(self._read_commit, job), self._places(job)):
+                if isinstance(commit, DamagedObject):
+                    self._problem(str(commit))
+                else:
+                    self._note_commit(job, commit)
+                    games += len(commit.finished)
+            wanted = job.spec.games
+            if wanted is not None and (games > wanted or (games < wanted and job.state == "finished")):
+                self._problem(f"the job {job.name} is {job.state} with {games} games committed, of {wanted} asked for")
+        repeats = "select job, ticket from tickets group by job, ticket having count(*) > 1"
+        for job_id, ticket in self._database.execute(repeats):
+            self._problem(f"game {ticket} of the job {jobs[job_id - 1].name} is committed more than once")
+
+    def _places(self, job: Job) -> Iterator[tuple[int, int]]:
+        for folder in self._store.folders(keys.commits(job.id)):
+            if (name := PurePosixPath(folder).name).isdecimal():
+                lane = int(name)
+                yield from ((lane, number + 1) for number in range(count_commits(self._store, job, lane)))
+
+    def _read_commit(self, job: Job, place: tuple[int, int]) -> Commit | DamagedObject:
+        try:
+            return read_commit(self._store, job.id, *place)
+        except DamagedObject as error:
+            return error
+
+    def _note_commit(self, job: Job, commit: Commit) -> None:
+        self._database.executemany("insert into tickets values (?, ?)", ((job.id, game) for game in commit.finished))
+        self._database.executemany(
+            "insert or replace into files values (?, ?, ?, ?, ?, ?)",
+            (
+                (file.key, file.size, file.sha256, file.games, file.rows, commit.staged_key(job.id, file))
+                for file in commit.files
+            ),
+        )
+
+    def _fetch(self, file: _File) -> bytes | str | None:
+        """The file, what is wrong with it, or None if it is yet to be published."""
+        if file.size > MAX_FILE_BYTES:
+            return f"is over {MAX_FILE_BYTES >> 30} GiB, and was not checked"
+        data = self._store.get(file.key)
+        if data is None and file.staged:
+            if self._store.exists(file.staged):
+                return None
+            data = self._store.get(file.key)  # it may have been published just now
+        return "is missing" if data is None else data
+
+    def _check_file(self, file: _File, data: bytes | str | None) -> None:
+        if data is None:
+            self._verdict.unpublished_files += 1
+            return
+        if isinstance(data, str):
+            self._problem(f"{file.key} {data}")
+            return
+        if file.sha256 is None:
+            self._verdict.foreign_files += self._is_fleet
+        elif hashlib.sha256(data).hexdigest() != file.sha256:
+            self._problem(f"{file.key} does not match the hash in its commit")
+        if file.key.endswith(".npz"):
+            self._check_rows(file, data)
+        elif file.key.endswith(".sgfs"):
+            self._check_records(file, data)
+
+    def _check_records(self, file: _File, data: bytes) -> None:
+        report = check_sgfs(data)
+        self._verdict.record_files += 1
+        for problem in report.problems:
+            self._problem(f"{file.key}: {problem}")
+        if file.games not in (None, report.games):
+            self._problem(f"{file.key} has {report.games} games, and its commit says {file.games}")
+        records = ((bytes.fromhex(game), file.number) for game in report.game_hashes)
+        self._database.executemany("insert into records values (?, ?)", records)
+
+    def _check_rows(self, file: _File, data: bytes) -> None:
+        report = check_npz(data)
+        self._verdict.files += 1
+        self._verdict.rows += report.rows
+        for problem in report.problems:
+            self._problem(f"{file.key}: {problem}")
+        if report.board_len is None:
+            return
+        if file.rows not in (None, report.rows):
+            self._problem(f"{file.key} has {report.rows} rows, and its commit says {file.rows}")
+        job_folder = PurePosixPath(file.key).parts[:-3]
+        board_len, other = self._board_lens.setdefault(job_folder, (report.board_len, file.key))
+        if board_len != report.board_len:
+            self._problem(f"{file.key} has dataBoardLen = {report.board_len}, and {other} has {board_len}")
+        if not report.problems:
+            parts = {} if file.sha256 else _parts_at_ends(data)
+            runs = ((bytes.fromhex(game), file.number, parts.get(game)) for game in report.game_hashes)
+            self._database.executemany("insert into row_runs values (?, ?, ?)", runs)
+
+    def _compare_games(self) -> None:
+        query, verdict = self._database.execute, self._verdict
+        query("create index records_by_game on records (game)")
+        query(
+            """create table repeats as
+            select game, min(file) first, max(file) last from records group by game having count(*) > 1 union all
+            select game, min(file), max(file) from row_runs group by game
+            having count(*) > max(1, count(distinct part))"""
+        )
+        (verdict.duplicate_games,) = query("select count(distinct game) from repeats").fetchone()
+        (verdict.games,) = query(
+            "select count(*) from (select game from records union select game from row_runs)"
+        ).fetchone()
+        for first, last, count in query(
+            """select a.key, b.key, count(*) from repeats join files a on a.rowid = first join files b on b.rowid = last
+            group by first, last"""
+        ):
+            where = f"twice in {first}" if first == last else f"in both {first} and {last}"
+            self._problem(f"{count} {'game is' if count == 1 else 'games are'} {where}")
+        if not verdict.record_files and not self._is_fleet:
+            log.warning("there is no .sgfs file, so rows were not matched with their games' records")
+            return
+        for key, count in query(
+            """select key, count(*) from row_runs join files on files.rowid = file
+            where game not in (select game from records) group by file"""
+        ):
+            self._problem(f"{key} has rows of {count} game{'s' * (count > 1)} with no record in any .sgfs file")
+
+
+def _parts_at_ends(npz: bytes) -> dict[str, bytes]:
+    """A digest of the rows of a sound file's first game and of its last.
+
+    KataGo ends a file in mid-game, so those two may go on in other files. That is no repeat if the rows differ.
+    """
+    with np.load(io.BytesIO(npz)) as arrays:
+        targets = arrays["globalTargetsNC"]
+    games = np.array(row_game_hashes(targets))
+    return {str(game): hashlib.sha256(targets[games == game].tobytes()).digest() for game in games[[0, -1]]}
