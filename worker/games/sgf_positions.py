@@ -1,0 +1,157 @@
+"""The positions along every variation of an SGF game, each with the last few moves that led to it."""
+
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from worker.games.sgf_reader import BadSgf, Node, Tree, board_size, moves, placements, player_named
+from worker.go import BLACK, EMPTY, MAX_MOVES, PASS, WHITE, Position, Rules, move_at, to_gtp
+
+HISTORY_MOVES = 5
+"""As many as the net sees."""
+
+_RULES = Rules(ko="SITUATIONAL", suicide=True)
+_HEAD = struct.Struct(f"<4B3I{HISTORY_MOVES}H")
+
+
+@dataclass(frozen=True)
+class StartPosition:
+    """A board, and a few moves to play on it so that the net sees a history. The game's own rules may forbid one."""
+
+    width: int
+    height: int
+    stones: tuple[tuple[int, int], ...]
+    """(player, move) pairs."""
+    stones_lost: tuple[int, int]
+    """Black's and White's, captured before `stones`."""
+    to_move: int
+    moves: tuple[int, ...]
+    initial_turn_number: int
+
+    @classmethod
+    def unpack(cls, packed: bytes) -> "StartPosition":
+        """The inverse of `Walk.pack`."""
+        width, height, to_move, count, turn, black_lost, white_lost, *last_moves = _HEAD.unpack_from(packed)
+        bits = np.unpackbits(np.frombuffer(packed, np.uint8, offset=_HEAD.size), count=2 * height * width)
+        found = np.argwhere(bits.reshape(2, height, width)).tolist()
+        stones = tuple((BLACK + plane, move_at(x, y)) for plane, y, x in found)
+        return cls(width, height, stones, (black_lost, white_lost), to_move, tuple(last_moves[:count]), turn)
+
+
+class _Moment(NamedTuple):
+    """A board, and the move that was played on it."""
+
+    board: bytes
+    stones_lost: tuple[int, int]
+    move: int
+
+
+@dataclass
+class Walk:
+    """A place in a game's tree. Its history starts anew at set-up stones and at moves that ordinary play forbids."""
+
+    position: Position
+    recent: tuple[_Moment, ...] = ()
+    passes: tuple[int, int] = (0, 0)
+    """Black's and White's, in this history."""
+    white_began: bool = False
+    """Whether this history opens with a white move on an empty board."""
+
+    @property
+    def turn_number(self) -> int:
+        return self.position.initial_turn_number + self.position.turn
+
+    @property
+    def situation(self) -> tuple[int, int, int]:
+        """What makes two positions the same: the stones and size, the player to move and the ko."""
+        return self.position.board_hash, self.position.to_move, int(self.position.record["board"]["ko"])
+
+    def pack(self) -> bytes:
+        """This place as a `StartPosition` in some 120 bytes, since there may be millions."""
+        position, count = self.position, len(self.recent)
+        board, stones_lost, _ = self.recent[0] if self.recent else self._moment(PASS)
+        to_move = position.to_move if count % 2 == 0 else BLACK + WHITE - position.to_move
+        colors = [[BLACK], [WHITE]]
+        if self.white_began or self.passes == (1, 0):
+            # White has taken Black's place as the first player. KataGo swaps them back, and forgets the captures.
+            colors, to_move, stones_lost = colors[::-1], BLACK + WHITE - to_move, (0, 0)
+        last_moves = [moment.move for moment in self.recent] + [0] * (HISTORY_MOVES - count)
+        turn = self.turn_number - count
+        head = _HEAD.pack(position.width, position.height, to_move, count, turn, *stones_lost, *last_moves)
+        return head + np.packbits(np.frombuffer(board, np.uint8) == colors).tobytes()
+
+    def through(self, node: Node) -> Iterator["Walk"]:
+        """Apply a node, stopping at each position that it makes."""
+        size = self.position.width, self.position.height
+        colors, player = placements(node, *size), player_named(node) or self.position.to_move
+        if colors or player != self.position.to_move:
+            self._restart(player, colors)
+            yield self
+        for player, move in moves(node, *size):
+            self._play(player, move)
+            if not self.position.finished and [moment.move for moment in self.recent[-2:]] != [PASS, PASS]:
+                yield self
+
+    def _moment(self, move: int) -> _Moment:
+        return _Moment(self.position.board().tobytes(), self.position.stones_lost, move)
+
+    def _play(self, player: int, move: int) -> None:
+        number, before_ko = self.turn_number + 1, None
+        if player != self.position.to_move or self.position.turn == MAX_MOVES:
+            self._restart(player, {})
+        elif not self.position.is_legal(move):
+            # Perhaps a long cycle, which many rules allow. Only taking a ko straight back is wrong under them all.
+            before_ko = self.recent[-1].board if self.recent and move != PASS else None
+            self._restart(player, {})
+        moment = self._moment(move)
+        if legal := self.position.is_legal(move):
+            self.position.play(move)
+        if not legal or (before_ko and before_ko == self.position.board().tobytes()):
+            raise BadSgf(f"move {number}, {to_gtp(move, self.position.height)}, is illegal")
+        if not self.recent:
+            self.white_began = player == WHITE and not any(moment.board)
+        if move == PASS:
+            self.passes = self.passes[0] + (player == BLACK), self.passes[1] + (player == WHITE)
+        self.recent = (*self.recent, moment)[-HISTORY_MOVES:]
+
+    def _restart(self, player: int, colors: dict[int, int]) -> None:
+        old = self.position
+        before = {move: color for color, move in old.stones()}
+        stones = [(color, move) for move, color in (before | colors).items() if color != EMPTY]
+        # The turn number tells the search how far on the game is, so set-up stones count toward it.
+        turn = max(self.turn_number + (max(len(stones) - len(before), 0) + 1) // 2, len(stones))
+        try:
+            self.position = Position(
+                old.width,
+                old.height,
+                _RULES,
+                0,
+                stones=stones,
+                to_move=player,
+                stones_lost=old.stones_lost,
+                initial_turn_number=turn,
+            )
+        except ValueError as error:
+            raise BadSgf(f"in its set-up, {error}") from None
+        self.recent, self.passes, self.white_began = (), (0, 0), False
+
+
+def walk_game(game: Tree) -> Iterator[Walk]:
+    """Every position in which play goes on, depth first, up to a `BadSgf`. Use each before taking the next."""
+    root = game.sequence[0]
+    size = board_size(root)
+    start = Walk(Position(*size, _RULES, 0, to_move=player_named(root) or BLACK))
+    if not placements(root, *size):
+        yield start
+    waiting = [(game, start, False)]
+    while waiting:
+        tree, walk, is_shared = waiting.pop()
+        if is_shared:
+            walk = replace(walk, position=walk.position.copy())
+        for node in tree.sequence:
+            yield from walk.through(node)
+        # The last variation may use up the walk, since its siblings have all been through by then.
+        waiting += [(child, walk, index > 0) for index, child in enumerate(reversed(tree.children))]

@@ -1,0 +1,160 @@
+"""SGF files as servers and editors really write them, reduced to the properties that place stones."""
+
+import codecs
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from sgfmill import sgf_grammar
+
+from configs.text import decode_text
+from worker.go import BLACK, EMPTY, MIN_SIDE, PASS, SIDE, WHITE, move_at
+
+MOST_TOKENS = 500_000
+"""Nodes, properties and brackets in one game, its variations included."""
+DEEPEST_NESTING = 2000
+"""Some servers open a new variation for every move."""
+MOST_FAULTS = 100
+"""Broken games in one collection. Each can cost a search to the end of the file."""
+MOST_VALUE_BYTES = 8192
+"""Of one property that we use. Listing every point of the board takes 1,444."""
+
+Node = dict[str, list[bytes]]
+Tree = Any
+"""sgfmill's: `.sequence` is a list of nodes, and `.children` the variations that follow them."""
+
+_USED = {b"GM", b"SZ", b"AB", b"AW", b"AE", b"PL", b"B", b"W"}
+_GAP = rb"(?:\s|\\r|\\n)*+"  # one server writes its line ends as the text \r\n
+_TOKEN = re.compile(rb"%b(?:([;()])|([A-Za-z]{1,64})((?:%b\[(?:[^\\\]]++|\\.)*+\])++))" % (_GAP, _GAP), re.DOTALL)
+_GAME_START = re.compile(rb"\(\s*+;")
+_ROOT_START = re.compile(rb"\(\s*+;\s*+(?:GM|FF|SZ|CA|AP)\[", re.IGNORECASE)
+_TWO_BYTE_LETTERS = (
+    re.compile(rb"[\x81-\xfe][\x40-\xfe]"),  # GBK, Big5 and Korean Windows
+    re.compile(rb"[\x81-\x9f\xe0-\xfc][\x40-\xfc]"),  # Shift JIS
+)
+
+
+class BadSgf(Exception):
+    """Why a game, or the rest of it, cannot be used."""
+
+
+class _Scan(NamedTuple):
+    """One game cut down to the properties that we use, and how many it had in all."""
+
+    text: bytes | BadSgf
+    properties: int
+
+
+def read_games(data: bytes) -> Iterator[Tree | BadSgf]:
+    """Each game in a file, or what is wrong with it. Text around the games is skipped."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in data[:8]:
+        data = decode_text(data).encode(errors="replace")
+    found = False
+    for scan in _scan(_unambiguous(data)):
+        found = True
+        try:
+            yield scan.text if isinstance(scan.text, BadSgf) else sgf_grammar.parse_sgf_game(scan.text)
+        except ValueError as error:
+            yield BadSgf(f"it is not valid SGF: {error}")
+    if not found:
+        yield BadSgf("it holds no SGF game")
+
+
+def _unambiguous(data: bytes) -> bytes:
+    """In East Asian encodings a letter's second byte can be `]` or `\\`, which would hide or invent a value's end.
+
+    Files often state no encoding, or the wrong one. So we take the reading that finds the most properties in games
+    that are whole. Only the ASCII matters to us.
+    """
+    if not re.search(rb"[\x81-\xfe][\\\]]", data):
+        return data
+    try:
+        data.decode()
+    except UnicodeDecodeError:
+        readings = (data, *(letters.sub(b"?", data) for letters in _TWO_BYTE_LETTERS))
+        return max(readings, key=lambda reading: sum(scan.properties for scan in _scan(reading)))
+    return data
+
+
+def _scan(data: bytes) -> Iterator[_Scan]:
+    start, faults = _GAME_START.search(data), 0
+    while start:
+        kept: list[bytes] = []
+        at, depth, properties = start.start(), 0, 0
+        problem: str | None = f"it has over {MOST_TOKENS:,} nodes and properties"
+        for _ in range(MOST_TOKENS):
+            if not (token := _TOKEN.match(data, at)):
+                problem = "it is cut short, or is not valid SGF"
+                break
+            at, (mark, name, values) = token.end(), token.groups()
+            if mark:
+                kept.append(mark)
+                depth += (mark == b"(") - (mark == b")")
+                if not 0 < depth <= DEEPEST_NESTING:
+                    problem = f"its variations nest over {DEEPEST_NESTING:,} deep" if depth else None
+                    break
+                continue
+            properties += 1
+            if (name := _short_name(name)) in _USED:
+                if len(values) > MOST_VALUE_BYTES:
+                    problem = f"its {name.decode()} property is too long"
+                    break
+                kept.append(name + re.sub(_GAP, b"", values).lower())
+        yield _Scan(BadSgf(problem), 0) if problem else _Scan(b"".join(kept), properties)
+        faults += problem is not None
+        if faults >= MOST_FAULTS:
+            yield _Scan(BadSgf(f"the rest of the file, after {MOST_FAULTS} broken games"), 0)
+            return
+        # Past a fault, a bracket may open one of the broken game's variations, which must not pass for a game.
+        start = (_ROOT_START if problem else _GAME_START).search(data, at)
+
+
+def _short_name(name: bytes) -> bytes:
+    """`AB` from `AB`, from `ab`, and from the `AddBlack` of old files."""
+    return name.upper() if len(name) <= 2 else re.sub(rb"[a-z]", b"", name)
+
+
+def board_size(root: Node) -> tuple[int, int]:
+    """The width and height."""
+    if root.get("GM", [b"1"])[0] not in (b"1", b""):
+        raise BadSgf("it is not a game of Go")
+    size = re.fullmatch(rb"(\d{1,3})(?:[:x](\d{1,3}))?", root.get("SZ", [b"19"])[0])
+    width, height = (int(size[1]), int(size[2] or size[1])) if size else (0, 0)
+    if not (MIN_SIDE <= width <= SIDE and MIN_SIDE <= height <= SIDE):
+        raise BadSgf(f"its board size is not from {MIN_SIDE} to {SIDE}")
+    return width, height
+
+
+def player_named(node: Node) -> int | None:
+    """Whom the node's PL property gives the turn."""
+    players = {b"b": BLACK, b"black": BLACK, b"1": BLACK, b"w": WHITE, b"white": WHITE, b"2": WHITE}
+    return players.get(node.get("PL", [b""])[0])
+
+
+def placements(node: Node, width: int, height: int) -> dict[int, int]:
+    """The colour, or EMPTY, that the node's set-up gives each point."""
+    colors: dict[int, int] = {}
+    for name, color in (("AB", BLACK), ("AW", WHITE), ("AE", EMPTY)):
+        for value in filter(None, node.get(name, ())):
+            first, _, last = value.partition(b":")
+            (left, top), (right, bottom) = _point(first, width, height), _point(last or first, width, height)
+            for y in range(min(top, bottom), max(top, bottom) + 1):
+                for x in range(min(left, right), max(left, right) + 1):
+                    if colors.setdefault(move_at(x, y), color) != color:
+                        raise BadSgf("it sets up one point in two ways")
+    return colors
+
+
+def moves(node: Node, width: int, height: int) -> Iterator[tuple[int, int]]:
+    """The node's (player, move) pairs: one, in all but a few odd files."""
+    for name in filter({"B", "W"}.__contains__, node):
+        for value in node[name]:
+            move = PASS if value in (b"", b"tt", b"pass") else move_at(*_point(value, width, height))
+            yield (BLACK if name == "B" else WHITE), move
+
+
+def _point(value: bytes, width: int, height: int) -> tuple[int, int]:
+    x, y = (letter - ord("a") for letter in value) if len(value) == 2 else (-1, -1)
+    if not (0 <= x < width and 0 <= y < height):
+        raise BadSgf(f"it names a point that is not on the board, {value[:10].decode('latin-1')!a}")
+    return x, y
