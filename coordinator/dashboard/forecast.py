@@ -1,0 +1,66 @@
+"""When a job's first rows and its end are due.
+
+Games in flight finish in waves, and the first wave can take an hour, so counting finished games says little. Moves
+come steadily from the first second, so every estimate is the moves still to play over the moves per second.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+from coordinator.status import JobStatus, WorkerStatus
+
+_MOVES_PER_POINT = 0.9
+"""A guess at a game's length, used until enough games have ended to measure it."""
+_ENOUGH_GAMES = 8
+_NEARLY_DONE = 0.9
+"""A game that outlasts the guess is taken to be this far along."""
+
+
+@dataclass(frozen=True)
+class Forecast:
+    first_rows_seconds: float | None = None
+    seconds_left: float | None = None
+    games_per_hour: float | None = None
+    rows_per_hour: float | None = None
+
+
+def forecast(job: JobStatus, workers: Sequence[WorkerStatus]) -> Forecast:
+    """`workers` are the job's own, the stopped ones too."""
+    moves_per_s = sum(worker.moves_per_s for worker in workers)
+    live = sum(worker.live_games for worker in workers)
+    if job.state != "running" or not (moves_per_s and live and job.board_areas):
+        return Forecast()
+    moves = sum(worker.totals.moves for worker in workers)
+    ended = sum(worker.totals.games for worker in workers)
+    if ended >= max(live, _ENOUGH_GAMES):
+        length = moves / (ended + live / 2)
+    else:
+        length = _MOVES_PER_POINT * sum(area * chance for area, chance in job.board_areas.items())
+    moves_so_far = min(max(0.0, moves - ended * length) / live, _NEARLY_DONE * length)  # of a live game
+
+    games = job.games + sum(worker.spool_games for worker in workers)
+    rows = job.rows + sum(worker.spool_rows for worker in workers)
+    ends = []
+    if job.games_wanted:
+        left = max(0, job.games_wanted - games)
+        ends.append((left * length - min(left, live) * moves_so_far) / moves_per_s)
+    games_per_hour = 3600 * moves_per_s / length
+    rows_per_hour = games_per_hour * rows / games if rows and games else None
+    if job.rows_wanted and rows_per_hour:
+        ends.append(3600 * max(0, job.rows_wanted - rows) / rows_per_hour)
+
+    first_rows = None
+    if not job.rows:
+        shortest = _MOVES_PER_POINT * _smallest_area(job.board_areas, live)
+        to_play = 0.0 if rows else max(shortest - moves / live, (1 - _NEARLY_DONE) * shortest)
+        first_rows = min([to_play * live / moves_per_s + job.commit_seconds / 2, *ends])
+    return Forecast(first_rows, min(ends, default=None), games_per_hour, rows_per_hour)
+
+
+def _smallest_area(chances: dict[int, float], games: int) -> int:
+    """The area of the smallest board that is, more likely than not, among so many games."""
+    areas = sorted(chances)
+    at_most = accumulate(chances[area] for area in areas)
+    return next((area for area, chance in zip(areas, at_most, strict=True) if chance * games >= math.log(2)), areas[-1])

@@ -1,0 +1,162 @@
+"""The status as Prometheus metrics.
+
+Nothing is counted here: every scrape reads the status, whose totals outlive a worker's process. The job's label is
+`job_name`, because Prometheus keeps `job` for the scrape itself.
+"""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Generic, TypeVar, get_args
+
+from prometheus_client.core import Metric
+from prometheus_client.exposition import generate_latest
+from prometheus_client.registry import Collector
+
+from coordinator.dashboard.limits import Limit, Peers, Verdict
+from coordinator.status import FleetStatus, JobStatus, NodeStatus, WorkerStatus
+
+_Subject = TypeVar("_Subject")
+_Labels = dict[str, str]
+_Value = float | None | list[tuple[_Labels, float]]
+"""One sample, none, or several that differ in further labels."""
+
+
+@dataclass(frozen=True)
+class _Family(Generic[_Subject]):
+    name: str
+    """A name that ends in `_total` is a counter, and any other a gauge."""
+    help: str
+    read: Callable[[_Subject], _Value]
+
+    def collect(self, subjects: list[tuple[_Labels, _Subject]]) -> Metric:
+        name = f"katafleet_{self.name}"
+        metric = Metric(name.removesuffix("_total"), self.help, "counter" if name.endswith("_total") else "gauge")
+        for labels, subject in subjects:
+            value = self.read(subject)
+            for more, number in value if isinstance(value, list) else [] if value is None else [({}, value)]:
+                metric.add_sample(name, labels | more, float(number))
+        return metric
+
+
+def _info(**labels: str) -> _Value:
+    return [(labels, 1)]
+
+
+def _age(moment: float | None) -> float | None:
+    return None if moment is None else max(0.0, time.time() - moment)
+
+
+def _by_bucket(counts: dict[int, int], *, times_size: bool = False) -> _Value:
+    return [({"bucket": str(size)}, count * (size if times_size else 1)) for size, count in sorted(counts.items())]
+
+
+_COORDINATOR: list[_Family[FleetStatus]] = [
+    _Family(
+        "coordinator_leading", "1 if this coordinator leads its store, 0 if it stands by.", lambda s: not s.standby
+    ),
+    _Family("coordinator_start_time_seconds", "When the coordinator started.", lambda s: s.started_at),
+    _Family("status_age_seconds", "Time since the coordinator's loop last turned.", lambda s: _age(s.time)),
+    _Family("store_reachable", "1 if the coordinator can read the store.", lambda s: not s.store_problem),
+    _Family("workers_waiting", "Workers that the autoscaler is asked to make room for.", lambda s: s.workers_waiting),
+]
+_NODE: list[_Family[NodeStatus]] = [
+    _Family("node_info", "A node's state and GPU type.", lambda n: _info(state=n.state, accelerator=n.accelerator)),
+    _Family("node_gpus", "GPUs of a node that is not dead.", lambda n: 0 if n.state == "dead" else n.gpus),
+    _Family("node_set_aside_gpus", "Devices that get no work because they kept failing.", lambda n: len(n.set_aside)),
+]
+_JOB: list[_Family[JobStatus]] = [
+    _Family("job_info", "A job's state and newest net.", lambda j: _info(state=j.state, net=j.net)),
+    _Family("job_games_total", "Games of the job in the store.", lambda j: j.games),
+    _Family("job_rows_total", "Rows of the job in the store.", lambda j: j.rows),
+    _Family("job_games_wanted", "Games at which the job ends.", lambda j: j.games_wanted),
+    _Family("job_rows_wanted", "Rows at which the job ends.", lambda j: j.rows_wanted),
+    _Family("job_workers", "Workers that the job has.", lambda j: j.workers),
+    _Family("job_blocked", "1 if a problem keeps the job from playing.", lambda j: bool(j.problem)),
+    _Family("job_rejected_nets_total", "Nets that could not be read or failed a check.", lambda j: j.nets_rejected),
+    _Family(
+        "job_net_rejected",
+        "1 if an open job's newest net was rejected.",
+        lambda j: (
+            j.state not in ("finished", "cancelled")
+            and any(net.time > (j.net_announced_at or 0) for net in j.rejected_nets)
+        ),
+    ),
+]
+_WORKER: list[_Family[WorkerStatus]] = [
+    _Family(
+        "worker_info",
+        "A worker's phase, back end, device and the net in play.",
+        lambda w: _info(phase=w.phase, backend=w.backend, device=w.device, net=w.net),
+    ),
+    _Family("worker_playing", "1 while the worker should be making evaluations.", lambda w: w.phase == "playing"),
+    _Family("worker_restarts_total", "Workers that failed here and were replaced.", lambda w: w.restarts),
+    _Family("evals_total", "Positions sent to the net, without padding or cache hits.", lambda w: w.totals.evals),
+    _Family("cache_hits_total", "Evaluations that the cache answered.", lambda w: w.totals.cache_hits),
+    _Family("visits_total", "Playouts made.", lambda w: w.totals.visits),
+    _Family("moves_total", "Moves searched and played.", lambda w: w.totals.moves),
+    _Family("games_total", "Games finished, committed or not.", lambda w: w.totals.games),
+    _Family("rows_total", "Rows of finished games, committed or not.", lambda w: w.totals.rows),
+    _Family("committed_games_total", "Games committed to the store.", lambda w: w.totals.committed_games),
+    _Family("committed_rows_total", "Rows committed to the store.", lambda w: w.totals.committed_rows),
+    _Family("live_games", "Games in play.", lambda w: w.live_games),
+    _Family("batches_total", "Batches run, by bucket.", lambda w: _by_bucket(w.totals.bucket_batches)),
+    _Family("batch_evals_total", "Real positions in the batches.", lambda w: _by_bucket(w.totals.bucket_evals)),
+    _Family(
+        "batch_capacity_total",
+        "Places in the batches, padding included.",
+        lambda w: _by_bucket(w.totals.bucket_batches, times_size=True),
+    ),
+    _Family("device_busy_seconds_total", "Time that the device had work.", lambda w: w.totals.device_seconds),
+    _Family("host_seconds_total", "The engine threads' CPU time outside the net.", lambda w: w.totals.host_seconds),
+    _Family("engine_threads", "Engine threads.", lambda w: w.threads),
+    _Family("net_age_seconds", "Time since the net in play was announced.", lambda w: _age(w.net_announced_at)),
+    _Family("spool_games", "Finished games that wait for a commit.", lambda w: w.spool_games),
+    _Family("spool_rows", "Finished rows that wait for a commit.", lambda w: w.spool_rows),
+    _Family("upload_errors_total", "Failed attempts to reach the store.", lambda w: w.totals.upload_errors),
+    _Family(
+        "commit_age_seconds",
+        "Time since a running worker's last commit.",
+        lambda w: None if w.phase == "stopped" else _age(w.last_commit_at),
+    ),
+    _Family("bad_saves_total", "Saved games that could not be read and began again.", lambda w: w.totals.bad_saves),
+    _Family("gpu_load_ratio", "The GPU's load from 0 to 1, if the driver gives it.", lambda w: w.gpu_load),
+    _Family("gpu_power_watts", "The GPU's power, if the driver gives it.", lambda w: w.gpu_watts),
+]
+_VERDICT: list[_Family[Verdict]] = [
+    _Family("worker_pace_ratio", "Speed as a share of that of the worker's peers.", lambda v: v.pace),
+    _Family(
+        "worker_limit",
+        "1 for what limits the worker: device, host or upload.",
+        lambda v: [({"limit": limit}, limit == v.limit) for limit in get_args(Limit)],
+    ),
+]
+
+
+class _Snapshot(Collector):
+    def __init__(self, status: FleetStatus) -> None:
+        self._status = status
+
+    def collect(self) -> Iterator[Metric]:
+        status = self._status
+        yield from (family.collect([({}, status)]) for family in _COORDINATOR)
+        if status.standby:  # the leader reports the same fleet, and sums would count it twice
+            return
+        nodes = [({"node": node.name}, node) for node in status.nodes]
+        jobs = [({"job_name": job.name}, job) for job in status.jobs]
+        workers = [
+            ({"node": node.name, "gpu": worker.gpu, "job_name": worker.job}, worker)
+            for node in status.nodes
+            for worker in node.workers
+        ]
+        peers = Peers(worker for _, worker in workers)
+        verdicts = [(labels, peers.judge(worker)) for labels, worker in workers]
+        yield from (family.collect(nodes) for family in _NODE)
+        yield from (family.collect(jobs) for family in _JOB)
+        yield from (family.collect(workers) for family in _WORKER)
+        yield from (family.collect(verdicts) for family in _VERDICT)
+
+
+def exposition(status: FleetStatus) -> bytes:
+    """In Prometheus's text format, version 0.0.4."""
+    return generate_latest(_Snapshot(status))
