@@ -39,7 +39,7 @@ def build_rows(game: FinishedGame, frame: int) -> Arrays:
     seen = _replay(game, searches.tolist(), frame)
     policy, q_values = _move_targets(game, searches.tolist(), seen.mover_sign, frame)
     global_targets = _global_targets(game, searches, seen)
-    once = {
+    once: Arrays = {
         "binaryInputNCHWPacked": _packed_planes(seen.planes),
         "globalInputNC": seen.global_features,
         "policyTargetsNCMove": policy,
@@ -48,7 +48,7 @@ def build_rows(game: FinishedGame, frame: int) -> Arrays:
         "valueTargetsNCHW": _point_targets(game, searches, seen, frame),
         "qValueTargetsNCMove": q_values,
     }
-    rows: Arrays = {name: np.repeat(array, game.copies[searches], axis=0) for name, array in once.items()}
+    rows = {name: np.repeat(array, game.copies[searches], axis=0) for name, array in once.items()}
     _draw_for_each_copy(game, rows, np.repeat(seen.mover_sign, game.copies[searches]))
     return rows
 
@@ -226,7 +226,8 @@ def _point_targets(game: FinishedGame, searches: NDArray[np.int64], seen: _Seen,
 
 def _white_ownership_and_seki(count: Count) -> NDArray[np.int8]:
     """[2, height, width]. The second marks the area that the rules did not count."""
-    return _WHITE_SIGN[np.stack([count.ownership, np.where(count.ownership == EMPTY, count.full_area, EMPTY)])]
+    owners = np.stack([count.ownership, np.where(count.ownership == EMPTY, count.full_area, EMPTY)])
+    return np.asarray(_WHITE_SIGN[owners])
 
 
 def _draw_for_each_copy(game: FinishedGame, rows: Arrays, mover_sign: NDArray[np.int8]) -> None:

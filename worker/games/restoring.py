@@ -11,7 +11,7 @@ from worker.games.budget import most_playout_advantage
 from worker.games.journal import BadSave
 from worker.games.line import Line
 from worker.games.record import Record
-from worker.go import MAX_MOVES, MOVES, Position
+from worker.go import MAX_MOVES, MOVES
 
 MOST_SIDE_POSITIONS = 4 * MAX_MOVES
 MOST_SIDE_MOVES = 101
@@ -28,7 +28,10 @@ def read_record(saved: bytes, config: Config) -> Record:
             _check_line(record.fork.line, config)
         if record.started:
             _check_start(record, config)
-            _check_numbers(record)
+            if record.searches:
+                _check_summaries(record)
+                _check_root_targets(record)
+            _check_balances(record)
             _check_moves(record)
     except ValueError as error:  # which pydantic's errors and illegal moves are too
         raise BadSave(f"the saved game cannot be resumed: {' '.join(str(error).split())[:300]}") from error
@@ -55,7 +58,7 @@ def _check_start(record: Record, config: Config) -> None:
     )
 
 
-def _check_numbers(record: Record) -> None:
+def _check_summaries(record: Record) -> None:
     summaries = targets.summaries(record.searches)
     for name in ("white_values", "white_root_net_values"):
         chances = summaries[name][:, :3]
@@ -73,6 +76,9 @@ def _check_numbers(record: Record) -> None:
         and _all_within(net_entropy, 0, math.log(MOVES)),
         "a search has a value out of range",
     )
+
+
+def _check_balances(record: Record) -> None:
     for answers in record.balances.values():
         for lead, win_loss in answers.values():
             _require(abs(lead) <= _MOST_POINTS and abs(win_loss) <= 1 + _SLACK, "a lead is out of range")
@@ -91,7 +97,8 @@ def _check_moves(record: Record) -> None:
         position = replay.at(*record.place(search))
         _require(not position.finished, "it has a search after the end of the game")
         if search < len(record.searches):
-            _check_root_moves(targets.root_moves(record.searches[search]), position)
+            moves = targets.root_moves(record.searches[search])[targets.MOVE]
+            _require(position.legal_mask()[moves].all(), "a search has an illegal move")
 
     position = replay.at(len(record.moves))
     if record.hit_move_limit is False and not position.finished:
@@ -100,16 +107,17 @@ def _check_moves(record: Record) -> None:
         _require(position.finished != record.hit_move_limit, "it does not end as it says")
 
 
-def _check_root_moves(table: NDArray[np.int16], position: Position) -> None:
-    _require(table.size > 0, "a search has no moves")
-    least, most = table.min(axis=1).tolist(), table.max(axis=1).tolist()
+def _check_root_targets(record: Record) -> None:
+    tables = [targets.root_moves(search) for search in record.searches]
+    sizes = np.array([table.shape[1] for table in tables])
+    _require(sizes.all(), "a search has no moves")
+    table = np.concatenate(tables, axis=1)
     win_loss, score = targets.WIN_LOSS_SCALE, targets.SCORE_LIMIT * targets.SCORE_SCALE
-    limits = ((0, MOVES - 1), (0, 30_001), (-win_loss, win_loss), (-score, score), (1, 32_000))
     _require(
-        all(low <= a and b <= high for a, b, (low, high) in zip(least, most, limits, strict=True))
-        and most[targets.POLICY_TARGET] > 0,
+        (table.min(axis=1) >= (0, 0, -win_loss, -score, 1)).all()
+        and (table.max(axis=1) <= (MOVES - 1, 30_001, win_loss, score, 32_000)).all()
+        and np.maximum.reduceat(table[targets.POLICY_TARGET], sizes.cumsum() - sizes).all(),
         "a search has a target out of range",
     )
-    moves = table[targets.MOVE]
-    _require(len(set(moves.tolist())) == len(moves), "a search lists a move twice")
-    _require(position.legal_mask()[moves].all(), "a search has an illegal move")
+    numbered = np.sort(np.repeat(np.arange(len(tables)) * MOVES, sizes) + table[targets.MOVE])
+    _require(np.diff(numbered).all(), "a search lists a move twice")

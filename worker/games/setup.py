@@ -114,6 +114,7 @@ def _under_rules(start: StartPosition, rules: Rules) -> Position:
         0.0,
         stones=start.stones,
         to_move=start.to_move,
+        stones_lost=start.stones_lost,
         initial_turn_number=start.initial_turn_number,
     )
     for move in start.moves:

@@ -1,0 +1,58 @@
+import pytest
+
+from tests.worker.games.fake_search import small_config
+from worker.games import most_visits
+from worker.games.budget import draw_budget
+from worker.games.dice import Dice
+from worker.go import BLACK, WHITE, Position, Rules
+from worker.search.requests import Stakes
+
+
+def budget(history=(), advantage=0.0, to_move=BLACK, has_tree=True, **settings):
+    config = small_config(**{"maxVisits": 600, "reducedVisitsMin": 100, "cheapSearchProb": 0, **settings})
+    request, weight = draw_budget(
+        config,
+        Position(5, 5, Rules(), 7, to_move=to_move),
+        Stakes(white_playout_advantage=advantage),
+        Dice(0, "test"),
+        has_tree=has_tree,
+        last_win_losses=lambda count: list(history[-count:]),
+    )
+    assert request.visits <= most_visits(config)
+    flags = {name for name in ("plain_root", "keep_tree", "warm_up", "lcb_picks_move") if getattr(request, name)}
+    return request.visits, pytest.approx(weight), flags
+
+
+def test_a_full_search_starts_afresh_with_noise():
+    assert budget() == (600, 1, set())
+
+
+def test_an_unrecorded_cheap_search_keeps_the_tree_and_drops_the_noise():
+    assert budget(cheapSearchProb=1) == (16, 0, {"plain_root", "keep_tree"})
+    assert budget(cheapSearchProb=1, has_tree=False) == (16, 0, {"plain_root"})
+
+
+def test_a_recorded_cheap_search_is_a_small_full_one():
+    assert budget(cheapSearchProb=1, cheapSearchTargetWeight=0.25) == (16, 0.25, {"warm_up"})
+    assert budget(cheapSearchProb=1, cheapSearchTargetWeight=0.25, cheapSearchVisits=10) == (10, 0.25, set())
+
+
+@pytest.mark.parametrize("side", [1, -1])
+def test_visits_fall_with_the_square_of_the_least_recent_certainty(side):
+    assert budget([side * value for value in (0, 0.99, 0.95, 1)]) == (475, 0.775, {"warm_up"})
+    assert budget([side] * 3) == (100, 0.1, {"warm_up"})
+
+
+@pytest.mark.parametrize("history", [(1, 1), (1, -1, 1), (1, 0.9, 1)])
+def test_visits_stay_full_until_one_side_has_been_winning_for_long_enough(history):
+    assert budget(history) == (600, 1, set())
+
+
+def test_asymmetric_playouts_share_out_the_same_total_and_never_keep_a_tree():
+    assert budget(advantage=1, to_move=WHITE) == (800, 1, {"warm_up"})
+    assert budget(advantage=1, to_move=BLACK) == (400, 1, {"warm_up"})
+    assert budget(advantage=-1, cheapSearchProb=1) == (21, 0, {"plain_root", "warm_up"})
+
+
+def test_the_largest_search_may_be_one_for_komi():
+    assert most_visits(small_config(compensateKomiVisits=500)) == 500
