@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from configs.errors import KatafleetError
 from configs.schema.fleet import FleetConfig
-from coordinator.cluster import Cluster
+from coordinator.cluster import Cluster, Report
 from coordinator.crew import Crew, Ending, Member
 from coordinator.events import EventLog
 from coordinator.health import Failure, Health
@@ -52,6 +52,7 @@ class Coordinator:
         self._feeds = NetFeeds(store, dict([run] if run else []))
         self._watch = JobWatch(store, run[0] if run else None)
         self._leadership = None if run else Leadership(store, cluster.id)
+        self._told: set[str] = set()
         self._left_at: dict[int, float] = {}
         self._now, self._stepped_at = 0.0, time.monotonic()
         self._planned_at = self._found_at = float("-inf")
@@ -145,11 +146,25 @@ class Coordinator:
         )
         for event in member.report.log:
             log.log(logging.getLevelNamesMapping()[event.level.upper()], "%s%s", where, event.text)
+        self._tell_of_backend(member.report)
         self._feeds.note_rejections(member.job_id, member.report.lane.rejected_nets)
         view = self.views.get(member.job_id)
         if view and member.playing_since is not None and member.phase == "playing":
             for_long = self._now - member.playing_since > _PROVEN_COMMITS * view.fleet.commit_seconds
             self._health.plays(member.job_id, member.device, for_long=for_long)
+
+    def _tell_of_backend(self, report: Report) -> None:
+        lane = report.lane
+        wastes_gpu = report.order.cpu_slot is None and not lane.on_gpu
+        text = f"back end: {lane.backend} on {lane.device} ({lane.backend_reason})"
+        if lane.backend and text not in self._told:
+            self._told.add(text)
+            if wastes_gpu:
+                log.warning(
+                    "a worker that Ray gave a GPU does not use one, which `katafleet doctor` explains. %s", text
+                )
+            else:
+                log.info("%s", text)
 
     def _ended(self, ending: Ending) -> None:
         member, label = ending.member, self._label(ending.member)
@@ -183,19 +198,20 @@ class Coordinator:
 
     def _plan(self) -> None:
         self._planned_at = self._now
-        views, leads = self.views, self._leads
+        has_read, leads = self._watch.has_read, self._leads  # before any view is read, no worker seems to have a job
         rival = self._leadership.rival_cluster if self._leadership else None
         if rival == self._cluster.id:  # the workers are the leader's to look after
             self._crew.members.clear()
             self._seats, self._found_at = Seats(), float("-inf")
-        elif self._leadership and (leads or rival) and self._now - self._found_at > _FIND_SECONDS:
+        elif self._leadership and (leads or rival) and has_read and self._now - self._found_at > _FIND_SECONDS:
             self._adopt_workers()
         our_gpus = Counter(member.node for member in self._crew if member.cpu_slot is None)
         self._machines.update(self._cluster.nodes(), our_gpus, self._now)
         if rival:
             self._placement.step({}, set(), self._now)
             self._feeds.follow({})
-        elif leads and self._watch.has_read:
+        elif leads and has_read:
+            views = self.views
             stale = {key for key, view in views.items() if view.read_at < self._left_at.get(key, 0)}
             self._placement.step(views, set(views) if self._reader.problem else stale, self._now)
             self._feeds.follow(views, self._reader.wake)

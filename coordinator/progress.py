@@ -23,7 +23,9 @@ def describe(status: FleetStatus) -> tuple[str, str]:
         doing = job.state
     elif status.store_problem or doing == "paused":
         doing = "playing, but the store is out of reach" if doing == "playing" else "waiting for the store"
-    elif phases == {"waiting"}:
+    elif doing == "compiling":  # the engine says so itself on the one occasion that it compiles
+        doing = "loading the net" if workers[0].gpu.startswith("cpu") else "compiling and checking the net"
+    elif phases == {"waiting"} and job.live_games:
         doing = "waiting for games that another worker holds"
     games = job.games + sum(worker.spool_games for worker in workers)
     rows = job.rows + sum(worker.spool_rows for worker in workers)
@@ -57,7 +59,8 @@ class _PlainLines:
 
     def show(self, status: FleetStatus) -> None:
         doing, figures = describe(status)
-        if doing != self._doing or time.monotonic() > self._due:
+        is_news = doing not in (self._doing, "starting", "stopping", "finished")
+        if is_news or time.monotonic() > self._due:
             with suppress(OSError):  # the reader has gone, which is no reason to stop playing
                 print(f"{doing}: {figures}", file=sys.stderr, flush=True)
             self._gap = min(self._gap * 1.3, _PLAIN_SECONDS[1])

@@ -8,7 +8,6 @@ import storage
 from coordinator.status import FleetStatus
 from storage import DamagedObject, Store
 
-
 _QUIET_SECONDS = 10.0
 
 

@@ -15,7 +15,7 @@ from coordinator.progress import progress_display
 from coordinator.signals import stop_request
 from coordinator.sources import absolute_source, public_source
 from coordinator.status import FleetStatus, Totals
-from storage import Job, Jobs, JobSpec, Store, keys, open_store
+from storage import Job, Jobs, JobSpec, ProgressReader, Store, keys, open_store
 
 log = logging.getLogger(__name__)
 
@@ -97,24 +97,41 @@ def run_job(request: RunRequest) -> RunSummary:
             coordinator.dismiss_all()
     summary = _summary(coordinator.status(), store, job, resumed, time.monotonic() - began)
     if summary.state == "stopped":
-        _raise_any_failure(coordinator, store, job, resumed)
+        _raise_any_failure(coordinator, job)
     return summary
 
 
 def _resume_or_start(store: Store, spec: JobSpec) -> tuple[Job, bool]:
     jobs = Jobs(store)
-    for job in jobs.list():
-        # A game is filed under its last net, so a random net's moves would end up among a trained net's rows.
-        if job.is_run and not job.is_over and (job.spec.model is None) != (spec.model is None):
-            plays = f"--model {public_source(job.spec.model)}" if job.spec.model else "the random net, with no --model"
-            raise InputError(
-                f"{store.url} holds the unfinished job {job.name}, which plays {plays}. Repeat that to finish it, use "
-                f"another store, or give up its live games with `katafleet job cancel {job.name} --store {store.url}`"
-            )
-    job, resumed = jobs.resume_or_start(spec)
+    unfinished = next((job for job in jobs.list() if job.is_run and not job.is_over), None)
+    try:
+        if unfinished:
+            _check_same_kind_of_net(store, unfinished, spec)
+        job, resumed = jobs.resume_or_start(spec)
+    except InputError:
+        if unfinished is None or not _holds_nothing(store, unfinished):
+            raise
+        log.info("cancelling %s, which has other settings and never played", unfinished.name)
+        jobs.set_state(unfinished.id, "cancelled")
+        job, resumed = jobs.resume_or_start(spec)
     end = f"{spec.games:,} games" if spec.games else "until it is stopped"
     log.info("%s %s in %s: %s", "resuming" if resumed else "starting", job.name, store.url, end)
     return job, resumed
+
+
+def _check_same_kind_of_net(store: Store, job: Job, spec: JobSpec) -> None:
+    """A game is filed under its last net, so a random net's moves would end up among a trained net's rows."""
+    if (job.spec.model is None) != (spec.model is None):
+        plays = f"--model {public_source(job.spec.model)}" if job.spec.model else "the random net, with no --model"
+        raise InputError(
+            f"{store.url} holds the unfinished job {job.name}, which plays {plays}. Repeat that to finish it, use "
+            f"another store, or give up its live games with `katafleet job cancel {job.name} --store {store.url}`"
+        )
+
+
+def _holds_nothing(store: Store, job: Job) -> bool:
+    progress = ProgressReader(store, job.id).read()
+    return not (progress.games or progress.saved_games or progress.held_lanes())
 
 
 def _has_ended(coordinator: Coordinator, job: Job) -> bool:
@@ -122,15 +139,11 @@ def _has_ended(coordinator: Coordinator, job: Job) -> bool:
     return view is not None and (view.job.is_over or bool(view.problem))
 
 
-def _raise_any_failure(coordinator: Coordinator, store: Store, job: Job, resumed: bool) -> None:
+def _raise_any_failure(coordinator: Coordinator, job: Job) -> None:
     view, blame = coordinator.views.get(job.id), coordinator.blame(job.id)
     if view and view.problem:
         raise KatafleetError(view.problem)
     if blame:
-        if view and not (resumed or view.progress.games or view.progress.saved_games):
-            Jobs(store).set_state(
-                job.id, "cancelled"
-            )  # it holds nothing, and would stand in the way of a mended command
         raise (InputError if blame.bad_input else KatafleetError)(blame.reason)
     if coordinator.unsaved:
         raise KatafleetError(

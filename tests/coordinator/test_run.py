@@ -1,0 +1,175 @@
+"""`katafleet run` and `katafleet selfplay`, as users call them."""
+
+import json
+import os
+import pty
+import re
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from configs.paths import cache_dir
+from storage import last_commit
+from storage.recovery import saved_games
+from tests.coordinator.clusters import Katafleet, descendants, is_running, wait_for, workers_under
+from tests.coordinator.fleet import SLOW, Observer, add_net, set_flags, settings, verified
+from tests.support import katafleet
+
+
+def wait_for_saved_games(store, at_least=1):
+    observer = Observer(store)
+    job = wait_for(observer.jobs.list, "the job")[-1]
+    wait_for(lambda: observer.progress(job).saved_games >= at_least, "saved games", timeout=400)
+    return observer, job
+
+
+def test_with_no_arguments_it_plays_a_random_net_on_a_private_ray_and_leaves_only_the_data(tmp_path):
+    home, folder = tmp_path / "home", tmp_path / "work"
+    home.mkdir()
+    (folder / "configs").mkdir(parents=True)
+    for name in ("configs/__init__.py", "nn.py", "worker.py"):
+        (folder / name).write_text("raise ImportError('this is the user s own module')")
+    environment = os.environ | {"HOME": str(home), "KATAFLEET_CACHE": str(cache_dir())}
+    with Katafleet(tmp_path, "run", cwd=folder, env=environment) as run:
+        run.wait_until_it_says("playing:")
+        processes = descendants(run.process.pid)
+        sockets = [socket for process in processes for socket in process.net_connections()]
+        addresses = {end.ip for socket in sockets for end in (socket.laddr, socket.raddr) if end}
+        status, output = run.end()
+        assert status == 0
+        assert "random, untrained net" in run.messages()
+    assert addresses
+    assert addresses <= {"127.0.0.1", "::ffff:127.0.0.1"}
+    assert not any(map(is_running, processes))
+    assert not list(home.iterdir())
+    assert f"data: {folder}/katafleet-data/random/tdata/" in output
+    assert verified(folder / "katafleet-data")["games"] == 32
+
+
+def test_sigterm_to_the_whole_group_saves_the_games_and_the_same_command_finishes_them(tmp_path):
+    store = tmp_path / "store"
+    command = ["run", "--store", store, "--games", 4, "--json", *set_flags(**SLOW)]
+    with Katafleet(tmp_path, *command) as run:
+        observer, job = wait_for_saved_games(store)
+        status, output = run.end(signal.SIGTERM)
+    stopped = json.loads(output)
+    assert (status, stopped["state"]) == (0, "stopped")
+    assert stopped["saved_games"] == len(saved_games(observer.store, job, last_commit(observer.store, job, 0))) > 0
+    assert stopped["saved_games"] + stopped["games"] == 4
+
+    for change, named in (["--games", 5], "--games"), (["--set", "maxVisits=500"], "maxVisits"):
+        refused = katafleet(*command, *change)
+        assert refused.returncode == 2
+        assert named in refused.stderr
+        assert "job cancel run-1" in refused.stderr
+    add_net(tmp_path / "models", "trained", seed=1)
+    assert "the random net" in katafleet(*command, "--model", tmp_path / "models").stderr
+
+    result = katafleet(*command, "--no-ray")
+    assert f"resuming {stopped['saved_games']} saved games" in result.stderr
+    summary = json.loads(result.stdout)
+    assert (summary["job"], summary["state"], summary["resumed"], summary["games"]) == ("run-1", "finished", True, 4)
+    assert verified(store)["rows"] == summary["rows"]
+
+
+def test_a_killed_worker_is_replaced_and_a_killed_run_takes_its_ray_with_it(tmp_path):
+    store = tmp_path / "store"
+    with Katafleet(tmp_path, "run", "--store", store, "--games", 10**6, "--workers", 2, *set_flags()) as run:
+        observer, job = wait_for_saved_games(store)
+        observer.wait_until_playing(job, 2)
+        before = {worker.gpu: worker.totals.evals for _, worker in observer.seats(job)}
+        workers_under(run.process.pid)[0].kill()
+        wait_for(lambda: sum(worker.restarts for _, worker in observer.seats(job)) == 1, "the replacement")
+        assert all(worker.totals.evals > before[worker.gpu] for _, worker in observer.seats(job))
+        processes = descendants(run.process.pid)
+        run.process.kill()
+        wait_for(lambda: not any(map(is_running, processes)), "Ray to end")
+
+
+def test_without_ray_and_its_kin_a_seed_repeats_a_run_and_a_second_job_plays_new_games(tmp_path):
+    absent = "import sys; sys.modules.update(dict.fromkeys(['ray', 'boto3', 'botocore', 'starlette', 'uvicorn']))"
+    start = [sys.executable, "-c", f"{absent}; from katafleet.__main__ import main; main()", "run"]
+
+    def run(store, *flags, **options):
+        arguments = ["--store", str(tmp_path / store), "--games", "6", "--seed", "7", *set_flags(), *flags]
+        return subprocess.run([*start, *arguments], text=True, check=False, **options or {"capture_output": True})
+
+    def games(store):
+        return sorted(
+            line for path in tmp_path.glob(f"{store}/random/sgfs/*") for line in path.read_text().split("\n") if line
+        )
+
+    assert "--no-ray" in run("a").stderr
+    assert run("a", "--no-ray").returncode == run("b", "--no-ray").returncode == 0
+    assert games("a") == games("b")
+
+    screen, terminal = pty.openpty()
+    second = run("a", "--no-ray", stdout=subprocess.PIPE, stderr=terminal, env=os.environ | {"TERM": "xterm"})
+    assert second.stdout.startswith("run-2 finished: 6 games")
+    assert b"\x1b[" in os.read(screen, 4096)  # the live display
+    os.close(screen)
+    os.close(terminal)
+    assert verified(tmp_path / "a")["games"] == 12
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--model", "absent.bin.gz"], "does not exist"),
+        (["--model", "page.bin.gz"], "page.bin.gz"),
+        (["--model", "empty"], "there is no net in"),
+        (["--backend", "cuda"], "no back end 'cuda'"),
+        (["--no-ray", "--workers", "2"], "--no-ray runs one worker"),
+        (["--no-ray", "--address", "auto"], "give only one"),
+        (["--address", "head"], "HOST:PORT"),
+        (["--set", "maxVisit=5"], "maxVisits"),
+        (["--store", "page.bin.gz"], "is a file"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_is_made(tmp_path, flags, message):
+    (tmp_path / "page.bin.gz").write_text("<html>Not found</html>")
+    (tmp_path / "empty").mkdir()
+    result = katafleet("run", *flags, cwd=tmp_path)
+    assert (result.returncode, result.stdout) == (2, "")
+    assert re.fullmatch(rf"error: .*{re.escape(message)}.*", result.stderr, re.DOTALL)
+    assert not (tmp_path / "katafleet-data").exists()
+
+
+def test_a_worker_that_cannot_start_ends_the_run_and_does_not_block_the_mended_command(tmp_path):
+    too_large = set_flags(gamesInFlight=16384, maxVisits=1_000_000)
+    result = katafleet("run", "--no-ray", "--store", tmp_path, *too_large)
+    assert result.returncode == 2
+    assert result.stderr.count("of memory") == 1
+    assert katafleet("run", "--no-ray", "--store", tmp_path, "--games", 1, *set_flags()).returncode == 0
+
+
+def test_selfplay_serves_katagos_loop_from_no_net_to_newer_ones(tmp_path):
+    models, output = tmp_path / "models", tmp_path / "selfplay"
+    command = ["selfplay", "-output-dir", output, "-models-dir", models, "-config", "quick", "--no-ray"]
+    command += ["-override-config", ",".join(settings())]
+    missing = katafleet(*command, "-max-games-total", 3)
+    assert (missing.returncode, models.exists()) == (2, False)
+
+    models.mkdir()
+    assert "warning: there is no net in" in katafleet(*command, "-max-games-total", 3).stderr
+    add_net(models, "loop-s100-d200", seed=1)
+    assert katafleet(*command, "-max-games-total", 3).returncode == 0
+    assert verified(output)["games"] == 6
+
+    with Katafleet(tmp_path, *command) as endless:
+        endless.wait_until_it_says("playing:")
+        add_net(models, "loop-s200-d300", seed=2, broken=True)
+        endless.wait_until_it_says("rejected the net loop-s200-d300")
+        add_net(models, "loop-s300-d400", seed=3)
+        wait_for(lambda: list(output.glob("loop-s300-d400/tdata/*.npz")), "rows of the newer net")
+        assert endless.end(signal.SIGINT)[0] == 0
+    assert {path.name for path in output.iterdir()} == {"_fleet", "random", "loop-s100-d200", "loop-s300-d400"}
+    for model in ("random", "loop-s100-d200", "loop-s300-d400"):
+        assert list((output / model).glob("selfplay-*.cfg"))
+        for path in (output / model / "tdata").iterdir():
+            assert re.fullmatch(r"[0-9A-F]{16}\.npz", path.name)
+            assert np.load(path)["globalTargetsNC"].shape[1] == 80
+    verified(output)
