@@ -58,7 +58,10 @@ class BackendSlot(Protocol):
         """
 
     def wait(self) -> float:
-        """Block, without the GIL, until the first `bucket` rows of `outputs` are filled. Returns the device seconds."""
+        """Block, without the GIL, until the first `bucket` rows of `outputs` are filled.
+
+        Returns the seconds for which the device was busy. A GPU counts no moment twice when batches overlap.
+        """
 
 
 class Backend(Protocol):

@@ -3,7 +3,6 @@
 import importlib
 import itertools
 import threading
-import time
 from bisect import bisect_left
 from dataclasses import dataclass
 
@@ -42,17 +41,12 @@ class _Tally:
     def __init__(self, spec: BackendSpec) -> None:
         self._lock = threading.Lock()
         self._rows, self._batches = dict.fromkeys(spec.buckets, 0), dict.fromkeys(spec.buckets, 0)
-        self._seconds = self._busy_until = 0.0
-        self._one_device = spec.on_gpu
+        self._seconds = 0.0
 
-    def add(self, bucket: int, rows: int, submitted: float, seconds: float) -> None:
+    def add(self, bucket: int, rows: int, seconds: float) -> None:
         with self._lock:
             self._rows[bucket] += rows
             self._batches[bucket] += 1
-            if self._one_device:  # batches that overlap on it must not count the same moment twice
-                start = max(self._busy_until, submitted)
-                self._busy_until = min(start + seconds, time.perf_counter())
-                seconds = self._busy_until - start
             self._seconds += seconds
 
     def read(self) -> EvaluatorCounters:
@@ -67,7 +61,6 @@ class Slot:
         self.inputs, self.outputs = slot.inputs, slot.outputs
         self._slot, self._spec, self._tally = slot, spec, tally
         self._count = self._bucket = 0
-        self._submitted = 0.0
 
     def submit(self, count: int) -> None:
         """Start on the first `count` rows, in the smallest bucket that holds them. Later rows are overwritten."""
@@ -77,7 +70,6 @@ class Slot:
         self._bucket = buckets[bisect_left(buckets, count)]
         if count < self._bucket:
             pad(self.inputs, count, self._bucket)
-        self._submitted = time.perf_counter()
         self._slot.launch(self._bucket)
         self._count = count
 
@@ -86,7 +78,7 @@ class Slot:
         count, self._count = self._count, 0
         if not count:
             return
-        self._tally.add(self._bucket, count, self._submitted, self._slot.wait())
+        self._tally.add(self._bucket, count, self._slot.wait())
         for name, array in vars(self.outputs).items():
             if not np.isfinite(array[:count]).all():
                 remedy = "try --set useFP16=false" if self._spec.half else "use another net"

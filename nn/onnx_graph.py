@@ -63,13 +63,16 @@ class _NetGraph:
         headroom = CONVNET_HEADROOM if style.half and not transformer else 1
         self.layers = layers = Layers(graph, style, graph.slice(planes, 1, 0, 1), headroom)
 
+        channels_last = transformer or style.winograd
         x = layers.conv(layers.narrow(Points(planes, PLANES, channels_last=False, half=False)), net.conv_in)
-        x = layers.add_to_every_point(layers.laid_out(x, transformer), global_features, net.global_in)
+        x = layers.add_to_every_point(layers.laid_out(x, channels_last), global_features, net.global_in)
         x = self.blocks(layers.narrow(x), net.blocks)
         x = layers.norm_act(x, net.tip) if isinstance(net.tip, NormAct) else layers.rms_norm_act(x, net.tip)
-        x = layers.narrow(x)
-        graph.output("policy", self.policy(x, net.policy), area + 1)
-        values, ownership = self.value(x, net.value)
+        policy, value = net.policy, net.value
+        heads = (policy.conv, policy.norm), (policy.pooling.conv, policy.pooling.norm), (value.conv, value.norm)
+        for_policy, for_pooling, for_value = layers.merged_convs(layers.narrow(x), *heads)
+        graph.output("policy", self.policy(for_policy, self.pooled(for_pooling, policy.pooling), policy), area + 1)
+        values, ownership = self.value(for_value, value)
         graph.output("values", values, VALUES)
         graph.output("ownership", ownership, area)
 
@@ -94,15 +97,18 @@ class _NetGraph:
     def residual(self, x: Points, block: ResidualBlock) -> Points:
         layers = self.layers
         x = layers.narrow(layers.norm_act(x, block.norm1))
-        middle = layers.conv(x, block.conv1, block.norm2)
-        if block.pooling:
-            to_bias = block.pooling.to_bias * block.norm2.scale
-            middle = layers.add_to_every_point(middle, self.pooled(x, block.pooling), to_bias)
+        if pooling := block.pooling:
+            middle, for_pooling = layers.merged_convs(x, (block.conv1, block.norm2), (pooling.conv, pooling.norm))
+            to_bias = pooling.to_bias * block.norm2.scale
+            middle = layers.add_to_every_point(middle, self.pooled(for_pooling, pooling), to_bias)
+        else:
+            middle = layers.conv(x, block.conv1, block.norm2)
         return layers.conv(layers.narrow(layers.act(middle, block.norm2.activation)), block.conv2)
 
     def pooled(self, x: Points, pooling: Pooling) -> str:
+        """Here and in the heads, `x` has been through the first convolution and its norm's scale and bias."""
         graph, layers = self.graph, self.layers
-        x = layers.act(layers.conv(x, pooling.conv, pooling.norm), pooling.norm.activation)
+        x = layers.act(x, pooling.norm.activation)
         mean = layers.board_mean(x)
         return graph.op("Concat", mean, graph.op("Mul", mean, layers.size_term), layers.board_max(x), axis=1)
 
@@ -160,12 +166,10 @@ class _NetGraph:
         )
         return graph.op("Concat", *(graph.reshape(half, *angles.shape) for half in halves), axis=3)
 
-    def policy(self, x: Points, head: PolicyHead) -> str:
+    def policy(self, x: Points, pooled: str, head: PolicyHead) -> str:
         layers = self.layers
-        passing = pooled = self.pooled(x, head.pooling)
-        x = layers.add_to_every_point(
-            layers.conv(x, head.conv, head.norm), pooled, head.pooling.to_bias * head.norm.scale
-        )
+        passing = pooled
+        x = layers.add_to_every_point(x, pooled, head.pooling.to_bias * head.norm.scale)
         points = self.turned_back(layers.conv(layers.act(x, head.norm.activation), head.conv_out[:1]))
         *hidden, last = head.pass_layers
         for layer in (*hidden, replace(last, matrix=last.matrix[:, :1], bias=last.bias[:1])):
@@ -174,7 +178,7 @@ class _NetGraph:
 
     def value(self, x: Points, head: ValueHead) -> tuple[str, str]:
         graph, layers, size = self.graph, self.layers, self.layers.size_term
-        x = layers.act(layers.conv(x, head.conv, head.norm), head.norm.activation)
+        x = layers.act(x, head.norm.activation)
         mean = layers.board_mean(x)
         factors = size, graph.affine(graph.op("Mul", size, size), bias=-0.1)
         pooled = graph.op("Concat", mean, *(graph.op("Mul", mean, factor) for factor in factors), axis=1)

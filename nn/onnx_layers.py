@@ -9,6 +9,7 @@ import numpy as np
 
 from nn.description import Activation, Conv, Dense, Floats, NormAct, RmsNormAct
 from nn.onnx_builder import OnnxBuilder
+from nn.winograd import winograd_conv
 
 HALF_CHANNEL_MULTIPLE = 32
 """MIOpen's FP16 convolutions have given wrong results on CDNA for other numbers of output channels."""
@@ -20,8 +21,8 @@ class GraphStyle:
     full_frame: bool = False
     half: bool = False
     """Convolutions, matrix products and residual streams are FP16. Norms, pooling and the last layers stay FP32."""
-    blocked: bool = False
-    """Prefer the operators that ONNX Runtime can run without leaving its blocked channel layout."""
+    winograd: bool = False
+    """Keep channels last, and spell out 3x3 convolutions as in `nn.winograd`."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Layers:
         self.area = style.frame**2
         self.dtype = np.float16 if style.half else np.float32
         self._mask = Points(mask, 1, channels_last=False, half=False)
-        self._masks: dict[tuple[bool, int], str] = {}
+        self._masks: dict[bool, str] = {}
         self._key_bias = ""
         self.board_share = graph.reshape(graph.reduce("Mean", mask, 2, 3), 1)
         """[B, 1]. The board's points over the frame's."""
@@ -77,9 +78,6 @@ class Layers:
     def add_to_every_point(self, x: Points, vector: str, matrix: Floats) -> Points:
         """`x + vector @ matrix`, where `vector` is FP32 [B, N]."""
         graph = self.graph
-        if self.style.blocked and not x.channels_last and not x.half:
-            bias = graph.op("Conv", graph.reshape(vector, len(matrix), 1, 1), graph.constant(matrix.T[..., None, None]))
-            return replace(x, name=graph.op("Add", x.name, bias))
         shape = (1, x.channels) if x.channels_last else (x.channels, 1, 1)
         bias = graph.reshape(graph.op("MatMul", vector, graph.constant(matrix)), *shape)
         return replace(x, name=graph.op("Add", self.widen(x).name, bias), half=False)
@@ -91,6 +89,9 @@ class Layers:
         bias = np.zeros(outputs, np.float32)
         if then:
             weights, bias = weights * then.scale[:, None, None, None], then.bias / (self.headroom if x.half else 1)
+        if self.style.winograd and height == width == 3 and x.channels_last:
+            name = winograd_conv(graph, x.name, weights, self.style.frame)
+            return Points(graph.affine(name, bias=bias), outputs, channels_last=True, half=False)
         if x.channels_last and height == width == 1:
             name = graph.op("MatMul", x.name, graph.constant(weights[:, :, 0, 0].T, dtype))
             name = graph.op("Add", name, graph.constant(bias, dtype)) if then else name
@@ -102,17 +103,21 @@ class Layers:
         name = graph.op("Conv", *inputs, pads=[height // 2, width // 2] * 2)
         return Points(graph.slice(name, 1, 0, outputs) if extra else name, outputs, channels_last=False, half=x.half)
 
+    def merged_convs(self, x: Points, *convs: tuple[Conv, NormAct]) -> list[Points]:
+        """As `conv` for each, but in one pass over `x` if their kernels have the same shape."""
+        if len({weights.shape[1:] for weights, _ in convs}) > 1:
+            return [self.conv(x, weights, then) for weights, then in convs]
+        scale, bias = np.concatenate([(then.scale, then.bias) for _, then in convs], axis=1)
+        merged = self.conv(x, np.concatenate([weights for weights, _ in convs]), NormAct(scale, bias, "identity"))
+        sizes = [len(weights) for weights, _ in convs]
+        names = self.graph.split(merged.name, 2 if merged.channels_last else 1, sizes)
+        return [replace(merged, name=name, channels=size) for name, size in zip(names, sizes, strict=True)]
+
     def norm_act(self, x: Points, norm: NormAct) -> Points:
         """FP32."""
-        graph, x = self.graph, self.widen(x)
-        if x.channels_last:
-            name = graph.affine(x.name, norm.scale, norm.bias)
-        elif self.style.blocked:
-            statistics = norm.scale, norm.bias, np.zeros(x.channels), np.full(x.channels, 0.5)
-            name = graph.op("BatchNormalization", x.name, *map(graph.constant, statistics), epsilon=0.5)
-        else:
-            name = graph.affine(x.name, norm.scale[:, None, None], norm.bias[:, None, None])
-        return self.act(replace(x, name=name), norm.activation)
+        shape = (-1,) if x.channels_last else (-1, 1, 1)
+        name = self.graph.affine(self.widen(x).name, norm.scale.reshape(shape), norm.bias.reshape(shape))
+        return self.act(replace(x, name=name, half=False), norm.activation)
 
     def rms_norm_act(self, x: Points, norm: RmsNormAct) -> Points:
         """FP32."""
@@ -183,9 +188,6 @@ class Layers:
         return x if self.style.full_frame else replace(x, name=self.graph.op("Mul", x.name, self._mask_for(x)))
 
     def _mask_for(self, x: Points) -> str:
-        # The blocked layout cannot broadcast over channels, so there a convolution copies the mask to each.
-        copies = x.channels if self.style.blocked and not x.channels_last else 1
-        if (x.channels_last, copies) not in self._masks:
-            mask = self.conv(self._mask, np.ones((copies, 1, 1, 1), np.float32)) if copies > 1 else self._mask
-            self._masks[x.channels_last, copies] = self.laid_out(mask, x.channels_last).name
-        return self._masks[x.channels_last, copies]
+        if x.channels_last not in self._masks:
+            self._masks[x.channels_last] = self.laid_out(self._mask, x.channels_last).name
+        return self._masks[x.channels_last]

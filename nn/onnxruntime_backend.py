@@ -7,12 +7,15 @@ import onnxruntime
 
 from nn.backend import Backend, BackendSpec, host_buffers
 from nn.batch import Inputs, Outputs
-from nn.description import Net
+from nn.description import Net, arrays_of
 from nn.onnx_graph import build_graph
 from nn.onnx_layers import GraphStyle
+from nn.winograd import winograd_pays
 
-_CACHED_ACTIVATIONS = 1 << 15
+_CACHED_ACTIVATIONS = 1 << 16
 """A batch is run a few rows at a time, so that a layer's output of about this many values stays in the core's cache."""
+_MOST_WINOGRAD_WEIGHTS = 40_000_000
+"""Winograd's form takes four times the memory."""
 
 
 class Session:
@@ -26,7 +29,7 @@ class Session:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         model = build_graph(net, style).SerializeToString()
         self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-        self._step = max(1, _CACHED_ACTIVATIONS // (net.channels * style.frame**2))
+        self._step = max(2, _CACHED_ACTIVATIONS // (net.channels * style.frame**2))
 
     def run(self, inputs: Inputs, outputs: Outputs, count: int) -> None:
         for start in range(0, count, self._step):
@@ -58,6 +61,14 @@ class _Backend:
         self.slots.clear()
 
 
+def _suits_winograd(net: Net, frame: int) -> bool:
+    kernels = [array for array in arrays_of(net.blocks) if array.shape[2:] == (3, 3)]
+    if not 0 < sum(kernel.size for kernel in kernels) <= _MOST_WINOGRAD_WEIGHTS:
+        return False
+    return winograd_pays(kernels[0].shape[1], frame)
+
+
 def open_backend(spec: BackendSpec) -> Backend:
-    session = Session(spec.net, GraphStyle(spec.frame, spec.full_frame, spec.half, blocked=not spec.half))
+    winograd = not spec.half and _suits_winograd(spec.net, spec.frame)
+    session = Session(spec.net, GraphStyle(spec.frame, spec.full_frame, spec.half, winograd))
     return _Backend([_Slot(session, spec) for _ in range(spec.slots)])

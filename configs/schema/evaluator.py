@@ -36,7 +36,9 @@ class EvaluatorConfig(Section):
         "gpu", description="ref is MIGraphX's very slow CPU interpreter, for testing without a device."
     )
     migraphx_channels_last: bool | None = Field(None, description="Let MIGraphX lay convolutions out as NHWC.")
-    migraphx_winograd: bool | None = Field(None, description="Leave 3x3 convolutions to MIOpen, which has Winograd.")
+    migraphx_winograd: bool | None = Field(
+        None, description="Give all convolutions to MIOpen, which has Winograd, or with false to rocMLIR."
+    )
     migraphx_exhaustive_tune: bool | None = Field(
         None, description="Try every kernel variant when compiling, which takes far longer."
     )

@@ -1,0 +1,128 @@
+"""Compiled programs on this node's disk and, if there is one, in the fleet's store.
+
+MIGraphX itself would load a program made by another build or for another GPU, so the key holds all that matters.
+"""
+
+import fcntl
+import hashlib
+import json
+import logging
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from configs.paths import cache_dir
+from nn.backend import BackendSpec
+from nn.choice import usable_cores
+from nn.files import write_atomically
+from nn.migraphx_backend import compiler
+
+log = logging.getLogger(__name__)
+
+MAX_CACHE_BYTES = 16 << 30
+"""Every new net adds a copy of its weights for each bucket, so the programs used longest ago are removed."""
+_SHARED_HEADER = b"katafleet-mxr 1\n"
+
+
+def _key(*facts: object) -> str:
+    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
+
+
+class Programs:
+    """A program's file is `<key>.<hash of its contents>.mxr`, so damage is seen before MIGraphX runs what is in it."""
+
+    def __init__(self, spec: BackendSpec, graph: bytes, platform: Mapping[str, object]) -> None:
+        """`platform` identifies the libraries and the device."""
+        self._spec, self._graph = spec, graph
+        self._folder = cache_dir("migraphx")
+        self._variables = compiler.compile_variables(spec.config, os.environ)
+        self._target, self._exhaustive = spec.config.migraphx_target, bool(spec.config.migraphx_exhaustive_tune)
+        self._setting = _key(_SHARED_HEADER.decode(), platform, self._target, self._exhaustive, self._variables)
+        graph_hash = hashlib.sha256(graph).hexdigest()
+        self._keys = {bucket: _key(self._setting, graph_hash, bucket) for bucket in spec.buckets}
+
+    def files(self) -> dict[int, Path]:
+        """By bucket. Whatever neither cache has is compiled, by one worker of a node while the others wait."""
+        found = {bucket: path for bucket in self._keys if (path := self._local(bucket))}
+        if len(found) < len(self._keys):
+            with self._compile_lock():
+                for bucket in self._keys.keys() - found.keys():
+                    if path := self._local(bucket) or self._fetch(bucket):
+                        found[bucket] = path
+                if missing := [bucket for bucket in self._keys if bucket not in found]:
+                    found |= self._compile(missing)
+                self._trim(keep=set(found.values()))
+        return found
+
+    def _local(self, bucket: int) -> Path | None:
+        for path in self._folder.glob(f"{self._keys[bucket]}.*.mxr"):
+            with suppress(FileNotFoundError), path.open("rb") as file:
+                if path == self._path(bucket, hashlib.file_digest(file, "sha256").digest()):
+                    os.utime(path)
+                    return path
+                log.warning("the compiled program %s is damaged, and will be replaced", path)
+                path.unlink()
+        return None
+
+    def _fetch(self, bucket: int) -> Path | None:
+        shared = self._spec.programs.get(self._keys[bucket]) if self._spec.programs else None
+        if shared is None:
+            return None
+        program = shared[len(_SHARED_HEADER) + hashlib.sha256().digest_size :]
+        if not shared.startswith(_SHARED_HEADER + hashlib.sha256(program).digest()):
+            log.warning("the store's compiled program %s is damaged, so it is compiled here", self._keys[bucket])
+            return None
+        return self._keep(bucket, program)
+
+    def _compile(self, buckets: list[int]) -> dict[int, Path]:
+        log.info("compiling %s with MIGraphX for batches of %s", self._spec.net.name, ", ".join(map(str, buckets)))
+        with tempfile.TemporaryDirectory(dir=self._folder, prefix="compiling-") as name:
+            work = Path(name)
+            (work / compiler.GRAPH_FILE).write_bytes(self._graph)
+            # Tuning results carry over to the next net. MIGraphX rewrites that file in place, so it gets a copy.
+            kept = Path(os.environ.get("MIGRAPHX_PROBLEM_CACHE") or self._folder / f"{self._setting}.problems.json")
+            problems = work / "problems.json"
+            with suppress(OSError, ValueError):
+                problems.write_text(json.dumps(json.loads(kept.read_bytes())))
+            threads = os.environ.get("MIGRAPHX_GPU_COMPILE_PARALLEL") or str(max(1, usable_cores() // 2))
+            own = {"MIGRAPHX_PROBLEM_CACHE": str(problems), "MIGRAPHX_GPU_COMPILE_PARALLEL": threads}
+            compiler.compile_in_child(work, buckets, self._target, self._exhaustive, self._variables | own)
+            with suppress(OSError):
+                write_atomically(kept, problems.read_bytes())
+            return {
+                bucket: self._publish(bucket, compiler.program_file(work, bucket).read_bytes()) for bucket in buckets
+            }
+
+    def _publish(self, bucket: int, program: bytes) -> Path:
+        if self._spec.programs:
+            self._spec.programs.put(self._keys[bucket], _SHARED_HEADER + hashlib.sha256(program).digest() + program)
+        return self._keep(bucket, program)
+
+    def _keep(self, bucket: int, program: bytes) -> Path:
+        path = self._path(bucket, hashlib.sha256(program).digest())
+        write_atomically(path, program)
+        return path
+
+    def _path(self, bucket: int, digest: bytes) -> Path:
+        return self._folder / f"{self._keys[bucket]}.{digest[:8].hex()}.mxr"
+
+    @contextmanager
+    def _compile_lock(self) -> Iterator[None]:
+        with (self._folder / "lock").open("a") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            yield
+
+    def _trim(self, keep: set[Path]) -> None:
+        """With the lock held, so any work folder is that of a worker that was killed."""
+        for work in self._folder.glob("compiling-*"):
+            shutil.rmtree(work, ignore_errors=True)
+        total, just_now = 0, time.time() - 600  # another worker may be about to load what it has just found
+        with suppress(FileNotFoundError):
+            for path in sorted(self._folder.glob("*.mxr"), key=lambda path: -path.stat().st_mtime):
+                total += path.stat().st_size
+                if total > MAX_CACHE_BYTES and path not in keep and path.stat().st_mtime < just_now:
+                    path.unlink()

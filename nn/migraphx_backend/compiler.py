@@ -1,0 +1,84 @@
+"""Compiles in a child process: MIGraphX reads its variables only once, and a crash must not end the games in play."""
+
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from configs.errors import KatafleetError
+from configs.schema.evaluator import EvaluatorConfig
+from nn.migraphx_backend.hip import load_hip
+from nn.migraphx_backend.library import load_migraphx
+from nn.migraphx_backend.program import Program
+
+GRAPH_FILE = "graph.onnx"
+_CONVOLUTIONS = {True: "~convolution,~fused_convolution", False: "convolution,fused_convolution"}
+
+
+def compile_variables(config: EvaluatorConfig, environ: Mapping[str, str]) -> dict[str, str]:
+    """Every variable that shapes a program: the user's own, and then those that the config sets."""
+    variables = {
+        name: value for name, value in environ.items() if name.startswith(("MIGRAPHX_", "MIOPEN_", "HSA_OVERRIDE"))
+    }
+    for name in ("MIGRAPHX_PROBLEM_CACHE", "MIGRAPHX_GPU_COMPILE_PARALLEL"):
+        variables.pop(name, None)
+    if config.migraphx_channels_last is not None:
+        variables["MIGRAPHX_ENABLE_NHWC"] = str(int(config.migraphx_channels_last))
+    if config.migraphx_winograd is not None:
+        operators = variables.get("MIGRAPHX_MLIR_USE_SPECIFIC_OPS", "").split(",")
+        kept = [operator for operator in operators if operator and "convolution" not in operator]
+        variables["MIGRAPHX_MLIR_USE_SPECIFIC_OPS"] = ",".join([*kept, _CONVOLUTIONS[config.migraphx_winograd]])
+    return variables
+
+
+def program_file(folder: Path, bucket: int) -> Path:
+    return folder / f"{bucket}.mxr"
+
+
+def compile_in_child(
+    folder: Path, buckets: Sequence[int], target: str, exhaustive: bool, variables: Mapping[str, str]
+) -> None:
+    """Turn the folder's `GRAPH_FILE` into a `program_file` for each bucket."""
+    search_path = os.pathsep.join(filter(None, [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")]))
+    start = f"import sys; from {__name__} import child_main; child_main(*sys.argv[1:])"
+    command = [sys.executable, "-P", "-c", start, str(folder), target, str(int(exhaustive)), *map(str, buckets)]
+    lifeline, held = os.pipe()
+    try:
+        environment = {**os.environ, **variables, "PYTHONPATH": search_path}
+        child = subprocess.run(command, stdin=lifeline, capture_output=True, env=environment, check=False)
+    finally:
+        os.close(lifeline)
+        os.close(held)
+    if child.returncode:
+        said = " / ".join(child.stderr.decode(errors="replace").strip().splitlines()[-3:])[-600:]
+        ended = f"signal {-child.returncode}" if child.returncode < 0 else f"status {child.returncode}"
+        raise KatafleetError(f"MIGraphX could not compile the net ({ended}): {said}. Try --backend torch")
+
+
+def compile_here(folder: Path, buckets: Sequence[int], target: str, exhaustive: bool) -> None:
+    if target == "gpu":
+        load_hip().use_first_device()
+    graph = (folder / GRAPH_FILE).read_bytes()
+    for bucket in buckets:
+        program = Program.parse(load_migraphx(), graph, bucket)
+        try:
+            program.compile(target, exhaustive=exhaustive)
+            program.save(program_file(folder, bucket))
+        finally:
+            program.close()
+
+
+def child_main(folder: str, target: str, exhaustive: str, *buckets: str) -> None:
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    os.nice(5)
+    try:
+        compile_here(Path(folder), [int(bucket) for bucket in buckets], target, exhaustive == "1")
+    except KatafleetError as error:
+        sys.exit(str(error))
+
+
+def _exit_with_parent() -> None:
+    os.read(0, 1)
+    os._exit(1)

@@ -1,0 +1,162 @@
+"""One MIGraphX program, from parsing to running, and the shapes of what goes in and out."""
+
+import ctypes
+import functools
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from ctypes import POINTER, c_char_p, c_int, c_size_t
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from configs.errors import KatafleetError
+from nn.migraphx_backend.library import Handle, Migraphx
+
+
+@dataclass(frozen=True)
+class Shape:
+    type_code: int
+    lengths: tuple[int, ...]
+    strides: tuple[int, ...]
+    """In elements. An output's need not be those of plain row order."""
+    size_in_bytes: int
+
+    @property
+    def in_row_order(self) -> bool:
+        expected = np.cumprod((1, *self.lengths[:0:-1]))[::-1]
+        return all(n == 1 or a == b for n, a, b in zip(self.lengths, self.strides, expected, strict=True))
+
+    def floats_at(self, address: int) -> NDArray[np.float32]:
+        memory = (ctypes.c_char * self.size_in_bytes).from_address(address)
+        return np.ndarray(self.lengths, np.float32, memory, strides=[4 * stride for stride in self.strides])
+
+
+@contextmanager
+def _owned(migraphx: Migraphx, kind: str, handle: Handle) -> Iterator[Handle]:
+    try:
+        yield handle
+    finally:
+        migraphx.call(f"{kind}_destroy", handle)
+
+
+@contextmanager
+def _created(migraphx: Migraphx, kind: str, *arguments: Any) -> Iterator[Handle]:
+    with _owned(migraphx, kind, migraphx.get(f"{kind}_create", *arguments)) as handle:
+        yield handle
+
+
+@dataclass
+class Program:
+    """It owns its scratch memory on the device, so it must not run twice at once."""
+
+    migraphx: Migraphx
+    handle: Handle
+    _bound: Handle = field(default=0, init=False)
+
+    @classmethod
+    def parse(cls, migraphx: Migraphx, graph: bytes, batch: int) -> "Program":
+        with _created(migraphx, "onnx_options") as options:
+            migraphx.call("onnx_options_set_default_dim_value", options, batch)
+            return cls(migraphx, migraphx.get("parse_onnx_buffer", graph, len(graph), options))
+
+    @classmethod
+    def load(cls, migraphx: Migraphx, path: Path) -> "Program":
+        with _created(migraphx, "file_options") as options:
+            return cls(migraphx, migraphx.get("load", os.fsencode(path), options))
+
+    def compile(self, target_name: str, *, exhaustive: bool) -> None:
+        """The graph already has its own precision: `quantize_fp16` would make its FP32 norms overflow."""
+        migraphx = self.migraphx
+        with (
+            _created(migraphx, "target", target_name.encode()) as target,
+            _created(migraphx, "compile_options") as options,
+        ):
+            migraphx.call("compile_options_set_offload_copy", options, False)
+            migraphx.call("compile_options_set_fast_math", options, False)
+            migraphx.call("compile_options_set_exhaustive_tune_flag", options, exhaustive)
+            migraphx.call("program_compile", self.handle, target, options)
+
+    def save(self, path: Path) -> None:
+        with _created(self.migraphx, "file_options") as options:
+            self.migraphx.call("save", self.handle, os.fsencode(path), options)
+
+    def parameters(self) -> dict[str, Shape]:
+        """The inputs and, on a GPU, the outputs."""
+        with self._parameter_shapes() as shapes:
+            return {name: self._shape(shape) for name, shape in shapes.items()}
+
+    def bind(self, addresses: Mapping[str, int]) -> None:
+        """Give every parameter its memory, once, for all later runs."""
+        migraphx = self.migraphx
+        self._bound = migraphx.get("program_parameters_create")
+        with self._parameter_shapes() as shapes:
+            for name, shape in shapes.items():
+                with _created(migraphx, "argument", shape, addresses[name]) as argument:
+                    migraphx.call("program_parameters_add", self._bound, name.encode(), argument)
+
+    def run_async(self, stream: Handle) -> Handle:
+        """Returns the results' handle, which is to be destroyed once the stream has finished."""
+        return self.migraphx.get("program_run_async", self.handle, self._bound, stream, b"ihipStream_t")
+
+    @contextmanager
+    def run_on_host(self, outputs: int) -> Iterator[list[tuple[Shape, int]]]:
+        """For the `ref` target, which allocates its outputs: gives each one's shape and address."""
+        migraphx = self.migraphx
+        with _owned(migraphx, "arguments", migraphx.get("program_run", self.handle, self._bound)) as results:
+            arguments = [migraphx.get("arguments_get", results, index) for index in range(outputs)]
+            yield [
+                (self._shape(migraphx.get("argument_shape", a)), migraphx.get("argument_buffer", a)) for a in arguments
+            ]
+
+    def close(self) -> None:
+        if self._bound:
+            self.migraphx.call("program_parameters_destroy", self._bound)
+        self.migraphx.call("program_destroy", self.handle)
+
+    @contextmanager
+    def _parameter_shapes(self) -> Iterator[dict[str, Handle]]:
+        migraphx, kind = self.migraphx, "program_parameter_shapes"
+        with _owned(migraphx, kind, migraphx.get("program_get_parameter_shapes", self.handle)) as shapes:
+            names = (c_char_p * migraphx.get(f"{kind}_size", shapes, kind=c_size_t))()
+            migraphx.call(f"{kind}_names", names, shapes)
+            yield {name.decode(): migraphx.get(f"{kind}_get", shapes, name) for name in names}
+
+    def _shape(self, shape: Handle) -> Shape:
+        def numbers(function: str) -> tuple[int, ...]:
+            first, count = POINTER(c_size_t)(), c_size_t()
+            self.migraphx.call(function, ctypes.pointer(first), ctypes.pointer(count), shape)
+            return tuple(first[: count.value])
+
+        return Shape(
+            self.migraphx.get("shape_type", shape, kind=c_int),
+            numbers("shape_lengths"),
+            numbers("shape_strides"),
+            self.migraphx.get("shape_bytes", shape, kind=c_size_t),
+        )
+
+
+def check_shape(migraphx: Migraphx, name: str, shape: Shape, like: NDArray[Any]) -> None:
+    if shape.lengths != like.shape or shape.type_code != _type_codes(migraphx)[like.dtype.name]:
+        raise KatafleetError(
+            f"MIGraphX's program has {name} as {list(shape.lengths)} of its type {shape.type_code}, "
+            f"not {list(like.shape)} of {like.dtype.name}: try --backend torch"
+        )
+
+
+@functools.cache
+def _type_codes(migraphx: Migraphx) -> dict[str, int]:
+    """Learnt from a tiny model, because ROCm 7.1 renumbered the element types without changing the library's name."""
+    from nn.onnx_builder import OnnxBuilder
+
+    graph = OnnxBuilder("types")
+    as_float = graph.cast(graph.input("int32", np.int32, 1), np.float32)
+    graph.output("sum", graph.op("Add", as_float, graph.input("float32", np.float32, 1)), 1)
+    program = Program.parse(migraphx, graph.model.SerializeToString(), 1)
+    try:
+        return {name: shape.type_code for name, shape in program.parameters().items()}
+    finally:
+        program.close()
