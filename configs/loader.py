@@ -97,7 +97,7 @@ class _Builder:
                 except ValueError as error:
                     values.pop(name, None)
                     self._refuse(name, str(error))
-        while True:
+        while True:  # each round drops the values that are out of range, so that the rest can still be judged
             try:
                 return kind.model_validate(values)
             except ValidationError as error:
@@ -106,7 +106,7 @@ class _Builder:
                     raise
                 for name, reason in refused.items():
                     del values[name]
-                    self._refuse(name, re.sub("^(Input|Tuple|Value error,) ", "", reason))
+                    self._refuse(name, re.sub("^(Input|Value error,) ", "", reason))
 
     def _refuse(self, name: str, reason: str) -> None:
         self._bad_keys.add(name)
@@ -172,7 +172,7 @@ class _Builder:
             self._unused["what fpuParentWeightByVisitedPolicy = true replaces"].append("fpuParentWeight")
         if self._unused:
             groups = (f"\n  {reason}: {', '.join(dict.fromkeys(keys))}" for reason, keys in self._unused.items())
-            yield "these config keys do not apply, being about" + "".join(groups)
+            yield "These config keys do not apply here. They are about:" + "".join(groups)
 
 
 def _read(entry: Entry, kind: type) -> Any:

@@ -17,7 +17,7 @@ def from_words(words: str, kind: Any) -> object:
     if origin is Annotated:
         return from_words(words, parts[0])
     if origin in (UnionType, Union):
-        if words.lower() == "auto":
+        if words.lower().replace(",", " ").strip() == "auto":
             return None
         try:
             return from_words(words, next(part for part in parts if part is not NoneType))
@@ -29,7 +29,9 @@ def from_words(words: str, kind: Any) -> object:
                 return choice
         raise ValueError(f"expected one of {', '.join(map(str, parts))}")
     if origin is tuple and parts[-1] is Ellipsis:
-        return tuple(from_words(item, parts[0]) for item in words.split(",") if item.strip())
+        if not (items := [item for item in words.split(",") if item.strip()]):
+            raise ValueError("expected at least one value")
+        return tuple(from_words(item, parts[0]) for item in items)
     if origin is tuple:
         sides = re.split("[-xX]", words)
         if len(sides) != len(parts):

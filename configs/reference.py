@@ -1,0 +1,85 @@
+"""The tables of keys in `docs/config.md`. `python -m configs.reference docs/config.md` brings the page up to date."""
+
+import sys
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from configs import katago_keys as katago
+from configs.config import Config, Key, all_keys, section_types
+from configs.values import to_words
+
+MARK = "<!-- The rest of this page is written by `python -m configs.reference docs/config.md`. -->\n"
+
+_BOUNDS = {"ge": "from", "gt": "over", "le": "to", "lt": "under"}
+_PLAIN_KINDS = {bool: "true, false", str: "text", int: "whole number", float: "number"}
+
+
+def updated(page: str) -> str:
+    """The page, with all that follows `MARK` written anew."""
+    return page.partition(MARK)[0] + MARK + "".join(f"{line}\n" for line in _lines())
+
+
+def _lines() -> Iterator[str]:
+    defaults = Config()
+    for section in section_types():
+        keys = (key for key in all_keys().values() if key.section == section)
+        yield from _table(
+            f"Keys: {section}", ("Key", "Default", "Values", "Meaning"), (_row(key, defaults) for key in keys)
+        )
+
+    by_feature: dict[katago.Unsupported, list[str]] = defaultdict(list)
+    for name, unsupported in katago.UNSUPPORTED.items():
+        by_feature[unsupported].append(name)
+    rows = [
+        ("a limit on playouts", "`maxPlayouts`", "`maxVisits` or more"),
+        ("time limits", "`maxTime`", f"{katago.NO_TIME_LIMIT:g} or more"),
+        *(
+            (feature, _code(names), "none" if off is None else to_words(off))
+            for (feature, off), names in by_feature.items()
+        ),
+    ]
+    yield from _table("KataGo's features that are not implemented", ("Feature", "Keys", "Accepted value"), rows)
+    unused = [(reason, _code(names)) for reason, names in katago.NOT_APPLYING.items()]
+    yield from _table("KataGo's keys that do not apply", ("They are about", "Keys"), unused)
+
+
+def _table(title: str, headings: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> Iterator[str]:
+    yield from ("", f"## {title}", "")
+    for row in (headings, ("---",) * len(headings), *rows):
+        yield f"| {' | '.join(row)} |"
+
+
+def _code(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def _row(key: Key, defaults: Config) -> tuple[str, ...]:
+    default = to_words(getattr(getattr(defaults, key.section), key.attribute))
+    return f"`{key.name}`", default, _values(key.field.annotation, key.field.metadata), key.field.description or ""
+
+
+def _values(kind: Any, limits: list[Any]) -> str:
+    origin, parts = get_origin(kind), get_args(kind)
+    if origin is Annotated:
+        return _values(parts[0], parts[1].metadata)
+    if origin in (UnionType, Union):
+        return _values(next(part for part in parts if part is not NoneType), limits) + "; auto"
+    if origin is Literal:
+        return ", ".join(map(str, parts))
+    if origin is tuple:
+        return f"list of {_values(parts[0], [])}" if parts[-1] is Ellipsis else f"pairs, each {_values(parts[0], [])}"
+    bounds = [
+        f"{word} {to_words(getattr(limit, name))}"
+        for name, word in _BOUNDS.items()
+        for limit in limits
+        if hasattr(limit, name)
+    ]
+    return " ".join(bounds).removeprefix("from " if len(bounds) > 1 else "") or _PLAIN_KINDS[kind]
+
+
+if __name__ == "__main__":
+    path = Path(sys.argv[1])
+    path.write_text(updated(path.read_text()))
