@@ -6,7 +6,8 @@ its sum, and leaves the sum in just the forms that the reader needs.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from itertools import pairwise, zip_longest
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import torch
@@ -35,12 +36,11 @@ from nn.symmetry import symmetry_tables
 from nn.torch_backend import kernels, tiles, weights
 from nn.torch_backend.launch import Buffer, Step
 from nn.torch_backend.ports import Ports
-from nn.torch_backend.steps import POINTS, Affine, Attention, Convolution, FeedForward, PerBoard, Results, Rms
+from nn.torch_backend.steps import POINTS, Affine, Attention, Bridge, Convolution, FeedForward, PerBoard, Results, Rms
 from nn.torch_backend.weights import CHANNEL_STEP, padded, padded_head
 
 MAX_HEAD_SIZE = 256
-_WIDEST_FUSED_FEED_FORWARD = 256
-_WIDEST_SELF_ACTIVATING = 192
+_FEED_FORWARD_SPANS = _BRIDGE_SPANS = tiles.SPANS
 
 _Reader: TypeAlias = Block | NormAct | RmsNormAct
 
@@ -95,18 +95,28 @@ class _Fuser:
         )
 
     def blocks(self, trunk: Results, blocks: Sequence[Block], last: _Reader, channels: int, depth: int) -> Results:
-        readers = [*blocks, last]
-        index = 0
-        while index < len(blocks):
-            block, following = blocks[index], readers[index + 1]
-            if isinstance(block, AttentionBlock) and isinstance(following, FeedForwardBlock) and _fits_fused(channels):
-                index += 2
-                results = self.results_for(readers[index], channels, depth)
-                self.transformer_layer(trunk, block, following, results)
-            else:
-                index += 1
-                results = self.results_for(following, channels, depth)
-                self.block(trunk, block, results, depth)
+        for group, reader in _fusable_groups(blocks, last):
+            results = self.results_for(reader, channels, depth)
+            match group:
+                case [AttentionBlock() as attention, FeedForwardBlock() as feed_forward]:
+                    results = _from_one_tile(results)
+                    self.transformer_layer(trunk, attention, feed_forward, results)
+                case [NestedBlock(), *_]:
+                    self.bottlenecks(trunk, cast(list[NestedBlock], group), results, depth)
+                case [ResidualBlock() as block]:
+                    bias = block.pooling and self.pooling(trunk.activated, block.pooling)[0]
+                    middle = self.activated("middle", block.norm2)
+                    self.conv(trunk.activated, block.conv1, middle, board_bias=bias)
+                    self.conv(middle.activated, block.conv2, results, residual=trunk.raw)
+                case [AttentionBlock() as attention]:
+                    attended = self.attention(trunk, attention)
+                    self.product(attended, weights.attention_output(attention), results, residual=trunk.raw)
+                case [FeedForwardBlock() as feed_forward]:
+                    hidden = self.grid("hidden", padded(len(feed_forward.out)))
+                    self.normed_product(
+                        trunk, feed_forward.norm, weights.gated_expansion(feed_forward), hidden, gated=True
+                    )
+                    self.product(hidden, feed_forward.out, results, residual=trunk.raw)
             trunk = results
         return trunk
 
@@ -118,37 +128,29 @@ class _Fuser:
                 return self.activated(f"activated trunk {depth}", reader)
             case ResidualBlock():
                 return replace(self.results_for(reader.norm1, channels, depth), raw=raw)
-            case NestedBlock() if _activates_itself(reader):
-                return Results(raw, mask=self.mask_if_needed)
             case NestedBlock():
                 return replace(self.results_for(reader.norm_in, channels, depth), raw=raw)
             case _:
-                parts = 1 if _fits_fused(channels) else width // tiles.widest_span(width)
+                parts = width // tiles.widest_span(width)
                 squares = Buffer(f"squares {depth}", (parts, self.frame * self.frame), torch.float32)
                 return Results(raw, squares, mask=self.mask_if_needed)
 
-    def block(self, trunk: Results, block: Block, results: Results, depth: int) -> None:
-        match block:
-            case ResidualBlock():
-                bias = block.pooling and self.pooling(trunk.activated, block.pooling)[0]
-                middle = self.activated("middle", block.norm2)
-                self.conv(trunk.activated, block.conv1, middle, board_bias=bias)
-                self.conv(middle.activated, block.conv2, results, residual=trunk.raw)
-            case NestedBlock():
-                channels = len(block.conv_in)
-                inner = self.results_for(block.blocks[0], channels, depth + 1)
-                if _activates_itself(block):
-                    self.conv(trunk.raw, block.conv_in, inner, source_affine=self.affine(block.norm_in))
-                else:
-                    self.conv(trunk.activated, block.conv_in, inner)
-                inner = self.blocks(inner, block.blocks, block.norm_out, channels, depth + 1)
-                self.conv(inner.activated, block.conv_out, results, residual=trunk.raw)
-            case AttentionBlock():
-                self.product(self.attention(trunk, block), weights.attention_output(block), results, residual=trunk.raw)
-            case FeedForwardBlock():
-                hidden = self.grid("hidden", padded(len(block.out)))
-                self.normed_product(trunk, block.norm, weights.gated_expansion(block), hidden, gated=True)
-                self.product(hidden, block.out, results, residual=trunk.raw)
+    def bottlenecks(self, trunk: Results, blocks: Sequence[NestedBlock], results: Results, depth: int) -> None:
+        """A run of nested blocks, each joined to the next by a bridge."""
+        channels = len(blocks[0].conv_in)
+        inner = self.results_for(blocks[0].blocks[0], channels, depth + 1)
+        self.conv(trunk.activated, blocks[0].conv_in, inner)
+        for block, following in zip_longest(blocks, blocks[1:]):
+            source = self.blocks(inner, block.blocks, block.norm_out, channels, depth + 1).activated
+            assert source and trunk.raw
+            if following is None:
+                self.conv(source, block.conv_out, results, residual=trunk.raw)
+            else:
+                inner = _from_one_tile(self.results_for(following.blocks[0], channels, depth + 1))
+                widen, narrow = (
+                    self.upload(weights.conv_weights(conv)).flatten(1) for conv in (block.conv_out, following.conv_in)
+                )
+                self.steps.append(Bridge(source, widen, trunk.raw, self.affine(following.norm_in), narrow, inner))
 
     def attention(self, trunk: Results, block: AttentionBlock) -> Buffer:
         if (size := max(block.key_size, block.value_size)) > MAX_HEAD_SIZE:
@@ -293,14 +295,29 @@ class _Fuser:
         return torch.empty(array.shape, dtype=dtype, device=self.device).copy_(on_device)
 
 
-def _fits_fused(channels: int) -> bool:
-    return padded(channels) in tiles.SPANS and channels <= _WIDEST_FUSED_FEED_FORWARD
+def _fusable_groups(blocks: Sequence[Block], last: _Reader) -> list[tuple[list[Block], _Reader]]:
+    """Runs of blocks in which each shares a kernel with the next, and what reads each run's result."""
+    groups = [[blocks[0]]]
+    for block, following in pairwise(blocks):
+        if not _share_a_kernel(block, following):
+            groups.append([])
+        groups[-1].append(following)
+    return list(zip(groups, [*(group[0] for group in groups[1:]), last], strict=True))
 
 
-def _activates_itself(block: NestedBlock) -> bool:
-    """A narrowing product that reads each value once can activate it then, which saves a copy of the wide trunk."""
-    channels, _, *taps = block.conv_in.shape
-    return taps == [1, 1] and padded(channels) in tiles.SPANS and channels <= _WIDEST_SELF_ACTIVATING
+def _share_a_kernel(block: Block, following: Block) -> bool:
+    if isinstance(block, AttentionBlock) and isinstance(following, FeedForwardBlock):
+        return padded(len(block.norm.scale)) in _FEED_FORWARD_SPANS
+    if isinstance(block, NestedBlock) and isinstance(following, NestedBlock):
+        wide, narrow, *_ = block.conv_out.shape
+        pointwise = block.conv_out.shape[2:] == (1, 1) and following.conv_in.shape == (narrow, wide, 1, 1)
+        return pointwise and padded(narrow) in _BRIDGE_SPANS
+    return False
+
+
+def _from_one_tile(results: Results) -> Results:
+    """A kernel that holds whole rows leaves their sums of squares in one part."""
+    return replace(results, squares=results.squares and replace(results.squares, shape=(1, results.squares.width)))
 
 
 def _rms(norm: RmsNorm) -> Rms:

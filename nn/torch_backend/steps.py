@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -63,7 +64,6 @@ class Convolution:
     results: Results
     residual: Buffer | None = None
     board_bias: Buffer | None = None
-    source_affine: Affine | None = None
     source_squares: Buffer | None = None
     rms: Rms | None = None
     rotation: torch.Tensor | None = None
@@ -104,7 +104,6 @@ class Convolution:
             arguments[f"activated{index}"] = view(self.results.activated, width)
         arguments.update(
             source=view(self.source, tile.depth) if tile.by_point or taps_y * taps_x == 1 else space[self.source],
-            source_affine=self.source_affine and self.source_affine.scale_and_bias,
             source_squares=space.get(self.source_squares),
             board_bias=space.get(self.board_bias),
             rotation=self.rotation,
@@ -115,7 +114,6 @@ class Convolution:
             N=columns,
             TAPS_Y=taps_y,
             TAPS_X=taps_x,
-            SOURCE_ACTIVATION=self.source_affine and self.source_affine.activation,
             SOURCE_CHANNELS=self.rms and self.rms.channels,
             SOURCE_PARTS=self.source_squares and self.source_squares.shape[0],
             GATED=self.gated,
@@ -205,10 +203,7 @@ class FeedForward:
         if tile is None or rows < FEWEST_ROWS_FOR_LARGE_TILES:
             tile = Tile(64, channels, 32, 4, 2)
         depth = tiles.depth_for(self.attended.width)
-
-        def view(buffer: Buffer | None, width: int) -> Any:
-            return describe(buffer and space[buffer][:boards].view(rows, -1), tile.rows, width)
-
+        view = partial(_view_rows, space, rows, tile)
         arguments = self.results.arguments(space)
         for index, width in enumerate(tile.blocks):
             arguments[f"projection{index}"] = describe(self.projection, width, depth)
@@ -231,6 +226,54 @@ class FeedForward:
             CHUNK=tile.depth,
         )
         return Launch(kernels.feed_forward, blocks_to_cover(rows, tile.rows), arguments, tile)
+
+
+@dataclass(frozen=True, eq=False)
+class Bridge:
+    source: Buffer
+    widen: torch.Tensor
+    """[W, C]"""
+    trunk: Buffer
+    trunk_affine: Affine
+    narrow: torch.Tensor
+    """[C, W]"""
+    results: Results
+
+    @property
+    def writes(self) -> Sequence[Buffer]:
+        return [self.trunk, *self.results.buffers]
+
+    def candidates(self, vendor: str) -> Sequence[Tile]:
+        return tiles.bridge_tiles(vendor, *self.narrow.shape)
+
+    def launch(self, space: Workspace, boards: int, tile: Tile | None) -> Launch:
+        rows = boards * self.source.shape[0] ** 2
+        if tile is None or rows < FEWEST_ROWS_FOR_LARGE_TILES:
+            tile = Tile(64, self.source.width, 32, 4, 2)
+        view = partial(_view_rows, space, rows, tile)
+        arguments = self.results.arguments(space)
+        for index, width in enumerate(tile.blocks):
+            arguments[f"source{index}"] = view(self.source, width)
+            arguments[f"widen{index}"] = describe(self.widen, tile.depth, width)
+            arguments[f"narrow{index}"] = describe(self.narrow, width, tile.depth)
+            arguments[f"raw{index}"] = view(self.results.raw, width)
+            arguments[f"activated{index}"] = view(self.results.activated, width)
+        arguments.update(
+            trunk=view(self.trunk, tile.depth),
+            trunk_affine=self.trunk_affine.scale_and_bias,
+            rows=rows,
+            W=self.trunk.width,
+            TRUNK_ACTIVATION=self.trunk_affine.activation,
+            M=tile.rows,
+            N0=tile.blocks[0],
+            N1=tile.blocks[1],
+            CHUNK=tile.depth,
+        )
+        return Launch(kernels.bridge, blocks_to_cover(rows, tile.rows), arguments, tile)
+
+
+def _view_rows(space: Workspace, rows: int, tile: Tile, buffer: Buffer | None, width: int) -> Any:
+    return describe(buffer and space[buffer].view(-1, buffer.width)[:rows], tile.rows, width)
 
 
 @dataclass(frozen=True, eq=False)

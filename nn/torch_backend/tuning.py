@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 
 _FORMAT = 1
 _SHARE_WORTH_TUNING = 0.01
+_REPEATS = 16
 # Tiles differ in the order of FP32 sums, and so by an FP16 rounding step or two, each at most 0.001 of a value.
 _TOLERANCE = 0.005
 
@@ -99,23 +100,29 @@ def _contest(step: Step, rivals: dict[Tile, Launch], space: Workspace, device: D
         for output, saved in zip(outputs, before, strict=True):
             output.copy_(saved)
 
-    def trial(launch: Launch) -> tuple[list[torch.Tensor], float]:
+    def results_of(launch: Launch) -> list[torch.Tensor]:
         launch.run()
         results = [output.clone() for output in outputs]
-        seconds = device.seconds_for(launch)
         restore()
-        log.debug("%7.1f us with %s in %s", seconds * 1e6, launch.tile, launch.signature)
-        return results, seconds
+        return results
 
-    winner = None
-    expected, best = trial(step.launch(space, space.boards, None))
-    for tile, launch in rivals.items():
-        results, seconds = trial(launch)
-        if not all(map(_agree, results, expected)):
+    def is_right(launch: Launch) -> bool:
+        """A race may show only now and then, but a sound kernel gives the same bits every time."""
+        results = results_of(launch)
+        repeats = (all(map(torch.equal, results_of(launch), results)) for _ in range(_REPEATS))
+        return all(map(_agree, results, expected)) and all(repeats)
+
+    cautious = step.launch(space, space.boards, None)
+    expected = results_of(cautious)
+    seconds: dict[Tile | None, float] = {}
+    for tile, launch in [(None, cautious), *rivals.items()]:
+        if tile is None or is_right(launch):
+            seconds[tile] = device.seconds_for(launch)
+            restore()
+            log.debug("%7.1f us with %s", seconds[tile] * 1e6, launch.signature)
+        else:
             log.warning("A tile computes wrong results on %s and is not used: %s", device.name, launch.signature)
-        elif seconds < best:
-            winner, best = tile, seconds
-    return winner
+    return min(seconds, key=seconds.__getitem__)
 
 
 def _agree(result: torch.Tensor, expected: torch.Tensor) -> bool:

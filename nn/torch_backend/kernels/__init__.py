@@ -3,10 +3,15 @@
 B is the number of boards, L the side of the frame, A = L * L, and C, K and N count channels. Activations are FP16
 arrays [B, L, L, C] that hold their values divided by `HEADROOM`. The trunk is zero off the board. All sums are FP32.
 The number of boards and the frame are run-time arguments, so one compiled kernel serves every bucket.
+
+A product in a loop may take a computed left operand only if that loop also reads the result of an earlier product.
+Reading it makes Hopper finish all products in flight. Without that, Triton 3.6 overwrites the operand's registers while
+they are in use, and a few rows go wrong now and then (https://github.com/triton-lang/triton/issues/9433).
 """
 
 from nn.torch_backend.kernels.attention import attend
 from nn.torch_backend.kernels.boards import dense, normalize, pool, read_out, unpack
+from nn.torch_backend.kernels.bridge import bridge
 from nn.torch_backend.kernels.common import GATE_GROUP, HEADROOM
 from nn.torch_backend.kernels.conv import convolve
 from nn.torch_backend.kernels.feed_forward import feed_forward
@@ -15,6 +20,7 @@ __all__ = [
     "GATE_GROUP",
     "HEADROOM",
     "attend",
+    "bridge",
     "convolve",
     "dense",
     "feed_forward",
