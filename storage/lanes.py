@@ -14,7 +14,7 @@ from storage.documents import sha256_of
 from storage.errors import Fenced
 from storage.jobs import Job
 from storage.nets import NetRef
-from storage.progress import LaneHead, ProgressReader
+from storage.progress import LaneHead, Progress, ProgressReader
 from storage.recovery import append, conclude, is_granted, last_commit, saved_games, succeed
 from storage.snapshots import pack_snapshot
 from storage.tickets import Ledger
@@ -120,6 +120,21 @@ class Lane:
         if granted := self.ledger.granted(self.number, self._received_below):
             self._receive(dict.fromkeys(granted))
             self._received_below = granted[-1] + 1
+
+    def abandoned_lanes(self, progress: Progress, trust_leases: bool = True) -> list[int]:
+        """The lanes to release before their tickets can be adopted.
+
+        Their holder is gone, or they were granted tickets that a fenced holder asked for.
+        """
+        self.claim(0)
+        granted_below = self.ledger.granted_below()
+        return [
+            head.lane
+            for head in progress.lanes.values()
+            if head.lane != self.number
+            and not head.is_held(trust_leases)
+            and (not head.is_released or granted_below.get(head.lane, 0) > head.received_below)
+        ]
 
     def adopt(self, lane: int, count: int) -> None:
         """Ask a released lane for up to `count` of its tickets, saved games first. They come as `arrivals`.

@@ -1,6 +1,7 @@
 """The store's side of a worker: follows the job, gets tickets and commits. No engine thread ever waits for it."""
 
 import math
+import random
 import time
 
 from configs import parse_config
@@ -44,7 +45,7 @@ class Keeper:
         self._supply = Supply(job, self._lane, spec.workers)
         self._prepared_at = self.committed_at = time.monotonic()
         self._poll_due = self._survey_due = -math.inf
-        self._playing = False
+        self.is_playing = False
         self.awaits_net = False
         """The net in play has made all the rows wanted of it, and the next is not ready."""
         self.is_saved = False
@@ -92,14 +93,14 @@ class Keeper:
             self.play.want(current_net(self._store, self._job.id, self.play.wanted))
             self._poll_due = now + self._fleet.store_poll_seconds
         ready = self.play.engine is not None
-        if now >= self._survey_due or ready != self._playing:
+        if now >= self._survey_due or ready != self.is_playing:
             self._survey()
         if outcome := self._reason_to_leave():
             return outcome
         if ready:
             self._refill()
             self.play.start()
-            self._playing = True
+            self.is_playing = True
         if self._is_commit_due():
             self._prepare()
             self._flush()
@@ -117,17 +118,10 @@ class Keeper:
     def _survey(self) -> None:
         """Learn the job's progress, and release the lanes of dead workers so that their games can be adopted."""
         progress = self._reader.read()
-        self._lane.claim(0)
-        granted_below = self._lane.ledger.granted_below()
         trust_leases = self._patience.seconds_since_error() > self._fleet.lane_timeout_seconds
-        abandoned = [
-            head.lane
-            for head in progress.lanes.values()
-            if head.lane != self._lane.number
-            and not head.is_held(trust_leases)
-            and (not head.is_released or granted_below.get(head.lane, 0) > head.received_below)
-        ]
-        for lane in abandoned[:RESCUES_PER_SURVEY]:
+        abandoned = self._lane.abandoned_lanes(progress, trust_leases)
+        # In a random order, so that after a great loss the survivors share the work.
+        for lane in random.sample(abandoned, min(len(abandoned), RESCUES_PER_SURVEY)):
             release_if_abandoned(self._store, self._job, lane, trust_leases)
         if abandoned:
             self._reader.read()

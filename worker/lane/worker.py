@@ -80,7 +80,7 @@ class LaneWorker:
             return status.phase
         if self._patience.is_stopping:
             return "stopping"
-        if not status.counters:
+        if not (keeper.is_playing and status.counters):
             return "compiling" if keeper.play.wanted else "waiting"
         if self._blocked:
             return "blocked"

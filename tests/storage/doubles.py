@@ -1,0 +1,172 @@
+"""Games that are only their tickets, and stores that fail on cue, for testing the protocol without an engine."""
+
+import itertools
+from dataclasses import dataclass
+
+from configs import Config
+from storage import (
+    Batch,
+    Entry,
+    Holder,
+    Jobs,
+    JobSpec,
+    Lane,
+    ProgressReader,
+    Store,
+    keys,
+    release_if_abandoned,
+)
+
+CONFIG_TEXT = Config().to_text()
+LEASE = 1000.0
+LAPSED = -10.0
+"""A lease that has always run out: to the others, its holder looks dead."""
+
+
+def new_job(store, name="job", **settings):
+    return Jobs(store).submit(JobSpec(name=name, config_text=CONFIG_TEXT, **settings))
+
+
+@dataclass(frozen=True)
+class TicketShard:
+    """Both files list the tickets, one to a line."""
+
+    tickets: tuple
+    net_name: str = "net"
+
+    @property
+    def sgfs(self):
+        return "".join(f"{ticket}\n" for ticket in self.tickets).encode()
+
+    npz = sgfs
+
+    @property
+    def games(self):
+        return len(self.tickets)
+
+    rows = games
+
+
+def published(store, suffix):
+    files = [entry.key for entry in store.list() if entry.key.endswith(suffix)]
+    assert not any(key.startswith(keys.FLEET) for key in files)
+    return sorted(int(line) for key in files for line in store.get(key).split())
+
+
+def leftovers(store):
+    return [entry.key for entry in store.list(keys.FLEET) if "/staging/" in entry.key]
+
+
+class Player:
+    """A worker whose saved game is the number of moves made."""
+
+    def __init__(self, store, job, lease=LEASE, lane=None, holder=None):
+        self.store, self.job = store, job
+        self.lane = Lane.take(store, job, holder or Holder.new(), lease, lane)
+        self.moves = {}
+        self.collect()
+
+    def collect(self):
+        arrivals = {ticket: int(saved or 0) for ticket, saved in self.lane.arrivals().items()}
+        assert not arrivals.keys() & self.moves.keys()
+        self.moves |= arrivals
+        return arrivals
+
+    def claim(self, count):
+        if self.job.spec.games:
+            self.lane.claim(count)
+        else:
+            self.moves |= {self.lane.mint(): 0 for _ in range(count)}
+        return self.collect()
+
+    def adopt(self, count):
+        reader = ProgressReader(self.store, self.job.id)
+        for lane in self.lane.abandoned_lanes(reader.read()):
+            release_if_abandoned(self.store, self.job, lane)
+        for head in reader.read().lanes.values():
+            if head.is_released and head.open_tickets:
+                self.lane.adopt(head.lane, count)
+        return self.collect()
+
+    def play(self, finish=0, release=False, net=None):
+        """Make a move in every game, end the first `finish`, and commit."""
+        finished = tuple(itertools.islice(self.moves, finish))
+        self.moves = {ticket: moves + 1 for ticket, moves in self.moves.items() if ticket not in finished}
+        live = {ticket: b"%d" % moves for ticket, moves in self.moves.items()}
+        shards = [TicketShard(finished, net.name if net else "net")] if finished else []
+        self.lane.commit(Batch(finished, shards, live, net), release=release)
+
+    def drain(self):
+        """Finish every game that it can get, and return the moves that each had when it came."""
+        resumed = dict(self.moves)
+        for _ in range(4):  # a marker that lags is mended in one round, and acted on in the next
+            resumed |= self.adopt(1000)
+            resumed |= self.claim(self.job.spec.games or 0)
+            self.play(finish=len(self.moves))
+        self.play(release=True)
+        return resumed
+
+
+class MemoryStore(Store):
+    url = "memory"
+
+    def __init__(self):
+        self.objects = {}
+
+    def get(self, key):
+        return self.objects.get(key)
+
+    def exists(self, key):
+        return key in self.objects
+
+    def put(self, key, data):
+        self.objects[key] = data
+
+    def put_if_absent(self, key, data):
+        return key not in self.objects and self.objects.setdefault(key, data) is data
+
+    def delete(self, key):
+        self.objects.pop(key, None)
+
+    def move(self, source, target, modified):
+        if source in self.objects:
+            self.objects[target] = self.objects.pop(source)
+            return True
+        return False
+
+    def list(self, folder=""):
+        return iter([Entry(key, len(data), 0.0) for key, data in self.objects.items() if key.startswith(folder)])
+
+    def folders(self, folder=""):
+        names = (entry.key[len(folder) :].partition("/") for entry in self.list(folder))
+        return iter({f"{folder}{name}/" for name, slash, _ in names if slash})
+
+
+def _hooked(method):
+    def call(self, *arguments):
+        self.hook(method)
+        result = getattr(self.inner, method)(*arguments)
+        if method in ("put", "put_if_absent", "delete"):
+            self.hook(f"reply to {method}")
+        return result
+
+    return call
+
+
+class HookedStore(Store):
+    """Calls `hook` before each request, and between each write and its reply."""
+
+    def __init__(self, inner, hook=lambda _: None):
+        self.inner, self.hook, self.url = inner, hook, inner.url
+
+    get, exists, put, put_if_absent, delete, list, folders = map(
+        _hooked, ("get", "exists", "put", "put_if_absent", "delete", "list", "folders")
+    )
+
+    def move(self, source, target, modified):
+        """In two steps, as on S3."""
+        if (data := self.get(source)) is None:
+            return False
+        self.put(target, data)
+        self.delete(source)
+        return True
