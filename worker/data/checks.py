@@ -28,6 +28,7 @@ MOST_SGF_PROBLEMS = 10
 Layout = dict[str, tuple[np.dtype[Any], tuple[int, ...]]]
 """The type and shape of each array, by name."""
 
+_FLOAT_ARRAYS = ("globalInputNC", "globalTargetsNC")
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, struct.error, EOFError, OSError, RuntimeError, OverflowError),  # of the zip
     *(ValueError, TypeError, SyntaxError, tokenize.TokenError),  # of an array's header, which is Python text
@@ -101,7 +102,8 @@ def check_npz(data: bytes) -> NpzReport:
 
 def check_sgfs(data: bytes) -> SgfsReport:
     """Check a file of selfplay's game records, one to a line. Damage is reported, never raised."""
-    games, hashes, problems = 0, [], []
+    games, hashes = 0, []
+    problems: list[str] = []
     for number, line in enumerate(io.BytesIO(data), 1):
         if record := line.strip():
             games += 1
@@ -180,9 +182,9 @@ def _judge(chunks: Iterable[Mapping[str, Array]]) -> tuple[frozenset[str], list[
     for chunk in chunks:
         numbers = np.arange(start, start + len(chunk["globalInputNC"]))
         start += len(numbers)
-        unusable = {name: ~np.isfinite(chunk[name]).all(axis=1) for name in ("globalInputNC", "globalTargetsNC")}
-        note(((f"{name} is not finite", bad) for name, bad in unusable.items()), numbers)
-        if (dropped := np.logical_or(*unusable.values())).any():
+        unusable = np.array([~np.isfinite(chunk[name]).all(axis=1) for name in _FLOAT_ARRAYS])
+        note(zip((f"{name} is not finite" for name in _FLOAT_ARRAYS), unusable, strict=True), numbers)
+        if (dropped := np.asarray(unusable.any(axis=0))).any():
             numbers, chunk = numbers[~dropped], {name: array[~dropped] for name, array in chunk.items()}
         if len(numbers):
             rows = Rows(chunk)
