@@ -5,7 +5,7 @@
 
 from storage.base import Entry, Store
 from storage.commits import Commit, DataFile, Holder, read_commit
-from storage.errors import DamagedObject, Fenced, StoreUnavailable
+from storage.errors import DamagedObject, Fenced, NameTaken, StoreUnavailable
 from storage.jobs import Job, Jobs, JobSpec, JobState
 from storage.lanes import Batch, Lane
 from storage.nets import NetRef, StoredPrograms, announce_net, announced_net, current_net, read_net_file
@@ -29,6 +29,7 @@ __all__ = [
     "Jobs",
     "Lane",
     "LaneHead",
+    "NameTaken",
     "NetRef",
     "Progress",
     "ProgressReader",

@@ -1,6 +1,6 @@
 """What can go wrong with a store."""
 
-from configs.errors import KatafleetError
+from configs.errors import InputError, KatafleetError
 
 
 class StoreUnavailable(KatafleetError):
@@ -17,3 +17,7 @@ class DamagedObject(KatafleetError):
 
 class Fenced(KatafleetError):
     """Another worker has taken the lane over, so nothing more can be committed to it."""
+
+
+class NameTaken(InputError):
+    """The store already has a job of this name."""

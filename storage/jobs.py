@@ -13,6 +13,7 @@ from storage import keys
 from storage.base import Store
 from storage.board_len import check_board_len
 from storage.documents import Count, Document, Record, Time, last_in_log
+from storage.errors import NameTaken
 
 JobState = Literal["active", "paused", "finished", "cancelled"]
 
@@ -100,11 +101,12 @@ class Jobs:
         raise InputError(f"{self._store.url} has no job named {name!r}: `katafleet job list` shows its {len(jobs)}")
 
     def submit(self, spec: JobSpec) -> Job:
+        """Raises `NameTaken` if a job has the name, whatever its state."""
         _check(spec)
         while True:
             jobs = self.list()
             if spec.name is not None and _named(jobs, spec.name):
-                raise InputError(f"{self._store.url} already has a job named {spec.name!r}: choose another name")
+                raise NameTaken(f"{self._store.url} already has a job named {spec.name!r}: choose another name")
             if job := self._add(len(jobs) + 1, spec):
                 return job
 

@@ -38,10 +38,13 @@ def submit(
     gpus: Annotated[int | None, typer.Option(metavar="N", help="Use at most this many workers.")] = None,
     priority: Annotated[int, _PRIORITY] = 0,
     seed: Annotated[int | None, typer.Option(metavar="N", min=0, max=2**63 - 1, help="Default: random.")] = None,
+    if_absent: Annotated[
+        bool, typer.Option("--if-absent", help="If a job has this name, leave it as it is and succeed.")
+    ] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Add a job. With neither --games nor --rows it goes on until it is cancelled."""
-    from storage import Jobs, JobSpec, open_store
+    from storage import Jobs, JobSpec, NameTaken, open_store
 
     loaded = configs.load_config(config, overrides or ())
     loaded.log_notices()
@@ -57,8 +60,16 @@ def submit(
         seed=seed,
     )
     opened = open_store(store, create=True)
-    job = Jobs(opened).submit(spec)
-    _show(opened, job, as_json, f"submitted {job.name}: `katafleet serve` writes its data to {opened.url}/{job.folder}")
+    try:
+        job = Jobs(opened).submit(spec)
+        text = f"submitted {job.name}: `katafleet serve` writes its data to {opened.url}/{job.folder}"
+    except NameTaken:
+        if not if_absent:
+            raise
+        job = Jobs(opened).find(name)
+        log.info("%s was submitted before, and keeps the settings that it has", job.name)
+        text = f"{job.name} is {job.state}"
+    _show(opened, job, as_json, text)
 
 
 def list_jobs(store: StoreOption, as_json: JsonOption = False) -> None:
