@@ -1,0 +1,26 @@
+// Numbers and times as the page writes them. A dash stands for what is not known.
+
+const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
+const SHORT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+const CLOCK = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle: "h23" });
+const DAY = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric" });
+
+const orDash = (format) => (value) => (value === null || value === undefined ? "–" : format(value));
+
+export const count = orDash((value) => WHOLE.format(value));
+export const short = orDash((value) => SHORT.format(value));
+export const percent = orDash((share) => `${Math.round(100 * share)}%`);
+export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+export const outOf = (done, wanted) => (wanted ? `${count(done)} / ${count(wanted)}` : count(done));
+export const deviceName = (gpu) => (gpu.startsWith("cpu") ? gpu : `GPU ${gpu}`);
+
+export function duration(seconds) {
+  const [unit, size] = [["days", 86400], ["h", 3600], ["min", 60]].find(([, s]) => seconds >= 2 * s) ?? ["s", 1];
+  return `${count(Math.max(0, seconds) / size)} ${unit}`;
+}
+
+export function clock(seconds) {
+  const date = new Date(1000 * seconds);
+  const today = date.toDateString() === new Date().toDateString();
+  return today ? CLOCK.format(date) : `${DAY.format(date)} ${CLOCK.format(date)}`;
+}

@@ -1,0 +1,120 @@
+// Polls the coordinator and draws the page. Every judgement, such as what is slow, comes ready from the server.
+
+import { board } from "./boards.js";
+import { chart } from "./charts.js";
+import { h, patch } from "./dom.js";
+import { clock, count, percent, plural, short } from "./format.js";
+import { badge, empty, jobTable, nodeTable } from "./tables.js";
+
+const POLL_MILLISECONDS = 2000;
+const PATIENCE_MILLISECONDS = 10000;
+const MOST_OPENED = 64; // their names must fit in a URL
+
+const part = (id) => document.getElementById(id);
+const opened = new Set();
+let status = null;
+let history = null;
+let isCutOff = false;
+let pointer = null;
+
+async function fetchJson(path) {
+  const response = await fetch(path, { signal: AbortSignal.timeout(PATIENCE_MILLISECONDS) });
+  if (!response.ok) throw new Error(`${path}: ${response.status}`);
+  return response.json();
+}
+
+async function refresh() {
+  const query = new URLSearchParams([...opened].slice(-MOST_OPENED).map((name) => ["node", name]));
+  try {
+    const [latest, past] = await Promise.all([fetchJson("api/status"), fetchJson(`api/history?${query}`)]);
+    const series = new Map(past.series.map(({ key, values }) => [JSON.stringify(key), values]));
+    history = { times: past.times, values: (...key) => series.get(JSON.stringify(key)) ?? [] };
+    [status, isCutOff] = [latest, false];
+  } catch {
+    isCutOff = true;
+  }
+  draw();
+}
+
+async function poll() {
+  try {
+    if (!document.hidden) await refresh();
+  } finally {
+    setTimeout(poll, POLL_MILLISECONDS);
+  }
+}
+
+function draw() {
+  const shown = status ? ` This is what it saw at ${clock(status.time)}.` : "";
+  const notices = isCutOff ? [`The coordinator does not answer: it has ended, or is out of reach.${shown}`] : status.notices;
+  patch(part("notices"), notices.map((text) => h("p", { class: "notice" }, text)));
+  patch(part("state"), isCutOff ? badge("no answer", "bad") : badge(status.coordinator));
+  document.body.classList.toggle("outdated", isCutOff || ["stale", "stopped"].includes(status.coordinator));
+  if (!status) return;
+  patch(part("store"), status.store);
+  patch(part("totals"), tiles(status.totals));
+  patch(part("jobs"), jobTable(status.jobs, status.time));
+  patch(part("boards"), status.boards.length ? status.boards.map(board) : empty("No game is in play."));
+  patch(part("events"), status.events.length ? h("ol", {}, status.events.map(event).reverse()) : empty("Nothing yet."));
+  drawCharts();
+  drawNodes();
+}
+
+function tiles(totals) {
+  const tile = (label, value, detail, tone = "") =>
+    h("dl", { class: "card tile" }, h("dt", {}, label), h("dd", {}, value), h("dd", { class: `detail ${tone}` }, detail));
+  const awaited = totals.workers_waiting ? `${count(totals.workers_waiting)} more wanted` : "";
+  return [
+    tile("Evaluations/s", count(totals.evals_per_s), `${count(totals.moves_per_s)} moves/s`),
+    tile("Rows stored", count(totals.rows), totals.rows_per_hour ? `about ${short(totals.rows_per_hour)} an hour` : ""),
+    tile("Games stored", count(totals.games), `${count(totals.live_games)} in play`),
+    tile("Workers playing", count(totals.playing), awaited || (totals.gpus ? `of ${plural(totals.gpus, "GPU")}` : "")),
+    tile("Nodes", count(totals.nodes), `${count(totals.slow_nodes)} slow`, totals.slow_nodes ? "note" : ""),
+    tile("Batch fill", percent(totals.batch_fill), plural(totals.restarts, "worker restart")),
+  ];
+}
+
+function drawCharts() {
+  const line = (name, field) => ({ name, values: history.values("fleet", field) });
+  const charts = [
+    { title: "Evaluations per second", format: short, lines: [line("", "evals_per_s")] },
+    { title: "Rows stored", format: short, lines: [line("", "rows")] },
+    { title: "Busy", format: percent, top: 1, lines: [line("device", "device_busy"), line("host", "host_busy")] },
+  ];
+  patch(part("charts"), charts.map((each) => chart(each, history.times, pointer)));
+}
+
+function drawNodes() {
+  const words = part("filter").value.toLowerCase().split(/\s+/);
+  const matching = status.nodes.filter((node) => {
+    const facts = [node.name, node.state, node.accelerator, node.limit, node.slow ? "slow" : ""];
+    const text = [...facts, ...node.workers.map((worker) => worker.job)].join(" ").toLowerCase();
+    return words.every((word) => text.includes(word));
+  });
+  const wanted = status.totals.workers_waiting;
+  const none = wanted ? `No nodes yet. The autoscaler is asked for ${plural(wanted, "worker")}.` : "No nodes.";
+  const nothing = empty(status.nodes.length ? "No node matches the filter." : none);
+  patch(part("nodes"), matching.length ? nodeTable(matching, opened, history, status.time) : nothing);
+}
+
+function event({ time, level, text }) {
+  return h("li", { class: level }, h("time", {}, clock(time)), h("span", {}, text));
+}
+
+part("nodes").addEventListener("click", ({ target }) => {
+  const name = target.closest("tr.node")?.dataset.node;
+  if (name === undefined) return;
+  if (!opened.delete(name)) opened.add(name);
+  drawNodes();
+  refresh();
+});
+part("filter").addEventListener("input", () => status && drawNodes());
+for (const kind of ["pointermove", "pointerleave"]) {
+  part("charts").addEventListener(kind, ({ target, clientX }) => {
+    const box = target.closest(".plot")?.getBoundingClientRect();
+    pointer = box ? Math.min(1, (clientX - box.left) / box.width) : null;
+    if (status) drawCharts();
+  });
+}
+document.addEventListener("visibilitychange", () => document.hidden || refresh());
+poll();

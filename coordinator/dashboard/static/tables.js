@@ -1,0 +1,108 @@
+// The tables of jobs, of nodes, and of one node's workers.
+
+import { sparkline } from "./charts.js";
+import { h } from "./dom.js";
+import { count, deviceName, duration, outOf, percent, plural } from "./format.js";
+
+const TONES = {
+  running: "good", playing: "good", alive: "good", finished: "info",
+  draining: "warn", paused: "warn", capped: "warn", stale: "bad", dead: "bad", "set-aside": "bad",
+};
+
+export const badge = (text, tone = TONES[text] ?? "plain") => h("span", { class: `badge ${tone}` }, text);
+export const empty = (text) => h("p", { class: "empty" }, text);
+
+const cell = (...content) => h("td", {}, content);
+const number = (text) => h("td", { class: "number" }, text);
+const small = (text) => text && h("small", {}, text);
+const note = (text) => text && h("small", { class: "note", title: text }, text);
+const bar = (share, tone) => h("progress", { class: `tone-${tone}`, max: 1, value: share.toFixed(3) });
+const gauge = (share, tone) => h("td", { class: "gauge" }, share === null ? "–" : [bar(share, tone), percent(share)]);
+const limit = ({ limit, slow }) => cell(limit ? (slow || limit === "upload" ? badge(limit, "bad") : limit) : "–");
+
+// A heading that starts with # stands over numbers.
+function table(headings, rows) {
+  const head = headings.map((text) =>
+    h("th", { scope: "col", class: text.startsWith("#") ? "number" : "" }, text.replace("#", "")),
+  );
+  return h("table", {}, h("thead", {}, h("tr", {}, head)), h("tbody", {}, rows));
+}
+
+export function jobTable(jobs, now) {
+  if (!jobs.length) return empty("No jobs. Add one with katafleet job submit.");
+  const row = (job) =>
+    h(
+      "tr",
+      { class: "job" },
+      h("th", { scope: "row" }, job.name, note(job.note)),
+      cell(badge(job.state)),
+      h(
+        "td",
+        { class: "gauge wide" },
+        job.progress !== null && [bar(job.progress, 0), percent(Math.floor(100 * job.progress) / 100)],
+        small(job.outlook),
+      ),
+      number(outOf(job.games, job.games_wanted)),
+      number(outOf(job.rows, job.rows_wanted)),
+      number(count(job.live_games)),
+      number(outOf(job.workers, job.gpu_limit)),
+      number(count(job.evals_per_s)),
+      h("td", { class: "name" }, job.net || "–", job.net && small(`${duration(now - job.net_announced_at)} old`)),
+    );
+  return table(["Job", "State", "Progress", "#Games", "#Rows", "#In play", "#Workers", "#Evals/s", "Net"], jobs.map(row));
+}
+
+export function nodeTable(nodes, opened, history, now) {
+  const headings = ["Node", "State", "#Playing", "#Evals/s", "Trend", "Device busy", "Host busy", "#Batch fill"];
+  const rows = nodes.map((node) => {
+    const isOpen = opened.has(node.name);
+    const hardware = node.gpus ? `${node.gpus} × ${node.accelerator || "GPU"}` : plural(node.cores, "core");
+    const row = h(
+      "tr",
+      { class: `node ${node.state} ${node.slow ? "slow" : ""}`, "data-node": node.name },
+      h("th", { scope: "row" }, h("button", { "aria-expanded": isOpen }, node.name), note(node.note) || small(hardware)),
+      cell(node.slow ? badge("slow", "bad") : badge(node.state)),
+      number(outOf(node.playing, node.gpus)),
+      number(count(node.evals_per_s)),
+      cell(sparkline(history.times, history.values("node", node.name))),
+      gauge(node.device_busy, 0),
+      gauge(node.host_busy, 1),
+      number(percent(node.batch_fill)),
+      number(count(node.spool_rows)),
+      limit(node),
+    );
+    return [row, isOpen && h("tr", { class: "opened" }, h("td", { colspan: 10 }, workerTable(node, history, now)))];
+  });
+  return table([...headings, "#Spool rows", "Limited by"], rows);
+}
+
+function workerTable(node, history, now) {
+  if (!node.workers.length) return empty("No worker is on this node.");
+  const hasSensors = node.workers.some((worker) => worker.gpu_load !== null || worker.gpu_watts !== null);
+  const row = (worker) =>
+    h(
+      "tr",
+      { class: `worker ${worker.slow ? "slow" : ""}` },
+      h(
+        "th",
+        { scope: "row", title: worker.device },
+        deviceName(worker.gpu),
+        note(worker.reason) || small(worker.backend),
+      ),
+      cell(badge(worker.phase)),
+      h("td", { class: "name" }, worker.job, small(worker.net)),
+      number([count(worker.evals_per_s), worker.pace !== null && small(`${percent(worker.pace)} of peers`)]),
+      cell(sparkline(history.times, history.values("worker", node.name, worker.gpu, worker.job))),
+      gauge(worker.device_busy, 0),
+      gauge(worker.host_busy, 1),
+      number(percent(worker.batch_fill)),
+      hasSensors && number([percent(worker.gpu_load), worker.gpu_watts !== null && small(`${count(worker.gpu_watts)} W`)]),
+      number(count(worker.live_games)),
+      number(worker.last_commit_at === null ? "–" : `${duration(now - worker.last_commit_at)} ago`),
+      number(count(worker.restarts)),
+      limit(worker),
+    );
+  const headings = ["Device", "Phase", "Job", "#Evals/s", "Trend", "Device busy", "Host busy", "#Fill"];
+  const more = [...(hasSensors ? ["#Load"] : []), "#In play", "#Commit", "#Restarts", "Limit"];
+  return table([...headings, ...more], node.workers.map(row));
+}

@@ -1,0 +1,181 @@
+"""`katafleet status`: the overview in a terminal, read from the store."""
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from datetime import datetime
+
+from rich import box
+from rich.columns import Columns
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.table import Column, Table
+from rich.text import Text
+
+from coordinator.dashboard.overview import (
+    JobOverview,
+    NodeOverview,
+    Overview,
+    WorkerOverview,
+    device_name,
+    never_served,
+    survey,
+)
+from coordinator.published import read_status
+from coordinator.status import Board
+from storage import Store, StoreUnavailable, open_store
+
+_WATCH_SECONDS = 2.0
+_PIPE_COLUMNS = 200
+_MOST_WORKERS_LISTED = 16
+"""In a larger fleet, only the workers in trouble get a line."""
+_EVENTS, _BOARDS = 6, 3
+_LEVEL_STYLES = {"info": "", "warning": "yellow", "error": "red"}
+
+_Cell = str | Text
+
+
+def show_status(store_url: str, *, watch: bool, as_json: bool) -> None:
+    store, console = open_store(store_url), Console()
+    if not console.is_terminal:
+        console.width = _PIPE_COLUMNS
+    overviews = _follow(store) if watch else [_read(store)]
+    with suppress(KeyboardInterrupt):
+        if watch and console.is_terminal and not as_json:
+            with Live(console=console, screen=True, auto_refresh=False) as live:
+                for overview in overviews:
+                    live.update(render(overview, most_nodes=max(3, console.height - 20)), refresh=True)
+        for overview in overviews:
+            if as_json:
+                print(overview.model_dump_json(indent=None if watch else 2, ensure_ascii=True), flush=True)
+            else:
+                console.print(render(overview))
+
+
+def _read(store: Store) -> Overview:
+    status = read_status(store)
+    return never_served(store.url) if status is None else survey(status, time.time())
+
+
+def _follow(store: Store) -> Iterator[Overview]:
+    last = latest = _read(store)
+    while True:
+        yield latest
+        time.sleep(_WATCH_SECONDS)
+        try:
+            last = latest = _read(store)
+        except StoreUnavailable as error:
+            notice = f"The store cannot be read, so this is an earlier status: {error}"
+            latest = last.model_copy(update={"coordinator": "stale", "notices": [notice]})
+
+
+def render(overview: Overview, most_nodes: int | None = None) -> RenderableType:
+    when = "" if overview.time is None else f"  {_clock(overview.time)}"
+    parts: list[RenderableType] = [_text(f"{overview.store}  coordinator: {overview.coordinator}{when}", "bold")]
+    parts += [_text(notice, "yellow") for notice in overview.notices]
+    if overview.coordinator == "none":
+        return Group(*parts)
+    # The speeds and games of a fleet that has stopped would pass for live ones.
+    is_live = overview.coordinator != "stopped"
+    if is_live:
+        parts.append(_totals(overview))
+    parts += ["", *_jobs(overview.jobs, is_live)]
+    if is_live:
+        parts += ["", *_nodes(overview.nodes, most_nodes)]
+    if overview.events:
+        events = overview.events[-_EVENTS:]
+        parts += ["", *(_text(f"{_clock(e.time)}  {e.text}", _LEVEL_STYLES[e.level]) for e in events)]
+    if is_live and overview.boards:
+        parts += ["", Columns(map(_board, overview.boards[:_BOARDS]), padding=(1, 3))]
+    return Group(*parts)
+
+
+def _text(text: str, style: str = "") -> Text:
+    """Names and messages come from the store: neither Rich nor the terminal may take them for commands."""
+    return Text("".join(c if c.isprintable() else " " if c.isspace() else ascii(c)[1:-1] for c in text), style)
+
+
+def _clock(moment: float) -> str:
+    return f"{datetime.fromtimestamp(moment):%b %d %H:%M:%S}"
+
+
+def _percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.0%}"
+
+
+def _out_of(done: int, wanted: int | None) -> str:
+    return f"{done:,}/{wanted:,}" if wanted else f"{done:,}"
+
+
+def _table(headings: str, rows: Iterable[Sequence[_Cell]]) -> Table:
+    """A heading that starts with # stands over numbers."""
+    columns = (
+        Column(name.lstrip("#"), justify="right", no_wrap=True) if name[0] == "#" else Column(name, overflow="fold")
+        for name in headings.split(",")
+    )
+    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for row in rows:
+        table.add_row(*(_text(cell) if isinstance(cell, str) else cell for cell in row))
+    return table
+
+
+def _totals(overview: Overview) -> Text:
+    totals = overview.totals
+    figures = [
+        f"{totals.evals_per_s:,.0f} evals/s",
+        f"{totals.rows:,} rows" + (f" (about {totals.rows_per_hour:,.0f} an hour)" if totals.rows_per_hour else ""),
+        f"{totals.games:,} games and {totals.live_games:,} in play",
+    ]
+    size = f"nodes: {totals.nodes:,} ({totals.slow_nodes:,} slow), workers playing: {totals.playing:,}"
+    wanted = f", {totals.workers_waiting:,} more wanted" if totals.workers_waiting else ""
+    return Text(f"{', '.join(figures)}\n{size}{wanted}")
+
+
+def _jobs(jobs: list[JobOverview], is_live: bool) -> Iterator[RenderableType]:
+    if not jobs:
+        yield "No jobs. Add one with `katafleet job submit`."
+        return
+    rows = (
+        (
+            job.name,
+            job.state if is_live or job.state not in ("running", "waiting") else "open",
+            _out_of(job.games, job.games_wanted),
+            _out_of(job.rows, job.rows_wanted),
+            _out_of(job.workers, job.gpu_limit),
+            _percent(job.progress and int(100 * job.progress) / 100),
+        )
+        for job in jobs
+    )
+    yield _table("JOB,STATE,#GAMES,#ROWS,#WORKERS,#DONE", rows)
+    for job in jobs:
+        if is_live and job.outlook:
+            yield _text(f"{job.name}: {job.outlook}" + (f" (net {job.net})" if job.net else ""))
+        if job.note:
+            yield _text(f"{job.name}: {job.note}", "red")
+
+
+def _nodes(nodes: list[NodeOverview], most: int | None) -> Iterator[RenderableType]:
+    if not nodes:
+        yield "No nodes."
+        return
+    lists_all = sum(len(node.workers) for node in nodes) <= _MOST_WORKERS_LISTED
+    rows = []
+    for node in nodes[:most]:
+        rows.append(_speed_row(_text(node.name, "bold"), node.state, node))
+        listed = (worker for worker in node.workers if worker.phase != "stopped" and (lists_all or worker.reason))
+        rows += [_speed_row(f"  {device_name(worker.gpu)} {worker.job}", worker.phase, worker) for worker in listed]
+    yield _table("NODE,STATE,#EVALS/S,#DEVICE,#HOST,#FILL,#SPOOL,LIMIT", rows)
+    if hidden := len(nodes) - len(nodes[:most]):
+        yield f"{hidden:,} more nodes do not fit: without --watch, all are listed"
+    yield from (_text(f"{node.name}: {node.note}", "red") for node in nodes[:most] if node.note)
+
+
+def _speed_row(name: _Cell, state: str, of: NodeOverview | WorkerOverview) -> list[_Cell]:
+    style = "bold red" if of.slow or state == "dead" else ""
+    shares = map(_percent, (of.device_busy, of.host_busy, of.batch_fill))
+    figures = f"{of.evals_per_s:,.0f}", *shares, f"{of.spool_rows:,}"
+    return [name, _text("slow" if of.slow else state, style), *figures, _text(of.limit or "-", style)]
+
+
+def _board(board: Board) -> Text:
+    return Text("\n").join([*(_text(" ".join(row)) for row in board.rows), Text(f"move {board.moves}", "dim")])
