@@ -8,8 +8,6 @@ from configs.schema.base import Section
 
 
 class PlayConfig(Section):
-    """Play"""
-
     max_moves_per_game: int = Field(
         1600,
         ge=1,

@@ -15,8 +15,6 @@ Weight = Annotated[float, Field(ge=0, le=1e100)]
 
 
 class SetupConfig(Section):
-    """Game set-up"""
-
     ko_rules: tuple[Literal["SIMPLE", "POSITIONAL", "SITUATIONAL"], ...] = Field(
         ("POSITIONAL",), min_length=1, description="Ko rules to draw from. In each such list, a repeat adds weight."
     )
