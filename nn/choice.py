@@ -1,15 +1,13 @@
 """Which back end runs on this machine, and why."""
 
 import importlib.util
-import os
-import platform
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from configs.errors import InputError, KatafleetError
 from configs.schema.evaluator import EvaluatorConfig
 from nn.devices import Gpu, find_gpus
+from nn.host import cpu_name
 from nn.tuned import TUNED_FIELDS, Tuned, load_tuned
 
 BACKENDS = ("auto", "migraphx", "torch", "onnxruntime")
@@ -99,16 +97,3 @@ def _check_migraphx(gpu: Gpu | None) -> None:
             "Use --backend auto, or test without a device with --set migraphxTarget=ref"
         )
     check_device(gpu)
-
-
-def cpu_name() -> str:
-    try:
-        lines = Path("/proc/cpuinfo").read_text().splitlines()
-    except OSError:
-        lines = []
-    models = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
-    return f"CPU ({next(models, platform.machine())})"
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -14,6 +14,7 @@ from nn.files import write_atomically
 log = logging.getLogger(__name__)
 
 TUNED_FIELDS = (
+    "nn_max_batch_size",
     "nn_buckets",
     "nn_batches_in_flight",
     "migraphx_channels_last",

@@ -17,8 +17,8 @@ from pathlib import Path
 
 from configs.paths import cache_dir
 from nn.backend import BackendSpec
-from nn.choice import usable_cores
 from nn.files import write_atomically
+from nn.host import available_cores
 from nn.migraphx_backend import compiler
 
 log = logging.getLogger(__name__)
@@ -69,7 +69,7 @@ class Programs:
         return None
 
     def _fetch(self, bucket: int) -> Path | None:
-        shared = self._spec.programs.get(self._keys[bucket]) if self._spec.programs else None
+        shared = self._spec.programs.get(self._keys[bucket]) if self._spec.programs is not None else None
         if shared is None:
             return None
         program = shared[len(_SHARED_HEADER) + hashlib.sha256().digest_size :]
@@ -88,7 +88,7 @@ class Programs:
             problems = work / "problems.json"
             with suppress(OSError, ValueError):
                 problems.write_text(json.dumps(json.loads(kept.read_bytes())))
-            threads = os.environ.get("MIGRAPHX_GPU_COMPILE_PARALLEL") or str(max(1, usable_cores() // 2))
+            threads = os.environ.get("MIGRAPHX_GPU_COMPILE_PARALLEL") or str(max(1, available_cores() // 2))
             own = {"MIGRAPHX_PROBLEM_CACHE": str(problems), "MIGRAPHX_GPU_COMPILE_PARALLEL": threads}
             compiler.compile_in_child(work, buckets, self._target, self._exhaustive, self._variables | own)
             with suppress(OSError):
@@ -98,7 +98,7 @@ class Programs:
             }
 
     def _publish(self, bucket: int, program: bytes) -> Path:
-        if self._spec.programs:
+        if self._spec.programs is not None:
             self._spec.programs.put(self._keys[bucket], _SHARED_HEADER + hashlib.sha256(program).digest() + program)
         return self._keep(bucket, program)
 

@@ -1,0 +1,66 @@
+"""Checks that a node is fit to play: its devices, Ray, the store, and a real self-check."""
+
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
+
+from configs import Config
+from configs.errors import KatafleetError
+from nn import Net, choose_backend
+from nn.devices import Gpu, find_gpus
+from nn.diagnosis import Finding, check_devices, check_host
+from nn.host import available_cores, memory_bytes
+
+
+def examine(config: Config, net: Net, backend: str, store: str | None, address: str | None) -> Iterator[Finding]:
+    """A failed check does not stop the later ones."""
+    gpus = find_gpus()
+    yield from check_devices()
+    yield check_host(gpus, available_cores(), memory_bytes())
+    yield _guarded("ray", lambda: _ray(gpus, address))
+    yield _guarded("store", lambda: _store(store))
+    yield _guarded("self-check", lambda: _self_check(config, net, backend))
+
+
+def finding_text(finding: Finding) -> str:
+    text = f"{finding.status:<8} {finding.check:<13}{finding.detail}"
+    return text + (textwrap.indent(f"\nremedy: {finding.remedy}", " " * 22) if finding.remedy else "")
+
+
+def _guarded(check: str, run: Callable[[], Finding]) -> Finding:
+    try:
+        return run()
+    except (KatafleetError, OSError) as error:
+        return Finding(check, "failed", str(error))
+
+
+def _ray(gpus: Sequence[Gpu], address: str | None) -> Finding:
+    from coordinator.on_ray.detection import gpus_seen_by_ray
+
+    seen = gpus_seen_by_ray(address)
+    detail = f"{'the cluster has' if address else 'Ray detects'} {seen} GPUs here, and {len(gpus)} are visible"
+    if seen >= len(gpus):
+        return Finding("ray", "ok", detail)
+    remedy = f"pass --num-gpus={len(gpus)} to `ray start`"
+    if gpus[0].vendor == "amd":
+        remedy += ", or install ROCm's amdsmi Python package"
+    if address:
+        return Finding("ray", "failed", detail, remedy)
+    return Finding("ray", "warning", detail, f"to join a cluster, {remedy}. A plain `katafleet run` needs neither")
+
+
+def _store(url: str | None) -> Finding:
+    from storage import open_store
+
+    if url is None:
+        return Finding("store", "skipped", "no --store was given")
+    return Finding("store", "ok", f"{open_store(url, create=True).url} takes create-only writes")
+
+
+def _self_check(config: Config, net: Net, backend: str) -> Finding:
+    from worker.engine import load_player, plan_engine
+
+    choice = choose_backend(backend, config.evaluator)
+    evaluator = load_player(net.name, net, config, choice, plan_engine(config, choice, net=net)).evaluator
+    evaluator.close()
+    where = f"{choice.name} on {choice.device} in {'FP16' if evaluator.half else 'FP32'} ({choice.reason})"
+    return Finding("self-check", "ok", f"{net.name} passes with {where}, buckets {list(evaluator.buckets)}")

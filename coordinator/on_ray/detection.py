@@ -1,0 +1,21 @@
+"""How many GPUs Ray finds on this node."""
+
+import socket
+
+from configs.errors import KatafleetError
+from coordinator.on_ray.connection import check_address, connect
+
+
+def gpus_seen_by_ray(address: str | None) -> int:
+    """In the cluster at `address`. With None, what `ray start` would detect here; that starts and contacts nothing."""
+    check_address(address)
+    if address is None:
+        from ray._private.accelerators import get_accelerator_manager_for_resource
+
+        manager = get_accelerator_manager_for_resource("GPU")
+        return int(manager.get_current_node_num_accelerators()) if manager else 0
+    with connect(address, namespace=None, outlive=False, cores=0, gpus=0) as cluster:
+        here = [node for node in cluster.nodes() if node.state != "dead" and node.host == socket.gethostname()]
+    if not here:
+        raise KatafleetError(f"this node is not in the cluster: run `ray start --address {address}` on it")
+    return sum(node.gpus for node in here)

@@ -1,0 +1,49 @@
+"""`katafleet doctor`"""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from configs import DEFAULT_PRESET
+from katafleet.options import BackendOption, ConfigOption, JsonOption, SetOption
+
+
+def doctor(
+    config: ConfigOption = DEFAULT_PRESET,
+    overrides: SetOption = None,
+    model: Annotated[
+        Path | None, typer.Option(metavar="NET", help="The net to self-check. Default: a tiny random net.")
+    ] = None,
+    backend: BackendOption = "auto",
+    store: Annotated[
+        str | None, typer.Option("--store", metavar="STORE", help="Also check this store, making it if need be.")
+    ] = None,
+    address: Annotated[
+        str | None, typer.Option(metavar="RAY", help="Check that this Ray cluster has this node's GPUs.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Check this node, and name the remedy for each problem. Exits with 1 if a check fails."""
+    from configs import load_config
+    from coordinator.doctor import examine, finding_text
+    from nn import DEFAULT_ARCHITECTURE, check_backend_name, random_net, read_net
+
+    check_backend_name(backend)
+    settings = load_config(config, overrides or ())
+    net = read_net(model) if model else random_net(DEFAULT_ARCHITECTURE)
+    findings = []
+    for finding in examine(settings, net, backend, store, address):
+        findings.append(finding)
+        if not as_json:
+            print(finding_text(finding), flush=True)
+    ok = all(finding.status != "failed" for finding in findings)
+    if as_json:
+        print(json.dumps({"ok": ok, "checks": [vars(finding) for finding in findings]}))
+    if not ok:
+        raise typer.Exit(1)
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(doctor)

@@ -1,0 +1,96 @@
+"""Nets, positions and evaluators for the tests of nn."""
+
+import functools
+
+import numpy as np
+
+from configs.schema.evaluator import EvaluatorConfig
+from nn import choose_backend, open_evaluator, random_net, read_net
+from nn.batch import GLOBALS, PLANES, Inputs, Outputs
+from tests.support import DATA
+
+TINY_NETS = {path.name.partition(".")[0]: path for path in sorted((DATA / "nets").iterdir())}
+MIXED = "tiny-v17-mixed-q-passalive"
+TINY = random_net("tiny")
+
+
+@functools.cache
+def tiny_net(name):
+    return read_net(TINY_NETS[name])
+
+
+def boards(count, frame, *, full_frame=False, seed=0):
+    """Made-up rows with about as many planes set as real ones, in every symmetry."""
+    random = np.random.default_rng(seed)
+    planes = (random.random((count, frame, frame, PLANES)) < 0.12) @ (1 << np.arange(PLANES)) | 1
+    for row in planes if not full_frame else ():
+        row[random.integers(2, frame + 1) :] = 0
+        row[:, random.integers(2, frame + 1) :] = 0
+    global_features = random.uniform(-1, 1, (count, GLOBALS)).astype(np.float32)
+    return Inputs(planes.reshape(count, -1).astype(np.int32), global_features, np.arange(count, dtype=np.int32) % 8)
+
+
+def evaluator(
+    net=TINY, *, backend="onnxruntime", gpus=(), frame=7, full_frame=False, max_batch=8, slots=1, programs=None, **keys
+):
+    config = EvaluatorConfig(**keys)
+    return open_evaluator(
+        net,
+        choose_backend(backend, config, gpus),
+        config,
+        frame=frame,
+        full_frame=full_frame,
+        max_batch=max_batch,
+        slots=slots,
+        samples=boards(8, frame, full_frame=full_frame),
+        programs=programs,
+    )
+
+
+def submit(slot, rows):
+    for name, array in vars(rows).items():
+        getattr(slot.inputs, name)[: len(array)] = array
+    slot.submit(len(rows.planes))
+
+
+def collect(slot, rows):
+    """A copy of the outputs, with zeros off the board."""
+    slot.wait()
+    policy, values, ownership = (array[: len(rows.planes)].copy() for array in vars(slot.outputs).values())
+    policy[:, :-1] *= rows.planes & 1
+    ownership *= rows.planes & 1
+    return Outputs(policy, values, ownership)
+
+
+def run(slot, rows):
+    submit(slot, rows)
+    return collect(slot, rows)
+
+
+def assert_close(actual, expected, tolerance=1e-4):
+    for name, array in vars(expected).items():
+        np.testing.assert_allclose(getattr(actual, name), array, atol=tolerance, rtol=0, err_msg=name)
+
+
+def add_amd_gpu(root, node, *, version=90402, render_node=True, kfd=True):
+    """One GPU of an MI300X node in a made-up /sys and /dev."""
+    folder = root / f"sys/class/kfd/kfd/topology/nodes/{node}"
+    folder.mkdir(parents=True)
+    (folder / "gpu_id").write_text(f"{1000 + node if version else 0}\n")
+    properties = {
+        "simd_count": 1216,
+        "simd_per_cu": 4,
+        "gfx_target_version": version,
+        "vendor_id": 4098,
+        "device_id": 29857,
+        "location_id": node << 8,
+        "domain": 0,
+        "drm_render_minor": 128 + node,
+        "unique_id": 0xABC000 + node,
+    }
+    (folder / "properties").write_text("".join(f"{name} {value}\n" for name, value in properties.items()))
+    (root / "dev/dri").mkdir(parents=True, exist_ok=True)
+    if render_node:
+        (root / f"dev/dri/renderD{128 + node}").touch()
+    if kfd:
+        (root / "dev/kfd").touch()

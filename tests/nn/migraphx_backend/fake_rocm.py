@@ -1,0 +1,285 @@
+"""A strict stand-in for HIP and for MIGraphX's gpu target, as C function pointers. ONNX Runtime does the sums.
+
+Device addresses cannot be read by the host, work on a stream happens only when it is synchronised, and whatever the
+real libraries forbid is recorded in `violations`.
+"""
+
+import ctypes
+import itertools
+import json
+import threading
+from collections import Counter
+from ctypes import CFUNCTYPE, POINTER, c_bool, c_char_p, c_float, c_int, c_size_t, c_void_p
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import onnx
+import onnxruntime
+
+P, N, OUT = c_void_p, c_size_t, POINTER(c_void_p)
+_SIGNATURES = {}
+
+
+def c(*types):
+    def declare(method):
+        _SIGNATURES[method.__name__] = types
+        return method
+
+    return declare
+
+
+class FakeRocm:
+    def __init__(self, *, float_code=4, transposed=(), spoil=None):
+        self.codes = {"float32": float_code, "int32": float_code + 6}
+        self.transposed, self.spoil = transposed, spoil
+        self.violations, self.calls, self.failing = [], Counter(), {}
+        self.objects, self._handles, self._lock = {}, itertools.count(1), threading.RLock()
+        self.device_chosen = False
+        self.library = SimpleNamespace(
+            **{name: self._export(name, getattr(self, name), types) for name, types in _SIGNATURES.items()}
+        )
+        kinds = ("argument", "arguments", "compile_options", "file_options", "onnx_options", "program", "target")
+        frees = {
+            f"migraphx_{kind}_destroy": kind for kind in (*kinds, "program_parameter_shapes", "program_parameters")
+        }
+        frees |= {
+            "hipFree": "device",
+            "hipHostFree": "pinned",
+            "hipStreamDestroy": "stream",
+            "hipEventDestroy": "event",
+        }
+        for name, kind in frees.items():
+            setattr(self.library, name, self._export(name, lambda handle, kind=kind: self._free(handle, kind), [P]))
+        for kind in ("compile_options", "file_options", "onnx_options", "program_parameters"):
+            name = f"migraphx_{kind}_create"
+            setattr(
+                self.library, name, self._export(name, lambda out, kind=kind: self._new(out, kind, items={}), [OUT])
+            )
+        for name in ("argument_buffer", "argument_shape", "arguments_get", "program_run"):
+            setattr(self.library, f"migraphx_{name}", self._export(name, None, []))  # only the ref target may use these
+        self._error_text = ctypes.create_string_buffer(b"a made-up failure")
+        self.library.hipGetErrorString = CFUNCTYPE(P, c_int)(lambda status: ctypes.addressof(self._error_text))
+
+    def _export(self, name, function, types):
+        def call(*arguments):
+            with self._lock:
+                self.calls[name] += 1
+                if self.failing.get(name) == self.calls[name]:
+                    return 4
+                try:
+                    function(*arguments)
+                except Exception as error:
+                    self.violations.append(f"{name}: {error!r}")
+                    return 4
+                return 0
+
+        return CFUNCTYPE(c_int, *types)(call)
+
+    def _new(self, out, kind, address=None, **fields):
+        out[0] = address or (1 << 60) + (next(self._handles) << 32)
+        self.objects[out[0]] = SimpleNamespace(kind=kind, **fields)
+
+    def _get(self, handle, kind):
+        assert self.objects[handle].kind == kind
+        return self.objects[handle]
+
+    def _free(self, handle, kind):
+        freed = self._get(handle, kind)
+        streams = [each for each in self.objects.values() if each.kind == "stream" and each.queue]
+        assert not any(freed is stream or handle in stream.uses for stream in streams), f"a {kind} is still in use"
+        for borrowed in getattr(freed, "borrowed", {}).values():
+            del self.objects[borrowed]
+        del self.objects[handle]
+
+    def _enqueue(self, stream, work, *uses):
+        stream = self._get(stream, "stream")
+        stream.queue.append(work)
+        stream.uses.update(uses)
+
+    @c(POINTER(c_int))
+    def hipGetDeviceCount(self, out):
+        out[0] = 1
+
+    @c(POINTER(c_int))
+    def hipRuntimeGetVersion(self, out):
+        out[0] = 70200000
+
+    @c(c_int)
+    def hipSetDevice(self, device):
+        assert device == 0
+        self.device_chosen = True
+
+    @c(P, c_int, c_int)
+    def hipDeviceGetPCIBusId(self, text, length, device):
+        assert length >= 13 and device == 0
+        ctypes.memmove(text, b"0000:0C:00.0\0", 13)
+
+    @c(OUT, N)
+    def hipMalloc(self, out, size):
+        assert self.device_chosen
+        self._new(out, "device", bytes=np.full(size, 0xFF, np.uint8))
+
+    @c(OUT, N, c_int)
+    def hipHostMalloc(self, out, size, flags):
+        memory = np.full(size, 0xFF, np.uint8)
+        self._new(out, "pinned", memory.ctypes.data, bytes=memory)
+
+    @c(OUT, c_int)
+    def hipStreamCreateWithFlags(self, out, flags):
+        assert self.device_chosen and flags == 1, "a blocking stream would wait for the null stream"
+        self._new(out, "stream", queue=[], uses=set())
+
+    @c(OUT)
+    def hipEventCreate(self, out):
+        self._new(out, "event", reached=False)
+
+    @c(P, P)
+    def hipEventRecord(self, handle, stream):
+        event = self._get(handle, "event")
+        event.reached = False
+        self._enqueue(stream, lambda: setattr(event, "reached", True), handle)
+
+    @c(POINTER(c_float), P, P)
+    def hipEventElapsedTime(self, out, start, end):
+        assert self._get(start, "event").reached and self._get(end, "event").reached
+        out[0] = 0.01
+
+    @c(P, P, N, c_int, P)
+    def hipMemcpyAsync(self, destination, source, size, kind, stream):
+        kinds = {1: ("device", "pinned"), 2: ("pinned", "device")}[kind]
+        to, of = self._get(destination, kinds[0]).bytes, self._get(source, kinds[1]).bytes
+        assert size <= min(len(to), len(of))
+        self._enqueue(stream, lambda: np.copyto(to[:size], of[:size]), destination, source)
+
+    @c(P)
+    def hipStreamSynchronize(self, handle):
+        stream = self._get(handle, "stream")
+        while stream.queue:
+            stream.queue.pop(0)()
+        stream.uses.clear()
+
+    @c(OUT, c_char_p)
+    def migraphx_target_create(self, out, name):
+        assert name == b"gpu"
+        self._new(out, "target")
+
+    @c(P, N)
+    def migraphx_onnx_options_set_default_dim_value(self, options, batch):
+        self._get(options, "onnx_options").items["batch"] = batch
+
+    @c(P, c_bool)
+    def migraphx_compile_options_set_offload_copy(self, options, value):
+        assert not value and self._get(options, "compile_options")
+
+    @c(P, c_bool)
+    def migraphx_compile_options_set_fast_math(self, options, value):
+        self._get(options, "compile_options")
+
+    @c(P, c_bool)
+    def migraphx_compile_options_set_exhaustive_tune_flag(self, options, value):
+        self._get(options, "compile_options")
+
+    @c(OUT, P, N, P)
+    def migraphx_parse_onnx_buffer(self, out, data, size, options):
+        batch = self._get(options, "onnx_options").items["batch"]
+        self._new(out, "program", graph=ctypes.string_at(data, size), batch=batch, compiled=False)
+
+    @c(P, P, P)
+    def migraphx_program_compile(self, program, target, options):
+        assert self.device_chosen and self._get(target, "target") and self._get(options, "compile_options")
+        self._get(program, "program").compiled = True
+
+    @c(P, c_char_p, P)
+    def migraphx_save(self, handle, path, options):
+        program = self._get(handle, "program")
+        assert program.compiled and self._get(options, "file_options")
+        Path(path.decode()).write_text(json.dumps([program.batch, program.graph.hex()]))
+
+    @c(OUT, c_char_p, P)
+    def migraphx_load(self, out, path, options):
+        assert self.device_chosen and self._get(options, "file_options")
+        batch, graph = json.loads(Path(path.decode()).read_text())
+        self._new(out, "program", graph=bytes.fromhex(graph), batch=batch, compiled=True, session=None)
+
+    def _shapes(self, program):
+        graph = onnx.load_from_string(program.graph).graph
+        values = {value.name: value for value in graph.input}
+        if program.compiled:
+            values |= {f"main:#output_{index}": value for index, value in enumerate(graph.output)}
+        shapes = {}
+        for name, value in reversed(values.items()):
+            lengths = [program.batch, *(dim.dim_value for dim in value.type.tensor_type.shape.dim[1:])]
+            dtype = onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
+            like = np.empty(lengths, dtype, "F" if value.name in self.transposed else "C")
+            shapes[name] = self.spoil(value.name, like) if self.spoil else like
+        return shapes
+
+    @c(OUT, P)
+    def migraphx_program_get_parameter_shapes(self, out, program):
+        borrowed = {}
+        for name, like in self._shapes(self._get(program, "program")).items():
+            numbers = [(N * like.ndim)(*each) for each in (like.shape, np.array(like.strides) // like.itemsize)]
+            self._new(out, "shape", like=like, lengths=numbers[0], strides=numbers[1])
+            borrowed[name.encode()] = out[0]
+        self._new(out, "program_parameter_shapes", borrowed=borrowed)
+
+    @c(POINTER(N), P)
+    def migraphx_program_parameter_shapes_size(self, out, shapes):
+        out[0] = len(self._get(shapes, "program_parameter_shapes").borrowed)
+
+    @c(OUT, P)
+    def migraphx_program_parameter_shapes_names(self, out, shapes):
+        for index, name in enumerate(self._get(shapes, "program_parameter_shapes").borrowed):
+            out[index] = ctypes.cast(name, P).value
+
+    @c(OUT, P, c_char_p)
+    def migraphx_program_parameter_shapes_get(self, out, shapes, name):
+        out[0] = self._get(shapes, "program_parameter_shapes").borrowed[name]
+
+    @c(OUT, POINTER(N), P)
+    def migraphx_shape_lengths(self, out, count, shape):
+        out[0], count[0] = ctypes.addressof(self._get(shape, "shape").lengths), self.objects[shape].like.ndim
+
+    @c(OUT, POINTER(N), P)
+    def migraphx_shape_strides(self, out, count, shape):
+        out[0], count[0] = ctypes.addressof(self._get(shape, "shape").strides), self.objects[shape].like.ndim
+
+    @c(POINTER(c_int), P)
+    def migraphx_shape_type(self, out, shape):
+        out[0] = self.codes.get(self._get(shape, "shape").like.dtype.name, self.codes["float32"] - 1)
+
+    @c(POINTER(N), P)
+    def migraphx_shape_bytes(self, out, shape):
+        out[0] = self._get(shape, "shape").like.nbytes
+
+    @c(OUT, P, P)
+    def migraphx_argument_create(self, out, shape, address):
+        like, memory = self._get(shape, "shape").like, self._get(address, "device").bytes
+        self._new(out, "argument", array=np.ndarray(like.shape, like.dtype, memory, strides=like.strides), at=address)
+
+    @c(P, c_char_p, P)
+    def migraphx_program_parameters_add(self, parameters, name, argument):
+        self._get(parameters, "program_parameters").items[name.decode()] = self._get(argument, "argument")
+
+    @c(OUT, P, P, P, c_char_p)
+    def migraphx_program_run_async(self, out, handle, parameters, stream, stream_type):
+        program, arguments = self._get(handle, "program"), self._get(parameters, "program_parameters").items
+        assert stream_type == b"ihipStream_t" and program.compiled
+        assert {name: each.array.shape for name, each in arguments.items()} == {
+            name: like.shape for name, like in self._shapes(program).items()
+        }
+        uses = {handle, *(argument.at for argument in arguments.values())}
+        others = [each for key, each in self.objects.items() if each.kind == "stream" and key != stream]
+        assert not any(uses & other.uses for other in others), "a program or a buffer is used on two streams at once"
+
+        def work():
+            options = onnxruntime.SessionOptions()
+            options.intra_op_num_threads, options.log_severity_level = 1, 3
+            program.session = program.session or onnxruntime.InferenceSession(program.graph, options)
+            feed = {name: argument.array for name, argument in arguments.items() if "#" not in name}
+            for index, result in enumerate(program.session.run(None, feed)):
+                arguments[f"main:#output_{index}"].array[:] = result
+
+        self._new(out, "arguments")
+        self._enqueue(stream, work, out[0], *uses)

@@ -1,0 +1,241 @@
+"""The calls that only an AMD GPU can answer, against a strict fake."""
+
+import json
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from configs.errors import KatafleetError
+from configs.schema.evaluator import EvaluatorConfig
+from nn import SelfCheckError, choose_backend, random_net
+from nn.devices import Gpu
+from nn.migraphx_backend import backend, cache, compiler, hip, library, support
+from tests.nn.helpers import assert_close, boards, collect, evaluator, run, submit
+from tests.nn.migraphx_backend.fake_rocm import FakeRocm
+
+MI300X = Gpu("amd", "AMD MI300X (gfx942, 304 CUs)", "GPU-1", "0000:0c:00.0", "gfx942")
+
+
+class Node:
+    """A machine with the fake in place of ROCm, which compiles in this process."""
+
+    def __init__(self, monkeypatch, folder):
+        self.monkeypatch, self.folder = monkeypatch, folder
+        self.gpu, self.compilations, self.fakes = MI300X, [], []
+        (folder / "lib").mkdir()
+        self.library = folder / "lib" / library.SONAME
+        self.library.write_bytes(b"build 1")
+        monkeypatch.setenv("KATAFLEET_CACHE", str(folder / "cache"))
+        monkeypatch.setattr(backend, "amd_gpus", lambda: [self.gpu])
+        monkeypatch.setattr(compiler, "compile_in_child", self.compile)
+        self.install()
+
+    def install(self, **options):
+        self.rocm = FakeRocm(**options)
+        self.fakes.append(self.rocm)
+        migraphx, runtime = library.Migraphx(self.rocm.library, self.library), hip.Hip(self.rocm.library)
+        for module in (backend, compiler, support):
+            self.monkeypatch.setattr(module, "load_migraphx", lambda: migraphx)
+        for module in (backend, compiler):
+            self.monkeypatch.setattr(module, "load_hip", lambda: runtime)
+
+    def compile(self, folder, buckets, target, exhaustive, variables):
+        self.compilations.append(variables)
+        problems = Path(variables["MIGRAPHX_PROBLEM_CACHE"])
+        self.known_problems = json.loads(problems.read_text()) if problems.exists() else []
+        problems.write_text(json.dumps([*self.known_problems, "another"]))
+        compiler.compile_here(folder, buckets, target, exhaustive)
+
+    def open(self, *net, **options):
+        options = {"max_batch": 4, "nnBuckets": (2,), "useFP16": False} | options
+        return evaluator(*net, backend="auto", gpus=[self.gpu], **options)
+
+    def programs(self):
+        return sorted(self.folder.glob("cache/migraphx/*.mxr"))
+
+
+@pytest.fixture
+def node(monkeypatch, tmp_path):
+    node = Node(monkeypatch, tmp_path)
+    yield node
+    for fake in node.fakes:
+        assert fake.violations == []
+        assert fake.objects == {}, "something was not freed"
+
+
+class Shared(dict):
+    put = dict.__setitem__
+
+
+@pytest.mark.parametrize(
+    "rocm", [{}, {"float_code": 3}, {"transposed": ("policy", "ownership")}], ids=["rocm 7.2", "rocm 7.0", "strides"]
+)
+def test_batches_in_flight_get_their_own_answers(node, rocm):
+    node.install(**rocm)
+    on_gpu, on_cpu = node.open(slots=2), evaluator()
+    batches = boards(4, 7, seed=1), boards(1, 7, seed=2)
+    for slot, rows in zip(on_gpu.slots, batches, strict=True):
+        submit(slot, rows)
+    for slot, rows in reversed(list(zip(on_gpu.slots, batches, strict=True))):
+        assert_close(collect(slot, rows), run(on_cpu.slots[0], rows))
+    counters = on_gpu.counters()
+    assert (counters.rows, counters.batches) == ({2: 1, 4: 4}, {2: 1, 4: 1})
+    assert 0 < counters.device_seconds < 1e-4
+    on_gpu.close()
+
+
+def test_a_gpu_uses_fp16_unless_told_otherwise(node):
+    opened = node.open(useFP16=None)
+    assert opened.half
+    opened.close()
+
+
+def test_play_neither_waits_in_submit_nor_allocates_nor_compiles(node):
+    opened = node.open()
+    before = node.rocm.calls.copy()
+    submit(opened.slots[0], boards(3, 7))
+    launch = {"hipEventRecord": 2, "hipMemcpyAsync": 6, "migraphx_program_run_async": 1}
+    assert node.rocm.calls - before == launch
+    opened.slots[0].wait()
+    wait = {"hipStreamSynchronize": 1, "migraphx_arguments_destroy": 1, "hipEventElapsedTime": 1}
+    assert node.rocm.calls - before == launch | wait
+    opened.close()
+
+
+def test_closing_waits_for_a_batch_in_flight(node):
+    opened = node.open()
+    submit(opened.slots[0], boards(3, 7))
+    opened.close()
+    opened.close()
+    assert node.rocm.objects == {}
+
+
+@pytest.mark.parametrize(
+    ("function", "call"),
+    [
+        ("hipSetDevice", 1),
+        ("hipHostMalloc", 8),
+        ("hipMalloc", 9),
+        ("hipStreamCreateWithFlags", 2),
+        ("hipMemcpyAsync", 5),
+        ("hipStreamSynchronize", 1),
+        ("migraphx_parse_onnx_buffer", 1),
+        ("migraphx_program_compile", 2),
+        ("migraphx_save", 1),
+        ("migraphx_load", 3),
+        ("migraphx_argument_create", 4),
+        ("migraphx_program_run_async", 2),
+    ],
+)
+def test_a_failed_call_is_named_and_leaks_nothing(node, function, call):
+    node.rocm.failing[function] = call
+    with pytest.raises(KatafleetError, match=f"failed in {function.removeprefix('migraphx_')}"):
+        node.open(slots=2)
+    assert not list(node.folder.glob("cache/migraphx/compiling-*"))
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "message"),
+    [
+        ("policy", lambda like: like[:, 1:].copy(), r"policy as \[2, 49\]"),
+        ("values", lambda like: like.astype(np.float16), "values as .* not .* of float32"),
+        ("planes", np.asfortranarray, "planes in an order of its own"),
+    ],
+)
+def test_a_program_with_other_shapes_is_refused(node, name, change, message):
+    node.install(spoil=lambda parameter, like: change(like) if parameter == name else like)
+    with pytest.raises(KatafleetError, match=message):
+        node.open()
+
+
+def test_ignoring_strides_would_fail_the_self_check(node, monkeypatch):
+    node.install(transposed=("policy",))
+    monkeypatch.setattr("nn.migraphx_backend.program.Shape.in_row_order", True)
+    with pytest.raises(SelfCheckError, match=r"migraphx \(AMD MI300X.*policy\["):
+        node.open(useFP16=True)
+
+
+def test_programs_are_compiled_again_only_if_something_that_shapes_them_changes(node, monkeypatch):
+    def compiles(*net, **options):
+        before = len(node.compilations)
+        node.open(*net, **{"max_batch": 2} | options).close()
+        return len(node.compilations) > before
+
+    assert compiles()
+    assert not compiles(slots=2)
+    assert compiles(random_net("tiny", 1))
+    assert node.known_problems == ["another"]
+    for change in (
+        {"max_batch": 3},
+        {"frame": 5},
+        {"full_frame": True},
+        {"useFP16": True},
+        {"migraphxExhaustiveTune": True},
+    ):
+        assert compiles(**change)
+    assert compiles(migraphxChannelsLast=True)
+    assert node.compilations[-1]["MIGRAPHX_ENABLE_NHWC"] == "1"
+    monkeypatch.setenv("MIGRAPHX_MLIR_USE_SPECIFIC_OPS", "~attention,convolution")
+    assert compiles()
+    assert compiles(migraphxWinograd=True)
+    assert node.compilations[-1]["MIGRAPHX_MLIR_USE_SPECIFIC_OPS"] == "~attention,~convolution,~fused_convolution"
+    node.gpu = replace(MI300X, name="AMD MI300X (gfx942, 38 CUs)")
+    assert compiles()
+    node.library.write_bytes(b"build 2")
+    node.install()
+    assert compiles()
+    assert not compiles()
+
+
+def test_a_damaged_program_is_replaced(node):
+    node.open().close()
+    node.programs()[0].write_bytes(b"[")
+    node.open().close()
+    assert (len(node.compilations), len(node.programs())) == (2, 2)
+
+
+def test_a_fleet_compiles_once(node):
+    shared = Shared()
+    for compilations, damage in ((1, False), (1, True), (2, False)):
+        node.open(programs=shared).close()
+        assert (len(node.compilations), len(shared)) == (compilations, 2)
+        for path in node.programs():
+            path.unlink()
+        if damage:
+            shared[min(shared)] += b"x"
+
+
+def test_the_programs_used_longest_ago_make_room(node, monkeypatch):
+    monkeypatch.setattr(cache, "MAX_CACHE_BYTES", 1)
+    node.open().close()
+    old = node.programs()
+    for path in old:
+        os.utime(path, (0, 0))
+    node.open(random_net("tiny", 1)).close()
+    assert len(node.programs()) == 2
+    assert not set(old) & set(node.programs())
+
+
+def test_a_device_without_code_is_refused_before_any_call(node, monkeypatch):
+    (node.library.parent / "libmigraphx_device.so.2").write_bytes(b"\0hipv4-amdgcn-amd-amdhsa--gfx90a:xnack-\0")
+    with pytest.raises(KatafleetError, match="MIGraphX has no code for gfx942, only for gfx90a"):
+        choose_backend("auto", EvaluatorConfig(), [MI300X])
+    assert not node.rocm.calls
+    monkeypatch.setenv("HSA_OVERRIDE_GFX_VERSION", "9.0.10")
+    assert choose_backend("auto", EvaluatorConfig(), [MI300X]).name == "migraphx"
+    (node.library.parent / "rocblas/library").mkdir(parents=True)
+    (node.library.parent / "rocblas/library/TensileLibrary_lazy_gfx1100.dat").touch()
+    with pytest.raises(KatafleetError, match="rocBLAS has no code for gfx90a, only for gfx1100"):
+        choose_backend("auto", EvaluatorConfig(), [MI300X])
+
+
+def test_the_library_is_looked_for_under_every_prefix(tmp_path):
+    folders = ["mine/lib", "opt/rocm/lib", "opt/rocm/extras-10/lib", "opt/rocm-7.14.0/lib", "opt/rocm-7.2.4/lib"]
+    for folder in folders:
+        (tmp_path / folder).mkdir(parents=True)
+        (tmp_path / folder / library.SONAME).touch()
+    found = library.library_candidates(tmp_path, {"ROCM_PATH": str(tmp_path / "mine")})
+    assert found == [tmp_path / folder / library.SONAME for folder in folders]
