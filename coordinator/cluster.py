@@ -41,8 +41,6 @@ class Report:
     order: Order
     gpu: str
     lane: LaneStatus
-    process: tuple[str, int]
-    """The machine and process id by which the store knows the worker."""
     ended: bool = False
     error: str = ""
     bad_input: bool = False

@@ -52,6 +52,7 @@ class Coordinator:
         self._feeds = NetFeeds(store, dict([run] if run else []))
         self._watch = JobWatch(store, run[0] if run else None)
         self._leadership = None if run else Leadership(store, cluster.id)
+        self._closed = False
         self._told: set[str] = set()
         self._left_at: dict[int, float] = {}
         self._now, self._stepped_at = 0.0, time.monotonic()
@@ -94,6 +95,7 @@ class Coordinator:
             self._hear()
 
     def close(self) -> None:
+        self._closed = True
         self._feeds.follow({})
         for thread in self._threads:
             thread.close(wait=1)
@@ -170,8 +172,9 @@ class Coordinator:
         member, label = ending.member, self._label(ending.member)
         self._seats.left(member, *self._names(member), failed=bool(ending.reason))
         self._machines.note_change(member.node, self._now)
-        if ending.killed and member.report:
-            self._watch.worker_died(member.job_id, member.report.process)
+        lane = member.report.lane if member.report else None
+        if ending.killed and lane and lane.lane is not None and lane.holder:
+            self._watch.worker_died(member.job_id, lane.lane, lane.holder)
         if not ending.reason:  # it may know of an end, a pause or a cap that we have not read yet
             self._left_at[member.job_id] = time.monotonic()
         self._reader.wake()
@@ -248,6 +251,7 @@ class Coordinator:
             started_at=self._status.started_at,
             store=self._store.url,
             standby=self._leadership is not None and self._leadership.rival_cluster is not None,
+            stopped=self._closed,
             store_problem=self._reader.problem,
             workers_waiting=self._placement.waiting,
             nodes=nodes,
@@ -274,6 +278,8 @@ class Coordinator:
             games_wanted=job.spec.games,
             rows_wanted=job.spec.rows,
             rows_per_net=job.spec.rows_per_net,
+            commit_seconds=view.fleet.commit_seconds,
+            board_areas=view.board_areas,
             games=progress.games,
             rows=progress.rows,
             live_games=sum((saved | playing).values()),

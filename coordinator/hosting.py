@@ -2,19 +2,21 @@
 
 import hashlib
 import logging
-from collections.abc import Callable
+import time
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 from configs.errors import InputError
 from configs.schema.evaluator import EvaluatorConfig
 from coordinator.cluster import Cluster
+from coordinator.core import Coordinator
 from coordinator.on_ray.connection import check_address, connect
 from coordinator.placement import Settings
 from coordinator.runner import ThisProcess
 from coordinator.status import FleetStatus
-from nn.choice import check_backend_name, choose_backend, usable_cores
+from nn.choice import check_backend_name, choose_backend
 from nn.devices import find_gpus
+from nn.host import available_cores
 
 log = logging.getLogger(__name__)
 
@@ -55,14 +57,27 @@ class Hosting:
 
     def start(self, store_url: str, *, outlive: bool) -> AbstractContextManager[Cluster]:
         if self.no_ray:
-            return nullcontext(ThisProcess(usable_cores(), bool(self.gpus)))
+            return nullcontext(ThisProcess(available_cores(), bool(self.gpus)))
         log.info(f"joining the Ray cluster at {self.address}" if self.address else "starting a private Ray on loopback")
         # Only a coordinator whose workers outlive it has any to find again.
         namespace = f"katafleet-{hashlib.sha256(store_url.encode()).hexdigest()[:16]}" if outlive else None
-        return connect(self.address, namespace=namespace, outlive=outlive, cores=usable_cores(), gpus=self.gpus)
+        return connect(self.address, namespace=namespace, outlive=outlive, cores=available_cores(), gpus=self.gpus)
 
 
-def dashboard(address: str | None, get_status: Callable[[], FleetStatus]) -> AbstractContextManager[object]:
-    if address is None:
-        return nullcontext()
-    raise InputError("--dashboard is not available yet")
+class StatusSource:
+    """What the dashboard shows. Its port is taken before anything else starts, when there is no coordinator yet."""
+
+    def __init__(self, store: str) -> None:
+        self._store, self._started_at = store, time.time()
+        self.coordinator: Coordinator | None = None
+
+    def __call__(self) -> FleetStatus:
+        if self.coordinator:
+            return self.coordinator.status()
+        return FleetStatus(time=time.time(), started_at=self._started_at, store=self._store)
+
+    def serve_at(self, address: str | None) -> AbstractContextManager[object]:
+        """None chooses a port on loopback."""
+        from coordinator.dashboard import serve_dashboard
+
+        return serve_dashboard(address, self)

@@ -2,8 +2,8 @@
 
 import logging
 import time
-from collections import deque
-from dataclasses import dataclass
+from collections import defaultdict, deque
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
 from configs import parse_config
@@ -20,7 +20,6 @@ from storage import (
     Store,
     current_net,
     finish_job,
-    last_commit,
     release_lane,
 )
 
@@ -39,6 +38,7 @@ class JobView:
     read_at: float
     """On the monotonic clock. What happened before this is in the view."""
     problem: str = ""
+    board_areas: dict[int, float] = field(default_factory=dict)
 
     @cached_property
     def state(self) -> JobState:
@@ -62,8 +62,13 @@ class JobView:
 
 
 @lru_cache(maxsize=256)
-def _fleet_config(text: str) -> FleetConfig:
-    return parse_config(text).fleet
+def _read_config(text: str) -> tuple[FleetConfig, dict[int, float]]:
+    """The fleet's settings, and the chance of each board area."""
+    config = parse_config(text)
+    areas: defaultdict[int, float] = defaultdict(float)
+    for (width, height), chance in config.setup.board_chances.items():
+        areas[width * height] += chance
+    return config.fleet, dict(areas)
 
 
 class JobWatch:
@@ -74,13 +79,13 @@ class JobWatch:
         self._store, self._jobs, self._only = store, Jobs(store), only
         self._readers: dict[int, ProgressReader] = {}
         self._closed: set[int] = set()
-        self._dead: deque[tuple[int, tuple[str, int]]] = deque()
+        self._dead: deque[tuple[int, int, str]] = deque()
         self.views: dict[int, JobView] = {}
         self.has_read = False
 
-    def worker_died(self, job_id: int, process: tuple[str, int]) -> None:
+    def worker_died(self, job_id: int, lane: int, holder: str) -> None:
         """Have its lane released, so that its games need not wait for the lane's timeout."""
-        self._dead.append((job_id, process))
+        self._dead.append((job_id, lane, holder))
 
     def refresh(self) -> float:
         """Returns the seconds until it is worth doing again."""
@@ -109,7 +114,8 @@ class JobWatch:
                 finish_job(self._store, job)
                 progress = reader.read()
                 self._closed.add(job.id)
-            view = JobView(job, _fleet_config(job.spec.config_text), net, progress, began)
+            fleet, areas = _read_config(job.spec.config_text)
+            view = JobView(job, fleet, net, progress, began, board_areas={} if job.is_over else areas)
         except (InputError, DamagedObject) as error:  # of this job alone: the others go on
             if not (before and before.problem):
                 log.error("%s cannot be played: %s", job.name, error)
@@ -118,13 +124,8 @@ class JobWatch:
             log.info("%s is %s", job.name, "open again" if view.state == "waiting" else view.state)
         return view
 
-    def _release(self, job_id: int, process: tuple[str, int]) -> None:
+    def _release(self, job_id: int, lane: int, holder: str) -> None:
         try:
-            job = self._jobs.get(job_id)
-            for head in ProgressReader(self._store, job_id).read().lanes.values():
-                if (head.machine, head.pid) == process:
-                    holder = last_commit(self._store, job, head.lane).holder
-                    if holder and (holder.machine, holder.pid) == process:  # its replacement may have come first
-                        release_lane(self._store, job, head.lane)
+            release_lane(self._store, self._jobs.get(job_id), lane, holder)
         except (InputError, DamagedObject) as error:
             log.warning("cannot free the games of a dead worker: %s", error)

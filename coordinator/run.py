@@ -9,7 +9,7 @@ from configs import Config
 from configs.errors import InputError, KatafleetError
 from coordinator.core import Coordinator
 from coordinator.events import EventLog
-from coordinator.hosting import Hosting, dashboard
+from coordinator.hosting import Hosting, StatusSource
 from coordinator.net_feed import NetFeed
 from coordinator.progress import progress_display
 from coordinator.signals import stop_request
@@ -73,10 +73,10 @@ def run_job(request: RunRequest) -> RunSummary:
         model = None if request.model is None else absolute_source(request.model)
         feed = NetFeed(model, random_if_empty=request.random_if_empty)
         feed.look()
+        source = StatusSource(request.store)
+        if request.dashboard is not None:
+            stack.enter_context(source.serve_at(request.dashboard))
         store = open_store(request.store, create=True)
-        coordinator: Coordinator | None = None
-        blank = FleetStatus(time=time.time(), started_at=time.time(), store=store.url)
-        stack.enter_context(dashboard(request.dashboard, lambda: coordinator.status() if coordinator else blank))
         config.log_notices()
         if config.fleet.accelerators and settings.on_gpus is not None:
             log.info("the key accelerators chooses among a cluster's GPUs, so it does not apply here")
@@ -86,7 +86,7 @@ def run_job(request: RunRequest) -> RunSummary:
         stop = stack.enter_context(stop_request())
         feed.announce(store, job)
         cluster = stack.enter_context(hosting.start(store.url, outlive=False))
-        coordinator = Coordinator(store, cluster, settings, events, run=(job.id, feed))
+        coordinator = source.coordinator = Coordinator(store, cluster, settings, events, run=(job.id, feed))
         stack.callback(coordinator.close)
         with progress_display() as show:
             while not (stop or coordinator.blame(job.id) or _has_ended(coordinator, job)):

@@ -9,7 +9,6 @@ from configs.errors import InputError, KatafleetError
 from coordinator.cluster import Found, Need, Node, Order, Report
 from coordinator.sensors import open_sensor
 from nn.devices import find_gpus
-from storage import Holder
 from worker.lane import LaneWorker
 
 log = logging.getLogger(__name__)
@@ -20,7 +19,6 @@ class Runner:
         self._order, self._gpu = order, gpu
         self._worker = LaneWorker(order.spec)
         self._sensor = open_sensor(next(iter(find_gpus()), None) if order.cpu_slot is None else None)
-        self._holder = Holder.new()
         self._failure: Exception | None = None
         self._stopping = threading.Event()
         self.ended = threading.Event()
@@ -51,7 +49,6 @@ class Runner:
             self._order,
             self._gpu,
             self._worker.status(),
-            (self._holder.machine, self._holder.pid),
             ended=ended,
             error=str(self._failure or ""),
             bad_input=isinstance(self._failure, InputError),

@@ -91,6 +91,7 @@ class Seats:
             host_busy=min(1.0, host_busy / max(1, lane.threads)),
             spool_games=lane.spool_games,
             spool_rows=lane.spool_rows,
+            store_problem=lane.store_error or "",
             last_commit_at=None if lane.seconds_since_commit is None else time.time() - lane.seconds_since_commit,
             restarts=seat.restarts,
             gpu_load=report.gpu_load,

@@ -8,9 +8,8 @@ from configs.errors import KatafleetError
 from configs.schema.evaluator import EvaluatorConfig
 from coordinator.core import Coordinator
 from coordinator.events import EventLog
-from coordinator.hosting import Hosting, dashboard
+from coordinator.hosting import Hosting, StatusSource
 from coordinator.signals import stop_request
-from coordinator.status import FleetStatus
 from storage import open_store
 
 log = logging.getLogger(__name__)
@@ -25,13 +24,12 @@ def serve_store(
         stack.enter_context(events.listening())
         hosting = Hosting.choose(backend, EvaluatorConfig(), address)
         settings = hosting.settings(cpu_workers_per_node=cpu_workers)
+        source = StatusSource(store_url)
+        stack.enter_context(source.serve_at(dashboard_address))
         store = open_store(store_url, create=True)
-        coordinator: Coordinator | None = None
-        blank = FleetStatus(time=time.time(), started_at=time.time(), store=store.url)
-        stack.enter_context(dashboard(dashboard_address, lambda: coordinator.status() if coordinator else blank))
         stop = stack.enter_context(stop_request())
         cluster = stack.enter_context(hosting.start(store.url, outlive=address is not None))
-        coordinator = Coordinator(store, cluster, settings, events)
+        coordinator = source.coordinator = Coordinator(store, cluster, settings, events)
         stack.callback(coordinator.close)
         log.info("serving %s: add work with `katafleet job submit`", store.url)
         while not stop:

@@ -71,6 +71,7 @@ class WorkerStatus(_Frozen):
     spool_games: int = 0
     """Finished, and not yet committed. So too `spool_rows`."""
     spool_rows: int = 0
+    store_problem: str = ""
     last_commit_at: float | None = None
     restarts: int = 0
     gpu_load: float | None = None
@@ -119,6 +120,9 @@ class JobStatus(_Frozen):
     games_wanted: int | None = None
     rows_wanted: int | None = None
     rows_per_net: int | None = None
+    commit_seconds: float = 60.0
+    board_areas: dict[int, float] = {}
+    """The chance of each board area, in points. Empty once the job is over."""
     games: int = 0
     """Committed to the store. So too `rows`."""
     rows: int = 0
@@ -156,6 +160,8 @@ class FleetStatus(_Frozen):
     store: str
     standby: bool = False
     """True while another coordinator leads this store, and this one only waits to take over."""
+    stopped: bool = False
+    """True in the last status of a coordinator that has ended."""
     store_problem: str = ""
     """Why the coordinator cannot reach the store, if it cannot."""
     workers_waiting: int = 0

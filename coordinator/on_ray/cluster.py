@@ -68,6 +68,12 @@ def _gist(error: RayError) -> str:
     return text.strip().splitlines()[-1]
 
 
+def _host_name(node: dict[str, Any]) -> str:
+    """Ray's name for a node is its address, unless it was started with `--node-name`."""
+    name = node.get("NodeName")
+    return str(name if name and name != node["NodeManagerAddress"] else node["NodeManagerHostname"])
+
+
 class RayCluster:
     def __init__(self, *, outlive: bool, home: str | None) -> None:
         """`home` is the user's home folder if the cluster is private, and so on this machine."""
@@ -83,7 +89,7 @@ class RayCluster:
         nodes = [
             Node(
                 id=node["NodeID"],
-                host=node["NodeManagerHostname"],
+                host=_host_name(node),
                 state="dead" if not node["Alive"] else "draining" if node["NodeID"] in draining else "alive",
                 cores=node["Resources"].get("CPU", 0),
                 gpus=int(node["Resources"].get("GPU", 0)),

@@ -19,7 +19,7 @@ class ScriptedLink:
         pass
 
     def answer(self):
-        return self.status and Report(ORDER, "0", self.status, ("machine", 1))
+        return self.status and Report(ORDER, "0", self.status)
 
     def stop(self):
         pass

@@ -1,0 +1,31 @@
+"""Ray's own autoscaler follows the jobs."""
+
+from tests.coordinator.clusters import AutoscalingRay, Katafleet, wait_for
+from tests.coordinator.fleet import Observer, verified
+from tests.support import katafleet
+
+GAMES = 1500
+
+
+def test_a_job_takes_the_fleet_to_its_maximum_then_to_one_node_then_to_none(tmp_path):
+    fleet = Observer(tmp_path / "store")
+    with (
+        AutoscalingRay(most_nodes=2, gpus_per_node=2, idle_seconds=6) as ray,
+        Katafleet(tmp_path, "serve", "--store", fleet.url, "--address", ray.address, env=ray.environment) as serve,
+    ):
+        serve.wait_until_it_says("serving")
+        assert ray.node_count() == 0
+
+        job = fleet.submit("job", {"accelerators": "MI300X"}, games=GAMES, max_gpus=6)
+        fleet.wait_until_playing(job, 4)
+        assert ray.node_count() == 2
+        assert fleet.status().workers_waiting == 2
+
+        assert katafleet("job", "set", "job", "--gpus", 2, "--store", fleet.url).returncode == 0
+        wait_for(lambda: ray.node_count() == 1, "one node")
+        assert not fleet.jobs.get(job.id).is_over
+
+        fleet.wait_until_over(job)
+        wait_for(lambda: ray.node_count() == 0, "no node")
+        assert serve.messages().count("is here") == 2
+    assert verified(fleet.url)["games"] == GAMES

@@ -1,0 +1,139 @@
+"""`serve` and `run --address` on a real Ray cluster of several nodes, with a real MinIO as the store."""
+
+import json
+import signal
+
+import pytest
+
+from tests.coordinator.clusters import MI300X, Katafleet, RayOnLoopback, is_running, wait_for, workers_under
+from tests.coordinator.fleet import Observer, add_net, game_hashes, set_flags, verified
+from tests.support import katafleet
+
+
+@pytest.fixture(scope="module")
+def cluster(minio):
+    with RayOnLoopback(minio.environment()) as ray:
+        ray.add_node(gpus=2, accelerator=MI300X)
+        ray.add_node(gpus=1, accelerator="H100")
+        yield ray
+
+
+@pytest.fixture
+def fleet(cluster, s3_url):
+    observer = Observer(s3_url)
+    yield observer
+    for worker in cluster.workers():
+        worker.kill()
+    for node in cluster.nodes[2:]:
+        cluster.remove_node(node)
+
+
+@pytest.fixture
+def serve(cluster, fleet, tmp_path):
+    return lambda: Katafleet(
+        tmp_path, "serve", "--store", fleet.url, "--address", cluster.address, env=cluster.environment
+    )
+
+
+def accelerators(seats):
+    return sorted(node.accelerator for node, _ in seats)
+
+
+def test_jobs_share_the_fleet_by_priority_limit_and_accelerator(fleet, serve):
+    with serve():
+        low = fleet.submit("low", max_gpus=2)
+        assert accelerators(fleet.wait_until_playing(low, 2)) == [MI300X] * 2
+        high = fleet.submit("high <b>", {"accelerators": "MI300X"}, priority=1, games=150)
+        assert accelerators(fleet.wait_until_playing(high, 2)) == [MI300X] * 2
+        assert accelerators(fleet.wait_until_playing(low, 1)) == ["H100"]
+        fleet.jobs.set_state(low.id, "paused")
+        wait_for(lambda: not fleet.progress(low).held_lanes(), "the pause")
+        assert fleet.progress(low).saved_games
+        fleet.wait_until_over(high)
+        wait_for(lambda: [job.workers for job in fleet.status().jobs] == [0, 0], "the GPUs to be freed")
+    low_games, high_games = game_hashes(fleet.url, low.folder), game_hashes(fleet.url, high.folder)
+    assert len(high_games) == 150
+    assert verified(fleet.url)["games"] == len(low_games) + 150
+
+
+def test_a_row_cap_frees_the_gpu_until_a_good_new_net_arrives(cluster, fleet, serve, tmp_path):
+    models = tmp_path / "models"
+    with serve():
+        job = fleet.submit("capped", model=str(models), max_gpus=1, rows_per_net=100)
+        wait_for(lambda: "does not exist" in fleet.job_status(job).problem, "the missing source to be reported")
+        add_net(models, "first", seed=1)
+        wait_for(lambda: fleet.job_status(job).state == "capped" and not cluster.workers(), "the cap")
+        add_net(models, "broken", seed=2, broken=True)
+        wait_for(lambda: fleet.job_status(job).nets_rejected, "the rejection")
+        assert (fleet.job_status(job).state, fleet.job_status(job).net) == ("capped", "first")
+        add_net(models, "second", seed=3)
+        wait_for(
+            lambda: (fleet.job_status(job).state, fleet.job_status(job).net) == ("capped", "second"), "the next cap"
+        )
+    assert game_hashes(fleet.url, "capped/first/")
+    assert game_hashes(fleet.url, "capped/second/")
+    assert verified(fleet.url)["rows"] >= 200
+
+
+def test_workers_play_on_with_no_coordinator_and_a_standby_takes_them_over(cluster, fleet, serve):
+    job = fleet.submit("job", {"hangSeconds": 8}, max_gpus=1)
+    with serve() as first:
+        fleet.wait_until_playing(job, 1)
+        (worker,) = cluster.workers()
+        with serve() as second:
+            second.wait_until_it_says("standing by")
+            second.process.send_signal(signal.SIGSTOP)
+            first.process.kill()
+            fleet.wait_for_more_games(job)
+            second.process.send_signal(signal.SIGCONT)
+            second.wait_until_it_says("found 1 workers")
+            fleet.wait_for_more_games(job)
+            assert cluster.workers() == [worker]
+
+            worker.suspend()
+            second.wait_until_it_says("gave no answer")
+            wait_for(lambda: not is_running(worker), "the hung worker's end")
+            fleet.wait_for_more_games(job)
+            assert second.end(signal.SIGTERM)[0] == 0
+    fleet.wait_for_more_games(job)
+    fleet.cancel(job)
+    verified(fleet.url)
+
+
+def test_a_new_node_gets_work_and_saves_it_when_drained_with_no_coordinator(cluster, fleet, serve):
+    job = fleet.submit("job", {"accelerators": "MI325X"})
+    with serve() as coordinator:
+        coordinator.wait_until_it_says("waits for a node with a free MI325X")
+        node = cluster.add_node(gpus=1, accelerator="AMD-Instinct-MI325X-OAM")
+        fleet.wait_until_playing(job, 1)
+    assert workers_under(node.pid)
+    cluster.drain(node)
+    wait_for(lambda: not fleet.progress(job).held_lanes(), "the last commit")
+    (lane,) = fleet.progress(job).lanes.values()
+    assert lane.is_released
+    assert lane.saved_games
+
+
+def test_a_device_that_keeps_failing_is_set_aside_and_the_job_goes_elsewhere(cluster, fleet, serve):
+    environment = cluster.environment
+    cluster.environment = environment | {"CUDA_VISIBLE_DEVICES": "5", "AWS_SECRET_ACCESS_KEY": "wrong"}
+    cluster.add_node(gpus=1, accelerator="H100")
+    cluster.environment = environment
+    job = fleet.submit("job", {"accelerators": "H100"})
+    with serve():
+        (broken,) = wait_for(lambda: [node for node in fleet.status().nodes if node.set_aside], "the set-aside")
+        assert broken.set_aside[0].gpu == "5"
+        wait_for(lambda: fleet.seats(job, "set-aside"), "the device to be held")
+        assert fleet.wait_until_playing(job, 1)[0][0].name != broken.name
+        assert not fleet.job_status(job).problem
+
+
+def test_run_joins_a_cluster_and_leaves_no_worker_behind(cluster, fleet):
+    flags = ["--store", fleet.url, "--address", cluster.address, "--workers", 2, "--games", 40, "--json"]
+    result = katafleet("run", *flags, *set_flags(), env=cluster.environment)
+    assert json.loads(result.stdout)["games"] == verified(fleet.url)["games"] == 40
+    wait_for(lambda: not cluster.workers(), "the workers' end")
+
+    refused = katafleet("run", *flags, *set_flags(), env=cluster.environment | {"RAY_AUTH_TOKEN": "wrong"})
+    assert refused.returncode == 2
+    assert "RAY_AUTH_TOKEN" in refused.stderr
