@@ -6,7 +6,7 @@ import socket
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 import psutil
 from pydantic import AfterValidator, Field
@@ -128,7 +128,7 @@ class Commit(Document):
     def place(self) -> Place:
         return Place(lane=self.lane, number=self.number)
 
-    def following(self, time: float, **changes: object) -> "Commit":
+    def following(self, time: float, **changes: Any) -> "Commit":
         """The next commit: the same tickets, saved games and totals, nothing finished, and no holder."""
         carried = ("saved", "unstarted", "snapshots", "received_below", "games", "rows", "net_tag", "net_rows")
         fields = {name: getattr(self, name) for name in carried} | changes

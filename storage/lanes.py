@@ -109,7 +109,7 @@ class Lane:
         return ticket
 
     def claim(self, count: int) -> None:
-        """Ask for up to `count` tickets of a job that ends by games. They come as `arrivals`.
+        """Ask for up to `count` tickets of a job that ends by games. They come as `arrivals`, unless a race is lost.
 
         Even with a count of 0, this collects grants whose reply was lost, or that a fenced holder asked for.
         """

@@ -8,8 +8,10 @@ ahead, and nothing is decided from one that the commits do not confirm.
 import math
 import re
 import time
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import astuple, dataclass
+from functools import cached_property
 from typing import Self
 
 from storage import keys
@@ -102,11 +104,11 @@ class Progress:
 
     lanes: dict[int, LaneHead]
 
-    @property
+    @cached_property
     def games(self) -> int:
         return sum(head.games for head in self.lanes.values())
 
-    @property
+    @cached_property
     def rows(self) -> int:
         return sum(head.rows for head in self.lanes.values())
 
@@ -120,8 +122,23 @@ class Progress:
 
     def rows_of(self, net: NetRef) -> int:
         """Rows from the net, in the lanes that have not moved on to another."""
-        tag = net.tag
-        return sum(head.net_rows for head in self.lanes.values() if head.net_tag == tag)
+        return self._rows_by_net[net.tag]
+
+    @cached_property
+    def _rows_by_net(self) -> Counter[str]:
+        rows: Counter[str] = Counter()
+        for head in self.lanes.values():
+            rows[head.net_tag] += head.net_rows
+        return rows
+
+    @cached_property
+    def released_lanes(self) -> list[LaneHead]:
+        return [head for head in self.lanes.values() if head.is_released]
+
+    @cached_property
+    def orphans(self) -> list[LaneHead]:
+        """The released lanes that have tickets to adopt."""
+        return [head for head in self.released_lanes if head.open_tickets]
 
     def reached_end(self, job: Job) -> bool:
         return self.games >= (job.spec.games or math.inf) or self.rows >= (job.spec.rows or math.inf)
@@ -141,6 +158,7 @@ class ProgressReader:
         self._store = store
         self._job_id = job_id
         self._lanes: dict[int, LaneHead] = {}
+        self._known: Progress | None = None
 
     def read(self) -> Progress:
         for _, head in _markers(self._store, self._job_id):
@@ -150,7 +168,9 @@ class ProgressReader:
     def note(self, head: LaneHead) -> None:
         if head.lane not in self._lanes or self._lanes[head.lane].commit < head.commit:
             self._lanes[head.lane] = head
+            self._known = None
 
     def known(self) -> Progress:
         """What was read or noted so far, with no request."""
-        return Progress(dict(self._lanes))
+        self._known = self._known or Progress(dict(self._lanes))
+        return self._known

@@ -75,13 +75,15 @@ class Ledger:
         return {grant.lane: grant.end for grant in self._claims.grants}
 
     def claim(self, lane: int, count: int, committed_below: int) -> None:
-        """Grant the lane up to `count` more tickets, and forget its grants below `committed_below`."""
-        while self.unclaimed > 0:
-            first = self._claims.next_ticket
-            grant = Grant(lane=lane, first=first, end=first + min(count, self.unclaimed))
-            kept = (old for old in self._claims.grants if old.lane != lane or old.first >= committed_below)
-            claims = _Claims(next_ticket=grant.end, grants=(*kept, grant))
-            if self._store.create(self._key(self._number + 1), claims.to_bytes()):
-                self._claims, self._number = claims, self._number + 1
-                return
-            self.refresh()
+        """Grant the lane up to `count` more tickets, unless another claim comes first.
+
+        It also forgets the lane's grants below `committed_below`.
+        """
+        if self.unclaimed <= 0:
+            return
+        first = self._claims.next_ticket
+        grant = Grant(lane=lane, first=first, end=first + min(count, self.unclaimed))
+        kept = (old for old in self._claims.grants if old.lane != lane or old.first >= committed_below)
+        claims = _Claims(next_ticket=grant.end, grants=(*kept, grant))
+        if self._store.create(self._key(self._number + 1), claims.to_bytes()):
+            self._claims, self._number = claims, self._number + 1

@@ -207,7 +207,9 @@ def _table(jobs: list[dict[str, Any]]) -> str:
 
 def register(app: typer.Typer) -> None:
     group = typer.Typer(no_args_is_help=True, help="Submit, list and steer the jobs that `serve` plays.")
-    commands = {"submit": submit, "list": list_jobs, "pause": pause, "resume": resume, "cancel": cancel, "set": change}
-    for name, command in commands.items():
-        group.command(name)(command)
+    group.command()(submit)
+    group.command("list")(list_jobs)
+    for command in (pause, resume, cancel):
+        group.command()(command)
+    group.command("set")(change)
     app.add_typer(group, name="job")

@@ -182,6 +182,8 @@ class Keeper:
             self._lane.flush()
             self.committed_at = time.monotonic()
             self._reader.note(LaneHead.of(self._lane.last))
+            if self._lane.last.finished and not self._lane.open_tickets:
+                self._survey_due = -math.inf  # those may have been the job's last games
             self._report_progress()
 
     def _report_progress(self) -> None:

@@ -44,7 +44,7 @@ class Patience:
     def seconds_since_error(self) -> float:
         return time.monotonic() - self._last_error
 
-    def once(self, step: Callable[[], _Result]) -> _Result | None:
+    def once(self, step: Callable[[], _Result | None]) -> _Result | None:
         """None, after a pause, if the store fails."""
         try:
             return self._attempt(step)

@@ -2,6 +2,7 @@
 
 import math
 import random
+import time
 from collections import deque
 
 from storage import Job, Lane, LaneHead, Progress, ticket_seed
@@ -21,6 +22,7 @@ class Supply:
         self._job, self._lane, self._workers = job, lane, max(1, workers)
         self._saved: deque[Ticket] = deque()
         self._unstarted: deque[Ticket] = deque()
+        self._lost_claims, self._claim_due = 0, -math.inf
 
     def next_ticket(self) -> Ticket | None:
         for queue in (self._saved, self._unstarted):
@@ -43,7 +45,7 @@ class Supply:
         if self._job.spec.games is not None:
             seats = min(seats, math.ceil(self._job.spec.games / self._workers))
         room = seats - unfinished
-        orphans = [head for head in progress.lanes.values() if head.is_released and head.open_tickets]
+        orphans = progress.orphans
         self.may_mint = not orphans
         if not orphans:
             self._claim(room, REPEATABLE_RESERVE if repeatable else self._reserve(progress, seats))
@@ -60,13 +62,18 @@ class Supply:
 
     def _reserve(self, progress: Progress, seats: int) -> int:
         """Enough to play on while a request is under way, and less and less as the job nears its end."""
-        workers = max(self._workers, sum(not head.is_released for head in progress.lanes.values()))
+        workers = max(self._workers, len(progress.lanes) - len(progress.released_lanes))
         return min(math.ceil(seats / 2), max(0, self._lane.ledger.unclaimed - seats) // (4 * workers))
 
     def _claim(self, room: int, reserve: int) -> None:
-        if self._lane.ledger.unclaimed > 0 and room + reserve > reserve // 2:
-            self._lane.claim(room + reserve)
-            self.take_arrivals()
+        if self._lane.ledger.unclaimed <= 0 or room + reserve <= reserve // 2 or time.monotonic() < self._claim_due:
+            return
+        before = self._lane.open_tickets
+        self._lane.claim(room + reserve)
+        self.take_arrivals()
+        # A claim that lost a race backs off, or a large fleet that starts at once would swamp the store.
+        self._lost_claims = self._lost_claims + 1 if self._lane.open_tickets == before else 0
+        self._claim_due = time.monotonic() + random.uniform(0, 0.05 * (2 ** min(self._lost_claims, 9) - 1))
 
     def _ticket(self, number: int, saved: bytes | None) -> Ticket:
         return Ticket(number, ticket_seed(self._job, number), saved)

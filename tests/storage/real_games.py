@@ -1,0 +1,34 @@
+"""Stores with real rows and records, made without a net."""
+
+from functools import cache
+
+from storage import Batch, Holder, Jobs, JobSpec, Lane
+from tests.worker.games.fake_search import play_games, small_config
+from worker.data import pack_shards
+
+CONFIG = small_config()
+GAMES_PER_COMMIT = 3
+
+
+@cache
+def shards_of(seed):
+    return pack_shards(play_games(CONFIG, GAMES_PER_COMMIT, seed), CONFIG)
+
+
+def new_lane(store, name=None):
+    job = Jobs(store).submit(JobSpec(name=name, config_text=CONFIG.to_text()))
+    return Lane.take(store, job, Holder.new(), 1000.0)
+
+
+def batch_of(lane, seed):
+    return Batch([lane.mint() for _ in range(GAMES_PER_COMMIT)], shards_of(seed))
+
+
+def commit_games(lane, seed):
+    """The keys of the records and of the rows."""
+    lane.commit(batch_of(lane, seed))
+    return tuple(file.key for file in lane.last.files[-2:])
+
+
+def rows_of(*seeds):
+    return sum(shard.rows for seed in seeds for shard in shards_of(seed))

@@ -1,0 +1,62 @@
+"""Real workers with a tiny net on tiny boards."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import nn
+from configs import parse_config
+from storage import Jobs, JobSpec, announce_net
+from worker.lane import LaneSpec, LaneWorker
+
+PATIENCE_SECONDS = 400
+"""The first worker may have to compile the engine."""
+
+CONFIG = """
+dataBoardLen = 5
+bSizes = 5
+maxMovesPerGame = 24
+maxVisits = 6
+gamesInFlight = 4
+engineThreads = 1
+nnCacheSizePowerOfTwo = 10
+commitSeconds = 0.3
+storePollSeconds = 0.05
+"""
+
+
+def net_file(seed):
+    return nn.net_bytes(nn.random_net(nn.DEFAULT_ARCHITECTURE, seed))
+
+
+def start_job(store, *overrides, net=True, **settings):
+    job = Jobs(store).submit(JobSpec(config_text=parse_config(CONFIG, overrides).to_text(), **settings))
+    if net:
+        announce_net(store, job.id, "first", net_file(1))
+    return job
+
+
+class Running:
+    def __init__(self, store, job, **options):
+        self.worker = LaneWorker(LaneSpec(store.url, job.id, **{"backend": "onnxruntime", "cores": 1, **options}))
+        self._pool = ThreadPoolExecutor(1)
+        self._future = self._pool.submit(self.worker.run)
+
+    def until(self, condition):
+        """The first status that meets the condition."""
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not condition(status := self.worker.status()):
+            assert time.monotonic() < deadline, status
+            assert status.phase != "ended", status
+            time.sleep(0.01)
+        return status
+
+    def outcome(self):
+        return self._future.result(PATIENCE_SECONDS)
+
+    def stop(self):
+        self.worker.stop()
+        return self.outcome()
+
+    def close(self):
+        self.worker.stop()
+        self._pool.shutdown()

@@ -1,0 +1,121 @@
+import io
+
+import numpy as np
+import pytest
+
+from configs.errors import InputError
+from storage import Jobs, StoreUnavailable, connect, keys, open_store
+from tests.servers import minio, s3_url  # noqa: F401 (fixtures)
+from tests.storage.real_games import batch_of, commit_games, new_lane, rows_of
+from tests.support import DATA
+from worker.data.checks import row_game_hashes
+from worker.verify import verify
+
+
+@pytest.fixture
+def store(tmp_path):
+    return open_store(str(tmp_path), create=True)
+
+
+def npz_of(arrays, rows):
+    buffer = io.BytesIO()
+    np.savez_compressed(buffer, **{name: array[rows] for name, array in arrays.items()})
+    return buffer.getvalue()
+
+
+def test_a_sound_store_on_s3_passes(s3_url):  # noqa: F811
+    lane = new_lane(open_store(s3_url, create=True))
+    for seed in (1, 2):
+        commit_games(lane, seed)
+    verdict = verify(s3_url)
+    assert (verdict.games, verdict.rows, verdict.files, verdict.record_files) == (6, rows_of(1, 2), 2, 2)
+    assert (verdict.duplicate_games, verdict.foreign_files, verdict.problems) == (0, 0, [])
+
+
+@pytest.mark.parametrize("which", [0, 1])
+def test_a_copied_file_is_a_repeat(store, which):
+    key = commit_games(new_lane(store), 1)[which]
+    store.put(f"other/{key}", store.get(key))
+    verdict = verify(store.url)
+    assert (verdict.games, verdict.duplicate_games, verdict.foreign_files) == (3, 3, 1)
+    assert any(key in problem and "in both" in problem for problem in verdict.problems)
+
+
+def test_games_that_two_jobs_committed_are_repeats(store):
+    for name in "ab":
+        commit_games(new_lane(store, name), 1)
+    assert verify(store.url).duplicate_games == 3
+
+
+@pytest.mark.parametrize(
+    ("which", "damage", "complaints"),
+    [
+        (1, lambda data: None, ["is missing"]),
+        (1, lambda data: data[:-40], ["does not match the hash", "not a readable .npz"]),
+        (0, lambda data: None, ["is missing", "3 games with no record"]),
+        (0, lambda data: data.partition(b"\n")[2], ["the hash", "has 2 games, and its commit says 3", "no record"]),
+    ],
+)
+def test_a_damaged_file_is_named(store, which, damage, complaints):
+    key = commit_games(new_lane(store), 1)[which]
+    data = damage(store.get(key))
+    store.delete(key) if data is None else store.put(key, data)
+    problems = verify(store.url).problems
+    assert key in problems[0]
+    assert all(complaint in problem for complaint, problem in zip(complaints, problems, strict=True))
+
+
+def test_a_damaged_or_missing_commit_is_named(store):
+    lane = new_lane(store)
+    for seed in (1, 2, 3):
+        commit_games(lane, seed)
+    store.delete(keys.commit(1, 0, 2))
+    store.put(keys.commit(1, 0, 3), b"{}")
+    verdict = verify(store.url)
+    assert ["2.json is missing" in verdict.problems[0], "3.json is damaged" in verdict.problems[1]] == [True, True]
+    assert verdict.games == 9
+
+
+def test_a_finished_job_that_lacks_games_is_a_problem(store):
+    new_lane(store)
+    Jobs(store).change(1, games=4)
+    assert verify(store.url).problems == []
+    Jobs(store).set_state(1, "finished")
+    assert verify(store.url).problems == ["the job run-1 is finished with 0 games committed, of 4 asked for"]
+
+
+def test_a_commit_that_a_crash_left_unpublished_is_no_problem(store, monkeypatch):
+    def crash(*_):
+        raise StoreUnavailable("injected")
+
+    lane = new_lane(store)
+    monkeypatch.setattr(store, "move", crash)
+    with pytest.raises(StoreUnavailable):
+        lane.commit(batch_of(lane, 1))
+    verdict = verify(store.url)
+    assert (verdict.games, verdict.unpublished_files, verdict.problems) == (0, 3, [])
+
+
+def test_katagos_output_passes_with_a_game_split_between_files_but_not_with_one_repeated(tmp_path):
+    folder, arrays = connect(str(tmp_path)), dict(np.load(DATA / "selfplay" / "rows.npz"))
+    games = row_game_hashes(arrays["globalTargetsNC"])
+    cut = next(row for row in range(len(games) // 2, len(games)) if games[row - 1] == games[row])
+    folder.put("net/sgfs/0A.sgfs", (DATA / "selfplay" / "games.sgfs").read_bytes())
+    folder.put("net/tdata/0A.npz", npz_of(arrays, slice(cut)))
+    folder.put("net/tdata/0B.npz", npz_of(arrays, slice(cut, None)))
+    verdict = verify(folder.url)
+    assert (verdict.rows, verdict.duplicate_games, verdict.problems) == (len(games), 0, [])
+    folder.put("net/tdata/0C.npz", folder.get("net/tdata/0B.npz"))
+    assert verify(folder.url).duplicate_games == len(set(games[cut:]))
+
+
+def test_rows_of_two_sizes_in_one_jobs_folder_are_a_problem(store):
+    commit_games(new_lane(store), 1)
+    store.put("old/tdata/0A.npz", (DATA / "selfplay" / "rows.npz").read_bytes())
+    assert any("dataBoardLen" in problem for problem in verify(store.url).problems)
+
+
+def test_a_wrong_path_is_refused_and_an_empty_store_is_not(store, tmp_path):
+    with pytest.raises(InputError, match="check the path"):
+        verify(str(tmp_path / "typo"))
+    assert verify(store.url).problems == []
