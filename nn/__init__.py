@@ -1,5 +1,7 @@
 """KataGo's nets: their files, and an evaluator over three back ends, each of which is imported only when opened."""
 
+import os
+
 from nn.backend import ProgramCache
 from nn.choice import BACKENDS, BackendChoice, check_backend_name, choose_backend
 from nn.description import Net, Scales
@@ -9,6 +11,9 @@ from nn.random_nets import ARCHITECTURES, DEFAULT_ARCHITECTURE, random_net
 from nn.reader import parse_net, read_net
 from nn.self_check import SelfCheckError
 from nn.writer import net_bytes, write_net
+
+# ONNX Runtime reports its use to its maker unless this is set before it is imported, which nothing above does.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __all__ = [
     "ARCHITECTURES",

@@ -126,8 +126,7 @@ class AttentionBlock:
         """[kv_heads, frame * frame, key_size / 2]. The rotation of each pair at each point, if there is one."""
         assert self.rotary is not None
         y, x = np.divmod(np.arange(frame * frame, dtype=np.float32)[:, None], np.float32(frame))
-        angles: Floats = x * self.rotary[:, None, :, 0] + y * self.rotary[:, None, :, 1]
-        return angles
+        return np.asarray(x * self.rotary[:, None, :, 0] + y * self.rotary[:, None, :, 1], np.float32)
 
 
 @dataclass(frozen=True, eq=False)

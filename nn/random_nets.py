@@ -140,9 +140,9 @@ class _Maker:
 
     def attention(self, channels: int) -> AttentionBlock:
         heads = self.shape.attention_heads
-        query, key, value, out = (self.matrix(channels, channels) for _ in range(4))
+        query, key, value, out = (self.matrix(channels, channels, gain) for gain in (1, 1, 1, 0.5))
         rotary = self.normal(0.5, heads, channels // heads // 2, 2)
-        return AttentionBlock(heads, heads, self.rms_norm(channels), query, key, value, out / 2, rotary)
+        return AttentionBlock(heads, heads, self.rms_norm(channels), query, key, value, out, rotary)
 
     def feed_forward(self, channels: int) -> FeedForwardBlock:
         hidden = self.shape.feed_forward_channels

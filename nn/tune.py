@@ -39,7 +39,7 @@ class Candidate:
     settings: dict[str, Setting] = field(default_factory=dict)
 
     def overrides(self) -> list[str]:
-        return [f"{key}={json.dumps(value, separators=',:').strip('[]')}" for key, value in self.settings.items()]
+        return [f"{key}={json.dumps(value, separators=(',', ':')).strip('[]')}" for key, value in self.settings.items()]
 
     def __str__(self) -> str:
         return " ".join([self.backend, *self.overrides()])

@@ -122,9 +122,9 @@ def loaded_file(name: str) -> Path | None:
 @functools.cache
 def load_migraphx() -> Migraphx:
     failures = []
-    for candidate in (*library_candidates(), SONAME):
+    for candidate in (*map(str, library_candidates()), SONAME):
         try:
-            library = ctypes.CDLL(str(candidate))
+            library = ctypes.CDLL(candidate)
         except OSError as error:
             failures.append(str(error))
         else:

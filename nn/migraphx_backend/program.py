@@ -32,7 +32,7 @@ class Shape:
 
     def floats_at(self, address: int) -> NDArray[np.float32]:
         memory = (ctypes.c_char * self.size_in_bytes).from_address(address)
-        return np.ndarray(self.lengths, np.float32, memory, strides=[4 * stride for stride in self.strides])
+        return np.ndarray(self.lengths, np.float32, memoryview(memory), strides=[4 * stride for stride in self.strides])
 
 
 @contextmanager
@@ -123,7 +123,7 @@ class Program:
         with _owned(migraphx, kind, migraphx.get("program_get_parameter_shapes", self.handle)) as shapes:
             names = (c_char_p * migraphx.get(f"{kind}_size", shapes, kind=c_size_t))()
             migraphx.call(f"{kind}_names", names, shapes)
-            yield {name.decode(): migraphx.get(f"{kind}_get", shapes, name) for name in names}
+            yield {name.decode(): migraphx.get(f"{kind}_get", shapes, name) for name in names if name}
 
     def _shape(self, shape: Handle) -> Shape:
         def numbers(function: str) -> tuple[int, ...]:
