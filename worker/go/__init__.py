@@ -24,9 +24,6 @@ from worker.go.features import fill_features
 from worker.go.hashes import evaluation_hash, graph_hash, local_pattern_hash
 from worker.go.history import (
     copy_position,
-    is_final_phase,
-    mover_komi,
-    pass_would_end_phase,
     play,
     white_draw_adjustment,
 )
@@ -36,21 +33,16 @@ from worker.go.position import IllegalMove, Position
 from worker.go.records import MAX_MOVES, POSITION, SCRATCH, new_scratch
 from worker.go.rules import (
     MAX_KOMI,
-    POSITIONAL_KO,
     SIMPLE_KO,
-    SITUATIONAL_KO,
-    SPIGHT_KO,
     KoRule,
     Rules,
     ScoringRule,
     TaxRule,
 )
 from worker.go.shapes import (
-    color_at,
     connects_unsettled_chains,
     has_simple_ko,
     is_adjacent_to,
-    liberties_at,
     would_capture,
 )
 
@@ -64,12 +56,9 @@ __all__ = [
     "NO_MOVE",
     "PASS",
     "POSITION",
-    "POSITIONAL_KO",
     "SCRATCH",
     "SIDE",
     "SIMPLE_KO",
-    "SITUATIONAL_KO",
-    "SPIGHT_KO",
     "WHITE",
     "Count",
     "IllegalMove",
@@ -78,7 +67,6 @@ __all__ = [
     "Rules",
     "ScoringRule",
     "TaxRule",
-    "color_at",
     "connects_unsettled_chains",
     "copy_position",
     "evaluation_hash",
@@ -88,17 +76,13 @@ __all__ = [
     "graph_hash",
     "has_simple_ko",
     "is_adjacent_to",
-    "is_final_phase",
     "is_legal",
     "legal_moves",
-    "liberties_at",
     "local_pattern_hash",
     "mix_hash",
     "move_at",
-    "mover_komi",
     "new_scratch",
     "pass_alive_area",
-    "pass_would_end_phase",
     "play",
     "to_gtp",
     "to_sgf",

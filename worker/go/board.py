@@ -46,15 +46,6 @@ def touches_chain(board: Record, point: int, chain: int) -> bool:
 
 
 @inner
-def captures(board: Record, point: int, player: int) -> bool:
-    """Whether a stone on this empty point would take some of the opponent's."""
-    found = False
-    for step in STEPS:
-        found |= board.color[point + step] == 3 - player and chain_liberties(board, point + step) == 1
-    return found
-
-
-@inner
 def is_suicide(board: Record, point: int, player: int) -> bool:
     for step in STEPS:
         color = board.color[point + step]

@@ -39,8 +39,9 @@ def white_point_values(board: NDArray[np.uint8], ownership: NDArray[np.uint8], g
     if group_tax:
         for group in _groups(ownership):
             territory = [point for point in group if board[point] != ownership[point]]
+            size = len(territory)
             for point in territory:
-                values[point] = values[point] * (len(territory) - _EYES) / len(territory) if territory[_EYES:] else 0
+                values[point] = values[point] * (size - _EYES) / size if size > _EYES else 0
     return values
 
 

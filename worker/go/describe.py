@@ -14,15 +14,11 @@ from worker.go.queries import Query
 _LETTERS = ".BW"
 
 
-def player_letter(player: int) -> str:
-    return _LETTERS[player]
-
-
 def describe(position: Position, query: Query) -> dict[str, Any]:
     """Grids cover the real board, row by row from the top left."""
     count = position.count()
     report: dict[str, Any] = {
-        "toMove": player_letter(position.to_move),
+        "toMove": _LETTERS[position.to_move],
         "board": _spell(position.board()),
         "encorePhase": position.encore_phase,
         "finished": position.finished,
@@ -34,7 +30,7 @@ def describe(position: Position, query: Query) -> dict[str, Any]:
     report |= {"score": count.white_score, "ownership": _spell(count.ownership)}
     if position.finished:
         return report | {
-            "winner": "draw" if count.winner == EMPTY else player_letter(count.winner),
+            "winner": "draw" if count.winner == EMPTY else _LETTERS[count.winner],
             "fullArea": _spell(count.full_area),
             "scoring": count.white_scoring.ravel().tolist(),
         }

@@ -13,7 +13,6 @@ from worker.go.history import (
     copy_position,
     ko_at,
     mover_komi,
-    pass_would_end_phase,
     play,
     start_game,
     take_button,
@@ -56,11 +55,6 @@ def list_legal(position: Records, legal: NDArray[np.uint8]) -> None:
 def is_blocked_ko(position: Records, move: int) -> bool:
     pos: Record = position[0]
     return bool(pos.blocked[ko_at(pos, point_of(move))])
-
-
-@kernel
-def pass_ends_phase(position: Records) -> bool:
-    return pass_would_end_phase(position[0])
 
 
 @kernel

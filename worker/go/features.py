@@ -1,6 +1,7 @@
 """Version 7 of KataGo's input features, from the side of the player to move."""
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
 from worker.go.areas import count_board
@@ -9,7 +10,7 @@ from worker.go.coordinates import EMPTY, PASS
 from worker.go.history import is_final_phase, mover_komi, pass_would_end_phase
 from worker.go.ladders import memo_entry, memo_key, read_ladders
 from worker.go.legality import BANNED, settle_bans
-from worker.go.records import BITMAP_WORDS, END_POINT, FIRST_POINT, STRIDE
+from worker.go.records import BITMAP_WORDS, END_POINT, FIRST_POINT, NO_POINT, STRIDE, WALL
 from worker.go.rules import GROUP_TAX, NO_TAX, SIMPLE_KO, SITUATIONAL_KO
 from worker.jit import Record, inner
 
@@ -43,6 +44,7 @@ SECOND_ENCORE_STONES = 20
     KOMI_PARITY,
 ) = range(5, 19)
 
+_LIBERTY_BITS = np.array([0, 1, 2, 4, 0], np.int32) << LIBERTIES
 _MOVES_SHOWN = 5
 _KOMI_SCALE = 20.0
 _KOMI_MARGIN = 20.0  # beyond the board's area
@@ -64,7 +66,7 @@ def _fill_board_planes(pos: Record, scratch: Record) -> None:
         count_board(pos, scratch)
     for point in range(FIRST_POINT, END_POINT):
         planes[point] = (
-            1 << ON_BOARD
+            (board.color[point] != WALL) << ON_BOARD
             | _pair(board.color[point], mover) << STONES
             | (pos.status[point] & BANNED != 0) << KO_BAN
             | pos.blocked[point] << KO_BLOCK
@@ -72,8 +74,8 @@ def _fill_board_planes(pos: Record, scratch: Record) -> None:
             | _pair(pos.second_encore_color[point], mover) << SECOND_ENCORE_STONES
         )
     for point in range(FIRST_POINT, END_POINT):
-        liberties = chain_liberties(board, point) * (board.head[point] != 0)
-        planes[point] |= (1 << min(liberties, 4) >> 1 & 7) << LIBERTIES
+        liberties = chain_liberties(board, point) * (board.head[point] != NO_POINT)
+        planes[point] |= _LIBERTY_BITS[min(liberties, 4)]
 
 
 @inner
@@ -94,15 +96,15 @@ def _fill_ladder_planes(pos: Record, moves_shown: int, scratch: Record) -> None:
             read_ladders(board, attacker, 1 << LADDER_ATTACK, scratch)
         for word in range(BITMAP_WORDS):
             stones = entry.caught[word]
-            if stones:
-                for bit in range(min(64, END_POINT - 64 * word)):
-                    scratch.planes[64 * word + bit] |= (stones >> bit & 1) << (LADDERED + age)
+            while stones:
+                scratch.planes[64 * word + np.int64(trailing_zeros(stones))] |= 1 << (LADDERED + age)
+                stones &= stones - np.uint64(1)
 
 
 @inner
 def _komi_parity(komi: float, area: int) -> float:
     """A triangle wave of period 2 that rises through zero at each komi with which a full board can be a draw."""
-    above_draw = (komi - area % 2) % 2.0
+    above_draw = float(np.float32((komi - area % 2) % 2.0))
     if above_draw < 0.5:
         return above_draw
     return 1.0 - above_draw if above_draw < 1.5 else above_draw - 2.0
@@ -153,6 +155,5 @@ def fill_features(
     _fill_rule_features(pos, mover_komi(pos, draw_equivalent_wins_for_white), mover_playout_advantage, global_features)
 
     for y in range(frame):
-        width = pos.width if y < pos.height else 0
         for x in range(frame):
-            planes[y * frame + x] = scratch.planes[FIRST_POINT + y * STRIDE + x] if x < width else 0
+            planes[y * frame + x] = scratch.planes[FIRST_POINT + y * STRIDE + x]

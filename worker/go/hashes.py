@@ -29,10 +29,10 @@ def evaluation_hash(pos: Record, draw_equivalent_wins_for_white: float) -> np.ui
         pass_would_end_phase(pos),
     ):
         terms = terms * 2 + flag
-    situation: np.uint64 = pos.board.hash ^ PLAYER_KEYS[pos.to_move] ^ pos.ban_hash
-    situation ^= pos.blocked_hash ^ pos.second_encore_hash
-    situation ^= mix_hash(np.uint64(terms))
-    return situation
+    kos = pos.ban_hash ^ pos.blocked_hash
+    stones = pos.board.hash ^ pos.second_encore_hash
+    result: np.uint64 = stones ^ kos ^ PLAYER_KEYS[pos.to_move] ^ mix_hash(np.uint64(terms))
+    return result
 
 
 @inner
@@ -79,6 +79,12 @@ def graph_hash(
 
 
 @inner
+def _pattern_digit(board: Record, point: int) -> int:
+    color: int = board.color[point]
+    return color + 2 * ((color != EMPTY) & (chain_liberties(board, point) == 1))
+
+
+@inner
 def local_pattern_hash(pos: Record, move: int) -> np.uint64:
     """The key under which a move that is about to be played shares its subtree value bias.
 
@@ -93,8 +99,9 @@ def local_pattern_hash(pos: Record, move: int) -> np.uint64:
     for down in range(max(-_PATTERN_RADIUS, -y), min(_PATTERN_RADIUS + 1, pos.height - y)):
         row = 0
         for right in range(max(-_PATTERN_RADIUS, -x), min(_PATTERN_RADIUS + 1, pos.width - x)):
-            point = center + down * STRIDE + right
-            in_atari = (board.color[point] != EMPTY) & (chain_liberties(board, point) == 1)
-            row = row * 8 + 1 + board.color[point] + 3 * in_atari
+            row = row * 8 + _pattern_digit(board, center + down * STRIDE + right)
         result = mix_hash(result + np.uint64(row))
+    if pos.width == 2 and x == 1 and y + 3 < pos.height:
+        # On so narrow a board KataGo's square runs off the right edge, and onto the start of the next row.
+        result = mix_hash(result + np.uint64(_pattern_digit(board, center + 3 * STRIDE - 1)))
     return result

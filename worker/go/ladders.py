@@ -1,7 +1,8 @@
 """Reading ladders, with the verdicts of KataGo's input features.
 
 The attacker may only fill one of the prey's two liberties. The defender may extend, or capture a neighbouring chain.
-The prey escapes with three liberties, or if catching it would depend on a ko.
+The prey escapes with three liberties, or if catching it would depend on a ko. It counts as caught in a line of as
+many moves as one and a half times the board's area.
 
 One thing differs on purpose. When extending is itself one of several captures, KataGo may judge the extension by the
 liberties at another of them, depending on the order in which the stones were played. Here a verdict depends on the
@@ -22,6 +23,11 @@ NODE_BUDGET = 25_000
 # The verdicts that stand in for a number of moves to try.
 _CAUGHT = -1
 _FREE = -2
+
+
+@inner
+def _are_adjacent(first: int, second: int) -> bool:
+    return (abs(first - second) == 1) | (abs(first - second) == STRIDE)
 
 
 @inner
@@ -59,6 +65,7 @@ def _list_captures(branch: Record, prey: int) -> int:
 
 @inner
 def _list_defences(branch: Record, prey: int) -> int:
+    """Fill `branch.moves`. Returns their number, or a verdict."""
     board = branch.board
     if chain_liberties(board, prey) > 1 or board.ko != NO_POINT:
         return _FREE
@@ -105,6 +112,7 @@ def _promise(board: Record, point: int, defender: int) -> int:
 
 @inner
 def _list_attacks(branch: Record, prey: int, spare: Record) -> int:
+    """Fill `branch.moves`, the likelier move first. Returns their number, or a verdict."""
     board = branch.board
     liberties = chain_liberties(board, prey)
     if liberties != 2:
@@ -121,10 +129,10 @@ def _list_attacks(branch: Record, prey: int, spare: Record) -> int:
     if _promise(board, second, defender) > _promise(board, first, defender):
         first, second = second, first
     # Each attack leaves the other liberty to the defender, and is no use if three empty points lie beyond that.
-    apart = abs(first - second) != 1 and abs(first - second) != STRIDE
+    adjacent = _are_adjacent(first, second)
     count = 0
     for _ in range(2):
-        if not (apart and count_neighbors(board, second, EMPTY) >= 3):
+        if adjacent or count_neighbors(board, second, EMPTY) < 3:
             branch.moves[count] = first
             count += 1
         first, second = second, first
@@ -188,6 +196,12 @@ def is_caught(prey: int, budget: int, scratch: Record) -> bool:
 
 
 @inner
+def _is_worth_reading(board: Record, attack: int, exit_point: int, hunter: int) -> bool:
+    room = count_neighbors(board, exit_point, EMPTY) - _are_adjacent(attack, exit_point)
+    return room < 3 and _may_play(board, attack, hunter)
+
+
+@inner
 def memo_key(board_hash: np.uint64, ko: int) -> np.uint64:
     key: np.uint64 = board_hash ^ BAN_KEYS[ko]
     return key
@@ -232,11 +246,5 @@ def read_ladders(board: Record, attacker: int, attack_bit: int, scratch: Record)
         if caught:
             stone = prey
             for _ in range(board.size[prey]):
-                entry.caught[stone >> 6] |= 1 << (stone & 63)
+                entry.caught[stone >> 6] |= np.uint64(1 << (stone & 63))
                 stone = board.next[stone]
-
-
-@inner
-def _is_worth_reading(board: Record, attack: int, exit_point: int, hunter: int) -> bool:
-    adjacent = abs(attack - exit_point) == 1 or abs(attack - exit_point) == STRIDE
-    return count_neighbors(board, exit_point, EMPTY) - adjacent < 3 and _may_play(board, attack, hunter)

@@ -89,7 +89,8 @@ class Position:
                 raise ValueError(f"there are two stones on {to_gtp(move, height)}")
             grid[y, x] = player
         entry_points.replay(self.array, _NO_MOVES)
-        for y, x in np.argwhere(self.board() != grid)[:1].tolist():
+        if captured := np.argwhere(self.board() != grid).tolist():
+            y, x = captured[0]
             raise ValueError(f"the stone on {to_gtp(move_at(x, y), height)} has no liberties")
 
     def _view(self, by_point: NDArray[np.int8]) -> NDArray[np.uint8]:
@@ -120,7 +121,7 @@ class Position:
     @komi.setter
     def komi(self, komi: float) -> None:
         if not math.isfinite(komi) or komi * 2 % 1:
-            raise ValueError(f"komi must be a whole or half number, not {komi}")
+            raise ValueError(f"{komi} is not a whole or half number of points")
         self.record["komi"] = komi
 
     @property
@@ -131,14 +132,6 @@ class Position:
     @pass_alive_under_suicide_rules.setter
     def pass_alive_under_suicide_rules(self, enabled: bool) -> None:
         self.record["pass_alive_under_suicide_rules"] = enabled
-
-    @property
-    def initial_player(self) -> int:
-        return int(self.record["initial_player"])
-
-    @property
-    def initial_encore_phase(self) -> int:
-        return int(self.record["initial_encore_phase"])
 
     @property
     def initial_turn_number(self) -> int:
@@ -156,17 +149,13 @@ class Position:
 
     @property
     def moves(self) -> list[int]:
-        """The players alternate, starting with `initial_player`."""
+        """Since the initial board. The players alternate."""
         moves: list[int] = self.record["moves"][: self.turn].tolist()
         return moves
 
     @property
     def encore_phase(self) -> int:
         return int(self.record["encore_phase"])
-
-    @property
-    def is_final_phase(self) -> bool:
-        return self._rules.scoring == "AREA" or self.encore_phase == 2
 
     @property
     def finished(self) -> bool:
@@ -204,7 +193,7 @@ class Position:
         return twin
 
     def rewound(self, turn: int = 0) -> "Position":
-        """This game as it stood after so many moves, with today's komi."""
+        """This game as it stood after so many moves, with the present komi."""
         if not 0 <= turn <= self.turn:
             raise ValueError(f"a game of {self.turn} moves has no turn {turn}")
         earlier = self.copy()
@@ -231,8 +220,10 @@ class Position:
             raise IllegalMove(f"a game cannot have more than {MAX_MOVES} moves")
         if not entry_points.try_move(self.array, int(move), True):
             y, x = divmod(move, SIDE)
-            on_board = x < self.width and 0 <= y < self.height
-            raise IllegalMove(f"{to_gtp(move, self.height)} is illegal" if on_board else f"{move} is off the board")
+            if not (x < self.width and 0 <= y < self.height):
+                raise IllegalMove(f"{move} is off the board")
+            reason = "the point is taken" if self.board()[y, x] else "it breaks the ko or suicide rule"
+            raise IllegalMove(f"{to_gtp(move, self.height)} is illegal: {reason}")
 
     def is_legal(self, move: int) -> bool:
         return entry_points.try_move(self.array, int(move), False)
@@ -248,9 +239,6 @@ class Position:
         possible = self.encore_phase > 0 and move != PASS and self.is_legal(move)
         return possible and entry_points.is_blocked_ko(self.array, int(move))
 
-    def pass_would_end_phase(self) -> bool:
-        return entry_points.pass_ends_phase(self.array)
-
     def board(self) -> NDArray[np.uint8]:
         """[height, width] of colours."""
         return self._view(self.record["board"]["color"]).copy()
@@ -259,12 +247,6 @@ class Position:
         """(player, move) pairs, row by row."""
         rows = enumerate(self.board().tolist())
         return [(color, move_at(x, y)) for y, row in rows for x, color in enumerate(row) if color != EMPTY]
-
-    def handicap_stones(self) -> int:
-        """The stones of the initial board, if there are several and all are black."""
-        initial = self.record["initial_color"]
-        black = int(np.count_nonzero(initial == BLACK))
-        return black if black > 1 and WHITE not in initial else 0
 
     def self_komi(self, player: int, draw_equivalent_wins_for_white: float) -> float:
         """All that is added to the player's count: komi, bonus and the adjustment for draws."""

@@ -22,6 +22,7 @@ from worker.go.rules import MAX_KOMI, KoRule, Rules, ScoringRule, TaxRule
 
 MAX_FILE_BYTES = 256 << 20
 """After decompression."""
+MAX_LINES = 1_000_000
 MAX_LINE_CHARACTERS = 1 << 20
 MAX_ID_CHARACTERS = 1000
 MAX_STONES_LOST = 100_000
@@ -66,7 +67,7 @@ class QueryRules(_Model):
 class Query(_Model):
     """One line of the file. Points are GTP's, such as D4."""
 
-    id: str = Field(max_length=MAX_ID_CHARACTERS, coerce_numbers_to_str=True)
+    id: str = Field(max_length=MAX_ID_CHARACTERS)
     board_x_size: _Integer = Field(ge=MIN_SIDE, le=SIDE)
     board_y_size: _Integer = Field(ge=MIN_SIDE, le=SIDE)
     rules: QueryRules
@@ -164,6 +165,8 @@ def _lines(data: bytes, name: str) -> Iterator[tuple[int, str]]:
     except UnicodeDecodeError as error:
         number = data[: error.start].decode(encoding, "replace").count("\n") + 1
         raise InputError(f"{name} line {number} is not {error.encoding.upper()} text: save it as UTF-8") from error
+    if max(text.count("\n"), text.count("\r")) > MAX_LINES:
+        raise InputError(f"{name} has more than {MAX_LINES:,} lines: split it")
     for number, line in enumerate(io.StringIO(text, newline=None), 1):
         # Files that were joined with cat have a byte-order mark inside.
         if content := line.lstrip("\ufeff").strip():

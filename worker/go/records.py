@@ -97,7 +97,7 @@ POSITION = _record(
 )
 
 _LADDER_BRANCH = _record(("board", BOARD), ("depth", "i8"), ("tried", "i8"), ("count", "i8"), ("moves", "i2", MOVES))
-_LADDER_MEMO_ENTRY = _record(("key", "u8"), ("caught", "i8", BITMAP_WORDS))  # bit p is the stone at point p
+_LADDER_MEMO_ENTRY = _record(("key", "u8"), ("caught", "u8", BITMAP_WORDS))  # bit p is the stone at point p
 _REGION = _record(("start", "i4"), ("end", "i4"), ("sound", "?"), ("has_stones", "?"), ("vital_to", "u2", 4))
 
 SCRATCH = _record(

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from worker.go.board import captures, chain_liberties, count_neighbors, point_of
-from worker.go.coordinates import EMPTY, SIDE
+from worker.go.board import chain_liberties, count_neighbors, point_of
+from worker.go.coordinates import EMPTY
 from worker.go.records import NO_POINT, STEPS, STRIDE
 from worker.jit import Record, inner
 
@@ -16,19 +16,12 @@ def has_simple_ko(pos: Record) -> bool:
 
 
 @inner
-def color_at(pos: Record, move: int) -> int:
-    color: int = pos.board.color[point_of(move)]
-    return color
-
-
-@inner
-def liberties_at(pos: Record, move: int) -> int:
-    return 0 if color_at(pos, move) == EMPTY else chain_liberties(pos.board, point_of(move))
-
-
-@inner
 def would_capture(pos: Record, move: int) -> bool:
-    return color_at(pos, move) == EMPTY and captures(pos.board, point_of(move), pos.to_move)
+    board, point = pos.board, point_of(move)
+    found = False
+    for step in STEPS:
+        found |= board.color[point + step] == 3 - pos.to_move and chain_liberties(board, point + step) == 1
+    return found and board.color[point] == EMPTY
 
 
 @inner
@@ -51,5 +44,6 @@ def connects_unsettled_chains(pos: Record, move: int, pass_alive: NDArray[np.uin
         if board.color[point + step] == pos.to_move:
             several |= last_chain != NO_POINT and last_chain != board.head[point + step]
             last_chain = board.head[point + step]
-            unsettled |= pass_alive[move + (step // STRIDE * SIDE if abs(step) == STRIDE else step)] == EMPTY
+            neighbor = move + step - int(step / STRIDE)  # a row of moves is one shorter than a row of points
+            unsettled |= pass_alive[neighbor] == EMPTY
     return several and unsettled
