@@ -37,7 +37,7 @@ def compare_with_katago(answers, net, folder, *, half):
 
 @pytest.mark.parametrize("name", [MIXED, "tiny-v15-nbt-mish"])
 def test_the_fp16_graph_matches_katago(name, tmp_path):
-    compare_with_katago(DATA / "net-answers" / f"{name}.jsonl.gz", TINY_NETS[name], tmp_path, half=True)
+    compare_with_katago(DATA / "net-answers" / f"net-{name}.jsonl.gz", TINY_NETS[name], tmp_path, half=True)
 
 
 def test_symmetries_have_katagos_numbers():

@@ -27,7 +27,7 @@ def script(text, cache):
 @pytest.mark.parametrize("name", TINY_NETS)
 def test_inspect_matches_katago(name, tmp_path):
     expected, positions, actual = (tmp_path / file for file in ("expected.jsonl.gz", "in.jsonl", "out.jsonl"))
-    lines = gzip.decompress((DATA / "net-answers" / f"{name}.jsonl.gz").read_bytes()).splitlines(keepends=True)
+    lines = gzip.decompress((DATA / "net-answers" / f"net-{name}.jsonl.gz").read_bytes()).splitlines(keepends=True)
     expected.write_bytes(gzip.compress(b"".join(lines[:POSITIONS])))
     compare = [sys.executable, TOOLS / "compare-oracle"]
     positions.write_bytes(subprocess.check_output([*compare, "--strip", expected]))
