@@ -1,0 +1,16 @@
+# From the repository's root: docker build -f k8s/images/rocm.Dockerfile -t katafleet:rocm .
+ARG ROCM=7.2.4
+FROM rocm/dev-ubuntu-24.04:$ROCM
+
+RUN apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends migraphx python3-venv \
+    && rm -r /var/lib/apt/lists/*
+
+# The engine is compiled for this CPU level (AVX2), and runs on any CPU that has it.
+ARG CPU=x86-64-v3
+ENV KATAFLEET_CACHE=/var/cache/katafleet NUMBA_CPU_NAME=$CPU NUMBA_CPU_FEATURES="" RAY_USAGE_STATS_ENABLED=0
+
+RUN --mount=target=/source,rw /source/k8s/images/install /source
+USER 10001:10001
+WORKDIR /home/katafleet
+RUN --mount=target=/source /source/k8s/images/compile-engine
+CMD ["katafleet", "--help"]

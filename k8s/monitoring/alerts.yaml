@@ -1,0 +1,58 @@
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: katafleet
+spec:
+  groups:
+    - name: katafleet
+      rules:
+        - alert: KatafleetWorkerStalled
+          # Not "playing all the time": a worker that hangs is replaced, and may hang again.
+          expr: |
+            increase(katafleet_evals_total[5m]) == 0
+            and max_over_time(katafleet_worker_playing[5m]) == 1
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.node }}, GPU {{ $labels.gpu }} should play {{ $labels.job_name }}, and makes no evaluations."
+            description: See the dashboard's events, and run `katafleet doctor` on the node.
+
+        - alert: KatafleetNodeSlow
+          expr: avg by (namespace, node) (katafleet_worker_pace_ratio) < 0.7
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.node }} runs at {{ $value | humanizePercentage }} of its peers' speed."
+            description: The dashboard and katafleet_worker_limit say whether the device, the host or the upload limits it.
+
+        - alert: KatafleetUploadsFailing
+          expr: sum by (namespace, node) (increase(katafleet_upload_errors_total[3m])) > 0
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: "{{ $labels.node }} cannot write to the store."
+            description: Finished games wait in memory, and play pauses when the spool is full. Check the store and its keys.
+
+        - alert: KatafleetNetRejected
+          expr: katafleet_job_net_rejected == 1
+          for: 1m
+          labels: {severity: warning}
+          annotations:
+            summary: "The newest net of {{ $labels.job_name }} was rejected."
+            description: The last good net plays on. `katafleet status` gives the reason.
+
+        - alert: KatafleetJobBlocked
+          expr: katafleet_job_blocked == 1
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.job_name }} cannot play."
+            description: "`katafleet status` gives the reason."
+
+        - alert: KatafleetCoordinatorDown
+          expr: absent(katafleet_status_age_seconds < 60)
+          for: 10m
+          labels: {severity: critical}
+          annotations:
+            summary: No coordinator answers, or its loop is stuck.
+            description: No worker is started or replaced, no new net is taken up, and the other alerts are blind.

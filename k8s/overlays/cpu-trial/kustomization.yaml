@@ -1,0 +1,24 @@
+# The whole fleet on a small cluster with no GPU and no bucket. A random net plays, so the data is only for looking at.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: katafleet
+resources:
+  - ../../base
+  - minio.yaml
+images:
+  - {name: katafleet, newTag: cpu}
+configMapGenerator:
+  - name: katafleet
+    literals:
+      - STORE=s3://katafleet/selfplay
+      - AWS_DEFAULT_REGION=us-east-1
+      - AWS_ENDPOINT_URL=http://minio:9000
+secretGenerator:
+  - {name: katafleet-store, envs: [store.env]}
+  - {name: katafleet-ray, envs: [ray.env]}
+# Kustomize would not put a hashed name into the RayCluster.
+generatorOptions: {disableNameSuffixHash: true}
+patches:
+  - path: first-job.yaml
+  - path: workers.yaml
+    target: {kind: RayCluster}

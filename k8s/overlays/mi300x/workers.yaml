@@ -1,0 +1,20 @@
+# One pod takes a whole machine of eight MI300X, not partitioned.
+- {op: replace, path: /spec/workerGroupSpecs/0/maxReplicas, value: 4}
+- op: add
+  path: /spec/workerGroupSpecs/0/labels
+  value: {ray.io/accelerator-type: AMD-Instinct-MI300X-OAM}
+- op: add
+  path: /spec/workerGroupSpecs/0/template/spec/containers/0/resources
+  value:
+    limits: {amd.com/gpu: 8, cpu: 64, memory: 512Gi}
+- op: add
+  path: /spec/workerGroupSpecs/0/template/spec/nodeSelector
+  value: {amd.com/gpu.device-id: "74a1"}  # from AMD's node labeller
+- op: add
+  path: /spec/workerGroupSpecs/0/template/spec/tolerations
+  value:
+    - {key: amd.com/gpu, operator: Exists, effect: NoSchedule}
+# The groups that own /dev/kfd and /dev/dri/renderD*. They differ between hosts: see `getent group video render` there.
+- op: add
+  path: /spec/workerGroupSpecs/0/template/spec/securityContext/supplementalGroups
+  value: [44, 110]

@@ -1,0 +1,90 @@
+"""Each alert under `promtool`, firing and not firing. Samples are a minute apart."""
+
+import re
+
+import pytest
+import yaml
+
+from coordinator.dashboard.limits import SLOW_PACE
+from coordinator.dashboard.metrics import exposition
+from tests.coordinator.dashboard.simulated import MARKUP, fleet_named
+from tests.k8s.prometheus import RULES, promtool
+
+ALERTS = {rule["alert"]: rule for group in RULES["groups"] for rule in group["rules"]}
+WORKER = '{node="a", gpu="0", job_name="main"}'
+OTHER = '{node="a", gpu="1", job_name="main"}'
+JOB = '{job_name="main"}'
+
+
+def worker(evals, playing):
+    return {f"evals_total{WORKER}": evals, f"worker_playing{WORKER}": playing}
+
+
+def paces(first, second):
+    return {f"worker_pace_ratio{WORKER}": first, f"worker_pace_ratio{OTHER}": second}
+
+
+CASES = {
+    "KatafleetWorkerStalled": {
+        "fires when evaluations stop": worker("0+900x15 13500x15", "1x31"),
+        "fires when each replacement hangs too": worker("0+900x15 13500x15", "1x15" + " 0 1 1" * 5),
+        "is quiet while it plays": worker("0+900x30", "1x30"),
+        "is quiet when the job has ended": worker("0+900x23 20700x7", "1x23 0x7"),
+        "is quiet through a long compile": worker("0x28 0 900", "0x28 1 1"),
+        "is quiet when the counter starts again": worker("0+900x20 0+900x9", "1x30"),
+    },
+    "KatafleetNodeSlow": {
+        "fires for a node at half speed": paces("0.5x30", "0.5x30"),
+        "fires just under the dashboard's own line": paces(*[f"{SLOW_PACE - 0.01}x30"] * 2),
+        "is quiet just over it": paces(*[f"{SLOW_PACE + 0.01}x30"] * 2),
+        "is quiet for a short dip": paces("1x25 0.1x4", "1x25 0.1x4"),
+    },
+    "KatafleetUploadsFailing": {
+        "fires while errors go on": {f"upload_errors_total{WORKER}": "0x15 1+4x14"},
+        "is quiet for a single error": {f"upload_errors_total{WORKER}": "0x27 1x2"},
+        "is quiet after recovery": {f"upload_errors_total{WORKER}": "0+4x20 80x10"},
+    },
+    "KatafleetNetRejected": {
+        "fires": {f"job_net_rejected{JOB}": "0x25 1x4"},
+        "is quiet once a newer net plays": {f"job_net_rejected{JOB}": "1x25 0x4"},
+    },
+    "KatafleetJobBlocked": {
+        "fires": {f"job_blocked{JOB}": "0x10 1x19"},
+        "is quiet at first": {f"job_blocked{JOB}": "0x25 1x4"},
+    },
+    "KatafleetCoordinatorDown": {
+        "fires when it is gone": {"status_age_seconds": "0.3x10 stale"},
+        "fires when its loop is stuck": {"status_age_seconds": "0.3x10 60+60x19"},
+        "is quiet through a restart": {"status_age_seconds": "0.3x24 stale _ _ 0.3x2"},
+    },
+}
+
+
+@pytest.mark.parametrize("alert", ALERTS)
+def test_an_alert_fires_only_when_it_should(alert, tmp_path):
+    assert {name.split()[0] for name in CASES[alert]} == {"fires", "is"}
+    tests = [
+        {
+            "name": name,
+            "interval": "1m",
+            "input_series": [{"series": f"katafleet_{key}", "values": values} for key, values in series.items()],
+            "promql_expr_test": [
+                {
+                    "expr": f'count(ALERTS{{alertname="{alert}", alertstate="firing"}}) or vector(0)',
+                    "eval_time": "30m",
+                    "exp_samples": [{"labels": "{}", "value": int(name.startswith("fires"))}],
+                }
+            ],
+        }
+        for name, series in CASES[alert].items()
+    ]
+    (tmp_path / "rules.yaml").write_text(yaml.safe_dump(RULES))
+    (tmp_path / "tests.yaml").write_text(yaml.safe_dump({"rule_files": ["rules.yaml"], "tests": tests}))
+    promtool("test", "rules", "tests.yaml", cwd=tmp_path)
+
+
+def test_the_alerts_read_metrics_that_exist_and_pass_promtools_lint():
+    text = exposition(fleet_named(MARKUP)).decode()
+    promtool("check", "metrics", input=text)
+    used = {name for rule in ALERTS.values() for name in re.findall(r"katafleet_\w+", rule["expr"])}
+    assert used <= set(re.findall(r"# TYPE (\w+)", text))

@@ -1,0 +1,137 @@
+"""Every overlay before a real API server, Ray's own readers and our own command line."""
+
+import copy
+import os
+import re
+from string import Template
+
+import pytest
+import typer
+import yaml
+
+from configs import load_config
+from coordinator.crew import STOP_SECONDS
+from katafleet.cli import build_app
+from tests.k8s.manifests import K8S, api_server, containers, find, launch, pod_templates
+from tests.support import ROOT
+
+
+@pytest.fixture(scope="module")
+def apply(shared, built, tmp_path_factory):
+    """A dry run on the server. Warnings fail it, and so does anything that the `restricted` standard forbids."""
+    with api_server(tmp_path_factory.mktemp("api"), shared / "crds") as kubectl:
+        namespace = yaml.safe_dump(find(built["mi300x"], "Namespace"))
+        assert kubectl("apply", "-f", "-", text=namespace).returncode == 0
+        flags = "--dry-run=server", "--validate=strict", "--warnings-as-errors", "--namespace=katafleet"
+        yield lambda objects: kubectl("apply", *flags, "-f", "-", text=yaml.safe_dump_all(objects))
+
+
+def pods(objects):
+    return [
+        {"apiVersion": "v1", "kind": "Pod", "metadata": each.get("metadata", {}) | {"name": name}, "spec": each["spec"]}
+        for name, each in pod_templates(objects).items()
+    ]
+
+
+def test_the_api_server_accepts_every_object_and_pod_template(apply, objects):
+    wanted = objects + pods(objects)
+    result = apply(wanted)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert result.stdout.count("(server dry run)") == len(wanted)
+
+
+def test_the_api_server_would_notice_mistakes(apply, built):
+    objects = copy.deepcopy(built["mi300x"])
+    cluster, templates = find(objects, "RayCluster"), pod_templates(objects)
+    cluster["spec"]["autoscalerOptions"]["idleSeconds"] = 1
+    containers(templates["workers"])["ray"]["resources"]["limits"]["amd.com/gpu"] = "500m"
+    del templates["head"]["spec"]["securityContext"]
+    result = apply([cluster, *pods(objects)])
+    for complaint in ("idleSeconds", "must be an integer", "runAsNonRoot"):
+        assert complaint in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("overlay", "gpus", "labels"),
+    [("mi300x", 8, {"ray.io/accelerator-type": "AMD-Instinct-MI300X-OAM"}), ("nvidia", 1, {}), ("cpu-trial", None, {})],
+)
+def test_rays_autoscaler_reads_a_group_that_scales_from_zero(built, overlay, gpus, labels):
+    from ray.autoscaler._private.kuberay.autoscaling_config import _derive_autoscaling_config_from_ray_cr
+
+    types = _derive_autoscaling_config_from_ray_cr(find(built[overlay], "RayCluster"))["available_node_types"]
+    head, workers = types["headgroup"], types["workers"]
+    assert head["resources"]["CPU"] == head["resources"]["GPU"] == 0
+    assert workers["min_workers"] == 0 < workers["max_workers"]
+    assert (workers["resources"].get("GPU"), workers["labels"]) == (gpus, labels)
+    assert workers["resources"]["CPU"] >= 1
+
+
+def test_ray_takes_the_start_parameters_and_listens_where_the_probes_look(objects):
+    import ray
+    from ray.scripts.scripts import start
+
+    spec = find(objects, "RayCluster")["spec"]
+    assert spec["rayVersion"].split(".")[:2] == ray.__version__.split(".")[:2]
+    for group in [spec["headGroupSpec"], *spec["workerGroupSpecs"]]:
+        container = group["template"]["spec"]["containers"][0]
+        _, environment = launch(objects, container)
+        words = [f"--{key}={Template(value).substitute(environment)}" for key, value in group["rayStartParams"].items()]
+        port = start.make_context("start", words).params["node_manager_port"] or 6379
+        assert container["livenessProbe"]["tcpSocket"] == container["readinessProbe"]["tcpSocket"] == {"port": port}
+
+
+def test_our_commands_parse(objects):
+    parsed = {}
+    for template in pod_templates(objects).values():
+        for name, container in containers(template).items():
+            words, _ = launch(objects, container)
+            if words[:1] == ["katafleet"]:
+                command, words = typer.main.get_command(build_app()), words[1:]
+                while hasattr(command, "commands"):
+                    command = command.commands[words.pop(0)]
+                parsed[name] = command.make_context(name, words).params
+    assert parsed["coordinator"]["store"] == parsed["submit"]["store"]
+    load_config(parsed["submit"]["config"], parsed["submit"]["overrides"] or ())
+
+
+def test_a_worker_has_time_for_its_last_commit(objects):
+    template = pod_templates(objects)["workers"]
+    _, environment = launch(objects, containers(template)["ray"])
+    drain = int(environment["RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S"])
+    assert STOP_SECONDS < drain < template["spec"]["terminationGracePeriodSeconds"]
+    assert "AWS_SECRET_ACCESS_KEY" in environment
+
+
+def test_everything_agrees_on_the_coordinators_port_token_and_image(objects):
+    templates = pod_templates(objects)
+    coordinator = containers(templates["head"])["coordinator"]
+    words, environment = launch(objects, coordinator)
+    (port,) = coordinator["ports"]
+    outsiders = find(objects, "NetworkPolicy")["spec"]["ingress"][1]
+    assert coordinator["restartPolicy"] == "Always"
+    assert f"--dashboard=0.0.0.0:{port['containerPort']}" in words
+    assert {
+        coordinator["livenessProbe"]["httpGet"]["port"],
+        find(objects, "Service", "dashboard")["spec"]["ports"][0]["targetPort"],
+        *(allowed["port"] for allowed in outsiders["ports"]),
+    } == {port["containerPort"]}
+    for monitor in (each for each in objects if each["kind"] == "PodMonitor"):
+        assert monitor["spec"]["podMetricsEndpoints"][0]["port"] == port["name"]
+
+    secret = find(objects, "Secret", find(objects, "RayCluster")["spec"]["authOptions"]["secretName"])
+    assert list(secret["data"]) == ["auth_token"]
+    assert environment["RAY_AUTH_TOKEN"]
+    ours = (each for name, template in templates.items() if name != "minio" for each in containers(template).values())
+    assert {container["image"] for container in ours} == {coordinator["image"]} != {"katafleet"}
+
+
+@pytest.mark.parametrize("name", ["rocm", "cuda", "cpu"])
+def test_an_image_has_its_scripts_and_the_pods_user(built, name):
+    text = (K8S / "images" / f"{name}.Dockerfile").read_text()
+    allowed = set(re.findall(r"^!(.+)", (ROOT / ".dockerignore").read_text(), re.MULTILINE))
+    scripts = re.findall(r"/source/(\S+)", text)
+    assert len(scripts) == 2
+    assert all(script in allowed and os.access(ROOT / script, os.X_OK) for script in scripts)
+    assert {path.parent.name for path in ROOT.glob("*/__init__.py")} - {"tests"} <= allowed
+    user = pod_templates(built["mi300x"])["workers"]["spec"]["securityContext"]["runAsUser"]
+    assert f"\nUSER {user}:{user}\n" in text
