@@ -23,12 +23,17 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _KERNEL_FOLDERS = ("go", "search")
 
 # No fastmath: a NaN must stay visible. Without the runtime (_nrt) a kernel cannot allocate, and compiles sooner.
-_OPTIONS = {"nogil": True, "cache": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+_OPTIONS = {"cache": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 
 
 def kernel(function: _Function) -> _Function:
-    """Compile a function that Python calls."""
+    """Compile a short function that Python calls. It keeps the GIL, which takes longer to win back than it runs."""
     return _compile(function)
+
+
+def long_kernel(function: _Function) -> _Function:
+    """Compile a function that Python calls, and that lets other threads run meanwhile."""
+    return _compile(function, nogil=True)
 
 
 def inner(function: _Function) -> _Function:

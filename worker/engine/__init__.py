@@ -2,7 +2,7 @@
 
 from worker.engine.counters import BoardView, Counters
 from worker.engine.engine import Engine
-from worker.engine.plan import EnginePlan, available_cores, plan_engine
+from worker.engine.plan import EnginePlan, plan_engine
 from worker.engine.player import Player, load_player
 from worker.engine.tickets import Checkpoint, Ticket
 
@@ -14,7 +14,6 @@ __all__ = [
     "EnginePlan",
     "Player",
     "Ticket",
-    "available_cores",
     "load_player",
     "plan_engine",
 ]

@@ -2,20 +2,20 @@
 
 import logging
 import math
-import os
 from dataclasses import dataclass
-from pathlib import Path
 
 from configs import Config
 from configs.errors import InputError
 from nn import BackendChoice, Net
 from nn.description import arrays_of
+from nn.host import available_cores, memory_bytes
 from worker.games import most_visits
 from worker.search.memory import bytes_per_cache_entry, bytes_per_game
 
 log = logging.getLogger(__name__)
 
-GPU_BATCH = 256
+GPU_TILE = 128
+"""A GPU's matrix kernels work on this many boards at a time, so it is fastest on a multiple."""
 CPU_BATCH = 16
 MOST_GPU_THREADS = 6
 WEIGHTS_PER_GPU_THREAD = 8e6
@@ -43,18 +43,6 @@ class EnginePlan:
         return range(thread, self.slots, self.threads)
 
 
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def _memory_bytes() -> int:
-    installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    try:
-        return min(installed, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    except (OSError, ValueError):  # no container, or one with no limit
-        return installed
-
-
 def plan_engine(config: Config, choice: BackendChoice, cores: int | None = None, net: Net | None = None) -> EnginePlan:
     """Fill in what the config leaves open: the fewest games that keep the device full, since more only age the data."""
     cores = max(1, cores or available_cores())
@@ -62,7 +50,7 @@ def plan_engine(config: Config, choice: BackendChoice, cores: int | None = None,
     # A CPU runs the net in the engine thread itself, so a second batch would only wait.
     slots_each = choice.config.nn_batches_in_flight or (2 if choice.on_gpu else 1)
     largest = choice.config.nn_max_batch_size
-    batch = (largest or GPU_BATCH) if choice.on_gpu else min(largest or CPU_BATCH, CPU_BATCH)
+    batch = _gpu_batch(largest, threads) if choice.on_gpu else min(largest or CPU_BATCH, CPU_BATCH)
     games = config.engine.games_in_flight or threads * slots_each * batch
     threads = min(threads, games)
     if largest:
@@ -73,13 +61,19 @@ def plan_engine(config: Config, choice: BackendChoice, cores: int | None = None,
     return EnginePlan(games, threads, min(games, threads * slots_each), entries)
 
 
+def _gpu_batch(largest: int | None, threads: int) -> int:
+    if largest is None:  # where the host is the limit, a larger batch would only add games
+        return GPU_TILE if threads > 1 else 2 * GPU_TILE
+    return largest - largest % GPU_TILE or largest
+
+
 def _gpu_threads(cores: int, net: Net | None) -> int:
     wanted = math.ceil(WEIGHTS_PER_GPU_THREAD / sum(array.size for array in arrays_of(net))) if net else 2
     return max(1, min(wanted, cores - 1, MOST_GPU_THREADS))
 
 
 def check_graphs_fit(games: int, visits: int, frame: int, *, remedy: str) -> None:
-    needed, memory = games * bytes_per_game(visits, frame), _memory_bytes()
+    needed, memory = games * bytes_per_game(visits, frame), memory_bytes()
     if needed > memory:
         raise InputError(
             f"{games} searches of up to {visits} visits at once need {needed / GIB:.0f} GiB of memory, and this "
@@ -90,7 +84,7 @@ def check_graphs_fit(games: int, visits: int, frame: int, *, remedy: str) -> Non
 def cache_entries(config: Config, frame: int, share_of_machine: float = 1.0) -> int:
     """KataGo's configs size one cache for a whole machine, and here each worker has its own, so there is a cap."""
     power = config.evaluator.nn_cache_size_power_of_two
-    room = int(math.log2(CACHE_SHARE_OF_MEMORY * share_of_machine * _memory_bytes() / bytes_per_cache_entry(frame)))
+    room = int(math.log2(CACHE_SHARE_OF_MEMORY * share_of_machine * memory_bytes() / bytes_per_cache_entry(frame)))
     if power > room:
         log.info(f"nnCacheSizePowerOfTwo = {power} would take over a quarter of a worker's memory: using {room}")
     return 0 if power < 0 else 1 << min(power, room)

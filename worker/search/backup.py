@@ -7,12 +7,13 @@ out afresh from its children. KataGo's docs/GraphSearch.md gives the argument.
 import math
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from worker.jit import Record, inner
 from worker.search.records import CDF_TABLE_LENGTH, CDF_TABLE_RADIUS, NONE, ROOT, Graph
 from worker.search.selection import edge_weight
-from worker.search.utility import outcome_utility
+from worker.search.utility import outcome_utility, table_place
 
 
 @inner
@@ -65,8 +66,7 @@ def add_net_visit(bench: Record, node: Record, biases: NDArray[Any]) -> None:
 def _trust(bench: Record, advantage: float, weight: float) -> float:
     """How much a child counts, given by how much it beats its siblings' mean: a clearly bad move counts for little."""
     z = advantage / math.sqrt(1e-8 + 1.0 / (1.5 * math.sqrt(weight)))
-    place = (z + CDF_TABLE_RADIUS) * ((CDF_TABLE_LENGTH - 1) / (2 * CDF_TABLE_RADIUS))
-    place = min(max(place, 0.0), CDF_TABLE_LENGTH - 1.000001)
+    place = table_place((z + CDF_TABLE_RADIUS) * ((CDF_TABLE_LENGTH - 1) / (2 * CDF_TABLE_RADIUS)), CDF_TABLE_LENGTH)
     i = int(place)
     chance: float = bench.cdf_table[i] + (place - i) * (bench.cdf_table[i + 1] - bench.cdf_table[i]) + 0.0001
     exponent: float = bench.value_weight_exponent
@@ -118,7 +118,7 @@ def refresh_node(bench: Record, search: Record, graph: Graph, node_index: int) -
     # Trust moves weight between the children, and leaves their total as it was.
     scale = total / counted if counted > 0 else 0.0
     if node.bias != NONE and counted > 0:
-        bias_weight = math.pow(total, bench.subtree_value_bias_weight_exponent)
+        bias_weight = np.float32(math.pow(total, bench.subtree_value_bias_weight_exponent)) * 1.0
         bias_error = (utility / counted - node.net_utility) * bias_weight
         bias = graph.biases[node.bias]
         bias.error += bias_error - node.bias_error

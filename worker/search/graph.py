@@ -11,16 +11,27 @@ from worker.search.records import NONE, Graph
 
 @inner
 def graph_of(graphs: Graph, game: int) -> Graph:
-    return Graph(
-        graphs.nodes[game], graphs.edges[game], graphs.policies[game], graphs.node_table[game], graphs.biases[game]
-    )
+    nodes, edges = graphs.nodes[game], graphs.edges[game]
+    return Graph(nodes, edges, graphs.node_table[game], graphs.biases[game], graphs.policies, graphs.free_rows)
 
 
 @inner
-def new_node(search: Record, nodes: NDArray[Any], key: np.uint64, white_moves: bool) -> int:
+def free_policy_row(bench: Record, graph: Graph, node_index: int) -> None:
+    graph.free_rows[bench.rows_free] = graph.nodes[node_index].policy_row
+    bench.rows_free += 1
+
+
+@inner
+def new_node(bench: Record, search: Record, graph: Graph, key: np.uint64, white_moves: bool) -> int:
     index: int = search.node_count
     search.node_count += 1
-    node = nodes[index]
+    node = graph.nodes[index]
+    if bench.rows_free > 0:
+        bench.rows_free -= 1
+        node.policy_row = graph.free_rows[bench.rows_free]
+    else:
+        node.policy_row = bench.rows_touched
+        bench.rows_touched += 1
     node.utility = node.utility_sq = node.weight = node.score = node.score_sq = 0.0
     node.weight_sq = node.win_loss = node.no_result = node.lead = 0.0
     node.bias_error = node.bias_weight = 0.0
@@ -93,15 +104,17 @@ def add_edge(search: Record, graph: Graph, node_index: int, move: int, child: in
     node.edge_count += 1
     edge = edges[index]
     edge.child, edge.visits, edge.prior, edge.move = child, 0, node.next_prior, move
-    graph.policies[node_index, node.next_index] = -1
-    find_next_move(node, graph.policies[node_index])
+    policy = graph.policies[node.policy_row]
+    policy[node.next_index] = -1
+    find_next_move(node, policy)
     return index
 
 
 @inner
 def set_priors(bench: Record, graph: Graph, node_index: int) -> None:
     """Take up the full policy that has just been written to the node's row of `policies`."""
-    node, policy = graph.nodes[node_index], graph.policies[node_index]
+    node = graph.nodes[node_index]
+    policy = graph.policies[node.policy_row]
     for i in range(node.edge_count):
         edge = graph.edges[node.first_edge + i]
         index = bench.index_of_move[edge.move]

@@ -31,20 +31,22 @@ def node_capacity(most_visits: int) -> int:
     return most_visits + most_visits // 8 + 32
 
 
-def _graph_layout(most_visits: int, frame: int) -> list[tuple[tuple[int, ...], np.dtype[Any]]]:
+def _graph_layout(games: int, most_visits: int, frame: int) -> list[tuple[tuple[int, ...], np.dtype[Any]]]:
     nodes = node_capacity(most_visits)
     places = 1 << (nodes + nodes // 2).bit_length()
     return [
-        ((nodes,), NODE),
-        ((EDGES_PER_NODE * nodes,), EDGE),
-        ((nodes, frame * frame + 1), np.dtype(np.float32)),
-        ((places,), np.dtype(np.int32)),
-        ((places,), BIAS),
+        ((games, nodes), NODE),
+        ((games, EDGES_PER_NODE * nodes), EDGE),
+        ((games, places), np.dtype(np.int32)),
+        ((games, places), BIAS),
+        ((games * nodes, frame * frame + 1), np.dtype(np.float32)),
+        ((games * nodes,), np.dtype(np.int32)),
     ]
 
 
 def bytes_per_game(most_visits: int, frame: int) -> int:
-    graph = sum(math.prod(shape) * dtype.itemsize for shape, dtype in _graph_layout(most_visits, frame))
+    """At worst, when every game is at the end of its largest search."""
+    graph = sum(math.prod(shape) * dtype.itemsize for shape, dtype in _graph_layout(1, most_visits, frame))
     return graph + SEARCH.itemsize + POSITION.itemsize
 
 
@@ -60,7 +62,7 @@ def _aligned_zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]
 
 
 def new_graphs(count: int, most_visits: int, frame: int) -> Graph:
-    return Graph(*(_aligned_zeros((count, *shape), dtype) for shape, dtype in _graph_layout(most_visits, frame)))
+    return Graph(*(_aligned_zeros(shape, dtype) for shape, dtype in _graph_layout(count, most_visits, frame)))
 
 
 def new_cache(entries: int, frame: int) -> Cache:

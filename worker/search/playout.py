@@ -51,7 +51,7 @@ def _reach_child(
     place = node_place(graph.nodes, graph.node_table, key)
     if graph.node_table[place] != 0:
         return int(graph.node_table[place])
-    child = new_node(search, graph.nodes, key, position.to_move == WHITE)
+    child = new_node(bench, search, graph, key, position.to_move == WHITE)
     if bench.use_graph_search:
         graph.node_table[place] = child
     if shares_bias:

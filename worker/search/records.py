@@ -51,7 +51,8 @@ NODE = np.dtype(
         ("net_utility", "f4"),
         ("key", "u8"),
         ("bias_error", "f8"),  # what this node has added to its BIAS record
-        ("bias_weight", "f8"),
+        ("bias_weight", "f4"),
+        ("policy_row", "i4"),
         ("net_win_loss", "f4"),
         ("net_no_result", "f4"),
         ("net_score", "f4"),
@@ -75,18 +76,24 @@ BIAS = np.dtype([("key", "u8"), ("error", "f8"), ("weight", "f8")], align=True)
 
 
 class Graph(NamedTuple):
-    """One game's nodes, or with a leading axis those of many games."""
+    """One game's nodes. With a leading axis on the first four arrays, those of all a thread's games."""
 
     nodes: NDArray[Any]
     """[N]"""
     edges: NDArray[Any]
     """[EDGES_PER_NODE * N]"""
-    policies: NDArray[np.float32]
-    """[N, P]. The priors of the moves that have no edge yet; -1 for all others."""
     node_table: NDArray[np.int32]
     """[a power of two above 1.5N]. Open addressing by key. The root is never in it, so 0 marks a free place."""
     biases: NDArray[Any]
     """[the same]. Open addressing by key."""
+    policies: NDArray[np.float32]
+    """[R, P]. For a node, the priors of the moves that have no edge yet, and -1 for all others.
+
+    These are most of the memory, and few graphs are large at one time. So the games share one pool, and rows that were
+    used before are given out first: most of the pool is never touched.
+    """
+    free_rows: NDArray[np.int32]
+    """[R]. A stack of the rows of `policies` that were given back."""
 
 
 class Cache(NamedTuple):
@@ -186,6 +193,8 @@ WORKBENCH = np.dtype(
         ("frame", "i8"),
         ("policy_length", "i8"),
         ("randomize_symmetry", "?"),
+        ("rows_touched", "i8"),
+        ("rows_free", "i8"),
         ("cache_writes", "i8"),
         ("cache_hits", "i8"),
         ("playouts", "i8"),

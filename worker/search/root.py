@@ -122,11 +122,12 @@ def shape_root(bench: Record, search: Record, graph: Graph, position: Record) ->
         if bench.root_noise_enabled:
             _add_noise(bench, search)
 
+    policy = graph.policies[graph.nodes[ROOT].policy_row]
     white_points = bench.root_ending_bonus_points * (-1.0 if position.to_move == WHITE else 1.0)
     for index in range(bench.policy_length):
         move = bench.move_of_index[index]
-        graph.policies[ROOT, index] = -1
+        policy[index] = -1
         if search.root_allowed[move]:
-            graph.policies[ROOT, index] = search.root_priors[index]
+            policy[index] = search.root_priors[index]
             penalty = _ending_penalty(search, position, move, search.root_ownership[index] * 1.0)
             search.white_bonus[move] = white_points * penalty

@@ -8,7 +8,15 @@ from numpy.typing import NDArray
 from worker.go import WHITE, copy_position, graph_hash
 from worker.jit import Record, inner, kernel
 from worker.search.backup import rate_net_values, refresh_node
-from worker.search.graph import clear_tables, edge_block_length, find_or_add_bias, graph_of, new_node, node_place
+from worker.search.graph import (
+    clear_tables,
+    edge_block_length,
+    find_or_add_bias,
+    free_policy_row,
+    graph_of,
+    new_node,
+    node_place,
+)
 from worker.search.records import CENTRING, EVALUATING, NONE, PLAYING_OUT, ROOT, SAMPLING_ROOT, Graph
 from worker.search.root import survey_root
 from worker.search.utility import centre_score, outcome_utility
@@ -29,8 +37,9 @@ def _promote_child(bench: Record, search: Record, graph: Graph, position: Record
         edge = edges[nodes[ROOT].first_edge + i]
         if nodes[edge.child].key == key and nodes[edge.child].evaluated:
             # A copy, since a cycle may still lead to the child, and nothing may lead to the root.
+            own_row = nodes[ROOT].policy_row
             nodes[ROOT] = nodes[edge.child]
-            nodes[ROOT].bias = NONE
+            nodes[ROOT].bias, nodes[ROOT].policy_row = NONE, own_row  # its policy is about to be made anew
             return True
     return False
 
@@ -89,7 +98,9 @@ def _compact(bench: Record, search: Record, graph: Graph, old: Graph, work: NDAr
         if work[index, _NEW_INDEX] != NONE:
             work[index, _NEW_INDEX] = kept
             kept += 1
-        elif nodes[index].bias != NONE:
+            continue
+        free_policy_row(bench, graph, index)
+        if nodes[index].bias != NONE:
             old.biases[nodes[index].bias].error -= nodes[index].bias_error * bench.subtree_value_bias_free_prop
             old.biases[nodes[index].bias].weight -= nodes[index].bias_weight * bench.subtree_value_bias_free_prop
 
@@ -100,8 +111,6 @@ def _compact(bench: Record, search: Record, graph: Graph, old: Graph, work: NDAr
             continue
         if new_index != index:
             nodes[new_index] = nodes[index]
-            for i in range(bench.policy_length):
-                graph.policies[new_index, i] = graph.policies[index, i]
         node = nodes[new_index]
         count = 0
         for i in range(node.edge_count):
@@ -181,9 +190,11 @@ def start_search(
         return
 
     clear_tables(graph)
+    for index in range(search.node_count):
+        free_policy_row(bench, graph, index)
     search.node_count = search.edges_used = 0
     key = graph_hash(np.uint64(0), root, bench.graph_search_rep_bound, search.white_draw_wins, scratch)
-    new_node(search, graph.nodes, key, root.to_move == WHITE)
+    new_node(bench, search, graph, key, root.to_move == WHITE)
     search.centred = False
     if search.samples_wanted > 1:
         search.stage = CENTRING

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from nn.batch import SYMMETRIES
 from worker.go import SIMPLE_KO, WHITE, evaluation_hash, fill_features, legal_moves, mix_hash
-from worker.jit import Record, inner, kernel
+from worker.jit import Record, inner, long_kernel
 from worker.search.backup import add_net_visit, back_up, rate_net_values
 from worker.search.chance import uniform
 from worker.search.evaluations import read_outputs, recall, remember
@@ -58,8 +58,9 @@ def _take_evaluation(bench: Record, search: Record, graph: Graph, root: Record) 
             evaluation[i] = search.root_evaluation[i]
         shape_root(bench, search, graph, root)
     else:
+        policy = graph.policies[graph.nodes[search.leaf].policy_row]
         for index in range(bench.policy_length):
-            graph.policies[search.leaf, index] = evaluation[NET_POLICY + index]
+            policy[index] = evaluation[NET_POLICY + index]
     set_priors(bench, graph, search.leaf)
 
     node = graph.nodes[search.leaf]
@@ -101,7 +102,7 @@ def _write_inputs(
     return int(uniform(search) * SYMMETRIES) if bench.randomize_symmetry else 0
 
 
-@kernel
+@long_kernel
 def step_searches(
     games: NDArray[np.int64],
     first_row: int,

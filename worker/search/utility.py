@@ -10,11 +10,17 @@ STATIC_SCALE = 2.0
 
 
 @inner
+def table_place(place: float, length: int) -> float:
+    """The nearest place with an entry on either side. Kernels check no bounds, so even a NaN must land inside."""
+    return min(place, length - 1.000001) if place > 0 else 0.0
+
+
+@inner
 def _squashed_score(bench: Record, mean: float, stdev: float, scale: float) -> float:
     """The expectation of atan(score / scale) * 2 / pi, by bilinear interpolation."""
     stretch = SCORE_TABLE_SCALE / scale
-    row = min(max(mean * stretch + SCORE_TABLE_RADIUS + 0.5, 0.0), 2 * SCORE_TABLE_RADIUS - 1.000001)
-    column = min(stdev * stretch, SCORE_TABLE_RADIUS - 1.000001)
+    row = table_place(mean * stretch + SCORE_TABLE_RADIUS + 0.5, 2 * SCORE_TABLE_RADIUS)
+    column = table_place(stdev * stretch, SCORE_TABLE_RADIUS)
     i, j = int(row), int(column)
     table = bench.score_table
     low = table[i, j] + (column - j) * (table[i, j + 1] - table[i, j])

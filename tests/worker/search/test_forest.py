@@ -31,6 +31,12 @@ def favourite(result):
     return int(result.moves.move[best]), int(result.moves.child_visits[best])
 
 
+def assert_every_policy_row_is_held_once(forest):
+    bench, graphs = forest._benches[0], forest._graphs
+    held = graphs.nodes[0, : forest._searches["node_count"][0]]["policy_row"]
+    assert sorted([*held, *graphs.free_rows[: bench["rows_free"]]]) == list(range(bench["rows_touched"]))
+
+
 @settings(max_examples=25)
 @given(
     size=st.tuples(st.integers(2, 5), st.integers(2, 5)),
@@ -55,6 +61,7 @@ def test_a_whole_game_on_kept_graphs_gives_legal_moves_and_sound_targets(size, k
         assert moves.policy_target.max() >= 10
         assert values.white_win + values.white_loss + values.no_result == pytest.approx(1)
         assert np.isfinite([result.white_utility, result.policy_surprise, *moves.mover_lcb]).all()
+        assert_every_policy_row_is_held_once(searcher.forest)
         position.play(result.move)
         if position.finished:
             break
@@ -80,9 +87,7 @@ def test_a_kept_subtree_saves_the_visits_that_it_has():
 
 def test_keeping_a_subtree_continues_the_search_that_a_fresh_one_would_make():
     # With nothing that depends on the root, a subtree is exactly the start of a search from its own top.
-    config = (
-        "useGraphSearch = false\nsubtreeValueBiasFactor = 0\ndynamicScoreUtilityFactor = 0\nrootEndingBonusPoints = 0"
-    )
+    config = "useGraphSearch=false\nsubtreeValueBiasFactor=0\ndynamicScoreUtilityFactor=0\nrootEndingBonusPoints=0"
     searcher = Searcher(config)
     move, _ = favourite(searcher(search(empty(), plain_root=True)))
     request = search(after(empty(), move), 150, keep_tree=True, plain_root=True)
