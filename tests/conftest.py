@@ -10,6 +10,8 @@ settings.load_profile("seeded")
 
 # boto3 would otherwise ask the cloud's metadata address for credentials.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+# ONNX Runtime would otherwise send telemetry, also where a test imports it before our own packages.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
 @pytest.fixture(scope="session")
