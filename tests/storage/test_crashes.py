@@ -1,10 +1,11 @@
 """The commit protocol, crashed at each of its steps."""
 
 import itertools
+from contextlib import suppress
 
 import pytest
 
-from storage import StoreUnavailable, finish_job, open_store
+from storage import Fenced, StoreUnavailable, finish_job, open_store
 from tests.storage.doubles import LAPSED, HookedStore, MemoryStore, Player, leftovers, new_job, published
 
 GAMES = 8
@@ -102,3 +103,28 @@ def test_an_outage_at_any_step_of_a_commit_or_transfer_is_made_good_by_flush():
         assert published(inner, ".npz") == list(range(GAMES))
         assert all(resumed[ticket] >= 1 for ticket in range(4))
     assert step > 50
+
+
+def test_a_zombie_that_wakes_at_any_step_of_a_commit_harms_nothing():
+    for step in itertools.count():
+        inner = MemoryStore()
+        job = new_job(inner, games=GAMES)
+        store = HookedStore(inner)
+        zombie = Player(store, job)
+        zombie.claim(4)
+        zombie.play()
+        steps, heirs = itertools.count(), []
+
+        def freeze(_, inner=inner, job=job, step=step, steps=steps, heirs=heirs):
+            if next(steps) == step:
+                heirs.append(Player(inner, job, lane=0))
+                heirs[0].play(finish=1)
+
+        store.hook = freeze
+        with suppress(Fenced):
+            zombie.play(finish=2)
+        if not heirs:
+            break
+        assert heirs[0].moves.items() <= Player(inner, job, lane=0).drain().items()
+        assert published(inner, ".npz") == list(range(GAMES))
+    assert step > 20

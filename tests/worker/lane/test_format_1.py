@@ -1,0 +1,24 @@
+"""A store that an earlier release wrote must still be resumed. Never write this fixture again: add one beside it."""
+
+import shutil
+
+from configs import parse_config
+from storage import Jobs, open_store
+from tests.support import DATA
+from worker.verify import verify
+
+
+def test_a_store_of_format_1_is_resumed(tmp_path, start):
+    """Its job of 7 games was stopped with 3 finished and 4 saved."""
+    store = open_store(str(shutil.copytree(DATA / "store-v1", tmp_path / "old")), create=True)
+    before = verify(store.url)
+    assert (before.games, before.rows, before.problems) == (3, 9, [])
+    spec = Jobs(store).get(1).spec
+    job, resumed = Jobs(store).resume_or_start(
+        spec.model_copy(update={"config_text": parse_config(spec.config_text).to_text()})
+    )
+    running = start(store, job)
+    assert (resumed, running.outcome()) == (True, "finished")
+    status, after = running.worker.status(), verify(store.url)
+    assert (status.resumed_games, status.counters["bad_saves"]) == (4, 0)
+    assert (after.games, after.duplicate_games, after.problems) == (7, 0, [])
