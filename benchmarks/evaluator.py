@@ -9,7 +9,7 @@ import argparse
 import statistics
 import threading
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -77,6 +77,19 @@ def evals_per_second(evaluator: nn.Evaluator, rows: int, seconds: float) -> floa
     return rows * len(evaluator.slots) * (len(rounds) - 1) / (rounds[-1] - rounds[0])
 
 
+def report_repeats(evaluator: nn.Evaluator, rows: int, seconds: float) -> None:
+    """The same rows must give the same bits. If they do not, a kernel has a race."""
+    answers: Counter[bytes] = Counter()
+    end = time.perf_counter() + seconds
+    while time.perf_counter() < end:
+        for slot in evaluator.slots:
+            slot.submit(rows)
+        for slot in evaluator.slots:
+            slot.wait()
+            answers[b"".join(array[:rows].tobytes() for array in vars(slot.outputs).values())] += 1
+    print(f"batch {rows}: {answers.total() - max(answers.values())} of {answers.total()} repeats differ")
+
+
 def report_switch(playing: nn.Evaluator, masked: bool, backend: str, rate: float) -> None:
     batch, stop = playing.buckets[-1], threading.Event()
     with ThreadPoolExecutor(1) as pool:
@@ -130,6 +143,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=3)
     parser.add_argument("--masked", action="store_true", help="keep the masks that smaller boards need")
     parser.add_argument("--buckets", action="store_true", help="time the smaller buckets too")
+    parser.add_argument("--repeats", action="store_true", help="look for races by repeating one batch")
     parser.add_argument("--switch", action="store_true", help="load the net again while it plays")
     parser.add_argument("--kernels", action="store_true", help="time each of the torch back end's kernels")
     options = parser.parse_args()
@@ -141,6 +155,8 @@ def main() -> None:
     for bucket in evaluator.buckets if options.buckets else evaluator.buckets[-1:]:
         rate = evals_per_second(evaluator, bucket, options.seconds / (1 if bucket == options.batch else 4))
         print(f"batch {bucket}: {rate:,.0f} evals/s, {rate * flops_per_eval(net, FRAME) / 1e12:.0f} TFLOP/s")
+        if options.repeats:
+            report_repeats(evaluator, bucket, options.seconds / 4)
     if options.switch:
         report_switch(evaluator, options.masked, options.backend, rate)
     evaluator.close()

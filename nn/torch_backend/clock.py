@@ -2,20 +2,8 @@
 
 import threading
 from collections import deque
-from typing import Any
 
-import torch
-
-Event = Any
-
-
-def timing_event() -> Event:
-    """A thread that waits for it sleeps, where by default it would spin."""
-    return torch.cuda.Event(enable_timing=True, blocking=True)  # type: ignore[no-untyped-call]
-
-
-def seconds_between(start: Event, end: Event) -> float:
-    return float(start.elapsed_time(end)) / 1000
+from nn.torch_backend.runtime import Mark
 
 
 class BusyClock:
@@ -23,10 +11,10 @@ class BusyClock:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._batches: deque[tuple[Event, Event]] = deque()
-        self._counted_until: Event | None = None
+        self._batches: deque[tuple[Mark, Mark]] = deque()
+        self._counted_until: Mark | None = None
 
-    def add(self, start: Event, end: Event) -> None:
+    def add(self, start: Mark, end: Mark) -> None:
         """Batches must be added in the order of their launch."""
         self._batches.append((start, end))
 
@@ -34,11 +22,11 @@ class BusyClock:
         """The busy seconds not yet collected, up to the oldest batch that is still running."""
         total = 0.0
         with self._lock:
-            while self._batches and self._batches[0][1].query():
+            while self._batches and self._batches[0][1].reached():
                 start, end = self._batches.popleft()
-                seconds = seconds_between(start, end)
+                seconds = end.seconds_since(start)
                 if self._counted_until is not None:
-                    seconds = min(seconds, seconds_between(self._counted_until, end))
+                    seconds = min(seconds, end.seconds_since(self._counted_until))
                 if seconds > 0:
                     total += seconds
                     self._counted_until = end

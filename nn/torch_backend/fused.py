@@ -6,15 +6,13 @@ import time
 from collections.abc import Callable, Sequence
 
 import torch
-from triton.errors import TritonError
 
-from configs.errors import KatafleetError
 from configs.paths import cache_dir
 from nn.backend import BackendSpec
 from nn.batch import PLANES, SYMMETRIES
-from nn.torch_backend import graphs
+from nn.torch_backend import graphs, runtime
 from nn.torch_backend.fusion import fuse
-from nn.torch_backend.launch import Step, Tile, Workspace
+from nn.torch_backend.launch import Step, Tile, Workspace, require_compiled
 from nn.torch_backend.ports import Ports
 from nn.torch_backend.steps import FEWEST_ROWS_FOR_LARGE_TILES
 from nn.torch_backend.tuning import Device, choose_tiles
@@ -22,19 +20,14 @@ from nn.torch_backend.tuning import Device, choose_tiles
 log = logging.getLogger(__name__)
 
 
-def capture_buckets(spec: BackendSpec, spaces: Sequence[Workspace]) -> list[Callable[[int], None]]:
-    """For each workspace, a function that runs a bucket in it on the current stream."""
+def capture_buckets(spec: BackendSpec, spaces: Sequence[Workspace]) -> list[Callable[[int, torch.cuda.Stream], None]]:
+    """For each workspace, a function that runs a bucket in it."""
     started = time.monotonic()
     if "TRITON_CACHE_DIR" not in os.environ:
         os.environ["TRITON_CACHE_DIR"] = str(cache_dir("triton"))
     steps = fuse(spec.net, spec.frame, spec.full_frame, spaces[0].device)
-    try:
-        tiles = tiles_for(steps, spaces[0], spec.frame, spec.full_frame)
-        runners = [_Graphs(steps, tiles, space, spec.buckets) for space in spaces]
-    except TritonError as error:
-        raise KatafleetError(
-            f"Triton cannot build the FP16 kernels for this GPU: set useFP16=false. {error}"
-        ) from error
+    tiles = tiles_for(steps, spaces[0], spec.frame, spec.full_frame)
+    runners = [_Graphs(steps, tiles, space, spec.buckets) for space in spaces]
     log.debug("Captured %d steps for buckets %s in %.1f s", len(steps), spec.buckets, time.monotonic() - started)
     return [runner.run for runner in runners]
 
@@ -69,11 +62,10 @@ class _Graphs:
             bucket: [step.launch(space, bucket, tile) for step, tile in zip(steps, tiles, strict=True)]
             for bucket in buckets
         }
-        for error in graphs.compile_all(launch for launches in passes.values() for launch in launches).values():
-            raise error
+        require_compiled(graphs.compile_all(launch for launches in passes.values() for launch in launches))
         self._graphs = {bucket: graphs.capture(launches) for bucket, launches in passes.items()}
         # A graph holds only addresses.
         self._memory = steps, space
 
-    def run(self, bucket: int) -> None:
-        self._graphs[bucket].replay()
+    def run(self, bucket: int, stream: torch.cuda.Stream) -> None:
+        runtime.replay(self._graphs[bucket], stream)

@@ -40,7 +40,6 @@ from nn.torch_backend.steps import POINTS, Affine, Attention, Bridge, Convolutio
 from nn.torch_backend.weights import CHANNEL_STEP, padded, padded_head
 
 MAX_HEAD_SIZE = 256
-_FEED_FORWARD_SPANS = _BRIDGE_SPANS = tiles.SPANS
 
 _Reader: TypeAlias = Block | NormAct | RmsNormAct
 
@@ -60,7 +59,7 @@ class _Fuser:
         self.mask = Buffer("mask", (frame * frame,), torch.float32)
         self.mask_if_needed = None if full_frame else self.mask
         self.key_bias = Buffer("key bias", (POINTS,), torch.float32)
-        self.extent = Buffer("extent", (2,), torch.int32)
+        self.extent = Buffer("extent", (3,), torch.int32)
         self.steps: list[Step] = []
 
     def net(self, net: Net) -> None:
@@ -306,12 +305,13 @@ def _fusable_groups(blocks: Sequence[Block], last: _Reader) -> list[tuple[list[B
 
 
 def _share_a_kernel(block: Block, following: Block) -> bool:
+    """Only where whole rows fit one tile."""
     if isinstance(block, AttentionBlock) and isinstance(following, FeedForwardBlock):
-        return padded(len(block.norm.scale)) in _FEED_FORWARD_SPANS
+        return padded(len(block.norm.scale)) in tiles.SPANS
     if isinstance(block, NestedBlock) and isinstance(following, NestedBlock):
         wide, narrow, *_ = block.conv_out.shape
         pointwise = block.conv_out.shape[2:] == (1, 1) and following.conv_in.shape == (narrow, wide, 1, 1)
-        return pointwise and padded(narrow) in _BRIDGE_SPANS
+        return pointwise and padded(narrow) in tiles.SPANS
     return False
 
 

@@ -4,6 +4,7 @@ Each batch is a copy in, a forward pass and a copy out on one of two streams, wh
 the ragged ends of its kernels, are hidden behind the other's work.
 """
 
+import importlib.util
 import itertools
 import threading
 from collections.abc import Callable
@@ -15,7 +16,9 @@ import torch
 from configs.errors import KatafleetError
 from nn.backend import BackendSpec
 from nn.batch import Inputs, Outputs
-from nn.torch_backend.clock import BusyClock, Event, timing_event
+from nn.choice import TORCH_REMEDY
+from nn.torch_backend import runtime
+from nn.torch_backend.clock import BusyClock
 from nn.torch_backend.launch import Workspace
 from nn.torch_backend.plain import PlainNet
 from nn.torch_backend.ports import Parcel, Ports
@@ -41,7 +44,7 @@ class _Lane:
     stream: torch.cuda.Stream
     inputs: Parcel
     outputs: Parcel
-    run: Callable[[int], None]
+    run: Callable[[int, torch.cuda.Stream], None]
 
 
 class GpuBackend:
@@ -63,25 +66,23 @@ class GpuBackend:
                 raise KatafleetError(
                     f"the GPU has too little free memory for batches of {spec.buckets[-1]}: lower nnMaxBatchSize"
                 ) from None
-            setup.synchronize()
+            runtime.Mark(setup).wait()
 
-    def launch(self, inputs: Parcel, outputs: Parcel, bucket: int) -> Event:
-        start, end = timing_event(), timing_event()
+    def launch(self, inputs: Parcel, outputs: Parcel, bucket: int) -> runtime.Mark:
         with self._launching:
             lane = self._lanes[next(self._turns) % len(self._lanes)]
-            with torch.cuda.stream(lane.stream):
-                start.record(lane.stream)
-                lane.inputs.memory.copy_(inputs.memory, non_blocking=True)
-                lane.run(bucket)
-                outputs.memory.copy_(lane.outputs.memory, non_blocking=True)
-                end.record(lane.stream)
+            start = runtime.Mark(lane.stream)
+            runtime.copy(lane.inputs.memory, inputs.memory, lane.stream)
+            lane.run(bucket, lane.stream)
+            runtime.copy(outputs.memory, lane.outputs.memory, lane.stream)
+            end = runtime.Mark(lane.stream)
             self.clock.add(start, end)
         return end
 
     def close(self) -> None:
         with _setting_up, self._launching:
             for stream in _streams():
-                stream.synchronize()
+                runtime.Mark(stream).wait()
             self._lanes, self.slots = [], []
             torch.cuda.empty_cache()
 
@@ -97,13 +98,14 @@ class _Slot:
         arrays = {buffer: tensor.numpy() for parcel in self._parcels for buffer, tensor in parcel.tensors.items()}
         self.inputs = Inputs(arrays[ports.planes], arrays[ports.global_features], arrays[ports.symmetry])
         self.outputs = Outputs(arrays[ports.policy], arrays[ports.values], arrays[ports.ownership])
-        self._done = timing_event()
+        self._done: runtime.Mark | None = None
 
     def launch(self, bucket: int) -> None:
         self._done = self._backend.launch(self._parcels[0], self._parcels[1], bucket)
 
     def wait(self) -> float:
-        self._done.synchronize()
+        if self._done:
+            self._done.wait()
         return self._backend.clock.collect()
 
 
@@ -112,6 +114,8 @@ def _lanes(spec: BackendSpec, streams: list[torch.cuda.Stream]) -> list[_Lane]:
     parcels = [(Parcel(ports.inputs, boards, _DEVICE), Parcel(ports.outputs, boards, _DEVICE)) for _ in streams]
     spaces = [Workspace(boards, _DEVICE, inputs.tensors | outputs.tensors) for inputs, outputs in parcels]
     if spec.half:
+        if importlib.util.find_spec("triton") is None:
+            raise KatafleetError(f"FP16 on the torch back end needs Triton: {TORCH_REMEDY}, or set useFP16=false")
         from nn.torch_backend.fused import capture_buckets
 
         runners = capture_buckets(spec, spaces)
@@ -124,6 +128,8 @@ def _lanes(spec: BackendSpec, streams: list[torch.cuda.Stream]) -> list[_Lane]:
     return [_Lane(stream, *pair, run) for stream, pair, run in zip(streams, parcels, runners, strict=True)]
 
 
-def _run_plain(net: PlainNet, ports: Ports, space: Workspace, bucket: int) -> None:
-    for buffer, result in zip(ports.outputs, net(*(space[buffer][:bucket] for buffer in ports.inputs)), strict=True):
-        space[buffer][:bucket] = result
+def _run_plain(net: PlainNet, ports: Ports, space: Workspace, bucket: int, stream: torch.cuda.Stream) -> None:
+    with torch.cuda.stream(stream):
+        results = net(*(space[buffer][:bucket] for buffer in ports.inputs))
+        for buffer, result in zip(ports.outputs, results, strict=True):
+            space[buffer][:bucket] = result

@@ -3,10 +3,11 @@
 import os
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import torch
 
-from nn.torch_backend.clock import seconds_between, timing_event
+from nn.torch_backend import runtime
 from nn.torch_backend.launch import Launch
 
 _REPEATS = 4
@@ -38,12 +39,10 @@ def capture(launches: Sequence[Launch]) -> torch.cuda.CUDAGraph:
 
 def seconds_for(launch: Launch) -> float:
     """The best of a few replays: the device may be playing another net, which can only add time."""
-    graph = capture([launch] * _REPEATS)
-    marks = [timing_event() for _ in range(_REPLAYS + 1)]
-    graph.replay()
-    marks[0].record()
-    for mark in marks[1:]:
-        graph.replay()
-        mark.record()
-    marks[-1].synchronize()
-    return min(map(seconds_between, marks, marks[1:])) / _REPEATS
+    graph, stream = capture([launch] * _REPEATS), torch.cuda.current_stream()
+    marks = []
+    for _ in range(1 + _REPLAYS):
+        runtime.replay(graph, stream)
+        marks.append(runtime.Mark(stream))
+    marks[-1].wait()
+    return min(end.seconds_since(start) for start, end in pairwise(marks)) / _REPEATS

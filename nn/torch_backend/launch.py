@@ -6,7 +6,8 @@ from functools import cached_property
 from typing import Any, Protocol
 
 import torch
-from triton.tools.tensor_descriptor import TensorDescriptor
+
+from configs.errors import KatafleetError
 
 
 @dataclass(frozen=True)
@@ -109,10 +110,10 @@ class Step(Protocol):
         """With no tile, or one that would be mostly empty, a small cautious tile is used."""
 
 
-def describe(tensor: torch.Tensor | None, *block: int) -> Any:
-    """A descriptor that moves blocks of this shape, or None if there is no such tensor or the block is empty."""
-    return TensorDescriptor.from_tensor(tensor, list(block)) if tensor is not None and all(block) else None
-
-
-def blocks_to_cover(length: int, block: int) -> int:
-    return -(-length // block)
+def require_compiled(failures: Mapping[str, BaseException]) -> None:
+    for error in failures.values():
+        reason = str(error).strip().rpartition("\n")[2]
+        raise KatafleetError(
+            f"Triton cannot build the FP16 kernels for this GPU ({reason}). It needs a C compiler and Python's "
+            "headers: install them, or set useFP16=false"
+        ) from error

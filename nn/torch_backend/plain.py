@@ -55,7 +55,7 @@ class PlainNet:
         net, symmetry = self._net, symmetry.long()
         shifts = torch.arange(PLANES, dtype=torch.int32, device=planes.device)[:, None]
         bits = planes.gather(1, self._turn[symmetry])[:, None] >> shifts & 1
-        features = bits.float().unflatten(2, (self._frame, self._frame))
+        features = torch.unflatten(bits.float(), 2, (self._frame, self._frame))
         mask = features[:, :1]
 
         trunk = self._conv(features, net.conv_in) + (global_features @ self._tensor(net.global_in))[:, :, None, None]
@@ -96,20 +96,20 @@ class PlainNet:
     def _attend(self, points: Tensor, block: AttentionBlock, mask: Tensor) -> Tensor:
         def by_head(matrix: Floats, size: int) -> Tensor:
             """[B, kv_heads, query heads per key head or 1, A, size]"""
-            return (points @ self._tensor(matrix)).unflatten(2, (block.kv_heads, -1, size)).permute(0, 2, 3, 1, 4)
+            return torch.unflatten(points @ self._tensor(matrix), 2, (block.kv_heads, -1, size)).movedim(1, 3)
 
         def rotated(x: Tensor) -> Tensor:
             if block.rotary is None:
                 return x
-            pairs = torch.view_as_complex(x.unflatten(4, (-1, 2)))
+            pairs = torch.view_as_complex(torch.unflatten(x, 4, (-1, 2)))
             return torch.view_as_real(pairs * self._rotations[block][:, None]).flatten(4)
 
         query, key = rotated(by_head(block.query, block.key_size)), rotated(by_head(block.key, block.key_size))
         # Written out, because the library's fused attention may round its products to TF32.
         scores = (query * block.key_size**-0.5) @ key.transpose(3, 4)
         scores.masked_fill_(mask.flatten(1)[:, None, None, None] == 0, -torch.inf)
-        mixed = scores.softmax(4) @ by_head(block.value, block.value_size)
-        return mixed.permute(0, 3, 1, 2, 4).flatten(2)
+        mixed: Tensor = scores.softmax(4) @ by_head(block.value, block.value_size)
+        return mixed.movedim(3, 1).flatten(2)
 
     def _tip(self, x: Tensor, tip: NormAct | RmsNormAct, mask: Tensor) -> Tensor:
         if isinstance(tip, NormAct):

@@ -49,5 +49,5 @@ class Parcel:
         self.memory = torch.zeros(sum(aligned), dtype=torch.int32, device=device, pin_memory=pinned)
         self.tensors = {
             buffer: part[:size].view(buffer.dtype).view(boards, *buffer.shape)
-            for buffer, size, part in zip(buffers, sizes, self.memory.split(aligned), strict=True)
+            for buffer, size, part in zip(buffers, sizes, torch.split(self.memory, aligned), strict=True)
         }

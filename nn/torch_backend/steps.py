@@ -7,9 +7,10 @@ from functools import partial
 from typing import Any
 
 import torch
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 from nn.torch_backend import kernels, tiles
-from nn.torch_backend.launch import Buffer, Launch, Tile, Workspace, blocks_to_cover, describe
+from nn.torch_backend.launch import Buffer, Launch, Tile, Workspace
 
 POINTS = 512
 """A power of two that holds every frame's points, in whole blocks of keys."""
@@ -93,12 +94,12 @@ class Convolution:
         planes, lines = (side * side, boards) if tile.by_point else (1, rows)
 
         def view(buffer: Buffer | None, width: int) -> Any:
-            tensor = buffer and space[buffer][:boards].view(lines, planes, -1).transpose(0, 1)
-            return describe(tensor, 1, tile.rows, width)
+            tensor = space[buffer][:boards].view(lines, planes, -1).transpose(0, 1) if buffer else None
+            return _describe(tensor, 1, tile.rows, width)
 
         arguments = self.results.arguments(space)
         for index, width in enumerate(tile.blocks):
-            arguments[f"weights{index}"] = describe(self.weights.view(columns, -1), width, tile.depth)
+            arguments[f"weights{index}"] = _describe(self.weights.view(columns, -1), width, tile.depth)
             arguments[f"residual{index}"] = view(self.residual, width)
             arguments[f"raw{index}"] = view(self.results.raw, width // 2 if self.gated else width)
             arguments[f"activated{index}"] = view(self.results.activated, width)
@@ -123,12 +124,12 @@ class Convolution:
             N1=tile.blocks[1],
             DEPTH=tile.depth,
         )
-        programs = planes * blocks_to_cover(lines, tile.rows) * (columns // tile.columns)
+        programs = planes * _blocks_to_cover(lines, tile.rows) * (columns // tile.columns)
         return Launch(kernels.convolve, programs, arguments, tile)
 
 
 def _mostly_empty(tile: Tile, boards: int) -> bool:
-    return tile.by_point and blocks_to_cover(boards, tile.rows) * tile.rows > MOST_PADDING * boards
+    return tile.by_point and _blocks_to_cover(boards, tile.rows) * tile.rows > MOST_PADDING * boards
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,12 +159,12 @@ class Attention:
             tile = Tile(64, 64 if max(self.key_size, value_size) <= 64 else 32, 0, 4, 2)
         projected = space[self.projected][:boards].flatten(1, 2)
         arguments = {
-            "queries": describe(projected, 1, tile.rows, self.key_size),
-            "keys": describe(projected, 1, tile.columns, self.key_size),
-            "values": describe(projected, 1, tile.columns, value_size),
+            "queries": _describe(projected, 1, tile.rows, self.key_size),
+            "keys": _describe(projected, 1, tile.columns, self.key_size),
+            "values": _describe(projected, 1, tile.columns, value_size),
             "key_bias": space[self.key_bias],
             "extent": space[self.extent],
-            "result": describe(space[self.result][:boards].flatten(1, 2), 1, tile.rows, value_size),
+            "result": _describe(space[self.result][:boards].flatten(1, 2), 1, tile.rows, value_size),
             "score_scale": self.score_scale * kernels.HEADROOM.value**2 * math.log2(math.e),
             "side": side,
             "HEADS": self.heads,
@@ -174,7 +175,7 @@ class Attention:
             "QUERIES": tile.rows,
             "KEYS": tile.columns,
         }
-        return Launch(kernels.attend, boards * self.heads * blocks_to_cover(side * side, tile.rows), arguments, tile)
+        return Launch(kernels.attend, boards * self.heads * _blocks_to_cover(side * side, tile.rows), arguments, tile)
 
 
 @dataclass(frozen=True, eq=False)
@@ -195,7 +196,7 @@ class FeedForward:
         return self.results.buffers
 
     def candidates(self, vendor: str) -> Sequence[Tile]:
-        return tiles.feed_forward_tiles(vendor, *self.contract.shape)
+        return tiles.chain_tiles(vendor, *self.contract.shape)
 
     def launch(self, space: Workspace, boards: int, tile: Tile | None) -> Launch:
         channels, hidden = self.contract.shape
@@ -206,10 +207,10 @@ class FeedForward:
         view = partial(_view_rows, space, rows, tile)
         arguments = self.results.arguments(space)
         for index, width in enumerate(tile.blocks):
-            arguments[f"projection{index}"] = describe(self.projection, width, depth)
+            arguments[f"projection{index}"] = _describe(self.projection, width, depth)
             arguments[f"residual{index}"] = view(self.residual, width)
-            arguments[f"expand{index}"] = describe(self.expand, 2 * tile.depth, width)
-            arguments[f"contract{index}"] = describe(self.contract, width, tile.depth)
+            arguments[f"expand{index}"] = _describe(self.expand, 2 * tile.depth, width)
+            arguments[f"contract{index}"] = _describe(self.contract, width, tile.depth)
             arguments[f"raw{index}"] = view(self.results.raw, width)
             arguments[f"activated{index}"] = view(self.results.activated, width)
         arguments.update(
@@ -225,7 +226,7 @@ class FeedForward:
             DEPTH=depth,
             CHUNK=tile.depth,
         )
-        return Launch(kernels.feed_forward, blocks_to_cover(rows, tile.rows), arguments, tile)
+        return Launch(kernels.feed_forward, _blocks_to_cover(rows, tile.rows), arguments, tile)
 
 
 @dataclass(frozen=True, eq=False)
@@ -244,7 +245,7 @@ class Bridge:
         return [self.trunk, *self.results.buffers]
 
     def candidates(self, vendor: str) -> Sequence[Tile]:
-        return tiles.bridge_tiles(vendor, *self.narrow.shape)
+        return tiles.chain_tiles(vendor, *self.narrow.shape)
 
     def launch(self, space: Workspace, boards: int, tile: Tile | None) -> Launch:
         rows = boards * self.source.shape[0] ** 2
@@ -254,8 +255,8 @@ class Bridge:
         arguments = self.results.arguments(space)
         for index, width in enumerate(tile.blocks):
             arguments[f"source{index}"] = view(self.source, width)
-            arguments[f"widen{index}"] = describe(self.widen, tile.depth, width)
-            arguments[f"narrow{index}"] = describe(self.narrow, width, tile.depth)
+            arguments[f"widen{index}"] = _describe(self.widen, tile.depth, width)
+            arguments[f"narrow{index}"] = _describe(self.narrow, width, tile.depth)
             arguments[f"raw{index}"] = view(self.results.raw, width)
             arguments[f"activated{index}"] = view(self.results.activated, width)
         arguments.update(
@@ -269,11 +270,11 @@ class Bridge:
             N1=tile.blocks[1],
             CHUNK=tile.depth,
         )
-        return Launch(kernels.bridge, blocks_to_cover(rows, tile.rows), arguments, tile)
+        return Launch(kernels.bridge, _blocks_to_cover(rows, tile.rows), arguments, tile)
 
 
 def _view_rows(space: Workspace, rows: int, tile: Tile, buffer: Buffer | None, width: int) -> Any:
-    return describe(buffer and space[buffer].view(-1, buffer.width)[:rows], tile.rows, width)
+    return _describe(space[buffer].view(-1, buffer.width)[:rows] if buffer else None, tile.rows, width)
 
 
 @dataclass(frozen=True, eq=False)
@@ -294,3 +295,12 @@ class PerBoard:
         if "boards" in self.kernel.arg_names:
             arguments["boards"] = boards
         return Launch(self.kernel, boards * self.programs_per_board, arguments)
+
+
+def _describe(tensor: torch.Tensor | None, *block: int) -> Any:
+    """A descriptor that moves blocks of this shape, or None if there is no such tensor or the block is empty."""
+    return TensorDescriptor.from_tensor(tensor, list(block)) if tensor is not None and all(block) else None
+
+
+def _blocks_to_cover(length: int, block: int) -> int:
+    return -(-length // block)

@@ -16,7 +16,7 @@ import torch
 import triton
 
 from configs.paths import cache_dir
-from nn.torch_backend.launch import Launch, Step, Tile, Workspace
+from nn.torch_backend.launch import Launch, Step, Tile, Workspace, require_compiled
 
 log = logging.getLogger(__name__)
 
@@ -65,8 +65,7 @@ def choose_tiles(steps: Sequence[Step], space: Workspace, device: Device) -> lis
 def _tune(steps: Sequence[Step], shapes: Sequence[str], space: Workspace, device: Device) -> dict[str, Tile | None]:
     examples = {shape: steps[shapes.index(shape)] for shape in shapes}
     cautious = {shape: step.launch(space, space.boards, None) for shape, step in examples.items()}
-    for error in device.compile_all(cautious.values()).values():
-        raise error
+    require_compiled(device.compile_all(cautious.values()))
     for step in steps:
         step.launch(space, space.boards, None).run()
     seconds = {shape: device.seconds_for(launch) for shape, launch in cautious.items()}

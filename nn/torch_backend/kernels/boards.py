@@ -13,7 +13,7 @@ def unpack(
     features: tl.tensor,  # [B, A, 32]
     mask: tl.tensor,  # [B, A]
     key_bias: tl.tensor,  # [B, POINTS]
-    extent: tl.tensor,  # [B, 2]
+    extent: tl.tensor,  # [B, 3]
     side: tl.tensor,
     POINTS: tl.constexpr,  # a power of two that is at least A
 ) -> None:
@@ -30,9 +30,10 @@ def unpack(
 
     on_board = bits & 1 == 1
     tl.store(mask + board * area + point, on_board.to(tl.float32), mask=inside)
-    tl.store(key_bias + board * POINTS + point, tl.where(on_board, 0.0, -1e30))
-    tl.store(extent + 2 * board, tl.min(tl.where(on_board, point, POINTS)))
-    tl.store(extent + 2 * board + 1, tl.max(tl.where(on_board, point + 1, 0)))
+    tl.store(key_bias + board * POINTS + point, tl.where(on_board, 0.0, float("-inf")))
+    tl.store(extent + 3 * board, tl.min(tl.where(on_board, point, POINTS)))
+    tl.store(extent + 3 * board + 1, tl.max(tl.where(on_board, point + 1, 0)))
+    tl.store(extent + 3 * board + 2, tl.min(tl.where(on_board, POINTS, point)))
 
 
 @kernel
