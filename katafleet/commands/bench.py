@@ -22,7 +22,8 @@ def bench(
     backend: BackendOption = "auto",
     seconds: Annotated[float, typer.Option(min=0.1, max=A_DAY, help="How long to measure, after the warm-up.")] = 20,
     warm_up: Annotated[
-        float | None, typer.Option(min=0, max=A_DAY, help="Seconds of play to discard. Default: half of --seconds.")
+        float | None,
+        typer.Option(min=0, max=A_DAY, help="Seconds of play to discard. Default: until the games are set up."),
     ] = None,
     versus: Annotated[
         list[str] | None,
@@ -48,7 +49,7 @@ def bench(
     from worker.engine.benchmark import Arm, format_report, run_benchmark
 
     arms = [Arm(label, configs[label], choices[label]) for label in configs]
-    report = run_benchmark(arms, net, seconds, seconds / 2 if warm_up is None else warm_up)
+    report = run_benchmark(arms, net, seconds, warm_up)
     print(json.dumps(report) if as_json else format_report(report))
 
 

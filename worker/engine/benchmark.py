@@ -64,10 +64,15 @@ class _Runner:
             time.sleep(0.001)
         return _Reading(time.perf_counter(), time.process_time(), counters)
 
-    def warm_up(self, seconds: float) -> None:
+    def warm_up(self, seconds: float, most_seconds: float) -> None:
+        """All games start at once here, as they never do later, so wait if possible until most of them are set up."""
         self.engine.start()
-        self._next_batch()
+        deadline = self._next_batch().seconds + most_seconds
         time.sleep(seconds)
+        while time.perf_counter() < deadline and not self.engine.counters().games:
+            if self.engine.games_in_set_up() <= self._plan.games // 10:
+                break
+            time.sleep(SETTLING_SECONDS)
 
     def measure(self, seconds: float) -> None:
         before = self._next_batch()
@@ -134,13 +139,13 @@ def library_versions() -> dict[str, str]:
     return versions
 
 
-def run_benchmark(arms: Sequence[Arm], net: Net, seconds: float, warm_up_seconds: float) -> Json:
+def run_benchmark(arms: Sequence[Arm], net: Net, seconds: float, warm_up_seconds: float | None = None) -> Json:
     """The first arm's report, with the others' under `versus`. Arms take turns, so that drift affects them alike."""
     runners: list[_Runner] = []
     try:
         for arm in arms:
             runners.append(_Runner(arm, net))
-            runners[-1].warm_up(warm_up_seconds)
+            runners[-1].warm_up(*((seconds / 4, 2 * seconds) if warm_up_seconds is None else (warm_up_seconds, 0)))
             if len(arms) > 1:
                 runners[-1].engine.pause()
         log.info(f"measuring for {math.ceil(seconds * len(arms))} s")

@@ -110,6 +110,10 @@ class Engine:
         """A ticket that was handed out and is in neither part has not got far enough to be worth saving."""
         return self._roster.checkpoint()
 
+    def games_in_set_up(self) -> int:
+        """How many live games are still choosing their komi or opening, with searches far shorter than a turn's."""
+        return sum(not (live.game.moves_played or live.game.may_switch_net) for live in self._roster.live())
+
     def finished_games(self) -> int:
         """How many games wait for the next checkpoint."""
         return len(self._roster.waiting())
