@@ -27,19 +27,26 @@ from tests.coordinator.fleet import Observer, add_net, game_hashes, verified
 from tests.servers import FaultProxy, Minio
 
 PROCESS_FAULTS = {
-    "killed worker": 12,
-    "frozen worker": 5,
-    "corrupt snapshot": 5,
-    "killed node": 3,
-    "drained node": 2,
-    "killed coordinator": 4,
-    "killed head": 1.5,
+    "killed worker": 7,
+    "frozen worker": 3,
+    "corrupt snapshot": 3,
+    "killed node": 2,
+    "drained node": 1.5,
+    "killed coordinator": 3,
+    "killed head": 1,
 }
-STORE_FAULTS = {"outage": 8, "full disk": 6, "409": 15, "503": 15, "lost reply": 18, "corrupt net": 5.5}
+STORE_FAULTS = {"outage": 8, "full disk": 6, "409": 19, "503": 19, "lost reply": 22, "corrupt net": 5.5}
 """With `PROCESS_FAULTS`, the share of each kind in a hundred faults."""
 NODES = 3
 PATIENCE_SECONDS = 900
-KEYS = {"maxVisits": 24, "laneTimeoutSeconds": 5, "hangSeconds": 120, "storePollSeconds": 0.5, "spoolMegabytes": 0.2}
+KEYS = {
+    "maxVisits": 24,
+    "commitSeconds": 2,
+    "laneTimeoutSeconds": 15,
+    "storePollSeconds": 1,
+    "modelPollSeconds": 1,
+    "spoolMegabytes": 0.2,
+}
 """A frozen worker loses its lane long before it counts as hung, and an outage of a few seconds fills the spool."""
 
 
@@ -89,7 +96,7 @@ class FaultRun:
                 model = str(self.folder / "models")
                 self.jobs.append(self.fleet.submit(f"job{len(self.jobs) + 1}", KEYS, games=self.games, model=model))
             self.supervise()
-            time.sleep(0.2)
+            time.sleep(0.5)
             return condition()
 
         return wait_for(check, what, PATIENCE_SECONDS)
@@ -137,7 +144,7 @@ class FaultRun:
             switch(True)
             self.wait(lambda: self.proxy.injected[key] > before, kind)
             # It ends by itself, perhaps in the middle of the next fault. Some outlast a lane's timeout.
-            threading.Timer(self.dice.choice([1, 2, 3, 7, 12]), switch, [False]).start()
+            threading.Timer(self.dice.choice([1, 1, 2, 2, 3, 3, 6, 17]), switch, [False]).start()
         else:
             self.proxy.inject(key)
         yield
@@ -250,6 +257,7 @@ def main() -> None:
     parser.add_argument("--games", type=int, default=500, help="in each job")
     parser.add_argument("--keep", type=Path, help="a new folder in which to keep the store and the logs")
     options = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the cluster is taken down
     with tempfile.TemporaryDirectory() as scratch:
         folder = options.keep or Path(scratch)
         (folder / "minio").mkdir(parents=True)

@@ -80,7 +80,7 @@ class Coordinator:
     def step(self) -> float:
         """Returns the seconds to wait before the next."""
         ended = self._hear()
-        if ended or self._now - self._planned_at >= _PLAN_SECONDS or not self._crew:
+        if ended or self._now - self._planned_at >= _PLAN_SECONDS or (self._is_run and not self._crew):
             self._plan()
         return max(0.1, len(self._crew) / 1000)
 
@@ -210,6 +210,8 @@ class Coordinator:
             self._adopt_workers()
         our_gpus = Counter(member.node for member in self._crew if member.cpu_slot is None)
         self._machines.update(self._cluster.nodes(), our_gpus, self._now)
+        if not (self._cluster.may_grow or self._machines.alive()):
+            raise KatafleetError("the private Ray has died. The same command resumes from the last commit")
         if rival:
             self._placement.step({}, set(), self._now)
             self._feeds.follow({})

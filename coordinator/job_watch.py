@@ -1,6 +1,7 @@
 """The coordinator's picture of the jobs. It is read from the store alone, so a restart loses nothing."""
 
 import logging
+import threading
 import time
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
@@ -72,7 +73,7 @@ def _read_config(text: str) -> tuple[FleetConfig, dict[int, float]]:
 
 
 class JobWatch:
-    """One thread calls `refresh`. Others read `views`, which is replaced whole, and call `worker_died`."""
+    """Any thread may read `views`, which `refresh` replaces whole."""
 
     def __init__(self, store: Store, only: int | None = None) -> None:
         """Watch the job `only`, or else every submitted job."""
@@ -80,6 +81,7 @@ class JobWatch:
         self._readers: dict[int, ProgressReader] = {}
         self._closed: set[int] = set()
         self._dead: deque[tuple[int, int, str]] = deque()
+        self._refreshing = threading.Lock()
         self.views: dict[int, JobView] = {}
         self.has_read = False
 
@@ -89,6 +91,10 @@ class JobWatch:
 
     def refresh(self) -> float:
         """Returns the seconds until it is worth doing again."""
+        with self._refreshing:
+            return self._refresh()
+
+    def _refresh(self) -> float:
         began = time.monotonic()
         jobs = [self._jobs.get(self._only)] if self._only else [job for job in self._jobs.list() if not job.is_run]
         old = {job.id for job in sorted((j for j in jobs if j.is_over), key=lambda j: -j.changed)[_OVER_JOBS_SHOWN:]}

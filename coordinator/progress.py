@@ -24,7 +24,7 @@ def describe(status: FleetStatus) -> tuple[str, str]:
     elif status.store_problem or doing == "paused":
         doing = "playing, but the store is out of reach" if doing == "playing" else "waiting for the store"
     elif doing == "compiling":  # the engine says so itself on the one occasion that it compiles
-        doing = "loading the net" if workers[0].gpu.startswith("cpu") else "compiling and checking the net"
+        doing = "preparing the engine and the net"
     elif phases == {"waiting"} and job.live_games:
         doing = "waiting for games that another worker holds"
     games = job.games + sum(worker.spool_games for worker in workers)

@@ -60,12 +60,14 @@ class Runner:
 class _ThreadLink:
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
+        self._asked = False
 
     def ask(self) -> None:
-        pass
+        self._asked = True
 
-    def answer(self) -> Report:
-        return self._runner.report()
+    def answer(self) -> Report | None:
+        asked, self._asked = self._asked, False
+        return self._runner.report() if asked else None
 
     def stop(self) -> None:
         self._runner.stop()

@@ -94,7 +94,10 @@ def connect(address: str | None, *, namespace: str | None, outlive: bool, cores:
         finally:
             signal.signal(signal.SIGTERM, handler)  # Ray's would exit before the games are saved
         stack.callback(ray.shutdown)
-        yield RayCluster(outlive=outlive, home=None if address else str(Path.home()))
+        try:
+            yield RayCluster(outlive=outlive, home=None if address else str(Path.home()))
+        except ray.exceptions.RayError as error:
+            raise KatafleetError(f"the Ray head at {where} is lost ({error}). All that was committed is safe") from None
 
 
 @contextlib.contextmanager

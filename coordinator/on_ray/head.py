@@ -11,14 +11,21 @@ import time
 
 import psutil
 
+RAY_SETTINGS = {
+    # One spare Python for each core would only slow the start.
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
+    # Ray would kill a worker because other programs, such as a trainer, bring the machine's memory to 95%.
+    "RAY_memory_monitor_refresh_ms": "0",
+    # At Ray's default of 15, any other busy program starves the threads that feed the GPU.
+    "RAY_worker_niceness": "0",
+}
+
 
 def main(cores: int, gpus: int) -> None:
     if gpus and "ROCR_VISIBLE_DEVICES" in os.environ and "CUDA_VISIBLE_DEVICES" not in os.environ:
         os.environ.setdefault("HIP_VISIBLE_DEVICES", ",".join(map(str, range(gpus))))  # Ray refuses ROCr's alone
-    # One spare Python for each core would only slow the start.
-    os.environ["RAY_enable_worker_prestart"] = os.environ["RAY_prestart_worker_first_driver"] = "0"  # noqa: SIM112
-    # The kernel knows better when memory has run out: Ray would kill a worker because other programs use 95%.
-    os.environ["RAY_memory_monitor_refresh_ms"] = "0"  # noqa: SIM112
+    os.environ.update(RAY_SETTINGS)
     answer = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
     try:

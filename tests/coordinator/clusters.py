@@ -14,15 +14,14 @@ import psutil
 
 from configs.paths import cache_dir
 from coordinator.on_ray.connection import loopback_environment, make_ray_home
+from coordinator.on_ray.head import RAY_SETTINGS
 from tests.servers import free_port
 from tests.support import ROOT
 
 MI300X = "AMD-Instinct-MI300X-OAM"
 ACCELERATOR_LABEL = "ray.io/accelerator-type"
 _OBJECT_STORE_BYTES = 80 * 2**20
-_QUICK_RAY = {
-    "RAY_enable_worker_prestart": "0",
-    "RAY_prestart_worker_first_driver": "0",
+_QUICK_RAY = RAY_SETTINGS | {
     "RAY_health_check_initial_delay_ms": "0",
     "RAY_health_check_period_ms": "1000",
     "RAY_gcs_rpc_server_reconnect_timeout_s": "10",
@@ -30,14 +29,13 @@ _QUICK_RAY = {
 }
 """Ray notices a dead node or head sooner than by default."""
 _NODE = """
-import json, signal, sys
+import json, sys
 from coordinator.on_ray.internals import start_bare_node
 start_bare_node(**json.loads(sys.argv[1]))
 print("ready", flush=True)
-while True:
-    signal.pause()
+sys.stdin.read()
 """
-"""As `ray start --block`, which itself refuses to join a cluster on loopback."""
+"""As `ray start --block`, which itself refuses to join a cluster on loopback. It ends if the tests die."""
 
 
 def wait_for(condition, what, timeout=180):
@@ -45,7 +43,7 @@ def wait_for(condition, what, timeout=180):
     deadline = time.monotonic() + timeout
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.1)
+        time.sleep(0.25)
     return value
 
 
@@ -79,6 +77,8 @@ def kill_tree(process):
             child.kill()
     process.kill()
     process.wait()
+    for pipe in filter(None, (process.stdin, process.stdout)):
+        pipe.close()
 
 
 class Katafleet:
@@ -97,7 +97,6 @@ class Katafleet:
 
     def __exit__(self, kind, *_):
         kill_tree(self.process)
-        self.process.stdout.close()
         if kind:
             print(self.messages(), file=sys.stderr)
 
@@ -176,7 +175,7 @@ class RayOnLoopback:
             )
 
     def _start_node(self, **parameters):
-        node = self._spawn(["-c", _NODE, json.dumps(parameters)], stdout=subprocess.PIPE)
+        node = self._spawn(["-c", _NODE, json.dumps(parameters)], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         with node.stdout:
             assert any(line == b"ready\n" for line in node.stdout), (self.home / "nodes.log").read_text()
         return node
@@ -202,6 +201,7 @@ class AutoscalingRay(RayOnLoopback):
             "max_workers": most_nodes,
             "idle_timeout_minutes": idle_seconds / 60,
             "upscaling_speed": 1.0,
+            "cluster_synced_files": [],
             "head_node_type": "ray.head.default",
             "provider": {
                 "type": "external",

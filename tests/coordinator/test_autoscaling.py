@@ -4,7 +4,7 @@ from tests.coordinator.clusters import AutoscalingRay, Katafleet, wait_for
 from tests.coordinator.fleet import Observer, verified
 from tests.support import katafleet
 
-GAMES = 1500
+GAMES = 400
 
 
 def test_a_job_takes_the_fleet_to_its_maximum_then_to_one_node_then_to_none(tmp_path):
@@ -22,8 +22,13 @@ def test_a_job_takes_the_fleet_to_its_maximum_then_to_one_node_then_to_none(tmp_
         assert fleet.status().workers_waiting == 2
 
         assert katafleet("job", "set", "job", "--gpus", 2, "--store", fleet.url).returncode == 0
+        wait_for(lambda: len(ray.workers()) == 2, "two workers")
+        for worker in ray.workers():  # so that the job outlasts the idle timeout on any machine
+            worker.suspend()
         wait_for(lambda: ray.node_count() == 1, "one node")
         assert not fleet.jobs.get(job.id).is_over
+        for worker in ray.workers():
+            worker.resume()
 
         fleet.wait_until_over(job)
         wait_for(lambda: ray.node_count() == 0, "no node")
