@@ -155,8 +155,8 @@ class Rows:
         yield "second encore planes are set before it", _any(planes[:, 20:22]) & ~self.in_second_encore
         past_moves = _count(planes[:, 9:14]) + self.inputs[:, :5]  # [N, 5]
         yield "the move history has a gap or two moves in a turn", _any(np.diff(past_moves, prepend=1) > 0)
-        # The last move may be gone by suicide, but nothing can have put the mover's stone there since.
-        yield "the opponent's last move holds the mover's stone", _any(planes[:, 9] & self.own)
+        # The last move may be gone by suicide, but only the encore's pass-for-ko can be made on the mover's stone.
+        yield "the opponent's last move holds the mover's stone", _any(planes[:, 9] & self.own) & ~self.in_encore
 
     def _liberty_faults(self) -> Faults:
         one, two, three = (self._grid(self.planes[:, plane]) for plane in (3, 4, 5))

@@ -215,3 +215,12 @@ def test_a_damaged_record_is_named_by_its_line(old, new, part):
 def test_a_nets_name_cannot_pose_as_a_game_hash():
     posing = SGFS.replace(b"PB[", b"PB[C[gameHash=" + b"0" * 32 + b",\\]", 1)
     assert check_sgfs(posing) == check_sgfs(SGFS)
+
+
+@pytest.mark.parametrize("in_encore", [False, True])
+def test_only_a_pass_for_ko_may_lie_on_the_movers_stone(arrays, in_encore):
+    planes = arrays[PLANES]
+    row = np.flatnonzero(((arrays[INPUTS][:, 12] > 0) == in_encore) & planes[:, 1].any(axis=1))[0]
+    own = np.unpackbits(planes[row, 1])
+    planes[row, 9] = np.packbits(np.arange(len(own)) == own.argmax())
+    assert complains(check_rows(arrays), "last move holds the mover's stone") != in_encore
