@@ -46,6 +46,8 @@ class Batch:
     """Saved games by ticket. An open ticket that is not here keeps the save it had, if any."""
     net: NetRef | None = None
     """The net in play."""
+    discarded: Sequence[int] = ()
+    """Tickets that stay open and lose their saves."""
 
 
 @dataclass
@@ -165,7 +167,8 @@ class Lane:
             raise ValueError("a batch must hold one game for each of its tickets, and they must be the lane's")
         with self._ticket_lock:
             self._tickets = set() if drop_open else self._tickets - finished
-        saves = {ticket: saved for ticket, saved in {**self._saves, **batch.live}.items() if ticket in self._tickets}
+            kept = self._tickets.difference(batch.discarded)
+        saves = {ticket: saved for ticket, saved in {**self._saves, **batch.live}.items() if ticket in kept}
         uploads: dict[str, bytes] = {}
         snapshots = self.last.snapshots if saves and saves == self._saves else self._snapshot(saves, uploads)
         self._saves = saves

@@ -15,9 +15,12 @@ from storage.jobs import Job
 _LANE_RANGE_BITS = 40
 
 
-def ticket_seed(job: Job, number: int) -> int:
-    """128 bits. The job's id is mixed in, so that a second job with the same seed plays other games."""
-    return _seed(job, str(number))
+def ticket_seed(job: Job, number: int, replay: int = 0) -> int:
+    """128 bits. The job's id is mixed in, so that a second job with the same seed plays other games.
+
+    A `replay` above 0 gives another game, for a ticket whose first was discarded.
+    """
+    return _seed(job, f"{number} replay {replay}" if replay else str(number))
 
 
 def engine_seed(job: Job, lane: int, commit: int) -> int:

@@ -4,7 +4,8 @@ import math
 import random
 import time
 
-from configs import parse_config
+from configs import Config, parse_config
+from configs.errors import KatafleetError
 from storage import (
     Batch,
     Holder,
@@ -20,7 +21,8 @@ from storage import (
     last_commit,
     release_if_abandoned,
 )
-from worker.data import pack_shards
+from worker.data import Shard, pack_shards
+from worker.games import FinishedGame
 from worker.lane.patience import TICK_SECONDS, Patience
 from worker.lane.play import Play
 from worker.lane.status import LaneSpec, Outcome, Report
@@ -29,6 +31,8 @@ from worker.lane.supply import Supply
 SURVEY_SECONDS_PER_LANE = 0.06
 """Every worker lists all lanes, so in a large fleet each does it more seldom: once a minute with 1,000 lanes."""
 RESCUES_PER_SURVEY = 8
+FREE_DISCARDS = 2
+GAMES_PER_DISCARD = 1000
 
 
 class Keeper:
@@ -45,6 +49,7 @@ class Keeper:
         self._supply = Supply(job, self._lane, spec.workers)
         self._prepared_at = self.committed_at = time.monotonic()
         self._poll_due = self._survey_due = -math.inf
+        self._discards = 0
         self.is_playing = False
         self.awaits_net = False
         """The net in play has made all the rows wanted of it, and the next is not ready."""
@@ -168,14 +173,21 @@ class Keeper:
         batch = Batch()
         if self.play.engine:
             checkpoint = self.play.engine.checkpoint()
-            try:
-                shards = pack_shards(list(checkpoint.finished.values()), self._config)
-                batch = Batch(list(checkpoint.finished), shards, checkpoint.live, self.play.net)
-            except Exception as error:  # no doubtful row is published; the games keep their tickets and earlier saves
-                self._patience.fail(error)
-                batch = Batch(live=checkpoint.live)
+            sound, shards, faults = _pack_sound_games(checkpoint.finished, self._config)
+            batch = Batch(sound, shards, checkpoint.live, self.play.net, discarded=list(faults))
+            for ticket, error in faults.items():
+                self._discard(ticket, error, games=self._lane.last.games - self._first.games + len(sound))
         self._lane.prepare(batch, release=release, drop_open=drop_open)
         self._prepared_at = time.monotonic()
+
+    def _discard(self, ticket: int, error: KatafleetError, games: int) -> None:
+        """One faulty game would stop a whole fleet if each worker in turn resumed it. Many stop this worker."""
+        self._discards += 1
+        self._supply.replay(ticket, self._discards)
+        if self._discards > FREE_DISCARDS + games // GAMES_PER_DISCARD:
+            self._patience.fail(error)
+        else:
+            self._report.event("warning", f"game {ticket} is discarded, and another is played in its place: {error}")
 
     def _flush(self) -> None:
         if self._lane.pending:
@@ -209,3 +221,20 @@ class Keeper:
             job = self._patience.until_done(lambda: finish_job(self._store, self._job))
             return "cancelled" if job.state == "cancelled" else "finished"
         return outcome
+
+
+def _pack_sound_games(
+    games: dict[int, FinishedGame], config: Config
+) -> tuple[list[int], list[Shard], dict[int, KatafleetError]]:
+    """The tickets whose games pass their checks, those games' shards, and what is wrong with each of the others."""
+    try:
+        return list(games), pack_shards(list(games.values()), config), {}
+    except KatafleetError:
+        faults = {}
+        for ticket, game in games.items():
+            try:
+                pack_shards([game], config)
+            except KatafleetError as error:
+                faults[ticket] = error
+    sound = [ticket for ticket in games if ticket not in faults]
+    return sound, pack_shards([games[ticket] for ticket in sound], config), faults

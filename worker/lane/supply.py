@@ -37,6 +37,10 @@ class Supply:
             (self._unstarted if saved is None else self._saved).append(self._ticket(number, saved))
             self.resumed += saved is not None
 
+    def replay(self, number: int, replay: int) -> None:
+        """Play another game on a ticket whose game was discarded."""
+        self._unstarted.append(Ticket(number, ticket_seed(self._job, number, replay)))
+
     def refill(self, progress: Progress, *, seats: int, unfinished: int, repeatable: bool) -> int | None:
         """Get tickets for an engine of `seats` games. Returns the lane that it tried to adopt from, if any.
 

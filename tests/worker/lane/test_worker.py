@@ -13,6 +13,7 @@ from storage import Jobs, ProgressReader, announce_net, last_commit, open_store,
 from storage.recovery import saved_games
 from tests.storage.doubles import leftovers
 from tests.worker.lane.driving import net_file, start_job
+from worker.data import pack_shards
 from worker.games import GameMaker
 from worker.games.dice import derived_bits
 from worker.lane import keeper, patience
@@ -183,7 +184,23 @@ def test_rows_that_fail_their_check_are_not_published_and_keep_their_tickets(sto
         start(store, job).outcome()
     assert records(store) == {}
     assert start(store, job).outcome() == "finished"
-    assert_exactly(store, job, 3)
+    assert (verify(store.url).games, verify(store.url).problems) == (3, [])
+
+
+def test_one_game_that_fails_its_check_is_replaced_and_reported(store, start, monkeypatch):
+    job = start_job(store, games=3)
+
+    def refuse_one(games, config):
+        if any(game.game_hash == game_hash(job, 1) for game in games):
+            raise KatafleetError("bad rows")
+        return pack_shards(games, config)
+
+    monkeypatch.setattr(keeper, "pack_shards", refuse_one)
+    running = start(store, job)
+    assert running.outcome() == "finished"
+    assert (verify(store.url).games, verify(store.url).problems) == (3, [])
+    assert [game_hash(job, ticket) in records(store) for ticket in range(3)] == [True, False, True]
+    assert any("game 1 is discarded" in event.text for event in running.worker.status().events)
 
 
 def test_in_an_outage_play_goes_on_then_pauses_then_resumes(proxy, s3_url, start, monkeypatch):
