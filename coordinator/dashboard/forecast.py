@@ -13,6 +13,8 @@ from coordinator.status import JobStatus, WorkerStatus
 
 _MOVES_PER_POINT = 0.9
 """A guess at a game's length, used until enough games have ended to measure it."""
+_RANDOM_MOVES_PER_POINT = 1.7
+"""A random net fills the board, and plays on after captures."""
 _ENOUGH_GAMES = 8
 _NEARLY_DONE = 0.9
 """A game that outlasts the guess is taken to be this far along."""
@@ -37,7 +39,8 @@ def forecast(job: JobStatus, workers: Sequence[WorkerStatus]) -> Forecast:
     if ended >= max(live, _ENOUGH_GAMES):
         length = moves / (ended + live / 2)
     else:
-        length = _MOVES_PER_POINT * sum(area * chance for area, chance in job.board_areas.items())
+        per_point = _RANDOM_MOVES_PER_POINT if job.net == "random" else _MOVES_PER_POINT
+        length = per_point * sum(area * chance for area, chance in job.board_areas.items())
     moves_so_far = min(max(0.0, moves - ended * length) / live, _NEARLY_DONE * length)  # of a live game
 
     games = job.games + sum(worker.spool_games for worker in workers)

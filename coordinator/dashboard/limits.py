@@ -13,8 +13,6 @@ Limit = Literal["device", "host", "upload"]
 SLOW_PACE = 0.7
 """A worker is slow below this share of its peers' speed."""
 _FULL_GPU = 0.85
-_FULL_CPU = 0.5
-"""On a CPU the net and the search take turns on the same threads, so the larger half is the limit."""
 _FEW_GAMES = 0.5
 """With less than this share of its peers' games, as at a job's end, a worker lacks work and not speed."""
 
@@ -62,7 +60,8 @@ class Peers:
         return verdict
 
     def _judge_speed(self, worker: WorkerStatus) -> Verdict:
-        full = _FULL_CPU if worker.gpu.startswith("cpu") else _FULL_GPU
+        # On a CPU the net and the search take turns on the same threads, so the larger share is the limit.
+        full = worker.host_busy if worker.gpu.startswith("cpu") else _FULL_GPU
         limit: Limit = "device" if worker.device_busy >= full else "host"
         typical = self._typical.get((worker.job, worker.device))
         if typical is None or not typical.evals_per_s or worker.live_games < _FEW_GAMES * typical.live_games:

@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 
 DEFAULT_PORT = 8470
 _LOOPBACK = "127.0.0.1"
+_WORKERS_SAMPLED_PER_SECOND = 200
+"""A large fleet is sampled less often, to leave the coordinator its core."""
 _ADDRESS = re.compile(r"(?:(?:\[(?P<ipv6>[^]]+)\]|(?P<host>[^\s:/\[\]]*)):)?(?P<port>[0-9]{1,5})")
 _REMEDIES = {
     errno.EADDRINUSE: "that port is in use: choose another, or port 0 for any free one",
@@ -44,8 +46,9 @@ def serve_dashboard(address: str | None, get_status: Callable[[], FleetStatus]) 
         history = History()
 
         def sample() -> float:
-            history.add(survey(get_status(), time.time()), time.time())
-            return history.step_seconds
+            overview = survey(get_status(), time.time())
+            history.add(overview, time.time())
+            return max(history.step_seconds, overview.totals.playing / _WORKERS_SAMPLED_PER_SECOND)
 
         config = uvicorn.Config(
             build_app(get_status, history, private=private),

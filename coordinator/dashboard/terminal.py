@@ -28,7 +28,7 @@ from storage import Store, StoreUnavailable, open_store
 _WATCH_SECONDS = 2.0
 _PIPE_COLUMNS = 200
 _MOST_WORKERS_LISTED = 16
-"""In a larger fleet, only the workers in trouble get a line."""
+"""In a larger fleet, only a worker that is in trouble while others on its node are not gets a line."""
 _EVENTS, _BOARDS = 6, 3
 _LEVEL_STYLES = {"info": "", "warning": "yellow", "error": "red"}
 
@@ -149,7 +149,7 @@ def _jobs(jobs: list[JobOverview], is_live: bool) -> Iterator[RenderableType]:
     yield _table("JOB,STATE,#GAMES,#ROWS,#WORKERS,#DONE", rows)
     for job in jobs:
         if is_live and job.outlook:
-            yield _text(f"{job.name}: {job.outlook}" + (f" (net {job.net})" if job.net else ""))
+            yield _text(f"{job.name}: {job.outlook}" + (f"; its net is {job.net}" if job.net else ""))
         if job.note:
             yield _text(f"{job.name}: {job.note}", "red")
 
@@ -162,7 +162,9 @@ def _nodes(nodes: list[NodeOverview], most: int | None) -> Iterator[RenderableTy
     rows = []
     for node in nodes[:most]:
         rows.append(_speed_row(_text(node.name, "bold"), node.state, node))
-        listed = (worker for worker in node.workers if worker.phase != "stopped" and (lists_all or worker.reason))
+        running = [worker for worker in node.workers if worker.phase != "stopped"]
+        troubled = [worker for worker in running if worker.reason]
+        listed = running if lists_all else troubled if len(troubled) < len(running) else []
         rows += [_speed_row(f"  {device_name(worker.gpu)} {worker.job}", worker.phase, worker) for worker in listed]
     yield _table("NODE,STATE,#EVALS/S,#DEVICE,#HOST,#FILL,#SPOOL,LIMIT", rows)
     if hidden := len(nodes) - len(nodes[:most]):

@@ -110,6 +110,7 @@ spec:
               envFrom: *settings
               env:
                 - {name: RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S, value: "90"}
+                - {name: RAY_worker_niceness, value: "0"}  # Ray's default would put the engine behind its own helpers
                 - name: MACHINE
                   valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
               # These ask only whether Ray's node is there. The coordinator itself replaces a worker that hangs.

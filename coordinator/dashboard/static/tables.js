@@ -14,11 +14,13 @@ export const empty = (text) => h("p", { class: "empty" }, text);
 
 const cell = (...content) => h("td", {}, content);
 const number = (text) => h("td", { class: "number" }, text);
-const small = (text) => text && h("small", {}, text);
+const name = (text) => h("span", { class: "name", title: text }, text);
+const small = (text) => text && h("small", { title: text }, text);
 const note = (text) => text && h("small", { class: "note", title: text }, text);
 const bar = (share, tone) => h("progress", { class: `tone-${tone}`, max: 1, value: share.toFixed(3) });
 const gauge = (share, tone) => h("td", { class: "gauge" }, share === null ? "–" : [bar(share, tone), percent(share)]);
-const limit = ({ limit, slow }) => cell(limit ? (slow || limit === "upload" ? badge(limit, "bad") : limit) : "–");
+const limit = ({ limit, slow, reason = "" }) =>
+  h("td", { class: "limit", title: reason }, slow || limit === "upload" ? badge(limit, "bad") : (limit ?? "–"));
 
 // A heading that starts with # stands over numbers.
 function table(headings, rows) {
@@ -34,7 +36,7 @@ export function jobTable(jobs, now) {
     h(
       "tr",
       { class: "job" },
-      h("th", { scope: "row" }, job.name, note(job.note)),
+      h("th", { scope: "row" }, name(job.name), note(job.note)),
       cell(badge(job.state)),
       h(
         "td",
@@ -47,21 +49,23 @@ export function jobTable(jobs, now) {
       number(count(job.live_games)),
       number(outOf(job.workers, job.gpu_limit)),
       number(count(job.evals_per_s)),
-      h("td", { class: "name" }, job.net || "–", job.net && small(`${duration(now - job.net_announced_at)} old`)),
+      cell(name(job.net || "–"), job.net && small(`${duration(now - job.net_announced_at)} old`)),
     );
   return table(["Job", "State", "Progress", "#Games", "#Rows", "#In play", "#Workers", "#Evals/s", "Net"], jobs.map(row));
 }
 
 export function nodeTable(nodes, opened, history, now) {
-  const headings = ["Node", "State", "#Playing", "#Evals/s", "Trend", "Device busy", "Host busy", "#Batch fill"];
+  const headings = ["Node", "State", "Limited by", "#Playing", "#Evals/s", "Trend", "Device busy", "Host busy"];
   const rows = nodes.map((node) => {
     const isOpen = opened.has(node.name);
     const hardware = node.gpus ? `${node.gpus} × ${node.accelerator || "GPU"}` : plural(node.cores, "core");
+    const toggle = h("button", { "aria-expanded": isOpen }, name(node.name));
     const row = h(
       "tr",
       { class: `node ${node.state} ${node.slow ? "slow" : ""}`, "data-node": node.name },
-      h("th", { scope: "row" }, h("button", { "aria-expanded": isOpen }, node.name), note(node.note) || small(hardware)),
+      h("th", { scope: "row" }, toggle, note(node.note) || small(hardware)),
       cell(node.slow ? badge("slow", "bad") : badge(node.state)),
+      limit(node),
       number(outOf(node.playing, node.gpus)),
       number(count(node.evals_per_s)),
       cell(sparkline(history.times, history.values("node", node.name))),
@@ -69,11 +73,11 @@ export function nodeTable(nodes, opened, history, now) {
       gauge(node.host_busy, 1),
       number(percent(node.batch_fill)),
       number(count(node.spool_rows)),
-      limit(node),
     );
-    return [row, isOpen && h("tr", { class: "opened" }, h("td", { colspan: 10 }, workerTable(node, history, now)))];
+    if (!isOpen) return row;
+    return [row, h("tr", { class: "opened" }, h("td", { colspan: 10 }, h("div", {}, workerTable(node, history, now))))];
   });
-  return table([...headings, "#Spool rows", "Limited by"], rows);
+  return table([...headings, "#Batch fill", "#Spool rows"], rows);
 }
 
 function workerTable(node, history, now) {
@@ -83,14 +87,10 @@ function workerTable(node, history, now) {
     h(
       "tr",
       { class: `worker ${worker.slow ? "slow" : ""}` },
-      h(
-        "th",
-        { scope: "row", title: worker.device },
-        deviceName(worker.gpu),
-        note(worker.reason) || small(worker.backend),
-      ),
+      h("th", { scope: "row", title: worker.device }, deviceName(worker.gpu), small(worker.backend)),
       cell(badge(worker.phase)),
-      h("td", { class: "name" }, worker.job, small(worker.net)),
+      limit(worker),
+      cell(name(worker.job), small(worker.net)),
       number([count(worker.evals_per_s), worker.pace !== null && small(`${percent(worker.pace)} of peers`)]),
       cell(sparkline(history.times, history.values("worker", node.name, worker.gpu, worker.job))),
       gauge(worker.device_busy, 0),
@@ -100,9 +100,8 @@ function workerTable(node, history, now) {
       number(count(worker.live_games)),
       number(worker.last_commit_at === null ? "–" : `${duration(now - worker.last_commit_at)} ago`),
       number(count(worker.restarts)),
-      limit(worker),
     );
-  const headings = ["Device", "Phase", "Job", "#Evals/s", "Trend", "Device busy", "Host busy", "#Fill"];
-  const more = [...(hasSensors ? ["#Load"] : []), "#In play", "#Commit", "#Restarts", "Limit"];
+  const headings = ["Device", "Phase", "Limit", "Job", "#Evals/s", "Trend", "Device busy", "Host busy", "#Fill"];
+  const more = [...(hasSensors ? ["#Load"] : []), "#In play", "#Commit", "#Restarts"];
   return table([...headings, ...more], node.workers.map(row));
 }

@@ -1,0 +1,1 @@
+from tests.coordinator.dashboard.browser import chromium  # noqa: F401
