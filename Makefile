@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Tests run PyTorch on the CPU, and compile the Triton kernels without a device.
 TEST_TORCH := torch==2.13.0 triton
 
-.PHONY: run test lint install install-dev
+.PHONY: run test lint report install install-dev
 
 run: install
 	$(BIN)/katafleet run $(ARGS)
@@ -17,6 +17,9 @@ lint: install-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
 	$(BIN)/mypy
+
+report: install
+	$(BIN)/python benchmarks/report.py $(ARGS)
 
 install: $(VENV)/installed
 install-dev: $(VENV)/installed-dev
