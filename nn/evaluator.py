@@ -86,8 +86,9 @@ class Slot:
 
 
 class Evaluator:
-    def __init__(self, backend: Backend, spec: BackendSpec) -> None:
+    def __init__(self, backend: Backend, spec: BackendSpec, checked_buckets: tuple[int, ...]) -> None:
         self.net, self.buckets, self.half = spec.net, spec.buckets, spec.half
+        self.checked_buckets = checked_buckets
         self._backend: Backend | None = backend
         self._tally = _Tally(spec)
         self.slots = tuple(Slot(slot, spec, self._tally) for slot in backend.slots)
@@ -119,20 +120,21 @@ def open_evaluator(
     buckets = bucket_ladder(max_batch, config.nn_buckets, on_gpu=choice.on_gpu)
     half = choice.on_gpu if config.use_fp16 is None else config.use_fp16
     spec = BackendSpec(net, frame, full_frame, buckets, slots, choice.on_gpu, half, config, programs)
+    checked = buckets if choice.on_gpu else _affordable(spec)
     backend: Backend = importlib.import_module(f"nn.{choice.name}_backend").open_backend(spec)
     try:
         self_check(
             backend.slots if choice.on_gpu else backend.slots[:1],
             spec,
             samples,
-            buckets if choice.on_gpu else _affordable(spec),
+            checked,
             label=f"{choice.name} ({choice.device}, {'FP16' if half else 'FP32'})",
             rows=0 if choice.interpreted else SYMMETRIES,
         )
     except BaseException:
         backend.close()
         raise
-    return Evaluator(backend, spec)
+    return Evaluator(backend, spec, checked)
 
 
 def _affordable(spec: BackendSpec) -> tuple[int, ...]:

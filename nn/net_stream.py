@@ -20,6 +20,8 @@ MAX_LAYER_WEIGHTS = 1 << 26
 MAX_INFLATION = 50
 """Binary weights barely compress, and text weights about threefold."""
 _FREE_INFLATED_BYTES = 32 << 20
+_NEGLIGIBLE = 1e-18
+"""Weight decay leaves many weights far below this. They change nothing, but subnormal products slow Intel CPUs."""
 _MAX_WORD = 256
 _CHUNK = 1 << 20
 _BINARY_MARK = b"@BIN@"
@@ -121,7 +123,7 @@ class NetStream:
             weights = self._binary_floats(count)
         else:
             weights = self._text_floats(count)
-        return self.finite(weights).reshape(shape)
+        return np.where(np.abs(self.finite(weights)) < _NEGLIGIBLE, np.float32(0), weights).reshape(shape)
 
     def finite(self, weights: Floats) -> Floats:
         if not np.isfinite(weights).all():

@@ -35,6 +35,15 @@ def build_graph(net: Net, style: GraphStyle) -> onnx.ModelProto:
     return _NetGraph(net, style).graph.model
 
 
+def graph_bytes(net: Net, style: GraphStyle) -> bytes:
+    """Written one weight at a time, which protobuf merges on reading. One call would hold the GIL while others play."""
+    model = build_graph(net, style)
+    weights = model.graph.initializer
+    pieces = [onnx.ModelProto(graph=onnx.GraphProto(initializer=[weight])).SerializeToString() for weight in weights]
+    del weights[:]
+    return b"".join([model.SerializeToString(), *pieces])
+
+
 def export_graph(net: Net, style: GraphStyle) -> bytes:
     """The graph for use elsewhere, with what is needed to read its outputs in the model's metadata."""
     model = build_graph(net, style)

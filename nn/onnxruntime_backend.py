@@ -8,7 +8,7 @@ import onnxruntime
 from nn.backend import Backend, BackendSpec, host_buffers
 from nn.batch import Inputs, Outputs
 from nn.description import Net, arrays_of
-from nn.onnx_graph import build_graph
+from nn.onnx_graph import graph_bytes
 from nn.onnx_layers import GraphStyle
 from nn.winograd import winograd_pays
 
@@ -27,7 +27,8 @@ class Session:
         options.log_severity_level = 3
         if not optimise:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        model = build_graph(net, style).SerializeToString()
+            options.add_session_config_entry("session.disable_prepacking", "1")
+        model = graph_bytes(net, style)
         self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
         self._step = max(2, _CACHED_ACTIVATIONS // (net.channels * style.frame**2))
 

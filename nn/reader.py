@@ -35,6 +35,7 @@ from nn.net_stream import MAX_NET_BYTES, NetStream
 VERSIONS = range(8, 18)
 MAX_CHANNELS = 16384
 MAX_KERNEL = 9
+MAX_HEADS = 256
 MAX_BLOCKS = 2000
 """In the whole net, nested ones included."""
 MAX_NESTING = 4
@@ -146,7 +147,7 @@ class _Parser:
         raise self.unsupported(f"has a block of the unknown kind '{kind[:40]}'")
 
     def attention(self, channels: int) -> AttentionBlock:
-        heads, kv_heads = self.size("the number of heads"), self.size("the number of key heads")
+        heads, kv_heads = (self.stream.integer("the number of heads", 1, MAX_HEADS) for _ in range(2))
         key_size, value_size = self.size("the key size"), self.size("the value size")
         rotated, learned = self.stream.flag("the rotary flag"), self.stream.flag("the learned rotary flag")
         if heads % kv_heads:

@@ -24,13 +24,13 @@ class _Backend:
 
 
 def open_backend(spec: BackendSpec) -> Backend:
-    from nn.onnx_graph import build_graph
+    from nn.onnx_graph import graph_bytes
     from nn.onnx_layers import GraphStyle
 
     migraphx = load_migraphx()
     hip = load_hip() if spec.on_gpu else None
     platform = {"migraphx": migraphx.build} | (_device_facts(hip) if hip else {})
-    graph = build_graph(spec.net, GraphStyle(spec.frame, spec.full_frame, spec.half)).SerializeToString()
+    graph = graph_bytes(spec.net, GraphStyle(spec.frame, spec.full_frame, spec.half))
     files = Programs(spec, graph, platform).files()
     clock = BusyClock()
     with ExitStack() as cleanup:

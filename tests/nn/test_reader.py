@@ -87,6 +87,11 @@ def test_the_form_is_told_from_the_contents(data):
     assert same_weights(parse_net(data, "model.bin.gz"), TINY)
 
 
+def test_subnormal_weights_become_zero():
+    firsts = [parse_net(with_first_weight(weight), "net").conv_in[0, 0, 0, 0] for weight in (1e-40, -1e-20, 2**-40)]
+    assert firsts == [0, 0, 2**-40]
+
+
 REFUSALS = [
     (b"", "is empty"),
     (b"\n<!DOCTYPE html><html>", "an HTML page"),
