@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from configs.errors import InputError, KatafleetError
+from configs.installation import install_command
 from configs.schema.evaluator import EvaluatorConfig
 from nn.devices import Gpu, find_gpus
 from nn.host import cpu_name
@@ -12,7 +13,7 @@ from nn.tuned import TUNED_FIELDS, Tuned, load_tuned
 
 BACKENDS = ("auto", "migraphx", "torch", "onnxruntime")
 ACCESS_REMEDY = "add this user to the groups that own /dev/kfd and /dev/dri/renderD* (render and video)"
-TORCH_REMEDY = "install it with `pip install 'katafleet[torch]'`"
+TORCH_REMEDY = f"install it with `{install_command('torch')}`"
 
 
 @dataclass(frozen=True)
