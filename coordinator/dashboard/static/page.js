@@ -46,7 +46,8 @@ async function poll() {
 
 function draw() {
   const shown = status ? ` This is what it saw at ${clock(status.time)}.` : "";
-  const notices = isCutOff ? [`The coordinator does not answer: it has ended, or is out of reach.${shown}`] : status.notices;
+  const silence = `The coordinator does not answer: it has ended, or is out of reach.${shown}`;
+  const notices = isCutOff ? [silence] : status.notices;
   patch(part("notices"), notices.map((text) => h("p", { class: "notice" }, text)));
   patch(part("state"), isCutOff ? badge("no answer", "bad") : badge(status.coordinator));
   document.body.classList.toggle("outdated", isCutOff || ["stale", "stopped"].includes(status.coordinator));
@@ -61,8 +62,8 @@ function draw() {
 }
 
 function tiles(totals) {
-  const tile = (label, value, detail, tone = "") =>
-    h("dl", { class: "card tile" }, h("dt", {}, label), h("dd", {}, value), h("dd", { class: `detail ${tone}` }, detail));
+  const tile = (label, value, more, tone = "") =>
+    h("dl", { class: "card tile" }, h("dt", {}, label), h("dd", {}, value), h("dd", { class: `detail ${tone}` }, more));
   const awaited = totals.workers_waiting ? `${count(totals.workers_waiting)} more wanted` : "";
   return [
     tile("Evaluations/s", count(totals.evals_per_s), `${count(totals.moves_per_s)} moves/s`),

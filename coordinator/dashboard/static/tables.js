@@ -51,7 +51,8 @@ export function jobTable(jobs, now) {
       number(count(job.evals_per_s)),
       cell(name(job.net || "–"), job.net && small(`${duration(now - job.net_announced_at)} old`)),
     );
-  return table(["Job", "State", "Progress", "#Games", "#Rows", "#In play", "#Workers", "#Evals/s", "Net"], jobs.map(row));
+  const headings = ["Job", "State", "Progress", "#Games", "#Rows", "#In play", "#Workers", "#Evals/s", "Net"];
+  return table(headings, jobs.map(row));
 }
 
 export function nodeTable(nodes, opened, history, now) {
@@ -96,7 +97,8 @@ function workerTable(node, history, now) {
       gauge(worker.device_busy, 0),
       gauge(worker.host_busy, 1),
       number(percent(worker.batch_fill)),
-      hasSensors && number([percent(worker.gpu_load), worker.gpu_watts !== null && small(`${count(worker.gpu_watts)} W`)]),
+      hasSensors &&
+        number([percent(worker.gpu_load), worker.gpu_watts !== null && small(`${count(worker.gpu_watts)} W`)]),
       number(count(worker.live_games)),
       number(worker.last_commit_at === null ? "–" : `${duration(now - worker.last_commit_at)} ago`),
       number(count(worker.restarts)),
