@@ -1,10 +1,18 @@
-"""Where compiled code is kept between runs."""
+"""Paths that depend on the user: their home folder, and where compiled code is kept between runs."""
 
 import os
 import tempfile
 from pathlib import Path
 
 from configs.errors import InputError
+
+
+def user_path(name: str | Path) -> Path:
+    """A path as it was typed, with any leading `~` resolved."""
+    try:
+        return Path(name).expanduser()
+    except RuntimeError:
+        raise InputError(f"{name} starts with the home folder of an unknown user: write ~/ for your own") from None
 
 
 def cache_dir(*parts: str) -> Path:

@@ -1,17 +1,21 @@
 """Gathers the commands, and turns errors into a message and an exit status."""
 
 import importlib
+import io
 import logging
 import os
 import pkgutil
 import sys
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, NoReturn
 
 import typer
 
 from configs.errors import InputError, KatafleetError
 from configs.logs import log_to_stderr
 from katafleet import __version__, commands
+
+log = logging.getLogger(__name__)
 
 
 def _print_version(wanted: bool) -> None:
@@ -37,15 +41,39 @@ def build_app() -> typer.Typer:
 
 
 def run_command_line() -> None:
+    _prepare_streams()
     log_to_stderr(logging.INFO)
     try:
-        build_app()(prog_name="katafleet")
+        try:
+            build_app()(prog_name="katafleet")
+        finally:
+            sys.stdout.flush()  # here and not at exit, so that a full disk gets a message
     except KatafleetError as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, InputError) else 1)
+        _fail(str(error), 2 if isinstance(error, InputError) else 1)
     except BrokenPipeError:  # the reader, such as head, stopped early
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _drop_output()
         sys.exit(1)
     except OSError as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(1)
+        _drop_output()
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error))
+    except MemoryError:
+        _fail("out of memory: allow this process more, or give it less at once (gamesInFlight, maxVisits, the net)")
+
+
+def _prepare_streams() -> None:
+    """A stream that was closed reads and writes nothing, so that no file or socket is opened in its place."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115 (open until the end)
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # for names that the locale cannot spell
+
+
+def _drop_output() -> None:
+    """Python would try to write it once more at exit, and report that failure too."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _fail(message: str, status: int = 1) -> NoReturn:
+    log.error("%s", message)
+    sys.exit(status)

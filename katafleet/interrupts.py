@@ -1,0 +1,46 @@
+"""Ctrl-C outside play, where there is nothing to save: one word, no traceback and no wait."""
+
+import contextlib
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from types import FrameType
+from typing import NoReturn
+
+
+@contextlib.contextmanager
+def quiet_interrupts() -> Iterator[None]:
+    """A command may still catch `KeyboardInterrupt` and succeed, or set a handler of its own."""
+    interrupted = False
+
+    def interrupt(number: int, frame: FrameType | None) -> None:
+        nonlocal interrupted
+        interrupted = True
+        raise KeyboardInterrupt
+
+    def report_unraisable(unraisable: "sys.UnraisableHookArgs") -> None:
+        if unraisable.exc_type is KeyboardInterrupt:  # in a callback, as from LLVM, where Python would drop it
+            _die_of_interrupt()
+        sys.__unraisablehook__(unraisable)
+
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:  # a script's background job ignores it
+        signal.signal(signal.SIGINT, interrupt)
+    sys.unraisablehook = report_unraisable
+    try:
+        yield
+    except BaseException as error:
+        # A library that is interrupted while it loads or compiles may raise any error in its place.
+        if interrupted and not (isinstance(error, SystemExit) and not error.code):
+            _die_of_interrupt()
+        raise
+
+
+def _die_of_interrupt() -> NoReturn:
+    """By the signal itself, which tells a shell's loop to stop too."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    with contextlib.suppress(OSError, RuntimeError):
+        print("interrupted", file=sys.stderr, flush=True)
+        sys.stdout.flush()
+    signal.raise_signal(signal.SIGINT)
+    os._exit(128 + signal.SIGINT)  # a container's first process survives that signal
