@@ -20,6 +20,8 @@ from nn.host import available_cores
 
 log = logging.getLogger(__name__)
 
+MOST_WORKERS_PER_CORE = 4
+
 
 @dataclass(frozen=True)
 class Hosting:
@@ -52,6 +54,9 @@ class Hosting:
             )
         if self.gpus and cpu_workers_per_node:
             raise InputError("--workers counts CPU workers, and here each GPU gets one: drop it, or change --backend")
+        most = MOST_WORKERS_PER_CORE * available_cores()
+        if self.address is None and not self.gpus and (total_workers or cpu_workers_per_node or 1) > most:
+            raise InputError(f"this machine has cores for at most {most} --workers, and one is usually the fastest")
         on_gpus = bool(self.gpus) if self.address is None else False if self.backend == "onnxruntime" else None
         return Settings(self.backend, on_gpus, total_workers, cpu_workers_per_node)
 

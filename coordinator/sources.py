@@ -13,6 +13,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from configs.errors import InputError, KatafleetError
+from configs.paths import user_path
 from nn import MAX_NET_BYTES
 from storage import Store, connect
 from storage.errors import StoreRefused
@@ -49,7 +50,7 @@ def absolute_source(source: str) -> str:
         return source
     if re.match(r"[A-Za-z][A-Za-z0-9+]*://", source) or not source.strip():
         raise InputError(f"{public_source(source)!r} is not a model source: give a file, a folder, https:// or s3://")
-    return os.path.abspath(Path(source).expanduser())  # noqa: PTH100 (a link such as `latest` must stay a link)
+    return os.path.abspath(user_path(source))  # noqa: PTH100 (a link such as `latest` must stay a link)
 
 
 def public_source(source: str) -> str:

@@ -17,7 +17,8 @@ from coordinator.runner import Runner
 
 log = logging.getLogger(__name__)
 
-_DRAIN_POLL_SECONDS = 1.0
+_DRAIN_POLLS_PER_SECOND = 500
+"""Over a whole job, to spare the head. Each worker still looks every 1 to 5 s, and the coordinator looks too."""
 _SAVE_SECONDS = 25.0
 _LINGER_SECONDS = 15.0
 """How long an ended worker waits for the coordinator to fetch its last report, before it frees its GPU unasked."""
@@ -38,7 +39,7 @@ class WorkerActor:
             (gpu,) = context.get_accelerator_ids()["GPU"]
             show_only_gpu(gpu, internals.gpu_ids_are_positions(), os.environ)
         self._runner = Runner(order, gpu)
-        threading.Thread(target=self._watch_for_drain, args=[order.node], name="drain", daemon=True).start()
+        threading.Thread(target=self._watch_for_drain, args=[order], name="drain", daemon=True).start()
         threading.Thread(target=self._leave_when_ended, name="leave", daemon=True).start()
 
     def report(self) -> Report:
@@ -52,11 +53,12 @@ class WorkerActor:
         self._runner.stop()
         self._runner.ended.wait(_SAVE_SECONDS)
 
-    def _watch_for_drain(self, node: str) -> None:
+    def _watch_for_drain(self, order: Order) -> None:
         """Ray tells no actor that its node is going, and the coordinator may be down, so each worker looks itself."""
-        while not self._runner.ended.wait(_DRAIN_POLL_SECONDS):
+        pause = min(max(1.0, order.spec.workers / _DRAIN_POLLS_PER_SECOND), 5.0)
+        while not self._runner.ended.wait(pause):
             try:
-                if node in internals.draining_nodes():
+                if order.node in internals.draining_nodes():
                     log.info("the node is draining: saving the live games")
                     self._runner.stop()
                     return

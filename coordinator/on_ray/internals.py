@@ -23,10 +23,9 @@ def start_bare_node(**parameters: Any) -> str:
 
     Returns the head's address. SIGTERM to this process drains the node.
     """
-    settings = RayParams(
-        object_store_memory=OBJECT_STORE_BYTES, include_dashboard=False, include_log_monitor=False, no_monitor=True
-    )
-    settings.update(min_worker_port=0, max_worker_port=0, **parameters)  # type: ignore[no-untyped-call]
+    bare: dict[str, Any] = {"include_dashboard": False, "include_log_monitor": False, "no_monitor": True}
+    ports: dict[str, Any] = {"min_worker_port": 0, "max_worker_port": 0}  # any that are free
+    settings = RayParams(object_store_memory=OBJECT_STORE_BYTES, **bare, **ports, **parameters)
     return str(_BareNode(settings, head="gcs_address" not in parameters).gcs_address)
 
 

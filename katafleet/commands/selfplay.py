@@ -1,11 +1,11 @@
 """`katafleet selfplay`"""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from configs.errors import InputError
+from configs.paths import user_path
 from katafleet.options import BackendOption
 
 
@@ -36,7 +36,7 @@ def selfplay(
 
     if len(config) > 1:
         raise InputError("-config is given more than once: give one file that has an @include line for each of them")
-    if not models_dir.startswith("s3://") and not (models_dir and Path(models_dir).expanduser().is_dir()):
+    if not models_dir.startswith("s3://") and not (models_dir and user_path(models_dir).is_dir()):
         raise InputError(f"-models-dir {models_dir} is not a folder: correct it, or make it empty to play a random net")
     overrides = [override for text in override_config or () for override in split_overrides(text)]
     request = RunRequest(

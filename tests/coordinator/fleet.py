@@ -103,9 +103,3 @@ class Observer:
             return self.jobs.get(job.id).is_over and not self.progress(job).held_lanes()
 
         wait_for(over, f"the end of {job.name}", timeout)
-
-    def cancel(self, *jobs):
-        for job in jobs:
-            self.jobs.set_state(job.id, "cancelled")
-        for job in jobs:
-            self.wait_until_over(job)

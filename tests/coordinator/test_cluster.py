@@ -96,7 +96,8 @@ def test_workers_play_on_with_no_coordinator_and_a_standby_takes_them_over(clust
             fleet.wait_for_more_games(job)
             assert second.end(signal.SIGTERM)[0] == 0
     fleet.wait_for_more_games(job)
-    fleet.cancel(job)
+    cluster.workers()[0].terminate()
+    wait_for(lambda: all(lane.is_released for lane in fleet.progress(job).lanes.values()), "the save on SIGTERM")
     verified(fleet.url)
 
 

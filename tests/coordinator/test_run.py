@@ -124,6 +124,7 @@ def test_without_ray_and_its_kin_a_seed_repeats_a_run_and_a_second_job_plays_new
         (["--backend", "cuda"], "no back end 'cuda'"),
         (["--no-ray", "--workers", "2"], "--no-ray runs one worker"),
         (["--no-ray", "--address", "auto"], "give only one"),
+        (["--workers", "9999", "--backend", "onnxruntime"], "at most"),
         (["--address", "head"], "HOST:PORT"),
         (["--set", "maxVisit=5"], "maxVisits"),
         (["--store", "page.bin.gz"], "is a file"),
