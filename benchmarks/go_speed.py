@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from nn.batch import GLOBALS
 from worker import go
-from worker.go.queries import read_queries, to_position
+from worker.inspection.queries import read_queries, to_position
 
 STEPS = ("copy + play", "+ hashes", "+ legal moves", "+ features")
 FIRST_TURN = 60

@@ -31,8 +31,8 @@ def inspect(
     settings = load_config(config, overrides or ()) if config else parse_config("", overrides=overrides or ())
     net = read_net(model) if model else None
 
-    from worker.engine import inspection
-    from worker.go.queries import read_queries
+    from worker.inspection import answers
+    from worker.inspection.queries import read_queries
     from worker.jit import announce_compiling
 
     announce_compiling("search" if net else "go")
@@ -40,11 +40,11 @@ def inspect(
     if net:
         choice = choose_backend(backend, settings.evaluator)
         log.info(f"back end: {choice.name} on {choice.device} ({choice.reason})")
-        lines = inspection.evaluate_positions(queries, settings, net, choice, visits)
+        lines = answers.evaluate_positions(queries, settings, net, choice, visits)
     else:
         if backend != "auto":
             log.warning("--backend has no effect without --model")
-        lines = inspection.describe_positions(queries, settings)
+        lines = answers.describe_positions(queries, settings)
     for line in lines:
         print(json.dumps(line, separators=(",", ":")))
 

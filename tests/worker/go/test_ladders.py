@@ -8,7 +8,7 @@ from worker.go import WHITE, entry_points, new_scratch
 from worker.go.board import copy_board, point_of
 from worker.go.features import LADDER_ATTACK, LADDERED
 from worker.go.ladders import NODE_BUDGET, is_caught
-from worker.go.queries import read_queries, to_position
+from worker.inspection.queries import read_queries, to_position
 
 LADDER = """
     .........

@@ -5,8 +5,8 @@ import subprocess
 import sys
 
 from tests.support import DATA, TOOLS
-from worker.go.describe import describe
-from worker.go.queries import read_queries, to_position
+from worker.inspection.describe import describe
+from worker.inspection.queries import read_queries, to_position
 
 
 def compare(reference, folder):

@@ -6,7 +6,7 @@ import numpy as np
 
 from configs import parse_config
 from nn.batch import GLOBALS, VALUES, Inputs, Outputs
-from worker.engine.inspection import answer
+from worker.inspection.answers import answer
 from worker.search.forest import Forest, NetTraits
 from worker.search.records import OUTPUT_SCALES
 

@@ -12,8 +12,8 @@ from nn.evaluator import Slot
 from worker.engine.plan import CPU_BATCH, cache_entries, check_graphs_fit
 from worker.engine.player import sample_inputs
 from worker.go import PASS, SIDE, WHITE, Position, to_gtp
-from worker.go.describe import describe
-from worker.go.queries import Query, to_position
+from worker.inspection.describe import describe
+from worker.inspection.queries import Query, to_position
 from worker.search.forest import Forest, NetTraits
 from worker.search.requests import EvalRequest, EvalResult, Request, Result, SearchRequest, SearchResult, Stakes, Values
 

@@ -15,6 +15,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, 
 from pydantic.alias_generators import to_camel
 
 from configs.errors import InputError
+from configs.text import split_lines
 from worker.go.coordinates import BLACK, MIN_SIDE, PASS, SIDE, WHITE, from_gtp
 from worker.go.position import Position
 from worker.go.records import MAX_MOVES
@@ -167,7 +168,7 @@ def _lines(data: bytes, name: str) -> Iterator[tuple[int, str]]:
         raise InputError(f"{name} line {number} is not {error.encoding.upper()} text: save it as UTF-8") from error
     if max(text.count("\n"), text.count("\r")) > MAX_LINES:
         raise InputError(f"{name} has more than {MAX_LINES:,} lines: split it")
-    for number, line in enumerate(io.StringIO(text, newline=None), 1):
+    for number, line in enumerate(split_lines(text), 1):
         # Files that were joined with cat have a byte-order mark inside.
         if content := line.lstrip("\ufeff").strip():
             yield number, content

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from nn.batch import PLANES
 from worker.go.coordinates import EMPTY, PASS, SIDE
 from worker.go.position import Position
-from worker.go.queries import Query
+from worker.inspection.queries import Query
 
 _LETTERS = ".BW"
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from configs.errors import InputError
 from worker.go import WHITE, queries
-from worker.go.queries import read_queries, to_position
+from worker.inspection.queries import read_queries, to_position
 
 RULES = {"ko": "SIMPLE", "scoring": "AREA", "tax": "NONE", "suicide": False, "hasButton": False}
 QUERY = {

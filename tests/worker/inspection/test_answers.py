@@ -10,8 +10,8 @@ import pytest
 from configs import load_config, parse_config
 from nn import choose_backend, read_net
 from tests.support import DATA, SERVERS, SHARED, TOOLS, need
-from worker.engine.inspection import evaluate_positions
-from worker.go.queries import read_queries
+from worker.inspection.answers import evaluate_positions
+from worker.inspection.queries import read_queries
 
 TINY = sorted(path.name.split(".")[0] for path in (DATA / "nets").glob("tiny-*"))
 TRAINED = ["g170-b6c96", "b7c96h3tfrs-test5-cnorm", "b7c96h6kv3qk32v16tflrs-fson-bnh", "b10c384h6nbttflrs"]
