@@ -11,7 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from configs.errors import InputError
-from worker.go import WHITE, queries
+from worker.go import WHITE
+from worker.inspection import queries
 from worker.inspection.queries import read_queries, to_position
 
 RULES = {"ko": "SIMPLE", "scoring": "AREA", "tax": "NONE", "suicide": False, "hasButton": False}
