@@ -1,6 +1,5 @@
 """The whole config: its sections, the keys that they own, and what must hold between them."""
 
-import hashlib
 import logging
 import math
 from collections.abc import Iterator, Mapping
@@ -71,18 +70,6 @@ class Config:
             f"# {section}\n" + "".join(f"{key} = {to_words(value)}\n" for key, value in values.items())
             for section, values in self.settings().items()
         )
-
-    def play_hash(self) -> str:
-        """16 hex digits that differ between configs whose games or rows differ, whatever their speed settings."""
-        settings, defaults = self.settings(), Config().settings()
-        # Defaults are left out, so that a later release can add keys and still resume today's saved games.
-        lines = [
-            f"{key}={to_words(value)}"
-            for section, values in settings.items()
-            for key, value in values.items()
-            if value != defaults[section].get(key) and all_keys()[key].shapes_data
-        ]
-        return hashlib.sha256("\n".join(sorted(lines)).encode(errors="surrogateescape")).hexdigest()[:16]
 
     def conflicts(self) -> Iterator[str]:
         """Messages about settings that do not fit together. KataGo meets several of these only in mid-game."""

@@ -28,4 +28,4 @@ def decode_text(data: bytes) -> str:
 
 def split_lines(text: str) -> list[str]:
     """Split at the line ends of Unix, Windows and old Macs only: `str.splitlines` would also cut comments short."""
-    return re.split(r"\r*\n|\r", text)
+    return re.split(r"\r{0,2}\n|\r", text)  # a file that was converted twice has two; `*` would take quadratic time

@@ -1,1 +1,3 @@
 """One frozen section for each group of keys."""
+
+__all__ = ["base", "engine", "evaluator", "fleet", "output", "play", "search", "setup"]

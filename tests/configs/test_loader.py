@@ -161,18 +161,6 @@ def test_turning_fp16_off_for_a_gpu_carries_over():
     assert parse_config("cudaUseFP16 = false", ["cudaUseFP16="]).evaluator.use_fp16 is None
 
 
-def test_the_play_hash_follows_the_data_and_not_the_speed():
-    def play_hash(*overrides):
-        return load_config("quick", overrides).play_hash()
-
-    assert play_hash() == play_hash("gamesInFlight=3", "commitRows=5", "maxRowsPerTrainFile=9", "nnMaxBatchSize=2")
-    assert play_hash() == play_hash("komiMean=7.0", "lcbStdevs=5")
-    changes = ("maxVisits=17", "komiMean=6", "forkGameProb=0.1", "dataBoardLen=19", "nnRandomize=false")
-    assert len({play_hash(), *map(play_hash, changes)}) == len(changes) + 1
-    # Saved games carry this hash, so a change in how it is made would strand them.
-    assert parse_config("maxVisits=8\nbSizes=7,9").play_hash() == "ff893461fb3ad1a9"
-
-
 def test_every_key_has_one_owner_and_a_description():
     unused = [name for names in katago.NOT_APPLYING.values() for name in names]
     names = [*all_keys(), *unused, *katago.UNSUPPORTED, *katago.OTHER_NAMES]
