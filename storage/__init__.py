@@ -6,7 +6,7 @@
 from storage.base import Entry, Store
 from storage.commits import Commit, DataFile, Holder, read_commit
 from storage.errors import DamagedObject, Fenced, NameTaken, StoreUnavailable
-from storage.jobs import Job, Jobs, JobSpec, JobState
+from storage.jobs import Job, Jobs, JobSpec, JobState, check_spec
 from storage.lanes import Batch, Lane
 from storage.nets import NetRef, StoredPrograms, announce_net, announced_net, current_net, read_net_file
 from storage.opening import connect, is_fleet_store, open_store
@@ -38,6 +38,7 @@ __all__ = [
     "StoredPrograms",
     "announce_net",
     "announced_net",
+    "check_spec",
     "connect",
     "count_commits",
     "current_net",

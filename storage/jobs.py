@@ -102,7 +102,7 @@ class Jobs:
 
     def submit(self, spec: JobSpec) -> Job:
         """Raises `NameTaken` if a job has the name, whatever its state."""
-        _check(spec)
+        check_spec(spec)
         while True:
             jobs = self.list()
             if spec.name is not None and _named(jobs, spec.name):
@@ -112,7 +112,7 @@ class Jobs:
 
     def resume_or_start(self, spec: JobSpec) -> tuple[Job, bool]:
         """The unfinished job of `run` and True, or a new one and False."""
-        _check(spec)
+        check_spec(spec)
         while True:
             jobs = self.list()
             unfinished = next((job for job in jobs if job.is_run and not job.is_over), None)
@@ -136,7 +136,7 @@ class Jobs:
         while True:
             job = self.get(job_id)
             spec = job.spec.model_copy(update=settings)
-            _check(spec)
+            check_spec(spec)
             if revised := job if job.is_over else self._revise(job, job.state, spec):
                 return revised
 
@@ -204,7 +204,8 @@ def _game_settings(spec: JobSpec) -> dict[str, str]:
     return {flag: "not set" if value is None else str(value) for flag, value in flags.items()} | settings
 
 
-def _check(spec: JobSpec) -> None:
+def check_spec(spec: JobSpec) -> None:
+    """Raises `InputError` for a name or an amount that no job may have."""
     if spec.name is not None:
         if not (0 < len(spec.name) <= MAX_NAME_LENGTH and spec.name.isprintable() and spec.name == spec.name.strip()):
             raise InputError(f"a job's name needs 1 to {MAX_NAME_LENGTH} printable characters, with no space at an end")

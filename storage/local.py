@@ -66,18 +66,21 @@ class LocalStore(Store):
             (self.root / key).unlink(missing_ok=True)
 
     def list(self, folder: str = "") -> Iterator[Entry]:
-        with self._trying("list", folder), suppress(*_ABSENT), os.scandir(self.root / folder) as entries:
-            for entry in entries:
+        for entry in self._scan(folder):
+            with self._trying("list", folder), suppress(FileNotFoundError):  # deleted since the folder was read
                 if entry.is_dir():
                     yield from self.list(f"{folder}{entry.name}/")
-                    continue
-                with suppress(FileNotFoundError):  # deleted since the folder was read
+                else:
                     stat = entry.stat()
                     yield Entry(folder + entry.name, stat.st_size, stat.st_mtime)
 
     def folders(self, folder: str = "") -> Iterator[str]:
+        return (f"{folder}{entry.name}/" for entry in self._scan(folder) if entry.is_dir())
+
+    def _scan(self, folder: str) -> Iterator[os.DirEntry[str]]:
         with self._trying("list", folder), suppress(*_ABSENT), os.scandir(self.root / folder) as entries:
-            yield from (f"{folder}{entry.name}/" for entry in entries if entry.is_dir())
+            # A store is often a whole volume, whose lost+found only root may read.
+            yield from (entry for entry in entries if entry.name != "lost+found")
 
     def remove_stale_scratch(self) -> None:
         """Delete what killed writers left. A live writer that loses its file fails that one write and repeats it."""

@@ -2,6 +2,7 @@
 
 import fcntl
 import logging
+import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from configs.errors import InputError
+from configs.paths import user_path
 from storage import keys
 from storage.base import Store
 from storage.commits import DataFile, read_commit
@@ -168,7 +170,7 @@ class Mirror:
 @contextmanager
 def open_mirror(store: Store, folder: Path, job_name: str | None = None) -> Iterator[Mirror]:
     """Only one process at a time may write a mirror."""
-    folder = folder.expanduser().resolve()
+    folder = Path(os.path.realpath(user_path(folder)))  # unlike `resolve`, it does not raise on a loop of links
     if isinstance(store, LocalStore):
         source = store.root.resolve()
         if folder.is_relative_to(source) or source.is_relative_to(folder):

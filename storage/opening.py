@@ -3,9 +3,9 @@
 import re
 import secrets
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 from configs.errors import InputError
+from configs.paths import user_path
 from storage import keys
 from storage.base import Store
 from storage.documents import Document, wrap_blob
@@ -29,7 +29,7 @@ def connect(url: str) -> Store:
         raise InputError(
             f"{url!r} is not a store: give a folder or s3://BUCKET/PREFIX, with any endpoint in AWS_ENDPOINT_URL"
         )
-    root = Path(url).expanduser().absolute()
+    root = user_path(url).absolute()
     if root.exists() and not root.is_dir():
         raise InputError(f"{url} is a file: give a folder or s3://BUCKET/PREFIX")
     return LocalStore(root)

@@ -21,18 +21,27 @@ _ENTRY = struct.Struct("<QQ")
 def pack_snapshot(games: Mapping[int, bytes]) -> bytes:
     index = b"".join(_ENTRY.pack(ticket, len(saved)) for ticket, saved in games.items())
     # One large call each to join, compress and hash, since those release the GIL that the engine's threads need.
-    return wrap_blob(zlib.compress(b"".join((_COUNT.pack(len(games)), index, *games.values())), level=1))
+    plain = b"".join((_COUNT.pack(len(games)), index, *games.values()))
+    packed = zlib.compress(plain, level=1)
+    if len(plain) > _most_inflated(packed):  # a reader would take it for a bomb
+        packed = zlib.compress(plain, level=0)
+    return wrap_blob(packed)
+
+
+def _most_inflated(packed: bytes) -> int:
+    return min(MAX_SNAPSHOT_BYTES, (64 << 20) + 50 * len(packed))
 
 
 def unpack_snapshot(data: bytes | None, label: str) -> dict[int, bytes]:
     """Inflates no more than the index declares, so a bomb is refused before it takes memory."""
-    stream = _Inflater(unwrap_blob(data, label), label)
+    packed = unwrap_blob(data, label)
+    stream = _Inflater(packed, label)
     (count,) = _COUNT.unpack(stream.read(_COUNT.size))
     if count > MAX_SNAPSHOT_GAMES:
         raise DamagedObject(f"{label} is damaged: it declares over {MAX_SNAPSHOT_GAMES:,} games")
     index = list(_ENTRY.iter_unpack(stream.read(count * _ENTRY.size)))
-    if sum(length for _, length in index) > MAX_SNAPSHOT_BYTES:
-        raise DamagedObject(f"{label} is damaged: it declares over {MAX_SNAPSHOT_BYTES >> 30} GiB")
+    if sum(length for _, length in index) > _most_inflated(packed):
+        raise DamagedObject(f"{label} is damaged: it declares over {_most_inflated(packed) >> 20:,} MiB")
     return {ticket: stream.read(length) for ticket, length in index}
 
 

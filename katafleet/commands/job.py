@@ -44,7 +44,7 @@ def submit(
     as_json: JsonOption = False,
 ) -> None:
     """Add a job. With neither --games nor --rows it goes on until it is cancelled."""
-    from storage import Jobs, JobSpec, NameTaken, open_store
+    from storage import Jobs, JobSpec, NameTaken, check_spec, open_store
 
     loaded = configs.load_config(config, overrides or ())
     loaded.log_notices()
@@ -59,6 +59,7 @@ def submit(
         rows_per_net=rows_per_net,
         seed=seed,
     )
+    check_spec(spec)
     opened = open_store(store, create=True)
     try:
         job = Jobs(opened).submit(spec)

@@ -14,6 +14,7 @@ from storage import (
     finish_job,
     keys,
     open_store,
+    recovery,
     release_lane,
 )
 from storage.documents import last_in_log
@@ -127,7 +128,8 @@ def test_two_workers_share_the_saved_games_of_a_third(store):
 
 @pytest.mark.parametrize("damage", [lambda data: data[:-3], lambda data: b"", lambda data: None])
 @pytest.mark.parametrize("heir_lane", [0, 1])
-def test_a_corrupt_snapshot_costs_its_play_and_no_ticket(damage, heir_lane, caplog):
+def test_a_corrupt_snapshot_costs_its_play_and_no_ticket(damage, heir_lane, caplog, monkeypatch):
+    monkeypatch.setattr(recovery.log, "handlers", [caplog.handler])
     store = MemoryStore()
     job = new_job(store, games=3)
     leaver = Player(store, job)

@@ -103,5 +103,9 @@ def test_a_folder_that_overlaps_the_store_or_is_in_use_is_refused(local, tmp_pat
     for folder in (local.root, local.root / "mirror", tmp_path):
         with pytest.raises(InputError, match="overlaps"):
             sync(local, folder)
+    (tmp_path / "loop").symlink_to("loop")
+    for folder, named in ((tmp_path / "loop", "cannot write"), ("~no-such-user/mirror", "unknown user")):
+        with pytest.raises(InputError, match=named):
+            sync(local, folder)
     with open_mirror(local, tmp_path / "mirror"), pytest.raises(InputError, match="another `katafleet sync`"):
         sync(local, tmp_path / "mirror")

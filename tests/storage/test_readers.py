@@ -49,6 +49,11 @@ def test_a_snapshot_round_trips(games):
     assert unpack_snapshot(pack_snapshot(games), "snapshot") == games
 
 
+def test_sound_games_that_compress_like_a_bomb_round_trip():
+    games = {0: bytes(100 << 20)}
+    assert unpack_snapshot(pack_snapshot(games), "snapshot") == games
+
+
 def test_a_snapshot_of_many_chunks_round_trips():
     games = {ticket: zlib.compress(b"%d" % ticket) * ticket + bytes(range(256)) * ticket for ticket in range(300)}
     assert unpack_snapshot(pack_snapshot(games), "snapshot") == games
@@ -74,7 +79,7 @@ def test_nonsense_under_a_right_checksum_is_read_or_refused(games, data, inside)
     assert all(isinstance(saved, bytes) for saved in read.values())
 
 
-@pytest.mark.parametrize("index", [struct.pack("<Q", 2**40), struct.pack("<QQQ", 1, 0, 2**40)])
+@pytest.mark.parametrize("index", [struct.pack("<Q", 2**40), struct.pack("<QQQ", 1, 0, 2**30)])
 def test_a_snapshot_bomb_is_refused_before_it_takes_memory(index):
     bomb = wrap_blob(zlib.compress(index + bytes(30 << 20), 1))
     tracemalloc.start()

@@ -150,3 +150,10 @@ def test_any_name_gives_one_harmless_folder_of_its_own(name, other):
     assert len(folder) <= 255
     assert keys.is_data_key(keys.rows_file(folder, other, "0A"))
     assert (folder == keys.folder_for(other)) == (name == other)
+
+
+def test_a_volumes_lost_and_found_is_not_read(tmp_path):
+    store = LocalStore(tmp_path)
+    store.put("lost+found/tdata/0A.npz", b"")
+    assert list(store.list()) == []
+    assert list(store.folders()) == [keys.FLEET]

@@ -1,5 +1,6 @@
 """The store's side of a worker: follows the job, gets tickets and commits. No engine thread ever waits for it."""
 
+import logging
 import math
 import random
 import time
@@ -27,6 +28,8 @@ from worker.lane.patience import TICK_SECONDS, Patience
 from worker.lane.play import Play
 from worker.lane.status import LaneSpec, Outcome, Report
 from worker.lane.supply import Supply
+
+log = logging.getLogger(__name__)
 
 SURVEY_SECONDS_PER_LANE = 0.06
 """Every worker lists all lanes, so in a large fleet each does it more seldom: once a minute with 1,000 lanes."""
@@ -59,7 +62,7 @@ class Keeper:
         self.play = Play(spec, store, self._config, self._supply.next_ticket, seed, report)
         report.update(lane=self._lane.number, holder=holder.token)
         if self._first.saved:
-            report.event("info", f"resuming {len(self._first.saved)} saved games")
+            log.info(f"resuming {len(self._first.saved)} saved games")
 
     def spool(self) -> tuple[int, int]:
         """The games and rows that are finished and not yet committed. Any thread may ask."""
@@ -132,7 +135,6 @@ class Keeper:
             self._reader.read()
         pause = max(self._fleet.store_poll_seconds, SURVEY_SECONDS_PER_LANE * (len(progress.lanes) - 16))
         self._survey_due = time.monotonic() + (0 if len(abandoned) > RESCUES_PER_SURVEY else pause)
-        self._report_progress()
 
     def _refill(self) -> None:
         if (plan := self.play.plan) is None:
@@ -187,7 +189,7 @@ class Keeper:
         if self._discards > FREE_DISCARDS + games // GAMES_PER_DISCARD:
             self._patience.fail(error)
         else:
-            self._report.event("warning", f"game {ticket} is discarded, and another is played in its place: {error}")
+            log.warning(f"game {ticket} is discarded, and another is played in its place: {error}")
 
     def _flush(self) -> None:
         if self._lane.pending:
@@ -196,16 +198,8 @@ class Keeper:
             self._reader.note(LaneHead.of(self._lane.last))
             if self._lane.last.finished and not self._lane.open_tickets:
                 self._survey_due = -math.inf  # those may have been the job's last games
-            self._report_progress()
-
-    def _report_progress(self) -> None:
-        last, progress = self._lane.last, self._reader.known()
-        self._report.update(
-            committed_games=last.games - self._first.games,
-            committed_rows=last.rows - self._first.rows,
-            job_games=progress.games,
-            job_rows=progress.rows,
-        )
+            last, first = self._lane.last, self._first
+            self._report.update(committed_games=last.games - first.games, committed_rows=last.rows - first.rows)
 
     def _close(self, outcome: Outcome) -> Outcome:
         self._report.update(phase="stopping")
@@ -216,7 +210,7 @@ class Keeper:
         self._patience.until_done(self._flush)
         self.is_saved = True
         if self._lane.last.saved:
-            self._report.event("info", f"saved {len(self._lane.last.saved)} live games")
+            log.info(f"saved {len(self._lane.last.saved)} live games")
         if is_over or self._reader.known().reached_end(self._job):
             job = self._patience.until_done(lambda: finish_job(self._store, self._job))
             return "cancelled" if job.state == "cancelled" else "finished"

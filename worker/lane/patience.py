@@ -1,5 +1,6 @@
 """How long a worker waits for its store: for ever, until it is asked to stop or has failed."""
 
+import logging
 import math
 import time
 from collections.abc import Callable
@@ -7,6 +8,8 @@ from typing import TypeVar
 
 from storage import StoreUnavailable
 from worker.lane.status import Report
+
+log = logging.getLogger(__name__)
 
 _Result = TypeVar("_Result")
 
@@ -68,14 +71,14 @@ class Patience:
         # Not every step reaches the store, but one that failed is always the next to be repeated.
         if self._report.status.store_error:
             self._report.update(store_error=None)
-            self._report.event("info", "the store works again")
+            log.info("the store works again")
             self._pause = TICK_SECONDS
         return result
 
     def _note_failure(self, error: StoreUnavailable) -> None:
         status = self._report.status
         if status.store_error is None:
-            self._report.event("warning", f"{error}. Trying again")
+            log.warning(f"{error}. Trying again")
         self._report.update(store_error=str(error), upload_errors=status.upload_errors + 1)
         self._last_error = time.monotonic()
         time.sleep(TICK_SECONDS)

@@ -1,5 +1,6 @@
 """The device's side of a worker: the engine, and the thread that compiles each announced net while the last plays."""
 
+import logging
 import threading
 from collections.abc import Callable
 from dataclasses import asdict
@@ -11,6 +12,8 @@ from nn import BackendChoice, choose_backend, parse_net
 from storage import NetRef, Store, StoredPrograms, StoreUnavailable, announced_net, read_net_file
 from worker.engine import Engine, EnginePlan, Ticket, load_player, plan_engine
 from worker.lane.status import LaneSpec, Report
+
+log = logging.getLogger(__name__)
 
 BOARDS = 4
 FALLBACK_NETS = 3
@@ -115,7 +118,6 @@ class Play:
 
     def _load(self, ref: NetRef, choice: BackendChoice) -> Exception | None:
         """Compile, check and play a net. Returns why not, if it is rejected."""
-        self._report.update(loading_net=ref.name)
         try:
             net = parse_net(read_net_file(self._store, ref), ref.name)
             plan = self.plan or plan_engine(self._config, choice, self._spec.cores, net)
@@ -125,8 +127,6 @@ class Play:
         except Exception as error:  # the libraries under a back end raise errors of many kinds
             self._reject(ref, error)
             return error
-        finally:
-            self._report.update(loading_net=None)
 
         engine = self.engine or Engine(self._config, plan, player, self._next_ticket, seed=self._seed)
         with self._lock:
@@ -135,7 +135,7 @@ class Play:
                 return None
             if self.engine:
                 engine.switch(player)
-                self._report.event("info", f"switched to the net {ref.name}")
+                log.info(f"switched to the net {ref.name}")
             self.net, self.plan, self.engine = ref, plan, engine
         self._report.update(net=ref.name, net_announced=ref.announced, games_in_flight=plan.games, threads=plan.threads)
         return None
@@ -145,4 +145,4 @@ class Play:
         earlier = list(self._report.status.rejected_nets.items())[-9:]
         self._report.update(rejected_nets=dict([*earlier, (ref.name, why)]))
         if self.net or ref.number > 1:  # otherwise this error ends the worker, and is shown then
-            self._report.event("warning", f"the net {ref.name} is rejected: {why}")
+            log.warning(f"the net {ref.name} is rejected: {why}")

@@ -1,14 +1,8 @@
 """What a worker is told, and what it tells. All plain data, so that it can pass between processes."""
 
-import logging
 import threading
-import time
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
-
-log = logging.getLogger(__name__)
-
-KEPT_EVENTS = 50
 
 Outcome = Literal["finished", "cancelled", "paused", "capped", "stopped", "fenced"]
 Phase = Literal["starting", "waiting", "compiling", "playing", "idle", "blocked", "stopping", "ended"]
@@ -27,15 +21,6 @@ class LaneSpec:
     """How many workers the job is meant to have. A job of N games gives each at most N / workers at a time."""
     node: str = ""
     """Recorded in commits. The host's name if empty."""
-
-
-@dataclass(frozen=True)
-class Event:
-    number: int
-    """Counts one worker's events from 1."""
-    time: float
-    level: Literal["info", "warning"]
-    text: str
 
 
 @dataclass(frozen=True)
@@ -61,14 +46,10 @@ class LaneStatus:
     committed_games: int = 0
     committed_rows: int = 0
     """By this worker."""
-    job_games: int = 0
-    job_rows: int = 0
-    """By all workers, when this one last looked."""
     resumed_games: int = 0
 
     net: str | None = None
     net_announced: float | None = None
-    loading_net: str | None = None
     rejected_nets: dict[str, str] = field(default_factory=dict)
     """Why, by name."""
 
@@ -79,7 +60,6 @@ class LaneStatus:
     store_error: str | None = None
     """Set while the store fails."""
     seconds_since_commit: float | None = None
-    events: list[Event] = field(default_factory=list)
 
 
 class Report:
@@ -92,10 +72,3 @@ class Report:
     def update(self, **changes: Any) -> None:
         with self._lock:
             self.status = replace(self.status, **changes)
-
-    def event(self, level: Literal["info", "warning"], text: str) -> None:
-        log.log(logging.WARNING if level == "warning" else logging.INFO, "%s", text)
-        with self._lock:
-            events = self.status.events
-            event = Event(events[-1].number + 1 if events else 1, time.time(), level, text)
-            self.status = replace(self.status, events=[*events[1 - KEPT_EVENTS :], event])

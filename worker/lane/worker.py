@@ -4,6 +4,7 @@ The thread that calls `run` makes no request to the store and compiles nothing, 
 spool is full, and always return in time after `stop`.
 """
 
+import logging
 import threading
 import time
 from dataclasses import replace
@@ -16,6 +17,8 @@ from worker.lane.status import LaneSpec, LaneStatus, Outcome, Phase, Report
 
 if TYPE_CHECKING:
     from worker.lane.keeper import Keeper
+
+log = logging.getLogger(__name__)
 
 
 class LaneWorker:
@@ -96,7 +99,7 @@ class LaneWorker:
             if self._keeper:
                 self._outcome = self._keeper.run()
         except Fenced as error:
-            self._report.event("warning", str(error))
+            log.warning("%s", error)
             self._outcome = "fenced"
         except BaseException as error:
             if not (isinstance(error, StoreUnavailable) and self._keeper and self._keeper.is_saved):
@@ -120,7 +123,7 @@ class LaneWorker:
         keeper.play.check()
         blocked = keeper.is_spool_full()
         if blocked and not self._blocked and self._report.status.store_error:
-            self._report.event("warning", "the spool is full: play pauses until the store takes the finished games")
+            log.warning("the spool is full: play pauses until the store takes the finished games")
         self._blocked = blocked
         if engine := keeper.play.engine:
             (engine.pause if blocked or keeper.awaits_net else engine.resume)()

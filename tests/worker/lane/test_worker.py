@@ -1,5 +1,7 @@
 """The worker with the real engine."""
 
+import io
+import logging
 import os
 import pickle
 import re
@@ -52,7 +54,7 @@ def test_a_job_ends_with_exactly_its_games(store, start):
     assert_exactly(store, job, 9)
     assert leftovers(store) == []
     status = pickle.loads(pickle.dumps(running.worker.status()))
-    assert (status.phase, status.committed_games, status.job_games, status.net) == ("ended", 9, 9, "first")
+    assert (status.phase, status.committed_games, status.net) == ("ended", 9, "first")
     assert status.committed_rows == status.counters["rows"] == verify(store.url).rows
     assert start(store, job).outcome() == "finished"
 
@@ -195,12 +197,13 @@ def test_one_game_that_fails_its_check_is_replaced_and_reported(store, start, mo
             raise KatafleetError("bad rows")
         return pack_shards(games, config)
 
+    warnings = io.StringIO()
+    monkeypatch.setattr(keeper.log, "handlers", [logging.StreamHandler(warnings)])
     monkeypatch.setattr(keeper, "pack_shards", refuse_one)
-    running = start(store, job)
-    assert running.outcome() == "finished"
+    assert start(store, job).outcome() == "finished"
     assert (verify(store.url).games, verify(store.url).problems) == (3, [])
     assert [game_hash(job, ticket) in records(store) for ticket in range(3)] == [True, False, True]
-    assert any("game 1 is discarded" in event.text for event in running.worker.status().events)
+    assert "game 1 is discarded" in warnings.getvalue()
 
 
 def test_in_an_outage_play_goes_on_then_pauses_then_resumes(proxy, s3_url, start, monkeypatch):
