@@ -1,0 +1,59 @@
+"""What only a real GPU can show. Without one these are skipped, in CI too."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+import triton
+
+import nn
+from configs.schema.evaluator import EvaluatorConfig
+from tests.nn.torch_backend import cases
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+
+
+def open_checked(net, frame, batch, half=True):
+    """Opening an evaluator compares every bucket with FP32 on the CPU."""
+    config = EvaluatorConfig(useFP16=half)
+    choice, samples = nn.choose_backend("torch", config), cases.samples(frame)
+    return nn.open_evaluator(
+        net, choice, config, frame=frame, full_frame=False, max_batch=batch, slots=2, samples=samples
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "frame", "batch", "half"),
+    [("odd", 2, 1, True), ("odd", 9, 200, True), ("wide", 13, 128, True), ("odd", 19, 9, False)],
+)
+def test_any_net_passes_its_self_check_in_any_frame(name, frame, batch, half):
+    evaluator = open_checked(cases.load(name), frame, batch, half)
+    assert evaluator.half == half
+    evaluator.close()
+
+
+def test_nets_come_and_go_while_one_plays_with_no_compiling_and_no_leak(monkeypatch):
+    playing, stop = open_checked(nn.random_net("tiny", 0), 9, 128), threading.Event()
+    compiled, answers = [], set()
+    monkeypatch.setattr(triton.knobs.runtime, "jit_post_compile_hook", lambda **facts: compiled.append(facts))
+
+    def play(slot):
+        slot.inputs.planes[:], slot.inputs.global_features[:], slot.inputs.symmetry[:] = 1, 0.5, np.arange(128) % 8
+        while not stop.is_set():
+            slot.submit(128)
+            slot.wait()
+            answers.add(slot.outputs.policy.tobytes())
+
+    memory = torch.cuda.memory_allocated()
+    with ThreadPoolExecutor() as pool:
+        players = [pool.submit(play, slot) for slot in playing.slots]
+        try:
+            for seed in range(1, 20):
+                open_checked(nn.random_net("tiny", seed), 9, 128).close()
+        finally:
+            stop.set()
+    assert [player.exception() for player in players] == [None, None]
+    assert (len(answers), compiled, torch.cuda.memory_allocated()) == (1, [], memory)
+    playing.close()
