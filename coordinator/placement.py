@@ -45,6 +45,7 @@ class Placement:
         self._cpu_slots = 1
         self._changed_at = 0.0
         self._told_waiting: set[int] = set()
+        self._told_no_choice: set[int] = set()
         self.waiting = 0
         """Workers that the autoscaler is asked for."""
 
@@ -101,7 +102,14 @@ class Placement:
 
     def _accelerators(self, view: JobView) -> tuple[str, ...] | None:
         """One machine offers no choice, and neither does a command that asks for CPUs."""
-        return view.fleet.accelerators if self._settings.on_gpus is None else None
+        if self._settings.on_gpus is None:
+            return view.fleet.accelerators
+        if view.fleet.accelerators and view.job.id not in self._told_no_choice:
+            self._told_no_choice.add(view.job.id)
+            log.info(
+                "the key accelerators chooses among a cluster's GPUs, so here it does not apply to %s", view.job.name
+            )
+        return None
 
     def _start(self, view: JobView, node_id: str, share: int, now: float) -> None:
         machine = self._machines.get(node_id)

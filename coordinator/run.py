@@ -78,8 +78,6 @@ def run_job(request: RunRequest) -> RunSummary:
             stack.enter_context(source.serve_at(request.dashboard))
         store = open_store(request.store, create=True)
         config.log_notices()
-        if config.fleet.accelerators and settings.on_gpus is not None:
-            log.info("the key accelerators chooses among a cluster's GPUs, so it does not apply here")
 
         spec = JobSpec(config_text=config.to_text(), model=model, games=request.games, seed=request.seed)
         job, resumed = _resume_or_start(store, spec)
