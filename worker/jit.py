@@ -21,6 +21,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # Kernels may call those of their own folder and of the folders before it.
 _KERNEL_FOLDERS = ("go", "search")
+_LAST_TO_COMPILE = {"go": "features", "search": "step_searches"}
 
 # No fastmath: a NaN must stay visible. Without the runtime (_nrt) a kernel cannot allocate, and compiles sooner.
 _OPTIONS = {"cache": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
@@ -54,7 +55,7 @@ def compiled_code_folder(kernel_folder: str) -> Path:
 
 def announce_compiling(kernel_folder: str = "search") -> None:
     """Tell the user why they must wait, if these kernels have not been compiled yet."""
-    if not any(compiled_code_folder(kernel_folder).rglob("*.nbc")):
+    if not any(compiled_code_folder(kernel_folder).rglob(f"*{_LAST_TO_COMPILE[kernel_folder]}*.nbc")):
         log.info("compiling the engine, which takes a minute or two on the first run only")
 
 

@@ -103,7 +103,8 @@ def without_stragglers(config: SearchConfig, merits: Floats) -> Floats:
 def policy_target(merits: Floats) -> NDArray[np.int16]:
     top = merits.max()
     scale = min(max(top, SMALLEST_TOP_TARGET), LARGEST_TOP_TARGET) / top
-    return np.floor(merits * scale + 0.5).astype(np.int16)
+    target: NDArray[np.int16] = np.floor(merits * scale + 0.5).astype(np.int16)
+    return target
 
 
 def entropy(probabilities: NDArray[np.floating]) -> float:

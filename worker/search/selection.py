@@ -45,8 +45,8 @@ def _first_play_utility(bench: Record, node: Record, prior_visited: float, speci
     reduction = bench.root_fpu_reduction_max if special_root else bench.fpu_reduction_max
     utility: float = (white_utility if node.white_moves else -white_utility) - reduction * math.sqrt(prior_visited)
     worst = -(bench.win_loss_utility_factor + bench.static_score_utility_factor + bench.dynamic_score_utility_factor)
-    utility += (worst - utility) * (bench.root_fpu_loss_prop if special_root else bench.fpu_loss_prop)
-    return utility
+    towards_loss: float = (worst - utility) * (bench.root_fpu_loss_prop if special_root else bench.fpu_loss_prop)
+    return utility + towards_loss
 
 
 @inner
