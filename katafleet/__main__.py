@@ -7,9 +7,9 @@ import sys
 
 def main() -> None:
     _leave_out_current_folder()
-    from katafleet.interrupts import quiet_interrupts
+    from katafleet.ending import clean_ending
 
-    with quiet_interrupts():
+    with clean_ending():
         from katafleet.cli import run_command_line
 
         run_command_line()

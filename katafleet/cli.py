@@ -37,6 +37,8 @@ def build_app() -> typer.Typer:
     app.callback()(_options)
     for module in pkgutil.iter_modules(commands.__path__):
         importlib.import_module(f"{commands.__name__}.{module.name}").register(app)
+    for command in app.registered_commands:  # or the list of commands would cut these short
+        command.short_help = command.callback.__doc__
     return app
 
 

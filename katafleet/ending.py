@@ -1,17 +1,18 @@
-"""Ctrl-C outside play, where there is nothing to save: one word, no traceback and no wait."""
+"""Ends the process with no traceback, crash or wait, whatever is being loaded or compiled at that moment."""
 
 import contextlib
 import os
 import signal
 import sys
+import threading
 from collections.abc import Iterator
 from types import FrameType
 from typing import NoReturn
 
 
 @contextlib.contextmanager
-def quiet_interrupts() -> Iterator[None]:
-    """A command may still catch `KeyboardInterrupt` and succeed, or set a handler of its own."""
+def clean_ending() -> Iterator[None]:
+    """Ctrl-C ends the process at once, unless a command catches `KeyboardInterrupt` or sets a handler of its own."""
     interrupted = False
 
     def interrupt(number: int, frame: FrameType | None) -> None:
@@ -33,6 +34,10 @@ def quiet_interrupts() -> Iterator[None]:
         # A library that is interrupted while it loads or compiles may raise any error in its place.
         if interrupted and not (isinstance(error, SystemExit) and not error.code):
             _die_of_interrupt()
+        if isinstance(error, SystemExit) and isinstance(error.code, int) and threading.active_count() > 1:
+            # Python's own exit would free LLVM under a thread that is still compiling, and abort.
+            _flush()
+            os._exit(error.code)
         raise
 
 
@@ -40,7 +45,13 @@ def _die_of_interrupt() -> NoReturn:
     """By the signal itself, which tells a shell's loop to stop too."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     with contextlib.suppress(OSError, RuntimeError):
-        print("interrupted", file=sys.stderr, flush=True)
-        sys.stdout.flush()
+        print("interrupted", file=sys.stderr)
+    _flush()
     signal.raise_signal(signal.SIGINT)
     os._exit(128 + signal.SIGINT)  # a container's first process survives that signal
+
+
+def _flush() -> None:
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        with contextlib.suppress(OSError, RuntimeError):
+            stream.flush()
