@@ -1,0 +1,86 @@
+"""Calculates what a fleet needs, as the table of docs/sizing.md. It measures nothing.
+
+python -m benchmarks.sizing [--config mi300x] [--set KEY=VALUE] [--evals 22000] [--gpus 8 256 4096]
+"""
+
+import argparse
+import math
+from collections.abc import Sequence
+
+from configs import Config, load_config
+from nn.diagnosis import CORES_PER_GPU, GIB_PER_GPU
+from worker.games import most_visits, targets
+from worker.lane.keeper import SURVEY_SECONDS_PER_LANE
+from worker.search.memory import bytes_per_cache_entry, bytes_per_game
+
+EVALS_PER_S = 22_000
+FLEETS = (8, 256, 4096)
+GAMES_IN_FLIGHT = 512
+MOVES_PER_POINT = 0.9
+ROOT_MOVES = 30
+ROW_BYTES = 900
+SGF_BYTES_PER_MOVE = 45
+NET_BYTES = 100e6
+JOURNAL_ENTRY_BYTES = 9
+REQUESTS_PER_COMMIT = {"PutObject": 5, "CopyObject": 2, "ListObjectsV2": 2, "DeleteObject": 4}
+HEADS_PER_POLL = 2
+LANES_PER_LISTING = 1000
+DAY = 86_400
+
+
+def needs(config: Config, gpus: int, evals_per_s: float) -> dict[str, float]:
+    play, fleet = config.play, config.fleet
+    in_flight = config.engine.games_in_flight or GAMES_IN_FLIGHT
+    moves = MOVES_PER_POINT * sum(x * y * chance for (x, y), chance in config.setup.board_chances.items())
+    full_share = 1 - play.cheap_search_prob
+    visits = full_share * config.search.max_visits + play.cheap_search_prob * play.cheap_search_visits
+    games_per_s = gpus * evals_per_s / (moves * visits)
+    commits_per_s = gpus / fleet.commit_seconds
+    turn_bytes = JOURNAL_ENTRY_BYTES + targets.SUMMARY.itemsize + ROOT_MOVES * targets.BYTES_PER_ROOT_MOVE
+    snapshot_bytes = in_flight * moves / 2 * turn_bytes
+    search_bytes = in_flight * bytes_per_game(most_visits(config), config.frame)
+    cache_bytes = 2**config.evaluator.nn_cache_size_power_of_two * bytes_per_cache_entry(config.frame)
+    surveys_per_s = gpus / max(fleet.store_poll_seconds, SURVEY_SECONDS_PER_LANE * (gpus - 16))
+    listings_per_s = (surveys_per_s + 1 / fleet.store_poll_seconds) * math.ceil(gpus / LANES_PER_LISTING)
+    each = REQUESTS_PER_COMMIT
+    return {
+        "Cores": gpus * CORES_PER_GPU,
+        "Host memory, GiB": gpus * GIB_PER_GPU,
+        "of which searches and caches at their fullest, GiB": gpus * (search_bytes + cache_bytes) / 2**30,
+        "Games a day, thousands": games_per_s * DAY / 1e3,
+        "Rows a day, millions": games_per_s * moves * full_share * DAY / 1e6,
+        "Data a day, GB": games_per_s * moves * (full_share * ROW_BYTES + SGF_BYTES_PER_MOVE) * DAY / 1e9,
+        "Training files a day, thousands": min(commits_per_s, games_per_s) * DAY / 1e3,
+        "Saved games in the store, GB": gpus * snapshot_bytes / 1e9,
+        "Their upload, MB/s": commits_per_s * snapshot_bytes / 1e6,
+        "Download for each new net, GB": gpus * NET_BYTES / 1e9,
+        "PUT and COPY a second": commits_per_s * (each["PutObject"] + each["CopyObject"]),
+        "DELETE a second": commits_per_s * each["DeleteObject"],
+        "LIST a second": commits_per_s * each["ListObjectsV2"] + listings_per_s,
+        "HEAD a second": gpus * HEADS_PER_POLL / fleet.store_poll_seconds,
+    }
+
+
+def table(columns: dict[str, dict[str, float]]) -> str:
+    def cell(value: float) -> str:
+        return f"{value:,}" if isinstance(value, int) else f"{float(f'{value:.2g}'):,.10g}"
+
+    labels = next(iter(columns.values()))
+    rows = [["GPUs", *columns], ["---"] * (1 + len(columns))]
+    rows += [[label, *(cell(column[label]) for column in columns.values())] for label in labels]
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--config", default="mi300x")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    parser.add_argument("--evals", type=float, default=EVALS_PER_S, help="evaluations a second on one GPU")
+    parser.add_argument("--gpus", type=int, nargs="+", default=FLEETS)
+    options = parser.parse_args(arguments)
+    config = load_config(options.config, options.set)
+    print(table({f"{gpus:,}": needs(config, gpus, options.evals) for gpus in options.gpus}))
+
+
+if __name__ == "__main__":
+    main()
