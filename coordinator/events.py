@@ -9,14 +9,15 @@ from typing import Literal
 from configs.logs import PACKAGES
 from coordinator.status import Event
 
+_EVENTS_KEPT = 100
 _LONGEST_TEXT = 4000
 _LEVELS: dict[int, Literal["info", "warning"]] = {logging.INFO: "info", logging.WARNING: "warning"}
 
 
 class EventLog(logging.Handler):
-    def __init__(self, keep: int = 100) -> None:
+    def __init__(self) -> None:
         super().__init__(logging.INFO)
-        self._events: deque[Event] = deque(maxlen=keep)
+        self._events: deque[Event] = deque(maxlen=_EVENTS_KEPT)
 
     def emit(self, record: logging.LogRecord) -> None:
         self._events.append(

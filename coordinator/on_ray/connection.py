@@ -27,6 +27,8 @@ _ALWAYS = {
     "RAY_USAGE_STATS_REPORT_URL": "off",  # even the report that says "no reports" needs a URL to go to
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would upload the current folder, data and all
 }
+_JOINING = {"RAY_NUM_REDIS_GET_RETRIES": "2", "RAY_py_gcs_connect_timeout_s": "10"}
+"""Ray would try for over ten minutes to reach a head that has just died, or a port that is not a head's."""
 _LONGEST_TEMPORARY_PATH = 20
 """Ray puts sockets deep in its folder, and a socket's path must fit 107 bytes."""
 
@@ -76,7 +78,10 @@ def connect(address: str | None, *, namespace: str | None, outlive: bool, cores:
     """
     with contextlib.ExitStack() as stack:
         os.environ.update(_ALWAYS if address else loopback_environment())
+        if address:
+            os.environ.update(_JOINING | os.environ)
         head = None if address else stack.enter_context(_private_head(cores, gpus))
+        stack.enter_context(contextlib.redirect_stdout(sys.stderr))  # Ray prints its warnings among our results
         import ray  # while the head starts
 
         from coordinator.on_ray.cluster import RayCluster
@@ -90,7 +95,7 @@ def connect(address: str | None, *, namespace: str | None, outlive: bool, cores:
         except ray.exceptions.AuthenticationError:
             raise InputError(f"the Ray cluster at {where} wants its token: set RAY_AUTH_TOKEN to it") from None
         except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
-            raise KatafleetError(f"cannot join the Ray cluster at {where}: {error}") from None
+            raise KatafleetError(f"cannot join Ray at {where}, which must be the head's main port: {error}") from None
         finally:
             signal.signal(signal.SIGTERM, handler)  # Ray's would exit before the games are saved
         stack.callback(ray.shutdown)

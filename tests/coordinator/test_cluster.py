@@ -132,6 +132,7 @@ def test_a_device_that_keeps_failing_is_set_aside_and_the_job_goes_elsewhere(clu
 def test_run_joins_a_cluster_and_leaves_no_worker_behind(cluster, fleet):
     flags = ["--store", fleet.url, "--address", cluster.address, "--workers", 2, "--games", 40, "--json"]
     result = katafleet("run", *flags, *set_flags(), env=cluster.environment)
+    assert result.returncode == 0, result.stderr
     assert json.loads(result.stdout)["games"] == verified(fleet.url)["games"] == 40
     wait_for(lambda: not cluster.workers(), "the workers' end")
 

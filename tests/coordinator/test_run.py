@@ -147,6 +147,14 @@ def test_a_worker_that_cannot_start_ends_the_run_and_does_not_block_the_mended_c
     assert katafleet("run", "--no-ray", "--store", tmp_path, "--games", 1, *set_flags()).returncode == 0
 
 
+def test_sigterm_while_the_engine_compiles_ends_the_run_cleanly(tmp_path):
+    environment = os.environ | {"KATAFLEET_CACHE": str(tmp_path / "cache")}
+    with Katafleet(tmp_path, "run", "--no-ray", "--store", tmp_path / "store", env=environment) as run:
+        run.wait_until_it_says("compiling the engine")
+        status, output = run.end(signal.SIGTERM)
+    assert (status, output[:13]) == (0, "run-1 stopped")
+
+
 def test_selfplay_serves_katagos_loop_from_no_net_to_newer_ones(tmp_path):
     models, output = tmp_path / "models", tmp_path / "selfplay"
     command = ["selfplay", "-output-dir", output, "-models-dir", models, "-config", "quick", "--no-ray"]
