@@ -1,5 +1,6 @@
 """One engine thread's games, and the round that keeps their batches going."""
 
+import threading
 import time
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
@@ -15,6 +16,9 @@ from worker.search.requests import Request, Result
 
 MOST_ROUNDS = 64
 """Games on tiny boards can run on the cache alone. After this many results each, the batch leaves without them."""
+
+_GAME_LOGIC = threading.Lock()
+"""Games are Python, so they take turns anyway. Without this, every small NumPy call would hand the GIL around."""
 
 
 @dataclass(eq=False)
@@ -80,6 +84,17 @@ class Table:
         rows: dict[Player, int] = {}
         self._step(batch, [seat for seat in batch.seats if seat not in batch.ready], rows)
         for _ in range(MOST_ROUNDS):
+            asking = self._run_games(batch)
+            if not asking:
+                break
+            self._step(batch, asking, rows)
+        return rows
+
+    def _run_games(self, batch: Batch) -> list[int]:
+        """Hand over the results that are ready and fill the free seats. Returns the seats that have new requests."""
+        if not (batch.ready or batch.free_seats):
+            return []
+        with _GAME_LOGIC:
             ready, batch.ready = batch.ready, []
             asking = [seat for seat in ready if self._ask_next(batch, seat, self.forest.result(seat))]
             while batch.free_seats and self._has_turn(batch) and (live := self._roster.begin()):
@@ -87,10 +102,7 @@ class Table:
                 batch.seats[seat] = _Seat(live, live.game.play(), live.game.moves_played)
                 if self._ask_next(batch, seat, None):
                     asking.append(seat)
-            if not asking:
-                break
-            self._step(batch, asking, rows)
-        return rows
+        return asking
 
     def _step(self, batch: Batch, seats: list[int], rows: dict[Player, int]) -> None:
         for player, games in _by_player(batch, seats).items():
