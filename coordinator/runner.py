@@ -1,9 +1,7 @@
 """One worker on a thread of this process: what a Ray actor holds, and all that there is under `--no-ray`."""
 
 import logging
-import os
 import socket
-import sys
 import threading
 from collections.abc import Container, Sequence
 
@@ -57,13 +55,6 @@ class Runner:
             gpu_load=load,
             gpu_watts=watts,
         )
-
-
-def exit_if_compiling() -> None:
-    """Call last, after success. A compiler cannot be interrupted, and it aborts if Python is torn down under it."""
-    if any(thread.name.startswith(("lane-", "engine-")) for thread in threading.enumerate()):
-        sys.stdout.flush()
-        os._exit(0)
 
 
 class _ThreadLink:

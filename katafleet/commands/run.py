@@ -55,7 +55,6 @@ def run(
     """Play one job from start to end. The same command resumes an unfinished job."""
     from configs import load_config
     from coordinator.run import RunRequest, run_job
-    from coordinator.runner import exit_if_compiling
 
     request = RunRequest(
         config=load_config(DEFAULT_PRESET if config is None else config, overrides or ()),
@@ -71,7 +70,6 @@ def run(
     )
     summary = run_job(request)
     print(json.dumps(dataclasses.asdict(summary)) if as_json else summary.text())
-    exit_if_compiling()
 
 
 def register(app: typer.Typer) -> None:

@@ -33,7 +33,6 @@ def selfplay(
     """`run` under the flags of `katago selfplay`, for KataGo's training scripts."""
     from configs import load_config, split_overrides
     from coordinator.run import RunRequest, run_job
-    from coordinator.runner import exit_if_compiling
 
     if len(config) > 1:
         raise InputError("-config is given more than once: give one file that has an @include line for each of them")
@@ -50,7 +49,6 @@ def selfplay(
         no_ray=no_ray,
     )
     print(run_job(request).text())
-    exit_if_compiling()
 
 
 def register(app: typer.Typer) -> None:

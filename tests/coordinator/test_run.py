@@ -7,6 +7,7 @@ import re
 import signal
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -151,6 +152,7 @@ def test_sigterm_while_the_engine_compiles_ends_the_run_cleanly(tmp_path):
     environment = os.environ | {"KATAFLEET_CACHE": str(tmp_path / "cache")}
     with Katafleet(tmp_path, "run", "--no-ray", "--store", tmp_path / "store", env=environment) as run:
         run.wait_until_it_says("compiling the engine")
+        time.sleep(3)  # into the compiler
         status, output = run.end(signal.SIGTERM)
     assert (status, output[:13]) == (0, "run-1 stopped")
 
