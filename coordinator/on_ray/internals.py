@@ -19,7 +19,7 @@ class _BareNode(Node):
 
 
 def start_bare_node(**parameters: Any) -> str:
-    """Start a node, a head unless `gcs_address` is given, without the helper processes that take half of Ray's start.
+    """Start a node, a head unless `gcs_address` is given, without the dashboard, the autoscaler or the log monitor.
 
     Returns the head's address. SIGTERM to this process drains the node.
     """
