@@ -4,6 +4,7 @@ import logging
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass
+from pathlib import Path
 
 from configs import Config
 from configs.errors import InputError, KatafleetError
@@ -15,7 +16,7 @@ from coordinator.progress import progress_display
 from coordinator.signals import stop_request
 from coordinator.sources import absolute_source, public_source
 from coordinator.status import FleetStatus, Totals
-from storage import Job, Jobs, JobSpec, ProgressReader, Store, keys, open_store
+from storage import Job, Jobs, JobSpec, ProgressReader, Store, check_spec, keys, open_store
 
 log = logging.getLogger(__name__)
 
@@ -71,6 +72,10 @@ def run_job(request: RunRequest) -> RunSummary:
         hosting = Hosting.choose(request.backend, config.evaluator, request.address, request.no_ray)
         settings = hosting.settings(total_workers=request.workers)
         model = None if request.model is None else absolute_source(request.model)
+        spec = JobSpec(config_text=config.to_text(), model=model, games=request.games, seed=request.seed)
+        check_spec(spec)
+        if request.address is None:
+            _check_sgf_folders(config)
         feed = NetFeed(model, random_if_empty=request.random_if_empty)
         feed.look()
         source = StatusSource(request.store)
@@ -79,7 +84,6 @@ def run_job(request: RunRequest) -> RunSummary:
         store = open_store(request.store, create=True)
         config.log_notices()
 
-        spec = JobSpec(config_text=config.to_text(), model=model, games=request.games, seed=request.seed)
         job, resumed = _resume_or_start(store, spec)
         stop = stack.enter_context(stop_request())
         feed.announce(store, job)
@@ -97,6 +101,13 @@ def run_job(request: RunRequest) -> RunSummary:
     if summary.state == "stopped":
         _raise_any_failure(coordinator, job)
     return summary
+
+
+def _check_sgf_folders(config: Config) -> None:
+    """A worker would find this out only after the engine has been compiled."""
+    for folder in config.setup.start_poses_from_sgf_dir if config.setup.start_poses_prob else ():
+        if not Path(folder).is_dir():
+            raise InputError(f"startPosesFromSgfDir: {folder} is not a folder: name one that holds SGF files")
 
 
 def _resume_or_start(store: Store, spec: JobSpec) -> tuple[Job, bool]:

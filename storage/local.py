@@ -13,7 +13,7 @@ from storage.base import Entry, Store
 from storage.errors import StoreRefused, StoreUnavailable
 
 _ABSENT = (FileNotFoundError, NotADirectoryError)
-_REFUSALS = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTSUP, errno.ENOTDIR)
+_REFUSALS = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTSUP, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP)
 _STALE_SECONDS = 24 * 3600
 
 

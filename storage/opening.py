@@ -1,5 +1,6 @@
 """From a URL to a store that is known to be fit for use."""
 
+import os
 import re
 import secrets
 from concurrent.futures import ThreadPoolExecutor
@@ -30,7 +31,7 @@ def connect(url: str) -> Store:
             f"{url!r} is not a store: give a folder or s3://BUCKET/PREFIX, with any endpoint in AWS_ENDPOINT_URL"
         )
     root = user_path(url).absolute()
-    if root.exists() and not root.is_dir():
+    if os.path.exists(root) and not root.is_dir():  # noqa: PTH110 (never raises: the first request names the fault)
         raise InputError(f"{url} is a file: give a folder or s3://BUCKET/PREFIX")
     return LocalStore(root)
 
