@@ -1,7 +1,7 @@
 """Jobs, their workers on Ray, new nets, and the fleet's status.
 
-The entry points are `coordinator.run.run_job` and `coordinator.serve.serve_store`. Ray is imported only under
-`coordinator.on_ray`, and only once a cluster is needed.
+The entry points are the modules below, one for each command. Ray is imported only under `coordinator.on_ray`, and only
+once a cluster is needed.
 """
 
-__all__: list[str] = []
+__all__ = ["dashboard", "doctor", "job_desk", "run", "serve"]

@@ -14,7 +14,7 @@ from urllib.parse import unquote, urlsplit
 
 from configs.errors import InputError, KatafleetError
 from configs.paths import user_path
-from nn import MAX_NET_BYTES
+from nn import check_net_size
 from storage import Store, connect
 from storage.errors import StoreRefused
 
@@ -83,11 +83,6 @@ def _newest_first(dated: list[tuple[float, Offer]]) -> list[Offer]:
     return [offer for _, offer in sorted(dated, key=order, reverse=True)]
 
 
-def _check_size(size: int, label: str) -> None:
-    if size > MAX_NET_BYTES:
-        raise InputError(f"{label} is too large for a net: the limit is {MAX_NET_BYTES >> 30} GiB")
-
-
 def _local_offers(root: Path) -> list[Offer]:
     if not os.access(root, os.R_OK):
         problem = "cannot be read" if os.path.lexists(root) else "does not exist"
@@ -112,7 +107,7 @@ def _local_offers(root: Path) -> list[Offer]:
 
 def _read(path: Path) -> bytes:
     try:
-        _check_size(path.stat().st_size, str(path))
+        check_net_size(path.stat().st_size, str(path))
         return path.read_bytes()
     except (PermissionError, FileNotFoundError) as error:
         raise InputError(f"cannot read the net {path}: {error.strerror}") from None
@@ -129,7 +124,7 @@ def _s3_offers(bucket: Store, only: str) -> list[Offer]:
         raise InputError(f"the model source {bucket.url}/{only} does not exist")
 
     def read(key: str, size: int, label: str) -> bytes:
-        _check_size(size, label)
+        check_net_size(size, label)
         if (data := bucket.get(key)) is None:
             raise KatafleetError(f"{label} was deleted before it could be read")
         return data
@@ -175,10 +170,10 @@ def _https_offers(url: str) -> list[Offer]:
     def read() -> bytes:
         data = bytearray()
         with _get(url) as reply:
-            _check_size(reply.length or 0, label)
+            check_net_size(reply.length or 0, label)
             while chunk := reply.read(1 << 20):
                 data += chunk
-                _check_size(len(data), label)
+                check_net_size(len(data), label)
             if reply.length:
                 raise KatafleetError(f"cannot fetch {label}: the download broke off")
         return bytes(data)

@@ -6,9 +6,8 @@ from nn.backend import ProgramCache
 from nn.choice import BACKENDS, BackendChoice, check_backend_name, choose_backend
 from nn.description import Net, Scales
 from nn.evaluator import Evaluator, EvaluatorCounters, NonFiniteError, Slot, open_evaluator
-from nn.net_stream import MAX_NET_BYTES
 from nn.random_nets import ARCHITECTURES, DEFAULT_ARCHITECTURE, random_net
-from nn.reader import parse_net, read_net
+from nn.reader import check_net_size, parse_net, read_net
 from nn.self_check import SelfCheckError
 from nn.writer import net_bytes, write_net
 
@@ -19,7 +18,6 @@ __all__ = [
     "ARCHITECTURES",
     "BACKENDS",
     "DEFAULT_ARCHITECTURE",
-    "MAX_NET_BYTES",
     "BackendChoice",
     "Evaluator",
     "EvaluatorCounters",
@@ -30,6 +28,7 @@ __all__ = [
     "SelfCheckError",
     "Slot",
     "check_backend_name",
+    "check_net_size",
     "choose_backend",
     "net_bytes",
     "open_evaluator",

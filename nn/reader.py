@@ -51,7 +51,7 @@ def read_net(path: str | Path) -> Net:
             raise InputError(f"{path} is a folder: name a net file, such as model.bin.gz")
         if path.exists() and not path.is_file():
             raise InputError(f"{path} is not an ordinary file: name a net file, such as model.bin.gz")
-        _check_size(path.stat().st_size, str(path))
+        check_net_size(path.stat().st_size, str(path))
         data = path.read_bytes()
     except OSError as error:
         raise InputError(f"cannot read the net {path}: {error.strerror}") from None
@@ -60,11 +60,11 @@ def read_net(path: str | Path) -> Net:
 
 def parse_net(data: bytes, label: str) -> Net:
     """As `read_net`, from a file's bytes. `label` names the file in messages."""
-    _check_size(len(data), label)
+    check_net_size(len(data), label)
     return _Parser(NetStream(data, label)).net(hashlib.sha256(data).hexdigest())
 
 
-def _check_size(size: int, label: str) -> None:
+def check_net_size(size: int, label: str) -> None:
     if size > MAX_NET_BYTES:
         raise InputError(f"{label} is too large for a net: the limit is {MAX_NET_BYTES >> 30} GiB")
 

@@ -1,1 +1,3 @@
 """Selfplay on one device."""
+
+__all__ = ["data", "engine", "games", "go", "inspection", "lane", "search", "verify"]

@@ -2,3 +2,5 @@
 
 Every module is imported to print `--help`, so it imports anything heavy inside its command's function.
 """
+
+__all__: list[str] = []

@@ -2,14 +2,13 @@
 
 import json
 import logging
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import configs
-from configs.errors import InputError, KatafleetError
-from katafleet.options import ConfigOption, JsonOption, SetOption
+from configs.errors import InputError
+from katafleet.options import ConfigOption, JsonOption, SetOption, StoreOption
 
 if TYPE_CHECKING:
     from storage import Job, JobState, Store
@@ -17,7 +16,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The job's name.")]
-StoreOption = Annotated[str, typer.Option("--store", metavar="STORE", help="A folder, or s3://BUCKET/PREFIX.")]
 _PRIORITY = typer.Option(metavar="N", min=-1_000_000, max=1_000_000, help="Jobs with a higher one get GPUs first.")
 
 
@@ -44,6 +42,7 @@ def submit(
     as_json: JsonOption = False,
 ) -> None:
     """Add a job. With neither --games nor --rows it goes on until it is cancelled."""
+    from coordinator.job_desk import checked_source
     from storage import Jobs, JobSpec, NameTaken, check_spec, open_store
 
     loaded = configs.load_config(config, overrides or ())
@@ -51,7 +50,7 @@ def submit(
     spec = JobSpec(
         name=name,
         config_text=loaded.to_text(),
-        model=_checked_source(model, store),
+        model=checked_source(model, store),
         priority=priority,
         max_gpus=gpus,
         games=games,
@@ -75,12 +74,11 @@ def submit(
 
 def list_jobs(store: StoreOption, as_json: JsonOption = False) -> None:
     """Show every job and its progress."""
-    from storage import Jobs, open_store
-    from storage.prefetch import prefetched
+    from coordinator.job_desk import describe_jobs, jobs_table
+    from storage import open_store
 
-    opened = open_store(store)
-    jobs = [fields for _, fields in prefetched(lambda job: _describe(opened, job), Jobs(opened).list())]
-    print(json.dumps(jobs, indent=2) if as_json else _table(jobs))
+    jobs = describe_jobs(open_store(store))
+    print(json.dumps(jobs, indent=2) if as_json else jobs_table(jobs))
 
 
 def pause(name: Name, store: StoreOption, as_json: JsonOption = False) -> None:
@@ -123,25 +121,6 @@ def change(
     _show(opened, job, as_json, f"{job.name} has priority {job.spec.priority} and {limit}")
 
 
-def _checked_source(model: str | None, store: str) -> str | None:
-    from coordinator.net_feed import NetFeed
-    from coordinator.sources import absolute_source
-
-    if model is None:
-        log.info("no --model was given, so the job plays a random, untrained net")
-        return None
-    source = absolute_source(model)
-    try:
-        NetFeed(source).look()
-    except KatafleetError as error:
-        # A folder may be filled later, and a cluster's coordinator may see what this machine does not.
-        is_path = "://" not in source
-        if is_path and (Path(source).is_file() or not (Path(source).is_dir() or "://" in store)):
-            raise
-        log.warning("%s. The job waits until the coordinator finds a net there", error)
-    return source
-
-
 def _set_state(name: str, store: str, state: "JobState", as_json: bool) -> None:
     from storage import Jobs, finish_job, open_store
 
@@ -156,54 +135,9 @@ def _set_state(name: str, store: str, state: "JobState", as_json: bool) -> None:
 
 
 def _show(store: "Store", job: "Job", as_json: bool, text: str) -> None:
-    print(json.dumps(_describe(store, job), indent=2) if as_json else text)
+    from coordinator.job_desk import describe_job
 
-
-def _describe(store: "Store", job: "Job") -> dict[str, Any]:
-    from coordinator.sources import public_source
-    from storage import ProgressReader, current_net
-
-    progress, net, spec = ProgressReader(store, job.id).read(), current_net(store, job.id), job.spec
-    return {
-        "name": job.name,
-        "id": job.id,
-        "state": job.state,
-        "capped": job.state == "active" and progress.capped(job, net),
-        "games": progress.games,
-        "rows": progress.rows,
-        "saved_games": progress.saved_games,
-        "workers": len(progress.held_lanes()),
-        "games_wanted": spec.games,
-        "rows_wanted": spec.rows,
-        "rows_per_net": spec.rows_per_net,
-        "gpus": spec.max_gpus,
-        "priority": spec.priority,
-        "model": spec.model and public_source(spec.model),
-        "net": net and net.name,
-        "seed": job.seed,
-        "created": job.created,
-        "data": f"{store.url}/{job.folder}",
-    }
-
-
-def _table(jobs: list[dict[str, Any]]) -> str:
-    def out_of(done: int, wanted: int | None) -> str:
-        return f"{done:,} of {wanted:,}" if wanted else f"{done:,}"
-
-    lines = [["NAME", "STATE", "GAMES", "ROWS", "WORKERS", "PRIORITY", "NET"]] + [
-        [
-            job["name"],
-            "at row cap" if job["capped"] else job["state"],
-            out_of(job["games"], job["games_wanted"]),
-            out_of(job["rows"], job["rows_wanted"]),
-            out_of(job["workers"], job["gpus"]),
-            str(job["priority"]),
-            job["net"] or "-",
-        ]
-        for job in jobs
-    ]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+    print(json.dumps(describe_job(store, job), indent=2) if as_json else text)
 
 
 def register(app: typer.Typer) -> None:

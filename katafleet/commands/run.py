@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from configs import DEFAULT_PRESET
-from katafleet.options import BackendOption, JsonOption, SetOption
+from katafleet.options import DEFAULT_STORE, BackendOption, JsonOption, SetOption, StoreOption
 
 TRIAL_GAMES = 32
 MOST_WORKERS = 10_000
@@ -26,9 +26,7 @@ def run(
             help="A net file, https URL, folder or s3:// prefix, watched for newer nets. Default: a random net.",
         ),
     ] = None,
-    store: Annotated[str, typer.Option("--store", metavar="STORE", help="A folder, or s3://BUCKET/PREFIX.")] = (
-        "katafleet-data"
-    ),
+    store: StoreOption = DEFAULT_STORE,
     games: Annotated[
         int | None,
         typer.Option(metavar="N", min=1, help=f"Default: {TRIAL_GAMES} with the default config, else until stopped."),

@@ -4,11 +4,11 @@ from typing import Annotated
 
 import typer
 
-from katafleet.options import BackendOption
+from katafleet.options import BackendOption, StoreOption
 
 
 def serve(
-    store: Annotated[str, typer.Option("--store", metavar="STORE", help="A folder, or s3://BUCKET/PREFIX.")],
+    store: StoreOption,
     address: Annotated[
         str | None,
         typer.Option(

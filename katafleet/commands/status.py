@@ -4,13 +4,11 @@ from typing import Annotated
 
 import typer
 
-from katafleet.options import JsonOption
+from katafleet.options import DEFAULT_STORE, JsonOption, StoreOption
 
 
 def status(
-    store: Annotated[
-        str, typer.Option("--store", metavar="STORE", help="A folder, or s3://BUCKET/PREFIX.")
-    ] = "katafleet-data",
+    store: StoreOption = DEFAULT_STORE,
     watch: Annotated[
         bool, typer.Option("--watch", help="Refresh until Ctrl-C. With --json, print one line each time.")
     ] = False,

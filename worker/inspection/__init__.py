@@ -1,1 +1,3 @@
 """`katafleet inspect`: `queries` reads the positions, `describe` gives the rules' view and `answers` the net's."""
+
+__all__ = ["answers", "queries"]
