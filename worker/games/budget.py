@@ -7,9 +7,7 @@ from typing import NamedTuple
 from configs import Config
 from worker.games.dice import Dice
 from worker.go import WHITE, Position
-from worker.search.requests import SearchRequest, Stakes
-
-_WARM_UP_VISITS = 10
+from worker.search.requests import WARM_UP_VISITS, SearchRequest, Stakes
 
 
 class Budget(NamedTuple):
@@ -64,7 +62,7 @@ def draw_budget(
         visits,
         plain_root=unrecorded,
         keep_tree=has_tree and not fresh,
-        warm_up=altered and fresh and visits > _WARM_UP_VISITS,
+        warm_up=altered and fresh and visits > WARM_UP_VISITS,
     )
     return Budget(request, weight)
 

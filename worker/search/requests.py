@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 from worker.go import Position
 
+WARM_UP_VISITS = 10
+
 
 @dataclass(frozen=True)
 class Stakes:
@@ -47,7 +49,7 @@ class SearchRequest:
     keep_tree: bool = False
     """Start from the last search's subtree, if this position is one move after that search's."""
     warm_up: bool = False
-    """Search 10 visits first, to centre the dynamic score utility."""
+    """Search WARM_UP_VISITS first, to centre the dynamic score utility."""
     lcb_picks_move: bool = False
     """Let the lower confidence bound shape `SearchResult.move`, as it does the policy target."""
 
