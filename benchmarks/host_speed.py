@@ -47,6 +47,7 @@ class NoiseEvaluator:
         self.logits[:, -1] = -20
         self.values = 0.05 * self.generator.normal(size=(POOL, 9)).astype(np.float32)
         self.slots = [NoiseSlot(self, plan.max_batch) for _ in range(plan.slots)]
+        self.buckets = (plan.max_batch,)
         self.evals = 0
 
     def counters(self):

@@ -1,5 +1,6 @@
 """The ladder of batch sizes that are compiled, and the rows that fill a batch up to one."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 
 from nn.batch import Inputs
@@ -15,6 +16,14 @@ def bucket_ladder(max_batch: int, wanted: Sequence[int] | None, *, on_gpu: bool)
     elif wanted is None:
         wanted = [size << shift for shift in range(max_batch.bit_length()) for size in (1, 3)]
     return (*sorted({size for size in wanted if 0 < size < max_batch}), max_batch)
+
+
+def rows_worth_sending(count: int, buckets: Sequence[int]) -> int:
+    """For a caller whose rows can wait: all of them with padding, or a full smaller bucket, whichever is faster."""
+    step = bisect_left(buckets, count)
+    below, above = buckets[max(0, step - 1)], buckets[step]
+    overhead = 2 * buckets[0]  # of any batch, in rows: about 16 on a GPU and 2 on a CPU
+    return count if count / (above + overhead) >= below / (below + overhead) else min(count, below)
 
 
 def pad(inputs: Inputs, count: int, bucket: int) -> None:

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nn import NonFiniteError, SelfCheckError, onnxruntime_backend
-from nn.buckets import bucket_ladder
+from nn.buckets import bucket_ladder, rows_worth_sending
 from tests.nn.helpers import MIXED, TINY, assert_close, boards, evaluator, run, submit, tiny_net
 
 
@@ -17,6 +17,11 @@ def test_a_ladder_rises_to_the_largest_batch(max_batch, wanted, on_gpu):
     assert list(ladder) == sorted(set(ladder))
     assert ladder[0] >= 1 and ladder[-1] == max_batch
     assert wanted is None or set(ladder) == {size for size in wanted if size < max_batch} | {max_batch}
+
+
+@pytest.mark.parametrize(("count", "sent"), [(3, 3), (9, 8), (31, 31), (128, 128), (150, 128), (254, 254), (256, 256)])
+def test_rows_wait_for_the_next_batch_unless_padding_is_cheaper(count, sent):
+    assert rows_worth_sending(count, bucket_ladder(256, None, on_gpu=True)) == sent
 
 
 def test_a_batch_runs_in_the_smallest_bucket_and_padding_is_not_counted():

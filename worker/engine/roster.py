@@ -74,6 +74,11 @@ class Roster:
             self.rows += result.row_count
             self._close_idle_players()
 
+    def only_player(self) -> Player | None:
+        """The net of every live game, unless a change of net is under way."""
+        with self._lock:
+            return self.newest if len(self._players) == 1 else None
+
     def move_to_newest(self, live: LiveGame) -> None:
         with self._lock:
             live.player = self.newest

@@ -6,8 +6,8 @@ from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
 
 import numpy as np
-from numpy.typing import NDArray
 
+from nn.buckets import rows_worth_sending
 from worker.engine.player import Player
 from worker.engine.roster import LiveGame, Roster
 from worker.games import FinishedGame
@@ -31,6 +31,8 @@ class Batch:
     submitted: list[Player] = field(default_factory=list)
     ready: list[int] = field(default_factory=list)
     """Seats whose results their games have yet to get."""
+    held: dict[Player, list[int]] = field(default_factory=dict)
+    """Seats whose questions are in that net's inputs, but were not sent."""
 
 
 @dataclass(eq=False)
@@ -62,12 +64,12 @@ class Table:
         for batch in self._batches:
             self._wait(batch)
             began = time.thread_time()
-            rows = self._prepare(batch)
+            asked = self._prepare(batch)
+            rows = {player: self._hold_back(batch, player, count) for player, count in asked.items() if count}
             self.host_seconds += time.thread_time() - began
             for player, count in rows.items():
-                if count:
-                    player.evaluator.slots[batch.slot].submit(count)
-                    batch.submitted.append(player)
+                player.evaluator.slots[batch.slot].submit(count)
+                batch.submitted.append(player)
         return any(batch.seats for batch in self._batches)
 
     def drain(self) -> None:
@@ -82,13 +84,26 @@ class Table:
     def _prepare(self, batch: Batch) -> dict[Player, int]:
         """Bring every game to its next evaluation, so that the batch is full. Returns each net's number of rows."""
         rows: dict[Player, int] = {}
-        self._step(batch, [seat for seat in batch.seats if seat not in batch.ready], rows)
+        unanswered = set(batch.ready)
+        while batch.held:
+            player, seats = batch.held.popitem()
+            self.forest.move_to_front(seats, player.evaluator.slots[batch.slot].inputs)
+            rows[player] = len(seats)
+            unanswered.update(seats)
+        self._step(batch, [seat for seat in batch.seats if seat not in unanswered], rows)
         for _ in range(MOST_ROUNDS):
             asking = self._run_games(batch)
             if not asking:
                 break
             self._step(batch, asking, rows)
         return rows
+
+    def _hold_back(self, batch: Batch, player: Player, count: int) -> int:
+        """Let rows wait a round if that beats padding, as it may when two nets share a batch. Returns how many go."""
+        sent = rows_worth_sending(count, player.evaluator.buckets)
+        if sent < count:
+            batch.held[player] = self.forest.asking_from(sent, self._by_player(batch, list(batch.seats))[player])
+        return sent
 
     def _run_games(self, batch: Batch) -> list[int]:
         """Hand over the results that are ready and fill the free seats. Returns the seats that have new requests."""
@@ -105,10 +120,18 @@ class Table:
         return asking
 
     def _step(self, batch: Batch, seats: list[int], rows: dict[Player, int]) -> None:
-        for player, games in _by_player(batch, seats).items():
-            slot = player.evaluator.slots[batch.slot]
+        for player, group in self._by_player(batch, seats).items():
+            slot, games = player.evaluator.slots[batch.slot], np.array(group, np.int64)
             rows[player], ready = self.forest.step(games, player.traits, slot.inputs, slot.outputs, rows.get(player, 0))
             batch.ready += ready
+
+    def _by_player(self, batch: Batch, seats: list[int]) -> dict[Player, list[int]]:
+        if seats and (player := self._roster.only_player()):  # asking each game takes a quarter of a round's Python
+            return {player: seats}
+        groups: dict[Player, list[int]] = {}
+        for seat in seats:
+            groups.setdefault(batch.seats[seat].live.player, []).append(seat)
+        return groups
 
     def _ask_next(self, batch: Batch, number: int, result: Result | None) -> bool:
         """Run a game on to its next request, and start that. False if the game has ended instead."""
@@ -128,10 +151,3 @@ class Table:
             self._roster.move_to_newest(live)
         self.forest.start(number, request, live.player.traits)
         return True
-
-
-def _by_player(batch: Batch, seats: list[int]) -> dict[Player, NDArray[np.int64]]:
-    groups: dict[Player, list[int]] = {}
-    for seat in seats:
-        groups.setdefault(batch.seats[seat].live.player, []).append(seat)
-    return {player: np.array(group, np.int64) for player, group in groups.items()}

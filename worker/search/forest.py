@@ -17,6 +17,7 @@ from worker.search import readout
 from worker.search import records as r
 from worker.search.memory import new_cache, new_graphs, new_workbench, node_capacity
 from worker.search.requests import (
+    WARM_UP_VISITS,
     EvalRequest,
     EvalResult,
     Request,
@@ -28,8 +29,6 @@ from worker.search.requests import (
 )
 from worker.search.starting import NEW_GRAPH, NO_GRAPH, SAME_GRAPH, SUBTREE, WORK_COLUMNS, start_search
 from worker.search.stepping import step_searches
-
-WARM_UP_VISITS = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,6 +151,18 @@ class Forest:
                     ready.append(game)
             games = np.array(warmed_up, np.int64)
         return row, ready
+
+    def asking_from(self, first_row: int, games: list[int]) -> list[int]:
+        """Those of these games whose questions are at or after this row, in the order of their rows."""
+        rows = self._searches["row"].tolist()
+        return sorted((game for game in games if rows[game] >= first_row), key=rows.__getitem__)
+
+    def move_to_front(self, games: list[int], inputs: Inputs) -> None:
+        """Make these games' questions, which the net has not seen, the first rows of the next batch."""
+        rows = self._searches["row"]
+        for array in vars(inputs).values():
+            array[: len(games)] = array[rows[games]]
+        rows[games] = np.arange(len(games))
 
     def result(self, game: int) -> Result:
         task, search = self._tasks[game], self._searches[game]

@@ -84,6 +84,26 @@ def test_one_thread_repeats_exactly():
     assert data() == data()
 
 
+@pytest.mark.parametrize("second_player", [False, True])
+def test_rows_that_wait_for_a_later_batch_still_get_their_own_answers(second_player):
+    """With no cache and no forks, a game depends on its seed and the net alone."""
+    alone = {"nnCacheSizePowerOfTwo": -1, "earlyForkGameProb": 0, "forkGameProb": 0, "sekiForkHackProb": 0}
+
+    def play_with(buckets):
+        with Play(tickets(12), gamesInFlight=8, nnBuckets=buckets, switchNetsMidGame=False, **alone) as play:
+            if second_player:
+                again = play.load("first", 1)
+                play.until(lambda: play.engine.counters().live_games == 8)
+                play.engine.switch(again)
+            play.until_finished(12)
+        counters = play.engine.counters()
+        return [shard.sgfs for shard in play.shards()], counters.evals / counters.batch_rows
+
+    (padded, fill_padded), (held, fill_held) = play_with("8"), play_with("1,2,4,8")
+    assert held == padded
+    assert fill_held > 0.9 > fill_padded
+
+
 def test_saved_games_go_on_in_another_engine_and_a_damaged_one_starts_again():
     with Play(tickets(4)) as first:
         first.until(lambda: len(first.live) >= 3)
