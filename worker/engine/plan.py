@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from configs import Config
 from configs.errors import InputError
 from nn import BackendChoice, Net
-from nn.description import arrays_of
 from nn.host import available_cores, memory_bytes
+from nn.summary import flops_per_eval
 from worker.games import most_visits
 from worker.search.memory import bytes_per_cache_entry, bytes_per_game
 
@@ -17,9 +17,11 @@ log = logging.getLogger(__name__)
 GPU_TILE = 128
 """A GPU's matrix kernels work on this many boards at a time, so it is fastest on a multiple."""
 CPU_BATCH = 16
-MOST_GPU_THREADS = 6
-WEIGHTS_PER_GPU_THREAD = 8e6
-"""One engine thread keeps a data-centre GPU busy if the net has this many weights. A smaller net needs more threads."""
+MOST_GPU_THREADS = 8
+GPU_FLOPS = 350e12
+"""About what a data-centre GPU sustains on a net."""
+HOST_SECONDS_PER_EVAL = 80e-6
+"""In the middle game, which has the most ladders to read, and with some to spare."""
 CACHE_SHARE_OF_MEMORY = 0.25
 GIB = 2**30
 
@@ -46,7 +48,7 @@ class EnginePlan:
 def plan_engine(config: Config, choice: BackendChoice, cores: int | None = None, net: Net | None = None) -> EnginePlan:
     """Fill in what the config leaves open: the fewest games that keep the device full, since more only age the data."""
     cores = max(1, cores or available_cores())
-    threads = config.engine.engine_threads or (_gpu_threads(cores, net) if choice.on_gpu else cores)
+    threads = config.engine.engine_threads or (_gpu_threads(cores, net, config.frame) if choice.on_gpu else cores)
     # A CPU runs the net in the engine thread itself, so a second batch would only wait.
     slots_each = choice.config.nn_batches_in_flight or (2 if choice.on_gpu else 1)
     largest = choice.config.nn_max_batch_size
@@ -67,8 +69,9 @@ def _gpu_batch(largest: int | None, threads: int) -> int:
     return largest - largest % GPU_TILE or largest
 
 
-def _gpu_threads(cores: int, net: Net | None) -> int:
-    wanted = math.ceil(WEIGHTS_PER_GPU_THREAD / sum(array.size for array in arrays_of(net))) if net else 2
+def _gpu_threads(cores: int, net: Net | None, frame: int) -> int:
+    """Enough to search as fast as the device evaluates."""
+    wanted = math.ceil(HOST_SECONDS_PER_EVAL * GPU_FLOPS / flops_per_eval(net, frame)) if net else 2
     return max(1, min(wanted, cores - 1, MOST_GPU_THREADS))
 
 

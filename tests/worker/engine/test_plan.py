@@ -29,6 +29,11 @@ def test_a_small_net_gets_more_threads_on_a_gpu_but_leaves_a_core_free():
     assert plan(net=random_net("tiny", 0), cores=4).threads == 3
 
 
+@pytest.mark.parametrize(("architecture", "threads"), [("b10c384h6nbttflrs", 3), ("b18c384nbt", 2)])
+def test_a_net_that_outruns_one_thread_gets_more(architecture, threads):
+    assert plan("dataBoardLen=19", "bSizes=19", "bSizeRelProbs=1", net=random_net(architecture, 0)).threads == threads
+
+
 def test_a_gpu_has_a_second_batch_ready():
     made = plan()
     assert made.slots == 2 * made.threads
