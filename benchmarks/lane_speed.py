@@ -1,8 +1,8 @@
 """What a real worker on a real store loses to commits, to a change of net, and to padding when games are few.
 
-    python benchmarks/lane_speed.py NET_FILE ARCHITECTURE [--config CFG] [--set KEY=VALUE] [--seconds N]
+    python benchmarks/lane_speed.py NET_FILE [--config CFG] [--set KEY=VALUE] [--seconds N]
 
-The net changes to a random one of ARCHITECTURE, which should be that of NET_FILE.
+The net changes to a renamed copy of itself, since other weights would draw other power and run at another rate.
 """
 
 import argparse
@@ -10,6 +10,7 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import nn
@@ -86,13 +87,12 @@ def change_net(watched, data, rate):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("net", type=Path)
-    parser.add_argument("architecture")
     parser.add_argument("--backend", default="auto")
     parser.add_argument("--config", default="mi300x")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     parser.add_argument("--seconds", type=float, default=20)
     options = parser.parse_args()
-    second = nn.net_bytes(nn.random_net(options.architecture, 1), compressed=False)
+    second = nn.net_bytes(replace(nn.read_net(options.net), name="second"), compressed=False)
 
     with playing(options, "commitSeconds=1") as watched:
         print(f"a commit every second: {watched.rate(options.seconds):,.0f} evals/s", flush=True)
