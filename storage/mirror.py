@@ -175,6 +175,8 @@ def open_mirror(store: Store, folder: Path, job_name: str | None = None) -> Iter
         source = store.root.resolve()
         if folder.is_relative_to(source) or source.is_relative_to(folder):
             raise InputError(f"{folder} overlaps the store, so a shuffler would see each game twice: use another")
+    if job_name:
+        Jobs(store).find(job_name)  # a mistyped name must not leave a folder behind
     target = LocalStore(folder, scratch=keys.MIRROR_SCRATCH)
     path = folder / keys.MIRROR_JOURNAL
     try:
