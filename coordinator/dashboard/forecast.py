@@ -37,7 +37,7 @@ def forecast(job: JobStatus, workers: Sequence[WorkerStatus]) -> Forecast:
     moves = sum(worker.totals.moves for worker in workers)
     ended = sum(worker.totals.games for worker in workers)
     if ended >= max(live, _ENOUGH_GAMES):
-        length = moves / (ended + live / 2)
+        length = max(1.0, moves / (ended + live / 2))
     else:
         per_point = _RANDOM_MOVES_PER_POINT if job.net == "random" else _MOVES_PER_POINT
         length = per_point * sum(area * chance for area, chance in job.board_areas.items())
