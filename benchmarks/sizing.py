@@ -1,6 +1,6 @@
 """Calculates what a fleet needs, as the table of docs/sizing.md. It measures nothing.
 
-python -m benchmarks.sizing [--config mi300x] [--set KEY=VALUE] [--evals 22000] [--gpus 8 256 4096]
+python -m benchmarks.sizing [--config mi300x] [--set KEY=VALUE] [--evals 20000] [--gpus 8 256 4096]
 """
 
 import argparse
@@ -13,7 +13,7 @@ from worker.games import most_visits, targets
 from worker.lane.keeper import SURVEY_SECONDS_PER_LANE
 from worker.search.memory import bytes_per_cache_entry, bytes_per_game
 
-EVALS_PER_S = 22_000
+EVALS_PER_S = 20_000
 FLEETS = (8, 256, 4096)
 GAMES_IN_FLIGHT = 512
 MOVES_PER_POINT = 0.9
