@@ -10,7 +10,7 @@ run: install
 	$(BIN)/katafleet run $(ARGS)
 
 test: install-dev
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: install-dev
 	$(BIN)/ruff check .
