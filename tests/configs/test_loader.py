@@ -1,5 +1,6 @@
 import json
 import pickle
+import shutil
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ from configs import DEFAULT_PRESET, Config, load_config, parse_config, preset_na
 from configs import katago_keys as katago
 from configs.config import all_keys, section_types
 from configs.errors import InputError
+from configs.presets import find_preset
 from configs.syntax import plain_key
 from tests.support import ROOT, katafleet
 
@@ -39,6 +41,11 @@ def test_presets_load_without_notices(name):
     config = load_config(name)
     assert config.notices == ()
     assert parse_config(config.to_text()) == config == pickle.loads(pickle.dumps(config))
+
+
+@pytest.mark.parametrize("name", preset_names())
+def test_a_preset_can_be_copied_to_start_a_config_from(name, tmp_path):
+    assert load_config(shutil.copy(find_preset(name), tmp_path)) == load_config(name)
 
 
 def test_a_file_comes_before_a_preset_but_a_folder_does_not(tmp_path, monkeypatch):
