@@ -3,6 +3,10 @@ VENV := .venv
 BIN := $(VENV)/bin
 # Tests run PyTorch on the CPU, and compile the Triton kernels without a device.
 TEST_TORCH := torch==2.13.0 triton
+# The cluster tests come first and mostly wait, so a third process keeps two cores busy.
+SIDE_BY_SIDE := --numprocesses 3 --dist loadfile --no-loadscope-reorder
+# The tests start hundreds of processes, and each would compile every module that it imports.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test lint report install install-dev
 
@@ -10,7 +14,7 @@ run: install
 	$(BIN)/katafleet run $(ARGS)
 
 test: install-dev
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest $(SIDE_BY_SIDE) $(ARGS)
 
 lint: install-dev
 	$(BIN)/ruff check .
@@ -30,5 +34,5 @@ $(VENV)/installed: pyproject.toml
 	touch $@
 
 $(VENV)/installed-dev: $(VENV)/installed Makefile
-	$(BIN)/python -m pip install --quiet --editable '.[dev]' $(TEST_TORCH)
+	$(BIN)/python -m pip install --quiet --no-compile --editable '.[dev]' $(TEST_TORCH)
 	touch $@
