@@ -96,8 +96,10 @@ def _share_out(
 ) -> dict[str, Counter[str]]:
     """For each accelerator type, how many slots each job gets."""
     free: Counter[str] = Counter()
+    largest_node: Counter[str] = Counter()
     for room in rooms:
         free[room.accelerator] += room.slots
+        largest_node[room.accelerator] = max(largest_node[room.accelerator], room.slots)
     usable = {demand.job: [label for label in pools if accepts(demand.accelerators, label)] for demand in demands}
     held = {label: Counter(w.job for w in members if not w.leaving) for label, members in pools.items()}
     # Slots that only choosy jobs can use are handed to the others last.
@@ -107,8 +109,8 @@ def _share_out(
     shares: dict[str, Counter[str]] = {label: Counter() for label in pools}
 
     def best_pool(job: str) -> str | None:
-        def rank(label: str) -> tuple[int, bool]:
-            return contested[label], shares[label][job] >= held[label][job]
+        def rank(label: str) -> tuple[int, bool, int, str]:
+            return contested[label], shares[label][job] >= held[label][job], -largest_node[label], label
 
         return min((label for label in usable[job] if free[label]), key=rank, default=None)
 

@@ -37,6 +37,11 @@ def test_workers_are_packed_onto_few_nodes():
     assert sorted(Counter(worker.node for worker in workers).values()) == [2, 8]
 
 
+def test_a_job_starts_on_the_kind_of_gpu_with_the_largest_nodes_in_whatever_order_they_are_listed():
+    for rooms in itertools.permutations([Room("small", 1, MI300X), Room("large", 2, H100)]):
+        assert [worker.node for worker in settle(rooms, [Demand("job", 2)])[0]] == ["large", "large"]
+
+
 def test_a_higher_priority_takes_slots_from_a_lower_one():
     rooms = [Room("a", 4)]
     before, _ = settle(rooms, [Demand("low", None)])
