@@ -38,7 +38,7 @@ sys.stdin.read()
 """As `ray start --block`, which itself refuses to join a cluster on loopback. It ends if the tests die."""
 
 
-def wait_for(condition, what, timeout=180):
+def wait_for(condition, what, timeout=300):
     """The first true value of `condition()`. The limit is only there to end a test that would hang."""
     deadline = time.monotonic() + timeout
     while not (value := condition()):

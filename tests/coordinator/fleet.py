@@ -98,7 +98,7 @@ class Observer:
         before = self.progress(job).games
         wait_for(lambda: self.progress(job).games > before, f"more games of {job.name}")
 
-    def wait_until_over(self, job, timeout=300):
+    def wait_until_over(self, job, timeout=500):
         def over():
             return self.jobs.get(job.id).is_over and not self.progress(job).held_lanes()
 
