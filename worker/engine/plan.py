@@ -64,7 +64,7 @@ def plan_engine(config: Config, choice: BackendChoice, cores: int | None = None,
 
 
 def _gpu_batch(largest: int | None, threads: int) -> int:
-    if largest is None:  # where the host is the limit, a larger batch would only add games
+    if largest is None:  # several threads have enough batches in flight, and larger ones would mostly add games
         return GPU_TILE if threads > 1 else 2 * GPU_TILE
     return largest - largest % GPU_TILE or largest
 
