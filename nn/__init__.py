@@ -5,7 +5,7 @@ import os
 from nn.backend import ProgramCache
 from nn.choice import BACKENDS, BackendChoice, check_backend_name, choose_backend
 from nn.description import Net, Scales
-from nn.evaluator import Evaluator, EvaluatorCounters, NonFiniteError, Slot, open_evaluator
+from nn.evaluator import Evaluator, EvaluatorCounters, NonFiniteError, Sample, Slot, open_evaluator
 from nn.random_nets import ARCHITECTURES, DEFAULT_ARCHITECTURE, random_net
 from nn.reader import check_net_size, parse_net, read_net
 from nn.self_check import SelfCheckError
@@ -24,6 +24,7 @@ __all__ = [
     "Net",
     "NonFiniteError",
     "ProgramCache",
+    "Sample",
     "Scales",
     "SelfCheckError",
     "Slot",

@@ -11,7 +11,7 @@ import numpy as np
 from configs.errors import KatafleetError
 from configs.schema.evaluator import EvaluatorConfig
 from nn.backend import Backend, BackendSlot, BackendSpec, ProgramCache
-from nn.batch import SYMMETRIES, Inputs
+from nn.batch import SYMMETRIES, Inputs, Outputs
 from nn.buckets import bucket_ladder, pad
 from nn.choice import BackendChoice
 from nn.description import Net
@@ -22,7 +22,21 @@ _CPU_CHECK_FLOPS = 2e11
 
 
 class NonFiniteError(KatafleetError):
-    """The net answered a real position with NaN or infinity."""
+    """The net answered a real position with NaN or infinity. `inputs` has the rows that it answered so."""
+
+    def __init__(self, *message: object, net: Net | None = None, inputs: Inputs | None = None) -> None:
+        super().__init__(*message)
+        self.net, self.inputs = net, inputs
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A few real rows and a device's answers to them, for checking it while it plays."""
+
+    net: Net
+    half: bool
+    inputs: Inputs
+    outputs: Outputs
 
 
 @dataclass(frozen=True)
@@ -79,10 +93,19 @@ class Slot:
         if not count:
             return
         self._tally.add(self._bucket, count, self._slot.wait())
+        self.require_finite(count)
+
+    def require_finite(self, count: int) -> None:
+        """Raise `NonFiniteError` unless the first `count` answers are finite."""
         for name, array in vars(self.outputs).items():
-            if not np.isfinite(array[:count]).all():
+            if not (finite := np.isfinite(array[:count])).all():
+                net, rows = self._spec.net, np.flatnonzero(~finite.all(axis=1))
                 remedy = "try --set useFP16=false" if self._spec.half else "use another net"
-                raise NonFiniteError(f"the net {self._spec.net.name} gave non-finite {name} during play: {remedy}")
+                raise NonFiniteError(
+                    f"the net {net.name} gave non-finite {name} during play: {remedy}",
+                    net=net,
+                    inputs=Inputs(*(array[rows] for array in vars(self.inputs).values())),
+                )
 
 
 class Evaluator:

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable
 
 from configs import Config
+from nn import Sample
 from worker.engine.counters import BoardView, Counters
 from worker.engine.plan import EnginePlan
 from worker.engine.player import Player
@@ -13,6 +14,7 @@ from worker.engine.roster import Roster
 from worker.engine.table import Batch, Table
 from worker.engine.tickets import Checkpoint, Ticket
 from worker.games import GameMaker, most_visits
+from worker.games.forks import ForkPool
 from worker.games.start_positions import StartPositions, load_start_positions
 from worker.search.forest import Forest
 
@@ -33,9 +35,11 @@ class Engine:
         *,
         seed: int,
         starts: StartPositions | None = None,
+        forks: ForkPool | None = None,
     ) -> None:
         self._plan = plan
-        self._roster = Roster(GameMaker(config, seed, starts or load_start_positions(config)), player, next_ticket)
+        maker = GameMaker(config, seed, starts or load_start_positions(config), forks)
+        self._roster = Roster(maker, player, next_ticket)
         self._batches: list[Batch] = []
         self._tables = [self._new_table(config, thread) for thread in range(plan.threads)]
         self._threads = [
@@ -109,6 +113,10 @@ class Engine:
     def checkpoint(self) -> Checkpoint:
         """A ticket that was handed out and is in neither part has not got far enough to be worth saving."""
         return self._roster.checkpoint()
+
+    def samples(self) -> list[Sample]:
+        """For each net that has played since the last call, a few of its latest rows and the answers to them."""
+        return list(self._roster.take_samples())
 
     def games_in_set_up(self) -> int:
         """How many live games are still choosing their komi or opening, with searches far shorter than a turn's."""

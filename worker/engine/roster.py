@@ -3,9 +3,10 @@
 import logging
 import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
+from nn import Sample
 from worker.engine.player import Player
 from worker.engine.tickets import Checkpoint, Ticket
 from worker.games import BadSave, FinishedGame, Game, GameMaker
@@ -44,6 +45,7 @@ class Roster:
         self._live: dict[int, LiveGame] = {}
         self._finished: dict[int, FinishedGame] = {}
         self._players = {player}
+        self._samples: dict[Player, Sample] = {}
         self._closed_usage = NetUsage()
         self._closers: list[threading.Thread] = []
 
@@ -117,6 +119,15 @@ class Roster:
             unfinished = list(self._live.values())
         # A game that ends meanwhile is saved here as live, and is among the next checkpoint's finished ones.
         return Checkpoint(finished, {live.ticket: saved for live in unfinished if (saved := live.game.save())})
+
+    def take_samples(self) -> Iterable[Sample]:
+        with self._lock:
+            samples, self._samples = self._samples, {}
+        return samples.values()
+
+    def add_sample(self, player: Player, sample: Sample) -> None:
+        with self._lock:
+            self._samples[player] = sample
 
     def waiting(self) -> list[FinishedGame]:
         with self._lock:

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from nn import Sample
+from nn.batch import Inputs, Outputs
 from nn.buckets import rows_worth_sending
 from worker.engine.player import Player
 from worker.engine.roster import LiveGame, Roster
@@ -76,10 +78,14 @@ class Table:
         for batch in self._batches:
             self._wait(batch)
 
-    @staticmethod
-    def _wait(batch: Batch) -> None:
+    def _wait(self, batch: Batch) -> None:
         while batch.submitted:
-            batch.submitted.pop().evaluator.slots[batch.slot].wait()
+            player = batch.submitted.pop()
+            slot = player.evaluator.slots[batch.slot]
+            slot.wait()
+            inputs = Inputs(*(array[:1].copy() for array in vars(slot.inputs).values()))
+            outputs = Outputs(*(array[:1].copy() for array in vars(slot.outputs).values()))
+            self._roster.add_sample(player, Sample(player.evaluator.net, player.evaluator.half, inputs, outputs))
 
     def _prepare(self, batch: Batch) -> dict[Player, int]:
         """Bring every game to its next evaluation, so that the batch is full. Returns each net's number of rows."""

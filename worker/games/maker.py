@@ -18,11 +18,13 @@ if TYPE_CHECKING:
 class GameMaker:
     """Shared by one engine's threads, so that a game can start from a position that another has left."""
 
-    def __init__(self, config: Config, seed: int, starts: StartPositions | None = None) -> None:
+    def __init__(
+        self, config: Config, seed: int, starts: StartPositions | None = None, forks: ForkPool | None = None
+    ) -> None:
         """`seed` decides which waiting fork is played next."""
         self._config = config
         self._starts = starts
-        self._pool = ForkPool(config.play.seki_fork_hack_prob, Dice(seed, "pool"))
+        self._pool = forks or ForkPool(config.play.seki_fork_hack_prob, Dice(seed, "pool"))
 
     def new(self, seed: int) -> Game:
         """The 128 bits of `seed` fix the game's random draws and its hash."""
