@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from configs import Config, load_config
 from nn.diagnosis import CORES_PER_GPU, GIB_PER_GPU
 from worker.games import most_visits, targets
-from worker.lane.keeper import SURVEY_SECONDS_PER_LANE
+from worker.lane.committer import SURVEY_SECONDS_PER_LANE
 from worker.search.memory import bytes_per_cache_entry, bytes_per_game
 
 EVALS_PER_S = 20_000

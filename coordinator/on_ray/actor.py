@@ -14,12 +14,12 @@ from coordinator.events import EventLog
 from coordinator.on_ray import internals
 from coordinator.on_ray.visibility import show_only_gpu
 from coordinator.runner import Runner
+from worker.lane.stopping import PROCESS_SECONDS
 
 log = logging.getLogger(__name__)
 
 _DRAIN_POLLS_PER_SECOND = 500
 """Over a whole job, to spare the head. Each worker still looks every 1 to 5 s, and the coordinator looks too."""
-_SAVE_SECONDS = 25.0
 _LINGER_SECONDS = 15.0
 """How long an ended worker waits for the coordinator to fetch its last report, before it frees its GPU unasked."""
 
@@ -51,7 +51,7 @@ class WorkerActor:
     def __ray_shutdown__(self) -> None:
         """Ray calls this on SIGTERM."""
         self._runner.stop()
-        self._runner.ended.wait(_SAVE_SECONDS)
+        self._runner.ended.wait(PROCESS_SECONDS)
 
     def _watch_for_drain(self, order: Order) -> None:
         """Ray tells no actor that its node is going, and the coordinator may be down, so each worker looks itself."""

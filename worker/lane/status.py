@@ -39,7 +39,7 @@ class LaneStatus:
     games_in_flight: int = 0
     threads: int = 0
     counters: dict[str, Any] = field(default_factory=dict)
-    """The fields of the engine's `Counters`. Empty before play."""
+    """The fields of the engine's `Counters`. Empty before play. A dict, so that any version can read it."""
     boards: list[dict[str, Any]] = field(default_factory=list)
     """The fields of a few `BoardView`s."""
 
@@ -61,9 +61,22 @@ class LaneStatus:
     """Set while the store fails."""
     seconds_since_commit: float | None = None
 
+    @property
+    def evals(self) -> int:
+        return int(self.counters.get("evals", 0))
 
-class Report:
-    """The status that a worker's threads write to. Reading it never waits."""
+    @property
+    def live_games(self) -> int:
+        return int(self.counters.get("live_games", 0))
+
+    @property
+    def work_done(self) -> int:
+        """Grows for as long as play goes on, even if every position comes from the cache."""
+        return sum(self.counters.get(key, 0) for key in ("evals", "cache_hits", "moves"))
+
+
+class SharedStatus:
+    """The status that a worker's threads write to, for display alone. Reading it never waits."""
 
     def __init__(self) -> None:
         self.status = LaneStatus()

@@ -7,27 +7,39 @@ spool is full, and always return in time after `stop`.
 import logging
 import threading
 import time
-from dataclasses import replace
+from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING
 
+from configs import parse_config
 from configs.errors import KatafleetError
-from storage import Fenced, Holder, Jobs, StoreUnavailable, open_store
-from worker.lane.patience import TICK_SECONDS, Patience
-from worker.lane.status import LaneSpec, LaneStatus, Outcome, Phase, Report
+from storage import Fenced, Holder, Jobs, Lane, StoreUnavailable, engine_seed, open_store
+from worker.lane.status import LaneSpec, LaneStatus, Outcome, Phase, SharedStatus
+from worker.lane.stopping import StopDeadline
+from worker.lane.store_retry import TICK_SECONDS, StoreRetry
 
 if TYPE_CHECKING:
-    from worker.lane.keeper import Keeper
+    from worker.lane.committer import Committer
+    from worker.lane.engine_host import EngineHost
 
 log = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
+class _Halves:
+    host: "EngineHost"
+    committer: "Committer"
+
+
 class LaneWorker:
+    """Plays one job on one device. It alone starts, pauses and halts its `EngineHost`, beside its `Committer`."""
+
     def __init__(self, spec: LaneSpec) -> None:
         self._spec = spec
         self._holder = Holder.new(spec.node)
-        self._report = Report()
-        self._patience = Patience(self._report)
-        self._keeper: Keeper | None = None
+        self._shared = SharedStatus()
+        self._deadline = StopDeadline()
+        self._retry = StoreRetry(self._shared, self._deadline)
+        self._halves: _Halves | None = None
         self._outcome: Outcome | None = None
         self._blocked = False
 
@@ -36,94 +48,115 @@ class LaneWorker:
 
         If play fails, the live games are saved before the error is raised.
         """
-        thread = threading.Thread(target=self._keep, name="lane-keeper", daemon=True)
+        thread = threading.Thread(target=self._hold_lane, name="lane-committer", daemon=True)
         thread.start()
-        while thread.is_alive() and not self._patience.is_spent:
+        while thread.is_alive() and not self._deadline.has_passed:
             try:
                 thread.join(TICK_SECONDS)
                 self._supervise()
             except BaseException as error:  # KeyboardInterrupt too
-                self._patience.fail(error)
-        failure = self._patience.failure
-        if self._keeper:
-            self._keeper.play.halt(wait=not self._patience.is_spent)
-            if self._outcome is None and not self._keeper.is_saved:
+                self._deadline.fail(error)
+        failure = self._deadline.failure
+        if self._halves:
+            self._halves.host.halt(wait=not self._deadline.has_passed)
+            if self._outcome is None and not self._halves.committer.is_saved:
                 failure = failure or StoreUnavailable("the store did not answer in time")
         outcome = self._outcome or "stopped"
         if isinstance(failure, StoreUnavailable):
             failure = KatafleetError(
-                f"the last commit failed: {self._report.status.store_error or failure}. "
+                f"the last commit failed: {self._retry.error or failure}. "
                 "Nothing committed is lost, and the play since then will be repeated"
             )
         if failure:
-            self._report.update(phase="ended", error=str(failure) or type(failure).__name__)
+            self._shared.update(phase="ended", error=str(failure) or type(failure).__name__)
             raise failure
-        self._report.update(phase="ended", outcome=outcome)
+        self._shared.update(phase="ended", outcome=outcome)
         return outcome
 
     def stop(self) -> None:
         """Have `run` commit, save the live games and return within 20 s. Safe in a signal handler."""
-        self._patience.stop()
+        self._deadline.stop()
 
     def status(self) -> LaneStatus:
         """Cheap, for any thread, and never waits for the store."""
-        status, keeper = self._report.status, self._keeper
-        if keeper is None:
+        status, halves = self._shared.status, self._halves
+        if halves is None:
             return status
-        games, rows = keeper.spool()
-        counters, boards = keeper.play.display()
-        waited = time.monotonic() - keeper.committed_at
-        status = replace(
-            status, counters=counters, boards=boards, spool_games=games, spool_rows=rows, seconds_since_commit=waited
+        games, rows = halves.committer.spool()
+        counters = halves.host.counters()
+        return replace(
+            status,
+            phase=self._phase(halves, counters.evals if counters else 0)
+            if status.phase == "starting"
+            else status.phase,
+            counters=asdict(counters) if counters else {},
+            boards=[asdict(board) for board in halves.host.boards()],
+            spool_games=games,
+            spool_rows=rows,
+            seconds_since_commit=time.monotonic() - halves.committer.committed_at,
         )
-        return replace(status, phase=self._phase(keeper, status))
 
-    def _phase(self, keeper: "Keeper", status: LaneStatus) -> Phase:
-        if status.phase != "starting":
-            return status.phase
-        if self._patience.is_stopping:
+    def _phase(self, halves: _Halves, evals: int) -> Phase:
+        if self._deadline.is_stopping:
             return "stopping"
-        if not (keeper.is_playing and status.counters):
-            return "compiling" if keeper.play.wanted else "waiting"
+        if not halves.committer.may_play:
+            return "compiling" if halves.host.wanted else "waiting"
         if self._blocked:
             return "blocked"
-        if keeper.awaits_net or not keeper.unfinished():
+        if halves.committer.awaits_net or not halves.committer.unfinished():
             return "idle"
         # The engine's own kernels compile as they are first called.
-        return "playing" if status.counters["evals"] else "compiling"
+        return "playing" if evals else "compiling"
 
-    def _keep(self) -> None:
+    def _hold_lane(self) -> None:
         try:
-            while self._keeper is None and self._outcome is None:
-                self._outcome = "stopped" if self._patience.is_stopping else self._patience.once(self._open)
-            if self._keeper:
-                self._outcome = self._keeper.run()
+            while self._halves is None and self._outcome is None:
+                self._outcome = "stopped" if self._deadline.is_stopping else self._retry.once(self._open)
+            if self._halves:
+                reason = self._halves.committer.run()
+                self._shared.update(phase="stopping")
+                self._halves.host.halt(wait=True)
+                self._outcome = self._halves.committer.close(reason)
         except Fenced as error:
             log.warning("%s", error)
             self._outcome = "fenced"
         except BaseException as error:
-            if not (isinstance(error, StoreUnavailable) and self._keeper and self._keeper.is_saved):
-                self._patience.fail(error)
+            if not (isinstance(error, StoreUnavailable) and self._halves and self._halves.committer.is_saved):
+                self._deadline.fail(error)
 
     def _open(self) -> Outcome | None:
-        store = open_store(self._spec.store_url)
-        job = Jobs(store).get(self._spec.job_id)
+        spec, shared = self._spec, self._shared
+        store = open_store(spec.store_url)
+        job = Jobs(store).get(spec.job_id)
         if job.state != "active":
             return job.state
-        from worker.lane.keeper import Keeper
+        from worker.lane.committer import Committer
+        from worker.lane.engine_host import EngineHost
+        from worker.lane.ticket_queue import TicketQueue
 
-        self._keeper = Keeper(self._spec, store, job, self._holder, self._report, self._patience)
+        config = parse_config(job.spec.config_text)
+        lane = Lane.take(store, job, self._holder, config.fleet.lane_timeout_seconds, spec.lane)
+        shared.update(lane=lane.number, holder=self._holder.token)
+        tickets = TicketQueue(job, lane, spec.workers)
+        seed = engine_seed(job, lane.number, lane.last.number)
+        host = EngineHost(spec, store, config, tickets.next_ticket, seed, shared)
+        committer = Committer(
+            spec, store, job, config, lane, tickets, host, shared=shared, retry=self._retry, deadline=self._deadline
+        )
+        self._halves = _Halves(host, committer)
         return None
 
     def _supervise(self) -> None:
-        if (keeper := self._keeper) is None:
+        if self._halves is None:
             return
-        if self._patience.is_stopping:
-            keeper.play.halt(wait=False)
-        keeper.play.check()
-        blocked = keeper.is_spool_full()
-        if blocked and not self._blocked and self._report.status.store_error:
+        host, committer = self._halves.host, self._halves.committer
+        if self._deadline.is_stopping:
+            host.halt(wait=False)
+        elif committer.may_play:
+            host.start()
+        host.check()
+        blocked = committer.is_spool_full()
+        if blocked and not self._blocked and self._retry.error:
             log.warning("the spool is full: play pauses until the store takes the finished games")
         self._blocked = blocked
-        if engine := keeper.play.engine:
-            (engine.pause if blocked or keeper.awaits_net else engine.resume)()
+        host.set_paused(blocked or committer.awaits_net)

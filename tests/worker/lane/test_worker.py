@@ -18,7 +18,7 @@ from tests.worker.lane.driving import net_file, start_job
 from worker.data import pack_shards
 from worker.games import GameMaker
 from worker.games.dice import derived_bits
-from worker.lane import keeper, patience
+from worker.lane import committer, stopping
 from worker.verify import verify
 
 SLOW = ("maxVisits=40", "maxMovesPerGame=14")
@@ -182,7 +182,7 @@ def test_rows_that_fail_their_check_are_not_published_and_keep_their_tickets(sto
 
     job = start_job(store, games=3)
     with monkeypatch.context() as patch, pytest.raises(KatafleetError, match="bad rows"):
-        patch.setattr(keeper, "pack_shards", refuse)
+        patch.setattr(committer, "pack_shards", refuse)
         start(store, job).outcome()
     assert records(store) == {}
     assert start(store, job).outcome() == "finished"
@@ -198,8 +198,8 @@ def test_one_game_that_fails_its_check_is_replaced_and_reported(store, start, mo
         return pack_shards(games, config)
 
     warnings = io.StringIO()
-    monkeypatch.setattr(keeper.log, "handlers", [logging.StreamHandler(warnings)])
-    monkeypatch.setattr(keeper, "pack_shards", refuse_one)
+    monkeypatch.setattr(committer.log, "handlers", [logging.StreamHandler(warnings)])
+    monkeypatch.setattr(committer, "pack_shards", refuse_one)
     assert start(store, job).outcome() == "finished"
     assert (verify(store.url).games, verify(store.url).problems) == (3, [])
     assert [game_hash(job, ticket) in records(store) for ticket in range(3)] == [True, False, True]
@@ -233,13 +233,13 @@ def test_a_stop_on_a_full_disk_gives_up_in_time_and_loses_no_ticket(store, start
     running = start(store, job)
     running.until(has_played(2))
     with monkeypatch.context() as patch:
-        patch.setattr(patience, "STOP_SECONDS", 0.5)
+        patch.setattr(stopping, "GIVE_UP_SECONDS", 0.5)
         patch.setattr(os, "fsync", full)
         running.until(lambda status: status.store_error)
         with pytest.raises(KatafleetError, match=r"last commit failed.*No space left"):
             running.stop()
         for thread in threading.enumerate():
-            if thread.name == "lane-keeper":
+            if thread.name == "lane-committer":
                 thread.join()
     assert start(store, job, lane=0).outcome() == "finished"
     assert_exactly(store, job, 4)

@@ -3,15 +3,13 @@
 import logging
 import threading
 from collections.abc import Callable
-from dataclasses import asdict
-from typing import Any
 
 from configs import Config
 from configs.errors import KatafleetError
 from nn import BackendChoice, choose_backend, parse_net
 from storage import NetRef, Store, StoredPrograms, StoreUnavailable, announced_net, read_net_file
-from worker.engine import Engine, EnginePlan, Ticket, load_player, plan_engine
-from worker.lane.status import LaneSpec, Report
+from worker.engine import BoardView, Checkpoint, Counters, Engine, EnginePlan, Ticket, load_player, plan_engine
+from worker.lane.status import LaneSpec, SharedStatus
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +20,9 @@ HALT_SECONDS = 5.0
 """An engine that takes longer to stop is compiling or hung. Its games are saved as they stand."""
 
 
-class Play:
+class EngineHost:
+    """Has the engine, and keeps it supplied with the net that is wanted."""
+
     def __init__(
         self,
         spec: LaneSpec,
@@ -30,16 +30,19 @@ class Play:
         config: Config,
         next_ticket: Callable[[], Ticket | None],
         seed: int,
-        report: Report,
+        shared: SharedStatus,
     ) -> None:
-        self.engine: Engine | None = None
+        self._engine: Engine | None = None
         self.plan: EnginePlan | None = None
+        """Set once the engine is ready to start."""
+        self.on_gpu = False
         self.net: NetRef | None = None
         """The net that new games use."""
         self.wanted: NetRef | None = None
         self._spec, self._store, self._config = spec, store, config
-        self._next_ticket, self._seed, self._report = next_ticket, seed, report
+        self._next_ticket, self._seed, self._shared = next_ticket, seed, shared
         self._failure: Exception | None = None
+        self._rejections: dict[str, str] = {}
         self._started = self._halted = False
         self._lock = threading.Lock()
         self._news = threading.Event()
@@ -54,16 +57,16 @@ class Play:
     def start(self) -> None:
         """Start the engine, if there is one by now and it has not been started."""
         with self._lock:
-            if self.engine and not (self._started or self._halted):
+            if self._engine and not (self._started or self._halted):
                 self._started = True
-                self.engine.start()
+                self._engine.start()
 
     def check(self) -> None:
         """Raise what ended play or kept it from starting."""
         if self._failure:
             raise self._failure
-        if self.engine:
-            self.engine.check()
+        if self._engine:
+            self._engine.check()
 
     def halt(self, *, wait: bool) -> None:
         with self._lock:
@@ -74,20 +77,33 @@ class Play:
         if wait:
             self._stopper.join(HALT_SECONDS)
 
-    def display(self) -> tuple[dict[str, Any], list[dict[str, Any]]]:
-        """The engine's counters and a few boards, as plain data."""
-        if self.engine is None:
-            return {}, []
-        return asdict(self.engine.counters()), [asdict(board) for board in self.engine.boards(BOARDS)]
+    def set_paused(self, paused: bool) -> None:
+        if engine := self._engine:
+            (engine.pause if paused else engine.resume)()
+
+    def waiting(self) -> tuple[int, int]:
+        """The finished games, and their rows, that the next checkpoint will bring."""
+        engine = self._engine
+        return (engine.finished_games(), engine.finished_rows()) if engine else (0, 0)
+
+    def checkpoint(self) -> Checkpoint:
+        return self._engine.checkpoint() if self._engine else Checkpoint({}, {})
+
+    def counters(self) -> Counters | None:
+        return self._engine.counters() if self._engine else None
+
+    def boards(self) -> list[BoardView]:
+        return self._engine.boards(BOARDS) if self._engine else []
 
     def _stop_engine(self) -> None:
-        if self.engine:
-            self.engine.stop()
+        if self._engine:
+            self._engine.stop()
 
     def _follow_nets(self) -> None:
         try:
             choice = choose_backend(self._spec.backend, self._config.evaluator)
-            self._report.update(
+            self.on_gpu = choice.on_gpu
+            self._shared.update(
                 backend=choice.name, backend_reason=choice.reason, device=choice.device, on_gpu=choice.on_gpu
             )
             tried = None
@@ -109,7 +125,7 @@ class Play:
             self.net = wanted
             return
         rejection = self._load(wanted, choice)
-        if rejection is None or self.engine:
+        if rejection is None or self._engine:
             return
         for number in range(wanted.number - 1, 0, -1)[:FALLBACK_NETS]:
             if self._load(announced_net(self._store, self._spec.job_id, number), choice) is None:
@@ -128,21 +144,21 @@ class Play:
             self._reject(ref, error)
             return error
 
-        engine = self.engine or Engine(self._config, plan, player, self._next_ticket, seed=self._seed)
+        engine = self._engine or Engine(self._config, plan, player, self._next_ticket, seed=self._seed)
         with self._lock:
             if self._halted:
                 player.evaluator.close()
                 return None
-            if self.engine:
+            if self._engine:
                 engine.switch(player)
                 log.info(f"switched to the net {ref.name}")
-            self.net, self.plan, self.engine = ref, plan, engine
-        self._report.update(net=ref.name, net_announced=ref.announced, games_in_flight=plan.games, threads=plan.threads)
+            self.net, self._engine, self.plan = ref, engine, plan
+        self._shared.update(net=ref.name, net_announced=ref.announced, games_in_flight=plan.games, threads=plan.threads)
         return None
 
     def _reject(self, ref: NetRef, error: Exception) -> None:
         why = str(error) if isinstance(error, KatafleetError) else f"{type(error).__name__}: {error}"
-        earlier = list(self._report.status.rejected_nets.items())[-9:]
-        self._report.update(rejected_nets=dict([*earlier, (ref.name, why)]))
+        self._rejections = dict([*list(self._rejections.items())[-9:], (ref.name, why)])
+        self._shared.update(rejected_nets=self._rejections)
         if self.net or ref.number > 1:  # otherwise this error ends the worker, and is shown then
             log.warning(f"the net {ref.name} is rejected: {why}")

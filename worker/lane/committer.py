@@ -5,11 +5,10 @@ import math
 import random
 import time
 
-from configs import Config, parse_config
+from configs import Config
 from configs.errors import KatafleetError
 from storage import (
     Batch,
-    Holder,
     Job,
     Jobs,
     Lane,
@@ -17,17 +16,17 @@ from storage import (
     ProgressReader,
     Store,
     current_net,
-    engine_seed,
     finish_job,
     last_commit,
     release_if_abandoned,
 )
 from worker.data import Shard, pack_shards
 from worker.games import FinishedGame
-from worker.lane.patience import TICK_SECONDS, Patience
-from worker.lane.play import Play
-from worker.lane.status import LaneSpec, Outcome, Report
-from worker.lane.supply import Supply
+from worker.lane.engine_host import EngineHost
+from worker.lane.status import LaneSpec, Outcome, SharedStatus
+from worker.lane.stopping import StopDeadline
+from worker.lane.store_retry import TICK_SECONDS, StoreRetry
+from worker.lane.ticket_queue import TicketQueue
 
 log = logging.getLogger(__name__)
 
@@ -38,42 +37,50 @@ FREE_DISCARDS = 2
 GAMES_PER_DISCARD = 1000
 
 
-class Keeper:
+class Committer:
+    """Holds a lane for one worker. Only the thread that calls `run` uses the store."""
+
     def __init__(
-        self, spec: LaneSpec, store: Store, job: Job, holder: Holder, report: Report, patience: Patience
+        self,
+        spec: LaneSpec,
+        store: Store,
+        job: Job,
+        config: Config,
+        lane: Lane,
+        tickets: TicketQueue,
+        host: EngineHost,
+        *,
+        shared: SharedStatus,
+        retry: StoreRetry,
+        deadline: StopDeadline,
     ) -> None:
-        self._spec, self._store, self._job, self._report, self._patience = spec, store, job, report, patience
-        self._config = parse_config(job.spec.config_text)
-        self._fleet = self._config.fleet
+        self._spec, self._store, self._job, self._config, self._fleet = spec, store, job, config, config.fleet
+        self._lane, self._tickets, self._host = lane, tickets, host
+        self._shared, self._retry, self._deadline = shared, retry, deadline
         self._jobs = Jobs(store)
         self._reader = ProgressReader(store, job.id)
-        self._lane = Lane.take(store, job, holder, self._fleet.lane_timeout_seconds, spec.lane)
-        self._first = self._lane.last
-        self._supply = Supply(job, self._lane, spec.workers)
+        self._first = lane.last
         self._prepared_at = self.committed_at = time.monotonic()
         self._poll_due = self._survey_due = -math.inf
         self._discards = 0
-        self.is_playing = False
+        self.may_play = False
+        """The engine's first tickets are here."""
         self.awaits_net = False
         """The net in play has made all the rows wanted of it, and the next is not ready."""
         self.is_saved = False
-
-        seed = engine_seed(job, self._lane.number, self._first.number)
-        self.play = Play(spec, store, self._config, self._supply.next_ticket, seed, report)
-        report.update(lane=self._lane.number, holder=holder.token)
         if self._first.saved:
             log.info(f"resuming {len(self._first.saved)} saved games")
 
     def spool(self) -> tuple[int, int]:
         """The games and rows that are finished and not yet committed. Any thread may ask."""
-        games, rows = self._waiting()
+        games, rows = self._host.waiting()
         if pending := self._lane.pending:
             return games + len(pending.finished), rows + sum(file.rows for file in pending.files)
         return games, rows
 
     def unfinished(self) -> int:
         """How many of the lane's games are being played or wait for a seat."""
-        return self._lane.open_tickets - self._waiting()[0]
+        return self._lane.open_tickets - self._host.waiting()[0]
 
     def is_spool_full(self) -> bool:
         games, rows = self.spool()
@@ -81,34 +88,33 @@ class Keeper:
         return (games + rows) * row_bytes >= self._fleet.spool_megabytes * 2**20
 
     def run(self) -> Outcome:
-        """Play until there is a reason not to, then save and release the lane."""
+        """Keep play going until there is a reason not to, which it returns."""
         outcome = None
         while outcome is None:
-            outcome = self._patience.once(self._round)
-            if self._report.status.store_error:
-                self._supply.may_mint = True  # saved games elsewhere are out of reach, so play goes on without them
-            if self._patience.is_stopping:
+            outcome = self._retry.once(self._round)
+            if self._retry.error:
+                self._tickets.may_mint = True  # saved games elsewhere are out of reach, so play goes on without them
+            if self._deadline.is_stopping:
                 outcome = outcome or "stopped"
             elif outcome is None:
                 time.sleep(TICK_SECONDS)
-        return self._close(outcome)
+        return outcome
 
     def _round(self) -> Outcome | None:
         self._flush()
         now = time.monotonic()
         if now >= self._poll_due:
             self._job = self._jobs.get(self._job.id)
-            self.play.want(current_net(self._store, self._job.id, self.play.wanted))
+            self._host.want(current_net(self._store, self._job.id, self._host.wanted))
             self._poll_due = now + self._fleet.store_poll_seconds
-        ready = self.play.engine is not None
-        if now >= self._survey_due or ready != self.is_playing:
+        ready = self._host.plan is not None
+        if now >= self._survey_due or ready != self.may_play:
             self._survey()
         if outcome := self._reason_to_leave():
             return outcome
         if ready:
             self._refill()
-            self.play.start()
-            self.is_playing = True
+            self.may_play = True
         if self._is_commit_due():
             self._prepare()
             self._flush()
@@ -120,13 +126,13 @@ class Keeper:
             return job.state
         if progress.reached_end(job):
             return "finished"
-        self.awaits_net = progress.capped(job, self.play.net)
-        return "capped" if progress.capped(job, self.play.wanted) else None
+        self.awaits_net = progress.capped(job, self._host.net)
+        return "capped" if progress.capped(job, self._host.wanted) else None
 
     def _survey(self) -> None:
         """Learn the job's progress, and release the lanes of dead workers so that their games can be adopted."""
         progress = self._reader.read()
-        trust_leases = self._patience.seconds_since_error() > self._fleet.lane_timeout_seconds
+        trust_leases = self._retry.seconds_since_error() > self._fleet.lane_timeout_seconds
         abandoned = self._lane.abandoned_lanes(progress, trust_leases)
         # In a random order, so that after a great loss the survivors share the work.
         for lane in random.sample(abandoned, min(len(abandoned), RESCUES_PER_SURVEY)):
@@ -137,11 +143,11 @@ class Keeper:
         self._survey_due = time.monotonic() + (0 if len(abandoned) > RESCUES_PER_SURVEY else pause)
 
     def _refill(self) -> None:
-        if (plan := self.play.plan) is None:
+        if (plan := self._host.plan) is None:
             return
-        self._supply.take_arrivals()
-        alone = self._spec.workers == plan.threads == 1 and not self._report.status.on_gpu
-        source = self._supply.refill(
+        self._tickets.take_arrivals()
+        alone = self._spec.workers == plan.threads == 1 and not self._host.on_gpu
+        source = self._tickets.refill(
             self._reader.known(),
             seats=plan.games,
             unfinished=self.unfinished(),
@@ -149,17 +155,12 @@ class Keeper:
         )
         if source is not None:
             self._reader.note(LaneHead.of(last_commit(self._store, self._job, source)))
-        if self._supply.resumed != self._report.status.resumed_games:
-            self._report.update(resumed_games=self._supply.resumed)
-
-    def _waiting(self) -> tuple[int, int]:
-        engine = self.play.engine
-        return (engine.finished_games(), engine.finished_rows()) if engine else (0, 0)
+        self._shared.update(resumed_games=self._tickets.resumed)
 
     def _is_commit_due(self) -> bool:
         if time.monotonic() - self._prepared_at >= self._fleet.commit_seconds:
             return True
-        games, rows = self._waiting()
+        games, rows = self._host.waiting()
         if games == 0:
             return False
         if games == self._lane.open_tickets or rows >= self._fleet.commit_rows or self.is_spool_full():
@@ -167,27 +168,25 @@ class Keeper:
         # Other workers have about as many rows waiting, and an end or cap must not be passed by a whole interval.
         spec, progress = self._job.spec, self._reader.known()
         wanted = (spec.rows or math.inf) - progress.rows
-        if spec.rows_per_net and self.play.net:
-            wanted = min(wanted, spec.rows_per_net - progress.rows_of(self.play.net))
+        if spec.rows_per_net and self._host.net:
+            wanted = min(wanted, spec.rows_per_net - progress.rows_of(self._host.net))
         return rows * self._spec.workers >= wanted
 
     def _prepare(self, *, release: bool = False, drop_open: bool = False) -> None:
-        batch = Batch()
-        if self.play.engine:
-            checkpoint = self.play.engine.checkpoint()
-            sound, shards, faults = _pack_sound_games(checkpoint.finished, self._config)
-            batch = Batch(sound, shards, checkpoint.live, self.play.net, discarded=list(faults))
-            for ticket, error in faults.items():
-                self._discard(ticket, error, games=self._lane.last.games - self._first.games + len(sound))
+        checkpoint = self._host.checkpoint()
+        sound, shards, faults = _pack_sound_games(checkpoint.finished, self._config)
+        batch = Batch(sound, shards, checkpoint.live, self._host.net, discarded=list(faults))
+        for ticket, error in faults.items():
+            self._discard(ticket, error, games=self._lane.last.games - self._first.games + len(sound))
         self._lane.prepare(batch, release=release, drop_open=drop_open)
         self._prepared_at = time.monotonic()
 
     def _discard(self, ticket: int, error: KatafleetError, games: int) -> None:
         """One faulty game would stop a whole fleet if each worker in turn resumed it. Many stop this worker."""
         self._discards += 1
-        self._supply.replay(ticket, self._discards)
+        self._tickets.replay(ticket, self._discards)
         if self._discards > FREE_DISCARDS + games // GAMES_PER_DISCARD:
-            self._patience.fail(error)
+            self._deadline.fail(error)
         else:
             log.warning(f"game {ticket} is discarded, and another is played in its place: {error}")
 
@@ -199,20 +198,19 @@ class Keeper:
             if self._lane.last.finished and not self._lane.open_tickets:
                 self._survey_due = -math.inf  # those may have been the job's last games
             last, first = self._lane.last, self._first
-            self._report.update(committed_games=last.games - first.games, committed_rows=last.rows - first.rows)
+            self._shared.update(committed_games=last.games - first.games, committed_rows=last.rows - first.rows)
 
-    def _close(self, outcome: Outcome) -> Outcome:
-        self._report.update(phase="stopping")
-        self.play.halt(wait=True)
-        self._patience.until_done(self._flush)
+    def close(self, outcome: Outcome) -> Outcome:
+        """Save the games and release the lane, once play has ended."""
+        self._retry.until_done(self._flush)
         is_over = outcome in ("finished", "cancelled")
         self._prepare(release=True, drop_open=is_over)
-        self._patience.until_done(self._flush)
+        self._retry.until_done(self._flush)
         self.is_saved = True
         if self._lane.last.saved:
             log.info(f"saved {len(self._lane.last.saved)} live games")
         if is_over or self._reader.known().reached_end(self._job):
-            job = self._patience.until_done(lambda: finish_job(self._store, self._job))
+            job = self._retry.until_done(lambda: finish_job(self._store, self._job))
             return "cancelled" if job.state == "cancelled" else "finished"
         return outcome
 

@@ -12,7 +12,7 @@ REPEATABLE_RESERVE = 1024
 """A run that must repeat exactly must never wait for a ticket, since when a game starts shapes the batches."""
 
 
-class Supply:
+class TicketQueue:
     """`next_ticket` is for the engine's threads. The rest is for the one thread that uses the lane."""
 
     def __init__(self, job: Job, lane: Lane, workers: int) -> None:
