@@ -8,7 +8,7 @@ from contextlib import suppress
 from configs.errors import KatafleetError
 from configs.schema.fleet import FleetConfig
 from coordinator.cluster import Cluster, Report
-from coordinator.crew import Crew, Ending, Member
+from coordinator.crew import SILENT_SECONDS, Crew, Ending, Member
 from coordinator.events import EventLog
 from coordinator.health import Failure, Health
 from coordinator.job_watch import JobView, JobWatch
@@ -16,10 +16,10 @@ from coordinator.leadership import Leadership
 from coordinator.machines import Machines
 from coordinator.net_feed import NetFeed, NetFeeds
 from coordinator.placement import Placement, Settings
-from coordinator.published import Publisher
+from coordinator.published import Publisher, starting_status
 from coordinator.repeat import Repeater
-from coordinator.seats import Seats
-from coordinator.status import FleetStatus, JobStatus, NodeStatus
+from coordinator.status import FleetStatus
+from coordinator.status_builder import StatusBuilder
 from storage import Store
 
 log = logging.getLogger(__name__)
@@ -45,8 +45,8 @@ class Coordinator:
         run: tuple[int, NetFeed] | None = None,
     ) -> None:
         """Serve the store's submitted jobs or, given `run`, only the job with that id and feed of nets."""
-        self._store, self._cluster, self._events, self._is_run = store, cluster, events, run is not None
-        self._crew, self._health, self._seats = Crew(), Health(), Seats()
+        self.store, self._cluster, self._events, self._is_run = store, cluster, events, run is not None
+        self._crew, self._health = Crew(), Health()
         self._machines = Machines(announce=cluster.may_grow)
         self._placement = Placement(store.url, settings, cluster, self._machines, self._crew, self._health)
         self._feeds = NetFeeds(store, dict([run] if run else []))
@@ -57,9 +57,15 @@ class Coordinator:
         self._left_at: dict[int, float] = {}
         self._now, self._stepped_at = 0.0, time.monotonic()
         self._planned_at = self._found_at = float("-inf")
-        self._status = FleetStatus(time=time.time(), started_at=time.time(), store=store.url)
+        self._reading_since: float | None = None
+        self._awaited: list[Member] = []
+        """Workers of an earlier coordinator, without whose reports the status would be too low."""
+        self._builder = StatusBuilder(
+            self._crew, self._machines, self._health, self._feeds, shared_nodes=cluster.may_grow
+        )
+        self._status = starting_status(store.url, of_run=self._is_run)
         self._publisher = Publisher(store, of_run=self._is_run)
-        self._reader = Repeater("read the jobs", self._watch.refresh)
+        self._reader = Repeater("read the jobs", self._read_jobs)
         self._threads = [self._reader, Repeater("write the status", self._publish)]
         if self._leadership:
             self._threads.append(Repeater("renew the lease", self._keep_leading))
@@ -90,9 +96,13 @@ class Coordinator:
         for member in self._crew:
             self._crew.dismiss(member, self._now)
         self._cluster.ask_for({})
+        self._hear()
         while self._crew:
             time.sleep(0.05)
             self._hear()
+            if self._now - self._planned_at >= _PLAN_SECONDS:
+                self._planned_at = self._now
+                self._update_status()
 
     def close(self) -> None:
         self._closed = True
@@ -142,7 +152,7 @@ class Coordinator:
     def _heard(self, member: Member) -> None:
         assert member.report is not None
         node, job = self._names(member)
-        self._seats.heard(member, node, job)
+        self._builder.seats.heard(member, node, job)
         where = (
             "" if self._is_run and len(self._crew) < 2 and not self._cluster.may_grow else f"{self._label(member)}: "
         )
@@ -170,7 +180,8 @@ class Coordinator:
 
     def _ended(self, ending: Ending) -> None:
         member, label = ending.member, self._label(ending.member)
-        self._seats.left(member, *self._names(member), failed=bool(ending.reason))
+        if ending.reason:
+            self._builder.seats.failed(member, self._machines.name(member.node), ending.reason)
         self._machines.note_change(member.node, self._now)
         lane = member.report.lane if member.report else None
         if ending.killed and lane and lane.lane is not None and lane.holder:
@@ -205,7 +216,8 @@ class Coordinator:
         rival = self._leadership.rival_cluster if self._leadership else None
         if rival == self._cluster.id:  # the workers are the leader's to look after
             self._crew.members.clear()
-            self._seats, self._found_at = Seats(), float("-inf")
+            self._builder.forget_workers()
+            self._found_at = float("-inf")
         elif self._leadership and (leads or rival) and has_read and self._now - self._found_at > _FIND_SECONDS:
             self._adopt_workers()
         our_gpus = Counter(member.node for member in self._crew if member.cpu_slot is None)
@@ -218,12 +230,14 @@ class Coordinator:
         elif leads and has_read:
             views = self.views
             stale = {key for key, view in views.items() if view.read_at < self._left_at.get(key, 0)}
-            self._placement.step(views, set(views) if self._reader.problem else stale, self._now)
+            # A new CPU worker could be given the slot of one that has yet to say which it has.
+            is_unsure = self._reader.problem or any(member.report is None for member in self._awaited)
+            self._placement.step(views, set(views) if is_unsure else stale, self._now)
             self._feeds.follow(views, self._reader.wake)
         self._update_status()
 
     def _adopt_workers(self) -> None:
-        self._found_at = self._now
+        is_first, self._found_at = self._found_at == float("-inf"), self._now
         found = self._cluster.find_workers(self._crew.members)
         for worker in found:
             view = self.views.get(worker.job_id)
@@ -231,62 +245,40 @@ class Coordinator:
             self._crew.add(
                 Member(worker.name, worker.job_id, worker.node, worker.link, self._now, self._now, hang_seconds)
             )
+        if is_first:
+            self._awaited = list(self._crew)
         if found:
             log.info("found %d workers of an earlier coordinator", len(found))
 
     def _update_status(self) -> None:
-        workers, set_aside = self._seats.by_node(), self._health.set_aside()
-        nodes = [
-            NodeStatus(
-                name=machine.name,
-                state=machine.node.state,
-                accelerator=machine.node.accelerator,
-                gpus=machine.node.gpus,
-                cores=int(machine.node.cores),
-                workers=workers.get(machine.name, []),
-                set_aside=set_aside.get(machine.node.id, []),
-            )
-            for machine in sorted(self._machines, key=lambda machine: machine.name)
-        ]
-        self._status = FleetStatus(
-            time=time.time(),
-            started_at=self._status.started_at,
-            store=self._store.url,
-            standby=self._leadership is not None and self._leadership.rival_cluster is not None,
+        standby = self._leadership is not None and self._leadership.rival_cluster is not None
+        is_finding = self._leadership is not None and self._found_at == float("-inf")
+        # A speed takes two reports.
+        self._awaited = [member for member in self._awaited if member.reports < 2 and self._may_answer(member)]
+        self._status = self._builder.build(
+            self._status,
+            self.views,
+            self._now,
+            starting=not self._watch.has_read or (not standby and (is_finding or bool(self._awaited))),
+            standby=standby,
             stopped=self._closed,
-            store_problem=self._reader.problem,
+            store_problem=self._reader.problem or self._store_silence(),
             workers_waiting=self._placement.waiting,
-            nodes=nodes,
-            jobs=[self._job_status(view) for view in self.views.values()],
             events=self._events.recent(),
-            boards=self._seats.boards(),
         )
 
-    def _job_status(self, view: JobView) -> JobStatus:
-        job, progress = view.job, view.progress
-        members = [member for member in self._crew if member.job_id == job.id and not member.parked]
-        playing = {
-            member.report.lane.lane: member.live_games for member in members if member.report and member.has_evaluated
-        }
-        saved = {number: head.saved_games for number, head in progress.lanes.items()}
-        blame, feed = self.blame(job.id), self._feeds.get(job.id)
-        return JobStatus(
-            name=job.name,
-            state="running" if members and view.state == "waiting" else view.state,
-            problem="" if job.is_over else view.problem or (blame.reason if blame else self._feeds.problem(job.id)),
-            priority=job.spec.priority,
-            workers=len(members),
-            gpu_limit=job.spec.max_gpus,
-            games_wanted=job.spec.games,
-            rows_wanted=job.spec.rows,
-            rows_per_net=job.spec.rows_per_net,
-            commit_seconds=view.fleet.commit_seconds,
-            board_areas=view.board_areas,
-            games=progress.games,
-            rows=progress.rows,
-            live_games=sum((saved | playing).values()),
-            net=view.net.name if view.net else "",
-            net_announced_at=view.net.announced if view.net else None,
-            rejected_nets=list(feed.rejected) if feed else [],
-            nets_rejected=feed.rejections if feed else 0,
-        )
+    def _may_answer(self, member: Member) -> bool:
+        return member.name in self._crew.members and not self._crew.is_silent(member, self._now)
+
+    def _read_jobs(self) -> float:
+        self._reading_since = self._now
+        try:
+            return self._watch.refresh()
+        finally:
+            self._reading_since = None
+
+    def _store_silence(self) -> str:
+        """A request that hangs, as on a lost NFS server, raises nothing."""
+        since = self._reading_since
+        is_silent = since is not None and self._watch.has_read and self._now - since > SILENT_SECONDS
+        return f"{self.store.url} has not answered for over {SILENT_SECONDS:g} s" if is_silent else ""

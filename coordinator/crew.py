@@ -15,6 +15,8 @@ START_PATIENCE = 10
 """Times the hang limit, for a worker that gives no answer as it starts: importing and compiling can hold the GIL."""
 COMPILE_PATIENCE = 60
 """Times the hang limit, for a worker that answers but never gets through compiling."""
+SILENT_SECONDS = 15.0
+"""A report that is older says nothing of the present. The worker keeps its place until the hang limit."""
 _REPORTS_PER_SECOND = 250
 _SHORTEST_REPORT_INTERVAL = 0.5
 
@@ -33,6 +35,8 @@ class Member:
     hang_seconds: float
     cpu_slot: str | None = None
     report: Report | None = None
+    reports: int = 0
+    """How many have come."""
     asked_at: float = float("-inf")
     playing_since: float | None = None
     leaving_since: float | None = None
@@ -88,6 +92,13 @@ class Crew:
     def __len__(self) -> int:
         return len(self.members)
 
+    @property
+    def _report_interval(self) -> float:
+        return max(_SHORTEST_REPORT_INTERVAL, len(self) / _REPORTS_PER_SECOND)
+
+    def is_silent(self, member: Member, now: float) -> bool:
+        return now - member.heard_at > SILENT_SECONDS + self._report_interval
+
     def add(self, member: Member) -> None:
         self.members[member.name] = member
 
@@ -99,7 +110,7 @@ class Crew:
 
     def poll(self, now: float) -> tuple[list[Member], list[Ending]]:
         """The members with a new report, and those that have ended and are members no more."""
-        interval = max(_SHORTEST_REPORT_INTERVAL, len(self) / _REPORTS_PER_SECOND)
+        interval = self._report_interval
         heard, endings = [], []
         for member in self:
             try:
@@ -124,6 +135,7 @@ def _take_report(member: Member, report: Report, now: float) -> None:
     if _marks(report) != _marks(member.report):
         member.moved_at = now
     member.report, member.heard_at, member.cpu_slot = report, now, report.order.cpu_slot
+    member.reports += 1
     if member.playing_since is None and member.has_evaluated:
         member.playing_since = now
 

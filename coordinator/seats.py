@@ -5,12 +5,13 @@ from collections import defaultdict, deque
 from dataclasses import dataclass, field
 
 from coordinator.cluster import Report
-from coordinator.crew import Member
+from coordinator.crew import Crew, Member
 from coordinator.machines import REMEMBER_SECONDS
-from coordinator.status import Board, Phase, Totals, WorkerStatus
+from coordinator.status import Board, NodeFailure, Phase, Totals, WorkerStatus
 
 _RATE_SECONDS = 30.0
 _BOARDS_SHOWN = 6
+_FAILURES_KEPT = 16
 _PHASES: dict[str, Phase] = {
     "starting": "starting",
     "waiting": "starting",
@@ -36,9 +37,10 @@ def _totals(report: Report) -> Totals:
 
 @dataclass
 class _Seat:
-    worker: str
-    report: Report
+    member: Member
+    """The worker that is here, or was last."""
     status: WorkerStatus
+    """As of its last report."""
     earlier: Totals | None = None
     """Of the workers that were here before."""
     restarts: int = 0
@@ -51,29 +53,39 @@ class _Seat:
         if not own.evals:
             self.history.clear()
         self.history.append(sample)
-        while sample[0] - self.history[0][0] > _RATE_SECONDS:
+        while len(self.history) > 2 and sample[0] - self.history[0][0] > _RATE_SECONDS:
             self.history.popleft()
         seconds, *gains = (new - old for new, old in zip(sample, self.history[0], strict=True))
         return [gain / seconds if seconds else 0.0 for gain in gains]
 
+    def vacate(self) -> None:
+        self.left_at = time.monotonic()
+        kept = {"job", "gpu", "backend", "device", "threads", "totals", "last_commit_at"}
+        self.status = WorkerStatus(
+            **{key: getattr(self.status, key) for key in kept}, phase="stopped", restarts=self.restarts
+        )
+
 
 class Seats:
-    def __init__(self) -> None:
-        self._seats: dict[tuple[str, str, str], _Seat] = {}
-        """By node name, GPU and job name."""
+    """Only the crew says who runs: a record whose worker is not in it is `stopped`, however the worker went."""
+
+    def __init__(self, crew: Crew) -> None:
+        self._crew = crew
+        self._seats: dict[tuple[str, str, int], _Seat] = {}
+        """By node name, GPU and job id."""
+        self._failures: defaultdict[str, deque[NodeFailure]] = defaultdict(lambda: deque(maxlen=_FAILURES_KEPT))
+        """By node name."""
 
     def heard(self, member: Member, node: str, job: str) -> None:
         report = member.report
         assert report is not None
-        lane, own = report.lane, _totals(report)
-        seat = self._seats.get((node, report.gpu, job))
+        lane, own, key = report.lane, _totals(report), (node, report.gpu, member.job_id)
+        seat = self._seats.get(key)
         if seat is None:
-            blank = WorkerStatus(job=job, gpu=report.gpu, phase="starting")
-            seat = self._seats[node, report.gpu, job] = _Seat(member.name, report, blank)
-        elif seat.worker != member.name:
-            seat.worker, seat.earlier, seat.left_at, seat.history = member.name, seat.status.totals, None, deque()
+            seat = self._seats[key] = _Seat(member, WorkerStatus(job=job, gpu=report.gpu, phase="starting"))
+        elif seat.member is not member:
+            seat.member, seat.earlier, seat.left_at, seat.history = member, seat.status.totals, None, deque()
         evals_per_s, moves_per_s, device_busy, host_busy = seat.rates(own)
-        seat.report = report
         seat.status = WorkerStatus(
             job=job,
             gpu=report.gpu,
@@ -96,30 +108,39 @@ class Seats:
             restarts=seat.restarts,
             gpu_load=report.gpu_load,
             gpu_watts=report.gpu_watts,
+            stalled=lane.phase == "playing" and member.heard_at - member.moved_at > _RATE_SECONDS,
         )
 
-    def left(self, member: Member, node: str, job: str, *, failed: bool) -> None:
-        seat = self._seats.get((node, member.device[1], job))
-        if seat and seat.worker == member.name:
-            seat.restarts += failed
-            seat.left_at = time.monotonic()
-            kept = {"job", "gpu", "backend", "device", "threads", "totals", "last_commit_at"}
-            seat.status = WorkerStatus(
-                **{key: getattr(seat.status, key) for key in kept}, phase="stopped", restarts=seat.restarts
-            )
+    def failed(self, member: Member, node: str, reason: str) -> None:
+        gpu = member.report.gpu if member.report else member.cpu_slot or ""
+        self._failures[node].append(NodeFailure(gpu=gpu, time=time.time(), reason=reason))
+        if seat := self._seats.get((node, gpu, member.job_id)):
+            seat.restarts += 1
+            seat.vacate()
 
-    def by_node(self) -> dict[str, list[WorkerStatus]]:
+    def failures(self, node: str) -> list[NodeFailure]:
+        return [failure for failure in self._failures.get(node, ()) if time.time() - failure.time < REMEMBER_SECONDS]
+
+    def by_node(self, now: float) -> dict[str, list[WorkerStatus]]:
+        """`now` is on the crew's clock."""
         oldest = time.monotonic() - REMEMBER_SECONDS
         self._seats = {key: seat for key, seat in self._seats.items() if seat.left_at is None or seat.left_at > oldest}
         statuses = defaultdict(list)
         for key in sorted(self._seats, key=lambda key: (len(key[1]), key[1:])):
-            statuses[key[0]].append(self._seats[key].status)
+            seat = self._seats[key]
+            if seat.left_at is None and seat.member.name not in self._crew.members:
+                seat.vacate()
+            is_silent = self._crew.is_silent(seat.member, now)
+            statuses[key[0]].append(seat.status.silenced(now - seat.member.heard_at) if is_silent else seat.status)
         return statuses
 
-    def boards(self) -> list[Board]:
+    def boards(self, now: float) -> list[Board]:
         boards: list[Board] = []
-        for (node, gpu, job), seat in self._seats.items():
-            for view in seat.report.lane.boards if seat.left_at is None else ():
+        for (node, gpu, _), seat in self._seats.items():
+            member, job = seat.member, seat.status.job
+            if member.report is None or member.name not in self._crew.members or self._crew.is_silent(member, now):
+                continue
+            for view in member.report.lane.boards:
                 stones, width = view["stones"].translate(_STONES), view["width"]
                 rows = [stones[start : start + width] for start in range(0, len(stones), width)]
                 boards.append(Board(node=node, gpu=gpu, job=job, rows=rows, moves=view["moves"]))

@@ -7,8 +7,10 @@ from contextlib import ExitStack
 from configs.errors import KatafleetError
 from configs.schema.evaluator import EvaluatorConfig
 from coordinator.core import Coordinator
+from coordinator.dashboard.overview import submit_command
 from coordinator.events import EventLog
 from coordinator.hosting import Hosting, StatusSource
+from coordinator.published import announce_start
 from coordinator.signals import stop_request
 from storage import open_store
 
@@ -28,10 +30,11 @@ def serve_store(
         stack.enter_context(source.serve_at(dashboard_address))
         store = open_store(store_url, create=True)
         stop = stack.enter_context(stop_request())
+        announce_start(store)
         cluster = stack.enter_context(hosting.start(store.url, outlive=address is not None))
         coordinator = source.coordinator = Coordinator(store, cluster, settings, events)
         stack.callback(coordinator.close)
-        log.info("serving %s: add work with `katafleet job submit`", store.url)
+        log.info("serving %s: add work with `%s`", store.url, submit_command(store.url))
         while not stop:
             time.sleep(coordinator.step())
         if address is not None:

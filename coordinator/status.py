@@ -1,5 +1,6 @@
 """The fleet at one instant, as the dashboard, the metrics and `katafleet status` show it. Times are Unix seconds."""
 
+from itertools import compress
 from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict
@@ -41,8 +42,9 @@ class Totals(_Frozen):
         return type(self)(**sums)
 
 
-Phase = Literal["starting", "compiling", "playing", "waiting", "paused", "stopping", "stopped", "set-aside"]
-"""`waiting`: no game is free to take. `paused`: the store is out of reach and the spool is full."""
+Phase = Literal["starting", "compiling", "playing", "waiting", "paused", "silent", "stopping", "stopped", "set-aside"]
+"""`waiting`: no game is free to take. `paused`: the store is out of reach and the spool is full. `silent`: there has
+been no word of it for too long to say what it does."""
 
 
 class WorkerStatus(_Frozen):
@@ -77,6 +79,20 @@ class WorkerStatus(_Frozen):
     gpu_load: float | None = None
     """From 0 to 1, where the driver gives it."""
     gpu_watts: float | None = None
+    silent_seconds: float = 0.0
+    """Since the last word of it, if it is `silent`."""
+    stalled: bool = False
+    """It answers and should be playing, but its counts have stood still for half a minute."""
+
+    def silenced(self, seconds: float) -> Self:
+        """What can still be said of it after so long with no word: its counts, but no speed."""
+        if self.phase == "stopped":
+            return self
+        speeds = dict.fromkeys(("evals_per_s", "moves_per_s", "device_busy", "host_busy"), 0.0)
+        unknown = {"gpu_load": None, "gpu_watts": None, "stalled": False, "store_problem": ""}
+        return self.model_copy(
+            update={"phase": "silent", "silent_seconds": self.silent_seconds + seconds, **speeds, **unknown}
+        )
 
 
 class SetAside(_Frozen):
@@ -84,6 +100,15 @@ class SetAside(_Frozen):
 
     gpu: str
     since: float
+    reason: str
+
+
+class NodeFailure(_Frozen):
+    """A process that ended badly."""
+
+    gpu: str | None
+    """Names the worker's device. Empty if it never said which it had, and None for the coordinator itself."""
+    time: float
     reason: str
 
 
@@ -97,12 +122,24 @@ class NodeStatus(_Frozen):
     workers: list[WorkerStatus] = []
     """Those that run now, and for a while those that have `stopped`."""
     set_aside: list[SetAside] = []
+    failures: list[NodeFailure] = []
+    """The last few of the last 15 minutes, oldest first."""
+    unheard_workers: int = 0
+    """Silent workers that have never answered, and so are not among `workers`."""
+    ray_id: str = ""
+    """Set on a cluster, whose nodes several coordinators may use."""
+    own: bool = True
+    """False if this is another coordinator's node, known through the store."""
 
 
 class RejectedNet(_Frozen):
+    """A net file that cannot be played."""
+
     name: str
     time: float
     reason: str
+    stands: bool | None = None
+    """Whether the file has yet to be replaced or removed. If None, it stands until a net is announced after it."""
 
 
 JobState = Literal["running", "waiting", "capped", "paused", "cancelled", "finished"]
@@ -129,11 +166,26 @@ class JobStatus(_Frozen):
     live_games: int = 0
     """In play now, or saved in the store."""
     net: str = ""
+    """The net that most of its workers play or, with no worker, the one that the next will get."""
     net_announced_at: float | None = None
+    next_net: str = ""
+    """A net that is announced, and that most of its workers have yet to load and check."""
     rejected_nets: list[RejectedNet] = []
-    """The last few. One whose `time` is after `net_announced_at` has not been made good by a newer net."""
+    """The last few."""
     nets_rejected: int = 0
     """How many since the coordinator started."""
+
+    @property
+    def is_over(self) -> bool:
+        return self.state in ("finished", "cancelled")
+
+    @property
+    def standing_rejections(self) -> list[RejectedNet]:
+        """Those that still need someone's attention."""
+        stands = (
+            net.time > (self.net_announced_at or 0) if net.stands is None else net.stands for net in self.rejected_nets
+        )
+        return [] if self.is_over else list(compress(self.rejected_nets, stands))
 
 
 class Event(_Frozen):
@@ -158,12 +210,23 @@ class FleetStatus(_Frozen):
     started_at: float
     """When the coordinator started. Every worker's totals count from then, or from its own start if that is earlier."""
     store: str
+    machine: str = ""
+    pid: int = 0
+    """With `machine`, names the coordinator's process as a lane names its holder's."""
+    of_run: bool = False
+    """The coordinator is that of a `run`, of which a store may have several."""
+    starting: bool = False
+    """True until the jobs have been read and the workers heard. Till then an empty list or a 0 means "not known"."""
+    died: bool = False
+    """Set by a reader that can see that the coordinator's process is gone."""
     standby: bool = False
     """True while another coordinator leads this store, and this one only waits to take over."""
     stopped: bool = False
     """True in the last status of a coordinator that has ended."""
     store_problem: str = ""
     """Why the coordinator cannot reach the store, if it cannot."""
+    unread: list[str] = []
+    """Why other coordinators' statuses, or some jobs, are missing from this one."""
     workers_waiting: int = 0
     """Workers that the jobs could use and that no node has room for: the demand shown to the autoscaler."""
     nodes: list[NodeStatus] = []

@@ -7,6 +7,7 @@ FLEET = "_fleet/"
 FORMAT = f"{FLEET}format.json"
 SCRATCH = f"{FLEET}scratch/"
 JOBS = f"{FLEET}jobs/"
+COORDINATOR = f"{FLEET}coordinator/"
 
 # In a folder that `sync` writes.
 MIRROR_JOURNAL = ".katafleet-sync/journal.jsonl"
@@ -55,7 +56,7 @@ def probe(token: str) -> str:
 
 
 def coordinator_document(name: str) -> str:
-    return f"{FLEET}coordinator/{folder_for(name)[:-1]}.json"
+    return f"{COORDINATOR}{folder_for(name)[:-1]}.json"
 
 
 def net(sha256: str) -> str:

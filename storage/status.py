@@ -1,6 +1,7 @@
 """What a coordinator last said about the fleet."""
 
 import time
+from pathlib import PurePosixPath
 from typing import Any
 
 from storage import keys
@@ -21,3 +22,12 @@ def read_status(store: Store, name: str = "status") -> tuple[dict[str, Any], flo
     """The document and the time when it was written."""
     found = _Status.find(store, keys.coordinator_document(name))
     return None if found is None else (found.status, found.written)
+
+
+def list_statuses(store: Store) -> dict[str, float]:
+    """The names of the coordinators' documents, and when each was written, by the store's clock."""
+    return {PurePosixPath(entry.key).stem: entry.modified for entry in store.list(keys.COORDINATOR)}
+
+
+def delete_status(store: Store, name: str) -> None:
+    store.delete(keys.coordinator_document(name))

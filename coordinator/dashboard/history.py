@@ -51,10 +51,10 @@ def _thinned(series: deque[Any]) -> deque[Any]:
 
 
 def _values(overview: Overview) -> Iterator[tuple[_Key, float | None]]:
+    is_known = overview.coordinator != "starting"
     for name in _FLEET_SERIES:
-        # Before the jobs have been read, their rows are unknown and not zero.
-        yield ("fleet", name), getattr(overview.totals, name) if overview.jobs else None
+        yield ("fleet", name), getattr(overview.totals, name) if is_known else None
     for node in overview.nodes:
-        yield ("node", node.name), node.evals_per_s
+        yield ("node", node.name), node.evals_per_s if is_known else None
         for worker in node.workers:
-            yield ("worker", node.name, worker.gpu, worker.job), worker.evals_per_s
+            yield ("worker", node.name, worker.gpu, worker.job), worker.evals_per_s if is_known else None

@@ -12,6 +12,7 @@ Limit = Literal["device", "host", "upload"]
 
 SLOW_PACE = 0.7
 """A worker is slow below this share of its peers' speed."""
+_STALLED = "it has made no evaluation for half a minute"
 _FULL_GPU = 0.85
 _FEW_GAMES = 0.5
 """With less than this share of its peers' games, as at a job's end, a worker lacks work and not speed."""
@@ -63,6 +64,8 @@ class Peers:
         # On a CPU the net and the search take turns on the same threads, so the larger share is the limit.
         full = worker.host_busy if worker.gpu.startswith("cpu") else _FULL_GPU
         limit: Limit = "device" if worker.device_busy >= full else "host"
+        if worker.stalled:
+            return Verdict(limit, True, 0.0, _STALLED)
         typical = self._typical.get((worker.job, worker.device))
         if typical is None or not typical.evals_per_s or worker.live_games < _FEW_GAMES * typical.live_games:
             return Verdict(limit)
@@ -70,7 +73,7 @@ class Peers:
         if pace >= SLOW_PACE:
             return Verdict(limit, False, pace)
         if not pace:
-            return Verdict(limit, True, pace, "it has made no evaluation for half a minute")
+            return Verdict(limit, True, pace, _STALLED)
         # The pace is the share of time that the device has work, times its speed when it has. Blame the worse factor.
         fed = worker.device_busy / typical.device_busy if typical.device_busy else 1.0
         if fed and pace / fed < fed:

@@ -14,6 +14,8 @@ from prometheus_client.exposition import generate_latest
 from prometheus_client.registry import Collector
 
 from coordinator.dashboard.limits import Limit, Peers, Verdict
+from coordinator.dashboard.overview import listed_jobs
+from coordinator.merging import as_of
 from coordinator.status import FleetStatus, JobStatus, NodeStatus, WorkerStatus
 
 _Subject = TypeVar("_Subject")
@@ -55,6 +57,7 @@ _COORDINATOR: list[_Family[FleetStatus]] = [
     _Family(
         "coordinator_leading", "1 if this coordinator leads its store, 0 if it stands by.", lambda s: not s.standby
     ),
+    _Family("coordinator_starting", "1 until it has read the jobs and heard the workers.", lambda s: s.starting),
     _Family("coordinator_start_time_seconds", "When the coordinator started.", lambda s: s.started_at),
     _Family("status_age_seconds", "Time since the coordinator's loop last turned.", lambda s: _age(s.time)),
     _Family("store_reachable", "1 if the coordinator can read the store.", lambda s: not s.store_problem),
@@ -64,23 +67,27 @@ _NODE: list[_Family[NodeStatus]] = [
     _Family("node_info", "A node's state and GPU type.", lambda n: _info(state=n.state, accelerator=n.accelerator)),
     _Family("node_gpus", "GPUs of a node that is not dead.", lambda n: 0 if n.state == "dead" else n.gpus),
     _Family("node_set_aside_gpus", "Devices that get no work because they kept failing.", lambda n: len(n.set_aside)),
+    _Family("node_recent_failures", "Workers that failed here in the last 15 minutes.", lambda n: len(n.failures)),
+    _Family(
+        "node_silent_workers",
+        "Workers that give no answer.",
+        lambda n: n.unheard_workers + sum(worker.phase == "silent" for worker in n.workers),
+    ),
+    _Family("node_own", "1 for this coordinator's node, 0 for one of another on the same store.", lambda n: n.own),
 ]
-_JOB: list[_Family[JobStatus]] = [
-    _Family("job_info", "A job's state and newest net.", lambda j: _info(state=j.state, net=j.net)),
+_EVERY_JOB: list[_Family[JobStatus]] = [
     _Family("job_games_total", "Games of the job in the store.", lambda j: j.games),
     _Family("job_rows_total", "Rows of the job in the store.", lambda j: j.rows),
+]
+_LISTED_JOB: list[_Family[JobStatus]] = [
+    _Family("job_info", "A job's state and the net in play.", lambda j: _info(state=j.state, net=j.net)),
     _Family("job_games_wanted", "Games at which the job ends.", lambda j: j.games_wanted),
     _Family("job_rows_wanted", "Rows at which the job ends.", lambda j: j.rows_wanted),
     _Family("job_workers", "Workers that the job has.", lambda j: j.workers),
     _Family("job_blocked", "1 if a problem keeps the job from playing.", lambda j: bool(j.problem)),
     _Family("job_rejected_nets_total", "Nets that could not be read or failed a check.", lambda j: j.nets_rejected),
     _Family(
-        "job_net_rejected",
-        "1 if an open job's newest net was rejected.",
-        lambda j: (
-            j.state not in ("finished", "cancelled")
-            and any(net.time > (j.net_announced_at or 0) for net in j.rejected_nets)
-        ),
+        "job_net_rejected", "1 until a rejected net file is replaced or removed.", lambda j: bool(j.standing_rejections)
     ),
 ]
 _WORKER: list[_Family[WorkerStatus]] = [
@@ -90,6 +97,7 @@ _WORKER: list[_Family[WorkerStatus]] = [
         lambda w: _info(phase=w.phase, backend=w.backend, device=w.device, net=w.net),
     ),
     _Family("worker_playing", "1 while the worker should be making evaluations.", lambda w: w.phase == "playing"),
+    _Family("worker_silent", "1 while the worker gives no answer.", lambda w: w.phase == "silent"),
     _Family("worker_restarts_total", "Workers that failed here and were replaced.", lambda w: w.restarts),
     _Family("evals_total", "Positions sent to the net, without padding or cache hits.", lambda w: w.totals.evals),
     _Family("cache_hits_total", "Evaluations that the cache answered.", lambda w: w.totals.cache_hits),
@@ -140,10 +148,12 @@ class _Snapshot(Collector):
     def collect(self) -> Iterator[Metric]:
         status = self._status
         yield from (family.collect([({}, status)]) for family in _COORDINATOR)
-        if status.standby:  # the leader reports the same fleet, and sums would count it twice
+        # The leader reports the same fleet as a standby, and a counter that began at 0 would seem to leap.
+        if status.standby or status.starting:
             return
         nodes = [({"node": node.name}, node) for node in status.nodes]
         jobs = [({"job_name": job.name}, job) for job in status.jobs]
+        listed = [({"job_name": job.name}, job) for job in listed_jobs(status.jobs)]
         workers = [
             ({"node": node.name, "gpu": worker.gpu, "job_name": worker.job}, worker)
             for node in status.nodes
@@ -152,11 +162,12 @@ class _Snapshot(Collector):
         peers = Peers(worker for _, worker in workers)
         verdicts = [(labels, peers.judge(worker)) for labels, worker in workers]
         yield from (family.collect(nodes) for family in _NODE)
-        yield from (family.collect(jobs) for family in _JOB)
+        yield from (family.collect(jobs) for family in _EVERY_JOB)
+        yield from (family.collect(listed) for family in _LISTED_JOB)
         yield from (family.collect(workers) for family in _WORKER)
         yield from (family.collect(verdicts) for family in _VERDICT)
 
 
 def exposition(status: FleetStatus) -> bytes:
     """In Prometheus's text format, version 0.0.4."""
-    return generate_latest(_Snapshot(status))
+    return generate_latest(_Snapshot(as_of(status, time.time())))

@@ -1,21 +1,31 @@
 """The status with the conclusions drawn from it. The page, `/api/status` and `katafleet status` all show this."""
 
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
+from itertools import count
 from statistics import fmean
-from typing import Literal
+from typing import Literal, get_args
 
 from pydantic import BaseModel
 
 from coordinator.dashboard.forecast import Forecast, forecast
 from coordinator.dashboard.limits import Limit, Peers
-from coordinator.status import Board, Event, FleetStatus, JobStatus, NodeStatus, SetAside, WorkerStatus
+from coordinator.merging import as_of, is_current
+from coordinator.status import Board, Event, FleetStatus, JobStatus, NodeFailure, NodeStatus, SetAside, WorkerStatus
 
-STALE_SECONDS = 60.0
-"""A coordinator writes its status every 10 to 20 s. The rest is room for two machines' clocks to differ."""
+_OVER_JOBS_LISTED = 50
+_WHY_NOT_PLAYING = {
+    "paused": "waits for the store",
+    "compiling": "compiling",
+    "silent": "its workers are silent",
+    "stopping": "saving its live games",
+    "waiting": "no game is free to take",
+}
 
-CoordinatorState = Literal["running", "standby", "stale", "stopped", "none"]
+CoordinatorState = Literal["starting", "running", "standby", "stale", "stopped", "none"]
+Trouble = Literal["silent", "failed", "slow", "uploads fail", "set-aside"]
 
 
 class WorkerOverview(WorkerStatus):
@@ -30,6 +40,7 @@ class Load(BaseModel):
     """Sums and means over some workers."""
 
     playing: int
+    silent: int
     live_games: int
     evals_per_s: float
     moves_per_s: float
@@ -47,11 +58,14 @@ class NodeOverview(Load):
     gpus: int
     cores: int
     slow: bool
+    trouble: Trouble | None
+    """The worst thing in `note`."""
     limit: Limit | None
     note: str
     """What is wrong, if anything is."""
     workers: list[WorkerOverview]
     set_aside: list[SetAside]
+    failures: list[NodeFailure]
 
 
 class JobOverview(JobStatus):
@@ -73,8 +87,9 @@ class FleetTotals(Load):
     workers_waiting: int
     games: int
     rows: int
-    """Committed by the jobs shown. So too `games`."""
+    """Of every job in the store, listed or not. So too `games`."""
     rows_per_hour: float | None
+    unlisted_jobs: int
 
 
 class Overview(BaseModel):
@@ -83,6 +98,9 @@ class Overview(BaseModel):
     store: str
     coordinator: CoordinatorState
     notices: list[str]
+    store_reachable: bool
+    hint: str
+    """A command that gives the fleet work, if it has none."""
     totals: FleetTotals
     jobs: list[JobOverview]
     nodes: list[NodeOverview]
@@ -92,41 +110,71 @@ class Overview(BaseModel):
 
 
 def survey(status: FleetStatus, now: float) -> Overview:
+    status = as_of(status, now)
     workers = [worker for node in status.nodes for worker in node.workers]
     peers, by_job = Peers(workers), defaultdict(list)
     for worker in workers:
         by_job[worker.job].append(worker)
-    jobs = [_job(job, by_job[job.name]) for job in status.jobs]
-    nodes = [_node(node, peers) for node in status.nodes]
+    jobs = [_job(job, by_job[job.name]) for job in listed_jobs(status.jobs)]
+    nodes = [_node(node, peers, now) for node in status.nodes]
     live_nodes = [node for node in nodes if node.state != "dead"]
     state, notices = _coordinator(status, now)
     return Overview(
         time=status.time,
         store=status.store,
         coordinator=state,
-        notices=notices,
+        notices=notices + status.unread,
+        store_reachable=not status.store_problem,
+        hint=_hint(status, state),
         totals=FleetTotals(
             **dict(_load(workers)),
             nodes=len(live_nodes),
             slow_nodes=sum(node.slow for node in live_nodes),
             gpus=sum(node.gpus for node in live_nodes),
             workers_waiting=status.workers_waiting,
-            games=sum(job.games for job in jobs),
-            rows=sum(job.rows for job in jobs),
+            games=sum(job.games for job in status.jobs),
+            rows=sum(job.rows for job in status.jobs),
             rows_per_hour=sum(job.rows_per_hour or 0 for job in jobs) or None,
+            unlisted_jobs=len(status.jobs) - len(jobs),
         ),
-        jobs=sorted(jobs, key=lambda job: job.state in ("finished", "cancelled")),
-        nodes=sorted(nodes, key=lambda node: (not node.slow, not node.note, node.state == "alive")),
+        jobs=jobs,
+        nodes=sorted(nodes, key=_urgency),
         events=status.events,
         boards=status.boards,
     )
 
 
-def never_served(store: str) -> Overview:
+def never_served(store: str, jobs: Sequence[JobStatus] = ()) -> Overview:
     """For a store that holds no status."""
-    notice = "No coordinator has run on this store. `katafleet serve` plays the jobs that `katafleet job list` shows."
-    empty = survey(FleetStatus(time=0, started_at=0, store=store), 0)
+    notice = f"No coordinator has run on this store. `{_serve_command(store)}` plays its jobs."
+    empty = survey(FleetStatus(time=0, started_at=0, store=store, jobs=list(jobs)), 0)
     return empty.model_copy(update={"time": None, "coordinator": "none", "notices": [notice]})
+
+
+def listed_jobs(jobs: Sequence[JobStatus]) -> list[JobStatus]:
+    """The open ones, and then the last to have ended."""
+    return [job for job in jobs if not job.is_over] + [job for job in jobs if job.is_over][-_OVER_JOBS_LISTED:]
+
+
+def submit_command(store: str, name: str = "NAME") -> str:
+    return f"katafleet job submit {name} --store {shlex.quote(store)} --config quick --games 100"
+
+
+def _serve_command(store: str) -> str:
+    return f"katafleet serve --store {shlex.quote(store)}"
+
+
+def _hint(status: FleetStatus, state: CoordinatorState) -> str:
+    # What follows a `run` is another `run`.
+    if state == "starting" or status.store_problem or status.of_run or not all(job.is_over for job in status.jobs):
+        return ""
+    taken = {job.name.casefold() for job in status.jobs}
+    return submit_command(status.store, next(name for n in count(1) if (name := f"trial-{n}") not in taken))
+
+
+def _urgency(node: NodeOverview) -> tuple[int, bool]:
+    order = (*get_args(Trouble), None)
+    return order.index(node.trouble), node.state == "alive"
 
 
 def duration(seconds: float) -> str:
@@ -143,13 +191,21 @@ def device_name(gpu: str) -> str:
 def _coordinator(status: FleetStatus, now: float) -> tuple[CoordinatorState, list[str]]:
     age = duration(now - status.time)
     if status.stopped:
-        return "stopped", [f"No coordinator runs. The last one stopped {age} ago, and this is what it saw then."]
-    if now - status.time > STALE_SECONDS:
+        return "stopped", [f"No coordinator runs. The last one stopped {age} ago."]
+    if status.died:
+        return "stale", [f"This status is {age} old: the coordinator's process has died."]
+    if not is_current(status, now):
         return "stale", [f"This status is {age} old: the coordinator is stuck, gone, or cut off from the store."]
-    notices = [f"The store is out of reach: {status.store_problem}"] if status.store_problem else []
+    notices = [outage_notice(status.store_problem)] if status.store_problem else []
+    if status.starting:
+        return "starting", notices
     if status.standby:
         return "standby", ["Another coordinator leads this store, and this one stands by.", *notices]
     return "running", notices
+
+
+def outage_notice(problem: str) -> str:
+    return f"The store is out of reach, so the jobs are as they were last read: {problem}"
 
 
 def _mean(values: Iterable[float | None]) -> float | None:
@@ -166,6 +222,7 @@ def _load(workers: Sequence[WorkerStatus]) -> Load:
     playing = [worker for worker in workers if worker.phase == "playing"]
     return Load(
         playing=len(playing),
+        silent=sum(worker.phase == "silent" for worker in workers),
         live_games=sum(worker.live_games for worker in workers),
         evals_per_s=sum(worker.evals_per_s for worker in workers),
         moves_per_s=sum(worker.moves_per_s for worker in workers),
@@ -177,7 +234,7 @@ def _load(workers: Sequence[WorkerStatus]) -> Load:
     )
 
 
-def _node(node: NodeStatus, peers: Peers) -> NodeOverview:
+def _node(node: NodeStatus, peers: Peers, now: float) -> NodeOverview:
     workers = [
         WorkerOverview(**dict(worker), **vars(peers.judge(worker)), batch_fill=_batch_fill(worker))
         for worker in node.workers
@@ -186,23 +243,43 @@ def _node(node: NodeStatus, peers: Peers) -> NodeOverview:
     troubled = slow or [worker for worker in workers if worker.reason]
     limits = Counter(worker.limit for worker in troubled or workers if worker.limit)
     limit = limits.most_common(1)[0][0] if limits else None
-    notes = [f"{device_name(entry.gpu)} is set aside: {entry.reason}" for entry in node.set_aside]
+    notes: list[tuple[Trouble, str]] = []
+    if silent := [worker for worker in workers if worker.phase == "silent"]:
+        notes.append(("silent", f"{_which(silent)}: silent for {duration(silent[0].silent_seconds)}"))
+    if node.unheard_workers:
+        notes.append(("silent", f"workers that have never answered: {node.unheard_workers}"))
+    if node.failures:
+        notes.append(("failed", _failure_note(node.failures, now)))
     if alike := [worker for worker in troubled if worker.limit == limit]:
-        which = device_name(alike[0].gpu) if len(alike) == 1 else f"{len(alike)} workers"
-        notes.insert(0, f"{which}: {alike[0].reason}")
+        notes.append(("slow" if slow else "uploads fail", f"{_which(alike)}: {alike[0].reason}"))
+    notes += [("set-aside", f"{device_name(entry.gpu)} is set aside: {entry.reason}") for entry in node.set_aside]
     return NodeOverview(
         **(dict(node) | dict(_load(node.workers)) | {"workers": workers}),
         slow=bool(slow),
+        trouble=notes[0][0] if notes else None,
         limit=limit,
-        note="; ".join(notes),
+        note="; ".join(text for _, text in notes),
     )
+
+
+def _which(workers: Sequence[WorkerStatus]) -> str:
+    return device_name(workers[0].gpu) if len(workers) == 1 else f"{len(workers)} workers"
+
+
+def _failure_note(failures: Sequence[NodeFailure], now: float) -> str:
+    last = failures[-1]
+    who = (
+        "its coordinator" if last.gpu is None else f"the worker on {device_name(last.gpu)}" if last.gpu else "a worker"
+    )
+    more = f", after {len(failures) - 1} more on this node" if len(failures) > 1 else ""
+    return f"{who} failed {duration(now - last.time)} ago{more}: {last.reason}"
 
 
 def _job(job: JobStatus, workers: Sequence[WorkerStatus]) -> JobOverview:
     ahead = forecast(job, workers)
     shares = [done / wanted for done, wanted in ((job.games, job.games_wanted), (job.rows, job.rows_wanted)) if wanted]
-    rejected = [net for net in job.rejected_nets if net.time > (job.net_announced_at or 0)]
-    notes = [job.problem, *(f"the net {net.name} was rejected: {net.reason}" for net in rejected[-1:])]
+    rejected = {net.name: net.reason for net in job.standing_rejections if net.reason != job.problem}
+    notes = [job.problem, *(f"the net {name} was rejected: {reason}" for name, reason in rejected.items())]
     return JobOverview(
         **dict(job),
         **asdict(ahead),
@@ -228,5 +305,5 @@ def _outlook(job: JobStatus, ahead: Forecast, phases: set[str]) -> str:
     if parts:
         return ", ".join(parts)
     if "playing" not in phases:
-        return "waits for the store" if "paused" in phases else "compiling" if "compiling" in phases else "starting"
+        return next((words for phase, words in _WHY_NOT_PLAYING.items() if phase in phases), "starting")
     return "measuring its speed" if job.games_wanted or job.rows_wanted or not job.rows else "runs until stopped"

@@ -14,11 +14,12 @@ from starlette.routing import Route
 
 from coordinator.dashboard.history import History
 from coordinator.dashboard.metrics import exposition
-from coordinator.dashboard.overview import STALE_SECONDS, survey
+from coordinator.dashboard.overview import survey
 from coordinator.status import FleetStatus
 
 _Endpoint = Callable[[Request], Response]
 
+_STUCK_SECONDS = 60.0
 _MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
 _HEADERS = {
     # Trusted types make the browser refuse any string as markup, so that users' text can only ever be text.
@@ -37,12 +38,15 @@ def build_app(get_status: Callable[[], FleetStatus], history: History, *, privat
 
     def health(request: Request) -> Response:
         age = time.time() - get_status().time
-        if age > STALE_SECONDS:
+        if age > _STUCK_SECONDS:
             return PlainTextResponse(f"the coordinator's loop has not turned for {age:.0f} s\n", 503)
         return PlainTextResponse("ok\n")
 
     def readiness(request: Request) -> Response:
-        return PlainTextResponse("standing by\n", 503) if get_status().standby else health(request)
+        status = get_status()
+        if status.standby or status.starting:
+            return PlainTextResponse("standing by\n" if status.standby else "starting\n", 503)
+        return health(request)
 
     def metrics(request: Request) -> Response:
         return Response(exposition(get_status()), media_type="text/plain; version=0.0.4")

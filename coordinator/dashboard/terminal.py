@@ -73,13 +73,15 @@ def render(overview: Overview, most_nodes: int | None = None) -> RenderableType:
     when = "" if overview.time is None else f"  {_clock(overview.time)}"
     parts: list[RenderableType] = [_text(f"{overview.store}  coordinator: {overview.coordinator}{when}", "bold")]
     parts += [_text(notice, "yellow") for notice in overview.notices]
-    if overview.coordinator == "none":
-        return Group(*parts)
+    if overview.coordinator == "starting":
+        return Group(*parts, "- evals/s, - rows, - games")
     # The speeds and games of a fleet that has stopped would pass for live ones.
-    is_live = overview.coordinator != "stopped"
-    if is_live:
-        parts.append(_totals(overview))
-    parts += ["", *_jobs(overview.jobs, is_live)]
+    is_live = overview.coordinator not in ("stopped", "none")
+    parts += [_totals(overview, is_live), "", *_jobs(overview.jobs, is_live)]
+    if overview.totals.unlisted_jobs:
+        parts.append(f"older jobs that the totals also count: {overview.totals.unlisted_jobs:,}")
+    if overview.hint:
+        parts += ["No job is open. Add one:", _text(overview.hint)]
     if is_live:
         parts += ["", *_nodes(overview.nodes, most_nodes)]
     if overview.events:
@@ -119,21 +121,23 @@ def _table(headings: str, rows: Iterable[Sequence[_Cell]]) -> Table:
     return table
 
 
-def _totals(overview: Overview) -> Text:
+def _totals(overview: Overview, is_live: bool) -> Text:
     totals = overview.totals
+    if not is_live:
+        return Text(f"{totals.rows:,} rows, {totals.games:,} games")
     figures = [
         f"{totals.evals_per_s:,.0f} evals/s",
         f"{totals.rows:,} rows" + (f" (about {totals.rows_per_hour:,.0f} an hour)" if totals.rows_per_hour else ""),
         f"{totals.games:,} games and {totals.live_games:,} in play",
     ]
     size = f"nodes: {totals.nodes:,} ({totals.slow_nodes:,} slow), workers playing: {totals.playing:,}"
+    silent = f", {totals.silent:,} silent" if totals.silent else ""
     wanted = f", {totals.workers_waiting:,} more wanted" if totals.workers_waiting else ""
-    return Text(f"{', '.join(figures)}\n{size}{wanted}")
+    return Text(f"{', '.join(figures)}\n{size}{silent}{wanted}")
 
 
 def _jobs(jobs: list[JobOverview], is_live: bool) -> Iterator[RenderableType]:
     if not jobs:
-        yield "No jobs. Add one with `katafleet job submit`."
         return
     rows = (
         (
@@ -148,8 +152,9 @@ def _jobs(jobs: list[JobOverview], is_live: bool) -> Iterator[RenderableType]:
     )
     yield _table("JOB,STATE,#GAMES,#ROWS,#WORKERS,#DONE", rows)
     for job in jobs:
+        facts = [job.outlook, job.net and f"its net is {job.net}", job.next_net and f"loading {job.next_net}"]
         if is_live and job.outlook:
-            yield _text(f"{job.name}: {job.outlook}" + (f"; its net is {job.net}" if job.net else ""))
+            yield _text(f"{job.name}: {'; '.join(filter(None, facts))}")
         if job.note:
             yield _text(f"{job.name}: {job.note}", "red")
 
@@ -161,22 +166,25 @@ def _nodes(nodes: list[NodeOverview], most: int | None) -> Iterator[RenderableTy
     lists_all = sum(len(node.workers) for node in nodes) <= _MOST_WORKERS_LISTED
     rows = []
     for node in nodes[:most]:
-        rows.append(_speed_row(_text(node.name, "bold"), node.state, node))
+        state = node.trouble if node.trouble and node.state == "alive" else node.state
+        rows.append(_speed_row(_text(node.name, "bold"), state, node, is_bad=state not in ("alive", "draining")))
         running = [worker for worker in node.workers if worker.phase != "stopped"]
-        troubled = [worker for worker in running if worker.reason]
+        troubled = [worker for worker in running if worker.reason or worker.phase == "silent"]
         listed = running if lists_all else troubled if len(troubled) < len(running) else []
-        rows += [_speed_row(f"  {device_name(worker.gpu)} {worker.job}", worker.phase, worker) for worker in listed]
+        for worker in listed:
+            name, state = f"  {device_name(worker.gpu)} {worker.job}", "slow" if worker.slow else worker.phase
+            rows.append(_speed_row(name, state, worker, is_bad=state in ("slow", "silent")))
     yield _table("NODE,STATE,#EVALS/S,#DEVICE,#HOST,#FILL,#SPOOL,LIMIT", rows)
     if hidden := len(nodes) - len(nodes[:most]):
         yield f"{hidden:,} more nodes do not fit: without --watch, all are listed"
     yield from (_text(f"{node.name}: {node.note}", "red") for node in nodes[:most] if node.note)
 
 
-def _speed_row(name: _Cell, state: str, of: NodeOverview | WorkerOverview) -> list[_Cell]:
-    style = "bold red" if of.slow or state == "dead" else ""
+def _speed_row(name: _Cell, state: str, of: NodeOverview | WorkerOverview, *, is_bad: bool) -> list[_Cell]:
+    style = "bold red" if is_bad else ""
     shares = map(_percent, (of.device_busy, of.host_busy, of.batch_fill))
     figures = f"{of.evals_per_s:,.0f}", *shares, f"{of.spool_rows:,}"
-    return [name, _text("slow" if of.slow else state, style), *figures, _text(of.limit or "-", style)]
+    return [name, _text(state, style), *figures, _text(of.limit or "-", style)]
 
 
 def _board(board: Board) -> Text:

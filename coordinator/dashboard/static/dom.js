@@ -7,26 +7,31 @@ export function h(tag, attributes, ...children) {
   return { tag, attributes, children };
 }
 
+// An element with a `data-key` stays the same element wherever it moves among its siblings.
 export function patch(parent, ...views) {
   const wanted = views.flat(Infinity).filter((view) => view !== null && view !== false && view !== "");
-  let node = parent.firstChild;
+  const keyed = new Map([...parent.children].map((child) => [child.dataset.key, child]));
+  const focused = document.activeElement;
+  let next = parent.firstChild;
   for (const view of wanted) {
     const isText = typeof view !== "object";
-    if (!node || node.localName !== (isText ? undefined : view.tag)) {
-      const fresh = isText ? document.createTextNode("") : create(view.tag, parent);
-      parent.insertBefore(fresh, node);
-      node?.remove();
-      node = fresh;
+    const key = view.attributes?.["data-key"];
+    let node = key === undefined ? next : keyed.get(key);
+    if (!node || node.localName !== view.tag || node.dataset?.key !== key) {
+      node = isText ? document.createTextNode("") : create(view.tag, parent);
     }
+    if (node === next) next = next.nextSibling;
+    else parent.insertBefore(node, next);
     if (!isText) {
       setAttributes(node, view.attributes);
       patch(node, view.children);
     } else if (node.data !== String(view)) {
       node.data = view;
     }
-    node = node.nextSibling;
   }
   while (parent.childNodes.length > wanted.length) parent.lastChild.remove();
+  // Moving an element takes the focus from it.
+  if (document.activeElement !== focused) focused.focus({ preventScroll: true });
 }
 
 function create(tag, parent) {

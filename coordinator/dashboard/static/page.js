@@ -3,11 +3,12 @@
 import { board } from "./boards.js";
 import { chart } from "./charts.js";
 import { h, patch } from "./dom.js";
-import { clock, count, percent, plural, short } from "./format.js";
-import { badge, empty, jobTable, nodeTable } from "./tables.js";
+import { clock, count, deviceName, percent, plural, short } from "./format.js";
+import { badge, currentWorkers, empty, jobTable, nodeState, nodeTable } from "./tables.js";
 
 const POLL_MILLISECONDS = 2000;
 const PATIENCE_MILLISECONDS = 10000;
+const MOST_TROUBLES = 3;
 const MOST_OPENED = 64; // their names must fit in a URL
 
 const part = (id) => document.getElementById(id);
@@ -52,26 +53,59 @@ function draw() {
   patch(part("state"), isCutOff ? badge("no answer", "bad") : badge(status.coordinator));
   document.body.classList.toggle("outdated", isCutOff || ["stale", "stopped"].includes(status.coordinator));
   if (!status) return;
+  document.body.classList.toggle("no-store", !status.store_reachable);
   patch(part("store"), status.store);
-  patch(part("totals"), tiles(status.totals));
-  patch(part("jobs"), jobTable(status.jobs, status.time));
-  patch(part("boards"), status.boards.length ? status.boards.map(board) : empty("No game is in play."));
+  patch(part("troubles"), !isCutOff && troubles(status.nodes));
+  patch(part("totals"), tiles(isStarting() ? {} : status.totals));
+  patch(part("jobs"), jobs());
+  patch(part("boards"), status.boards.length ? status.boards.map(board) : nothing("No game is in play."));
   patch(part("events"), status.events.length ? h("ol", {}, status.events.map(event).reverse()) : empty("Nothing yet."));
   drawCharts();
   drawNodes();
 }
 
+const isStarting = () => status.coordinator === "starting";
+const nothing = (text) => empty(isStarting() ? "–" : text);
+
+// The table of nodes can be far down the page.
+function troubles(nodes) {
+  const troubled = nodes.filter((node) => node.trouble);
+  const named = troubled.slice(0, MOST_TROUBLES).map((node) => `${node.name} (${nodeState(node)})`);
+  const more = troubled.length > named.length ? ` and ${count(troubled.length - named.length)} more` : "";
+  const link = h("a", { href: "#nodes" }, `${plural(troubled.length, "node")} in trouble`);
+  return troubled.length > 0 && h("p", { class: "notice" }, link, `: ${named.join(", ")}${more}`);
+}
+
+// With no totals, each figure is a dash.
 function tiles(totals) {
-  const tile = (label, value, more, tone = "") =>
-    h("dl", { class: "card tile" }, h("dt", {}, label), h("dd", {}, value), h("dd", { class: `detail ${tone}` }, more));
+  const tile = (label, value, more, isBad = false) =>
+    h(
+      "dl",
+      { class: "card tile" },
+      h("dt", {}, label),
+      h("dd", {}, value),
+      h("dd", { class: isBad ? "detail note" : "detail" }, !isStarting() && more),
+    );
+  const silent = totals.silent ? `${count(totals.silent)} silent` : "";
   const awaited = totals.workers_waiting ? `${count(totals.workers_waiting)} more wanted` : "";
+  const gpus = totals.gpus ? `of ${plural(totals.gpus, "GPU")}` : "";
   return [
     tile("Evaluations/s", count(totals.evals_per_s), `${count(totals.moves_per_s)} moves/s`),
     tile("Rows stored", count(totals.rows), totals.rows_per_hour ? `about ${short(totals.rows_per_hour)} an hour` : ""),
     tile("Games stored", count(totals.games), `${count(totals.live_games)} in play`),
-    tile("Workers playing", count(totals.playing), awaited || (totals.gpus ? `of ${plural(totals.gpus, "GPU")}` : "")),
-    tile("Nodes", count(totals.nodes), `${count(totals.slow_nodes)} slow`, totals.slow_nodes ? "note" : ""),
+    tile("Workers playing", count(totals.playing), silent || awaited || gpus, totals.silent > 0),
+    tile("Nodes", count(totals.nodes), `${count(totals.slow_nodes)} slow`, totals.slow_nodes > 0),
     tile("Batch fill", percent(totals.batch_fill), plural(totals.restarts, "worker restart")),
+  ];
+}
+
+function jobs() {
+  if (isStarting() || !(status.jobs.length || status.hint)) return nothing("No jobs.");
+  const unlisted = status.totals.unlisted_jobs;
+  return [
+    status.hint && h("p", { class: "empty" }, "No job is open. Add one: ", h("code", {}, status.hint)),
+    status.jobs.length > 0 && jobTable(status.jobs, status.time),
+    unlisted > 0 && empty(`The totals also count ${plural(unlisted, "older job")}.`),
   ];
 }
 
@@ -85,17 +119,21 @@ function drawCharts() {
   patch(part("charts"), charts.map((each) => chart(each, history.times, pointer)));
 }
 
+// All that the filter can find a node by.
+function factsOf(node) {
+  const ofWorker = ({ job, phase, gpu, device, backend, net }) => [job, phase, deviceName(gpu), device, backend, net];
+  const own = [node.name, node.state, nodeState(node), node.trouble, node.accelerator, node.limit, node.slow && "slow"];
+  return [...own, ...currentWorkers(node).flatMap(ofWorker)].filter(Boolean).join(" ").toLowerCase();
+}
+
 function drawNodes() {
-  const words = part("filter").value.toLowerCase().split(/\s+/);
-  const matching = status.nodes.filter((node) => {
-    const facts = [node.name, node.state, node.accelerator, node.limit, node.slow ? "slow" : ""];
-    const text = [...facts, ...node.workers.map((worker) => worker.job)].join(" ").toLowerCase();
-    return words.every((word) => text.includes(word));
-  });
+  // "GPU 3" is one term.
+  const terms = part("filter").value.toLowerCase().match(/gpu \d+|\S+/g) ?? [];
+  const matching = status.nodes.filter((node) => !isStarting() && terms.every((term) => factsOf(node).includes(term)));
   const wanted = status.totals.workers_waiting;
   const none = wanted ? `No nodes yet. The autoscaler is asked for ${plural(wanted, "worker")}.` : "No nodes.";
-  const nothing = empty(status.nodes.length ? "No node matches the filter." : none);
-  patch(part("nodes"), matching.length ? nodeTable(matching, opened, history, status.time) : nothing);
+  const why = status.nodes.length ? "No node matches the filter." : none;
+  patch(part("nodes"), matching.length ? nodeTable(matching, opened, history, status.time) : nothing(why));
 }
 
 function event({ time, level, text }) {

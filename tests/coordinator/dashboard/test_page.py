@@ -38,7 +38,7 @@ def test_a_node_dies_and_then_the_coordinator(chromium):
 
             nodes[1] = dead_node("b")
             expect(page.locator("tr.node").first).to_contain_text("dead")
-            expect(page.locator("tr.worker .badge")).to_have_text(["stopped"] * 8)
+            expect(page.locator("tr.opened")).to_have_text("No worker is on this node.")
             expect(tile(page, "Evaluations/s")).to_have_text("160,000")
             expect(tile(page, "Nodes")).to_have_text("1")
 
