@@ -9,6 +9,9 @@ import torch
 
 from configs.errors import KatafleetError
 
+VENDOR = "amd" if torch.version.hip else "nvidia"
+"""Whose GPUs this build of torch drives."""
+
 
 @dataclass(frozen=True)
 class Buffer:
@@ -26,8 +29,15 @@ class Buffer:
 class Workspace:
     """The memory for one running batch of up to `boards` boards. A buffer is allocated when it is first asked for."""
 
-    def __init__(self, boards: int, device: torch.device, given: Mapping[Buffer, torch.Tensor] | None = None) -> None:
+    def __init__(
+        self,
+        boards: int,
+        device: torch.device,
+        given: Mapping[Buffer, torch.Tensor] | None = None,
+        vendor: str = VENDOR,
+    ) -> None:
         self.boards = boards
+        self.vendor = vendor
         self.device = device
         self._tensors = dict(given or {})
 
@@ -57,6 +67,10 @@ class Tile:
     """A convolution's rows are the same point of many boards, rather than consecutive points."""
     registers: int | None = None
     """A cap per thread that lets more programs share a multiprocessor. NVIDIA only."""
+    instruction: int | None = None
+    """The side of the block that one matrix instruction makes, 16 or 32. AMD only."""
+    waves: int | None = None
+    """How many waves the compiler leaves room for on each SIMD unit, which has 512 registers a lane. AMD only."""
 
     @property
     def blocks(self) -> tuple[int, int]:
@@ -74,10 +88,13 @@ class Launch:
 
     @property
     def options(self) -> dict[str, int]:
-        if self.tile is None:
-            return {"num_warps": 8}
-        cap = {"maxnreg": self.tile.registers} if self.tile.registers else {}
-        return {"num_warps": self.tile.warps, "num_stages": self.tile.stages, **cap}
+        fused = {"enable_fp_fusion": True}  # the default only up to Triton 3.9
+        if (tile := self.tile) is None:
+            return {"num_warps": 8, **fused}
+        own = {"maxnreg": tile.registers, "matrix_instr_nonkdim": tile.instruction, "waves_per_eu": tile.waves}
+        return {"num_warps": tile.warps, "num_stages": tile.stages, **fused} | {
+            name: it for name, it in own.items() if it
+        }
 
     def run(self) -> None:
         """On the current stream. Compiles the kernel if `compile` has not."""

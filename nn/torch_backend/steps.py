@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import torch
+import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from nn.torch_backend import kernels, tiles
@@ -90,16 +91,16 @@ class Convolution:
         rows = boards * side * side
         if tile is None or rows < FEWEST_ROWS_FOR_LARGE_TILES or _mostly_empty(tile, boards):
             span = columns // self.results.squares.shape[0] if self.results.squares else tiles.widest_span(columns, 96)
-            tile = Tile(64, span, tiles.depth_for(inputs), 4, 3)
+            tile = tiles.cautious_conv_tile(space.vendor, inputs, span)
         planes, lines = (side * side, boards) if tile.by_point else (1, rows)
 
         def view(buffer: Buffer | None, width: int) -> Any:
             tensor = space[buffer][:boards].view(lines, planes, -1).transpose(0, 1) if buffer else None
-            return _describe(tensor, 1, tile.rows, width)
+            return _view(space, tensor, 1, tile.rows, width)
 
         arguments = self.results.arguments(space)
         for index, width in enumerate(tile.blocks):
-            arguments[f"weights{index}"] = _describe(self.weights.view(columns, -1), width, tile.depth)
+            arguments[f"weights{index}"] = _view(space, self.weights.view(columns, -1), width, tile.depth)
             arguments[f"residual{index}"] = view(self.residual, width)
             arguments[f"raw{index}"] = view(self.results.raw, width // 2 if self.gated else width)
             arguments[f"activated{index}"] = view(self.results.activated, width)
@@ -123,6 +124,7 @@ class Convolution:
             N0=tile.blocks[0],
             N1=tile.blocks[1],
             DEPTH=tile.depth,
+            DIES=tiles.DIES[space.vendor],
         )
         programs = planes * _blocks_to_cover(lines, tile.rows) * (columns // tile.columns)
         return Launch(kernels.convolve, programs, arguments, tile)
@@ -156,15 +158,15 @@ class Attention:
         side = self.projected.shape[0]
         value_size = self.result.width // self.heads
         if tile is None or boards * side * side < FEWEST_ROWS_FOR_LARGE_TILES:
-            tile = Tile(64, 64 if max(self.key_size, value_size) <= 64 else 32, 0, 4, 2)
+            tile = tiles.cautious_attention_tile(space.vendor, max(self.key_size, value_size))
         projected = space[self.projected][:boards].flatten(1, 2)
         arguments = {
-            "queries": _describe(projected, 1, tile.rows, self.key_size),
-            "keys": _describe(projected, 1, tile.columns, self.key_size),
-            "values": _describe(projected, 1, tile.columns, value_size),
+            "queries": _view(space, projected, 1, tile.rows, self.key_size),
+            "keys": _view(space, projected, 1, tile.columns, self.key_size),
+            "values": _view(space, projected, 1, tile.columns, value_size),
             "key_bias": space[self.key_bias],
             "extent": space[self.extent],
-            "result": _describe(space[self.result][:boards].flatten(1, 2), 1, tile.rows, value_size),
+            "result": _view(space, space[self.result][:boards].flatten(1, 2), 1, tile.rows, value_size),
             "score_scale": self.score_scale * kernels.HEADROOM.value**2 * math.log2(math.e),
             "side": side,
             "HEADS": self.heads,
@@ -174,6 +176,7 @@ class Attention:
             "KEY_STRIDE": POINTS,
             "QUERIES": tile.rows,
             "KEYS": tile.columns,
+            "DIES": tiles.DIES[space.vendor],
         }
         return Launch(kernels.attend, boards * self.heads * _blocks_to_cover(side * side, tile.rows), arguments, tile)
 
@@ -202,15 +205,15 @@ class FeedForward:
         channels, hidden = self.contract.shape
         rows = boards * self.residual.shape[0] ** 2
         if tile is None or rows < FEWEST_ROWS_FOR_LARGE_TILES:
-            tile = Tile(64, channels, 32, 4, 2)
+            tile = tiles.cautious_chain_tile(space.vendor, channels)
         depth = tiles.depth_for(self.attended.width)
         view = partial(_view_rows, space, rows, tile)
         arguments = self.results.arguments(space)
         for index, width in enumerate(tile.blocks):
-            arguments[f"projection{index}"] = _describe(self.projection, width, depth)
+            arguments[f"projection{index}"] = _view(space, self.projection, width, depth)
             arguments[f"residual{index}"] = view(self.residual, width)
-            arguments[f"expand{index}"] = _describe(self.expand, 2 * tile.depth, width)
-            arguments[f"contract{index}"] = _describe(self.contract, width, tile.depth)
+            arguments[f"expand{index}"] = _view(space, self.expand, 2 * tile.depth, width)
+            arguments[f"contract{index}"] = _view(space, self.contract, width, tile.depth)
             arguments[f"raw{index}"] = view(self.results.raw, width)
             arguments[f"activated{index}"] = view(self.results.activated, width)
         arguments.update(
@@ -250,13 +253,13 @@ class Bridge:
     def launch(self, space: Workspace, boards: int, tile: Tile | None) -> Launch:
         rows = boards * self.source.shape[0] ** 2
         if tile is None or rows < FEWEST_ROWS_FOR_LARGE_TILES:
-            tile = Tile(64, self.source.width, 32, 4, 2)
+            tile = tiles.cautious_chain_tile(space.vendor, self.source.width)
         view = partial(_view_rows, space, rows, tile)
         arguments = self.results.arguments(space)
         for index, width in enumerate(tile.blocks):
             arguments[f"source{index}"] = view(self.source, width)
-            arguments[f"widen{index}"] = _describe(self.widen, tile.depth, width)
-            arguments[f"narrow{index}"] = _describe(self.narrow, width, tile.depth)
+            arguments[f"widen{index}"] = _view(space, self.widen, tile.depth, width)
+            arguments[f"narrow{index}"] = _view(space, self.narrow, width, tile.depth)
             arguments[f"raw{index}"] = view(self.results.raw, width)
             arguments[f"activated{index}"] = view(self.results.activated, width)
         arguments.update(
@@ -274,7 +277,7 @@ class Bridge:
 
 
 def _view_rows(space: Workspace, rows: int, tile: Tile, buffer: Buffer | None, width: int) -> Any:
-    return _describe(space[buffer].view(-1, buffer.width)[:rows] if buffer else None, tile.rows, width)
+    return _view(space, space[buffer].view(-1, buffer.width)[:rows] if buffer else None, tile.rows, width)
 
 
 @dataclass(frozen=True, eq=False)
@@ -297,9 +300,14 @@ class PerBoard:
         return Launch(self.kernel, boards * self.programs_per_board, arguments)
 
 
-def _describe(tensor: torch.Tensor | None, *block: int) -> Any:
-    """A descriptor that moves blocks of this shape, or None if there is no such tensor or the block is empty."""
-    return TensorDescriptor.from_tensor(tensor, list(block)) if tensor is not None and all(block) else None
+def _view(space: Workspace, tensor: torch.Tensor | None, *block: int) -> Any:
+    """A view that moves blocks of this shape, or None if there is no such tensor or the block is empty."""
+    if tensor is None or not all(block):
+        return None
+    if space.vendor == "nvidia":
+        return TensorDescriptor.from_tensor(tensor, list(block))
+    plane_stride = tensor.stride(0) if tensor.dim() == 3 else 0
+    return kernels.Strided(tensor, *map(tl.constexpr, (plane_stride, tensor.stride(-2), *block[-2:])))
 
 
 def _blocks_to_cover(length: int, block: int) -> int:

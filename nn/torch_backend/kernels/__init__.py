@@ -15,10 +15,12 @@ from nn.torch_backend.kernels.bridge import bridge
 from nn.torch_backend.kernels.common import GATE_GROUP, HEADROOM
 from nn.torch_backend.kernels.conv import convolve
 from nn.torch_backend.kernels.feed_forward import feed_forward
+from nn.torch_backend.kernels.views import Strided
 
 __all__ = [
     "GATE_GROUP",
     "HEADROOM",
+    "Strided",
     "attend",
     "bridge",
     "convolve",

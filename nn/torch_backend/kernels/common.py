@@ -72,53 +72,10 @@ def swiglu(both: tl.tensor) -> tl.tensor:
 
 
 @inner
-def store_rows(
-    sum0: tl.tensor,
-    sum1: tl.tensor,
-    mask: tl.tensor,
-    raw0: tl.tensor_descriptor,
-    raw1: tl.tensor_descriptor,
-    squares: tl.tensor,
-    affine: tl.tensor,
-    activated0: tl.tensor_descriptor,
-    activated1: tl.tensor_descriptor,
-    row0: tl.tensor,
-    rows: tl.tensor,
-    C: tl.constexpr,
-    ACTIVATION: tl.constexpr,
-) -> None:
-    """Writes whole rows, held as one or two blocks of columns, in each of the forms whose argument is not None."""
-    row = row0 + tl.arange(0, sum0.shape[0])
-    on_board = None
-    if mask is not None:
-        on_board = tl.load(mask + row, mask=row < rows, other=0.0)[:, None]
-    total = _store_block(sum0, on_board, raw0, affine, activated0, row0, 0, C, ACTIVATION)
-    if sum1 is not None:
-        total += _store_block(sum1, on_board, raw1, affine, activated1, row0, sum0.shape[1], C, ACTIVATION)
-    if squares is not None:
-        tl.store(squares + row, total, mask=row < rows)
-
-
-@inner
-def _store_block(
-    block: tl.tensor,
-    on_board: tl.tensor,
-    raw: tl.tensor_descriptor,
-    affine: tl.tensor,
-    activated: tl.tensor_descriptor,
-    row0: tl.tensor,
-    n0: tl.constexpr,
-    C: tl.constexpr,
-    ACTIVATION: tl.constexpr,
-) -> tl.tensor:
-    """Returns each row's sum of squares."""
-    if on_board is not None:
-        block *= on_board
-    if raw is not None:
-        raw.store([row0, n0], block.to(tl.float16))
-    if activated is not None:
-        after = scale_and_activate(block, affine, n0 + tl.arange(0, block.shape[1]), C, ACTIVATION)
-        if on_board is not None:
-            after *= on_board
-        activated.store([row0, n0], after.to(tl.float16))
-    return tl.sum(block * block, 1)
+def program_number(DIES: tl.constexpr) -> tl.tensor:
+    """Programs are dealt to a GPU's dies in turn. Renumbered so, neighbours share a die, and so its cache."""
+    number = tl.program_id(0)
+    if DIES > 1:
+        die, count = number % DIES, tl.num_programs(0)
+        number = die * (count // DIES) + tl.minimum(die, count % DIES) + number // DIES
+    return number

@@ -29,12 +29,12 @@ def patch_tensor(tensor, scope, original=interpreter._patch_lang_tensor):
 interpreter._patch_lang_tensor = patch_tensor
 
 
-def differences(name, frame, full_frame, rows, large_tiles):
+def differences(name, frame, full_frame, rows, large_tiles, vendor):
     """From the FP32 reference, on these of its rows."""
     spec = cases.spec_for(cases.load(name), frame, full_frame)
     reference = Reference(spec, cases.samples(frame, full_frame))
     ports = Ports.for_frame(frame)
-    space = Workspace(len(rows) + 1, torch.device("cpu"))
+    space = Workspace(len(rows) + 1, torch.device("cpu"), vendor=vendor)
     for buffer, array in zip(
         (ports.planes, ports.global_features, ports.symmetry), vars(reference.inputs).values(), strict=True
     ):
@@ -42,7 +42,7 @@ def differences(name, frame, full_frame, rows, large_tiles):
 
     steps.FEWEST_ROWS_FOR_LARGE_TILES, steps.MOST_PADDING = 0, np.inf
     for step in fuse(spec.net, frame, full_frame, space.device):
-        tile = next(iter(step.candidates("nvidia")), None) if large_tiles else None
+        tile = next(iter(step.candidates(vendor)), None) if large_tiles else None
         step.launch(space, len(rows), tile).run()
 
     outputs = host_buffers(len(rows), frame)[1]

@@ -1,5 +1,6 @@
 """Compiles every kernel for real GPUs, which needs no device. Nothing here runs on one."""
 
+import os
 import re
 from dataclasses import dataclass, replace
 
@@ -14,6 +15,9 @@ from nn.torch_backend.fusion import fuse
 from nn.torch_backend.launch import Workspace
 
 BOARDS = 256
+GFX942 = GPUTarget("hip", "gfx942", 64)
+IN_CI = bool(os.environ.get("CI"))
+LARGE_NETS = "b18c384nbt", "b10c384h6nbttflrs", "b28c512nbt", "b11c768h12nbt3tflrs-fson-silu"
 MATRIX_KERNELS = kernels.convolve, kernels.attend, kernels.feed_forward, kernels.bridge
 
 
@@ -44,43 +48,57 @@ def compiled_for(target, launch):
         return launch.kernel.warmup(grid=(1,), **launch.arguments, **launch.options)
 
 
-def launches_of(architecture, vendor):
-    """The net's first blocks and both its ends: every step with the cautious tile, and with each candidate."""
+def launches_of(architecture, vendor, candidates=None, boards=BOARDS):
+    """The net's first blocks and both its ends: every step with the cautious tile, and with its first candidates."""
     net = random_net(architecture)
-    space = UntouchedWorkspace(BOARDS, torch.device("cpu"))
-    steps = fuse(replace(net, blocks=net.blocks[:2]), 19, False, space.device)
-    return [step.launch(space, BOARDS, tile) for step in steps for tile in (None, *step.candidates(vendor))]
+    space = UntouchedWorkspace(BOARDS, torch.device("cpu"), vendor=vendor)
+    steps = fuse(replace(net, blocks=net.blocks[:3]), 19, False, space.device)
+    return [
+        step.launch(space, boards, tile) for step in steps for tile in (None, *step.candidates(vendor)[:candidates])
+    ]
 
 
 def variety(launch):
-    """Of the launches that agree in this, only the one that needs the most shared memory is compiled."""
     given = launch.arguments.get
-    rows = launch.tile and launch.tile.rows
-    return launch.kernel, given("TAPS_X", 1) > 1, given("GATED"), given("rotation") is None, rows
+    return launch.kernel, launch.tile, given("TAPS_X", 1) > 1, given("GATED"), given("rotation") is None
 
 
-def tile_size(launch):
-    return (launch.tile.columns, launch.tile.depth, launch.tile.stages) if launch.tile else ()
+def check_fits_cdna(launch):
+    compiled = compiled_for(GFX942, launch)
+    assembly = compiled.asm["amdgcn"]
+    assert compiled.metadata.shared <= 64 * 1024, launch.signature
+    assert re.findall(r"\.wavefront_size:\s*(\d+)", assembly) == ["64"], launch.signature
+    assert re.findall(r"\.[sv]gpr_spill_count:\s*(\d+)", assembly) == ["0", "0"], launch.signature
+    assert ("v_mfma_f32" in assembly) == (launch.kernel in MATRIX_KERNELS), launch.signature
+    if launch.kernel in MATRIX_KERNELS:
+        widths = set(re.findall(r"(?:global|buffer|flat)_(?:load|store)_(\w+)", assembly))
+        assert "dwordx4" in widths and all(width.startswith("dword") for width in widths), launch.signature
 
 
-def test_every_kernel_fits_cdna_and_the_products_use_its_matrix_cores():
-    architectures = (
-        "b18c384nbt",
-        "b10c512h8nbt3tflrs-fson-silu-rsnh",
-        "b10c384h6nbttflrs",
-        "b11c768h12nbt3tflrs-fson-silu",
-    )
-    launches = sorted((launch for name in architectures for launch in launches_of(name, "amd")), key=tile_size)
-    chosen = {variety(launch): launch for launch in launches}.values()
+@pytest.mark.parametrize("architecture", LARGE_NETS if IN_CI else LARGE_NETS[:2])
+def test_on_cdna_the_products_move_wide_blocks_spill_nothing_and_use_the_matrix_cores(architecture):
+    """CI compiles every step with its default tiles, the cautious one and the first candidate, and one of the rest."""
+    launches = {variety(launch): launch for launch in launches_of(architecture, "amd", None if IN_CI else 1)}
+    defaults = launches_of(architecture, "amd", 1) if IN_CI else []
+    for launch in (*launches.values(), *defaults):
+        if launch.tile:
+            check_fits_cdna(launch)
+
+
+def test_the_light_kernels_fit_cdna():
+    launches = {launch.kernel: launch for launch in launches_of("b10c384h6nbttflrs", "amd", 0)}
     exported = [getattr(kernels, name) for name in kernels.__all__]
-    assert {launch.kernel for launch in chosen} == {it for it in exported if isinstance(it, triton.JITFunction)}
+    assert set(launches) == {it for it in exported if isinstance(it, triton.JITFunction)}
+    for kernel in launches.keys() - MATRIX_KERNELS:
+        check_fits_cdna(launches[kernel])
 
-    for launch in chosen:
-        compiled = compiled_for(GPUTarget("hip", "gfx942", 64), launch)
-        assembly = compiled.asm["amdgcn"]
-        assert compiled.metadata.shared <= 64 * 1024, launch.signature
-        assert re.findall(r"\.wavefront_size:\s*(\d+)", assembly) == ["64"], launch.signature
-        assert ("v_mfma_f32" in assembly) == (launch.kernel in MATRIX_KERNELS), launch.signature
+
+def test_one_compiled_kernel_serves_every_small_bucket_on_cdna():
+    """Otherwise a bucket would compile in the middle of its capture."""
+    by_bucket = [launches_of("tiny", "amd", 0, boards) for boards in (1, 16)]
+    for one, sixteen in zip(*by_bucket, strict=True):
+        if one.tile:
+            assert compiled_for(GFX942, one) is compiled_for(GFX942, sixteen)
 
 
 def test_hopper_finishes_all_products_before_a_loop_computes_their_next_operands():

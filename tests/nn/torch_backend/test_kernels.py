@@ -24,13 +24,20 @@ class Interpreted:
 @pytest.fixture(scope="module")
 def differences():
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        yield lambda *arguments, large_tiles: pool.submit(Interpreted(), *arguments, large_tiles).result()
+        yield lambda *arguments, large_tiles, vendor="nvidia": pool.submit(
+            Interpreted(), *arguments, large_tiles, vendor
+        ).result()
 
 
 @pytest.mark.parametrize("large_tiles", [False, True])
 @pytest.mark.parametrize("name", ["tiny-v15-nbt-mish.bin.gz", "tiny-v17-mixed-q-passalive.bin.gz", "odd", "wide"])
 def test_every_kind_of_block_agrees_on_small_boards_and_padding(differences, name, large_tiles):
     assert differences(name, 3, False, [5, 8, 2], large_tiles=large_tiles) == []
+
+
+@pytest.mark.parametrize(("name", "large_tiles"), [("tiny-v15-nbt-mish.bin.gz", True), ("odd", False)])
+def test_amds_views_and_tiles_agree(differences, name, large_tiles):
+    assert differences(name, 3, False, [5, 8, 2], large_tiles=large_tiles, vendor="amd") == []
 
 
 def test_all_symmetries_agree(differences):
@@ -41,8 +48,11 @@ def test_the_smallest_frame_agrees_without_masks(differences):
     assert differences("odd", 2, True, [6], large_tiles=False) == []
 
 
-def test_attention_agrees_over_several_blocks_of_keys_some_of_them_off_the_board(differences):
-    assert differences("tiny-v17-mixed-q-passalive.bin.gz", 13, False, [0, 3, 8], large_tiles=False) == []
+@pytest.mark.parametrize("vendor", ["nvidia", "amd"])
+def test_attention_agrees_over_several_blocks_of_keys_some_of_them_off_the_board(differences, vendor):
+    assert (
+        differences("tiny-v17-mixed-q-passalive.bin.gz", 13, False, [0, 3, 8], large_tiles=False, vendor=vendor) == []
+    )
 
 
 def test_huge_attention_heads_are_refused_with_a_remedy():
