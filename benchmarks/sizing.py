@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from configs import Config, load_config
 from nn.diagnosis import CORES_PER_GPU, GIB_PER_GPU
+from storage.s3 import WITNESS_SECONDS
 from worker.games import most_visits, targets
 from worker.lane.committer import SURVEY_SECONDS_PER_LANE
 from worker.search.memory import bytes_per_cache_entry, bytes_per_game
@@ -22,8 +23,8 @@ ROW_BYTES = 900
 SGF_BYTES_PER_MOVE = 45
 NET_BYTES = 100e6
 JOURNAL_ENTRY_BYTES = 9
-REQUESTS_PER_COMMIT = {"PutObject": 5, "CopyObject": 2, "ListObjectsV2": 2, "DeleteObject": 4}
-HEADS_PER_POLL = 2
+REQUESTS_PER_COMMIT = {"PutObject": 5, "CopyObject": 2, "ListObjectsV2": 2, "DeleteObject": 4, "GetObject": 9}
+GETS_PER_POLL = 2
 LANES_PER_LISTING = 1000
 DAY = 86_400
 
@@ -42,6 +43,7 @@ def needs(config: Config, gpus: int, evals_per_s: float) -> dict[str, float]:
     cache_bytes = 2**config.evaluator.nn_cache_size_power_of_two * bytes_per_cache_entry(config.frame)
     surveys_per_s = gpus / max(fleet.store_poll_seconds, SURVEY_SECONDS_PER_LANE * (gpus - 16))
     listings_per_s = (surveys_per_s + 1 / fleet.store_poll_seconds) * math.ceil(gpus / LANES_PER_LISTING)
+    gets_of_polls_per_s = gpus * (GETS_PER_POLL / fleet.store_poll_seconds + 1 / WITNESS_SECONDS) + surveys_per_s
     each = REQUESTS_PER_COMMIT
     return {
         "Cores": gpus * CORES_PER_GPU,
@@ -57,7 +59,7 @@ def needs(config: Config, gpus: int, evals_per_s: float) -> dict[str, float]:
         "PUT and COPY a second": commits_per_s * (each["PutObject"] + each["CopyObject"]),
         "DELETE a second": commits_per_s * each["DeleteObject"],
         "LIST a second": commits_per_s * each["ListObjectsV2"] + listings_per_s,
-        "HEAD a second": gpus * HEADS_PER_POLL / fleet.store_poll_seconds,
+        "GET a second": commits_per_s * each["GetObject"] + gets_of_polls_per_s,
     }
 
 

@@ -7,8 +7,8 @@ from typing import Any
 from configs.errors import KatafleetError
 from coordinator.net_feed import NetFeed
 from coordinator.sources import absolute_source, public_source
-from storage import Job, Jobs, ProgressReader, Store, current_net
-from storage.prefetch import prefetched
+from storage import DamagedObject, Job, Jobs, ProgressReader, Store, current_net, finish_job
+from storage.prefetch import SMALL_REQUESTS_AT_ONCE, prefetched
 
 log = logging.getLogger(__name__)
 
@@ -30,11 +30,29 @@ def checked_source(model: str | None, store: str) -> str | None:
 
 
 def describe_jobs(store: Store) -> list[dict[str, Any]]:
-    return [fields for _, fields in prefetched(lambda job: describe_job(store, job), Jobs(store).list())]
+    """A job whose record is damaged is named in a warning, and left out."""
+    described = prefetched(lambda job: describe_job(store, job), Jobs(store).list(), SMALL_REQUESTS_AT_ONCE)
+    return [fields for _, fields in described]
+
+
+def cancel_job(store: Store, job: Job) -> Job:
+    """End a job, and publish what its workers committed. A job that is over keeps its state."""
+    job = Jobs(store).set_state(job.id, "cancelled")
+    try:
+        finish_job(store, job)
+    except DamagedObject as error:  # cancelling is the way out of such damage
+        log.warning("%s", error)
+    return job
 
 
 def describe_job(store: Store, job: Job) -> dict[str, Any]:
-    progress, net, spec = ProgressReader(store, job.id).read(), current_net(store, job.id), job.spec
+    reader, net, spec = ProgressReader(store, job.id), None, job.spec
+    try:
+        reader.read_whole()
+        net = current_net(store, job.id)
+    except DamagedObject as error:
+        log.warning("%s", error)
+    progress = reader.known()
     return {
         "name": job.name,
         "id": job.id,

@@ -1,14 +1,17 @@
 """The coordinator's picture of the jobs. It is read from the store alone, so a restart loses nothing."""
 
+import heapq
 import logging
 import threading
 import time
 from collections import defaultdict, deque
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
 from configs import parse_config
-from configs.errors import InputError
+from configs.errors import InputError, KatafleetError
 from configs.schema.fleet import FleetConfig
 from coordinator.status import JobState
 from storage import (
@@ -19,15 +22,23 @@ from storage import (
     Progress,
     ProgressReader,
     Store,
+    StoreUnavailable,
     current_net,
     finish_job,
     release_lane,
 )
+from storage.audit import check_tickets
+from storage.prefetch import prefetched
+from storage.recovery import restore_markers
+from storage.summaries import JobSummary, save_ended
+from storage.totals import with_totals
 
 log = logging.getLogger(__name__)
 
 _OVER_JOBS_SHOWN = 50
 _IDLE_POLL_SECONDS = 1.0
+_POLLS_PER_CHECK = 10
+"""How seldom an open job is checked for lost markers and tickets."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +83,10 @@ def _read_config(text: str) -> tuple[FleetConfig, dict[int, float]]:
     return config.fleet, dict(areas)
 
 
+def _latest(jobs: Iterable[Job | JobSummary]) -> set[int]:
+    return {job.id for job in heapq.nlargest(_OVER_JOBS_SHOWN, jobs, key=lambda job: job.changed)}
+
+
 class JobWatch:
     """Any thread may read `views`, which `refresh` replaces whole."""
 
@@ -79,11 +94,17 @@ class JobWatch:
         """Watch the job `only`, or else every submitted job."""
         self._store, self._jobs, self._only = store, Jobs(store), only
         self._readers: dict[int, ProgressReader] = {}
+        self._ending: set[int] = set()
         self._closed: set[int] = set()
+        self._checks_due: dict[int, float] = {}
+        self._unsaved: list[JobSummary] = []
         self._dead: deque[tuple[int, int, str]] = deque()
         self._refreshing = threading.Lock()
         self.views: dict[int, JobView] = {}
         self.has_read = False
+        if only:  # so that the run's first step can start its worker
+            with suppress(KatafleetError):
+                self.refresh()
 
     def worker_died(self, job_id: int, lane: int, holder: str) -> None:
         """Have its lane released, so that its games need not wait for the lane's timeout."""
@@ -96,39 +117,62 @@ class JobWatch:
 
     def _refresh(self) -> float:
         began = time.monotonic()
-        jobs = [self._jobs.get(self._only)] if self._only else [job for job in self._jobs.list() if not job.is_run]
-        old = {job.id for job in sorted((j for j in jobs if j.is_over), key=lambda j: -j.changed)[_OVER_JOBS_SHOWN:]}
+        jobs = [self._jobs.get(self._only)] if self._only else self._submitted_jobs()
         while self._dead:
             self._release(*self._dead[0])
             self._dead.popleft()
-        self.views = {job.id: self._view(job, began) for job in jobs if job.id not in old}
+        changing = [job for job in jobs if not (job.id in self._closed and job.id in self.views)]
+        views = self.views | {job.id: view for job, view in prefetched(lambda job: self._view(job, began), changing)}
+        self.views = {job.id: views[job.id] for job in jobs}
         self.has_read = True
+        if self._unsaved:
+            with suppress(StoreUnavailable):  # it is only a cache, and is tried again
+                save_ended(self._store, self._unsaved)
+                self._unsaved = []
         open_views = (view for view in self.views.values() if not view.job.is_over)
         return min((view.fleet.store_poll_seconds for view in open_views), default=_IDLE_POLL_SECONDS)
 
+    def _submitted_jobs(self) -> list[Job]:
+        """The open ones, and those that ended last."""
+        ended = self._jobs.ended
+        jobs = self._jobs.list(skip=ended.keys() - _latest(job for job in ended.values() if not job.is_run))
+        shown = _latest(job for job in jobs if job.is_over and not job.is_run)
+        return [job for job in jobs if job.id in shown or not (job.is_over or job.is_run)]
+
     def _view(self, job: Job, began: float) -> JobView:
         before = self.views.get(job.id)
-        if before and job.id in self._closed:
-            return before
-        reader = self._readers.setdefault(job.id, ProgressReader(self._store, job.id))
         try:
-            net = current_net(self._store, job.id, before.net if before else None)
-            progress = reader.read()
-            if not job.is_over and progress.reached_end(job):
-                job = finish_job(self._store, job)
-            if job.is_over and not progress.held_lanes():
-                finish_job(self._store, job)
-                progress = reader.read()
-                self._closed.add(job.id)
             fleet, areas = _read_config(job.spec.config_text)
-            view = JobView(job, fleet, net, progress, began, board_areas={} if job.is_over else areas)
+            reader = self._readers.setdefault(job.id, ProgressReader(self._store, job.id, fleet.lane_timeout_seconds))
+            net = current_net(self._store, job.id, before.net if before else None)
+            job = self._tend(job, reader, fleet)
+            view = JobView(job, fleet, net, reader.known(), began, board_areas={} if job.is_over else areas)
         except (InputError, DamagedObject) as error:  # of this job alone: the others go on
             if not (before and before.problem):
                 log.error("%s cannot be played: %s", job.name, error)
-            view = JobView(job, FleetConfig(), None, reader.known(), began, str(error))
+            progress = self._readers[job.id].known() if job.id in self._readers else Progress({})
+            view = JobView(job, FleetConfig(), None, progress, began, str(error))
         if before and before.state != view.state and not self._only:
             log.info("%s is %s", job.name, "open again" if view.state == "waiting" else view.state)
         return view
+
+    def _tend(self, job: Job, reader: ProgressReader, fleet: FleetConfig) -> Job:
+        """Read a job's progress, mend what can be mended, and end and close the job when it is time."""
+        if not job.is_over and time.monotonic() >= self._checks_due.get(job.id, 0):
+            restore_markers(self._store, job)
+            check_tickets(self._store, job, reader.read())
+            self._checks_due[job.id] = time.monotonic() + _POLLS_PER_CHECK * fleet.store_poll_seconds
+        progress = reader.read()
+        if job.is_over and not self._only and job.id in self._jobs.ended:
+            reader.read_whole()
+            self._closed.add(job.id)
+        elif (job.is_over or progress.reached_end(job)) and not (job.id in self._ending and progress.held_lanes()):
+            job = finish_job(self._store, job, seen=progress)
+            self._ending.add(job.id)  # and so once more, when the last holder has left or lapsed
+            if (progress := reader.read()).is_closed:
+                self._closed.add(job.id)
+                self._unsaved.append(with_totals(job.summary(), progress))
+        return job
 
     def _release(self, job_id: int, lane: int, holder: str) -> None:
         try:

@@ -126,6 +126,7 @@ class Placement:
             cores=max(1, int(cores)),
             workers=share,
             node=machine.name,
+            job_uid=view.job.uid,
         )
         order = Order(
             name=secrets.token_hex(6),

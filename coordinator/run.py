@@ -2,8 +2,8 @@
 
 import logging
 import time
-from contextlib import ExitStack
-from dataclasses import dataclass
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from configs import Config
@@ -11,14 +11,32 @@ from configs.errors import InputError, KatafleetError
 from coordinator.core import Coordinator
 from coordinator.events import EventLog
 from coordinator.hosting import Hosting, StatusSource
+from coordinator.job_desk import cancel_job
 from coordinator.net_feed import NetFeed
 from coordinator.progress import progress_display
 from coordinator.signals import stop_request
 from coordinator.sources import absolute_source, public_source
 from coordinator.status import FleetStatus, Totals
-from storage import Job, Jobs, JobSpec, ProgressReader, Store, check_spec, keys, open_store
+from storage import (
+    DamagedObject,
+    Job,
+    Jobs,
+    JobSpec,
+    ProgressReader,
+    Store,
+    StoreUnavailable,
+    check_spec,
+    finish_job,
+    keys,
+    open_store,
+)
+from storage.audit import confirm_games
+from storage.recovery import publish_all
 
 log = logging.getLogger(__name__)
+
+_CONFIRM_SECONDS = 300.0
+"""How long the last look at a finished job waits for a store that is out of reach."""
 
 
 @dataclass(frozen=True)
@@ -93,14 +111,35 @@ def run_job(request: RunRequest) -> RunSummary:
         with progress_display() as show:
             while not (stop or coordinator.blame(job.id) or _has_ended(coordinator, job)):
                 time.sleep(coordinator.step())
-                show(coordinator.status())
+                show(coordinator.status(), coordinator.views.get(job.id))
             if stop:
                 log.info("stopping: saving the live games, which takes up to 20 s")
             coordinator.dismiss_all()
     summary = _summary(coordinator.status(), store, job, resumed, time.monotonic() - began)
     if summary.state == "stopped":
         _raise_any_failure(coordinator, job)
+    if summary.state == "finished":
+        games, rows = _confirm(store, job)
+        summary = replace(summary, games=games, rows=rows)
     return summary
+
+
+def _confirm(store: Store, job: Job) -> tuple[int, int]:
+    """The games and rows that the store is seen to hold."""
+    deadline, told = time.monotonic() + _CONFIRM_SECONDS, False
+    while True:
+        try:
+            return confirm_games(store, job)
+        except StoreUnavailable as error:
+            if time.monotonic() > deadline:
+                raise KatafleetError(
+                    f"{job.name} has played its games, but they could not be checked: {error}. "
+                    f"Check them with `katafleet verify {store.url}`"
+                ) from error
+            if not told:
+                log.warning("%s. Trying again", error)
+            told = True
+            time.sleep(1)
 
 
 def _check_sgf_folders(config: Config) -> None:
@@ -112,16 +151,14 @@ def _check_sgf_folders(config: Config) -> None:
 
 def _resume_or_start(store: Store, spec: JobSpec) -> tuple[Job, bool]:
     jobs = Jobs(store)
-    unfinished = next((job for job in jobs.list() if job.is_run and not job.is_over), None)
+    unfinished = jobs.unfinished_run()
     try:
         if unfinished:
             _check_same_kind_of_net(store, unfinished, spec)
         job, resumed = jobs.resume_or_start(spec)
     except InputError:
-        if unfinished is None or not _holds_nothing(store, unfinished):
+        if unfinished is None or not _end_if_spent(store, unfinished):
             raise
-        log.info("cancelling %s, which has other settings and never played", unfinished.name)
-        jobs.set_state(unfinished.id, "cancelled")
         job, resumed = jobs.resume_or_start(spec)
     end = f"{spec.games:,} games" if spec.games else "until it is stopped"
     log.info("%s %s in %s: %s", "resuming" if resumed else "starting", job.name, store.url, end)
@@ -138,9 +175,18 @@ def _check_same_kind_of_net(store: Store, job: Job, spec: JobSpec) -> None:
         )
 
 
-def _holds_nothing(store: Store, job: Job) -> bool:
-    progress = ProgressReader(store, job.id).read()
-    return not (progress.games or progress.saved_games or progress.held_lanes())
+def _end_if_spent(store: Store, job: Job) -> bool:
+    """End a job that is in the way, if it has all its games or has never played."""
+    with suppress(DamagedObject):  # then the user is told how to cancel it
+        publish_all(store, job)
+        progress = ProgressReader(store, job.id).read_whole()
+        if progress.reached_end(job):
+            log.info("%s had committed all its games, and is now finished", job.name)
+            return finish_job(store, job).is_over
+        if not (progress.games or progress.saved_games or progress.held_lanes()):
+            log.info("cancelling %s, which has other settings and never played", job.name)
+            return cancel_job(store, job).is_over
+    return False
 
 
 def _has_ended(coordinator: Coordinator, job: Job) -> bool:

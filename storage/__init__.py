@@ -6,14 +6,16 @@
 from storage.base import Entry, Store
 from storage.commits import Commit, DataFile, Holder, read_commit
 from storage.errors import DamagedObject, Fenced, NameTaken, StoreUnavailable
-from storage.jobs import Job, Jobs, JobSpec, JobState, check_spec
+from storage.jobs import Job, Jobs, JobSpec, check_spec
 from storage.lanes import Batch, Lane
 from storage.nets import NetRef, StoredPrograms, announce_net, announced_net, current_net, read_net_file
-from storage.opening import connect, is_fleet_store, open_store
+from storage.opening import connect, is_fleet_store, open_job, open_store
 from storage.progress import LaneHead, Progress, ProgressReader
 from storage.recovery import count_commits, finish_job, last_commit, release_if_abandoned, release_lane
 from storage.status import read_status, write_status
+from storage.summaries import JobState, JobSummary
 from storage.tickets import engine_seed, ticket_seed
+from storage.totals import JobSummaries
 
 __all__ = [
     "Batch",
@@ -26,6 +28,8 @@ __all__ = [
     "Job",
     "JobSpec",
     "JobState",
+    "JobSummaries",
+    "JobSummary",
     "Jobs",
     "Lane",
     "LaneHead",
@@ -46,6 +50,7 @@ __all__ = [
     "finish_job",
     "is_fleet_store",
     "last_commit",
+    "open_job",
     "open_store",
     "read_commit",
     "read_net_file",

@@ -1,8 +1,15 @@
 """The few operations that a folder and an S3 bucket have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+
+from storage import keys
+from storage.errors import StoreUnavailable
+
+ASKS = 3
+"""How often the store is asked for something that ought to be there, before it counts as missing."""
+_MOST_WITNESSES = 2
 
 
 @dataclass(frozen=True)
@@ -17,13 +24,34 @@ class Store(ABC):
     """Objects by key, each written whole or not at all.
 
     Keys use `/` and are relative to `url`. Every method is thread-safe and may raise `StoreUnavailable`.
+    Any one answer of "not found" may be false, so nothing may be deleted or decided for good because of one.
     """
 
     url: str
+    witnesses: tuple[tuple[str, bytes], ...] = ()
+    """Objects that never change. Where none of them is found, the store is gone or is another, which is an outage."""
+
+    def add_witness(self, key: str, data: bytes) -> None:
+        """Two are kept, so that the loss of one is no outage. The format's mark, which any store has, gives way."""
+        telling = {old: content for old, content in self.witnesses if old != keys.FORMAT}
+        self.witnesses = tuple((telling | {key: data}).items())[:_MOST_WITNESSES]
+
+    def _check_witnesses(self, read: Callable[[str], bytes | None]) -> None:
+        witnesses = self.witnesses
+        if witnesses and not any(read(key) == data for _ in range(ASKS) for key, data in witnesses):
+            key = witnesses[0][0]
+            what = "is gone" if read(key) is None else "has been replaced by another"
+            raise StoreUnavailable(
+                f"the store at {self.url} {what}, going by its {key}: mount it again, or put it back"
+            )
 
     @abstractmethod
     def get(self, key: str) -> bytes | None:
         """The object, or None if there is none."""
+
+    def get_expected(self, key: str) -> bytes | None:
+        """`get`, for an object that ought to be there."""
+        return next((data for _ in range(ASKS) if (data := self.get(key)) is not None), None)
 
     @abstractmethod
     def exists(self, key: str) -> bool: ...
@@ -37,14 +65,21 @@ class Store(ABC):
 
         A write whose reply was lost is refused when it is repeated, so a refusal is checked against the content.
         """
-        return self.put_if_absent(key, data) or self.get(key) == data
+        if self.put_if_absent(key, data):
+            return True
+        if (found := self.get_expected(key)) is None:
+            raise StoreUnavailable(f"{self.url}/{key} cannot be written because it exists, and yet is not found")
+        return found == data
 
     @abstractmethod
     def put_if_absent(self, key: str, data: bytes) -> bool: ...
 
     @abstractmethod
     def move(self, source: str, target: str, modified: float) -> bool:
-        """Give an object another key and, on a disk, another time. False if `source` is gone."""
+        """Give an object another key and, on a disk, another time. False if `source` is not found.
+
+        The source goes only once the target is known to be there.
+        """
 
     @abstractmethod
     def delete(self, key: str) -> None:

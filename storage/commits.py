@@ -67,6 +67,9 @@ class DataFile(Record):
     rows: Count = 0
     """In an `.npz` file."""
 
+    def staged_key(self, job_id: int, lane: int, commit: int) -> str:
+        return keys.staged(job_id, lane, commit, f"{self.key} {self.sha256}")
+
 
 class Snapshot(Record):
     commit: Count
@@ -135,7 +138,7 @@ class Commit(Document):
         return Commit(lane=self.lane, number=self.number + 1, time=time, **fields)
 
     def staged_key(self, job_id: int, file: DataFile) -> str:
-        return keys.staged(job_id, self.lane, self.number, f"{file.key} {file.sha256}")
+        return file.staged_key(job_id, self.lane, self.number)
 
     def snapshot_keys(self, job_id: int) -> list[str]:
         return [keys.staged(job_id, self.lane, snapshot.commit, snapshot.sha256) for snapshot in self.snapshots]

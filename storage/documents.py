@@ -3,12 +3,13 @@
 import hashlib
 import re
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Annotated, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from configs.errors import InputError
+from storage import keys
 from storage.base import Store
 from storage.errors import DamagedObject
 
@@ -63,17 +64,33 @@ class Document(Record):
 
     @classmethod
     def read(cls, store: Store, key: str) -> Self:
-        document = cls.find(store, key)
-        if document is None:
-            raise DamagedObject(f"{store.url}/{key} is missing. Restore it from a backup")
-        return document
+        return cls.from_bytes(read_expected(store, key), f"{store.url}/{key}")
 
 
-def last_in_log(store: Store, key_of: Callable[[int], str], known: int = 0) -> int:
-    """The number of the last entry of a log that counts from 1 with no gap; 0 if it is empty.
+def read_expected(store: Store, key: str) -> bytes:
+    if (data := store.get_expected(key)) is None:
+        raise DamagedObject(f"{store.url}/{key} is missing. Restore it from a backup")
+    return data
 
-    Entry `known` exists. One request if nothing is new, and about 2 log2(n) for n new entries.
+
+def numbers_in(listed: Iterable[str]) -> set[int]:
+    return {number for key in listed if (number := keys.number_in(key)) is not None}
+
+
+def last_in_log(store: Store, key_of: Callable[[int], str], known: int = 0, *, sure: bool = False) -> int:
+    """The number of the last entry of a log that counts from 1; 0 if it is empty.
+
+    Entry `known` exists. One request if nothing is new, and about 2 log2(n) for n new entries. A poll may be misled by
+    a false "not found", and the next puts it right. With `sure`, or with no known entry, the end is asked for again,
+    and a missing entry is looked past.
     """
+    last = _before_first_absence(store, key_of, known)
+    while (sure or not known) and (found := next((n for n in (last + 2, last + 1) if store.exists(key_of(n))), 0)):
+        last = _before_first_absence(store, key_of, found)
+    return last
+
+
+def _before_first_absence(store: Store, key_of: Callable[[int], str], known: int) -> int:
     step = 1
     while store.exists(key_of(known + step)):
         known += step

@@ -12,11 +12,15 @@ class StoreRefused(StoreUnavailable):
 
 
 class DamagedObject(KatafleetError):
-    """An object under `_fleet/` is not what was written."""
+    """An object under `_fleet/` is missing, or is not what was written."""
 
 
 class Fenced(KatafleetError):
     """Another worker has taken the lane over, so nothing more can be committed to it."""
+
+
+class NotThere(InputError):
+    """There is no store at a URL, or no such job in it."""
 
 
 class NameTaken(InputError):

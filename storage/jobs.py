@@ -1,21 +1,25 @@
 """Job records. Each change is a new, create-only revision, so writers that race never undo each other."""
 
+import logging
 import re
 import secrets
 import threading
 import time
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Container, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property, partial
 
 import configs
 from configs.errors import InputError
 from storage import keys
 from storage.base import Store
 from storage.board_len import check_board_len
-from storage.documents import Count, Document, Record, Time, last_in_log
-from storage.errors import NameTaken
+from storage.documents import Count, Document, Record, Time, last_in_log, numbers_in, read_expected
+from storage.errors import DamagedObject, NameTaken, NotThere, StoreUnavailable
+from storage.prefetch import SMALL_REQUESTS_AT_ONCE, prefetched
+from storage.summaries import JobState, JobSummary, read_ended
 
-JobState = Literal["active", "paused", "finished", "cancelled"]
+log = logging.getLogger(__name__)
 
 MAX_NAME_LENGTH = 100
 MAX_CONFIG_LENGTH = 1 << 20
@@ -69,6 +73,19 @@ class Job(Document):
         """What the keys of its data start with."""
         return "" if self.spec.name is None else keys.folder_for(self.spec.name)
 
+    def summary(self) -> JobSummary:
+        """With no totals."""
+        return JobSummary(
+            id=self.id,
+            uid=self.uid,
+            name=self.name,
+            is_run=self.is_run,
+            state=self.state,
+            changed=self.changed,
+            games_wanted=self.spec.games,
+            rows_wanted=self.spec.rows,
+        )
+
 
 class Jobs:
     """A store's jobs. It remembers the records that it has read, so keep one rather than make many."""
@@ -77,47 +94,59 @@ class Jobs:
         self._store = store
         self._known: dict[int, Job] = {}
         self._lock = threading.Lock()
+        self.damaged: dict[int, JobSummary] = {}
+        """By id, the jobs whose latest record was found damaged or missing, as far as they are known without it."""
 
-    def list(self) -> list[Job]:
-        """Every job, oldest first."""
-        latest: dict[int, int] = {}
-        for entry in self._store.list(keys.JOBS):
-            if found := keys.parse_job_record(entry.key):
-                latest[found[0]] = max(found[1], latest.get(found[0], 0))
-        # A listing may miss a job that was made while it ran, but ids have no gaps.
-        return [self._at_least(job_id, latest.get(job_id, 1)) for job_id in range(1, max(latest, default=0) + 1)]
+    @cached_property
+    def ended(self) -> dict[int, JobSummary]:
+        """By id, the jobs that the store's cache knew to be over when it was first asked."""
+        return read_ended(self._store)
+
+    def overview(self) -> list[JobSummary]:
+        """Every job, oldest first, damaged ones too. Only those in `ended` have their totals, and they are not read."""
+        revisions = self._revisions()
+        jobs = self._read_each({job_id: last for job_id, last in revisions.items() if job_id not in self.ended})
+        found = {job.id: job.summary() for job in jobs} | self.ended | self.damaged
+        return [found[job_id] for job_id in revisions]
+
+    def list(self, skip: Container[int] = ()) -> list[Job]:
+        """Every job whose record is sound, oldest first, but for the ids in `skip`. The others go to `damaged`."""
+        return [*self._read_each({job_id: last for job_id, last in self._revisions().items() if job_id not in skip})]
 
     def get(self, job_id: int) -> Job:
-        known = self._known[job_id].revision if job_id in self._known else 0
-        revision = last_in_log(self._store, lambda number: keys.job_record(job_id, number), known)
-        if revision == 0:
-            raise InputError(f"{self._store.url} has no job with the id {job_id}")
+        if not (revision := self._last_revision(job_id)):
+            if any(self._store.list(keys.heads(job_id))):
+                return self._at_least(job_id, 1)  # which names the record as missing
+            raise NotThere(f"{self._store.url} has no job with the id {job_id}")
         return self._at_least(job_id, revision)
 
     def find(self, name: str) -> Job:
-        jobs = self.list()
+        jobs = self.overview()
         if job := _named(jobs, name):
-            return job
+            return self.get(job.id)
         raise InputError(f"{self._store.url} has no job named {name!r}: `katafleet job list` shows its {len(jobs)}")
+
+    def unfinished_run(self) -> Job | None:
+        """The job that `run` would resume."""
+        return self._unfinished_run(self._revisions())
 
     def submit(self, spec: JobSpec) -> Job:
         """Raises `NameTaken` if a job has the name, whatever its state."""
         check_spec(spec)
         while True:
-            jobs = self.list()
+            jobs = self.overview()
             if spec.name is not None and _named(jobs, spec.name):
                 raise NameTaken(f"{self._store.url} already has a job named {spec.name!r}: choose another name")
-            if job := self._add(len(jobs) + 1, spec):
+            if job := self._add(self._next_id(job.id for job in jobs), spec):
                 return job
 
     def resume_or_start(self, spec: JobSpec) -> tuple[Job, bool]:
         """The unfinished job of `run` and True, or a new one and False."""
         check_spec(spec)
         while True:
-            jobs = self.list()
-            unfinished = next((job for job in jobs if job.is_run and not job.is_over), None)
-            if unfinished is None:
-                job = self._add(len(jobs) + 1, spec)
+            revisions = self._revisions()
+            if (unfinished := self._unfinished_run(revisions)) is None:
+                job = self._add(self._next_id(revisions), spec)
             else:
                 self._check_same_games(unfinished, spec)
                 job = self._revise(unfinished, "active", spec.model_copy(update={"seed": unfinished.spec.seed}))
@@ -140,11 +169,84 @@ class Jobs:
             if revised := job if job.is_over else self._revise(job, job.state, spec):
                 return revised
 
-    def _at_least(self, job_id: int, revision: int) -> Job:
-        job = self._known.get(job_id)
-        if job is None or job.revision < revision:
-            return self._remember(Job.read(self._store, keys.job_record(job_id, revision)))
+    def _revisions(self) -> dict[int, int]:
+        """By id, in order, each job's latest revision in a listing, or 0 for a job that the listing leaves out."""
+        latest = dict.fromkeys(self._with_work | self._known.keys(), 0)
+        for entry in [*self._store.list(keys.JOBS)] or self._store.list(keys.JOBS):
+            if found := keys.parse_job_record(entry.key):
+                latest[found[0]] = max(found[1], latest.get(found[0], 0))
+        # A listing may miss a job that was made while it ran, but ids have no gaps.
+        ids = range(1, max(latest, default=0) + 1)
+        return {job_id: latest.get(job_id, 0) for job_id in ids if job_id in latest or job_id not in self.ended}
+
+    @cached_property
+    def _with_work(self) -> set[int]:
+        """A job whose record is gone must be named, and its commits must not pass to a new job with its id."""
+        return numbers_in(self._store.folders(keys.WORK))
+
+    def _next_id(self, ids: Iterable[int]) -> int:
+        return max((0, *ids, *self.ended)) + 1
+
+    def _read_each(self, revisions: dict[int, int]) -> Iterator[Job]:
+        """The jobs whose records are sound, in the order given."""
+        unknown = [item for item in revisions.items() if not self._is_known(*item)]
+        reading = prefetched(lambda item: self._try_to_read(*item), unknown, SMALL_REQUESTS_AT_ONCE)
+        unread = dict(unknown)
+        for job_id in revisions:
+            if job := next(reading)[1] if job_id in unread else self._known[job_id]:
+                yield job
+
+    def _try_to_read(self, job_id: int, revision: int) -> Job | None:
+        try:
+            job = self._at_least(job_id, revision or self._last_revision(job_id) or 1)
+        except DamagedObject as error:
+            if job_id not in self.damaged:
+                log.warning("%s. That job is left alone, and the others go on", error)
+                self.damaged[job_id] = self._describe_damaged(job_id, revision, str(error))
+            return None
+        self.damaged.pop(job_id, None)
         return job
+
+    def _describe_damaged(self, job_id: int, revision: int, problem: str) -> JobSummary:
+        if job_id in self.ended:
+            return self.ended[job_id].model_copy(update={"problem": problem})
+        for earlier in range(revision - 1, 0, -1):
+            with suppress(DamagedObject):
+                job = Job.read(self._store, keys.job_record(job_id, earlier))
+                return job.summary().model_copy(update={"state": "paused", "problem": problem})
+        name = f"(job {job_id})"
+        return JobSummary(id=job_id, uid=name, name=name, is_run=False, state="paused", changed=0.0, problem=problem)
+
+    def _last_revision(self, job_id: int) -> int:
+        known = self._known[job_id].revision if job_id in self._known else 0
+        return last_in_log(self._store, partial(keys.job_record, job_id), known)
+
+    def _unfinished_run(self, revisions: dict[int, int]) -> Job | None:
+        """Only the latest job of `run` can be unfinished, since none is added before the one before it is over."""
+        ended_run = max((job.id for job in self.ended.values() if job.is_run), default=0)
+        later = [item for item in reversed(revisions.items()) if item[0] > ended_run and item[0] not in self.ended]
+        for part in (later[:1], later[1:]):  # it is nearly always the newest
+            for job in self._read_each(dict(part)):
+                if job.is_run:
+                    return None if job.is_over else job
+        return None
+
+    def _at_least(self, job_id: int, revision: int) -> Job:
+        if self._is_known(job_id, revision):
+            return self._known[job_id]
+        key = keys.job_record(job_id, revision)
+        data = read_expected(self._store, key)
+        job = Job.from_bytes(data, f"{self._store.url}/{key}")
+        if (job.id, job.revision) != (job_id, revision):
+            raise DamagedObject(f"{self._store.url}/{key} holds another record. Restore it from a backup")
+        if job.uid != self._known.get(job_id, job).uid:
+            raise StoreUnavailable(f"{self._store.url}/{key} is the record of another store's job")
+        self._store.add_witness(key, data)
+        return self._remember(job)
+
+    def _is_known(self, job_id: int, revision: int) -> bool:
+        job = self._known.get(job_id)
+        return job is not None and (job.is_over or 0 < revision <= job.revision)
 
     def _remember(self, job: Job) -> Job:
         with self._lock:
@@ -153,8 +255,11 @@ class Jobs:
         return job
 
     def _write(self, job: Job) -> Job | None:
-        won = self._store.create(keys.job_record(job.id, job.revision), job.to_bytes())
-        return self._remember(job) if won else None
+        key, data = keys.job_record(job.id, job.revision), job.to_bytes()
+        if not self._store.create(key, data):
+            return None
+        self._store.add_witness(key, data)
+        return self._remember(job)
 
     def _add(self, job_id: int, spec: JobSpec) -> Job | None:
         now = time.time()
@@ -189,7 +294,7 @@ class Jobs:
             )
 
 
-def _named(jobs: Sequence[Job], name: str) -> Job | None:
+def _named(jobs: Sequence[JobSummary], name: str) -> JobSummary | None:
     # Case is ignored, as it is by some disks that the data may be mirrored to.
     return next((job for job in jobs if job.name.casefold() == name.casefold()), None)
 

@@ -5,9 +5,12 @@ import re
 
 FLEET = "_fleet/"
 FORMAT = f"{FLEET}format.json"
+IDENTITY = f"{FLEET}identity.json"
 SCRATCH = f"{FLEET}scratch/"
 JOBS = f"{FLEET}jobs/"
 COORDINATOR = f"{FLEET}coordinator/"
+ENDED_JOBS = f"{FLEET}ended.json"
+WORK = f"{FLEET}work/"
 
 # In a folder that `sync` writes.
 MIRROR_JOURNAL = ".katafleet-sync/journal.jsonl"
@@ -78,15 +81,43 @@ def parse_job_record(key: str) -> tuple[int, int] | None:
 
 
 def _work(job_id: int) -> str:
-    return f"{FLEET}work/{job_id:06d}/"
+    return f"{WORK}{job_id:06d}/"
+
+
+def _safeguards(job_id: int) -> str:
+    """Apart from the job's other objects, so that what removes those is unlikely to remove these."""
+    return f"{FLEET}safeguards/{job_id:06d}/"
 
 
 def announcement(job_id: int, number: int) -> str:
     return f"{_work(job_id)}nets/{number:06d}.json"
 
 
+def claims(job_id: int) -> str:
+    return f"{_work(job_id)}claims/"
+
+
 def claim(job_id: int, number: int) -> str:
-    return f"{_work(job_id)}claims/{number:09d}.json"
+    return f"{claims(job_id)}{number:09d}.json"
+
+
+def claim_copy(job_id: int, number: int) -> str:
+    return f"{_safeguards(job_id)}claims/{number:09d}.json"
+
+
+def used_lanes(job_id: int) -> str:
+    """The folder with an object for each lane that has commits."""
+    return f"{_safeguards(job_id)}lanes/"
+
+
+def used_lane(job_id: int, lane: int) -> str:
+    return f"{used_lanes(job_id)}{lane:06d}"
+
+
+def number_in(key: str) -> int | None:
+    """The number that names a job's or a lane's folder, or an entry of a log."""
+    found = re.search(r"/(\d{1,18})(?:/|\.json)?$", key)
+    return int(found[1]) if found else None
 
 
 def heads(job_id: int, lane: int | None = None) -> str:
@@ -94,13 +125,13 @@ def heads(job_id: int, lane: int | None = None) -> str:
     return f"{_work(job_id)}heads/" + ("" if lane is None else f"{lane:06d}/")
 
 
-def commits(job_id: int) -> str:
-    """The folder with one folder, named by its number, for each lane."""
-    return f"{_work(job_id)}commits/"
+def commits(job_id: int, lane: int | None = None) -> str:
+    """The folder with one folder, named by its number, for each lane; or that of one lane."""
+    return f"{_work(job_id)}commits/" + ("" if lane is None else f"{lane:06d}/")
 
 
 def commit(job_id: int, lane: int, number: int) -> str:
-    return f"{commits(job_id)}{lane:06d}/{number:09d}.json"
+    return f"{commits(job_id, lane)}{number:09d}.json"
 
 
 def staging(job_id: int, lane: int) -> str:

@@ -9,13 +9,22 @@ from typing import Protocol, Self
 
 from storage import keys
 from storage.base import Store
-from storage.commits import Commit, DataFile, Holder, Place, Request, Snapshot
+from storage.commits import Commit, DataFile, Holder, Place, Request, Snapshot, read_commit
 from storage.documents import sha256_of
-from storage.errors import Fenced
+from storage.errors import DamagedObject, Fenced
 from storage.jobs import Job
 from storage.nets import NetRef
 from storage.progress import LaneHead, Progress, ProgressReader
-from storage.recovery import append, conclude, is_granted, last_commit, saved_games, succeed
+from storage.recovery import (
+    append,
+    conclude,
+    is_granted,
+    last_commit,
+    rebuild_claims,
+    restore_markers,
+    saved_games,
+    succeed,
+)
 from storage.snapshots import pack_snapshot
 from storage.tickets import Ledger
 
@@ -55,6 +64,7 @@ class _Pending:
     commit: Commit
     uploads: dict[str, bytes]
     asked_saves: dict[int, bytes] = field(default_factory=dict)
+    uploaded: set[str] = field(default_factory=set)
 
 
 class Lane:
@@ -77,12 +87,19 @@ class Lane:
     def take(cls, store: Store, job: Job, holder: Holder, lease_seconds: float, lane: int | None = None) -> Self:
         """Take `lane` by force or, given none, a lane that nobody holds: one with saved games if there is one."""
         while True:
-            for number in _free_lanes(store, job, holder) if lane is None else (lane,):
+            heads = ProgressReader(store, job.id).read().lanes
+            for number in _free_lanes(heads, holder) if lane is None else (lane,):
                 last = last_commit(store, job, number)
                 if lane is None and last.holder != holder and LaneHead.of(last).is_held():
                     continue
                 if commit := succeed(store, job, last, holder, lease_seconds):
-                    return cls(store, job, commit, holder, lease_seconds)
+                    taken = cls(store, job, commit, holder, lease_seconds)
+                    taken.ledger.refresh()
+                    if taken.ledger.is_behind(
+                        max([commit.received_below, *(h.received_below for h in heads.values())])
+                    ):
+                        rebuild_claims(store, job, taken.ledger, number)
+                    return taken
 
     @property
     def number(self) -> int:
@@ -197,12 +214,13 @@ class Lane:
         if (pending := self._pending) is None:
             return
         commit = pending.commit
-        for key in list(pending.uploads):
-            self._store.put(key, pending.uploads[key])
-            del pending.uploads[key]
-        if not append(self._store, self._job, commit):
+        for key, data in pending.uploads.items():
+            if key not in pending.uploaded:
+                self._store.put(key, data)
+                pending.uploaded.add(key)
+        if not (self._last_still_stands() and append(self._store, self._job, commit)):
             raise Fenced(f"lane {self.number} of the job {self._job.name} was taken over by another worker")
-        conclude(self._store, self._job, commit)
+        conclude(self._store, self._job, commit, pending.uploads)
         if commit.request and is_granted(self._store, self._job, commit, commit.request):
             self._saves |= pending.asked_saves
             self._receive({**pending.asked_saves, **dict.fromkeys(commit.request.unstarted)})
@@ -211,6 +229,23 @@ class Lane:
     def commit(self, batch: Batch, *, release: bool = False, drop_open: bool = False) -> None:
         self.prepare(batch, release=release, drop_open=drop_open)
         self.flush()
+
+    def restore_markers(self) -> None:
+        """For a worker with nothing to play: the job's last tickets may be in a lane that has lost its marker."""
+        restore_markers(self._store, self._job)
+
+    def _last_still_stands(self) -> bool:
+        """Whether the log has our last commit, which is written again if it alone was lost."""
+        store, last = self._store, self.last
+        key = keys.commit(self._job.id, last.lane, last.number)
+        try:
+            return Commit.read(store, key) == last
+        except DamagedObject:
+            if last.number > 1:
+                read_commit(store, self._job.id, last.lane, last.number - 1)  # raises if more is gone
+        if store.exists(key):
+            store.put(key, last.to_bytes())
+        return store.create(key, last.to_bytes())
 
     def _receive(self, tickets: Mapping[int, bytes | None]) -> None:
         with self._ticket_lock:
@@ -268,9 +303,8 @@ def _data_file(key: str, data: bytes, net: str, games: int = 0, rows: int = 0) -
     return DataFile(key=key, sha256=sha256_of(data), size=len(data), net=net, games=games, rows=rows), data
 
 
-def _free_lanes(store: Store, job: Job, holder: Holder) -> Iterator[int]:
+def _free_lanes(lanes: Mapping[int, LaneHead], holder: Holder) -> Iterator[int]:
     """Lanes to try, the best first. Each miss widens the choice, so that a thousand workers starting at once part."""
-    lanes = ProgressReader(store, job.id).read().lanes
     yield from (head.lane for head in lanes.values() if head.holder == holder.token)  # won just before an outage
     free = sorted((head for head in lanes.values() if not head.is_held()), key=lambda head: -head.saved_games)
     choices = [head.lane for head in free]

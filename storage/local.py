@@ -3,10 +3,13 @@
 import errno
 import os
 import secrets
+import stat
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import BinaryIO, cast
 
 from storage import keys
 from storage.base import Entry, Store
@@ -18,125 +21,181 @@ _STALE_SECONDS = 24 * 3600
 
 
 class LocalStore(Store):
-    """Writes go to a scratch file, reach the disk, and then get their name by `rename` or, if exclusive, `link`."""
+    """Writes go to a scratch file, reach the disk, and then get their name by `rename` or, if exclusive, `link`.
+
+    Each call opens the root, checks that it is still this store, and works relative to that descriptor. So nothing is
+    read from, or written to, what a volume leaves behind when it is unmounted, even in the middle of a call.
+    """
 
     def __init__(self, root: Path, scratch: str = keys.SCRATCH) -> None:
         self.root = root
         self.url = str(root)
-        self._scratch = root / scratch
+        self._scratch = scratch
 
     def get(self, key: str) -> bytes | None:
-        with self._trying("read", key), suppress(*_ABSENT):
-            return (self.root / key).read_bytes()
-        return None
+        with self._opened("read", key) as root:
+            return None if root is None else _read(root, key)
 
     def exists(self, key: str) -> bool:
-        with self._trying("read", key):
-            return (self.root / key).is_file()
+        with self._opened("read", key) as root:
+            return root is not None and _is_file(root, key)
 
     def put(self, key: str, data: bytes, modified: float | None = None) -> None:
-        with self._trying("write", key), self._written(data) as scratch:
-            self._rename(scratch, self.root / key, modified)
+        with self._written(key, data) as (root, scratch):
+            _rename(root, scratch, key, modified)
 
     def put_if_absent(self, key: str, data: bytes) -> bool:
-        target = self.root / key
-        with self._trying("write", key), self._written(data) as scratch:
-            _make_folder(target.parent)
+        with self._written(key, data) as (root, scratch):
+            _make_folder(root, _parent(key))
             try:
-                target.hardlink_to(scratch)
+                os.link(scratch, key, src_dir_fd=root, dst_dir_fd=root)
             except FileExistsError:
                 return False
             finally:
                 # After a refusal too: the caller may act on the winner's file, which must then survive a power cut.
-                _flush_folder(target.parent)
+                _flush_folder(root, _parent(key))
         return True
 
     def move(self, source: str, target: str, modified: float) -> bool:
-        with self._trying("write", target):
+        with self._opened("write", target) as root:
+            if root is None:
+                return False
             try:
-                self._rename(self.root / source, self.root / target, modified)
+                _rename(root, source, target, modified)
             except FileNotFoundError:
-                if (self.root / source).exists():
+                if _is_file(root, source):
                     raise
                 return False
         return True
 
     def delete(self, key: str) -> None:
-        with self._trying("delete", key):
-            (self.root / key).unlink(missing_ok=True)
+        with self._opened("delete", key) as root, suppress(FileNotFoundError):
+            if root is not None:
+                os.unlink(key, dir_fd=root)
 
     def list(self, folder: str = "") -> Iterator[Entry]:
-        for entry in self._scan(folder):
-            with self._trying("list", folder), suppress(FileNotFoundError):  # deleted since the folder was read
-                if entry.is_dir():
-                    yield from self.list(f"{folder}{entry.name}/")
-                else:
-                    stat = entry.stat()
-                    yield Entry(folder + entry.name, stat.st_size, stat.st_mtime)
+        with self._opened("list", folder) as root:
+            if root is not None:
+                yield from _walk(root, folder)
 
     def folders(self, folder: str = "") -> Iterator[str]:
-        return (f"{folder}{entry.name}/" for entry in self._scan(folder) if entry.is_dir())
-
-    def _scan(self, folder: str) -> Iterator[os.DirEntry[str]]:
-        with self._trying("list", folder), suppress(*_ABSENT), os.scandir(self.root / folder) as entries:
-            # A store is often a whole volume, whose lost+found only root may read.
-            yield from (entry for entry in entries if entry.name != "lost+found")
+        with self._opened("list", folder) as root:
+            if root is not None:
+                yield from (f"{folder}{entry.name}/" for entry in _scan(root, folder) if entry.is_dir())
 
     def remove_stale_scratch(self) -> None:
         """Delete what killed writers left. A live writer that loses its file fails that one write and repeats it."""
-        for path in self._scratch.glob("*"):
-            with suppress(OSError):
-                if path.stat().st_mtime < time.time() - _STALE_SECONDS:
-                    path.unlink()
+        with suppress(StoreUnavailable):
+            for entry in self.list(self._scratch):
+                if entry.modified < time.time() - _STALE_SECONDS:
+                    self.delete(entry.key)
 
     @contextmanager
-    def _written(self, data: bytes) -> Iterator[Path]:
-        _make_folder(self._scratch)
-        path = self._scratch / secrets.token_hex(12)
-        try:
-            with path.open("xb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-            yield path
-        finally:
-            path.unlink(missing_ok=True)
-
-    def _rename(self, source: Path, target: Path, modified: float | None) -> None:
-        _make_folder(target.parent)
-        if modified is not None:
-            # Only a file's owner may set its time. Another user's file keeps the time of its writing, which is close.
-            with suppress(PermissionError):
-                os.utime(source, (modified, modified))
-        source.replace(target)
-        _flush_folder(target.parent)
+    def _written(self, key: str, data: bytes) -> Iterator[tuple[int, str]]:
+        """The root, and a scratch file in it that holds `data`."""
+        with self._opened("write", key, make=True) as root:
+            assert root is not None
+            _make_folder(root, self._scratch)
+            scratch = self._scratch + secrets.token_hex(12)
+            try:
+                with _open(root, scratch, "xb") as file:
+                    file.write(data)
+                    file.flush()
+                    os.fsync(file.fileno())
+                yield root, scratch
+            finally:
+                with suppress(FileNotFoundError):
+                    os.unlink(scratch, dir_fd=root)
 
     @contextmanager
-    def _trying(self, verb: str, key: str) -> Iterator[None]:
+    def _opened(self, verb: str, key: str, make: bool = False) -> Iterator[int | None]:
+        """The root's descriptor. None for a folder that is not there and has never been seen as a store."""
+        root = None
         try:
-            yield
+            if make and not self.witnesses:
+                _make_folder(None, self.url)
+            with suppress(*(() if make and not self.witnesses else _ABSENT)):
+                root = os.open(self.root, os.O_RDONLY | os.O_DIRECTORY)
+            self._check_witnesses(lambda witness: None if root is None else _read(root, witness))
+            yield root
         except OSError as error:
             message = f"cannot {verb} {self.root / key}: {error.strerror or error}"
             if error.errno in _REFUSALS:
                 raise StoreRefused(f"{message}. Use a folder that you can write to and that has hard links") from error
             raise StoreUnavailable(message) from error
+        finally:
+            if root is not None:
+                os.close(root)
 
 
-def _make_folder(folder: Path) -> None:
-    if not folder.is_dir():
-        if not folder.parent.exists():
-            _make_folder(folder.parent)
+def _parent(key: str) -> str:
+    return str(PurePosixPath(key).parent)
+
+
+def _open(root: int, key: str, mode: str) -> BinaryIO:
+    return cast("BinaryIO", open(key, mode, opener=partial(os.open, mode=0o666, dir_fd=root)))
+
+
+def _read(root: int, key: str) -> bytes | None:
+    with suppress(*_ABSENT), _open(root, key, "rb") as file:
+        return file.read()
+    return None
+
+
+def _is_file(root: int, key: str) -> bool:
+    with suppress(*_ABSENT):
+        return stat.S_ISREG(os.stat(key, dir_fd=root).st_mode)
+    return False
+
+
+def _scan(root: int, folder: str) -> Iterator[os.DirEntry[str]]:
+    with suppress(*_ABSENT), _folder(root, folder or ".") as descriptor, os.scandir(descriptor) as entries:
+        # A store is often a whole volume, whose lost+found only root may read.
+        yield from (entry for entry in entries if entry.name != "lost+found")
+
+
+def _walk(root: int, folder: str) -> Iterator[Entry]:
+    for entry in _scan(root, folder):
+        with suppress(FileNotFoundError):  # deleted since the folder was read
+            if entry.is_dir():
+                yield from _walk(root, f"{folder}{entry.name}/")
+            else:
+                found = entry.stat()
+                yield Entry(folder + entry.name, found.st_size, found.st_mtime)
+
+
+def _rename(root: int, source: str, target: str, modified: float | None) -> None:
+    _make_folder(root, _parent(target))
+    if modified is not None:
+        # Only a file's owner may set its time. Another user's file keeps the time of its writing, which is close.
+        with suppress(PermissionError):
+            os.utime(source, (modified, modified), dir_fd=root)
+    os.replace(source, target, src_dir_fd=root, dst_dir_fd=root)
+    _flush_folder(root, _parent(target))
+
+
+def _make_folder(root: int | None, folder: str) -> None:
+    if not os.access(folder, os.F_OK, dir_fd=root):
+        if (parent := _parent(folder)) != folder:
+            _make_folder(root, parent)
         with suppress(FileExistsError):
-            folder.mkdir()
-        _flush_folder(folder.parent)
+            os.mkdir(folder, dir_fd=root)
+        _flush_folder(root, parent)
 
 
-def _flush_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
+def _flush_folder(root: int | None, folder: str) -> None:
+    with _folder(root, folder) as descriptor:
+        try:
+            os.fsync(descriptor)
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some network file systems have nothing to flush
+                raise
+
+
+@contextmanager
+def _folder(root: int | None, folder: str) -> Iterator[int]:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY, dir_fd=root)
     try:
-        os.fsync(descriptor)
-    except OSError as error:
-        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some network file systems have nothing to flush
-            raise
+        yield descriptor
     finally:
         os.close(descriptor)

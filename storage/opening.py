@@ -9,8 +9,9 @@ from configs.errors import InputError
 from configs.paths import user_path
 from storage import keys
 from storage.base import Store
-from storage.documents import Document, wrap_blob
-from storage.errors import StoreRefused
+from storage.documents import Document, read_expected, wrap_blob
+from storage.errors import NotThere, StoreRefused, StoreUnavailable
+from storage.jobs import Job, Jobs
 from storage.local import LocalStore
 
 _RACERS = 4
@@ -18,6 +19,12 @@ _RACERS = 4
 
 class _Format(Document):
     """Marks a store. Its header holds the format version."""
+
+
+class _Identity(Document):
+    """Tells a store from any other. One that was made without it gets it from its next writer."""
+
+    uid: str
 
 
 def connect(url: str) -> Store:
@@ -39,28 +46,54 @@ def connect(url: str) -> Store:
 def is_fleet_store(store: Store) -> bool:
     """Also the first request, so this is where a missing bucket, wrong credentials or a newer format are refused."""
     try:
-        return _Format.find(store, keys.FORMAT) is not None
+        for key in (keys.FORMAT, keys.IDENTITY):
+            if (data := store.get_expected(key)) is not None:
+                if key == keys.FORMAT:
+                    _Format.from_bytes(data, f"{store.url}/{key}")
+                store.add_witness(key, data)
     except StoreRefused as error:
         raise InputError(str(error)) from error
+    return bool(store.witnesses)
 
 
 def open_store(url: str, *, create: bool = False) -> Store:
-    """A katafleet store. With `create`, make it if need be, and check that it is safe to write to."""
+    """A katafleet store. With `create`, make it if need be, and check that it is safe to write to.
+
+    From here on it is an outage if the store is gone or another is in its place.
+    """
     store = connect(url)
     present = is_fleet_store(store)
     if not create:
         if not present:
-            raise InputError(f"there is no katafleet store at {store.url}: give the --store of `run` or `serve`")
+            raise NotThere(f"there is no katafleet store at {store.url}: give the --store of `run` or `serve`")
         return store
     try:
         _probe(store)
-        if not present:
-            store.create(keys.FORMAT, _Format().to_bytes())
+        for key, document in {keys.FORMAT: _Format(), keys.IDENTITY: _Identity(uid=secrets.token_hex(16))}.items():
+            if not store.exists(key):
+                store.create(key, document.to_bytes())
+        store.add_witness(keys.IDENTITY, read_expected(store, keys.IDENTITY))
     except StoreRefused as error:
         raise InputError(str(error)) from error
     if isinstance(store, LocalStore):
         store.remove_stale_scratch()
     return store
+
+
+def open_job(url: str, job_id: int, uid: str = "") -> tuple[Store, Job]:
+    """For a worker. Given the job's `uid`, it is an outage and not a mistake if `url` does not hold that job."""
+    if not uid:
+        store = open_store(url)
+        return store, Jobs(store).get(job_id)
+    try:
+        store, job = open_job(url, job_id)
+    except InputError as error:
+        if not isinstance(error, NotThere) and not isinstance(error.__cause__, StoreRefused):
+            raise
+        raise StoreUnavailable(str(error)) from error
+    if job.uid != uid:
+        raise StoreUnavailable(f"the store at {url} has been replaced by another: mount it again, or put it back")
+    return store, job
 
 
 def _probe(store: Store) -> None:
@@ -69,7 +102,9 @@ def _probe(store: Store) -> None:
     *racers, latecomer = (wrap_blob(bytes([number])) for number in range(_RACERS + 1))
     with ThreadPoolExecutor(_RACERS) as pool:
         won = list(pool.map(lambda data: store.create(key, data), racers))
-    exclusive = sum(won) == 1 and not store.create(key, latecomer) and store.get(key) == racers[won.index(True)]
+    exclusive = (
+        sum(won) == 1 and not store.create(key, latecomer) and store.get_expected(key) == racers[won.index(True)]
+    )
     store.delete(key)
     if not exclusive:
         raise InputError(

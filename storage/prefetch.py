@@ -9,15 +9,18 @@ _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 REQUESTS_AT_ONCE = 8
+SMALL_REQUESTS_AT_ONCE = 32
 
 
-def prefetched(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[tuple[_Item, _Result]]:
+def prefetched(
+    function: Callable[[_Item], _Result], items: Iterable[_Item], at_once: int = REQUESTS_AT_ONCE
+) -> Iterator[tuple[_Item, _Result]]:
     """Each item with its result, in order. Unlike `Executor.map`, it runs only a few items ahead."""
     running: deque[tuple[_Item, Future[_Result]]] = deque()
-    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+    with ThreadPoolExecutor(at_once) as pool:
         for item in items:
             running.append((item, pool.submit(function, item)))
-            if len(running) > REQUESTS_AT_ONCE:
+            if len(running) > at_once:
                 done, future = running.popleft()
                 yield done, future.result()
         for done, future in running:

@@ -2,7 +2,7 @@
 
 After publishing a commit, a lane writes a marker whose *name* sums the commit up, and deletes its older markers. So a
 listing gives a thousand lanes a page, however many commits they have. A marker may lag behind its lane but is never
-ahead, and nothing is decided from one that the commits do not confirm.
+ahead, and nothing is decided from one that the commits do not confirm. A lane with no marker is read from its commits.
 """
 
 import math
@@ -10,16 +10,17 @@ import re
 import time
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import astuple, dataclass
-from functools import cached_property
+from dataclasses import astuple, dataclass, replace
+from functools import cached_property, partial
 from typing import Self
 
 from storage import keys
 from storage.base import Store
-from storage.commits import NO_TAG, Commit, has_ended
-from storage.documents import wrap_blob
+from storage.commits import NO_TAG, Commit, has_ended, read_commit
+from storage.documents import last_in_log, numbers_in, wrap_blob
 from storage.jobs import Job
 from storage.nets import NetRef
+from storage.prefetch import SMALL_REQUESTS_AT_ONCE, prefetched
 
 _MARKER = re.compile(r"(\d+)/((?:\d+-){9})([0-9a-f]{8})-([0-9a-f]{8})-([0-9a-f]{16}|)")
 
@@ -87,9 +88,40 @@ def marked_commit(store: Store, job_id: int, lane: int) -> int:
     return max((head.commit for _, head in _markers(store, job_id, lane)), default=0)
 
 
+def marked_commits(store: Store, job_id: int) -> dict[int, int]:
+    """By lane, for those that have a marker."""
+    return dict(sorted((head.lane, head.commit) for _, head in _markers(store, job_id)))
+
+
+def used_lanes(store: Store, job_id: int) -> set[int]:
+    """The lanes that have, or once had, a commit, going by all but the markers."""
+    recorded = (entry.key for entry in store.list(keys.used_lanes(job_id)))
+    return numbers_in(store.folders(keys.commits(job_id))) | numbers_in(recorded)
+
+
+def last_commit_number(store: Store, job_id: int, lane: int, marked: int = 0) -> int:
+    """0 for a lane that was never used. A commit that is known to have been made counts even if it is missing."""
+    listed = (entry.key for entry in store.list(keys.commits(job_id, lane))) if not marked else ()
+    known = marked or max(numbers_in(listed), default=0)
+    last = last_in_log(store, partial(keys.commit, job_id, lane), known, sure=True)
+    return last or int(store.exists(keys.used_lane(job_id, lane)))
+
+
+def last_commit_numbers(store: Store, job_id: int, *, trust_markers: bool = False) -> dict[int, int]:
+    """By lane. With `trust_markers`, a lane that has one costs no request, and its number may lag."""
+    marked = marked_commits(store, job_id)
+    lanes = used_lanes(store, job_id) - marked.keys() if trust_markers else used_lanes(store, job_id) | marked.keys()
+    found = prefetched(
+        lambda lane: last_commit_number(store, job_id, lane, marked.get(lane, 0)), lanes, SMALL_REQUESTS_AT_ONCE
+    )
+    return dict(sorted((marked | dict(found)).items()))
+
+
 def mark(store: Store, job_id: int, commit: Commit) -> None:
     """Say that the commit, and so every one before it, is published."""
     name = "-".join(map(str, astuple(LaneHead.of(commit))[1:]))
+    if commit.number == 1:
+        store.put(keys.used_lane(job_id, commit.lane), wrap_blob(b""))
     store.put(keys.heads(job_id, commit.lane) + name, wrap_blob(b""))
     markers = list(_markers(store, job_id, commit.lane))
     latest = max((head.commit for _, head in markers), default=0)
@@ -119,6 +151,11 @@ class Progress:
     @property
     def saved_games(self) -> int:
         return sum(head.saved_games for head in self.lanes.values())
+
+    @property
+    def is_closed(self) -> bool:
+        """Whether every lane is released and has nothing left to play."""
+        return len(self.released_lanes) == len(self.lanes) and not self.orphans
 
     def rows_of(self, net: NetRef) -> int:
         """Rows from the net, in the lanes that have not moved on to another."""
@@ -152,23 +189,52 @@ class Progress:
 
 
 class ProgressReader:
-    """For one thread. Its totals never go back, even if a listing falls between a lane's old marker and its new one."""
+    """For one thread. Its totals never go back, even if a listing falls between a lane's old marker and its new one.
 
-    def __init__(self, store: Store, job_id: int) -> None:
-        self._store = store
-        self._job_id = job_id
+    Given the job's `lease_seconds`, a lease ends that long after it was seen renewed, whatever the holder's clock.
+    """
+
+    def __init__(self, store: Store, job_id: int, lease_seconds: float | None = None) -> None:
+        self._store, self._job_id, self._lease_seconds = store, job_id, lease_seconds
         self._lanes: dict[int, LaneHead] = {}
         self._known: Progress | None = None
+        self._listed_at: dict[int, float] = {}
 
     def read(self) -> Progress:
-        for _, head in _markers(self._store, self._job_id):
+        """One listing, unless that shows no lane at all."""
+        self._read_markers()
+        return self.known() if self._lanes else self._read_unmarked(set())
+
+    def read_whole(self) -> Progress:
+        """Also the lanes that have lost their markers, for two more listings."""
+        return self._read_unmarked(self._read_markers())
+
+    def _read_markers(self) -> set[int]:
+        began, heads = time.time(), [head for _, head in _markers(self._store, self._job_id)]
+        for head in heads:
             self.note(head)
+        self._listed_at |= {head.lane: began for head in heads}
+        return {head.lane for head in heads}
+
+    def _read_unmarked(self, marked: set[int]) -> Progress:
+        store, job_id = self._store, self._job_id
+        for lane in used_lanes(store, job_id) - marked:
+            if number := last_commit_number(store, job_id, lane):
+                self.note(LaneHead.of(read_commit(store, job_id, lane, number)))
         return self.known()
 
     def note(self, head: LaneHead) -> None:
         if head.lane not in self._lanes or self._lanes[head.lane].commit < head.commit:
-            self._lanes[head.lane] = head
+            self._lanes[head.lane] = self._on_our_clock(head)
             self._known = None
+
+    def _on_our_clock(self, head: LaneHead) -> LaneHead:
+        """A head that is news was written by now, and after the last listing that showed an older one."""
+        if self._lease_seconds is None or head.is_released:
+            return head
+        earliest, latest = self._listed_at.get(head.lane, 0.0), time.time()
+        renewed = min(max(head.expires - self._lease_seconds, earliest), latest)
+        return replace(head, expires=math.ceil(renewed + self._lease_seconds))
 
     def known(self) -> Progress:
         """What was read or noted so far, with no request."""

@@ -6,15 +6,25 @@ only after its last one is settled, which means published, and with its request 
 
 import logging
 import time
-from functools import partial
+from collections.abc import Mapping
+from contextlib import suppress
 
 from storage import keys
-from storage.base import Store
-from storage.commits import Commit, Holder, Request, read_commit
-from storage.documents import last_in_log
+from storage.base import ASKS, Store
+from storage.commits import Commit, DataFile, Holder, Request, read_commit
 from storage.errors import DamagedObject
 from storage.jobs import Job, Jobs
-from storage.progress import LaneHead, ProgressReader, mark, marked_commit
+from storage.prefetch import prefetched
+from storage.progress import (
+    LaneHead,
+    Progress,
+    ProgressReader,
+    last_commit_number,
+    mark,
+    marked_commit,
+    marked_commits,
+    used_lanes,
+)
 from storage.snapshots import unpack_snapshot
 from storage.tickets import Ledger, first_own_ticket
 
@@ -22,7 +32,7 @@ log = logging.getLogger(__name__)
 
 
 def count_commits(store: Store, job: Job, lane: int) -> int:
-    return last_in_log(store, partial(keys.commit, job.id, lane), marked_commit(store, job.id, lane))
+    return last_commit_number(store, job.id, lane, marked_commit(store, job.id, lane))
 
 
 def last_commit(store: Store, job: Job, lane: int) -> Commit:
@@ -34,27 +44,47 @@ def last_commit(store: Store, job: Job, lane: int) -> Commit:
 
 
 def append(store: Store, job: Job, commit: Commit) -> bool:
-    """False if another commit took its place."""
-    return store.create(keys.commit(job.id, commit.lane, commit.number), commit.to_bytes())
+    """False if another commit took its place, even one that has since been lost from the middle of the log."""
+    key, data = keys.commit(job.id, commit.lane, commit.number), commit.to_bytes()
+    if store.exists(keys.commit(job.id, commit.lane, commit.number + 1)):
+        return store.get_expected(key) == data
+    return store.create(key, data)
 
 
-def publish(store: Store, job: Job, commit: Commit) -> None:
-    """A file that is no longer staged has been published before, and is left alone."""
-    for file in commit.files:
-        store.move(commit.staged_key(job.id, file), file.key, commit.time)
+def publish(store: Store, job: Job, commit: Commit) -> list[DataFile]:
+    """Give a commit's files their names. Returns those that are found in neither place."""
+
+    def is_published(file: DataFile) -> bool:
+        return store.move(commit.staged_key(job.id, file), file.key, commit.time) or store.exists(file.key)
+
+    return [file for file in commit.files if not any(is_published(file) for _ in range(ASKS))]
 
 
-def conclude(store: Store, job: Job, commit: Commit) -> None:
-    """Publish a commit, mark it, and delete what no commit from here on can name."""
+def conclude(store: Store, job: Job, commit: Commit, staged: Mapping[str, bytes] | None = None) -> None:
+    """Publish a commit, mark it, and delete what no commit from here on can name.
+
+    The commit's writer passes what it `staged`, by key, so that a file that the store has lost is written again.
+    """
     if commit.number == 0:
         return
-    publish(store, job, commit)
+    for file in publish(store, job, commit):
+        if staged:
+            store.put(file.key, staged[commit.staged_key(job.id, file)])
     mark(store, job.id, commit)
     needed = commit.snapshot_keys(job.id)
     for entry in list(store.list(keys.staging(job.id, commit.lane))):
         written_for = keys.staged_for(entry.key)
         if written_for is not None and written_for <= commit.number and entry.key not in needed:
-            store.delete(entry.key)
+            with suppress(DamagedObject):  # without its commit nobody can tell what the file is, so it stays
+                _clear_staged(store, job, entry.key, read_commit(store, job.id, commit.lane, written_for))
+
+
+def _clear_staged(store: Store, job: Job, key: str, commit: Commit) -> None:
+    """A committed file leaves only by being published. Anything else is an old snapshot, or a fenced holder's."""
+    if file := next((file for file in commit.files if commit.staged_key(job.id, file) == key), None):
+        store.move(key, file.key, commit.time)
+    else:
+        store.delete(key)
 
 
 def is_granted(store: Store, job: Job, asking: Commit, request: Request) -> bool:
@@ -111,7 +141,7 @@ def saved_games(store: Store, job: Job, commit: Commit) -> dict[int, bytes]:
     games: dict[int, bytes] = {}
     for key in commit.snapshot_keys(job.id):
         try:
-            games |= unpack_snapshot(store.get(key), f"{store.url}/{key}")
+            games |= unpack_snapshot(store.get_expected(key), f"{store.url}/{key}")
         except DamagedObject as error:
             # Otherwise the lane has moved on, and its holder has deleted the snapshot as it should.
             if not store.exists(keys.commit(job.id, commit.lane, commit.number + 1)):
@@ -134,19 +164,75 @@ def release_lane(store: Store, job: Job, lane: int, holder: str | None = None) -
             return
 
 
-def release_if_abandoned(store: Store, job: Job, lane: int, trust_leases: bool = True) -> None:
-    """Release a lane that nobody holds. If only its marker made it look so, bring the marker up to date."""
+def release_if_abandoned(
+    store: Store, job: Job, lane: int, trust_leases: bool = True, seen: LaneHead | None = None
+) -> None:
+    """Release a lane that nobody holds. If only its marker made it look so, bring the marker up to date.
+
+    `seen` is the lane as a `ProgressReader` has it, whose lease is on the caller's clock.
+    """
     last = last_commit(store, job, lane)
-    if LaneHead.of(last).is_held(trust_leases):
+    if _head_of(last, seen).is_held(trust_leases):
         conclude(store, job, last)
     else:
         succeed(store, job, last, None)
 
 
-def finish_job(store: Store, job: Job) -> Job:
-    """Mark a job finished unless it is cancelled, and close the lanes that nobody holds. Holders close their own."""
+def _head_of(commit: Commit, seen: LaneHead | None) -> LaneHead:
+    return seen if seen and seen.commit == commit.number else LaneHead.of(commit)
+
+
+def restore_markers(store: Store, job: Job) -> None:
+    """Without its marker, nobody would count a lane's games or take up its tickets."""
+    for lane in used_lanes(store, job.id) - marked_commits(store, job.id).keys():
+        conclude(store, job, last_commit(store, job, lane))
+
+
+def rebuild_claims(store: Store, job: Job, ledger: Ledger, own_lane: int) -> None:
+    """Carry a log of claims that has lost its end on from the tickets that the commits show.
+
+    Other holders are fenced first, since they may have tickets from the lost claims that no commit shows yet.
+    """
+    log.warning("a claim is missing from %s/%s: working it out from the commits", store.url, keys.claims(job.id))
+    lanes = used_lanes(store, job.id) | marked_commits(store, job.id).keys()
+    for lane in lanes - {own_lane}:
+        release_lane(store, job, lane)
+    ledger.skip_to(max(last_commit(store, job, lane).received_below for lane in lanes | {own_lane}))
+
+
+def publish_all(store: Store, job: Job, seen: Progress | None = None) -> None:
+    """Publish every lane's last commit, held or not. In a job that is over, close the lanes that nobody holds."""
+    marked = marked_commits(store, job.id)
+
+    def settle(lane: int) -> DamagedObject | None:
+        try:
+            last = last_commit(store, job, lane)
+            head = _head_of(last, seen.lanes.get(lane) if seen else None)
+            if job.is_over and _is_to_be_closed(head):
+                succeed(store, job, last, None)
+            elif marked.get(lane) != last.number:
+                conclude(store, job, last)
+        except DamagedObject as error:  # raised once the other lanes are done
+            return error
+        return None
+
+    if errors := [error for _, error in prefetched(settle, used_lanes(store, job.id) | marked.keys()) if error]:
+        raise errors[0]
+
+
+def _is_to_be_closed(head: LaneHead) -> bool:
+    return not head.is_held() and bool(head.open_tickets or not head.is_released)
+
+
+def finish_job(store: Store, job: Job, *, quick: bool = False, seen: Progress | None = None) -> Job:
+    """Mark a job finished unless it is cancelled, publish all that it committed, and close the lanes that nobody holds.
+
+    `quick` is for workers, of which a thousand may end at once: it goes by the markers, and leaves held lanes alone.
+    """
     job = Jobs(store).set_state(job.id, "finished")
-    for head in ProgressReader(store, job.id).read().lanes.values():
-        if not head.is_held() and (head.open_tickets or not head.is_released):
+    if quick:
+        for head in filter(_is_to_be_closed, ProgressReader(store, job.id).read().lanes.values()):
             release_if_abandoned(store, job, head.lane)
+    else:
+        publish_all(store, job, seen)
     return job

@@ -2,10 +2,12 @@
 
 import base64
 import hashlib
+import math
 import random
 import re
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import boto3
@@ -14,16 +16,21 @@ from botocore.config import Config as ClientConfig
 from urllib3.exceptions import HTTPError
 
 from configs.errors import InputError
-from storage.base import Entry, Store
+from storage.base import ASKS, Entry, Store
 from storage.errors import StoreRefused, StoreUnavailable
 
 if TYPE_CHECKING:
+    from mypy_boto3_s3 import S3Client
     from mypy_boto3_s3.type_defs import ListObjectsV2OutputTypeDef
 
 _Reply = TypeVar("_Reply")
 
 RETRY_SECONDS = 10.0
 """How long one call keeps trying. Callers that can wait longer repeat it."""
+
+WITNESS_SECONDS = 10.0
+"""The longest time between two looks at which store answers. It is also looked at after each failed request and each
+listing, and on both sides of a create-only write, since those decide things."""
 
 _CLIENT = ClientConfig(
     # botocore retries neither a 409 nor a body that breaks off, so all retrying is done here.
@@ -35,9 +42,11 @@ _CLIENT = ClientConfig(
     request_checksum_calculation="when_required",
     response_checksum_validation="when_required",
 )
-_ABSENT = ("NoSuchKey", "404")
+_ABSENT = ("NoSuchKey",)
+"""Only the store's own word counts. A bare 404 is what a gateway says when it has lost its way to the store."""
+_EXPIRED = ("ExpiredToken", "ExpiredTokenException", "TokenRefreshRequired")
 _PASSING_STATUSES = (408, 409, 429)
-_PASSING_CODES = ("BadDigest", "IncompleteBody", "RequestTimeout")
+_PASSING_CODES = ("BadDigest", "IncompleteBody", "RequestTimeout", "404")
 _NETWORK_ERRORS = (
     boto_errors.ConnectionError,
     boto_errors.HTTPClientError,
@@ -45,6 +54,7 @@ _NETWORK_ERRORS = (
     HTTPError,
 )
 _CREDENTIALS = "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY (or AWS_PROFILE)"
+_RENEW = "Renew the credentials: a profile's are read again by themselves, and AWS_SESSION_TOKEN at the next start"
 
 
 class S3Store(Store):
@@ -54,27 +64,36 @@ class S3Store(Store):
             raise InputError(f"{url} names no bucket: write s3://BUCKET/PREFIX, and any endpoint in AWS_ENDPOINT_URL")
         self._prefix = "".join(f"{part}/" for part in prefix.split("/") if part)
         self.url = f"s3://{self._bucket}/{self._prefix}".rstrip("/")
+        self._client = self._new_client()
+        self._witness_due = -math.inf
+
+    def _new_client(self) -> "S3Client":
         try:
-            self._client = boto3.session.Session().client("s3", config=_CLIENT)
+            return boto3.session.Session().client("s3", config=_CLIENT)
         except (boto_errors.BotoCoreError, ValueError) as error:
             raise InputError(f"the AWS settings for {self.url} cannot be used: {error}") from error
 
     def get(self, key: str) -> bytes | None:
-        return self._call("read", key, lambda: self._client.get_object(**self._at(key))["Body"].read(), _ABSENT)
+        return self._call("read", key, partial(self._read, key), _ABSENT)
 
     def exists(self, key: str) -> bool:
-        return self._call("read", key, lambda: self._client.head_object(**self._at(key)), _ABSENT) is not None
+        return self._call("read", key, partial(self._peek, key), _ABSENT) is not None
 
     def put(self, key: str, data: bytes) -> None:
         self._put(key, data)
 
     def put_if_absent(self, key: str, data: bytes) -> bool:
+        self._look_at_witnesses()
         return self._put(key, data, IfNoneMatch="*")
 
     def move(self, source: str, target: str, modified: float) -> bool:
         request = {**self._at(target), "CopySource": self._at(source)}
         if self._call("write", target, lambda: self._client.copy_object(**request), _ABSENT) is None:
             return False
+        if not any(self.exists(target) for _ in range(ASKS)):
+            raise StoreUnavailable(
+                f"cannot write {self.url}/{target}: the store says it is copied, and does not have it"
+            )
         self.delete(source)
         return True
 
@@ -93,21 +112,48 @@ class S3Store(Store):
     def _at(self, key: str) -> dict[str, Any]:
         return {"Bucket": self._bucket, "Key": self._prefix + key}
 
+    def _read(self, key: str, **options: Any) -> bytes:
+        return self._client.get_object(**self._at(key), **options)["Body"].read()
+
+    def _peek(self, key: str) -> bytes:
+        """In place of HEAD, whose answers have no body, so that a missing key, bucket and route all look alike."""
+        try:
+            return self._read(key, Range="bytes=0-0")
+        except boto_errors.ClientError as error:
+            if _code_of(error) == "InvalidRange":
+                return b""
+            raise
+
     def _put(self, key: str, data: bytes, **condition: str) -> bool:
         digest = base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()
         request = {**self._at(key), "Body": data, "ContentMD5": digest, **condition}
         refusals = ("PreconditionFailed", "412") if condition else ()
-        return self._call("write", key, lambda: self._client.put_object(**request), refusals) is not None
+        reply = self._call("write", key, lambda: self._client.put_object(**request), refusals, decides=bool(condition))
+        return reply is not None
 
     def _pages(self, folder: str, **options: str) -> Iterator["ListObjectsV2OutputTypeDef"]:
         request: dict[str, Any] = {"Bucket": self._bucket, "Prefix": self._prefix + folder, **options}
-        while page := self._call("list", folder, lambda: self._client.list_objects_v2(**request)):
+        while page := self._call("list", folder, lambda: self._client.list_objects_v2(**request), decides=True):
             yield page
             if not page.get("IsTruncated"):
                 return
             request["ContinuationToken"] = page["NextContinuationToken"]
 
-    def _call(self, verb: str, key: str, request: Callable[[], _Reply], nothing: tuple[str, ...] = ()) -> _Reply | None:
+    def _call(
+        self, verb: str, key: str, request: Callable[[], _Reply], nothing: tuple[str, ...] = (), decides: bool = False
+    ) -> _Reply | None:
+        """Make a request, and see that it was this store that answered."""
+        reply = self._retried(verb, key, request, nothing)
+        if decides or time.monotonic() > self._witness_due:
+            self._look_at_witnesses()
+        return reply
+
+    def _look_at_witnesses(self) -> None:
+        self._witness_due = -math.inf
+        self._check_witnesses(lambda key: self._retried("read", key, partial(self._read, key), _ABSENT))
+        self._witness_due = time.monotonic() + WITNESS_SECONDS
+
+    def _retried(self, verb: str, key: str, request: Callable[[], _Reply], nothing: tuple[str, ...]) -> _Reply | None:
         """Make a request, with backoff. None if the store answers with one of the error codes in `nothing`."""
         deadline = time.monotonic() + RETRY_SECONDS
         failure = f"cannot {verb} {self.url}/{key}"
@@ -116,23 +162,39 @@ class S3Store(Store):
             try:
                 return request()
             except boto_errors.ClientError as error:
-                code = error.response.get("Error", {}).get("Code", "")
+                code = _code_of(error)
                 status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500)
                 if code in nothing:
                     return None
+                self._witness_due = -math.inf
+                if code in _EXPIRED or (status in (400, 403) and "expired" in str(error).lower()):
+                    raise self._expired(failure) from error
                 if status == 501 or (status < 500 and status not in _PASSING_STATUSES and code not in _PASSING_CODES):
                     raise StoreRefused(f"{failure}: {self._explain(code, status)}") from error
                 cause = f"the store answered {status} {code}"
+                if code == "404":
+                    cause = (
+                        f"{self._endpoint()} answered 404, and not as S3 does. Check AWS_ENDPOINT_URL and any gateway"
+                    )
             except _NETWORK_ERRORS as error:
+                self._witness_due = -math.inf
                 cause = f"no answer from {self._endpoint()} ({type(error).__name__}). Check AWS_ENDPOINT_URL"
             except (boto_errors.NoCredentialsError, boto_errors.PartialCredentialsError) as error:
                 raise StoreRefused(f"{failure}: no credentials were found. Set {_CREDENTIALS}") from error
             except boto_errors.BotoCoreError as error:
                 raise StoreRefused(f"{failure}: {error}") from error
+            except RuntimeError as error:  # how botocore says that credentials are past their stated time
+                if "expired" not in str(error):
+                    raise
+                raise self._expired(failure) from error
             if time.monotonic() + pause > deadline:
                 raise StoreUnavailable(f"{failure}: {cause}")
             time.sleep(pause * random.uniform(0.5, 1))
             pause = min(2 * pause, 2.0)
+
+    def _expired(self, failure: str) -> StoreRefused:
+        self._client = self._new_client()  # a client reads the credentials file only once
+        return StoreRefused(f"{failure}: the session token has expired. {_RENEW}")
 
     def _endpoint(self) -> str:
         """Without any user name and password that the URL holds."""
@@ -141,6 +203,8 @@ class S3Store(Store):
     def _explain(self, code: str, status: int) -> str:
         if code == "NoSuchBucket":
             return f"{self._endpoint()} has no bucket named {self._bucket}. Create it, or check the name"
+        if code == "InvalidTokenId":
+            return f"the session token has expired or is wrong ({code}). {_RENEW}"
         if code == "RequestTimeTooSkewed":
             return "this machine's clock is too far from the store's. Set it"
         if status in (401, 403):
@@ -148,3 +212,8 @@ class S3Store(Store):
         if status == 501:
             return "the store does not implement this request. It must support If-None-Match on PUT, and CopyObject"
         return f"the store answered {status} {code}. Check the bucket's name, AWS_ENDPOINT_URL and AWS_DEFAULT_REGION"
+
+
+def _code_of(error: boto_errors.ClientError) -> str:
+    """S3's name for the error, or the HTTP status if the answer names none."""
+    return error.response.get("Error", {}).get("Code") or str(error.response["ResponseMetadata"]["HTTPStatusCode"])

@@ -2,14 +2,19 @@
 
 A job of N games has tickets 0 to N - 1, granted through a log of claims. Each entry holds the whole ledger, so only the
 last one is ever read. A job with no such end needs no agreement: each lane has a range of numbers of its own.
+
+A claim that could be made a second time would double games, so it is created twice, in two folders, and counts only
+once its copy is there. Whichever of the two is lost, the other refuses a different claim of that number.
 """
 
 import hashlib
+from contextlib import suppress
 from functools import partial
 
 from storage import keys
 from storage.base import Store
-from storage.documents import Count, Document, Record, last_in_log
+from storage.documents import Count, Document, Record, last_in_log, numbers_in
+from storage.errors import DamagedObject
 from storage.jobs import Job
 
 _LANE_RANGE_BITS = 40
@@ -55,7 +60,8 @@ class Ledger:
     def __init__(self, store: Store, job: Job) -> None:
         self._store = store
         self._total = job.spec.games or 0
-        self._key = partial(keys.claim, job.id)
+        self._folder = keys.claims(job.id)
+        self._key, self._copy_key = partial(keys.claim, job.id), partial(keys.claim_copy, job.id)
         self._number = 0
         self._claims = _Claims()
 
@@ -63,10 +69,26 @@ class Ledger:
     def unclaimed(self) -> int:
         return self._total - self._claims.next_ticket
 
-    def refresh(self) -> None:
-        if self._total and (last := last_in_log(self._store, self._key, self._number)) != self._number:
-            self._claims = _Claims.read(self._store, self._key(last))
-            self._number = last
+    def refresh(self, *, sure: bool = False) -> None:
+        """The first call, and one that is to be `sure`, also look for claims of which only the copy is left."""
+        if not self._total:
+            return
+        last = last_in_log(self._store, self._key, self._number, sure=sure)
+        self._move_to(last_in_log(self._store, self._copy_key, last) if sure or not self._number else last)
+
+    def is_behind(self, received_below: int) -> bool:
+        """Whether claims are missing, given that a commit which was read before this call had tickets up to there."""
+        if not self._total or received_below <= self._claims.next_ticket:
+            return False
+        self._move_to(max(numbers_in(entry.key for entry in self._store.list(self._folder)), default=0))
+        self.refresh(sure=True)
+        return received_below > self._claims.next_ticket
+
+    def skip_to(self, ticket: int) -> None:
+        """Stand in for lost claims, which granted the tickets below this one."""
+        while self._claims.next_ticket < ticket:
+            self._append(_Claims(next_ticket=ticket, grants=self._claims.grants))
+            self.refresh()
 
     def granted(self, lane: int, received_below: int) -> list[int]:
         """The lane's tickets from `received_below` on, in order."""
@@ -87,6 +109,30 @@ class Ledger:
         first = self._claims.next_ticket
         grant = Grant(lane=lane, first=first, end=first + min(count, self.unclaimed))
         kept = (old for old in self._claims.grants if old.lane != lane or old.first >= committed_below)
-        claims = _Claims(next_ticket=grant.end, grants=(*kept, grant))
-        if self._store.create(self._key(self._number + 1), claims.to_bytes()):
-            self._claims, self._number = claims, self._number + 1
+        self._append(_Claims(next_ticket=grant.end, grants=(*kept, grant)))
+
+    def _append(self, claims: _Claims) -> None:
+        number, data = self._number + 1, claims.to_bytes()
+        if not self._store.create(self._key(number), data):
+            return
+        if self._store.create(self._copy_key(number), data):
+            self._claims, self._number = claims, number
+        else:  # this only filled the place of a claim that was lost
+            self._move_to(number)
+            self._store.put(self._key(number), self._claims.to_bytes())
+            self.refresh(sure=True)
+
+    def _move_to(self, number: int) -> None:
+        if number > self._number:
+            self._claims, self._number = self._read(number), number
+
+    def _read(self, number: int) -> _Claims:
+        """The copy, which is made here if its writer has not got that far; or the claim, if the copy is damaged."""
+        store, key, copy_key = self._store, self._key(number), self._copy_key(number)
+        if not store.exists(copy_key):
+            with suppress(DamagedObject):
+                store.put_if_absent(copy_key, _Claims.read(store, key).to_bytes())
+        try:
+            return _Claims.read(store, copy_key)
+        except DamagedObject:
+            return _Claims.read(store, key)

@@ -19,7 +19,16 @@ from botocore.exceptions import BotoCoreError, ClientError
 from tests.support import SERVERS, need
 
 MINIO = SERVERS / "minio" / "bin" / "minio"
-ERRORS = {"409": (409, "ConditionalRequestConflict"), "503": (503, "SlowDown"), "disk_full": (507, "XMinioStorageFull")}
+ERRORS = {
+    "409": (409, "ConditionalRequestConflict"),
+    "503": (503, "SlowDown"),
+    "disk_full": (507, "XMinioStorageFull"),
+    "expired_token": (400, "ExpiredToken"),
+    "no_such_key": (404, "NoSuchKey"),
+    "no_such_source": (404, "NoSuchKey"),
+    "plain_404": (404, None),
+    "plain_404_on_copy": (404, None),
+}
 
 
 def free_port():
@@ -115,13 +124,19 @@ class FaultProxy:
         self._full = full
 
     def inject(self, fault, count=1):
-        """`503` answers any request, `409` a create-only write; `lost_reply` performs a write and hangs up."""
-        assert fault in ("409", "503", "lost_reply")
+        """`lost_reply` performs a write and hangs up. The others are `ERRORS`, each for the next request that fits."""
+        assert fault == "lost_reply" or fault in ERRORS
         with self._lock:
             self._faults.extend([fault] * count)
 
-    def fault_for(self, method, headers):
-        fits = {"503": True, "409": "If-None-Match" in headers, "lost_reply": method == "PUT"}
+    def fault_for(self, method, path, headers):
+        fits = {
+            **dict.fromkeys(("503", "expired_token", "plain_404"), True),
+            **dict.fromkeys(("no_such_source", "plain_404_on_copy"), "x-amz-copy-source" in headers),
+            "409": "If-None-Match" in headers,
+            "lost_reply": method == "PUT",
+            "no_such_key": method == "GET" and "list-type=" not in path,
+        }
         with self._lock:
             lasting = "outage" if self._down else "disk_full" if self._full and method == "PUT" else None
             fault = lasting or next((fault for fault in self._faults if fits[fault]), None)
@@ -155,10 +170,11 @@ class _Forwarder(BaseHTTPRequestHandler):
         proxy = self.server.proxy
         length = int(self.headers.get("Content-Length", 0))
         body = self.rfile.read(length)
-        fault = "outage" if len(body) < length else proxy.fault_for(self.command, self.headers)
+        fault = "outage" if len(body) < length else proxy.fault_for(self.command, self.path, self.headers)
         if fault in ERRORS:
             status, code = ERRORS[fault]
             error = f"<Error><Code>{code}</Code><Message>injected</Message></Error>".encode()
+            error = error if code else b"404 page not found\n"  # as a gateway puts it
             self._answer(status, [("Content-Length", len(error))], error)
             return
         if fault != "outage":

@@ -7,7 +7,6 @@ import hashlib
 import io
 import logging
 import sqlite3
-from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
@@ -17,8 +16,9 @@ from typing import NamedTuple
 import numpy as np
 
 from configs.errors import InputError
-from storage import Commit, DamagedObject, Job, Jobs, Store, connect, count_commits, is_fleet_store, keys, read_commit
+from storage import Commit, DamagedObject, Jobs, JobSummary, Store, connect, is_fleet_store, read_commit
 from storage.prefetch import prefetched
+from storage.progress import last_commit_numbers
 from worker.data.checks import check_npz, check_sgfs, row_game_hashes
 
 log = logging.getLogger(__name__)
@@ -105,39 +105,34 @@ class _Audit:
         return self._database.executemany("insert or ignore into files (key, size) values (?, ?)", entries).rowcount
 
     def _read_jobs(self) -> None:
-        try:
-            jobs = Jobs(self._store).list()
-        except DamagedObject as error:
-            self._problem(str(error))
-            return
-        for job in jobs:
+        reader = Jobs(self._store)
+        jobs = {job.id: job.summary() for job in reader.list()} | reader.damaged
+        for job in jobs.values():
+            if job.problem:
+                self._problem(job.problem)
             games = 0
-            for _, commit in prefetched(partial(self._read_commit, job), self._places(job)):
+            lasts = last_commit_numbers(self._store, job.id)
+            places = ((lane, number + 1) for lane, last in lasts.items() for number in range(last))
+            for _, commit in prefetched(partial(self._read_commit, job.id), places):
                 if isinstance(commit, DamagedObject):
                     self._problem(str(commit))
                 else:
                     self._note_commit(job, commit)
                     games += len(commit.finished)
-            wanted = job.spec.games
+            wanted = job.games_wanted
             if wanted is not None and (games > wanted or (games < wanted and job.state == "finished")):
                 self._problem(f"the job {job.name} is {job.state} with {games} games committed, of {wanted} asked for")
         repeats = "select job, ticket from tickets group by job, ticket having count(*) > 1"
         for job_id, ticket in self._database.execute(repeats):
-            self._problem(f"game {ticket} of the job {jobs[job_id - 1].name} is committed more than once")
+            self._problem(f"game {ticket} of the job {jobs[job_id].name} is committed more than once")
 
-    def _places(self, job: Job) -> Iterator[tuple[int, int]]:
-        for folder in self._store.folders(keys.commits(job.id)):
-            if (name := PurePosixPath(folder).name).isdecimal():
-                lane = int(name)
-                yield from ((lane, number + 1) for number in range(count_commits(self._store, job, lane)))
-
-    def _read_commit(self, job: Job, place: tuple[int, int]) -> Commit | DamagedObject:
+    def _read_commit(self, job_id: int, place: tuple[int, int]) -> Commit | DamagedObject:
         try:
-            return read_commit(self._store, job.id, *place)
+            return read_commit(self._store, job_id, *place)
         except DamagedObject as error:
             return error
 
-    def _note_commit(self, job: Job, commit: Commit) -> None:
+    def _note_commit(self, job: JobSummary, commit: Commit) -> None:
         self._database.executemany("insert into tickets values (?, ?)", ((job.id, game) for game in commit.finished))
         self._database.executemany(
             "insert or replace into files values (?, ?, ?, ?, ?, ?)",
@@ -152,10 +147,10 @@ class _Audit:
         if file.size > MAX_FILE_BYTES:
             return f"is over {MAX_FILE_BYTES >> 30} GiB, and was not checked"
         data = self._store.get(file.key)
-        if data is None and file.staged:
-            if self._store.exists(file.staged):
-                return None
-            data = self._store.get(file.key)  # it may have been published just now
+        if data is None and file.staged and self._store.get_expected(file.staged) is not None:
+            return None
+        if data is None:
+            data = self._store.get_expected(file.key)  # it may have been published just now
         return "is missing" if data is None else data
 
     def _check_file(self, file: _File, data: bytes | str | None) -> None:

@@ -122,15 +122,15 @@ def change(
 
 
 def _set_state(name: str, store: str, state: "JobState", as_json: bool) -> None:
-    from storage import Jobs, finish_job, open_store
+    from coordinator.job_desk import cancel_job
+    from storage import Jobs, open_store
 
     opened = open_store(store)
     jobs = Jobs(opened)
-    job = jobs.set_state(jobs.find(name).id, state)
+    job = jobs.find(name)
+    job = cancel_job(opened, job) if state == "cancelled" else jobs.set_state(job.id, state)
     if job.state != state:
         raise InputError(f"{job.name} is already {job.state}, and stays so: submit a new job for more games")
-    if job.is_over:
-        finish_job(opened, job)
     _show(opened, job, as_json, f"{job.name} is {job.state}")
 
 

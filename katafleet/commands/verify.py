@@ -26,7 +26,9 @@ def verify(
         if verdict.foreign_files:
             print(f"{verdict.foreign_files:,} files are in no commit, so their hashes are not known")
         if verdict.unpublished_files:
-            print(f"{verdict.unpublished_files:,} more files are committed, and the job's next worker publishes them")
+            print(
+                f"{verdict.unpublished_files:,} more files are committed, and a worker or the job's end publishes them"
+            )
         print("\n".join(f"problem: {problem}" for problem in verdict.problems) or "no problems, and no game twice")
     if verdict.problems:
         raise typer.Exit(1)

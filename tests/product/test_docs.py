@@ -143,7 +143,8 @@ def test_the_sizing_table_is_what_its_command_prints(capsys):
     assert capsys.readouterr().out in (ROOT / "docs/sizing.md").read_text()
 
 
-def test_the_sizing_counts_the_requests_that_a_worker_makes(s3_url):
+def test_the_sizing_counts_the_requests_that_a_worker_makes(s3_url, monkeypatch):
+    monkeypatch.setattr("storage.s3.WITNESS_SECONDS", 1e6)  # counted apart
     store, requests = open_store(s3_url, create=True), Counter()
     lane, jobs = new_lane(store), Jobs(store)
     job, net = jobs.get(1), announce_net(store, 1, "net", b"net")
@@ -156,4 +157,4 @@ def test_the_sizing_counts_the_requests_that_a_worker_makes(s3_url):
     assert requests == sizing.REQUESTS_PER_COMMIT
     requests.clear()
     assert (jobs.get(1), current_net(store, 1, net)) == (job, net)
-    assert requests == {"HeadObject": sizing.HEADS_PER_POLL}
+    assert requests == {"GetObject": sizing.GETS_PER_POLL}

@@ -170,3 +170,23 @@ class HookedStore(Store):
         self.put(target, data)
         self.delete(source)
         return True
+
+
+class ForgetfulStore(HookedStore):
+    """Answers "not found" to each read for which `forgets()` is true."""
+
+    def __init__(self, inner, forgets):
+        super().__init__(inner)
+        self.forgets = forgets
+
+    def get(self, key):
+        return None if self.forgets() else super().get(key)
+
+    def exists(self, key):
+        return not self.forgets() and super().exists(key)
+
+    def list(self, folder=""):
+        return iter(()) if self.forgets() else super().list(folder)
+
+    def folders(self, folder=""):
+        return iter(()) if self.forgets() else super().folders(folder)

@@ -125,7 +125,7 @@ def test_a_full_disk_leaves_no_part_of_a_file(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(StoreUnavailable, match="No space left"):
         store.create("key", b"data")
-    assert [entry.key for entry in store.list()] == [keys.FORMAT]
+    assert {entry.key for entry in store.list()} == {keys.FORMAT, keys.IDENTITY}
 
 
 def test_only_old_scratch_files_are_removed(tmp_path):

@@ -58,7 +58,7 @@ class Committer:
         self._lane, self._tickets, self._host = lane, tickets, host
         self._shared, self._retry, self._deadline = shared, retry, deadline
         self._jobs = Jobs(store)
-        self._reader = ProgressReader(store, job.id)
+        self._reader = ProgressReader(store, job.id, self._fleet.lane_timeout_seconds)
         self._first = lane.last
         self._prepared_at = self.committed_at = time.monotonic()
         self._poll_due = self._survey_due = -math.inf
@@ -136,7 +136,7 @@ class Committer:
         abandoned = self._lane.abandoned_lanes(progress, trust_leases)
         # In a random order, so that after a great loss the survivors share the work.
         for lane in random.sample(abandoned, min(len(abandoned), RESCUES_PER_SURVEY)):
-            release_if_abandoned(self._store, self._job, lane, trust_leases)
+            release_if_abandoned(self._store, self._job, lane, trust_leases, seen=progress.lanes[lane])
         if abandoned:
             self._reader.read()
         pause = max(self._fleet.store_poll_seconds, SURVEY_SECONDS_PER_LANE * (len(progress.lanes) - 16))
@@ -210,7 +210,7 @@ class Committer:
         if self._lane.last.saved:
             log.info(f"saved {len(self._lane.last.saved)} live games")
         if is_over or self._reader.known().reached_end(self._job):
-            job = self._retry.until_done(lambda: finish_job(self._store, self._job))
+            job = self._retry.until_done(lambda: finish_job(self._store, self._job, quick=True))
             return "cancelled" if job.state == "cancelled" else "finished"
         return outcome
 

@@ -21,6 +21,8 @@ class LaneSpec:
     """How many workers the job is meant to have. A job of N games gives each at most N / workers at a time."""
     node: str = ""
     """Recorded in commits. The host's name if empty."""
+    job_uid: str = ""
+    """Given this, a store that does not hold the job is taken to be away, and is waited for."""
 
 
 @dataclass(frozen=True)

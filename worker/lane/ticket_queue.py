@@ -10,6 +10,7 @@ from worker.engine import Ticket
 
 REPEATABLE_RESERVE = 1024
 """A run that must repeat exactly must never wait for a ticket, since when a game starts shapes the batches."""
+IDLE_CHECK_SECONDS = 20.0
 
 
 class TicketQueue:
@@ -23,6 +24,7 @@ class TicketQueue:
         self._saved: deque[Ticket] = deque()
         self._unstarted: deque[Ticket] = deque()
         self._lost_claims, self._claim_due = 0, -math.inf
+        self._idle_since = math.inf
 
     def next_ticket(self) -> Ticket | None:
         for queue in (self._saved, self._unstarted):
@@ -53,6 +55,7 @@ class TicketQueue:
         self.may_mint = not orphans
         if not orphans:
             self._claim(room, REPEATABLE_RESERVE if repeatable else self._reserve(progress, seats))
+            self._look_for_unmarked_lanes()
             return None
         source = _pick(orphans)
         if source.saved_games:
@@ -63,6 +66,16 @@ class TicketQueue:
         self._lane.adopt(source.lane, max(room, seats // 8))
         self.take_arrivals()
         return source.lane
+
+    def _look_for_unmarked_lanes(self) -> None:
+        """Only a worker that has had nothing to play for a while asks, so that a job's end costs no request."""
+        if self._lane.open_tickets or self._job.spec.games is None:
+            self._idle_since = math.inf
+        elif time.monotonic() - self._idle_since > IDLE_CHECK_SECONDS:
+            self._lane.restore_markers()
+            self._idle_since = time.monotonic()
+        else:
+            self._idle_since = min(self._idle_since, time.monotonic())
 
     def _reserve(self, progress: Progress, seats: int) -> int:
         """Enough to play on while a request is under way, and less and less as the job nears its end."""

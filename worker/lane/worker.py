@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from configs import parse_config
 from configs.errors import KatafleetError
-from storage import Fenced, Holder, Jobs, Lane, StoreUnavailable, engine_seed, open_store
+from storage import Fenced, Holder, Lane, StoreUnavailable, engine_seed, open_job
 from worker.lane.status import LaneSpec, LaneStatus, Outcome, Phase, SharedStatus
 from worker.lane.stopping import StopDeadline
 from worker.lane.store_retry import TICK_SECONDS, StoreRetry
@@ -126,8 +126,7 @@ class LaneWorker:
 
     def _open(self) -> Outcome | None:
         spec, shared = self._spec, self._shared
-        store = open_store(spec.store_url)
-        job = Jobs(store).get(spec.job_id)
+        store, job = open_job(spec.store_url, spec.job_id, spec.job_uid)
         if job.state != "active":
             return job.state
         from worker.lane.committer import Committer

@@ -1,0 +1,79 @@
+"""Checks that a job's books add up. They name what is lost, where nothing that is left can stand in for it."""
+
+from collections import defaultdict
+
+from storage import keys
+from storage.base import Store
+from storage.commits import Commit, DataFile, read_commit
+from storage.errors import DamagedObject
+from storage.jobs import Job, Jobs
+from storage.prefetch import SMALL_REQUESTS_AT_ONCE, prefetched
+from storage.progress import LaneHead, Progress, last_commit_numbers
+from storage.recovery import publish
+from storage.tickets import Ledger
+
+
+def confirm_games(store: Store, job: Job) -> tuple[int, int]:
+    """The games and rows of a finished job, from all its commits, once each of their files is seen at its full size.
+
+    Raises `DamagedObject` unless they are the games that the job was for, each once.
+    """
+    places = [(lane, n + 1) for lane, last in last_commit_numbers(store, job.id).items() for n in range(last)]
+    tickets: set[int] = set()
+    by_folder: defaultdict[str, list[tuple[DataFile, int, int]]] = defaultdict(list)
+    for place, commit in prefetched(lambda at: read_commit(store, job.id, *at), places, SMALL_REQUESTS_AT_ONCE):
+        if twice := tickets.intersection(commit.finished):
+            raise DamagedObject(f"game {min(twice)} of {job.name} is committed twice. {_see_verify(store)}")
+        tickets.update(commit.finished)
+        for file in commit.files:
+            if file.games or file.rows:
+                by_folder[file.key.rpartition("/")[0] + "/"].append((file, *place))
+    if job.spec.games not in (None, len(tickets)):
+        raise DamagedObject(
+            f"the commits of {job.name} hold {len(tickets):,} of its {job.spec.games:,} games. {_see_verify(store)}"
+        )
+    for folder, files in by_folder.items():
+        sizes = {entry.key: entry.size for entry in store.list(folder)}
+        for file, lane, number in files:
+            if sizes.get(file.key) != file.size:
+                _recover(store, job, file, read_commit(store, job.id, lane, number))
+    return len(tickets), sum(file.rows for files in by_folder.values() for file, _, _ in files)
+
+
+def _recover(store: Store, job: Job, file: DataFile, commit: Commit) -> None:
+    publish(store, job, commit)
+    data = store.get_expected(file.key)
+    if data is None or len(data) != file.size:
+        what = "missing" if data is None else "damaged"
+        raise DamagedObject(f"{job.name} has played its games, but {file.key} is {what}. {_see_verify(store)}")
+
+
+def _see_verify(store: Store) -> str:
+    return f"`katafleet verify {store.url}` lists the damage: restore those files from a backup"
+
+
+def check_tickets(store: Store, job: Job, progress: Progress) -> None:
+    """Raise `DamagedObject` if a job of N games has nothing in play and can never end. Cheap unless that seems so."""
+    if job.spec.games is None or progress.open_tickets:
+        return
+    ledger = Ledger(store, job)
+    ledger.refresh()
+    if _accounted_for(ledger, list(progress.lanes.values())) >= job.spec.games:
+        return
+    numbers = last_commit_numbers(store, job.id)
+    commits = [read_commit(store, job.id, lane, number) for lane, number in numbers.items() if number]
+    ledger.refresh(sure=True)
+    # A transfer that is under way may be in neither lane's tickets.
+    asked = sum(len(commit.request.saved + commit.request.unstarted) for commit in commits if commit.request)
+    lost = job.spec.games - asked - _accounted_for(ledger, [LaneHead.of(commit) for commit in commits])
+    if lost > 0 and numbers == last_commit_numbers(store, job.id) and not Jobs(store).get(job.id).is_over:
+        raise DamagedObject(
+            f"{lost:,} games of {job.name} are in no commit and no claim, so a claim, a commit or a job record is "
+            f"missing under {store.url}/{keys.FLEET}. Restore it from a backup, or keep the finished games and end "
+            f"the job with `katafleet job cancel {job.name} --store {store.url}`"
+        )
+
+
+def _accounted_for(ledger: Ledger, heads: list[LaneHead]) -> int:
+    held = (head.games + head.open_tickets + len(ledger.granted(head.lane, head.received_below)) for head in heads)
+    return ledger.unclaimed + sum(held)

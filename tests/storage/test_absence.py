@@ -1,0 +1,271 @@
+"""Absence is not proof: reads that falsely find nothing, and objects that are really gone."""
+
+import itertools
+import random
+import re
+from contextlib import suppress
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from configs.errors import InputError
+from storage import (
+    DamagedObject,
+    Fenced,
+    Jobs,
+    JobSummaries,
+    ProgressReader,
+    StoreUnavailable,
+    finish_job,
+    keys,
+    release_lane,
+)
+from storage.audit import check_tickets, confirm_games
+from storage.mirror import open_mirror
+from storage.recovery import restore_markers
+from tests.storage.doubles import LAPSED, ForgetfulStore, HookedStore, MemoryStore, Player, new_job, published
+
+GAMES = 12
+
+
+def die_before_publishing(store, job, finish, lease=LAPSED):
+    """A worker that is killed just after it creates a commit."""
+
+    def kill(request):
+        if request == "reply to put_if_absent":
+            raise StoreUnavailable("killed")
+
+    hooked = HookedStore(store)
+    player = Player(hooked, job, lease, lane=3)
+    player.claim(finish)
+    finished = len(player.moves)
+    hooked.hook = kill
+    with pytest.raises(StoreUnavailable):
+        player.play(finish=finished)
+    return finished
+
+
+def life(store, job):
+    """Every kind of step, with a pause after each. It leaves a lane released, one held, and one with a dead holder."""
+    first = Player(store, job, lane=0)
+    yield first.claim(3)
+    yield first.play(finish=1)
+    yield first.claim(2)
+    second = Player(store, job, lane=1)  # while the first has tickets that no commit shows
+    yield second.claim(2)
+    yield first.play(finish=1, release=True)
+    yield second.adopt(2)
+    yield second.play(finish=2)
+    yield release_lane(store, job, 1)
+    heir = Player(store, job, LAPSED, lane=1)
+    yield heir.play(finish=1)
+    with suppress(Fenced):
+        second.play(finish=1)  # a zombie
+    yield die_before_publishing(store, job, finish=2)
+
+
+def play_to_the_end(store, job):
+    """As a new worker and its coordinator do. Returns the moves that each game had when it came."""
+    restore_markers(store, job)
+    resumed = Player(store, job).drain()
+    check_tickets(store, job, ProgressReader(store, job.id).read())
+    assert confirm_games(store, finish_job(store, job)) == (GAMES, GAMES)
+    return resumed
+
+
+def reads_in(scenario):
+    counter = itertools.count()
+    scenario(lambda: next(counter) < 0)
+    return next(counter)
+
+
+def false_at(*reads):
+    counter = itertools.count()
+    return lambda: next(counter) in reads
+
+
+def whole_job(forgets):
+    inner = MemoryStore()
+    store = ForgetfulStore(inner, forgets)
+    job = new_job(store, games=GAMES)
+    list(life(store, job))
+    resumed = play_to_the_end(store, job)
+    assert published(inner, ".npz") == published(inner, ".sgfs") == list(range(GAMES))
+    return inner, resumed
+
+
+def test_any_one_false_not_found_loses_no_game_and_no_saved_move():
+    saved = {ticket for ticket, moves in whole_job(false_at())[1].items() if moves}
+    reads = reads_in(whole_job)
+    assert saved
+    assert reads > 300
+    for read in range(reads):
+        inner, resumed = whole_job(false_at(read))
+        assert [job.state for job in Jobs(inner).list()] == ["finished"]
+        assert all(moves for ticket, moves in resumed.items() if ticket in saved)
+
+
+@settings(max_examples=150)
+@given(st.integers(), st.sampled_from([0.02, 0.1, 0.4]))
+def test_many_false_not_founds_may_stop_a_worker_and_still_lose_and_double_nothing(seed, chance):
+    inner, dice = MemoryStore(), random.Random(seed)
+    job = new_job(inner, games=GAMES)
+    with suppress(DamagedObject, StoreUnavailable, Fenced, pytest.fail.Exception):
+        list(life(ForgetfulStore(inner, lambda: dice.random() < chance), job))
+    for lane in range(4):
+        release_lane(inner, job, lane)
+    play_to_the_end(inner, job)
+    assert published(inner, ".npz") == published(inner, ".sgfs") == list(range(GAMES))
+
+
+@pytest.mark.parametrize("lease", [LAPSED, 1000.0], ids=["known to be dead", "thought to be alive"])
+def test_cancelling_publishes_every_committed_game_through_any_one_false_not_found(lease):
+    def cancel(forgets):
+        inner = MemoryStore()
+        job = new_job(inner, games=GAMES)
+        die_before_publishing(inner, job, 2, lease)
+        assert published(inner, ".npz") == []
+        store = ForgetfulStore(inner, forgets)
+        finish_job(store, Jobs(store).set_state(Jobs(store).find("job").id, "cancelled"))
+        assert published(inner, ".npz") == published(inner, ".sgfs") == [0, 1]
+
+    for read in range(reads_in(cancel)):
+        cancel(false_at(read))
+
+
+def test_sync_and_the_totals_miss_nothing_through_any_one_false_not_found(tmp_path):
+    inner, folders = whole_job(false_at())[0], itertools.count()
+
+    def read_all(forgets):
+        store = ForgetfulStore(inner, forgets)
+        with open_mirror(store, tmp_path / str(next(folders))) as mirror:
+            report = mirror.update()
+        assert (report.games, report.rows, report.problems) == (GAMES, GAMES, [])
+        assert [(job.games, job.problem) for job in JobSummaries(store).read()] == [(GAMES, "")]
+
+    for read in range(reads_in(read_all)):
+        read_all(false_at(read))
+
+
+def after_a_loss(step, lose):
+    """What was raised, if anything, when `lose(objects)` struck at that step. No game may ever be doubled."""
+    store = MemoryStore()
+    job = new_job(store, games=GAMES)
+    steps = life(store, job)
+    list(itertools.islice(steps, step))
+    lose(store.objects)
+    try:
+        with suppress(Fenced):
+            list(steps)
+        for lane in range(4):
+            release_lane(store, job, lane)
+        play_to_the_end(store, job)
+    except (DamagedObject, InputError) as error:
+        return str(error)
+    finally:
+        for suffix in (".npz", ".sgfs"):
+            assert len(set(published(store, suffix))) == len(published(store, suffix))
+    assert published(store, ".npz") == published(store, ".sgfs") == list(range(GAMES))
+    return None
+
+
+def keys_at(step):
+    store = MemoryStore()
+    list(itertools.islice(life(store, new_job(store, games=GAMES)), step))
+    return list(store.objects)
+
+
+DERIVED = r"/(claims|heads|safeguards)/"
+
+
+@pytest.mark.parametrize("step", range(1, 11))
+@pytest.mark.parametrize("damage", ["deleted", "cut"])
+def test_any_one_lost_object_is_rebuilt_or_named(step, damage):
+    for index, key in enumerate(keys_at(step)):
+
+        def lose(objects, index=index):
+            lost = list(objects)[index]  # names hold random tokens, but their order repeats
+            objects.pop(lost) if damage == "deleted" else objects.update({lost: b""})
+
+        if (damage == "cut" and not key.startswith(keys.FLEET)) or (damage == "cut" and "/staging/" in key):
+            continue  # the tickets of these test files are their content
+        error = after_a_loss(step, lose)
+        if re.search(DERIVED, key):
+            assert error is None, key
+        elif error:
+            assert re.search(r"is (missing|damaged)", error), key
+
+
+@pytest.mark.parametrize("step", range(1, 11))
+@pytest.mark.parametrize(
+    "folder",
+    [
+        "work/000001/claims/",
+        "work/000001/heads/",
+        "safeguards/",
+        "work/000001/commits/",
+        "work/000001/staging/",
+        "work/",
+    ],
+)
+def test_a_lost_folder_is_rebuilt_or_named(step, folder):
+    def lose(objects):
+        for key in [key for key in objects if key.startswith(keys.FLEET + folder)]:
+            del objects[key]
+
+    error = after_a_loss(step, lose)
+    assert error is None or ("is missing" in error and not re.search(DERIVED, f"/{folder}"))
+
+
+@pytest.mark.parametrize("lost", [slice(-1, None), slice(-3, None), slice(1, 3), slice(None)])
+def test_claims_that_have_no_copies_are_worked_out_from_the_commits(lost):
+    """As in a store that the first release wrote."""
+    store = MemoryStore()
+    job = new_job(store, games=GAMES)
+    for lane in (0, 1, 0, 1):
+        player = Player(store, job, lane=lane)
+        player.claim(2)
+        player.play(finish=1, release=True)
+    claims = [entry.key for entry in store.list(keys.claims(job.id))]
+    for key in [*claims[lost], *(key for key in store.objects if "/safeguards/" in key)]:
+        store.delete(key)
+    play_to_the_end(store, job)
+    assert published(store, ".npz") == list(range(GAMES))
+
+
+def test_a_job_whose_tickets_are_gone_says_so_and_does_not_wait_for_ever():
+    store = MemoryStore()
+    job = new_job(store, games=3)
+    player = Player(store, job)
+    player.claim(3)
+    check_tickets(store, job, ProgressReader(store, job.id).read())
+    player.play(finish=1, release=True)
+    finish_job(store, Jobs(store).set_state(job.id, "cancelled"))
+    store.delete(keys.job_record(job.id, 2))
+    with pytest.raises(DamagedObject, match=r"2 games of job are in no commit.*job cancel job"):
+        check_tickets(store, Jobs(store).get(job.id), ProgressReader(store, job.id).read())
+
+
+def test_a_file_that_the_store_loses_before_it_is_published_is_written_again():
+    inner = MemoryStore()
+    store = HookedStore(inner)
+    player = Player(store, new_job(inner, games=2))
+    player.claim(2)
+
+    def lose_staged_files(request):
+        if request == "put_if_absent":
+            inner.objects = {key: data for key, data in inner.objects.items() if "/staging/" not in key}
+
+    store.hook = lose_staged_files
+    player.play(finish=2)
+    assert published(inner, ".npz") == published(inner, ".sgfs") == [0, 1]
+
+
+@pytest.mark.parametrize(("damage", "named"), [(None, "missing"), (b"", "damaged")])
+def test_a_job_is_not_confirmed_without_its_files(damage, named):
+    store = whole_job(false_at())[0]
+    key = next(key for key in store.objects if key.endswith(".npz"))
+    store.delete(key) if damage is None else store.put(key, damage)
+    with pytest.raises(DamagedObject, match=f"{key} is {named}"):
+        confirm_games(store, Jobs(store).get(1))
