@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from coordinator.cluster import Link, Report, WorkerLost
 from coordinator.health import DEATH_STRIKES, ERROR_STRIKES, WHOLE_NODE, Device
+from worker.lane.stopping import KILL_SECONDS
 
 log = logging.getLogger(__name__)
 
-STOP_SECONDS = 30.0
-"""A worker needs up to 20 s to save its games."""
+STOP_SECONDS = KILL_SECONDS
 START_PATIENCE = 10
 """Times the hang limit, for a worker that gives no answer as it starts: importing and compiling can hold the GIL."""
 COMPILE_PATIENCE = 60
@@ -19,6 +19,7 @@ SILENT_SECONDS = 15.0
 """A report that is older says nothing of the present. The worker keeps its place until the hang limit."""
 _REPORTS_PER_SECOND = 250
 _SHORTEST_REPORT_INTERVAL = 0.5
+_ENDING_REPORT_INTERVAL = 0.1
 
 
 @dataclass
@@ -59,11 +60,16 @@ class Member:
 
     @property
     def live_games(self) -> int:
-        return self.report.lane.counters.get("live_games", 0) if self.report else 0
+        return self.report.lane.live_games if self.report else 0
 
     @property
     def has_evaluated(self) -> bool:
-        return self.report is not None and self.report.lane.counters.get("evals", 0) > 0
+        return self.report is not None and self.report.lane.evals > 0
+
+    @property
+    def may_end_soon(self) -> bool:
+        """It has run out of games to start. Others are asked less often, as a report takes the GIL from the engine."""
+        return self.report is not None and self.live_games < self.report.lane.games_in_flight
 
 
 @dataclass(frozen=True)
@@ -79,7 +85,7 @@ class Ending:
 def _marks(report: Report | None) -> object:
     if report is None:
         return None
-    return report.lane.phase, *(report.lane.counters.get(key) for key in ("evals", "cache_hits", "moves"))
+    return report.lane.phase, report.lane.work_done
 
 
 class Crew:
@@ -111,10 +117,12 @@ class Crew:
     def poll(self, now: float) -> tuple[list[Member], list[Ending]]:
         """The members with a new report, and those that have ended and are members no more."""
         interval = self._report_interval
+        is_small = len(self) <= _REPORTS_PER_SECOND * _ENDING_REPORT_INTERVAL
         heard, endings = [], []
         for member in self:
             try:
-                if now - member.asked_at >= (_SHORTEST_REPORT_INTERVAL / 5 if member.leaving else interval):
+                is_ending = member.leaving or (is_small and member.may_end_soon)
+                if now - member.asked_at >= (_ENDING_REPORT_INTERVAL if is_ending else interval):
                     member.asked_at = now
                     member.link.ask()
                 if report := member.link.answer():
