@@ -70,7 +70,8 @@ const nothing = (text) => empty(isStarting() ? "–" : text);
 // The table of nodes can be far down the page.
 function troubles(nodes) {
   const troubled = nodes.filter((node) => node.trouble);
-  const named = troubled.slice(0, MOST_TROUBLES).map((node) => `${node.name} (${nodeState(node)})`);
+  const what = (node) => (troubled.length === 1 ? node.note : nodeState(node));
+  const named = troubled.slice(0, MOST_TROUBLES).map((node) => `${node.name} (${what(node)})`);
   const more = troubled.length > named.length ? ` and ${count(troubled.length - named.length)} more` : "";
   const link = h("a", { href: "#nodes" }, `${plural(troubled.length, "node")} in trouble`);
   return troubled.length > 0 && h("p", { class: "notice" }, link, `: ${named.join(", ")}${more}`);

@@ -8,7 +8,7 @@ const TONES = {
   running: "good", playing: "good", alive: "good", finished: "info",
   draining: "warn", paused: "warn", capped: "warn", stale: "bad", dead: "bad", "set-aside": "bad", silent: "bad",
 };
-const TROUBLES = { silent: "worker silent", failed: "had a failure", "set-aside": "device set aside" };
+const TROUBLES = { silent: "worker silent", failed: "worker failed", "set-aside": "device set aside" };
 
 export const badge = (text, tone = TONES[text] ?? "plain") => h("span", { class: `badge ${tone}` }, text);
 export const empty = (text) => h("p", { class: "empty" }, text);

@@ -1,17 +1,25 @@
 """The page in Chromium, on simulated fleets. `test_live.py` has it on a real one."""
 
 import re
+import shlex
 from contextlib import ExitStack, contextmanager
 
+import pytest
 from playwright.sync_api import expect
 
 from coordinator.dashboard import serve_dashboard
-from coordinator.status import Totals
+from coordinator.status import RejectedNet, Totals
 from tests.coordinator.dashboard.browser import open_page, tile
-from tests.coordinator.dashboard.simulated import MARKUP, dead_node, fleet, fleet_named, job, large_fleet, node
+from tests.coordinator.dashboard.simulated import MARKUP, dead_node, fleet, fleet_named, job, large_fleet, node, worker
+from tests.support import katafleet
 
 _A_LINE = re.compile("M.+L")
 _SCROLLS_SIDEWAYS = "() => document.documentElement.scrollWidth > innerWidth"
+_CUT_OFF = """() => [...document.querySelectorAll("#store, #jobs, #nodes, #jobs *, #nodes *")]
+    .filter((box) => box instanceof HTMLElement && box.checkVisibility())
+    .filter((box) => box.getBoundingClientRect().right > innerWidth || getComputedStyle(box).overflow !== "visible"
+        && (box.scrollWidth > box.clientWidth || !box.matches(".scroll") && box.scrollHeight > box.clientHeight))
+    .map((box) => box.outerHTML.slice(0, 80))"""
 
 
 @contextmanager
@@ -87,3 +95,49 @@ def test_before_the_first_row_it_says_when_that_is_due(chromium):
     fresh = node("a", gpus=1, totals=Totals(evals=500_000, moves=1000))
     with showing(chromium, lambda: fleet([fresh], [job(games=0, rows=0)])) as page:
         expect(page.locator("tr.job")).to_contain_text("first rows in about 16 min")
+
+
+@pytest.mark.parametrize("width", [390, 800, 1280])
+def test_long_names_and_reasons_are_whole_with_no_sideways_scrolling(chromium, width):
+    net, reason = "kata1-b28c512nbt-s12345678901-d5432109876", "the policy is off in row 7; " * 20 + "use another net"
+    rejected = [RejectedNet(name=f"{net}7", time=0, reason=reason, stands=True)]
+    name = "selfplay-of-the-large-net-on-all-board-sizes-second-try"
+    nodes = [node(f"katafleet-gpu-workers-mi300x-worker-group-{end}", job=name, net=net) for end in ("x7k2p", "x7k2q")]
+    with showing(chromium, lambda: fleet(nodes, [job(name, net=net, rejected_nets=rejected)]), width=width) as page:
+        page.locator("tr.node").first.click()
+        expect(page.locator("tr.worker")).to_have_count(8)
+        expect(page.locator("tr.job .note")).to_contain_text(reason)
+        assert page.evaluate(_CUT_OFF) == []
+        assert not page.evaluate(_SCROLLS_SIDEWAYS)
+
+
+def test_the_focus_stays_on_its_node_when_the_rows_are_sorted_again(chromium):
+    nodes = [node("a"), node("b"), node("c")]
+    with showing(chromium, lambda: fleet(nodes)) as page:
+        page.get_by_role("button", name="c", exact=True).focus()
+        for changes, order in ({"evals_per_s": 100}, "cab"), ({}, "abc"):
+            nodes[2] = node("c", **changes)
+            expect(page.locator("tr.node button")).to_have_text(list(order))
+            expect(page.locator(":focus")).to_have_text("c")
+
+
+def test_the_filter_and_an_opened_node_go_by_the_current_workers(chromium):
+    workers = [worker(job="old", phase="stopped"), worker(phase="compiling", device="Instinct MI300X")]
+    nodes = [node("a", gpus=4), node("b", gpus=1).model_copy(update={"workers": workers})]
+    with showing(chromium, lambda: fleet(nodes)) as page:
+        found = {"compiling": "b", "playing": "a", "mi300x": "b", "GPU 3": "a", "torch": "ab", "old": "", "": "ab"}
+        for words, names in found.items():
+            page.get_by_role("searchbox").fill(words)
+            expect(page.locator("tr.node button")).to_have_text(list(names))
+        page.locator("tr.node").last.click()
+        expect(page.locator("tr.worker .badge")).to_have_text(["compiling"])
+
+
+def test_the_idle_hint_is_a_command_that_works(chromium, tmp_path):
+    idle = fleet([], [job("Trial-1", state="finished")], store=str(tmp_path / "it's a store"))
+    with showing(chromium, lambda: idle) as page:
+        program, *arguments = shlex.split(page.locator("#jobs code").inner_text())
+    result = katafleet(*arguments)
+    assert (program, result.returncode) == ("katafleet", 0), result.stderr
+    assert result.stdout.startswith("submitted trial-2")
+    assert (tmp_path / "it's a store").is_dir()
