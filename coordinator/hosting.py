@@ -2,18 +2,15 @@
 
 import hashlib
 import logging
-import time
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 from configs.errors import InputError
 from configs.schema.evaluator import EvaluatorConfig
 from coordinator.cluster import Cluster
-from coordinator.core import Coordinator
 from coordinator.on_ray.connection import check_address, connect
 from coordinator.placement import Settings
 from coordinator.runner import ThisProcess
-from coordinator.status import FleetStatus
 from nn.choice import check_backend_name, choose_backend
 from nn.devices import find_gpus
 from nn.host import available_cores
@@ -67,22 +64,3 @@ class Hosting:
         # Only a coordinator whose workers outlive it has any to find again.
         namespace = f"katafleet-{hashlib.sha256(store_url.encode()).hexdigest()[:16]}" if outlive else None
         return connect(self.address, namespace=namespace, outlive=outlive, cores=available_cores(), gpus=self.gpus)
-
-
-class StatusSource:
-    """What the dashboard shows. Its port is taken before anything else starts, when there is no coordinator yet."""
-
-    def __init__(self, store: str) -> None:
-        self._store, self._started_at = store, time.time()
-        self.coordinator: Coordinator | None = None
-
-    def __call__(self) -> FleetStatus:
-        if self.coordinator:
-            return self.coordinator.status()
-        return FleetStatus(time=time.time(), started_at=self._started_at, store=self._store)
-
-    def serve_at(self, address: str | None) -> AbstractContextManager[object]:
-        """None chooses a port on loopback."""
-        from coordinator.dashboard import serve_dashboard
-
-        return serve_dashboard(address, self)

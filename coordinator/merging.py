@@ -22,17 +22,23 @@ def as_of(status: FleetStatus, now: float) -> FleetStatus:
     if is_current(status, now):
         return status
     age = max(0.0, now - status.time)
+    took_workers = status.of_run and (status.died or status.stopped)  # those of `serve` may outlive it
     death = [NodeFailure(gpu=None, time=status.time, reason="its process died")] if status.died else []
     nodes = [
         node.model_copy(
             update={
-                "workers": [worker if worker.phase == "silent" else worker.silenced(age) for worker in node.workers],
+                "workers": [worker.ended() if took_workers else worker.silenced(age) for worker in node.workers],
                 "failures": node.failures + [failure for failure in death if failure not in node.failures],
             }
         )
         for node in status.nodes
     ]
-    return status.model_copy(update={"nodes": nodes, "boards": [], "workers_waiting": 0})
+    left = {"state": "waiting", "workers": 0, "waits_for": "run"}
+    jobs = [
+        job.model_copy(update=left) if took_workers and job.state in ("running", "waiting") else job
+        for job in status.jobs
+    ]
+    return status.model_copy(update={"nodes": nodes, "jobs": jobs, "boards": [], "workers_waiting": 0})
 
 
 def merge(statuses: Sequence[FleetStatus], now: float, own: FleetStatus | None = None) -> FleetStatus:
@@ -48,6 +54,21 @@ def merge(statuses: Sequence[FleetStatus], now: float, own: FleetStatus | None =
     for other in others:
         merged = _joined(merged, as_of(other, now), is_current(other, now))
     return merged
+
+
+def with_stored_jobs(status: FleetStatus, stored: Sequence[JobStatus], now: float) -> FleetStatus:
+    """A coordinator knows only the jobs that it plays, and one that has gone knows nothing of what came after."""
+    told = {job.name: job for job in status.jobs}
+    is_live = is_current(status, now)
+    jobs = [_checked(told.pop(job.name), job, is_live) if job.name in told else job for job in stored]
+    return status.model_copy(update={"jobs": [*jobs, *told.values()]})
+
+
+def _checked(told: JobStatus, stored: JobStatus, is_live: bool) -> JobStatus:
+    changes: dict[str, object] = {"games": max(told.games, stored.games), "rows": max(told.rows, stored.rows)}
+    if (stored.is_over and not told.is_over) or (not is_live and "paused" in (told.state, stored.state)):
+        changes |= {key: getattr(stored, key) for key in ("state", "workers", "live_games", "problem", "waits_for")}
+    return told.model_copy(update=changes)
 
 
 def _rank(status: FleetStatus, now: float) -> tuple[float, ...]:

@@ -10,13 +10,14 @@ from configs import Config
 from configs.errors import InputError, KatafleetError
 from coordinator.core import Coordinator
 from coordinator.events import EventLog
-from coordinator.hosting import Hosting, StatusSource
+from coordinator.hosting import Hosting
 from coordinator.job_desk import cancel_job
 from coordinator.net_feed import NetFeed
 from coordinator.progress import progress_display
 from coordinator.signals import stop_request
 from coordinator.sources import absolute_source, public_source
 from coordinator.status import FleetStatus, Totals
+from coordinator.status_source import StatusSource
 from storage import (
     DamagedObject,
     Job,

@@ -60,10 +60,7 @@ class _Seat:
 
     def vacate(self) -> None:
         self.left_at = time.monotonic()
-        kept = {"job", "gpu", "backend", "device", "threads", "totals", "last_commit_at"}
-        self.status = WorkerStatus(
-            **{key: getattr(self.status, key) for key in kept}, phase="stopped", restarts=self.restarts
-        )
+        self.status = self.status.ended().model_copy(update={"restarts": self.restarts})
 
 
 class Seats:
@@ -84,7 +81,8 @@ class Seats:
         if seat is None:
             seat = self._seats[key] = _Seat(member, WorkerStatus(job=job, gpu=report.gpu, phase="starting"))
         elif seat.member is not member:
-            seat.member, seat.earlier, seat.left_at, seat.history = member, seat.status.totals, None, deque()
+            seat.member, seat.earlier, seat.history = member, seat.status.totals, deque()
+        seat.left_at = None
         evals_per_s, moves_per_s, device_busy, host_busy = seat.rates(own)
         seat.status = WorkerStatus(
             job=job,

@@ -9,9 +9,10 @@ from configs.schema.evaluator import EvaluatorConfig
 from coordinator.core import Coordinator
 from coordinator.dashboard.overview import submit_command
 from coordinator.events import EventLog
-from coordinator.hosting import Hosting, StatusSource
+from coordinator.hosting import Hosting
 from coordinator.published import announce_start
 from coordinator.signals import stop_request
+from coordinator.status_source import StatusSource
 from storage import open_store
 
 log = logging.getLogger(__name__)

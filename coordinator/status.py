@@ -84,15 +84,18 @@ class WorkerStatus(_Frozen):
     stalled: bool = False
     """It answers and should be playing, but its counts have stood still for half a minute."""
 
+    def ended(self) -> Self:
+        """What is kept of it once its process is gone."""
+        kept = ("job", "gpu", "backend", "device", "threads", "totals", "last_commit_at", "restarts")
+        return type(self)(**{key: getattr(self, key) for key in kept}, phase="stopped")
+
     def silenced(self, seconds: float) -> Self:
         """What can still be said of it after so long with no word: its counts, but no speed."""
-        if self.phase == "stopped":
+        if self.phase in ("stopped", "silent"):
             return self
         speeds = dict.fromkeys(("evals_per_s", "moves_per_s", "device_busy", "host_busy"), 0.0)
         unknown = {"gpu_load": None, "gpu_watts": None, "stalled": False, "store_problem": ""}
-        return self.model_copy(
-            update={"phase": "silent", "silent_seconds": self.silent_seconds + seconds, **speeds, **unknown}
-        )
+        return self.model_copy(update={"phase": "silent", "silent_seconds": seconds, **speeds, **unknown})
 
 
 class SetAside(_Frozen):
@@ -151,6 +154,8 @@ class JobStatus(_Frozen):
     state: JobState
     problem: str = ""
     """Why the job cannot play, if it cannot."""
+    waits_for: Literal["run", "serve"] | None = None
+    """The command that would play an open job, if none that runs knows of it."""
     priority: int = 0
     workers: int = 0
     gpu_limit: int | None = None

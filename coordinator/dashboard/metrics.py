@@ -84,7 +84,7 @@ _LISTED_JOB: list[_Family[JobStatus]] = [
     _Family("job_games_wanted", "Games at which the job ends.", lambda j: j.games_wanted),
     _Family("job_rows_wanted", "Rows at which the job ends.", lambda j: j.rows_wanted),
     _Family("job_workers", "Workers that the job has.", lambda j: j.workers),
-    _Family("job_blocked", "1 if a problem keeps the job from playing.", lambda j: bool(j.problem)),
+    _Family("job_blocked", "1 if a problem keeps the job from playing.", lambda j: bool(j.problem) and not j.is_over),
     _Family("job_rejected_nets_total", "Nets that could not be read or failed a check.", lambda j: j.nets_rejected),
     _Family(
         "job_net_rejected", "1 until a rejected net file is replaced or removed.", lambda j: bool(j.standing_rejections)

@@ -166,7 +166,8 @@ def _serve_command(store: str) -> str:
 
 def _hint(status: FleetStatus, state: CoordinatorState) -> str:
     # What follows a `run` is another `run`.
-    if state == "starting" or status.store_problem or status.of_run or not all(job.is_over for job in status.jobs):
+    has_work = any(not job.is_over and job.waits_for != "run" for job in status.jobs)
+    if state == "starting" or status.store_problem or status.of_run or has_work:
         return ""
     taken = {job.name.casefold() for job in status.jobs}
     return submit_command(status.store, next(name for n in count(1) if (name := f"trial-{n}") not in taken))
@@ -293,6 +294,8 @@ def _job(job: JobStatus, workers: Sequence[WorkerStatus]) -> JobOverview:
 def _outlook(job: JobStatus, ahead: Forecast, phases: set[str]) -> str:
     if job.state == "capped":
         return "waits for a newer net"
+    if job.waits_for:
+        return f"waits for `katafleet {job.waits_for}`"
     if job.state == "waiting" and not job.problem:
         return "waits for a worker" if job.net else "waits for a net"
     if job.state != "running":

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from datetime import datetime
 
 from rich import box
@@ -12,6 +12,7 @@ from rich.live import Live
 from rich.table import Column, Table
 from rich.text import Text
 
+from coordinator.crew import SILENT_SECONDS
 from coordinator.dashboard.overview import (
     JobOverview,
     NodeOverview,
@@ -19,11 +20,13 @@ from coordinator.dashboard.overview import (
     WorkerOverview,
     device_name,
     never_served,
+    outage_notice,
     survey,
 )
-from coordinator.published import read_status
+from coordinator.repeat import Repeater
 from coordinator.status import Board
-from storage import Store, StoreUnavailable, open_store
+from coordinator.store_reading import StoreReader, StoreReading
+from storage import DamagedObject, Store, StoreUnavailable, open_store
 
 _WATCH_SECONDS = 2.0
 _PIPE_COLUMNS = 200
@@ -39,7 +42,7 @@ def show_status(store_url: str, *, watch: bool, as_json: bool) -> None:
     store, console = open_store(store_url), Console()
     if not console.is_terminal:
         console.width = _PIPE_COLUMNS
-    overviews = _follow(store) if watch else [_read(store)]
+    overviews = _follow(store) if watch else [_overview(store, StoreReader(store).read())]
     with suppress(KeyboardInterrupt):
         if watch and console.is_terminal and not as_json:
             with Live(console=console, screen=True, auto_refresh=False) as live:
@@ -49,24 +52,43 @@ def show_status(store_url: str, *, watch: bool, as_json: bool) -> None:
             if as_json:
                 print(overview.model_dump_json(indent=None if watch else 2, ensure_ascii=True), flush=True)
             else:
-                console.print(render(overview))
+                console.print(render(overview), crop=False)
 
 
-def _read(store: Store) -> Overview:
-    status = read_status(store)
-    return never_served(store.url) if status is None else survey(status, time.time())
+def _overview(store: Store, reading: StoreReading, problem: str = "") -> Overview:
+    now = time.time()
+    status = reading.status(now)
+    if status is None and reading.unread:
+        raise DamagedObject(reading.unread[0])
+    overview = never_served(store.url, reading.jobs) if status is None else survey(status, now)
+    if not problem:
+        return overview
+    # An old status is then no sign of a coordinator in trouble.
+    return overview.model_copy(
+        update={"coordinator": "stale", "notices": [outage_notice(problem)], "store_reachable": False, "hint": ""}
+    )
 
 
 def _follow(store: Store) -> Iterator[Overview]:
-    last = latest = _read(store)
-    while True:
-        yield latest
-        time.sleep(_WATCH_SECONDS)
+    """Reads on another thread, so that a store that hangs does not leave old speeds on the screen."""
+    reader = StoreReader(store)
+    reading, read_at, problem = reader.read(), time.monotonic(), ""
+    yield _overview(store, reading)
+
+    def read() -> float:
+        nonlocal reading, read_at, problem
         try:
-            last = latest = _read(store)
+            reading, read_at, problem = reader.read(), time.monotonic(), ""
         except StoreUnavailable as error:
-            notice = f"The store cannot be read, so this is an earlier status: {error}"
-            latest = last.model_copy(update={"coordinator": "stale", "notices": [notice]})
+            problem = str(error)
+        return _WATCH_SECONDS / 2
+
+    with closing(Repeater("read the store", read)):
+        while True:
+            time.sleep(_WATCH_SECONDS)
+            silence = time.monotonic() - read_at
+            hangs = f"{store.url} has not answered for {silence:.0f} s" if silence > SILENT_SECONDS else ""
+            yield _overview(store, reading, problem or hangs)
 
 
 def render(overview: Overview, most_nodes: int | None = None) -> RenderableType:
@@ -81,7 +103,10 @@ def render(overview: Overview, most_nodes: int | None = None) -> RenderableType:
     if overview.totals.unlisted_jobs:
         parts.append(f"older jobs that the totals also count: {overview.totals.unlisted_jobs:,}")
     if overview.hint:
-        parts += ["No job is open. Add one:", _text(overview.hint)]
+        command = _text(overview.hint)
+        if most_nodes is None:  # the terminal's own wrapping leaves a line that can be pasted
+            command.overflow, command.no_wrap = "ignore", True
+        parts += ["No job is open. Add one:", command]
     if is_live:
         parts += ["", *_nodes(overview.nodes, most_nodes)]
     if overview.events:

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import signal
 import time
 
@@ -11,6 +12,7 @@ from rich.console import Console
 from coordinator.dashboard.overview import survey
 from coordinator.dashboard.terminal import render, show_status
 from coordinator.published import Publisher
+from coordinator.status import NodeFailure
 from storage import open_store
 from tests.coordinator.clusters import Katafleet
 from tests.coordinator.dashboard.simulated import MARKUP, dead_node, fleet, fleet_named, large_fleet, node
@@ -49,6 +51,7 @@ def test_slow_nodes_come_first_with_their_limits(shown):
     [
         ({}, "running", "160,000 evals/s"),
         ({"time": time.time() - 3 * 86_400}, "stale", "This status is 3 days old"),
+        ({"starting": True}, "starting", "- rows, - games"),
         ({"stopped": True}, "stopped", "No coordinator runs"),
         (None, "none", "No coordinator has run on this store"),
     ],
@@ -57,7 +60,7 @@ def test_it_says_whether_a_coordinator_runs(shown, changes, state, words):
     status = None if changes is None else fleet([node("a"), dead_node("b")], **changes)
     text = shown(status)
     assert words in text
-    assert ("evals/s" in text) == (state in ("running", "stale"))
+    assert ("0 evals/s" in text) == (state in ("running", "stale"))
     assert json.loads(shown(status, as_json=True))["coordinator"] == state
 
 
@@ -67,6 +70,21 @@ def test_names_are_not_commands(shown, as_json):
     assert all(character.isprintable() for character in text.replace("\n", ""))
     assert "[red]x[/]" in text
     assert ":smile:" in text
+
+
+def test_silence_and_failures_are_named(shown):
+    failure = NodeFailure(gpu="3", time=time.time(), reason="its process died")
+    nodes = [node("a", gpus=1, phase="silent", silent_seconds=20), node("b").model_copy(update={"failures": [failure]})]
+    text = shown(fleet(nodes))
+    assert "a: GPU 0: silent for 20 s" in text
+    assert re.search("b: the worker on GPU 3 failed .* ago: its process died", text)
+
+
+def test_an_idle_fleet_gives_a_whole_command_on_one_line(shown):
+    url = "s3://bucket/" + "long/" * 50
+    assert f"\nkatafleet job submit trial-1 --store {url} --config quick --games 100\n" in shown(
+        fleet([], [], store=url)
+    )
 
 
 def test_80_columns_lose_no_figure():
