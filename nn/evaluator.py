@@ -4,6 +4,7 @@ import importlib
 import itertools
 import threading
 from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +16,7 @@ from nn.batch import SYMMETRIES, Inputs, Outputs
 from nn.buckets import bucket_ladder, pad
 from nn.choice import BackendChoice
 from nn.description import Net
+from nn.native import NativeCall, NativeSlot
 from nn.self_check import self_check
 from nn.summary import flops_per_eval
 
@@ -86,6 +88,10 @@ class Slot:
             pad(self.inputs, count, self._bucket)
         self._slot.launch(self._bucket)
         self._count = count
+
+    def native_calls(self, bucket: int) -> Sequence[NativeCall]:
+        """C calls that do what `submit` and `wait` do, but for padding, checking and counting. There may be none."""
+        return self._slot.native_calls(bucket) if isinstance(self._slot, NativeSlot) else ()
 
     def wait(self) -> None:
         """Block until the outputs are there. Does nothing if no batch is in flight."""

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
+import numpy as np
 
 from configs.paths import cache_dir
 
@@ -17,11 +18,16 @@ log = logging.getLogger(__name__)
 Record: TypeAlias = Any
 """One element of a NumPy record array. Kernels get it by reference, and its fields are attributes."""
 
+double = cast(Callable[[Any], float], np.float64)
+"""Widens a float32 in a kernel, where `float` leaves it as it is. A function given both kinds would compile twice."""
+
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # Kernels may call those of their own folder and of the folders before it.
-_KERNEL_FOLDERS = ("go", "search")
-_LAST_TO_COMPILE = {"go": "features", "search": "step_searches"}
+_KERNEL_FOLDERS = ("go", "search", "dispatch")
+_LAST_TO_COMPILE = {"go": "features", "dispatch": "run_searches"}
+# Compiled code also holds the constants that it takes from these.
+_OTHER_SOURCES = ("worker/jit.py", "worker/native.py", "nn/batch.py", "nn/native.py")
 
 # No fastmath: a NaN must stay visible. Without the runtime (_nrt) a kernel cannot allocate, and compiles sooner.
 _OPTIONS = {"cache": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
@@ -45,15 +51,17 @@ def inner(function: _Function) -> _Function:
 @cache
 def compiled_code_folder(kernel_folder: str) -> Path:
     """Numba misses a change in a function called from another file, so the folder is named by all the sources."""
-    here = Path(__file__)
-    digest = hashlib.sha256(here.read_bytes() + f"{numba.__version__} {sys.version}".encode())
+    root = Path(__file__).parents[1]
+    sources = [root / name for name in _OTHER_SOURCES]
     for name in _KERNEL_FOLDERS[: _KERNEL_FOLDERS.index(kernel_folder) + 1]:
-        for source in sorted((here.parent / name).glob("*.py")):
-            digest.update(source.read_bytes())
+        sources += sorted((root / "worker" / name).glob("*.py"))
+    digest = hashlib.sha256(f"{numba.__version__} {sys.version}".encode())
+    for source in sources:
+        digest.update(source.read_bytes())
     return cache_dir("engine", f"{kernel_folder}-{digest.hexdigest()[:16]}")
 
 
-def announce_compiling(kernel_folder: str = "search") -> None:
+def announce_compiling(kernel_folder: str = "dispatch") -> None:
     """Tell the user why they must wait, if these kernels have not been compiled yet."""
     if not any(compiled_code_folder(kernel_folder).rglob(f"*{_LAST_TO_COMPILE[kernel_folder]}*.nbc")):
         log.info("compiling the engine, which takes a minute or two on the first run only")

@@ -2,9 +2,11 @@
 
 from pathlib import Path
 
-__all__ = ["DEFAULT_PRESET", "find_preset", "preset_names"]
+__all__ = ["DEFAULT_PRESET", "MIDDLE_GAME", "find_preset", "preset_names"]
 
 DEFAULT_PRESET = "quick"
+MIDDLE_GAME = ("initGamesWithPolicy=true", "policyInitAreaProp=0.4", "policyInitGammaShape=10")
+"""Overrides under which the net's own policy plays a game to about move 145 on 19x19 before it is searched."""
 
 _FOLDER = Path(__file__).parent
 

@@ -30,7 +30,7 @@ class EvaluatorConfig(Section):
         None, description="Batch sizes to compile. Those above the largest batch are left out, and that size is added."
     )
     nn_batches_in_flight: int | None = Field(
-        None, ge=1, le=8, description="Batches that each engine thread keeps going at once."
+        None, ge=1, le=8, description="Batches on a GPU at once. On the CPU, batches of games for each thread."
     )
     migraphx_target: Literal["gpu", "ref"] = Field(
         "gpu", description="ref is MIGraphX's very slow CPU interpreter, for testing without a device."

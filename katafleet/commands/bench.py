@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from configs import DEFAULT_PRESET
+from configs.presets import MIDDLE_GAME
 from katafleet.options import BackendOption, ConfigOption, JsonOption, SetOption
 
 log = logging.getLogger(__name__)
@@ -30,15 +31,17 @@ def bench(
         typer.Option(metavar="KEY=VALUE,...", help="Also measure with these keys changed, in turns. May be repeated."),
     ] = None,
     as_json: JsonOption = False,
+    middle_game: Annotated[
+        bool, typer.Option("--middle-game", help="Start the games from positions that the net's policy has played to.")
+    ] = False,
 ) -> None:
     """Measure real selfplay on this machine's device, with no Ray and no store."""
     from configs import load_config, split_overrides
     from nn import DEFAULT_ARCHITECTURE, choose_backend, random_net, read_net
 
-    configs = {config: load_config(config, overrides or ())}
-    configs |= {
-        changes: load_config(config, [*(overrides or ()), *split_overrides(changes)]) for changes in versus or ()
-    }
+    overrides = [*(MIDDLE_GAME if middle_game else ()), *(overrides or ())]
+    configs = {config: load_config(config, overrides)}
+    configs |= {changes: load_config(config, [*overrides, *split_overrides(changes)]) for changes in versus or ()}
     configs[config].log_notices()
     choices = {label: choose_backend(backend, settings.evaluator) for label, settings in configs.items()}
     log.info(f"back end: {choices[config].name} on {choices[config].device} ({choices[config].reason})")

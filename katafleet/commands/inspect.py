@@ -35,7 +35,7 @@ def inspect(
     from worker.inspection.queries import read_queries
     from worker.jit import announce_compiling
 
-    announce_compiling("search" if net else "go")
+    announce_compiling("dispatch" if net else "go")
     queries = read_queries(positions)
     if net:
         choice = choose_backend(backend, settings.evaluator)

@@ -3,13 +3,14 @@
 import logging
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 
 from configs.paths import cache_dir
 from nn.backend import BackendSpec
 from nn.batch import PLANES, SYMMETRIES
+from nn.native import NativeCall
 from nn.torch_backend import graphs, runtime
 from nn.torch_backend.fusion import fuse
 from nn.torch_backend.launch import Step, Tile, Workspace, require_compiled
@@ -20,16 +21,16 @@ from nn.torch_backend.tuning import Device, choose_tiles
 log = logging.getLogger(__name__)
 
 
-def capture_buckets(spec: BackendSpec, spaces: Sequence[Workspace]) -> list[Callable[[int, torch.cuda.Stream], None]]:
-    """For each workspace, a function that runs a bucket in it."""
+def capture_buckets(spec: BackendSpec, spaces: Sequence[Workspace]) -> list["BucketGraphs"]:
+    """One for each workspace."""
     started = time.monotonic()
     if "TRITON_CACHE_DIR" not in os.environ:
         os.environ["TRITON_CACHE_DIR"] = str(cache_dir("triton"))
     steps = fuse(spec.net, spec.frame, spec.full_frame, spaces[0].device)
     tiles = tiles_for(steps, spaces[0], spec.frame, spec.full_frame)
-    runners = [_Graphs(steps, tiles, space, spec.buckets) for space in spaces]
+    runners = [BucketGraphs(steps, tiles, space, spec.buckets) for space in spaces]
     log.debug("Captured %d steps for buckets %s in %.1f s", len(steps), spec.buckets, time.monotonic() - started)
-    return [runner.run for runner in runners]
+    return runners
 
 
 def tiles_for(steps: Sequence[Step], space: Workspace, frame: int, full_frame: bool) -> list[Tile | None]:
@@ -54,7 +55,9 @@ def fill_with_noise(space: Workspace, frame: int, full_frame: bool) -> None:
     space[ports.global_features].copy_(torch.rand(space[ports.global_features].shape, generator=random) - 0.5)
 
 
-class _Graphs:
+class BucketGraphs:
+    """The forward pass of each bucket, captured in one workspace."""
+
     def __init__(
         self, steps: Sequence[Step], tiles: Sequence[Tile | None], space: Workspace, buckets: Sequence[int]
     ) -> None:
@@ -67,5 +70,5 @@ class _Graphs:
         # A graph holds only addresses.
         self._memory = steps, space
 
-    def run(self, bucket: int, stream: torch.cuda.Stream) -> None:
-        runtime.replay(self._graphs[bucket], stream)
+    def replay(self, bucket: int, stream: torch.cuda.Stream) -> NativeCall:
+        return runtime.replay(self._graphs[bucket], stream)

@@ -1,15 +1,15 @@
 """Batches in flight on a GPU.
 
-Each batch is a copy in, a forward pass and a copy out on one of two streams, which take turns. One stream's copies, and
-the ragged ends of its kernels, are hidden behind the other's work.
+A batch is a copy in, a forward pass and a copy out. Each slot has a stream and device memory of its own, so one's
+copies, and the ragged ends of its kernels, are hidden behind the others' work.
 """
 
 import importlib.util
-import itertools
 import threading
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache, partial
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cache
+from typing import TYPE_CHECKING
 
 import torch
 
@@ -17,119 +17,146 @@ from configs.errors import KatafleetError
 from nn.backend import BackendSpec
 from nn.batch import Inputs, Outputs
 from nn.choice import TORCH_REMEDY
+from nn.native import NativeCall
 from nn.torch_backend import runtime
 from nn.torch_backend.clock import BusyClock
 from nn.torch_backend.launch import Workspace
 from nn.torch_backend.plain import PlainNet
 from nn.torch_backend.ports import Parcel, Ports
 
-STREAMS = 2
+if TYPE_CHECKING:
+    from nn.torch_backend.fused import BucketGraphs
 
 _DEVICE = torch.device("cuda", 0)
 # Only one graph can be captured at a time, and no memory may be returned to the driver meanwhile.
 _setting_up = threading.Lock()
+_idle_streams: list[torch.cuda.Stream] = []
+"""Those of closed nets. torch keeps memory for every stream that it has seen, so they are used again."""
 
 
 @cache
-def _streams() -> list[torch.cuda.Stream]:
-    """One for setting up, then those for play. All nets share them.
-
-    torch hands out streams from a ring, so a net that asked for new ones would in time capture on a stream in play.
-    """
-    return [torch.cuda.Stream(_DEVICE) for _ in range(1 + STREAMS)]  # type: ignore[no-untyped-call]
+def _set_up_stream() -> torch.cuda.Stream:
+    return torch.cuda.Stream(_DEVICE)  # type: ignore[no-untyped-call]
 
 
-@dataclass(frozen=True)
-class _Lane:
-    stream: torch.cuda.Stream
-    inputs: Parcel
-    outputs: Parcel
-    run: Callable[[int, torch.cuda.Stream], None]
+class _Memory:
+    """One slot's stream, and its buffers on the host and the device."""
+
+    def __init__(self, spec: BackendSpec) -> None:
+        self.ports = ports = Ports.for_frame(spec.frame)
+        both, boards = (ports.inputs, ports.outputs), spec.buckets[-1]
+        self._host = [Parcel(buffers, boards, torch.device("cpu"), pinned=True) for buffers in both]
+        self._device = [Parcel(buffers, boards, _DEVICE) for buffers in both]
+        self.space = Workspace(boards, _DEVICE, self._device[0].tensors | self._device[1].tensors)
+        self.arrays = {buffer: tensor.numpy() for parcel in self._host for buffer, tensor in parcel.tensors.items()}
+        self.stream = _idle_streams.pop() if _idle_streams else runtime.new_stream(_DEVICE)
+
+    def copy_in(self, bucket: int) -> NativeCall:
+        source, target = self._host[0], self._device[0]
+        return runtime.copy(target.memory, source.memory, source.bytes_for(bucket), self.stream)
+
+    def copy_out(self, bucket: int) -> NativeCall:
+        source, target = self._device[1], self._host[1]
+        return runtime.copy(target.memory, source.memory, source.bytes_for(bucket), self.stream)
+
+
+class _Slot(ABC):
+    def __init__(self, memory: _Memory, clock: BusyClock) -> None:
+        ports, arrays = memory.ports, memory.arrays
+        self.inputs = Inputs(arrays[ports.planes], arrays[ports.global_features], arrays[ports.symmetry])
+        self.outputs = Outputs(arrays[ports.policy], arrays[ports.values], arrays[ports.ownership])
+        self._memory, self._clock = memory, clock
+        self._done = runtime.Mark(memory.stream)
+
+    @abstractmethod
+    def _enqueue(self, bucket: int) -> None: ...
+
+    def launch(self, bucket: int) -> None:
+        start = runtime.Mark(self._memory.stream)
+        self._enqueue(bucket)
+        self._done = runtime.Mark(self._memory.stream)
+        self._clock.add(start, self._done)
+
+    def wait(self) -> float:
+        self._done.wait()
+        return self._clock.collect()
+
+
+class _FusedSlot(_Slot):
+    """`launch` makes the same calls that an engine does, so the self-check covers those."""
+
+    def __init__(self, memory: _Memory, clock: BusyClock, graphs: "BucketGraphs") -> None:
+        super().__init__(memory, clock)
+        self._graphs = graphs
+        self._engine_mark = runtime.Mark(memory.stream)
+
+    def _launch_calls(self, bucket: int) -> list[NativeCall]:
+        memory = self._memory
+        return [memory.copy_in(bucket), self._graphs.replay(bucket, memory.stream), memory.copy_out(bucket)]
+
+    def _enqueue(self, bucket: int) -> None:
+        for call in self._launch_calls(bucket):
+            call.run()
+
+    def native_calls(self, bucket: int) -> Sequence[NativeCall]:
+        return [*self._launch_calls(bucket), *self._engine_mark.wait_anew()]
+
+
+class _PlainSlot(_Slot):
+    def __init__(self, memory: _Memory, clock: BusyClock, net: PlainNet) -> None:
+        super().__init__(memory, clock)
+        self._net = net
+
+    def _enqueue(self, bucket: int) -> None:
+        memory = self._memory
+        memory.copy_in(bucket).run()
+        with torch.cuda.stream(memory.stream):
+            results = self._net(*(memory.space[buffer][:bucket] for buffer in memory.ports.inputs))
+            for buffer, result in zip(memory.ports.outputs, results, strict=True):
+                memory.space[buffer][:bucket] = result
+        memory.copy_out(bucket).run()
 
 
 class GpuBackend:
+    """One net on the first visible GPU."""
+
     def __init__(self, spec: BackendSpec) -> None:
         if not torch.cuda.is_available():
             raise KatafleetError(
                 f"torch {torch.__version__} cannot use the GPU: install its build for this machine's CUDA or ROCm"
             )
-        self._launching = threading.Lock()
-        self._turns = itertools.count()
-        self.clock = BusyClock()
         with _setting_up:
-            setup, *streams = _streams()
             try:
-                with torch.cuda.stream(setup):
-                    self._lanes = _lanes(spec, streams[: spec.slots if spec.half else 1])
-                    self.slots = [_Slot(self, spec) for _ in range(spec.slots)]
+                with torch.cuda.stream(_set_up_stream()):
+                    memories = [_Memory(spec) for _ in range(spec.slots)]
+                    self.slots = _slots(spec, memories)
             except torch.OutOfMemoryError:
                 raise KatafleetError(
                     f"the GPU has too little free memory for batches of {spec.buckets[-1]}: lower nnMaxBatchSize"
                 ) from None
-            runtime.Mark(setup).wait()
-
-    def launch(self, inputs: Parcel, outputs: Parcel, bucket: int) -> runtime.Mark:
-        with self._launching:
-            lane = self._lanes[next(self._turns) % len(self._lanes)]
-            start = runtime.Mark(lane.stream)
-            runtime.copy(lane.inputs.memory, inputs.memory, lane.stream)
-            lane.run(bucket, lane.stream)
-            runtime.copy(outputs.memory, lane.outputs.memory, lane.stream)
-            end = runtime.Mark(lane.stream)
-            self.clock.add(start, end)
-        return end
+            self._streams = [memory.stream for memory in memories]
+            runtime.Mark(_set_up_stream()).wait()
 
     def close(self) -> None:
-        with _setting_up, self._launching:
-            for stream in _streams():
+        with _setting_up:
+            for stream in self._streams:
                 runtime.Mark(stream).wait()
-            self._lanes, self.slots = [], []
+            _idle_streams.extend(self._streams)
+            self._streams, self.slots = [], []
             torch.cuda.empty_cache()
 
 
-class _Slot:
-    def __init__(self, backend: GpuBackend, spec: BackendSpec) -> None:
-        ports = Ports.for_frame(spec.frame)
-        self._backend = backend
-        self._parcels = [
-            Parcel(buffers, spec.buckets[-1], torch.device("cpu"), pinned=True)
-            for buffers in (ports.inputs, ports.outputs)
-        ]
-        arrays = {buffer: tensor.numpy() for parcel in self._parcels for buffer, tensor in parcel.tensors.items()}
-        self.inputs = Inputs(arrays[ports.planes], arrays[ports.global_features], arrays[ports.symmetry])
-        self.outputs = Outputs(arrays[ports.policy], arrays[ports.values], arrays[ports.ownership])
-        self._done: runtime.Mark | None = None
-
-    def launch(self, bucket: int) -> None:
-        self._done = self._backend.launch(self._parcels[0], self._parcels[1], bucket)
-
-    def wait(self) -> float:
-        if self._done:
-            self._done.wait()
-        return self._backend.clock.collect()
-
-
-def _lanes(spec: BackendSpec, streams: list[torch.cuda.Stream]) -> list[_Lane]:
-    ports, boards = Ports.for_frame(spec.frame), spec.buckets[-1]
-    parcels = [(Parcel(ports.inputs, boards, _DEVICE), Parcel(ports.outputs, boards, _DEVICE)) for _ in streams]
-    spaces = [Workspace(boards, _DEVICE, inputs.tensors | outputs.tensors) for inputs, outputs in parcels]
+def _slots(spec: BackendSpec, memories: list[_Memory]) -> list[_Slot]:
+    clock = BusyClock()
     if spec.half:
         if importlib.util.find_spec("triton") is None:
             raise KatafleetError(f"FP16 on the torch back end needs Triton: {TORCH_REMEDY}, or set useFP16=false")
         from nn.torch_backend.fused import capture_buckets
 
-        runners = capture_buckets(spec, spaces)
-    else:
-        # TF32, the default for convolutions, is as coarse as FP16.
-        torch.backends.cuda.matmul.fp32_precision = "ieee"
-        torch.backends.cudnn.conv.fp32_precision = "ieee"  # type: ignore[attr-defined]
-        net = PlainNet(spec.net, spec.frame, _DEVICE)
-        runners = [partial(_run_plain, net, ports, space) for space in spaces]
-    return [_Lane(stream, *pair, run) for stream, pair, run in zip(streams, parcels, runners, strict=True)]
-
-
-def _run_plain(net: PlainNet, ports: Ports, space: Workspace, bucket: int, stream: torch.cuda.Stream) -> None:
-    with torch.cuda.stream(stream):
-        results = net(*(space[buffer][:bucket] for buffer in ports.inputs))
-        for buffer, result in zip(ports.outputs, results, strict=True):
-            space[buffer][:bucket] = result
+        captured = capture_buckets(spec, [memory.space for memory in memories])
+        return [_FusedSlot(memory, clock, graphs) for memory, graphs in zip(memories, captured, strict=True)]
+    # TF32, the default for convolutions, is as coarse as FP16.
+    torch.backends.cuda.matmul.fp32_precision = "ieee"
+    torch.backends.cudnn.conv.fp32_precision = "ieee"  # type: ignore[attr-defined]
+    net = PlainNet(spec.net, spec.frame, _DEVICE)
+    return [_PlainSlot(memory, clock, net) for memory in memories]

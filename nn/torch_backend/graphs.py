@@ -42,7 +42,7 @@ def seconds_for(launch: Launch) -> float:
     graph, stream = capture([launch] * _REPEATS), torch.cuda.current_stream()
     marks = []
     for _ in range(1 + _REPLAYS):
-        runtime.replay(graph, stream)
+        runtime.replay(graph, stream).run()
         marks.append(runtime.Mark(stream))
     marks[-1].wait()
     return min(end.seconds_since(start) for start, end in pairwise(marks)) / _REPEATS

@@ -51,3 +51,8 @@ class Parcel:
             buffer: part[:size].view(buffer.dtype).view(boards, *buffer.shape)
             for buffer, size, part in zip(buffers, sizes, torch.split(self.memory, aligned), strict=True)
         }
+        self._last = self.tensors[buffers[-1]]
+
+    def bytes_for(self, boards: int) -> int:
+        """How much of the memory, from its start, holds the first `boards` of every buffer."""
+        return self._last.data_ptr() - self.memory.data_ptr() + self._last[:boards].nbytes

@@ -8,7 +8,7 @@ import resource
 import statistics
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib import metadata
 from typing import Any
@@ -17,17 +17,19 @@ from configs import Config
 from nn import BackendChoice, Net
 from worker.engine.counters import Counters
 from worker.engine.engine import Engine
-from worker.engine.plan import plan_engine
-from worker.engine.player import load_player
+from worker.engine.plan import EnginePlan, plan_engine
+from worker.engine.player import Player, load_player
 from worker.engine.tickets import Ticket
 
 log = logging.getLogger(__name__)
 
 Json = dict[str, Any]
+Loader = Callable[[str, Net, Config, BackendChoice, EnginePlan], Player]
 
 WINDOWS = 10
 """With ten windows, the second lowest and second highest rates enclose the median with 98% confidence."""
 SETTLING_SECONDS = 0.2
+HOUR = 3600
 LIBRARIES = ("katafleet", "numpy", "numba", "onnxruntime", "torch", "triton")
 
 
@@ -48,10 +50,10 @@ class _Reading:
 
 
 class _Runner:
-    def __init__(self, arm: Arm, net: Net) -> None:
+    def __init__(self, arm: Arm, net: Net, load: Loader) -> None:
         self._arm, self._net = arm, net
         self._plan = plan_engine(arm.config, arm.choice, net=net)
-        player = load_player(net.name, net, arm.config, arm.choice, self._plan)
+        player = load(net.name, net, arm.config, arm.choice, self._plan)
         numbers = itertools.count()
         self.engine = Engine(arm.config, self._plan, player, lambda: Ticket(n := next(numbers), seed=n), seed=0)
         self._windows: list[tuple[_Reading, _Reading]] = []
@@ -111,11 +113,14 @@ class _Runner:
             "evals_per_s_interval": [rates[1], rates[-2]],
             "visits_per_s": statistics.median(self._rates("visits")),
             "moves_per_s": self._total("moves") / seconds,
+            "moves_per_hour": HOUR * self._total("moves") / seconds,
+            "rows_per_hour": HOUR * self._total("rows_earned") / seconds,
             "cache_hits_per_s": self._total("cache_hits") / seconds,
             "batch_fill": evals / self._total("batch_rows"),
             "buckets": self._buckets(),
             "device_busy": self._total("device_seconds") / seconds,
             "host_us_per_eval": 1e6 * self._total("host_seconds") / evals,
+            "python_busy": self._total("python_seconds") / seconds,
             "cpu_cores": sum(end.cpu_seconds - start.cpu_seconds for start, end in self._windows) / seconds,
             "peak_rss_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
             "seconds": seconds,
@@ -139,12 +144,14 @@ def library_versions() -> dict[str, str]:
     return versions
 
 
-def run_benchmark(arms: Sequence[Arm], net: Net, seconds: float, warm_up_seconds: float | None = None) -> Json:
+def run_benchmark(
+    arms: Sequence[Arm], net: Net, seconds: float, warm_up_seconds: float | None = None, load: Loader = load_player
+) -> Json:
     """The first arm's report, with the others' under `versus`. Arms take turns, so that drift affects them alike."""
     runners: list[_Runner] = []
     try:
         for arm in arms:
-            runners.append(_Runner(arm, net))
+            runners.append(_Runner(arm, net, load))
             runners[-1].warm_up(*((seconds / 4, 2 * seconds) if warm_up_seconds is None else (warm_up_seconds, 0)))
             if len(arms) > 1:
                 runners[-1].engine.pause()
@@ -173,9 +180,11 @@ def format_report(report: Json) -> str:
             f"{arm['label']}: {arm['net']} with {arm['backend']} on {arm['device']}",
             f"  evals/s     {arm['evals_per_s']:,.0f} (median; 98% interval {low:,.0f} to {high:,.0f})",
             f"  visits/s    {arm['visits_per_s']:,.0f}",
+            f"  an hour     {arm['moves_per_hour']:,.0f} moves and {arm['rows_per_hour']:,.0f} rows",
             f"  batches     {arm['batch_fill']:.1%} full; padding by bucket: {padding}",
             f"  device      {arm['device_busy']:.0%} busy",
-            f"  host        {arm['host_us_per_eval']:.1f} us per evaluation, {arm['cpu_cores']:.1f} cores in all",
+            f"  host        {arm['host_us_per_eval']:.1f} us per evaluation, {arm['cpu_cores']:.1f} cores in all; "
+            f"the games' Python is {arm['python_busy']:.0%} busy",
             f"  games       {arm['games_in_flight']} on {arm['engine_threads']} threads, at move "
             f"{arm['mean_move_number']:.0f} on average",
             f"  boards      {sizes}",

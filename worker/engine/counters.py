@@ -23,6 +23,10 @@ class Counters:
     """The engine threads' CPU time outside the net."""
     live_games: int = 0
     bad_saves: int = 0
+    python_seconds: float = 0.0
+    """The part of `host_seconds` that the games' one thread took."""
+    rows_earned: float = 0.0
+    """The rows that the searches so far are worth. `rows` counts them only as their games end."""
 
     @property
     def batch_rows(self) -> int:

@@ -1,30 +1,31 @@
 """Selfplay on one device: tickets go in, finished and saved games come out."""
 
-import itertools
+import gc
 import sys
 import threading
 from collections.abc import Callable
 
 from configs import Config
 from nn import Sample
+from worker.dispatch.dispatcher import Dispatcher
 from worker.engine.counters import BoardView, Counters
+from worker.engine.game_loop import IDLE_SECONDS, GameLoop
+from worker.engine.live_games import LiveGames
+from worker.engine.open_nets import OpenNets
 from worker.engine.plan import EnginePlan
 from worker.engine.player import Player
-from worker.engine.roster import Roster
-from worker.engine.table import Batch, Table
 from worker.engine.tickets import Checkpoint, Ticket
 from worker.games import GameMaker, most_visits
 from worker.games.forks import ForkPool
 from worker.games.start_positions import StartPositions, load_start_positions
 from worker.search.forest import Forest
 
-IDLE_SECONDS = 0.02
 GIL_TURN_SECONDS = 0.0005
-"""An engine thread needs the GIL many times per batch. At Python's usual 5 ms, a commit would leave the device idle."""
+"""How long a commit keeps the games' thread waiting. At Python's usual 5 ms, every move would wait several batches."""
 
 
 class Engine:
-    """It takes over the players that it is given, and closes them. `next_ticket` is called from its threads."""
+    """It takes over the players that it is given, and closes them. `next_ticket` is called from one of its threads."""
 
     def __init__(
         self,
@@ -36,69 +37,62 @@ class Engine:
         seed: int,
         starts: StartPositions | None = None,
         forks: ForkPool | None = None,
+        on_idle: Callable[[], None] = lambda: None,
     ) -> None:
-        self._plan = plan
+        """`on_idle` is called when the last live game has ended, and when play has. It must not block."""
+        self._plan, self._on_idle = plan, on_idle
         maker = GameMaker(config, seed, starts or load_start_positions(config), forks)
-        self._roster = Roster(maker, player, next_ticket)
-        self._batches: list[Batch] = []
-        self._tables = [self._new_table(config, thread) for thread in range(plan.threads)]
-        self._threads = [
-            threading.Thread(target=self._play, args=(table,), name=f"engine-{number}", daemon=True)
-            for number, table in enumerate(self._tables)
-        ]
+        self._games = LiveGames(maker, next_ticket, on_idle)
+        self._forest = forest = Forest(
+            config,
+            games=plan.games,
+            threads=plan.search_threads,
+            frame=config.frame,
+            most_visits=most_visits(config),
+            cache_entries=plan.cache_entries,
+        )
+        self._dispatcher = Dispatcher(forest, slots=plan.slots, largest_batch=plan.max_batch)
+        self._nets = OpenNets(self._dispatcher, player)
+        self._loop = GameLoop(forest, self._dispatcher, self._games, self._nets, config.play.switch_nets_mid_game)
+        self._thread = threading.Thread(target=self._play, name="engine-games", daemon=True)
         self._stopping = threading.Event()
         self._paused = False
         self._failure: BaseException | None = None
 
-    def _new_table(self, config: Config, thread: int) -> Table:
-        plan = self._plan
-        seats = itertools.count()
-        batches = [
-            Batch(slot, list(itertools.islice(seats, plan.games_of_slot(slot))))
-            for slot in plan.slots_of_thread(thread)
-        ]
-        self._batches += batches
-        forest = Forest(
-            config,
-            games=next(seats),
-            frame=config.frame,
-            most_visits=most_visits(config),
-            cache_entries=-(-plan.cache_entries // plan.threads),
-        )
-        return Table(forest, self._roster, batches, self._has_turn, config.play.switch_nets_mid_game)
-
-    def _has_turn(self, batch: Batch) -> bool:
-        """When tickets are few, no batch takes them all and leaves the other threads without work."""
-        emptiest = min(len(other.seats) for other in self._batches)
-        return len(batch.seats) <= emptiest + self._plan.max_batch // 16
-
-    def _play(self, table: Table) -> None:
+    def _play(self) -> None:
+        # A full collection would walk all that torch and Numba have loaded, and stop every game meanwhile.
+        gc.freeze()
         try:
-            while not self._stopping.is_set():
-                if self._paused or not table.play_round():
+            if not self._plan.is_repeatable:
+                self._dispatcher.start_threads()
+            while not (self._stopping.is_set() or self._dispatcher.failure):
+                self._dispatcher.set_paused(paused := self._paused)
+                if paused:
                     self._stopping.wait(IDLE_SECONDS)
-            table.drain()
+                else:
+                    self._loop.play_round()
         except BaseException as error:
-            self._failure = self._failure or error
-            self._stopping.set()
+            self._failure = error
+        finally:
+            self._dispatcher.stop()
+            gc.unfreeze()
+            self._on_idle()
 
     def start(self) -> None:
         sys.setswitchinterval(GIL_TURN_SECONDS)
-        for thread in self._threads:
-            thread.start()
+        self._thread.start()
 
     def stop(self) -> None:
         """End play within a batch or two, and free the device. `checkpoint` and `counters` still work afterwards."""
         self._stopping.set()
-        for thread in self._threads:
-            if thread.is_alive():
-                thread.join()
-        self._roster.close()
+        if self._thread.is_alive():
+            self._thread.join()
+        self._nets.close()
 
     def check(self) -> None:
         """Raise what ended play, if anything did. No game has had an answer from the batch that failed."""
-        if self._failure:
-            raise self._failure
+        if failure := self._failure or self._dispatcher.failure:
+            raise failure
 
     def pause(self) -> None:
         self._paused = True
@@ -108,51 +102,57 @@ class Engine:
 
     def switch(self, player: Player) -> None:
         """New games use this net. With `switchNetsMidGame`, live games do too, from their next turn."""
-        self._roster.switch(player)
+        self._nets.switch(player)
+
+    def keep(self, player: Player) -> None:
+        """Answer with this net the requests that name it, until the engine stops."""
+        self._nets.keep(player)
 
     def checkpoint(self) -> Checkpoint:
         """A ticket that was handed out and is in neither part has not got far enough to be worth saving."""
-        return self._roster.checkpoint()
+        return self._games.checkpoint()
 
     def samples(self) -> list[Sample]:
         """For each net that has played since the last call, a few of its latest rows and the answers to them."""
-        return list(self._roster.take_samples())
+        return self._nets.take_samples()
 
     def games_in_set_up(self) -> int:
         """How many live games are still choosing their komi or opening, with searches far shorter than a turn's."""
-        return sum(not (live.game.moves_played or live.game.may_switch_net) for live in self._roster.live())
+        return sum(not (game.moves_played or game.may_switch_net) for _, game in self._games.live())
 
     def finished_games(self) -> int:
         """How many games wait for the next checkpoint."""
-        return len(self._roster.waiting())
+        return self._games.waiting_games
 
     def finished_rows(self) -> int:
-        return sum(game.row_count for game in self._roster.waiting())
+        return self._games.waiting_rows
 
     def counters(self) -> Counters:
-        usage = self._roster.usage()
+        evals, batches = self._nets.evals_and_batches()
         return Counters(
-            evals=usage.evals.total(),
-            cache_hits=sum(table.forest.cache_hits for table in self._tables),
-            visits=sum(table.forest.playouts for table in self._tables),
-            moves=sum(table.moves for table in self._tables),
-            games=self._roster.games,
-            rows=self._roster.rows,
-            batches=usage.batches.total(),
-            bucket_evals=dict(usage.evals),
-            bucket_batches=dict(usage.batches),
-            device_seconds=usage.device_seconds,
-            host_seconds=sum(table.host_seconds for table in self._tables),
-            live_games=sum(len(batch.seats) for batch in self._batches),
-            bad_saves=self._roster.bad_saves,
+            evals=evals.total(),
+            cache_hits=self._forest.cache_hits,
+            visits=self._forest.playouts,
+            moves=self._loop.moves,
+            games=self._games.games,
+            rows=self._games.rows,
+            batches=batches.total(),
+            bucket_evals=dict(evals),
+            bucket_batches=dict(batches),
+            device_seconds=self._dispatcher.batch_seconds if self._plan.on_cpu else self._dispatcher.busy_seconds,
+            host_seconds=self._dispatcher.search_seconds + self._loop.cpu_seconds,
+            live_games=len(self._games),
+            bad_saves=self._games.bad_saves,
+            python_seconds=self._loop.cpu_seconds,
+            rows_earned=self._loop.rows_earned,
         )
 
     def boards(self, count: int) -> list[BoardView]:
         """The games that have been live the longest."""
         views = []
-        for live in self._roster.live()[:count]:
-            if (position := live.game.position) is not None:
-                stones = "".join(".BW"[colour] for colour in position.board().ravel().tolist())
-                size = position.width, position.height
-                views.append(BoardView(live.ticket, *size, stones, position.turn, position.komi, str(position.rules)))
+        for ticket, game in self._games.live()[:count]:
+            position = game.position
+            stones = "".join(".BW"[colour] for colour in position.board().ravel().tolist())
+            size = position.width, position.height
+            views.append(BoardView(ticket, *size, stones, position.turn, position.komi, str(position.rules)))
         return views

@@ -17,62 +17,87 @@ log = logging.getLogger(__name__)
 GPU_TILE = 128
 """A GPU's matrix kernels work on this many boards at a time, so it is fastest on a multiple."""
 CPU_BATCH = 16
-MOST_GPU_THREADS = 8
+CPU_CORES_PER_SEARCH_THREAD = 4
 GPU_FLOPS = 350e12
 """About what a data-centre GPU sustains on a net."""
 HOST_SECONDS_PER_EVAL = 80e-6
 """In the middle game, which has the most ladders to read, and with some to spare."""
+GAMES_PER_BUSY_CORE = 256
+FEWEST_GPU_GAMES = 512
+MOST_GPU_GAMES = 2048
+MOST_GPU_THREADS = 16
 CACHE_SHARE_OF_MEMORY = 0.25
 GIB = 2**30
 
 
 @dataclass(frozen=True)
 class EnginePlan:
+    """How many games, threads and batches an engine has."""
+
     games: int
     threads: int
     slots: int
-    """Batches in flight, over all threads. Each has its own games."""
+    """Batches in flight at once."""
     cache_entries: int
+    batch: int | None = None
+    """The most rows in a batch. By default, the slots can hold all the games."""
+    on_cpu: bool = False
+    """The net runs on the cores too, so `threads` are mostly the slots' own."""
 
     @property
     def max_batch(self) -> int:
-        return math.ceil(self.games / self.slots)
+        return self.batch or self.games_of_slot(0)
+
+    @property
+    def search_threads(self) -> int:
+        return math.ceil(self.threads / CPU_CORES_PER_SEARCH_THREAD) if self.on_cpu else self.threads
+
+    @property
+    def is_repeatable(self) -> bool:
+        """One thread does everything, so the same tickets give the same games."""
+        return self.on_cpu and self.threads == 1
 
     def games_of_slot(self, slot: int) -> int:
+        """If the games were shared out evenly. A batch takes whichever are ready."""
         return len(range(slot, self.games, self.slots))
 
     def slots_of_thread(self, thread: int) -> range:
+        """If the slots were shared out evenly."""
         return range(thread, self.slots, self.threads)
 
 
 def plan_engine(config: Config, choice: BackendChoice, cores: int | None = None, net: Net | None = None) -> EnginePlan:
     """Fill in what the config leaves open: the fewest games that keep the device full, since more only age the data."""
     cores = max(1, cores or available_cores())
-    threads = config.engine.engine_threads or (_gpu_threads(cores, net, config.frame) if choice.on_gpu else cores)
-    # A CPU runs the net in the engine thread itself, so a second batch would only wait.
-    slots_each = choice.config.nn_batches_in_flight or (2 if choice.on_gpu else 1)
-    largest = choice.config.nn_max_batch_size
-    batch = _gpu_batch(largest, threads) if choice.on_gpu else min(largest or CPU_BATCH, CPU_BATCH)
-    games = config.engine.games_in_flight or threads * slots_each * batch
-    threads = min(threads, games)
-    if largest:
-        slots_each = max(slots_each, math.ceil(games / (threads * largest)))
+    largest, in_flight = choice.config.nn_max_batch_size, choice.config.nn_batches_in_flight
+    if choice.on_gpu:
+        # The cores that it takes to search as fast as the device evaluates.
+        busy_cores = math.ceil(HOST_SECONDS_PER_EVAL * GPU_FLOPS / flops_per_eval(net, config.frame)) if net else 2
+        # Threads sleep when they have nothing to search, and with more of them a batch's games are back sooner.
+        threads = config.engine.engine_threads or max(1, min(2 * busy_cores, cores - 1, MOST_GPU_THREADS))
+        batch = _gpu_batch(largest, busy_cores)
+        slots = in_flight or (2 if busy_cores <= 2 else 3)
+        games = max(
+            min(GAMES_PER_BUSY_CORE * min(busy_cores, threads), MOST_GPU_GAMES), FEWEST_GPU_GAMES, slots * batch
+        )
+    else:
+        slots = threads = config.engine.engine_threads or cores
+        batch = min(largest or CPU_BATCH, CPU_BATCH)
+        games = threads * (in_flight or 1) * batch
+    games = config.engine.games_in_flight or games
+    threads, slots = min(threads, games), min(slots, games)
 
     check_graphs_fit(games, most_visits(config), config.frame, remedy="lower gamesInFlight or maxVisits")
     entries = cache_entries(config, config.frame, share_of_machine=min(1.0, cores / available_cores()))
-    return EnginePlan(games, threads, min(games, threads * slots_each), entries)
+    if choice.on_gpu:
+        return EnginePlan(games, threads, slots, entries, min(batch, games))
+    return EnginePlan(games, threads, slots, entries, min(largest or games, math.ceil(games / slots)), on_cpu=True)
 
 
-def _gpu_batch(largest: int | None, threads: int) -> int:
-    if largest is None:  # several threads have enough batches in flight, and larger ones would mostly add games
-        return GPU_TILE if threads > 1 else 2 * GPU_TILE
+def _gpu_batch(largest: int | None, busy_cores: int) -> int:
+    if largest is None:  # the largest nets gain a few percent from a second tile; for others it would mostly add games
+        return GPU_TILE if busy_cores > 1 else 2 * GPU_TILE
     return largest - largest % GPU_TILE or largest
-
-
-def _gpu_threads(cores: int, net: Net | None, frame: int) -> int:
-    """Enough to search as fast as the device evaluates."""
-    wanted = math.ceil(HOST_SECONDS_PER_EVAL * GPU_FLOPS / flops_per_eval(net, frame)) if net else 2
-    return max(1, min(wanted, cores - 1, MOST_GPU_THREADS))
 
 
 def check_graphs_fit(games: int, visits: int, frame: int, *, remedy: str) -> None:

@@ -8,6 +8,7 @@ from configs import Config
 from nn import BackendChoice, Evaluator, Net, ProgramCache, open_evaluator
 from nn.batch import Inputs
 from worker.engine.plan import EnginePlan
+from worker.engine.preloading import preload_kernels
 from worker.go import PASS, Position, Rules
 from worker.jit import announce_compiling
 from worker.search.forest import NetTraits
@@ -45,6 +46,7 @@ def load_player(
 ) -> Player:
     """Compile every bucket and check it. This is slow, and may run on any thread while another player plays."""
     announce_compiling()
+    preload_kernels(config, net)
     evaluator = open_evaluator(
         net,
         choice,

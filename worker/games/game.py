@@ -44,6 +44,8 @@ class Game:
         self._opening: Opening | None = None
         self.may_switch_net = False
         """Whether the request just yielded starts a turn or a side position."""
+        self.rows_earned = 0.0
+        """What the searches made by `play` are worth. The game's end only moves that weight between its turns."""
         if record.started:
             self._position = record.replay().at(len(record.moves))
         else:
@@ -121,6 +123,7 @@ class Game:
                 side = _if_game_goes_on(position, side_move(result.net_policy, dice, banned=result.move))
             position.play(result.move)
             record.add_turn(targets.pack(result, view, weight=weight, side_move=side, dither=dice.random()))
+            self.rows_earned += weight * config.play.scale_data_weight
         record.add_end(hit_move_limit=not position.finished)
 
     def _search_sides(self) -> Steps[None]:
@@ -141,6 +144,7 @@ class Game:
                 reply_view = yield from evaluate(position, stakes, dice)
                 side = _if_game_goes_on(position, side_move(reply_view.policy, dice))
             record.add_side(targets.pack(result, view, weight=1.0, side_move=side, dither=dice.random()))
+            self.rows_earned += self._config.play.scale_data_weight
 
     def _search(self, request: SearchRequest) -> Steps[SearchResult]:
         self.may_switch_net = True

@@ -39,7 +39,6 @@ BYTES_PER_ROOT_MOVE = 10
 def pack(result: SearchResult, view: EvalResult, *, weight: float, side_move: int, dither: float) -> bytes:
     """`view` is the net's own of the same position. `dither`, uniform in [0, 1), makes the rounding unbiased."""
     values, net, moves = result.values, result.net_values, result.moves
-    policy = view.policy[view.policy > 0]
     summary = _SUMMARY.pack(
         result.move,
         side_move,
@@ -50,7 +49,7 @@ def pack(result: SearchResult, view: EvalResult, *, weight: float, side_move: in
         *(result.policy_surprise, result.policy_entropy, result.search_entropy),
         view.values.white_win - view.values.white_loss,
         view.values.white_score,
-        0.0 - float(policy @ np.log(policy)),
+        view.policy_entropy,
     )
     table = np.empty((5, len(moves.move)), "<i2")
     table[MOVE] = moves.move

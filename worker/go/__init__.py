@@ -4,6 +4,7 @@ Python plays through `Position`. The search's kernels call the functions on reco
 """
 
 from worker.go.areas import pass_alive_area, white_score
+from worker.go.board import opponent
 from worker.go.coordinates import (
     BLACK,
     EMPTY,
@@ -82,6 +83,7 @@ __all__ = [
     "mix_hash",
     "move_at",
     "new_scratch",
+    "opponent",
     "pass_alive_area",
     "play",
     "to_gtp",

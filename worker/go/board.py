@@ -12,6 +12,11 @@ _BOARD_BYTES = BOARD.itemsize
 
 
 @inner
+def opponent(player: int) -> int:
+    return BLACK + WHITE - player
+
+
+@inner
 def point_of(move: int) -> int:
     return FIRST_POINT + move + move // SIDE
 
@@ -64,7 +69,7 @@ def ko_victim(board: Record, point: int, player: int) -> int:
         color = board.color[neighbor]
         if color == WALL:
             continue
-        if color != 3 - player:
+        if color != opponent(player):
             return NO_POINT
         if chain_liberties(board, neighbor) == 1:
             if victim != NO_POINT or board.size[board.head[neighbor]] > 1:
@@ -132,7 +137,7 @@ def place_stone(board: Record, point: int, player: int) -> int:
         if color[point + step] == player and other != own:
             kept, absorbed = (own, other) if size[own] > size[other] else (other, own)
             _join(board, kept, absorbed)
-        elif color[point + step] == 3 - player and liberties[other] == 0:
+        elif color[point + step] == opponent(player) and liberties[other] == 0:
             captured += _remove(board, other)
             victim = point + step
 
@@ -164,7 +169,7 @@ def build_board(board: Record, colors: NDArray[np.int8]) -> None:
 def hash_after(board: Record, point: int, player: int) -> np.uint64:
     """The board's hash once a stone has been played on this empty point."""
     suicide = is_suicide(board, point, player)
-    loser = player if suicide else 3 - player
+    loser = player if suicide else opponent(player)
     result: np.uint64 = board.hash if suicide else board.hash ^ COLOR_KEYS[player, point]
     first = second = third = NO_POINT
     for step in STEPS:

@@ -5,7 +5,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
 from worker.go.areas import count_board
-from worker.go.board import build_board, chain_liberties, point_of
+from worker.go.board import build_board, chain_liberties, opponent, point_of
 from worker.go.coordinates import EMPTY, PASS
 from worker.go.history import is_final_phase, mover_komi, pass_would_end_phase
 from worker.go.ladders import memo_entry, memo_key, read_ladders
@@ -53,7 +53,7 @@ _KOMI_MARGIN = 20.0  # beyond the board's area
 @inner
 def _pair(color: int, mover: int) -> int:
     """The bits for two planes: the mover's, then the opponent's."""
-    return (color == mover) + 2 * (color == 3 - mover)
+    return (color == mover) + 2 * (color == opponent(mover))
 
 
 @inner

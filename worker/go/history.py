@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from worker.go.board import build_board, ko_victim, place_stone, point_of
+from worker.go.board import build_board, ko_victim, opponent, place_stone, point_of
 from worker.go.coordinates import BLACK, EMPTY, PASS, WHITE
 from worker.go.keys import BAN_KEYS, BLOCK_KEYS, PLAYER_KEYS, mix_hash
 from worker.go.records import HISTORY, NO_POINT, POINTS, copy_bytes, offset_in_position
@@ -181,7 +181,7 @@ def _play_point(pos: Record, point: int) -> None:
             _toggle_block(pos, point)
 
     captured = place_stone(board, point, player)
-    pos.stones_lost[3 - player if captured > 0 else player] += abs(captured)
+    pos.stones_lost[opponent(player) if captured > 0 else player] += abs(captured)
     if not is_final_phase(pos):
         pos.white_bonus += 1 if player == BLACK else -1
     if pos.encore_phase > 0 and captured != 0:
@@ -217,7 +217,7 @@ def play(pos: Record, move: int) -> None:
 
     pos.moves[pos.turn] = move
     pos.turn += 1
-    pos.to_move = 3 - pos.to_move
+    pos.to_move = opponent(pos.to_move)
     _note_situation(pos)
 
     if ends_phase and is_final_phase(pos):

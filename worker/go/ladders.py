@@ -11,7 +11,7 @@ board alone, which is what lets it be remembered.
 
 import numpy as np
 
-from worker.go.board import chain_liberties, copy_board, count_neighbors, is_suicide, ko_victim, place_stone
+from worker.go.board import chain_liberties, copy_board, count_neighbors, is_suicide, ko_victim, opponent, place_stone
 from worker.go.coordinates import EMPTY
 from worker.go.keys import BAN_KEYS
 from worker.go.records import BITMAP_WORDS, END_POINT, FIRST_POINT, NO_POINT, STEPS, STRIDE
@@ -52,7 +52,7 @@ def _add_move(branch: Record, count: int, point: int) -> int:
 @inner
 def _list_captures(branch: Record, prey: int) -> int:
     board = branch.board
-    attacker = 3 - board.color[prey]
+    attacker = opponent(board.color[prey])
     count = 0
     stone = prey
     for _ in range(board.size[board.head[prey]]):
@@ -81,7 +81,7 @@ def _list_defences(branch: Record, prey: int) -> int:
         elif color == defender:
             best_friend = max(best_friend, board.liberties[chain] - 1)
             all_friends += board.liberties[chain] - 1
-        elif color == 3 - defender and board.liberties[chain] == 1:
+        elif color == opponent(defender) and board.liberties[chain] == 1:
             captures += 1
             captured_stones += board.size[chain]
     if captures + max(empty, best_friend) >= 3:
@@ -93,7 +93,7 @@ def _list_defences(branch: Record, prey: int) -> int:
 @inner
 def _is_dead_end_ko(board: Record, mouth: int, defender: int, spare: Record) -> bool:
     """Whether the attacker can take a ko here, and connecting it would gain the defender nothing."""
-    if ko_victim(board, mouth, 3 - defender) == NO_POINT:
+    if ko_victim(board, mouth, opponent(defender)) == NO_POINT:
         return False
     copy_board(spare, board)
     place_stone(spare, mouth, defender)
@@ -170,7 +170,7 @@ def is_caught(prey: int, budget: int, scratch: Record) -> bool:
         # Find the next move to try, going back down the levels as they are decided.
         while True:
             attacking = branch.depth & 1 == 1
-            player = 3 - defender if attacking else defender
+            player = opponent(defender) if attacking else defender
             if branch.tried < branch.count:
                 point = branch.moves[branch.tried]
                 branch.tried += 1
@@ -227,7 +227,7 @@ def read_ladders(board: Record, attacker: int, attack_bit: int, scratch: Record)
     for prey in range(FIRST_POINT, END_POINT):
         if (board.head[prey] != prey) | (board.liberties[prey] > 2):
             continue
-        hunter = 3 - board.color[prey]
+        hunter = opponent(board.color[prey])
         attack = _find_liberty(board, prey, NO_POINT)
         exit_point = _find_liberty(board, prey, attack)
         in_atari = exit_point == NO_POINT

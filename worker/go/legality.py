@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from worker.go.board import chain_liberties, count_neighbors, hash_after, is_suicide, ko_victim, point_of
+from worker.go.board import chain_liberties, count_neighbors, hash_after, is_suicide, ko_victim, opponent, point_of
 from worker.go.coordinates import EMPTY, PASS, SIDE
 from worker.go.history import ko_capture_event, occurrences, situation_hash
 from worker.go.keys import BAN_KEYS
@@ -23,7 +23,7 @@ def _status(pos: Record, point: int) -> int:
     if board.color[point] != EMPTY:
         # Choosing a blocked stone that could otherwise be taken is a pass for its ko.
         is_ko = pos.blocked[point] and board.size[board.head[point]] == 1 and chain_liberties(board, point) == 1
-        return LEGAL if is_ko and board.color[point] == 3 - player else 0
+        return LEGAL if is_ko and board.color[point] == opponent(player) else 0
     if point == board.ko:
         return BANNED
     suicide = is_suicide(board, point, player)
@@ -36,7 +36,7 @@ def _status(pos: Record, point: int) -> int:
         if victim != NO_POINT and occurrences(pos.events, pos.event_count, ko_capture_event(pos, point)) > 0:
             return BANNED | LEGAL if pos.blocked[victim] else BANNED
     elif pos.ko_rule != SIMPLE_KO and (suicide or pos.ever_occupied[point]):
-        situation = situation_hash(pos, hash_after(board, point, player), 3 - player)
+        situation = situation_hash(pos, hash_after(board, point, player), opponent(player))
         if occurrences(pos.situations, pos.situation_count, situation) > 0:
             return BANNED
     return LEGAL

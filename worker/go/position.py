@@ -189,8 +189,12 @@ class Position:
     def copy(self) -> "Position":
         twin = Position.__new__(Position)
         twin._adopt(np.empty(1, POSITION), self._rules)
-        entry_points.copy(twin.array, self.array)
+        self.copy_to(twin.array)
         return twin
+
+    def copy_to(self, target: NDArray[np.void]) -> None:
+        """`target` is an array of one POSITION."""
+        entry_points.copy(target, self.array)
 
     def rewound(self, turn: int = 0) -> "Position":
         """This game as it stood after so many moves, with the present komi."""

@@ -116,14 +116,14 @@ SCRATCH = _record(
 )
 
 
-def new_scratch(ladder_memo_bits: int = MAX_LADDER_MEMO_BITS) -> NDArray[np.void]:
-    """One thread's working memory, as an array of one SCRATCH. It remembers the ladders of 2**bits boards.
+def new_scratch(ladder_memo_bits: int = MAX_LADDER_MEMO_BITS, threads: int = 1) -> NDArray[np.void]:
+    """Working memory, as an array of one SCRATCH for each thread. Each remembers the ladders of 2**bits boards.
 
     The dtype is the same for every size, so that the kernels compile once. Pages that are never touched cost nothing.
     """
     if not 0 <= ladder_memo_bits <= MAX_LADDER_MEMO_BITS:
         raise ValueError(f"the ladder memo takes 0 to {MAX_LADDER_MEMO_BITS} bits, not {ladder_memo_bits}")
-    scratch = np.zeros(1, SCRATCH)
+    scratch = np.zeros(threads, SCRATCH)
     scratch["ladder_memo_mask"] = (1 << ladder_memo_bits) - 1
     return scratch
 

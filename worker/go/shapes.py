@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from worker.go.board import chain_liberties, count_neighbors, point_of
+from worker.go.board import chain_liberties, count_neighbors, opponent, point_of
 from worker.go.coordinates import EMPTY
 from worker.go.records import NO_POINT, STEPS, STRIDE
 from worker.jit import Record, inner
@@ -20,7 +20,7 @@ def would_capture(pos: Record, move: int) -> bool:
     board, point = pos.board, point_of(move)
     found = False
     for step in STEPS:
-        found |= board.color[point + step] == 3 - pos.to_move and chain_liberties(board, point + step) == 1
+        found |= board.color[point + step] == opponent(pos.to_move) and chain_liberties(board, point + step) == 1
     return found and board.color[point] == EMPTY
 
 

@@ -4,18 +4,16 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from configs import Config
 from nn import BackendChoice, Net, open_evaluator
-from nn.evaluator import Slot
+from worker.dispatch.dispatcher import answer
 from worker.engine.plan import CPU_BATCH, cache_entries, check_graphs_fit
 from worker.engine.player import sample_inputs
 from worker.go import PASS, SIDE, WHITE, Position, to_gtp
 from worker.inspection.describe import describe
 from worker.inspection.queries import Query, to_position
 from worker.search.forest import Forest, NetTraits
-from worker.search.requests import EvalRequest, EvalResult, Request, Result, SearchRequest, SearchResult, Stakes, Values
+from worker.search.requests import EvalRequest, EvalResult, Request, SearchRequest, SearchResult, Stakes, Values
 
 Json = dict[str, Any]
 
@@ -68,7 +66,7 @@ def evaluate_positions(
             if searching and visits:
                 rounds.append((searching, [SearchRequest(*each, first + i, visits) for i, each in enumerate(asked)]))
             for forest, requests in rounds:
-                results = answer(forest, evaluator.slots[0], traits, requests)
+                results = answer(forest, evaluator, traits, requests)
                 for line, position, result in zip(lines, positions, results, strict=True):
                     if isinstance(result, EvalResult):
                         line["net"] = _net_fields(result, position, net.version)
@@ -77,23 +75,6 @@ def evaluate_positions(
             yield from lines
     finally:
         evaluator.close()
-
-
-def answer(forest: Forest, slot: Slot, net: NetTraits, requests: Sequence[Request]) -> list[Result]:
-    """Run one request for each of a forest's first games. Each position keeps its own way of judging pass-alive."""
-    for game, request in enumerate(requests):
-        mode = request.position.pass_alive_under_suicide_rules
-        own = (
-            net
-            if mode == net.pass_alive_under_suicide_rules
-            else dataclasses.replace(net, pass_alive_under_suicide_rules=mode)
-        )
-        forest.start(game, request, own)
-    games = np.arange(len(requests))
-    while count := forest.step(games, net, slot.inputs, slot.outputs, 0)[0]:
-        slot.submit(count)
-        slot.wait()
-    return [forest.result(game) for game in range(len(requests))]
 
 
 def _stakes(query: Query, position: Position, config: Config) -> Stakes:

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from worker.jit import Record, inner
-from worker.search.records import CDF_TABLE_LENGTH, CDF_TABLE_RADIUS, NONE, ROOT, Graph
+from worker.jit import Record, double, inner
+from worker.search.records import CDF_TABLE_LENGTH, CDF_TABLE_RADIUS, NONE, ROOT, STRAGGLER_RATIO, Graph
 from worker.search.selection import edge_weight
 from worker.search.utility import outcome_utility, table_place
 
@@ -34,47 +34,54 @@ def add_leaf_visit(
 
 
 @inner
-def rate_net_values(bench: Record, search: Record, node: Record) -> None:
+def rate_net_values(workspace: Record, search: Record, node: Record) -> None:
     node.net_utility = outcome_utility(
-        bench, search, node.net_win_loss * 1.0, node.net_no_result * 1.0, node.net_score * 1.0, node.net_score_sq * 1.0
+        workspace,
+        search,
+        double(node.net_win_loss),
+        double(node.net_no_result),
+        double(node.net_score),
+        double(node.net_score_sq),
     )
 
 
 @inner
-def _corrected_net_utility(bench: Record, node: Record, biases: NDArray[Any]) -> float:
+def _corrected_net_utility(workspace: Record, node: Record, biases: NDArray[Any]) -> float:
     """The net's utility, moved by a part of its mean error in the nodes that share this one's local pattern."""
-    utility: float = node.net_utility * 1.0
+    utility: float = double(node.net_utility)
     if node.bias != NONE and biases[node.bias].weight > 0.001:
-        utility += bench.subtree_value_bias_factor * biases[node.bias].error / biases[node.bias].weight
+        utility += workspace.subtree_value_bias_factor * biases[node.bias].error / biases[node.bias].weight
     return utility
 
 
 @inner
-def add_net_visit(bench: Record, node: Record, biases: NDArray[Any]) -> None:
+def add_net_visit(workspace: Record, node: Record, biases: NDArray[Any]) -> None:
     add_leaf_visit(
         node,
-        _corrected_net_utility(bench, node, biases),
-        node.net_win_loss * 1.0,
-        node.net_no_result * 1.0,
-        node.net_score * 1.0,
-        node.net_score_sq * 1.0,
-        node.net_lead * 1.0,
+        _corrected_net_utility(workspace, node, biases),
+        double(node.net_win_loss),
+        double(node.net_no_result),
+        double(node.net_score),
+        double(node.net_score_sq),
+        double(node.net_lead),
     )
 
 
 @inner
-def _trust(bench: Record, advantage: float, weight: float) -> float:
+def _trust(workspace: Record, advantage: float, weight: float) -> float:
     """How much a child counts, given by how much it beats its siblings' mean: a clearly bad move counts for little."""
     z = advantage / math.sqrt(1e-8 + 1.0 / (1.5 * math.sqrt(weight)))
     place = table_place((z + CDF_TABLE_RADIUS) * ((CDF_TABLE_LENGTH - 1) / (2 * CDF_TABLE_RADIUS)), CDF_TABLE_LENGTH)
     i = int(place)
-    chance: float = bench.cdf_table[i] + (place - i) * (bench.cdf_table[i + 1] - bench.cdf_table[i]) + 0.0001
-    exponent: float = bench.value_weight_exponent
+    chance: float = (
+        workspace.cdf_table[i] + (place - i) * (workspace.cdf_table[i + 1] - workspace.cdf_table[i]) + 0.0001
+    )
+    exponent: float = workspace.value_weight_exponent
     return math.sqrt(chance) if exponent == 0.5 else math.pow(chance, exponent)
 
 
 @inner
-def refresh_node(bench: Record, search: Record, graph: Graph, node_index: int) -> None:
+def refresh_node(workspace: Record, search: Record, graph: Graph, node_index: int) -> None:
     """Work out all of a node's values but its visits."""
     nodes, edges = graph.nodes, graph.edges
     node = nodes[node_index]
@@ -84,27 +91,27 @@ def refresh_node(bench: Record, search: Record, graph: Graph, node_index: int) -
         edge = edges[first + i]
         child = nodes[edge.child]
         weight = edge_weight(edge, child)
-        bench.weights[i] = weight
+        workspace.weights[i] = weight
         total += weight
         heaviest = max(heaviest, weight)
         plain_utility += weight * child.utility
 
     # Noise sends single visits to moves that the net would never try. They are left out of the root's values.
-    noisy = node_index == ROOT and bench.root_noise_enabled != 0 and not search.plain_root
-    subtracted = min(bench.chosen_move_subtract, heaviest / 64) if noisy else 0.0
-    lightest = min(bench.chosen_move_prune, heaviest / 64) if noisy else 0.0
+    noisy = node_index == ROOT and workspace.root_noise_enabled != 0 and not search.plain_root
+    subtracted = min(workspace.chosen_move_subtract, heaviest / STRAGGLER_RATIO) if noisy else 0.0
+    lightest = min(workspace.chosen_move_prune, heaviest / STRAGGLER_RATIO) if noisy else 0.0
 
     sign = 1.0 if node.white_moves else -1.0
     mean_utility = plain_utility / max(total, 1e-300)
     counted = utility = utility_sq = win_loss = no_result = score = score_sq = lead = weight_sq = 0.0
     for i in range(count):
-        weight = bench.weights[i]
+        weight = workspace.weights[i]
         if weight <= subtracted or weight < lightest:
             continue
         child = nodes[edges[first + i].child]
         trusted = weight - subtracted
         if count > 1:
-            trusted *= _trust(bench, sign * (child.utility - mean_utility), weight)
+            trusted *= _trust(workspace, sign * (child.utility - mean_utility), weight)
         counted += trusted
         utility += trusted * child.utility
         utility_sq += trusted * child.utility_sq
@@ -118,14 +125,14 @@ def refresh_node(bench: Record, search: Record, graph: Graph, node_index: int) -
     # Trust moves weight between the children, and leaves their total as it was.
     scale = total / counted if counted > 0 else 0.0
     if node.bias != NONE and counted > 0:
-        bias_weight = np.float32(math.pow(total, bench.subtree_value_bias_weight_exponent)) * 1.0
+        bias_weight = double(np.float32(math.pow(total, workspace.subtree_value_bias_weight_exponent)))
         bias_error = (utility / counted - node.net_utility) * bias_weight
         bias = graph.biases[node.bias]
         bias.error += bias_error - node.bias_error
         bias.weight += bias_weight - node.bias_weight
         node.bias_error, node.bias_weight = bias_error, bias_weight
 
-    own_utility = _corrected_net_utility(bench, node, graph.biases)
+    own_utility = _corrected_net_utility(workspace, node, graph.biases)
     node.weight = total + 1.0
     node.weight_sq = scale * scale * weight_sq + 1.0
     share = 1.0 / node.weight
@@ -139,12 +146,12 @@ def refresh_node(bench: Record, search: Record, graph: Graph, node_index: int) -
 
 
 @inner
-def back_up(bench: Record, search: Record, graph: Graph) -> None:
+def back_up(workspace: Record, search: Record, graph: Graph) -> None:
     """Count a finished playout on every edge of its path, from the leaf up."""
     for depth in range(search.depth - 1, -1, -1):
         node_index = search.path[depth, 0]
         graph.edges[search.path[depth, 1]].visits += 1
         graph.nodes[node_index].visits += 1
-        refresh_node(bench, search, graph, node_index)
+        refresh_node(workspace, search, graph, node_index)
     search.playouts_left -= 1
-    bench.playouts += 1
+    workspace.playouts += 1

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nn.batch import LEAD, LOSS, NO_RESULT, SCORE_ERROR, SCORE_MEAN, SCORE_STDEV, VARIANCE_TIME, WIN, WINLOSS_ERROR
-from worker.jit import Record, inner
+from worker.jit import Record, double, inner
+from worker.native import count_up, give_back, try_to_take
 from worker.search.records import (
     NET_LEAD,
     NET_LOSS,
@@ -37,19 +38,17 @@ def _expected_error(version: int, raw: float, multiplier: float, early_multiplie
 
 
 @inner
-def read_outputs(
-    bench: Record, search: Record, scales: Record, logits: NDArray[np.float32], raw: NDArray[np.float32]
-) -> None:
-    """Fill `bench.evaluation` from one row of the net's outputs: `logits` [P] and `raw` [VALUES]."""
-    out = bench.evaluation
+def read_outputs(workspace: Record, search: Record, logits: NDArray[np.float32], raw: NDArray[np.float32]) -> None:
+    """Fill `workspace.evaluation` from one row of the net's outputs: `logits` [P] and `raw` [VALUES]."""
+    out, scales = workspace.evaluation, search.scales
     top = -math.inf
     for index in range(len(logits)):
-        if search.leaf_legal[bench.move_of_index[index]]:
+        if search.leaf_legal[workspace.move_of_index[index]]:
             top = max(top, logits[index])
-    sharpness, total = 1.0 / bench.nn_policy_temperature, 0.0
+    sharpness, total = 1.0 / workspace.nn_policy_temperature, 0.0
     for index in range(len(logits)):
         out[NET_POLICY + index] = -1
-        if search.leaf_legal[bench.move_of_index[index]]:
+        if search.leaf_legal[workspace.move_of_index[index]]:
             out[NET_POLICY + index] = math.exp(np.float32((logits[index] - top) * sharpness))
             total += out[NET_POLICY + index]
     share = 1.0 / total
@@ -57,7 +56,7 @@ def read_outputs(
         out[index] = out[index] * share if out[index] >= 0 else -1.0
 
     no_result_logit = raw[NO_RESULT] if search.leaf_may_not_end else -math.inf
-    top = max(raw[WIN] * 1.0, raw[LOSS] * 1.0, no_result_logit)
+    top = max(double(raw[WIN]), double(raw[LOSS]), no_result_logit)
     win, loss, no_result = math.exp(raw[WIN] - top), math.exp(raw[LOSS] - top), math.exp(no_result_logit - top)
     total = win + loss + no_result
     out[NET_WIN] = (win if search.leaf_is_white else loss) / total
@@ -67,36 +66,40 @@ def read_outputs(
     # The net's scores assume that there is a result. A game without one counts as a score of zero.
     scored = 1.0 - no_result / total
     sign = 1.0 if search.leaf_is_white else -1.0
-    mean, stdev = raw[SCORE_MEAN] * scales.score_mean, _softplus(raw[SCORE_STDEV] * 1.0) * scales.score_stdev
+    mean, stdev = raw[SCORE_MEAN] * scales.score_mean, _softplus(double(raw[SCORE_STDEV])) * scales.score_stdev
     out[NET_SCORE] = sign * mean * scored
     out[NET_SCORE_SQ] = (mean * mean + stdev * stdev) * scored
     out[NET_LEAD] = sign * raw[LEAD] * scales.lead * scored
-    out[NET_VARIANCE_TIME] = _softplus(raw[VARIANCE_TIME] * 1.0) * scales.variance_time
-    out[NET_WINLOSS_ERROR] = _expected_error(scales.version, raw[WINLOSS_ERROR] * 1.0, scales.winloss_error, 1.0)
-    out[NET_SCORE_ERROR] = _expected_error(scales.version, raw[SCORE_ERROR] * 1.0, scales.score_error, 10.0)
+    out[NET_VARIANCE_TIME] = _softplus(double(raw[VARIANCE_TIME])) * scales.variance_time
+    out[NET_WINLOSS_ERROR] = _expected_error(scales.version, double(raw[WINLOSS_ERROR]), scales.winloss_error, 1.0)
+    out[NET_SCORE_ERROR] = _expected_error(scales.version, double(raw[SCORE_ERROR]), scales.score_error, 10.0)
 
 
 @inner
-def recall(bench: Record, cache: Cache, key: np.uint64) -> bool:
-    """Fill `bench.evaluation` from the cache, if it has the key."""
+def recall(workspace: Record, cache: Cache, key: np.uint64) -> bool:
+    """Fill `workspace.evaluation` from the cache, if it has the key."""
     if len(cache.keys) == 0:
         return False
     entry = cache.table[key % np.uint64(len(cache.table))]
-    if cache.keys[entry] != key:
+    if cache.keys[entry] != key or not try_to_take(cache.in_use, entry):
         return False
-    for i in range(cache.evaluations.shape[1]):
-        bench.evaluation[i] = cache.evaluations[entry, i]
-    return True
+    found: bool = cache.keys[entry] == key  # another thread may have been writing it
+    if found:
+        for i in range(cache.evaluations.shape[1]):
+            workspace.evaluation[i] = cache.evaluations[entry, i]
+    give_back(cache.in_use, entry)
+    return found
 
 
 @inner
-def remember(bench: Record, cache: Cache, key: np.uint64) -> None:
-    """Put `bench.evaluation` in the cache, in place of its oldest entry."""
+def remember(workspace: Record, cache: Cache, key: np.uint64) -> None:
+    """Put `workspace.evaluation` in the cache, in place of its oldest entry."""
     if len(cache.keys) == 0:
         return
-    entry = bench.cache_writes % len(cache.keys)
-    bench.cache_writes += 1
-    cache.table[key % np.uint64(len(cache.table))] = entry
-    cache.keys[entry] = key
-    for i in range(cache.evaluations.shape[1]):
-        cache.evaluations[entry, i] = bench.evaluation[i]
+    entry = count_up(cache.writes) % len(cache.keys)
+    if try_to_take(cache.in_use, entry):
+        cache.keys[entry] = key
+        for i in range(cache.evaluations.shape[1]):
+            cache.evaluations[entry, i] = workspace.evaluation[i]
+        give_back(cache.in_use, entry)
+        cache.table[key % np.uint64(len(cache.table))] = entry

@@ -10,28 +10,29 @@ from worker.search.records import NONE, Graph
 
 
 @inner
-def graph_of(graphs: Graph, game: int) -> Graph:
+def graph_of(graphs: Graph, game: int, thread: int) -> Graph:
     nodes, edges = graphs.nodes[game], graphs.edges[game]
-    return Graph(nodes, edges, graphs.node_table[game], graphs.biases[game], graphs.policies, graphs.free_rows)
+    policies, free_rows = graphs.policies[thread], graphs.free_rows[thread]
+    return Graph(nodes, edges, graphs.node_table[game], graphs.biases[game], policies, free_rows)
 
 
 @inner
-def free_policy_row(bench: Record, graph: Graph, node_index: int) -> None:
-    graph.free_rows[bench.rows_free] = graph.nodes[node_index].policy_row
-    bench.rows_free += 1
+def free_policy_row(workspace: Record, graph: Graph, node_index: int) -> None:
+    graph.free_rows[workspace.rows_free] = graph.nodes[node_index].policy_row
+    workspace.rows_free += 1
 
 
 @inner
-def new_node(bench: Record, search: Record, graph: Graph, key: np.uint64, white_moves: bool) -> int:
+def new_node(workspace: Record, search: Record, graph: Graph, key: np.uint64, white_moves: bool) -> int:
     index: int = search.node_count
     search.node_count += 1
     node = graph.nodes[index]
-    if bench.rows_free > 0:
-        bench.rows_free -= 1
-        node.policy_row = graph.free_rows[bench.rows_free]
+    if workspace.rows_free > 0:
+        workspace.rows_free -= 1
+        node.policy_row = graph.free_rows[workspace.rows_free]
     else:
-        node.policy_row = bench.rows_touched
-        bench.rows_touched += 1
+        node.policy_row = workspace.rows_touched
+        workspace.rows_touched += 1
     node.utility = node.utility_sq = node.weight = node.score = node.score_sq = 0.0
     node.weight_sq = node.win_loss = node.no_result = node.lead = 0.0
     node.bias_error = node.bias_weight = 0.0
@@ -111,13 +112,13 @@ def add_edge(search: Record, graph: Graph, node_index: int, move: int, child: in
 
 
 @inner
-def set_priors(bench: Record, graph: Graph, node_index: int) -> None:
+def set_priors(workspace: Record, graph: Graph, node_index: int) -> None:
     """Take up the full policy that has just been written to the node's row of `policies`."""
     node = graph.nodes[node_index]
     policy = graph.policies[node.policy_row]
     for i in range(node.edge_count):
         edge = graph.edges[node.first_edge + i]
-        index = bench.index_of_move[edge.move]
+        index = workspace.index_of_move[edge.move]
         edge.prior = policy[index]
         policy[index] = -1
     find_next_move(node, policy)

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from configs import Config
-from worker.go import PASS, POSITION, move_at
+from nn.backend import host_buffers
+from worker.go import PASS, POSITION, move_at, new_scratch
 from worker.search.records import (
     BIAS,
     CONFIG_INTEGERS,
@@ -16,14 +17,20 @@ from worker.search.records import (
     EDGES_PER_NODE,
     NET_POLICY,
     NODE,
+    RESULT,
     SEARCH,
-    WORKBENCH,
+    SORTING_COLUMNS,
+    WORKSPACE,
     Cache,
+    ForestMemory,
     Graph,
+    Rows,
 )
 from worker.search.tables import cdf_table, score_table
 
 CACHE_LINE = 64
+
+_Layout = list[tuple[tuple[int, ...], np.dtype[Any]]]
 
 
 def node_capacity(most_visits: int) -> int:
@@ -31,54 +38,72 @@ def node_capacity(most_visits: int) -> int:
     return most_visits + most_visits // 8 + 32
 
 
-def _graph_layout(games: int, most_visits: int, frame: int) -> list[tuple[tuple[int, ...], np.dtype[Any]]]:
+def _graph_layout(games: int, threads: int, most_visits: int, frame: int) -> _Layout:
     nodes = node_capacity(most_visits)
     places = 1 << (nodes + nodes // 2).bit_length()
+    graphs, pool = games + threads, math.ceil(games / threads) * nodes
     return [
-        ((games, nodes), NODE),
-        ((games, EDGES_PER_NODE * nodes), EDGE),
-        ((games, places), np.dtype(np.int32)),
-        ((games, places), BIAS),
-        ((games * nodes, frame * frame + 1), np.dtype(np.float32)),
-        ((games * nodes,), np.dtype(np.int32)),
+        ((graphs, nodes), NODE),
+        ((graphs, EDGES_PER_NODE * nodes), EDGE),
+        ((graphs, places), np.dtype(np.int32)),
+        ((graphs, places), BIAS),
+        ((threads, pool, frame * frame + 1), np.dtype(np.float32)),
+        ((threads, pool), np.dtype(np.int32)),
     ]
 
 
 def bytes_per_game(most_visits: int, frame: int) -> int:
     """At worst, when every game is at the end of its largest search."""
-    graph = sum(math.prod(shape) * dtype.itemsize for shape, dtype in _graph_layout(1, most_visits, frame))
-    return graph + SEARCH.itemsize + POSITION.itemsize
+    graph = sum(math.prod(shape[1:]) * dtype.itemsize for shape, dtype in _graph_layout(1, 1, most_visits, frame))
+    return graph + SEARCH.itemsize + POSITION.itemsize + RESULT.itemsize
 
 
 def bytes_per_cache_entry(frame: int) -> int:
-    return 4 * (NET_POLICY + frame * frame + 1) + 16
+    return 4 * (NET_POLICY + frame * frame + 1) + 17
 
 
-def _aligned_zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+def new_forest_memory(
+    config: Config, *, games: int, threads: int, frame: int, most_visits: int, cache_entries: int
+) -> ForestMemory:
+    layout = _graph_layout(games, threads, most_visits, frame)
+    return ForestMemory(
+        workspaces=_new_workspaces(config, threads, frame),
+        scratches=new_scratch(threads=threads),
+        sorting=np.zeros((threads, node_capacity(most_visits), SORTING_COLUMNS), np.int32),
+        positions=np.zeros(games + threads, POSITION),
+        graphs=Graph(*(aligned_zeros(shape, dtype) for shape, dtype in layout)),
+        searches=np.zeros(games, SEARCH),
+        results=np.zeros(games, RESULT),
+        rows=Rows.of(*host_buffers(games, frame)),
+        cache=_new_cache(cache_entries, frame),
+    )
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
     size = math.prod(shape) * dtype.itemsize
     raw = np.zeros(size + CACHE_LINE, np.uint8)
     start = -raw.ctypes.data % CACHE_LINE
     return raw[start : start + size].view(dtype).reshape(shape)
 
 
-def new_graphs(count: int, most_visits: int, frame: int) -> Graph:
-    return Graph(*(_aligned_zeros(shape, dtype) for shape, dtype in _graph_layout(count, most_visits, frame)))
+def _new_cache(entries: int, frame: int) -> Cache:
+    return Cache(
+        table=np.zeros(2 * entries, np.int32),
+        keys=np.zeros(entries, np.uint64),
+        evaluations=np.zeros((entries, NET_POLICY + frame * frame + 1), np.float32),
+        in_use=np.zeros(entries, np.uint8),
+        writes=np.zeros(1, np.int64),
+    )
 
 
-def new_cache(entries: int, frame: int) -> Cache:
-    evaluations = np.zeros((entries, NET_POLICY + frame * frame + 1), np.float32)
-    return Cache(np.zeros(2 * entries, np.int32), np.zeros(entries, np.uint64), evaluations)
-
-
-def new_workbench(config: Config, frame: int) -> NDArray[Any]:
-    """[1] of WORKBENCH."""
-    benches = np.zeros(1, WORKBENCH)
+def _new_workspaces(config: Config, threads: int, frame: int) -> NDArray[Any]:
+    workspaces = np.zeros(threads, WORKSPACE)
     for name in CONFIG_NUMBERS + CONFIG_INTEGERS:
-        benches[name] = getattr(config.search, name)
+        workspaces[name] = getattr(config.search, name)
     moves = [move_at(x, y) for y in range(frame) for x in range(frame)] + [PASS]
-    benches["frame"], benches["policy_length"] = frame, len(moves)
-    benches["move_of_index"][0, : len(moves)] = moves
-    benches["index_of_move"][0, moves] = np.arange(len(moves))
-    benches["randomize_symmetry"] = config.evaluator.nn_randomize
-    benches["cdf_table"], benches["score_table"] = cdf_table(), score_table()
-    return benches
+    workspaces["frame"], workspaces["policy_length"] = frame, len(moves)
+    workspaces["move_of_index"][:, : len(moves)] = moves
+    workspaces["index_of_move"][:, moves] = np.arange(len(moves))
+    workspaces["randomize_symmetry"] = config.evaluator.nn_randomize
+    workspaces["cdf_table"], workspaces["score_table"] = cdf_table(), score_table()
+    return workspaces

@@ -22,11 +22,11 @@ from worker.search.utility import outcome_utility
 
 
 @inner
-def _add_final_visit(bench: Record, search: Record, node: Record, position: Record, scratch: Record) -> None:
+def _add_final_visit(workspace: Record, search: Record, node: Record, position: Record, scratch: Record) -> None:
     win_loss = score = score_sq = 0.0
     no_result = 1.0 if position.no_result else 0.0
     if not position.no_result:
-        counted = white_score(position, scratch) * 1.0
+        counted = white_score(position, scratch)
         win_loss = 2.0 * search.white_draw_wins - 1.0
         if counted != 0:
             win_loss = 1.0 if counted > 0 else -1.0
@@ -35,24 +35,24 @@ def _add_final_visit(bench: Record, search: Record, node: Record, position: Reco
         if counted == np.floor(counted):
             # A whole score stands for the half points on either side of it, mixed as a draw is.
             score_sq = (counted - 0.5) * (counted - 0.5) + 2.0 * counted * search.white_draw_wins
-    utility = outcome_utility(bench, search, win_loss, no_result, score, score_sq)
+    utility = outcome_utility(workspace, search, win_loss, no_result, score, score_sq)
     add_leaf_visit(node, utility, win_loss, no_result, score, score_sq, score)
 
 
 @inner
 def _reach_child(
-    bench: Record, search: Record, graph: Graph, parent: Record, move: int, position: Record, scratch: Record
+    workspace: Record, search: Record, graph: Graph, parent: Record, move: int, position: Record, scratch: Record
 ) -> int:
     """Play a move that has no edge yet. The node that it leads to is new, unless another move order got there first."""
-    shares_bias = bench.subtree_value_bias_factor != 0 and position.turn >= 1 and move != PASS
+    shares_bias = workspace.subtree_value_bias_factor != 0 and position.turn >= 1 and move != PASS
     pattern = local_pattern_hash(position, move) if shares_bias else np.uint64(0)
     play(position, move)
-    key = graph_hash(parent.key, position, bench.graph_search_rep_bound, search.white_draw_wins, scratch)
+    key = graph_hash(parent.key, position, workspace.graph_search_rep_bound, search.white_draw_wins, scratch)
     place = node_place(graph.nodes, graph.node_table, key)
     if graph.node_table[place] != 0:
         return int(graph.node_table[place])
-    child = new_node(bench, search, graph, key, position.to_move == WHITE)
-    if bench.use_graph_search:
+    child = new_node(workspace, search, graph, key, position.to_move == WHITE)
+    if workspace.use_graph_search:
         graph.node_table[place] = child
     if shares_bias:
         graph.nodes[child].bias = find_or_add_bias(graph.biases, pattern)
@@ -68,7 +68,7 @@ def _is_on_path(search: Record, node_index: int) -> bool:
 
 
 @inner
-def play_out(bench: Record, search: Record, graph: Graph, root: Record, position: Record, scratch: Record) -> int:
+def play_out(workspace: Record, search: Record, graph: Graph, root: Record, position: Record, scratch: Record) -> int:
     """Returns PLAYING_OUT if the playout is over, or else the stage in which `search.leaf`, at `position`, waits."""
     nodes, edges = graph.nodes, graph.edges
     copy_position(position, root)
@@ -78,20 +78,20 @@ def play_out(bench: Record, search: Record, graph: Graph, root: Record, position
         node = nodes[index]
         search.leaf = index
         if position.finished and index != ROOT:
-            _add_final_visit(bench, search, node, position, scratch)
+            _add_final_visit(workspace, search, node, position, scratch)
             break
         if not node.evaluated:
             return EXPANDING
-        edge = select_edge(bench, search, nodes, edges, index)
+        edge = select_edge(workspace, search, nodes, edges, index)
         if edge == NONE:
-            add_net_visit(bench, node, graph.biases)
+            add_net_visit(workspace, node, graph.biases)
             break
-        move = bench.move_of_index[node.next_index] if edge == NEW_EDGE else edges[edge].move
+        move = workspace.move_of_index[node.next_index] if edge == NEW_EDGE else edges[edge].move
         if not is_legal(position, move):
             return REPAIRING
         if edge == NEW_EDGE:
             edge = add_edge(
-                search, graph, index, move, _reach_child(bench, search, graph, node, move, position, scratch)
+                search, graph, index, move, _reach_child(workspace, search, graph, node, move, position, scratch)
             )
         else:
             play(position, move)
@@ -104,5 +104,5 @@ def play_out(bench: Record, search: Record, graph: Graph, root: Record, position
             break
         if search.depth >= MAX_DEPTH and nodes[index].visits > 0:
             break
-    back_up(bench, search, graph)
+    back_up(workspace, search, graph)
     return PLAYING_OUT

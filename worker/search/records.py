@@ -1,6 +1,6 @@
 """The memory that the search works in.
 
-Each game has a `SEARCH` record and a `Graph`. Each engine thread has one `WORKBENCH`. Node 0 is the root. N is the most
+Each game has a `SEARCH` record and a `Graph`. Each search thread has one `WORKSPACE`. Node 0 is the root. N is the most
 nodes that a game can hold, and P the length of a policy in the net's frame. All values take White's view.
 """
 
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nn.batch import SYMMETRIES, VALUES
+from nn.batch import SYMMETRIES, VALUES, Inputs, Outputs
 from worker.go import MOVES
 
 ROOT = 0
@@ -21,19 +21,32 @@ MAX_DEPTH = 1024
 EDGES_PER_NODE = 4
 """A node's edges move to a block twice as long when theirs is full, so n edges use up under 4n places."""
 
+STRAGGLER_RATIO = 64
+"""`chosenMoveSubtract` and `chosenMovePrune` take at most one part in this of the heaviest move's weight."""
+
 # An evaluation is these values followed by a policy [P], which is -1 for an illegal move.
 NET_WIN, NET_LOSS, NET_NO_RESULT, NET_SCORE, NET_SCORE_SQ, NET_LEAD = range(6)
 NET_VARIANCE_TIME, NET_WINLOSS_ERROR, NET_SCORE_ERROR = range(6, VALUES)
 NET_POLICY = VALUES
 
 # What a search does next. All stages from EVALUATING on are waiting for an evaluation.
-DONE = 0
-PLAYING_OUT = 1
-EVALUATING = 2  # for a game that wants an evaluation and no search
-CENTRING = 3  # the root, to centre the dynamic score utility
-SAMPLING_ROOT = 4
-EXPANDING = 5  # a new leaf
-REPAIRING = 6  # a node whose policy, made on another path, offered a move that is illegal on this one
+(
+    DONE,
+    REQUESTED,
+    PLAYING_OUT,
+    EVALUATING,  # for a game that wants an evaluation and no search
+    CENTRING,  # the root, to centre the dynamic score utility
+    SAMPLING_ROOT,
+    EXPANDING,  # a new leaf
+    REPAIRING,  # a node whose policy, made on another path, offered a move that is illegal on this one
+) = range(8)
+
+# What a request starts from.
+NO_GRAPH, NEW_GRAPH, SUBTREE, SAME_GRAPH = range(4)
+
+# Columns of the array in which a kept graph is sorted out. It has a row for each node.
+NEW_INDEX, POST_ORDER, STACK_NODE, STACK_EDGE = range(4)
+SORTING_COLUMNS = 4
 
 NODE = np.dtype(
     [
@@ -76,7 +89,7 @@ BIAS = np.dtype([("key", "u8"), ("error", "f8"), ("weight", "f8")], align=True)
 
 
 class Graph(NamedTuple):
-    """One game's nodes. With a leading axis on the first four arrays, those of all a thread's games."""
+    """One game's nodes. In `ForestMemory` each array has a leading axis: of games, or for the last two of threads."""
 
     nodes: NDArray[Any]
     """[N]"""
@@ -89,8 +102,8 @@ class Graph(NamedTuple):
     policies: NDArray[np.float32]
     """[R, P]. For a node, the priors of the moves that have no edge yet, and -1 for all others.
 
-    These are most of the memory, and few graphs are large at one time. So the games share one pool, and rows that were
-    used before are given out first: most of the pool is never touched.
+    These are most of the memory, and few graphs are large at one time. So a thread's games share one pool, and rows
+    that were used before are given out first: most of the pool is never touched.
     """
     free_rows: NDArray[np.int32]
     """[R]. A stack of the rows of `policies` that were given back."""
@@ -105,12 +118,72 @@ class Cache(NamedTuple):
     """[E]"""
     evaluations: NDArray[np.float32]
     """[E, NET_POLICY + P]"""
+    in_use: NDArray[np.uint8]
+    """[E]. All threads share the cache. One that finds an entry in use does without it, so none ever waits."""
+    writes: NDArray[np.int64]
+    """[1]"""
 
+
+class Rows(NamedTuple):
+    """Questions to a net and its answers: the arrays of `nn.batch`, in a form that kernels take."""
+
+    planes: NDArray[np.int32]
+    global_features: NDArray[np.float32]
+    symmetry: NDArray[np.int32]
+    policy: NDArray[np.float32]
+    values: NDArray[np.float32]
+    ownership: NDArray[np.float32]
+
+    @staticmethod
+    def of(inputs: Inputs, outputs: Outputs) -> "Rows":
+        return Rows(**vars(inputs), **vars(outputs))
+
+
+class ForestMemory(NamedTuple):
+    """All that the searches of G games on T threads work in. Game g is always searched by thread g % T."""
+
+    workspaces: NDArray[Any]
+    """[T]"""
+    scratches: NDArray[Any]
+    """[T]"""
+    sorting: NDArray[np.int32]
+    """[T, N, SORTING_COLUMNS]"""
+    positions: NDArray[Any]
+    """[G + T]. Each game's root, then each thread's spare for playouts."""
+    graphs: Graph
+    """[G + T], likewise."""
+    searches: NDArray[Any]
+    """[G]"""
+    results: NDArray[Any]
+    """[G]"""
+    rows: Rows
+    """[G]. Each game's question, and the answer to it."""
+    cache: Cache
+
+
+SCALE_NAMES = ("score_mean", "score_stdev", "lead", "variance_time", "winloss_error", "score_error")
+OUTPUT_SCALES = np.dtype([("version", "i8"), *((name, "f8") for name in SCALE_NAMES)], align=True)
+
+REQUEST_FIELDS = [
+    ("stage", "i4"),
+    ("start", "i4"),
+    ("visits", "i4"),
+    ("warming_up", "?"),
+    ("plain_root", "?"),
+    ("lcb_picks_move", "?"),
+    ("pass_alive_under_suicide_rules", "?"),  # as the net judges it
+    ("random", "u8"),
+    ("cache_salt", "u8"),
+    ("white_draw_wins", "f8"),
+    ("no_result_utility", "f8"),
+    ("white_advantage", "f8"),
+]
+"""The part of a SEARCH that Python writes."""
 
 SEARCH = np.dtype(
     [
-        ("stage", "i4"),
-        ("row", "i4"),  # in the batch that is with the net
+        *REQUEST_FIELDS,
+        ("scales", OUTPUT_SCALES),
         ("playouts_left", "i4"),
         ("node_count", "i4"),
         ("edges_used", "i4"),
@@ -118,16 +191,12 @@ SEARCH = np.dtype(
         ("depth", "i4"),
         ("samples_wanted", "i4"),
         ("samples_taken", "i4"),
-        ("random", "u8"),
-        ("cache_salt", "u8"),
         ("cache_key", "u8"),
-        ("white_draw_wins", "f8"),
-        ("no_result_utility", "f8"),
-        ("white_advantage", "f8"),
         ("score_centre", "f8"),
         ("board_side", "f8"),  # the root of the area
-        ("root_temperature", "f8"),
-        ("plain_root", "?"),
+        ("halflives", "f8"),  # of the early temperatures, so far in the game
+        ("move_draw", "f8"),  # uniform in (0, 1)
+        ("wants_ownership", "?"),  # in the answer to its question
         ("centred", "?"),
         ("leaf_is_white", "?"),
         ("leaf_may_not_end", "?"),  # the rules allow a game with no result
@@ -177,6 +246,14 @@ CONFIG_NUMBERS = (
     "subtree_value_bias_weight_exponent",
     "subtree_value_bias_free_prop",
     "nn_policy_temperature",
+    "root_policy_temperature",
+    "root_policy_temperature_early",
+    "chosen_move_temperature",
+    "chosen_move_temperature_early",
+    "chosen_move_temperature_halflife",
+    "chosen_move_temperature_only_below_prob",
+    "lcb_stdevs",
+    "min_visit_prop_for_lcb",
 )
 CONFIG_INTEGERS = (
     "fpu_parent_weight_by_visited_policy",
@@ -184,9 +261,12 @@ CONFIG_INTEGERS = (
     "root_prune_useless_moves",
     "use_graph_search",
     "graph_search_rep_bound",
+    "root_num_symmetries_to_sample",
+    "use_lcb_for_selection",
+    "use_non_buggy_lcb",
 )
 
-WORKBENCH = np.dtype(
+WORKSPACE = np.dtype(
     [
         *((name, "f8") for name in CONFIG_NUMBERS),
         *((name, "i8") for name in CONFIG_INTEGERS),
@@ -195,30 +275,48 @@ WORKBENCH = np.dtype(
         ("randomize_symmetry", "?"),
         ("rows_touched", "i8"),
         ("rows_free", "i8"),
-        ("cache_writes", "i8"),
         ("cache_hits", "i8"),
         ("playouts", "i8"),
         ("move_of_index", "i2", MOVES),
         ("index_of_move", "i2", MOVES),
         ("evaluation", "f4", NET_POLICY + MOVES),
         ("weights", "f8", MOVES),
+        ("merits", "f8", MOVES),
         ("cdf_table", "f8", CDF_TABLE_LENGTH),
         ("score_table", "f8", (2 * SCORE_TABLE_RADIUS, SCORE_TABLE_RADIUS)),
     ],
     align=True,
 )
 
-SCALE_NAMES = ("score_mean", "score_stdev", "lead", "variance_time", "winloss_error", "score_error")
-OUTPUT_SCALES = np.dtype([("version", "i8"), *((name, "f8") for name in SCALE_NAMES)], align=True)
-
 ROOT_MOVE = np.dtype(
     [
         ("move", "i2"),
+        ("policy_target", "i2"),
         ("edge_visits", "i4"),
         ("child_visits", "i4"),
         ("prior", "f4"),
-        *((name, "f8") for name in ("weight", "weight_sq", "win_loss", "score", "utility", "utility_sq")),
+        ("white_win_loss", "f8"),
+        ("white_score", "f8"),
+        ("white_utility", "f8"),
+        ("mover_lcb", "f8"),
         ("mover_utility", "f8"),  # with the ending bonus
+        ("weight", "f8"),
+        ("earned_weight", "f8"),  # without the visits that were forced on it
     ],
     align=True,
 )
+
+VALUE_COUNT = 6
+"""Win, loss, no result, score, its standard deviation and lead."""
+
+# The numbers of a result. Those of a search, from SEARCH_VALUES on, are not set for an evaluation.
+NET_VALUES = 0
+NET_ERRORS = NET_VALUES + VALUE_COUNT  # variance time, then the short-term errors of win minus loss and of the score
+HAS_OWNERSHIP = NET_ERRORS + 3
+POLICY_ENTROPY = HAS_OWNERSHIP + 1
+SEARCH_VALUES = POLICY_ENTROPY + 1
+CHOSEN_MOVE, VISITS, UTILITY, POLICY_SURPRISE, SEARCH_ENTROPY, MOVE_COUNT, NUMBERS = range(
+    SEARCH_VALUES + VALUE_COUNT, SEARCH_VALUES + VALUE_COUNT + 7
+)
+
+RESULT = np.dtype([("numbers", "f8", NUMBERS), ("net_policy", "f4", MOVES), ("moves", ROOT_MOVE, MOVES)], align=True)

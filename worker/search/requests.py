@@ -32,6 +32,8 @@ class EvalRequest:
     stakes: Stakes
     seed: int
     """63 bits from the game's random stream."""
+    net: str | None = None
+    """The name of the net that must answer, if it is not the game's own."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,8 @@ class SearchRequest:
     """Search WARM_UP_VISITS first, to centre the dynamic score utility."""
     lcb_picks_move: bool = False
     """Let the lower confidence bound shape `SearchResult.move`, as it does the policy target."""
+    net: str | None = None
+    """The name of the net that must answer, if it is not the game's own."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,7 @@ class EvalResult:
     variance_time: float
     shortterm_winloss_error: float
     shortterm_score_error: float
+    policy_entropy: float
 
 
 @dataclass(frozen=True)

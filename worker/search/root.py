@@ -14,10 +14,11 @@ from worker.go import (
     has_simple_ko,
     is_adjacent_to,
     is_legal,
+    opponent,
     pass_alive_area,
     would_capture,
 )
-from worker.jit import Record, inner
+from worker.jit import Record, double, inner
 from worker.search.chance import gamma
 from worker.search.records import NET_POLICY, ROOT, Graph
 
@@ -26,30 +27,36 @@ SETTLED = 0.95
 
 
 @inner
-def survey_root(bench: Record, search: Record, position: Record, scratch: Record) -> None:
+def survey_root(workspace: Record, search: Record, position: Record, scratch: Record) -> None:
     """Find the pass-alive area, and bar moves there if the opponent has passed on each of its last four turns."""
     pass_alive_area(position, scratch, search.root_pass_alive)
-    stalling = bench.root_prune_useless_moves != 0 and position.turn >= 7
+    stalling = workspace.root_prune_useless_moves != 0 and position.turn >= 7
     for turns_back in range(1, 8, 2):
         stalling = stalling and position.moves[position.turn - turns_back] == PASS
     for move in range(MOVES):
         search.root_allowed[move] = False
-    for index in range(bench.policy_length):
-        move = bench.move_of_index[index]
+    for index in range(workspace.policy_length):
+        move = workspace.move_of_index[index]
         useless = stalling and move != PASS and search.root_pass_alive[move] != EMPTY
         search.root_allowed[move] = is_legal(position, move) and not useless
 
 
 @inner
-def add_root_sample(bench: Record, search: Record, raw_ownership: NDArray[np.float32]) -> None:
-    """Fold `bench.evaluation` and its ownership [A] into the root's running means."""
+def add_root_sample(workspace: Record, search: Record, raw_ownership: NDArray[np.float32]) -> None:
+    """Fold `workspace.evaluation` and its ownership [A] into the root's running means."""
     search.samples_taken += 1
     share = 1.0 / search.samples_taken
-    for i in range(NET_POLICY + bench.policy_length):
-        search.root_evaluation[i] = (1.0 - share) * search.root_evaluation[i] + share * bench.evaluation[i]
+    for i in range(NET_POLICY + workspace.policy_length):
+        search.root_evaluation[i] = (1.0 - share) * search.root_evaluation[i] + share * workspace.evaluation[i]
     sign = 1.0 if search.leaf_is_white else -1.0
     for i in range(len(raw_ownership)):
         search.root_ownership[i] = (1.0 - share) * search.root_ownership[i] + share * sign * math.tanh(raw_ownership[i])
+
+
+@inner
+def faded(search: Record, early: float, late: float) -> float:
+    """A temperature that starts the game at `early` and fades to `late`."""
+    return late + (early - late) * math.pow(0.5, search.halflives)
 
 
 @inner
@@ -67,30 +74,30 @@ def _apply_temperature(priors: NDArray[np.float32], length: int, temperature: fl
 
 
 @inner
-def _add_noise(bench: Record, search: Record) -> None:
+def _add_noise(workspace: Record, search: Record) -> None:
     """Dirichlet noise. Half of it is spread evenly; the rest favours the moves whose log prior is above the mean."""
-    priors, shape = search.root_priors, bench.weights
+    priors, shape = search.root_priors, workspace.weights
     legal_count, log_total = 0, 0.0
-    for index in range(bench.policy_length):
+    for index in range(workspace.policy_length):
         if priors[index] >= 0:
-            shape[index] = math.log(min(0.01, priors[index] * 1.0) + 1e-20)
+            shape[index] = math.log(min(0.01, double(priors[index])) + 1e-20)
             log_total += shape[index]
             legal_count += 1
     excess = 0.0
-    for index in range(bench.policy_length):
+    for index in range(workspace.policy_length):
         if priors[index] >= 0:
             shape[index] = max(0.0, shape[index] - log_total / legal_count)
             excess += shape[index]
     total = 0.0
-    for index in range(bench.policy_length):
+    for index in range(workspace.policy_length):
         if priors[index] >= 0:
             part = 0.5 * (shape[index] / excess + 1.0 / legal_count) if excess > 0 else 1.0 / legal_count
-            shape[index] = gamma(search, part * bench.root_dirichlet_noise_total_concentration)
+            shape[index] = gamma(search, part * workspace.root_dirichlet_noise_total_concentration)
             total += shape[index]
-    for index in range(bench.policy_length):
+    for index in range(workspace.policy_length):
         # With a tiny concentration every draw can underflow, and then there is no noise to add.
         if priors[index] >= 0 and total > 0:
-            priors[index] += bench.root_dirichlet_noise_weight * (shape[index] / total - priors[index])
+            priors[index] += workspace.root_dirichlet_noise_weight * (shape[index] / total - priors[index])
 
 
 @inner
@@ -104,7 +111,7 @@ def _ending_penalty(search: Record, position: Record, move: int, white_ownership
     if abs(white_ownership) < SETTLED or has_simple_ko(position):
         return 0.0
     if (white_ownership > 0) == (position.to_move == WHITE):
-        useful = is_adjacent_to(position, move, 3 - position.to_move) or connects_unsettled_chains(
+        useful = is_adjacent_to(position, move, opponent(position.to_move)) or connects_unsettled_chains(
             position, move, search.root_pass_alive
         )
     else:
@@ -113,21 +120,22 @@ def _ending_penalty(search: Record, position: Record, move: int, white_ownership
 
 
 @inner
-def shape_root(bench: Record, search: Record, graph: Graph, position: Record) -> None:
+def shape_root(workspace: Record, search: Record, graph: Graph, position: Record) -> None:
     """From `search.root_evaluation`, make the root's priors, its row of `policies` and each move's bonus."""
-    for index in range(bench.policy_length):
+    for index in range(workspace.policy_length):
         search.root_priors[index] = search.root_evaluation[NET_POLICY + index]
     if not search.plain_root:
-        _apply_temperature(search.root_priors, bench.policy_length, search.root_temperature)
-        if bench.root_noise_enabled:
-            _add_noise(bench, search)
+        temperature = faded(search, workspace.root_policy_temperature_early, workspace.root_policy_temperature)
+        _apply_temperature(search.root_priors, workspace.policy_length, temperature)
+        if workspace.root_noise_enabled:
+            _add_noise(workspace, search)
 
     policy = graph.policies[graph.nodes[ROOT].policy_row]
-    white_points = bench.root_ending_bonus_points * (-1.0 if position.to_move == WHITE else 1.0)
-    for index in range(bench.policy_length):
-        move = bench.move_of_index[index]
+    white_points = workspace.root_ending_bonus_points * (-1.0 if position.to_move == WHITE else 1.0)
+    for index in range(workspace.policy_length):
+        move = workspace.move_of_index[index]
         policy[index] = -1
         if search.root_allowed[move]:
             policy[index] = search.root_priors[index]
-            penalty = _ending_penalty(search, position, move, search.root_ownership[index] * 1.0)
+            penalty = _ending_penalty(search, position, move, double(search.root_ownership[index]))
             search.white_bonus[move] = white_points * penalty

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from worker.jit import Record, inner
 from worker.search.records import NONE, ROOT
-from worker.search.utility import utility_with_bonus
+from worker.search.utility import utility_range, utility_with_bonus
 
 NEW_EDGE = -2
 
@@ -20,68 +20,70 @@ def edge_weight(edge: Record, child: Record) -> float:
 
 
 @inner
-def exploration(bench: Record, node: Record, children_weight: float) -> float:
+def exploration(workspace: Record, node: Record, children_weight: float) -> float:
     """What multiplies prior / (1 + weight) in a move's urgency."""
-    cpuct: float = bench.cpuct_exploration
-    if bench.cpuct_exploration_log != 0:
-        cpuct += bench.cpuct_exploration_log * math.log(1.0 + children_weight / bench.cpuct_exploration_base)
-    if bench.cpuct_utility_stdev_scale != 0 and node.weight > 1:
-        prior, prior_weight = bench.cpuct_utility_stdev_prior, bench.cpuct_utility_stdev_prior_weight
+    cpuct: float = workspace.cpuct_exploration
+    if workspace.cpuct_exploration_log != 0:
+        cpuct += workspace.cpuct_exploration_log * math.log(1.0 + children_weight / workspace.cpuct_exploration_base)
+    if workspace.cpuct_utility_stdev_scale != 0 and node.weight > 1:
+        prior, prior_weight = workspace.cpuct_utility_stdev_prior, workspace.cpuct_utility_stdev_prior_weight
         mean_sq = node.utility * node.utility
         squares = (mean_sq + prior * prior) * prior_weight + max(node.utility_sq, mean_sq) * node.weight
         stdev = math.sqrt(max(0.0, squares / (prior_weight + node.weight - 1.0) - mean_sq))
-        cpuct *= 1.0 + bench.cpuct_utility_stdev_scale * (stdev / prior - 1.0)
+        cpuct *= 1.0 + workspace.cpuct_utility_stdev_scale * (stdev / prior - 1.0)
     return cpuct * math.sqrt(children_weight + 0.01)  # the offset lets the prior choose the very first move
 
 
 @inner
-def _first_play_utility(bench: Record, node: Record, prior_visited: float, special_root: bool) -> float:
+def _first_play_utility(workspace: Record, node: Record, prior_visited: float, special_root: bool) -> float:
     """The utility, for the player to move, that is assumed of a move not yet tried."""
-    net_share = bench.fpu_parent_weight
-    if bench.fpu_parent_weight_by_visited_policy:
-        power = bench.fpu_parent_weight_by_visited_policy_pow
+    net_share = workspace.fpu_parent_weight
+    if workspace.fpu_parent_weight_by_visited_policy:
+        power = workspace.fpu_parent_weight_by_visited_policy_pow
         net_share = 1.0 - min(1.0, prior_visited * prior_visited if power == 2.0 else prior_visited**power)
     white_utility = node.utility + net_share * (node.net_utility - node.utility)
-    reduction = bench.root_fpu_reduction_max if special_root else bench.fpu_reduction_max
+    reduction = workspace.root_fpu_reduction_max if special_root else workspace.fpu_reduction_max
     utility: float = (white_utility if node.white_moves else -white_utility) - reduction * math.sqrt(prior_visited)
-    worst = -(bench.win_loss_utility_factor + bench.static_score_utility_factor + bench.dynamic_score_utility_factor)
-    towards_loss: float = (worst - utility) * (bench.root_fpu_loss_prop if special_root else bench.fpu_loss_prop)
+    worst = -utility_range(workspace)
+    towards_loss: float = (worst - utility) * (
+        workspace.root_fpu_loss_prop if special_root else workspace.fpu_loss_prop
+    )
     return utility + towards_loss
 
 
 @inner
-def select_edge(bench: Record, search: Record, nodes: NDArray[Any], edges: NDArray[Any], node_index: int) -> int:
+def select_edge(workspace: Record, search: Record, nodes: NDArray[Any], edges: NDArray[Any], node_index: int) -> int:
     """The most urgent edge, NEW_EDGE for the node's `next_index`, or NONE if the node has no move at all."""
     node = nodes[node_index]
     first, count = node.first_edge, node.edge_count
     prior_visited = children_weight = 0.0
     for i in range(count):
         edge = edges[first + i]
-        bench.weights[i] = edge_weight(edge, nodes[edge.child])
+        workspace.weights[i] = edge_weight(edge, nodes[edge.child])
         if edge.prior >= 0:
             prior_visited += edge.prior
-            children_weight += bench.weights[i]
+            children_weight += workspace.weights[i]
 
     special_root = node_index == ROOT and not search.plain_root
-    forcing = bench.root_desired_per_child_visits_coeff * children_weight if special_root else 0.0
-    scale = exploration(bench, node, children_weight)
+    forcing = workspace.root_desired_per_child_visits_coeff * children_weight if special_root else 0.0
+    scale = exploration(workspace, node, children_weight)
     sign = 1.0 if node.white_moves else -1.0
     best, best_urgency = NONE, -math.inf
     for i in range(count):
         edge = edges[first + i]
         if edge.prior < 0:
             continue
-        weight = bench.weights[i]
+        weight = workspace.weights[i]
         if forcing > 0 and weight < math.sqrt(edge.prior * forcing):
             return int(first + i)
         child = nodes[edge.child]
-        white_utility = utility_with_bonus(bench, search, child, edge.move) if node_index == ROOT else child.utility
+        white_utility = utility_with_bonus(workspace, search, child, edge.move) if node_index == ROOT else child.utility
         urgency = scale * edge.prior / (1.0 + weight) + sign * white_utility
         if urgency > best_urgency:
             best, best_urgency = first + i, urgency
 
     if node.next_index != NONE:
-        urgency = scale * node.next_prior + _first_play_utility(bench, node, prior_visited, special_root)
+        urgency = scale * node.next_prior + _first_play_utility(workspace, node, prior_visited, special_root)
         if urgency > best_urgency:
             return NEW_EDGE
     return best

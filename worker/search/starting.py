@@ -1,38 +1,52 @@
 """Starting a search: on an empty graph, on the subtree of the move just played, or again on the same root."""
 
-from typing import Any
+import math
 
 import numpy as np
 from numpy.typing import NDArray
 
-from worker.go import WHITE, copy_position, graph_hash
-from worker.jit import Record, inner, kernel
+from nn.batch import SYMMETRIES
+from worker.go import WHITE, graph_hash
+from worker.jit import Record, double, inner
 from worker.search.backup import rate_net_values, refresh_node
+from worker.search.chance import uniform
 from worker.search.graph import (
     clear_tables,
     edge_block_length,
     find_or_add_bias,
     free_policy_row,
-    graph_of,
     new_node,
     node_place,
 )
-from worker.search.records import CENTRING, EVALUATING, NONE, PLAYING_OUT, ROOT, SAMPLING_ROOT, Graph
+from worker.search.records import (
+    CENTRING,
+    EVALUATING,
+    NEW_INDEX,
+    NO_GRAPH,
+    NONE,
+    PLAYING_OUT,
+    POST_ORDER,
+    ROOT,
+    SAME_GRAPH,
+    SAMPLING_ROOT,
+    STACK_EDGE,
+    STACK_NODE,
+    SUBTREE,
+    Graph,
+)
+from worker.search.requests import WARM_UP_VISITS
 from worker.search.root import survey_root
 from worker.search.utility import centre_score, outcome_utility
 
-NO_GRAPH, NEW_GRAPH, SUBTREE, SAME_GRAPH = range(4)
-
-# Columns of the work array, which has a row for each node.
-_NEW_INDEX, _POST_ORDER, _STACK_NODE, _STACK_EDGE = range(4)
-WORK_COLUMNS = 4
+_HALFLIFE_SIDE = 19
+"""The temperatures' half-life is in turns on a board of this side. They fade sooner on a smaller one."""
 
 
 @inner
-def _promote_child(bench: Record, search: Record, graph: Graph, position: Record, scratch: Record) -> bool:
+def _promote_child(workspace: Record, search: Record, graph: Graph, position: Record, scratch: Record) -> bool:
     """Make a root of the root's child that is at `position`, if there is one."""
     nodes, edges = graph.nodes, graph.edges
-    key = graph_hash(nodes[ROOT].key, position, bench.graph_search_rep_bound, search.white_draw_wins, scratch)
+    key = graph_hash(nodes[ROOT].key, position, workspace.graph_search_rep_bound, search.white_draw_wins, scratch)
     for i in range(nodes[ROOT].edge_count):
         edge = edges[nodes[ROOT].first_edge + i]
         if nodes[edge.child].key == key and nodes[edge.child].evaluated:
@@ -48,23 +62,23 @@ def _promote_child(bench: Record, search: Record, graph: Graph, position: Record
 def _list_reachable(search: Record, graph: Graph, work: NDArray[np.int32]) -> int:
     """List the nodes below the root's allowed moves, children first. Returns how many, or NONE for no room to grow."""
     for index in range(search.node_count):
-        work[index, _NEW_INDEX] = NONE
-    work[ROOT, _NEW_INDEX] = work[0, _STACK_NODE] = ROOT
-    work[0, _STACK_EDGE] = 0
+        work[index, NEW_INDEX] = NONE
+    work[ROOT, NEW_INDEX] = work[0, STACK_NODE] = ROOT
+    work[0, STACK_EDGE] = 0
     height, listed, edges_seen = 1, 0, 0
     while height > 0:
-        index, next_edge = work[height - 1, _STACK_NODE], work[height - 1, _STACK_EDGE]
+        index, next_edge = work[height - 1, STACK_NODE], work[height - 1, STACK_EDGE]
         if next_edge == graph.nodes[index].edge_count:
-            work[listed, _POST_ORDER] = index
+            work[listed, POST_ORDER] = index
             listed += 1
             height -= 1
             continue
-        work[height - 1, _STACK_EDGE] += 1
+        work[height - 1, STACK_EDGE] += 1
         edges_seen += 1
         edge = graph.edges[graph.nodes[index].first_edge + next_edge]
-        if work[edge.child, _NEW_INDEX] == NONE and (index != ROOT or search.root_allowed[edge.move]):
-            work[edge.child, _NEW_INDEX] = 0
-            work[height, _STACK_NODE], work[height, _STACK_EDGE] = edge.child, 0
+        if work[edge.child, NEW_INDEX] == NONE and (index != ROOT or search.root_allowed[edge.move]):
+            work[edge.child, NEW_INDEX] = 0
+            work[height, STACK_NODE], work[height, STACK_EDGE] = edge.child, 0
             height += 1
     # Each playout adds at most one edge and one node.
     playouts = max(0, search.playouts_left - _allowed_visits(search, graph))
@@ -84,7 +98,7 @@ def _allowed_visits(search: Record, graph: Graph) -> int:
 
 
 @inner
-def _compact(bench: Record, search: Record, graph: Graph, old: Graph, work: NDArray[np.int32]) -> None:
+def _compact(workspace: Record, search: Record, graph: Graph, old: Graph, work: NDArray[np.int32]) -> None:
     """Close up the listed nodes and forget the rest. `old` lends room for a copy of the edges and biases."""
     nodes = graph.nodes
     for i in range(search.edges_used):
@@ -95,18 +109,18 @@ def _compact(bench: Record, search: Record, graph: Graph, old: Graph, work: NDAr
 
     kept = 0
     for index in range(search.node_count):
-        if work[index, _NEW_INDEX] != NONE:
-            work[index, _NEW_INDEX] = kept
+        if work[index, NEW_INDEX] != NONE:
+            work[index, NEW_INDEX] = kept
             kept += 1
             continue
-        free_policy_row(bench, graph, index)
+        free_policy_row(workspace, graph, index)
         if nodes[index].bias != NONE:
-            old.biases[nodes[index].bias].error -= nodes[index].bias_error * bench.subtree_value_bias_free_prop
-            old.biases[nodes[index].bias].weight -= nodes[index].bias_weight * bench.subtree_value_bias_free_prop
+            old.biases[nodes[index].bias].error -= nodes[index].bias_error * workspace.subtree_value_bias_free_prop
+            old.biases[nodes[index].bias].weight -= nodes[index].bias_weight * workspace.subtree_value_bias_free_prop
 
     search.edges_used = 0
     for index in range(search.node_count):
-        new_index = work[index, _NEW_INDEX]
+        new_index = work[index, NEW_INDEX]
         if new_index == NONE:
             continue
         if new_index != index:
@@ -117,7 +131,7 @@ def _compact(bench: Record, search: Record, graph: Graph, old: Graph, work: NDAr
             edge = old.edges[node.first_edge + i]
             if index != ROOT or search.root_allowed[edge.move]:
                 graph.edges[search.edges_used + count] = edge
-                graph.edges[search.edges_used + count].child = work[edge.child, _NEW_INDEX]
+                graph.edges[search.edges_used + count].child = work[edge.child, NEW_INDEX]
                 count += 1
         node.first_edge, node.edge_count = search.edges_used, count
         search.edges_used += edge_block_length(count)
@@ -125,76 +139,82 @@ def _compact(bench: Record, search: Record, graph: Graph, old: Graph, work: NDAr
             bias = old.biases[node.bias]
             node.bias = find_or_add_bias(graph.biases, bias.key)
             graph.biases[node.bias] = bias
-        if index != ROOT and bench.use_graph_search:
+        if index != ROOT and workspace.use_graph_search:
             graph.node_table[node_place(nodes, graph.node_table, node.key)] = new_index
     search.node_count = kept
 
 
 @inner
-def _keep_graph(bench: Record, search: Record, graph: Graph, spare: Graph, work: NDArray[np.int32]) -> bool:
+def _keep_graph(workspace: Record, search: Record, graph: Graph, spare: Graph, work: NDArray[np.int32]) -> bool:
     listed = _list_reachable(search, graph, work)
     if listed == NONE:
         return False
-    centre_score(bench, search, graph.nodes[ROOT].score)
+    centre_score(workspace, search, graph.nodes[ROOT].score)
     graph.nodes[ROOT].visits = _allowed_visits(search, graph)
     search.playouts_left -= graph.nodes[ROOT].visits
-    _compact(bench, search, graph, spare, work)
+    _compact(workspace, search, graph, spare, work)
 
     # The new centre changes every utility.
     for i in range(listed):
-        index = work[work[i, _POST_ORDER], _NEW_INDEX]
+        index = work[work[i, POST_ORDER], NEW_INDEX]
         node = graph.nodes[index]
         if node.evaluated:
-            rate_net_values(bench, search, node)
+            rate_net_values(workspace, search, node)
         if node.edge_count > 0:
-            refresh_node(bench, search, graph, index)
+            refresh_node(workspace, search, graph, index)
         else:
             node.utility = outcome_utility(
-                bench, search, node.win_loss * 1.0, node.no_result * 1.0, node.score, node.score_sq
+                workspace, search, double(node.win_loss), double(node.no_result), node.score, node.score_sq
             )
             node.utility_sq = node.utility * node.utility
     return True
 
 
-@kernel
+@inner
+def take_request(workspace: Record, search: Record, root: Record) -> None:
+    """Work out what follows from the fields that Python has written."""
+    root.pass_alive_under_suicide_rules = search.pass_alive_under_suicide_rules
+    search.move_draw = uniform(search)
+    for symmetry in range(SYMMETRIES):
+        search.symmetries[symmetry] = symmetry
+    search.samples_wanted = 1 if search.plain_root else workspace.root_num_symmetries_to_sample
+    search.board_side = math.sqrt(root.width * root.height)
+    turn = max(0, root.initial_turn_number + root.turn)
+    search.halflives = turn / workspace.chosen_move_temperature_halflife * _HALFLIFE_SIDE / search.board_side
+
+
+@inner
 def start_search(
-    game: int,
-    start: int,
-    source: NDArray[Any],
-    benches: NDArray[Any],
-    scratches: NDArray[Any],
-    positions: NDArray[Any],
-    searches: NDArray[Any],
-    graphs: Graph,
+    workspace: Record,
+    search: Record,
+    graph: Graph,
+    root: Record,
+    scratch: Record,
+    spare: Graph,
     work: NDArray[np.int32],
 ) -> None:
-    """Set a game to work on the position in `source`. Its `playouts_left` holds the visits wanted in all.
-
-    The last of `graphs` is a spare.
-    """
-    bench, scratch, search, root = benches[0], scratches[0], searches[game], positions[game]
-    graph = graph_of(graphs, game)
-    copy_position(root, source[0])
-    search.row = NONE
+    """Set a game to work on the position `root`, from what `search.start` names."""
+    start = search.start
     search.samples_taken = 0
     if start == NO_GRAPH:
         search.stage = EVALUATING
         return
 
-    survey_root(bench, search, root, scratch)
+    search.playouts_left = WARM_UP_VISITS if search.warming_up else search.visits
+    survey_root(workspace, search, root, scratch)
     search.stage = SAMPLING_ROOT
-    may_keep = start == SAME_GRAPH or (start == SUBTREE and _promote_child(bench, search, graph, root, scratch))
-    if may_keep and _keep_graph(bench, search, graph, graph_of(graphs, len(graphs.nodes) - 1), work):
+    may_keep = start == SAME_GRAPH or (start == SUBTREE and _promote_child(workspace, search, graph, root, scratch))
+    if may_keep and _keep_graph(workspace, search, graph, spare, work):
         if start == SAME_GRAPH and search.samples_wanted == 1:
             search.stage = PLAYING_OUT
         return
 
     clear_tables(graph)
     for index in range(search.node_count):
-        free_policy_row(bench, graph, index)
+        free_policy_row(workspace, graph, index)
     search.node_count = search.edges_used = 0
-    key = graph_hash(np.uint64(0), root, bench.graph_search_rep_bound, search.white_draw_wins, scratch)
-    new_node(bench, search, graph, key, root.to_move == WHITE)
+    key = graph_hash(np.uint64(0), root, workspace.graph_search_rep_bound, search.white_draw_wins, scratch)
+    new_node(workspace, search, graph, key, root.to_move == WHITE)
     search.centred = False
     if search.samples_wanted > 1:
         search.stage = CENTRING

@@ -1,19 +1,19 @@
-"""Runs many searches up to their next evaluation, and takes the net's answers back to them."""
+"""Takes the net's answer to a search, and runs the search on to its next question."""
 
 import math
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nn.batch import SYMMETRIES
 from worker.go import SIMPLE_KO, WHITE, evaluation_hash, fill_features, legal_moves, mix_hash
-from worker.jit import Record, inner, long_kernel
+from worker.jit import Record, double, inner
 from worker.search.backup import add_net_visit, back_up, rate_net_values
 from worker.search.chance import uniform
 from worker.search.evaluations import read_outputs, recall, remember
 from worker.search.graph import graph_of, set_priors
 from worker.search.playout import play_out
+from worker.search.readout import read_out
 from worker.search.records import (
     CENTRING,
     DONE,
@@ -26,28 +26,35 @@ from worker.search.records import (
     NET_SCORE,
     NET_SCORE_SQ,
     NET_WIN,
-    NONE,
     PLAYING_OUT,
+    REQUESTED,
     ROOT,
+    SAME_GRAPH,
     SAMPLING_ROOT,
     Cache,
+    ForestMemory,
     Graph,
+    Rows,
 )
 from worker.search.root import add_root_sample, shape_root
+from worker.search.starting import start_search, take_request
 from worker.search.utility import centre_score
+
+_ADVANTAGE_STEPS = 256.0
+"""Playout advantages that differ by less than one part in this share their evaluations."""
 
 
 @inner
-def _take_evaluation(bench: Record, search: Record, graph: Graph, root: Record) -> None:
-    """Give `bench.evaluation` to whatever waits for it, and move on to the next stage."""
-    stage, evaluation = search.stage, bench.evaluation
+def _take_evaluation(workspace: Record, search: Record, graph: Graph, root: Record) -> None:
+    """Give `workspace.evaluation` to whatever waits for it, and move on to the next stage."""
+    stage, evaluation = search.stage, workspace.evaluation
     if stage == EVALUATING:
-        for i in range(NET_POLICY + bench.policy_length):
+        for i in range(NET_POLICY + workspace.policy_length):
             search.root_evaluation[i] = evaluation[i]
         search.stage = DONE
         return
     if not search.centred:
-        centre_score(bench, search, evaluation[NET_SCORE] * 1.0)
+        centre_score(workspace, search, double(evaluation[NET_SCORE]))
     if stage == CENTRING or (stage == SAMPLING_ROOT and search.samples_taken < search.samples_wanted):
         search.stage = SAMPLING_ROOT
         return
@@ -56,32 +63,32 @@ def _take_evaluation(bench: Record, search: Record, graph: Graph, root: Record) 
         search.leaf = search.depth = ROOT
         for i in range(NET_POLICY):
             evaluation[i] = search.root_evaluation[i]
-        shape_root(bench, search, graph, root)
+        shape_root(workspace, search, graph, root)
     else:
         policy = graph.policies[graph.nodes[search.leaf].policy_row]
-        for index in range(bench.policy_length):
+        for index in range(workspace.policy_length):
             policy[index] = evaluation[NET_POLICY + index]
-    set_priors(bench, graph, search.leaf)
+    set_priors(workspace, graph, search.leaf)
 
     node = graph.nodes[search.leaf]
     node.net_win_loss = evaluation[NET_WIN] - evaluation[NET_LOSS]
     node.net_no_result = evaluation[NET_NO_RESULT]
     node.net_score, node.net_score_sq = evaluation[NET_SCORE], evaluation[NET_SCORE_SQ]
     node.net_lead = evaluation[NET_LEAD]
-    rate_net_values(bench, search, node)
+    rate_net_values(workspace, search, node)
 
     is_new = not node.evaluated
     node.evaluated = True
     if is_new:
-        add_net_visit(bench, node, graph.biases)
+        add_net_visit(workspace, node, graph.biases)
     if is_new or stage != SAMPLING_ROOT:
-        back_up(bench, search, graph)
+        back_up(workspace, search, graph)
     search.stage = PLAYING_OUT
 
 
 @inner
 def _write_inputs(
-    bench: Record,
+    workspace: Record,
     search: Record,
     position: Record,
     scratch: Record,
@@ -90,7 +97,7 @@ def _write_inputs(
     global_features: NDArray[np.float32],
 ) -> int:
     """Describe `position` to the net, and return the symmetry in which it is to be seen."""
-    fill_features(position, scratch, bench.frame, search.white_draw_wins, mover_advantage, planes, global_features)
+    fill_features(position, scratch, workspace.frame, search.white_draw_wins, mover_advantage, planes, global_features)
     legal_moves(position, search.leaf_legal)
     search.leaf_is_white = position.to_move == WHITE
     search.leaf_may_not_end = position.ko_rule == SIMPLE_KO or position.territory_scoring
@@ -99,67 +106,59 @@ def _write_inputs(
         drawn = taken + int(uniform(search) * (SYMMETRIES - taken))
         search.symmetries[taken], search.symmetries[drawn] = search.symmetries[drawn], search.symmetries[taken]
         return int(search.symmetries[taken])
-    return int(uniform(search) * SYMMETRIES) if bench.randomize_symmetry else 0
+    return int(uniform(search) * SYMMETRIES) if workspace.randomize_symmetry else 0
 
 
-@long_kernel
-def step_searches(
-    games: NDArray[np.int64],
-    first_row: int,
-    benches: NDArray[Any],
-    scratches: NDArray[Any],
-    positions: NDArray[Any],
-    searches: NDArray[Any],
-    graphs: Graph,
-    cache: Cache,
-    scales: NDArray[Any],
-    inputs: tuple[NDArray[np.int32], NDArray[np.float32], NDArray[np.int32]],
-    outputs: tuple[NDArray[np.float32], NDArray[np.float32], NDArray[np.float32]],
-) -> int:
-    """Take each game's search on until it is DONE or has put a row in `inputs`. Returns the next free row.
+@inner
+def _read_answer(workspace: Record, search: Record, cache: Cache, rows: Rows, game: int) -> None:
+    # A root evaluated only for its ownership keeps the policy it had, so that its subtree stays in the cache.
+    only_ownership = search.stage == SAMPLING_ROOT and search.samples_wanted == 1
+    if not (only_ownership and recall(workspace, cache, search.cache_key)):
+        read_outputs(workspace, search, rows.policy[game], rows.values[game])
+        remember(workspace, cache, search.cache_key)
+    if search.wants_ownership:
+        add_root_sample(workspace, search, rows.ownership[game])
 
-    Reading a game's answer and finding its next question are one pass, since both walk the same nodes. `positions` has
-    each game's root, and last a spare for playouts.
+
+@inner
+def advance(memory: ForestMemory, thread: int, game: int) -> bool:
+    """Give a game its new request or its answer, and search on through any cache hits and finished positions.
+
+    Returns True if it has a question in `memory.rows`, and False if its result is in `memory.results`.
     """
-    bench, scratch, spare = benches[0], scratches[0], positions[len(positions) - 1]
-    planes, global_features, symmetry = inputs
-    logits, values, ownership = outputs
-    row = first_row
-    for game in games:
-        search, root, graph = searches[game], positions[game], graph_of(graphs, game)
-        answered = search.row != NONE
-        if answered:
-            # A root evaluated only for its ownership keeps the policy it had, so that its subtree stays in the cache.
-            only_ownership = search.stage == SAMPLING_ROOT and search.samples_wanted == 1
-            if not (only_ownership and recall(bench, cache, search.cache_key)):
-                read_outputs(bench, search, scales[0], logits[search.row], values[search.row])
-                remember(bench, cache, search.cache_key)
-            if search.stage == SAMPLING_ROOT or search.stage == EVALUATING:
-                add_root_sample(bench, search, ownership[search.row])
-            search.row = NONE
+    workspace, scratch, rows, cache = memory.workspaces[thread], memory.scratches[thread], memory.rows, memory.cache
+    search, root, graph = memory.searches[game], memory.positions[game], graph_of(memory.graphs, game, thread)
+    spare = len(memory.searches) + thread
+    leaf = memory.positions[spare]
+    if search.stage == REQUESTED:
+        take_request(workspace, search, root)
+    else:
+        _read_answer(workspace, search, cache, rows, game)
 
-        while search.row == NONE:
-            if answered:
-                _take_evaluation(bench, search, graph, root)
-            while search.stage == PLAYING_OUT:
-                search.stage = (
-                    play_out(bench, search, graph, root, spare, scratch) if search.playouts_left > 0 else DONE
-                )
-            if search.stage == DONE:
-                break
+    while True:
+        if search.stage == REQUESTED:
+            spare_graph = graph_of(memory.graphs, spare, thread)
+            start_search(workspace, search, graph, root, scratch, spare_graph, memory.sorting[thread])
+        else:
+            _take_evaluation(workspace, search, graph, root)
+        while search.stage == PLAYING_OUT:
+            search.stage = play_out(workspace, search, graph, root, leaf, scratch) if search.playouts_left > 0 else DONE
+        if search.stage == DONE:
+            if not search.warming_up:
+                read_out(workspace, search, graph, memory.results[game])
+                return False
+            search.stage, search.start, search.warming_up = REQUESTED, SAME_GRAPH, False
+            continue
 
-            position = spare if search.stage >= EXPANDING else root
-            mover_advantage = search.white_advantage if position.to_move == WHITE else -search.white_advantage
-            salt = search.cache_salt + np.uint64(np.int64(math.floor(mover_advantage * 256.0 + 0.5)))
-            search.cache_key = evaluation_hash(position, search.white_draw_wins) ^ mix_hash(salt)
-            may_recall = search.stage == EXPANDING or search.stage == CENTRING or search.stage == EVALUATING
-            answered = may_recall and recall(bench, cache, search.cache_key)
-            if answered:
-                bench.cache_hits += 1
-            else:
-                symmetry[row] = _write_inputs(
-                    bench, search, position, scratch, mover_advantage, planes[row], global_features[row]
-                )
-                search.row = row
-                row += 1
-    return row
+        position = leaf if search.stage >= EXPANDING else root
+        mover_advantage = search.white_advantage if position.to_move == WHITE else -search.white_advantage
+        salt = search.cache_salt + np.uint64(np.int64(math.floor(mover_advantage * _ADVANTAGE_STEPS + 0.5)))
+        search.cache_key = evaluation_hash(position, search.white_draw_wins) ^ mix_hash(salt)
+        may_recall = search.stage == EXPANDING or search.stage == CENTRING or search.stage == EVALUATING
+        if not (may_recall and recall(workspace, cache, search.cache_key)):
+            rows.symmetry[game] = _write_inputs(
+                workspace, search, position, scratch, mover_advantage, rows.planes[game], rows.global_features[game]
+            )
+            search.wants_ownership = search.stage == SAMPLING_ROOT or search.stage == EVALUATING
+            return True
+        workspace.cache_hits += 1

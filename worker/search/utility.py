@@ -2,7 +2,7 @@
 
 import math
 
-from worker.jit import Record, inner
+from worker.jit import Record, double, inner
 from worker.search.records import SCORE_TABLE_RADIUS
 from worker.search.tables import SCORE_TABLE_SCALE
 
@@ -16,13 +16,13 @@ def table_place(place: float, length: int) -> float:
 
 
 @inner
-def _squashed_score(bench: Record, mean: float, stdev: float, scale: float) -> float:
+def _squashed_score(workspace: Record, mean: float, stdev: float, scale: float) -> float:
     """The expectation of atan(score / scale) * 2 / pi, by bilinear interpolation."""
     stretch = SCORE_TABLE_SCALE / scale
     row = table_place(mean * stretch + SCORE_TABLE_RADIUS + 0.5, 2 * SCORE_TABLE_RADIUS)
     column = table_place(stdev * stretch, SCORE_TABLE_RADIUS)
     i, j = int(row), int(column)
-    table = bench.score_table
+    table = workspace.score_table
     low = table[i, j] + (column - j) * (table[i, j + 1] - table[i, j])
     high = table[i + 1, j] + (column - j) * (table[i + 1, j + 1] - table[i + 1, j])
     squashed: float = low + (row - i) * (high - low)
@@ -30,39 +30,46 @@ def _squashed_score(bench: Record, mean: float, stdev: float, scale: float) -> f
 
 
 @inner
-def score_utility(bench: Record, search: Record, score: float, score_sq: float, bonus: float) -> float:
+def utility_range(workspace: Record) -> float:
+    """No utility is further than this from zero."""
+    score_range: float = workspace.static_score_utility_factor + workspace.dynamic_score_utility_factor
+    return double(workspace.win_loss_utility_factor) + score_range
+
+
+@inner
+def score_utility(workspace: Record, search: Record, score: float, score_sq: float, bonus: float) -> float:
     stdev = math.sqrt(max(0.0, score_sq - score * score))
-    static = _squashed_score(bench, score + bonus, stdev, STATIC_SCALE * search.board_side)
+    static = _squashed_score(workspace, score + bonus, stdev, STATIC_SCALE * search.board_side)
     dynamic = _squashed_score(
-        bench, score + bonus - search.score_centre, stdev, bench.dynamic_score_center_scale * search.board_side
+        workspace, score + bonus - search.score_centre, stdev, workspace.dynamic_score_center_scale * search.board_side
     )
-    utility: float = static * bench.static_score_utility_factor + dynamic * bench.dynamic_score_utility_factor
+    utility: float = static * workspace.static_score_utility_factor + dynamic * workspace.dynamic_score_utility_factor
     return utility
 
 
 @inner
 def outcome_utility(
-    bench: Record, search: Record, win_loss: float, no_result: float, score: float, score_sq: float
+    workspace: Record, search: Record, win_loss: float, no_result: float, score: float, score_sq: float
 ) -> float:
-    result: float = win_loss * bench.win_loss_utility_factor + no_result * search.no_result_utility
-    return result + score_utility(bench, search, score * 1.0, score_sq * 1.0, 0.0)
+    result: float = win_loss * workspace.win_loss_utility_factor + no_result * search.no_result_utility
+    return result + score_utility(workspace, search, double(score), double(score_sq), 0.0)
 
 
 @inner
-def utility_with_bonus(bench: Record, search: Record, child: Record, move: int) -> float:
+def utility_with_bonus(workspace: Record, search: Record, child: Record, move: int) -> float:
     """The utility of one of the root's children, once its move's ending bonus is added to the score."""
     utility: float = child.utility
-    bonus = search.white_bonus[move] * 1.0
+    bonus = double(search.white_bonus[move])
     if bonus != 0:
-        with_bonus = score_utility(bench, search, child.score, child.score_sq, bonus)
-        utility += with_bonus - score_utility(bench, search, child.score, child.score_sq, 0.0)
+        with_bonus = score_utility(workspace, search, child.score, child.score_sq, bonus)
+        utility += with_bonus - score_utility(workspace, search, child.score, child.score_sq, 0.0)
     return utility
 
 
 @inner
-def centre_score(bench: Record, search: Record, expected_score: float) -> None:
+def centre_score(workspace: Record, search: Record, expected_score: float) -> None:
     """Centre the dynamic score utility near the expected score, a little towards zero."""
-    most = search.board_side * bench.dynamic_score_center_scale
-    pull = expected_score * bench.dynamic_score_center_zero_weight
+    most = search.board_side * workspace.dynamic_score_center_scale
+    pull = expected_score * workspace.dynamic_score_center_zero_weight
     search.score_centre = expected_score - min(max(pull, -most), most)
     search.centred = True

@@ -1,9 +1,8 @@
 """Real selfplay with a tiny net, against the statistics of `katago selfplay` 1.17.2 with the same net and config."""
 
 import json
-import math
 
-from benchmarks.sameness.summary import LIMIT, RARE, summarize
+from benchmarks.sameness.summary import LIMIT, distances, summarize
 from tests.support import DATA, ROOT, katafleet
 
 SAMENESS = ROOT / "benchmarks" / "sameness"
@@ -27,12 +26,6 @@ def test_a_seeded_run_has_katagos_statistics(tmp_path):
     assert ours["games"] == GAMES
     assert ours["statistics"].keys() == katago["statistics"].keys()
 
-    distances = {}
-    for name, (mean, error, seen_in) in katago["statistics"].items():
-        our_mean, our_error, we_saw_in = ours["statistics"][name]
-        if max(we_saw_in, seen_in * GAMES / katago["games"]) >= RARE:
-            # A small run that lacks the rare games underrates its own error. The large run knows better.
-            our_error = max(our_error, error * math.sqrt(katago["games"] / GAMES))
-            distances[name] = abs(our_mean - mean) / (math.hypot(error, our_error) + 1e-6)
-    assert len(distances) > 300
-    assert {name: distance for name, distance in distances.items() if not distance <= LIMIT} == {}
+    found = distances(ours, katago)
+    assert len(found) > 300
+    assert {name: distance for name, distance in found.items() if not distance <= LIMIT} == {}

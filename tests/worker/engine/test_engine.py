@@ -1,60 +1,15 @@
 import dataclasses
-import time
+import threading
 
 import numpy as np
 import pytest
 
-from nn import NonFiniteError, choose_backend, random_net
-from tests.worker.games.fake_search import small_config
-from worker.data import pack_shards
-from worker.engine import Engine, Ticket, load_player, plan_engine
-
-
-class Play:
-    """An engine on the CPU with a tiny net, and all that its checkpoints have given."""
-
-    def __init__(self, tickets, **overrides):
-        self.config = small_config(**{"engineThreads": 1, "gamesInFlight": 4, **overrides})
-        self.choice = choose_backend("onnxruntime", self.config.evaluator)
-        self.plan = plan_engine(self.config, self.choice)
-        self.player = self.load("first", 1)
-        waiting = iter(tickets)
-        self.engine = Engine(self.config, self.plan, self.player, lambda: next(waiting, None), seed=0)
-        self.finished, self.live = {}, {}
-
-    def load(self, name, seed):
-        return load_player(name, random_net("tiny", seed), self.config, self.choice, self.plan)
-
-    def __enter__(self):
-        self.engine.start()
-        return self
-
-    def __exit__(self, *_):
-        self.engine.stop()
-        self.collect()
-
-    def collect(self):
-        checkpoint = self.engine.checkpoint()
-        assert not self.finished.keys() & (checkpoint.finished.keys() | checkpoint.live.keys())
-        assert not checkpoint.finished.keys() & checkpoint.live.keys()
-        self.finished |= checkpoint.finished
-        self.live = checkpoint.live
-
-    def until(self, condition):
-        while not condition():
-            time.sleep(0.002)
-            self.engine.check()
-            self.collect()
-
-    def until_finished(self, count):
-        self.until(lambda: len(self.finished) >= count)
-
-    def shards(self):
-        return pack_shards([self.finished[number] for number in sorted(self.finished)], self.config)
-
-
-def tickets(count):
-    return [Ticket(number, seed=1000 + number) for number in range(count)]
+from nn import NonFiniteError
+from tests.worker.engine.playing import SEED_ALONE, Play, tickets
+from worker.engine import Ticket
+from worker.games import Game
+from worker.go import Position, Rules
+from worker.search.requests import EvalRequest, Stakes
 
 
 def test_several_threads_play_every_ticket_once():
@@ -72,7 +27,7 @@ def test_batches_are_full_while_tickets_last():
     with Play(tickets(10_000), nnCacheSizePowerOfTwo=-1) as play:
         play.until_finished(5)
     batches = play.engine.counters().bucket_batches
-    assert sum(batches.values()) - batches[4] <= 4  # while the seats first fill
+    assert sum(batches.values()) - batches[4] <= 4  # while the first games start
 
 
 def test_one_thread_repeats_exactly():
@@ -86,22 +41,19 @@ def test_one_thread_repeats_exactly():
 
 @pytest.mark.parametrize("second_player", [False, True])
 def test_rows_that_wait_for_a_later_batch_still_get_their_own_answers(second_player):
-    """With no cache and no forks, a game depends on its seed and the net alone."""
-    alone = {"nnCacheSizePowerOfTwo": -1, "earlyForkGameProb": 0, "forkGameProb": 0, "sekiForkHackProb": 0}
-
     def play_with(buckets):
-        with Play(tickets(12), gamesInFlight=8, nnBuckets=buckets, switchNetsMidGame=False, **alone) as play:
+        with Play(tickets(12), gamesInFlight=8, nnBuckets=buckets, switchNetsMidGame=False, **SEED_ALONE) as play:
             if second_player:
                 again = play.load("first", 1)
                 play.until(lambda: play.engine.counters().live_games == 8)
                 play.engine.switch(again)
             play.until_finished(12)
         counters = play.engine.counters()
-        return [shard.sgfs for shard in play.shards()], counters.evals / counters.batch_rows
+        return play.records(), counters.bucket_evals[8] / counters.bucket_batches[8]
 
-    (padded, fill_padded), (held, fill_held) = play_with("8"), play_with("1,2,4,8")
+    (padded, rows_when_padded), (held, rows_when_held) = play_with("8"), play_with("1,2,4,8")
     assert held == padded
-    assert fill_held > 0.9 > fill_padded
+    assert rows_when_held >= 7 > rows_when_padded  # of five or six rows, four go and the rest wait
 
 
 def test_saved_games_go_on_in_another_engine_and_a_damaged_one_starts_again():
@@ -144,3 +96,32 @@ def test_a_non_finite_answer_stops_play_before_any_game_sees_it():
         again.until_finished(4)
     assert again.engine.counters().bad_saves == 0
     assert sum(shard.games for shard in again.shards()) == 4
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_request_is_answered_by_the_net_that_it_names(threads, monkeypatch):
+    answers = {}
+
+    def ask_each_net(game):
+        for name in (None, "same", "other"):
+            request = EvalRequest(Position(5, 5, Rules(), 7), Stakes(), seed=5, net=name)
+            answers[name] = (yield request).policy
+        return (yield from own_play(game))
+
+    own_play = Game.play
+    monkeypatch.setattr(Game, "play", ask_each_net)
+    play = Play(tickets(1), engineThreads=threads, nnRandomize=False)
+    play.engine.keep(play.load("same", 1))
+    play.engine.keep(play.load("other", 2))
+    with play:
+        play.until_finished(1)
+    assert np.array_equal(answers[None], answers["same"])
+    assert not np.allclose(answers[None], answers["other"])
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_the_end_of_the_last_game_is_announced(threads):
+    idle = threading.Event()
+    with Play(tickets(3), engineThreads=threads, on_idle=idle.set) as play:
+        idle.wait()
+        assert play.engine.finished_games() == 3

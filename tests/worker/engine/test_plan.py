@@ -17,26 +17,28 @@ def plan(*overrides, on_gpu=True, cores=12, net=None):
 
 
 @given(games=st.integers(1, 3000), threads=st.integers(1, 9), batch=st.integers(1, 600), on_gpu=st.booleans())
-def test_every_game_has_a_place_in_a_batch_that_is_not_too_large(games, threads, batch, on_gpu):
+def test_no_thread_slot_or_batch_is_without_games(games, threads, batch, on_gpu):
     made = plan(f"gamesInFlight={games}", f"engineThreads={threads}", f"nnMaxBatchSize={batch}", on_gpu=on_gpu)
-    sizes = [made.games_of_slot(slot) for thread in range(made.threads) for slot in made.slots_of_thread(thread)]
-    assert sum(sizes) == games
-    assert 1 <= min(sizes) <= max(sizes) == made.max_batch <= batch
-    assert all(made.slots_of_thread(thread) for thread in range(made.threads))
+    assert made.games == games
+    assert 1 <= made.search_threads <= made.threads == min(threads, games)
+    assert 1 <= made.slots <= games
+    assert 1 <= made.max_batch <= min(batch, games)
 
 
 def test_a_small_net_gets_more_threads_on_a_gpu_but_leaves_a_core_free():
     assert plan(net=random_net("tiny", 0), cores=4).threads == 3
 
 
-@pytest.mark.parametrize(("architecture", "threads"), [("b10c384h6nbttflrs", 3), ("b18c384nbt", 2)])
-def test_a_net_that_outruns_one_thread_gets_more(architecture, threads):
-    assert plan("dataBoardLen=19", "bSizes=19", "bSizeRelProbs=1", net=random_net(architecture, 0)).threads == threads
+def test_a_net_with_less_arithmetic_gets_more_threads():
+    full_boards = "dataBoardLen=19", "bSizes=19", "bSizeRelProbs=1"
+    small, large = (plan(*full_boards, net=random_net(name, 0)) for name in ("b10c384h6nbttflrs", "b18c384nbt"))
+    assert small.threads > large.threads > 1
 
 
-def test_a_gpu_has_a_second_batch_ready():
+def test_a_gpu_has_a_second_batch_ready_and_the_games_to_fill_it():
     made = plan()
-    assert made.slots == 2 * made.threads
+    assert made.slots >= 2
+    assert made.games >= made.slots * made.max_batch
 
 
 def test_games_that_cannot_fit_in_memory_are_refused_at_the_start():

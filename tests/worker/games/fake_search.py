@@ -66,7 +66,8 @@ def answer(request):
     weights[PASS] = 1.0 if ahead and position.turn > 8 else 0.1
     policy = np.where(legal, weights / weights.sum(), -1).astype(np.float32)
     if isinstance(request, EvalRequest):
-        return EvalResult(values_for(white_lead), policy, np.zeros((position.height, position.width), "f4"), 0, 0, 0)
+        ownership, entropy = np.zeros((position.height, position.width), "f4"), -policy[legal] @ np.log(policy[legal])
+        return EvalResult(values_for(white_lead), policy, ownership, 0, 0, 0, float(entropy))
 
     visits = random.multinomial(max(request.visits - 1, 1), weights / weights.sum())
     moves = np.flatnonzero(visits)

@@ -1,12 +1,13 @@
 """A stand-in for the evaluator, whose answers depend only on the stones and the player's komi."""
 
 import zlib
+from types import SimpleNamespace
 
 import numpy as np
 
 from configs import parse_config
 from nn.batch import GLOBALS, VALUES, Inputs, Outputs
-from worker.inspection.answers import answer
+from worker.dispatch.dispatcher import answer
 from worker.search.forest import Forest, NetTraits
 from worker.search.records import OUTPUT_SCALES
 
@@ -38,6 +39,9 @@ class FakeSlot:
     def wait(self):
         pass
 
+    def native_calls(self, bucket):
+        return ()
+
     @property
     def evals(self):
         return len(self.symmetries)
@@ -49,9 +53,10 @@ class Searcher:
             parse_config(config), games=games, frame=frame, most_visits=most_visits, cache_entries=cache_entries
         )
         self.slot = FakeSlot(games, frame, sharpness)
+        self.evaluator = SimpleNamespace(slots=[self.slot], buckets=(games,))
 
     def __call__(self, request, traits=TRAITS):
-        return answer(self.forest, self.slot, traits, [request])[0]
+        return answer(self.forest, self.evaluator, traits, [request])[0]
 
     def all(self, requests):
-        return answer(self.forest, self.slot, TRAITS, requests)
+        return answer(self.forest, self.evaluator, TRAITS, requests)

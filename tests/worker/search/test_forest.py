@@ -32,9 +32,9 @@ def favourite(result):
 
 
 def assert_every_policy_row_is_held_once(forest):
-    bench, graphs = forest._benches[0], forest._graphs
-    held = graphs.nodes[0, : forest._searches["node_count"][0]]["policy_row"]
-    assert sorted([*held, *graphs.free_rows[: bench["rows_free"]]]) == list(range(bench["rows_touched"]))
+    workspace, graphs = forest.memory.workspaces[0], forest.memory.graphs
+    held = graphs.nodes[0, : forest.memory.searches["node_count"][0]]["policy_row"]
+    assert sorted([*held, *graphs.free_rows[0, : workspace["rows_free"]]]) == list(range(workspace["rows_touched"]))
 
 
 @settings(max_examples=25)
@@ -143,7 +143,7 @@ def test_noise_has_the_shaped_dirichlet_distribution():
     draws = []
     for seed in range(3000):
         policy = searcher(search(empty(3), visits=1, seed=seed)).net_policy
-        draws.append(searcher.forest._searches["root_priors"][0, :10].copy())
+        draws.append(searcher.forest.memory.searches["root_priors"][0, :10].copy())
     logs = np.log(np.minimum(policy[policy >= 0], 0.01))
     excess = np.maximum(logs - logs.mean(), 0)
     mean = 0.5 * (excess / excess.sum() + 0.1)

@@ -1,3 +1,4 @@
+import numba
 import numpy as np
 import pytest
 
@@ -8,8 +9,17 @@ from worker.search.tables import score_table
 MERITS = np.array([60.0, 0.0, 30.0, 10.0])
 
 
+@numba.njit
+def drawn(merits, temperature, only_below, uniform):
+    return draw_move(merits, temperature, only_below, uniform)
+
+
+def targets(*merits):
+    return [policy_target.py_func(merit, max(merits)) for merit in merits]
+
+
 def shares(temperature, only_below=1.0):
-    draws = [draw_move(MERITS, temperature, only_below, u) for u in np.linspace(0.0005, 0.9995, 1000)]
+    draws = [drawn(MERITS.copy(), temperature, only_below, u) for u in np.linspace(0.0005, 0.9995, 1000)]
     return np.bincount(draws, minlength=4) / 1000
 
 
@@ -24,9 +34,9 @@ def test_the_temperature_can_spare_the_likely_moves():
 
 
 def test_targets_are_scaled_into_their_range():
-    assert policy_target(np.array([2.0, 1.0])).tolist() == [10, 5]
-    assert policy_target(np.array([90.0, 2.5])).tolist() == [90, 3]
-    assert policy_target(np.array([3e6, 1e6])).tolist() == [30_000, 10_000]
+    assert targets(2.0, 1.0) == [10, 5]
+    assert targets(90.0, 2.5) == [90, 3]
+    assert targets(3e6, 1e6) == [30_000, 10_000]
 
 
 @pytest.mark.parametrize(("mean", "stdev"), [(0.5, 0), (-20.5, 7), (100.5, 40)])

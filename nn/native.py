@@ -1,0 +1,40 @@
+"""A batch as a list of C calls, which an engine can make without the GIL."""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, runtime_checkable
+
+CALL_ARGUMENTS = 6
+"""Each call is given this many 64-bit integers. In the C calling conventions, a function ignores those it lacks."""
+
+_PROTOTYPE = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_int64] * CALL_ARGUMENTS)
+
+
+@dataclass(frozen=True)
+class NativeCall:
+    """A C function that takes only integers and pointers, and returns 0 for success."""
+
+    function: Any
+    """From ctypes."""
+    arguments: tuple[int, ...]
+    error: Callable[[int], Exception]
+    """What to raise for any other status."""
+
+    def words(self) -> tuple[int, ...]:
+        """The function's address, then CALL_ARGUMENTS arguments."""
+        address = ctypes.cast(self.function, ctypes.c_void_p).value or 0
+        return address, *self.arguments, *[0] * (CALL_ARGUMENTS - len(self.arguments))
+
+    def run(self) -> None:
+        address, *arguments = self.words()
+        if status := _PROTOTYPE(address)(*arguments):
+            raise self.error(status)
+
+
+@runtime_checkable
+class NativeSlot(Protocol):
+    """A back end's slot that needs no Python to run a batch."""
+
+    def native_calls(self, bucket: int) -> Sequence[NativeCall]:
+        """The calls that launch this bucket and wait for it, on any thread. They hold until the back end is closed."""

@@ -1,0 +1,96 @@
+"""Play on several threads, with batches that are run through C calls as on a GPU."""
+
+import ctypes
+import dataclasses
+import itertools
+
+import numpy as np
+import pytest
+
+from configs.errors import KatafleetError
+from nn.native import NativeCall
+from tests.worker.engine.playing import SEED_ALONE, Play, tickets
+from worker.engine import Engine
+
+THREADS = {"engineThreads": 3, "gamesInFlight": 12}
+
+
+def through_c_calls(statuses):
+    """Each batch is one call of a C function, which runs the real back end and returns the next of `statuses`."""
+
+    def prepare(player):
+        for slot in player.evaluator.slots:
+
+            def run(bucket, slot=slot):
+                slot.submit(bucket)
+                slot.wait()
+                return next(statuses)
+
+            function = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int64)(run)
+            slot.native_calls = lambda bucket, function=function: [
+                NativeCall(function, (bucket,), lambda status: KatafleetError(f"status {status}"))
+            ]
+
+    return prepare
+
+
+@pytest.mark.parametrize("search_threads", [1, 5])
+def test_games_are_the_same_however_they_are_searched_and_batched(search_threads):
+    # One bucket, since a CPU's sums may differ in the last bit between sizes.
+    settings = {**SEED_ALONE, "nnBuckets": 4, "nnMaxBatchSize": 4}
+    with Play(tickets(16), **settings) as alone:
+        alone.until_finished(16)
+
+    play = Play([], prepare=through_c_calls(itertools.repeat(0)), **THREADS, **settings)
+    waiting = iter(tickets(16))
+    plan = dataclasses.replace(play.plan, threads=search_threads, on_cpu=False)
+    play.engine = Engine(play.config, plan, play.player, lambda: next(waiting, None), seed=0)
+    with play:
+        play.until_finished(16)
+    assert play.records() == alone.records()
+    assert play.engine.counters().evals == alone.engine.counters().evals
+
+
+def test_a_failed_call_ends_play_with_its_own_error():
+    statuses = itertools.chain([0] * 50, itertools.repeat(700))
+    with (
+        pytest.raises(KatafleetError, match="status 700"),
+        Play(tickets(1000), prepare=through_c_calls(statuses), **THREADS) as play,
+    ):
+        play.until_finished(1000)
+    assert play.engine.counters().batches == 50
+
+
+def test_games_on_different_threads_share_the_cache():
+    settings = {**SEED_ALONE, "nnCacheSizePowerOfTwo": 16, "nnRandomize": False}
+    play = Play([], **THREADS, **settings)
+    plan = dataclasses.replace(play.plan, threads=2, on_cpu=False)
+    # The first place is searched by one thread and the second by the other. The same game runs in each, the second
+    # once the first is well ahead.
+    first, twin = tickets(1)[0], dataclasses.replace(tickets(1)[0], number=1)
+    waiting = [twin, first]
+
+    def next_ticket():
+        is_due = len(waiting) == 2 or (waiting and play.engine.counters().moves >= 2)
+        return waiting.pop() if is_due else None
+
+    play.engine = Engine(play.config, plan, play.player, next_ticket, seed=0)
+    with play:
+        play.until_finished(2)
+    with Play([first], **settings) as once:
+        once.until_finished(1)
+    assert play.engine.counters().evals < 2 * once.engine.counters().evals
+
+
+def test_a_sample_holds_the_answers_to_its_own_questions():
+    with Play(tickets(1000), **THREADS) as play:
+        play.until(lambda: play.engine.counters().batches > 20)
+        (sample,) = play.engine.samples()
+    slot = play.load("first", 1).evaluator.slots[0]
+    rows = len(sample.inputs.symmetry)
+    for name, array in vars(sample.inputs).items():
+        getattr(slot.inputs, name)[:rows] = array
+    slot.submit(rows)
+    slot.wait()
+    for name, array in vars(sample.outputs).items():
+        np.testing.assert_allclose(getattr(slot.outputs, name)[:rows], array, atol=1e-4)

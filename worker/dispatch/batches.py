@@ -1,0 +1,160 @@
+"""The loop of a thread that has one slot of one net: gather questions, run the batch, hand out the answers."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from worker.dispatch.queues import (
+    lock,
+    net_to_wake,
+    next_net,
+    pop,
+    send_to_search,
+    sleep,
+    unlock,
+    wake,
+    wake_search_threads,
+)
+from worker.dispatch.records import (
+    CALL_FAILED,
+    NOT_FINITE,
+    NOTHING_TO_RUN,
+    RUN_IN_PYTHON,
+    NetTables,
+    SlotMemory,
+    Traffic,
+)
+from worker.jit import inner, kernel, long_kernel
+from worker.native import WALL_CLOCK, call_c, seconds_on
+from worker.search.records import Rows
+
+
+@inner
+def _copy_row(target: NDArray[Any], source: NDArray[Any]) -> None:
+    for i in range(len(target)):
+        target[i] = source[i]
+
+
+@inner
+def _copy_question(target: Rows, target_row: int, source: Rows, source_row: int) -> None:
+    _copy_row(target.planes[target_row], source.planes[source_row])
+    _copy_row(target.global_features[target_row], source.global_features[source_row])
+    target.symmetry[target_row] = source.symmetry[source_row]
+
+
+@inner
+def _copy_answer(target: Rows, target_row: int, source: Rows, source_row: int, with_ownership: bool) -> None:
+    _copy_row(target.policy[target_row], source.policy[source_row])
+    _copy_row(target.values[target_row], source.values[source_row])
+    if with_ownership:
+        _copy_row(target.ownership[target_row], source.ownership[source_row])
+
+
+@inner
+def _are_finite(array: NDArray[np.float32], rows: int) -> bool:
+    finite = 0
+    for row in range(rows):
+        for column in range(array.shape[1]):
+            finite += abs(array[row, column]) < np.float32(math.inf)
+    return finite == rows * int(array.shape[1])
+
+
+@inner
+def _gather(traffic: Traffic, net: NetTables, slot: SlotMemory, questions: Rows, wait: bool) -> bool:
+    """Fill the slot when it is this net's turn. The rows after its last stay valid questions of earlier batches."""
+    hub, batch = traffic.hubs[0], slot.batches[0]
+    queue = traffic.queues[batch.net_queue]
+    lock(hub)
+    while hub.stopping or next_net(traffic) != batch.net_queue:
+        if hub.stopping or queue.closed or not wait:
+            unlock(hub)
+            return False
+        wake(traffic, net_to_wake(traffic))  # the turn may have passed to another net while this thread woke
+        sleep(hub, queue)
+    batch.rows = net.rows_to_send[min(queue.length, len(slot.games))]
+    for row in range(batch.rows):
+        slot.games[row] = pop(queue, traffic.places)
+    batch.sent_at = seconds_on(WALL_CLOCK)
+    if hub.batches == 0:
+        hub.busy_since = batch.sent_at
+    hub.batches += 1
+    hub.rows_sent += batch.rows
+    other = net_to_wake(traffic)
+    unlock(hub)
+    wake(traffic, other)
+    for row in range(batch.rows):
+        _copy_question(slot.rows, row, questions, slot.games[row])
+    return True
+
+
+@inner
+def _hand_out(traffic: Traffic, net: NetTables, slot: SlotMemory, answers: Rows, searches: NDArray[Any]) -> None:
+    hub, batch = traffic.hubs[0], slot.batches[0]
+    for row in range(batch.rows):
+        game = slot.games[row]
+        _copy_answer(answers, game, slot.rows, row, searches[game].wants_ownership)
+    lock(hub)
+    # The sample comes first, so that it is as late as any answer that a game has had.
+    number = 0
+    for bucket in range(len(net.batches)):
+        number += net.batches[bucket]
+    sample, row = number % len(net.samples.planes), number % batch.rows
+    _copy_question(net.samples, sample, slot.rows, row)
+    _copy_answer(net.samples, sample, slot.rows, row, True)
+    net.batches[net.bucket_of[batch.rows]] += 1
+    net.evals[net.bucket_of[batch.rows]] += batch.rows
+
+    for row in range(batch.rows):
+        send_to_search(traffic, slot.games[row])
+    now = seconds_on(WALL_CLOCK)
+    hub.busy_seconds += now - hub.busy_since
+    hub.batch_seconds += now - batch.sent_at
+    hub.busy_since = now
+    hub.batches -= 1
+    batch.rows = 0
+    unlock(hub)
+    wake_search_threads(traffic)
+
+
+@long_kernel
+def run_batches(
+    traffic: Traffic, net: NetTables, slot: SlotMemory, rows: Rows, searches: NDArray[Any], wait: bool
+) -> int:
+    """Run batches until the hub stops, the net is closed or something fails; without `wait`, at most one.
+
+    After RUN_IN_PYTHON, the caller runs the batch and calls again. No game gets an answer from a batch that failed.
+    """
+    batch, outputs = slot.batches[0], slot.rows
+    while True:
+        if batch.rows > 0:
+            for array in (outputs.policy, outputs.values, outputs.ownership):
+                if not _are_finite(array, batch.rows):
+                    return NOT_FINITE
+            _hand_out(traffic, net, slot, rows, searches)
+            if not wait:
+                return NOTHING_TO_RUN
+        if not _gather(traffic, net, slot, rows, wait):
+            return NOTHING_TO_RUN
+        calls = slot.calls[net.bucket_of[batch.rows]]
+        if len(calls) == 0:
+            return RUN_IN_PYTHON
+        for index in range(len(calls)):
+            batch.failed_call, batch.status = index, call_c(calls[index])
+            if batch.status != 0:
+                return CALL_FAILED
+
+
+@kernel
+def copy_samples(traffic: Traffic, net: NetTables, target: Rows) -> int:
+    """Returns the number of batches that the net had run by then."""
+    batches = 0
+    lock(traffic.hubs[0])
+    for row in range(len(target.planes)):
+        _copy_question(target, row, net.samples, row)
+        _copy_answer(target, row, net.samples, row, True)
+    for bucket in range(len(net.batches)):
+        batches += net.batches[bucket]
+    unlock(traffic.hubs[0])
+    return batches

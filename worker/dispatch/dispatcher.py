@@ -1,0 +1,207 @@
+"""Python's side of the queues, and the threads that empty them."""
+
+import dataclasses
+import os
+import select
+import threading
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from nn import Evaluator
+from worker.dispatch import records as r
+from worker.dispatch.net_batches import NetBatches
+from worker.dispatch.queues import exchange, wake_all
+from worker.dispatch.searching import run_searches
+from worker.native import initialise
+from worker.search.forest import Forest, NetTraits
+from worker.search.memory import aligned_zeros
+from worker.search.records import NONE
+from worker.search.requests import Request, Result
+
+MOST_NETS = 32_768
+"""Every game may be on a net of its own."""
+SPIN_SECONDS = 0.0
+"""How long a search thread looks for work before it sleeps."""
+RESULTS_AT_ONCE = 8
+"""Their games' next requests leave together, so more would keep the first waiting."""
+MOST_TURNS_WITHOUT_BATCH = 64
+"""Games on tiny boards can run on the cache alone. After this many results each, the others' batch leaves anyway."""
+
+
+class Dispatcher:
+    """Takes games with requests to their search threads, and their questions to the nets in batches.
+
+    One thread calls `send` and `receive`. Until `start_threads`, it also does all the work, in an order that repeats.
+    """
+
+    def __init__(self, forest: Forest, *, slots: int, largest_batch: int) -> None:
+        self._forest = forest
+        self._first_net = r.FIRST_THREAD + forest.threads
+        queues = aligned_zeros((self._first_net + MOST_NETS,), r.QUEUE)
+        self._traffic = r.Traffic(aligned_zeros((1,), r.HUB), queues, np.zeros(forest.games, r.PLACE))
+        initialise("mutex", self._traffic.hubs["mutex"])
+        initialise("cond", queues["condition"][: self._first_net])
+        self._hub = hub = self._traffic.hubs[0]
+        hub["threads"], hub["slots"], hub["largest_batch"] = forest.threads, slots, largest_batch
+        hub["queues_in_use"], hub["results_pipe"] = self._first_net, NONE
+        hub["spin_seconds"] = SPIN_SECONDS
+
+        self._requests = np.zeros((forest.games, 2), np.int64)
+        self._request_count = self._results_since_batch = 0
+        self._results = np.zeros(RESULTS_AT_ONCE, np.int64)
+        self._lock = threading.Lock()
+        self._nets: dict[int, NetBatches] = {}
+        self._threads: dict[int, list[threading.Thread]] = {}
+        """By the queue that they empty."""
+        self._pipe: tuple[int, int] | None = None
+        self._poll = select.poll()
+        self.failure: BaseException | None = None
+        """What stopped the threads, if anything did."""
+
+    def add_net(self, evaluator: Evaluator) -> NetBatches:
+        """Any thread may call this."""
+        with self._lock:
+            queue = next(
+                index for index in range(self._first_net, len(self._traffic.queues)) if index not in self._nets
+            )
+            if queue == self._hub["queues_in_use"]:
+                initialise("cond", self._traffic.queues["condition"][queue : queue + 1])
+                self._hub["queues_in_use"] += 1
+            self._traffic.queues["closed"][queue] = False
+            net = self._nets[queue] = NetBatches(evaluator, queue, self._traffic, self._forest)
+            if self._pipe:
+                self._start_batch_threads(net)
+        return net
+
+    def remove_net(self, net: NetBatches) -> None:
+        """Any thread may call this, once no request names the net. Its evaluator is not touched afterwards."""
+        with self._lock:
+            self._traffic.queues["closed"][net.queue] = True
+        self._end_threads(net.queue)
+        with self._lock:
+            del self._nets[net.queue]
+
+    def start_threads(self) -> None:
+        with self._lock:
+            self._pipe = os.pipe()
+            self._poll.register(self._pipe[0], select.POLLIN)
+            self._hub["results_pipe"] = self._pipe[1]
+            for number in range(self._forest.threads):
+                work = partial(run_searches, self._traffic, self._forest.memory, number, True)
+                self._start_thread(r.FIRST_THREAD + number, f"engine-search-{number}", work)
+            for net in self._nets.values():
+                if not self._traffic.queues["closed"][net.queue]:
+                    self._start_batch_threads(net)
+
+    def _start_batch_threads(self, net: NetBatches) -> None:
+        for number in range(len(net.evaluator.slots)):
+            self._start_thread(net.queue, f"engine-batches-{number}", partial(net.run, number, True))
+
+    def _start_thread(self, queue: int, name: str, work: Callable[[], None]) -> None:
+        def run() -> None:
+            try:
+                work()
+            except BaseException as error:
+                self.failure = self.failure or error
+                self._hub["stopping"] = True
+                wake_all(self._traffic)
+
+        thread = threading.Thread(target=run, name=name, daemon=True)
+        thread.start()
+        self._threads.setdefault(queue, []).append(thread)
+
+    def _end_threads(self, *queues: int) -> None:
+        if threads := [thread for queue in queues for thread in self._threads.get(queue, ())]:
+            wake_all(self._traffic)
+        for thread in threads:
+            thread.join()
+        for queue in queues:
+            self._threads.pop(queue, None)
+
+    def stop(self) -> None:
+        """Wait for the batches in flight, and end the threads. `receive` must not be running."""
+        self._hub["stopping"] = True
+        with self._lock:
+            pipe, self._pipe = self._pipe, None
+        self._end_threads(*self._threads)
+        for end in pipe or ():
+            os.close(end)
+
+    def set_paused(self, paused: bool) -> None:
+        """While paused, no batch starts."""
+        if paused != self._hub["paused"]:
+            self._hub["paused"] = paused
+            if self._pipe:
+                wake_all(self._traffic)
+
+    def send(self, game: int, net: NetBatches) -> None:
+        """A game that the forest has just started. It leaves with the next `receive`."""
+        self._requests[self._request_count] = game, net.queue
+        self._request_count += 1
+
+    def receive(self, most_seconds: float) -> list[int]:
+        """Some games whose results are ready. It may return none, and then it has waited or run a batch."""
+        games = self._exchange()
+        if self._pipe is None:
+            return games or self._work_alone(most_seconds)
+        if not games and self._poll.poll(1000 * most_seconds):
+            os.read(self._pipe[0], select.PIPE_BUF)
+            return self._exchange()
+        return games
+
+    def _exchange(self) -> list[int]:
+        count, self._request_count = self._request_count, 0
+        games: list[int] = self._results[: exchange(self._traffic, self._requests, count, self._results)].tolist()
+        self._results_since_batch += len(games)
+        return games
+
+    def _work_alone(self, most_seconds: float) -> list[int]:
+        for thread in range(self._forest.threads):
+            run_searches(self._traffic, self._forest.memory, thread, False)
+        games = self._exchange()
+        if not games or self._results_since_batch > MOST_TURNS_WITHOUT_BATCH * self._forest.games:
+            self._results_since_batch = 0
+            with self._lock:
+                nets = [net for net in self._nets.values() if self._traffic.queues["length"][net.queue]]
+            for net in nets:
+                net.run(0, False)
+            if not (games or nets):
+                time.sleep(most_seconds)
+        return games
+
+    @property
+    def search_seconds(self) -> float:
+        """The CPU time spent searching."""
+        return float(self._traffic.queues["cpu_seconds"][: self._first_net].sum())
+
+    @property
+    def busy_seconds(self) -> float:
+        """The time for which at least one batch was in flight."""
+        return float(self._hub["busy_seconds"])
+
+    @property
+    def batch_seconds(self) -> float:
+        """The sum of the times for which each batch was in flight."""
+        return float(self._hub["batch_seconds"])
+
+
+def answer(forest: Forest, evaluator: Evaluator, net: NetTraits, requests: Sequence[Request]) -> list[Result]:
+    """Run one request for each of a forest's first games. Each position keeps its own way of judging pass-alive."""
+    dispatcher = Dispatcher(forest, slots=1, largest_batch=evaluator.buckets[-1])
+    batches = dispatcher.add_net(evaluator)
+    for game, request in enumerate(requests):
+        mode = request.position.pass_alive_under_suicide_rules
+        own = (
+            net
+            if mode == net.pass_alive_under_suicide_rules
+            else dataclasses.replace(net, pass_alive_under_suicide_rules=mode)
+        )
+        forest.start(game, request, own)
+        dispatcher.send(game, batches)
+    waiting = len(requests)
+    while waiting:
+        waiting -= len(dispatcher.receive(0))
+    return [forest.result(game) for game in range(len(requests))]

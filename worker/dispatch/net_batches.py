@@ -1,0 +1,83 @@
+"""One net's part in a dispatcher: its queue, its slots and its counts."""
+
+from bisect import bisect_left
+from collections import Counter
+
+import numpy as np
+
+from nn import Evaluator, Sample
+from nn.backend import host_buffers
+from nn.batch import Inputs, Outputs
+from nn.buckets import pad, rows_worth_sending
+from nn.native import CALL_ARGUMENTS
+from worker.dispatch import records as r
+from worker.dispatch.batches import copy_samples, run_batches
+from worker.search.forest import Forest
+from worker.search.records import Rows
+
+SAMPLE_ROWS = 4
+
+
+class NetBatches:
+    """Runs the questions in one queue on one evaluator."""
+
+    def __init__(self, evaluator: Evaluator, queue: int, traffic: r.Traffic, forest: Forest) -> None:
+        self.evaluator, self.queue = evaluator, queue
+        self._traffic, self._forest = traffic, forest
+        buckets = evaluator.buckets
+        counts = range(buckets[-1] + 1)
+        self._tables = r.NetTables(
+            rows_to_send=np.array([rows_worth_sending(count, buckets) for count in counts]),
+            bucket_of=np.array([bisect_left(buckets, count) for count in counts]),
+            evals=np.zeros(len(buckets), np.int64),
+            batches=np.zeros(len(buckets), np.int64),
+            samples=Rows.of(*host_buffers(SAMPLE_ROWS, forest.frame)),
+        )
+        self._slots = [self._new_slot(number) for number in range(len(evaluator.slots))]
+        self._batches_sampled = 0
+
+    def _new_slot(self, number: int) -> r.SlotMemory:
+        slot, buckets = self.evaluator.slots[number], self.evaluator.buckets
+        pad(slot.inputs, 0, buckets[-1])
+        batches = np.zeros(1, r.BATCH)
+        batches["net_queue"] = self.queue
+        words = [[call.words() for call in slot.native_calls(bucket)] for bucket in buckets]
+        calls = np.array(words, np.int64).reshape(len(buckets), len(words[0]), 1 + CALL_ARGUMENTS)
+        return r.SlotMemory(batches, np.zeros(buckets[-1], np.int64), Rows.of(slot.inputs, slot.outputs), calls)
+
+    def run(self, number: int, wait: bool) -> None:
+        """Run batches on this slot until the net is closed or the dispatcher stops; without `wait`, at most one."""
+        slot, memory, forest = self.evaluator.slots[number], self._slots[number], self._forest.memory
+        batch = memory.batches[0]
+        while reason := run_batches(self._traffic, self._tables, memory, forest.rows, forest.searches, wait):
+            rows = int(batch["rows"])
+            if reason == r.RUN_IN_PYTHON:
+                slot.submit(rows)
+                slot.wait()
+            elif reason == r.CALL_FAILED:
+                calls = slot.native_calls(self.evaluator.buckets[self._tables.bucket_of[rows]])
+                raise calls[batch["failed_call"]].error(int(batch["status"]))
+            else:
+                slot.require_finite(rows)
+
+    def evals(self) -> Counter[int]:
+        """By bucket."""
+        return +Counter(dict(zip(self.evaluator.buckets, self._tables.evals.tolist(), strict=True)))
+
+    def batches(self) -> Counter[int]:
+        """By bucket."""
+        return +Counter(dict(zip(self.evaluator.buckets, self._tables.batches.tolist(), strict=True)))
+
+    def take_sample(self) -> Sample | None:
+        """A row from each of the latest batches, or None if there has been none since the last call."""
+        inputs, outputs = host_buffers(SAMPLE_ROWS, self._forest.frame)
+        batches = copy_samples(self._traffic, self._tables, Rows.of(inputs, outputs))
+        if batches == self._batches_sampled:
+            return None
+        self._batches_sampled = batches
+        return Sample(
+            self.evaluator.net,
+            self.evaluator.half,
+            Inputs(*(array[:batches] for array in vars(inputs).values())),
+            Outputs(*(array[:batches] for array in vars(outputs).values())),
+        )

@@ -1,0 +1,84 @@
+"""The one thread that runs the games' Python: it gives each its result, and sends off its next request."""
+
+import heapq
+import time
+from collections.abc import Generator
+from dataclasses import dataclass
+
+from worker.dispatch.dispatcher import Dispatcher
+from worker.engine.live_games import LiveGames
+from worker.engine.open_nets import OpenNet, OpenNets
+from worker.games import FinishedGame, Game
+from worker.search.forest import Forest
+from worker.search.requests import Request, Result
+
+IDLE_SECONDS = 0.02
+"""How long a new ticket, or the call to stop, may go unnoticed while no result comes."""
+
+
+@dataclass(eq=False, slots=True)
+class _Running:
+    ticket: int
+    game: Game
+    net: OpenNet
+    script: Generator[Request, Result, FinishedGame]
+
+
+class GameLoop:
+    """Keeps every place of a forest in play."""
+
+    def __init__(
+        self, forest: Forest, dispatcher: Dispatcher, games: LiveGames, nets: OpenNets, switch_mid_game: bool
+    ) -> None:
+        self.moves = 0
+        self.rows_earned = 0.0
+        self.cpu_seconds = 0.0
+        self._forest, self._dispatcher, self._games, self._nets = forest, dispatcher, games, nets
+        self._switch_mid_game = switch_mid_game
+        self._running: dict[int, _Running] = {}
+        self._ready: list[int] = []
+        self._free = list(range(forest.games))
+        """A heap. The lowest places are spread evenly over the search threads."""
+
+    def play_round(self) -> None:
+        """Run on the games whose results have come, start games in the free places, and get the next results."""
+        began = time.thread_time()
+        for place in self._ready:
+            self._run_on(place, self._forest.result(place))
+        self._start_games()
+        self.cpu_seconds += time.thread_time() - began
+        self._ready = self._dispatcher.receive(IDLE_SECONDS)
+
+    def _start_games(self) -> None:
+        while self._free and (begun := self._games.begin()):
+            ticket, game = begun
+            place = heapq.heappop(self._free)
+            self._running[place] = _Running(ticket, game, self._use_newest_net(game), game.play())
+            self._run_on(place, None)
+
+    def _use_newest_net(self, game: Game) -> OpenNet:
+        net = self._nets.use_newest()
+        game.use_net(net.player.name, net.player.traits.pass_alive_under_suicide_rules)
+        return net
+
+    def _run_on(self, place: int, result: Result | None) -> None:
+        running = self._running[place]
+        game = running.game
+        moves, rows = game.moves_played, game.rows_earned
+        try:
+            request = next(running.script) if result is None else running.script.send(result)
+        except StopIteration as end:
+            del self._running[place]
+            heapq.heappush(self._free, place)
+            self._games.finish(running.ticket, end.value)
+            self._nets.release(running.net)
+            return
+        finally:
+            self.moves += game.moves_played - moves
+            self.rows_earned += game.rows_earned - rows
+        if running.net is not self._nets.newest and self._switch_mid_game and game.may_switch_net:
+            self._nets.release(running.net)
+            running.net = self._use_newest_net(game)
+        net = running.net if request.net is None else self._nets.kept(request.net)
+        self._forest.start(place, request, net.player.traits)
+        self._dispatcher.send(place, net.batches)

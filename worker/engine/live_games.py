@@ -1,0 +1,72 @@
+"""Which games are live and which have ended, for the engine's thread and the one that commits."""
+
+import logging
+import threading
+from collections.abc import Callable
+
+from worker.engine.tickets import Checkpoint, Ticket
+from worker.games import BadSave, FinishedGame, Game, GameMaker
+
+log = logging.getLogger(__name__)
+
+
+class LiveGames:
+    """Makes a game of each ticket, and holds it until a checkpoint has taken its result."""
+
+    def __init__(self, maker: GameMaker, next_ticket: Callable[[], Ticket | None], on_idle: Callable[[], None]) -> None:
+        self.games = self.rows = self.bad_saves = 0
+        self.waiting_rows = 0
+        """Of the finished games that no checkpoint has taken yet."""
+        self._on_idle = on_idle
+        self._maker = maker
+        self._next_ticket = next_ticket
+        self._lock = threading.Lock()
+        self._live: dict[int, Game] = {}
+        self._finished: dict[int, FinishedGame] = {}
+
+    def __len__(self) -> int:
+        return len(self._live)
+
+    def begin(self) -> tuple[int, Game] | None:
+        """The next ticket's number and game."""
+        if (ticket := self._next_ticket()) is None:
+            return None
+        game = self._game_of(ticket)
+        with self._lock:
+            self._live[ticket.number] = game
+        return ticket.number, game
+
+    def _game_of(self, ticket: Ticket) -> Game:
+        if ticket.saved is not None:
+            try:
+                return self._maker.restore(ticket.saved)
+            except BadSave as error:
+                log.warning(f"saved game {ticket.number} cannot be resumed, and starts again: {error}")
+                self.bad_saves += 1
+        return self._maker.new(ticket.seed)
+
+    def finish(self, ticket: int, result: FinishedGame) -> None:
+        with self._lock:
+            del self._live[ticket]
+            self._finished[ticket] = result
+            self.games += 1
+            self.rows += result.row_count
+            self.waiting_rows += result.row_count
+        if not self._live:
+            self._on_idle()
+
+    def checkpoint(self) -> Checkpoint:
+        with self._lock:
+            finished, self._finished, self.waiting_rows = self._finished, {}, 0
+            unfinished = list(self._live.items())
+        # A game that ends meanwhile is saved here as live, and is among the next checkpoint's finished ones.
+        return Checkpoint(finished, {ticket: saved for ticket, game in unfinished if (saved := game.save())})
+
+    @property
+    def waiting_games(self) -> int:
+        return len(self._finished)
+
+    def live(self) -> list[tuple[int, Game]]:
+        """Tickets and their games, the oldest first."""
+        with self._lock:
+            return list(self._live.items())

@@ -1,0 +1,102 @@
+"""The nets that an engine has open, and what they have done."""
+
+import threading
+from collections import Counter
+from dataclasses import dataclass
+
+from nn import Sample
+from worker.dispatch.dispatcher import Dispatcher
+from worker.dispatch.net_batches import NetBatches
+from worker.engine.player import Player
+
+
+@dataclass(eq=False)
+class OpenNet:
+    """A player that is taking batches."""
+
+    player: Player
+    batches: NetBatches
+    users: int = 1
+    """The games that play with it, and one more while it is the newest or is kept."""
+
+
+class OpenNets:
+    """Keeps each net open for as long as a game may ask for it. Any thread may use this."""
+
+    def __init__(self, dispatcher: Dispatcher, player: Player) -> None:
+        self._dispatcher = dispatcher
+        self._lock = threading.Lock()
+        self._open: set[OpenNet] = set()
+        self._kept: dict[str, OpenNet] = {}
+        self._closed_evals: Counter[int] = Counter()
+        self._closed_batches: Counter[int] = Counter()
+        self._closed_samples: list[Sample] = []
+        self._closers: list[threading.Thread] = []
+        self.newest = self._add(player)
+
+    def _add(self, player: Player) -> OpenNet:
+        net = OpenNet(player, self._dispatcher.add_net(player.evaluator))
+        with self._lock:
+            self._open.add(net)
+        return net
+
+    def switch(self, player: Player) -> None:
+        net = self._add(player)
+        with self._lock:
+            before, self.newest = self.newest, net
+        self.release(before)
+
+    def keep(self, player: Player) -> None:
+        if player.name in self._kept:
+            raise ValueError(f"a net named {player.name} is kept already")
+        self._kept[player.name] = self._add(player)
+
+    def kept(self, name: str) -> OpenNet:
+        return self._kept[name]
+
+    def use_newest(self) -> OpenNet:
+        """It stays open until `release`."""
+        with self._lock:
+            self.newest.users += 1
+            return self.newest
+
+    def release(self, net: OpenNet) -> None:
+        with self._lock:
+            net.users -= 1
+            if net.users == 0 and net in self._open:
+                self._close(net)
+
+    def _close(self, net: OpenNet) -> None:
+        self._open.remove(net)
+        self._closed_evals += net.batches.evals()
+        self._closed_batches += net.batches.batches()
+        if sample := net.batches.take_sample():
+            self._closed_samples.append(sample)
+
+        def close() -> None:
+            self._dispatcher.remove_net(net.batches)
+            net.player.evaluator.close()
+
+        # Freeing a device's memory can take long enough to leave it idle, so no engine thread waits for that.
+        closer = threading.Thread(target=close, name="close-net")
+        closer.start()
+        self._closers = [thread for thread in self._closers if thread.is_alive()] + [closer]
+
+    def close(self) -> None:
+        with self._lock:
+            for net in list(self._open):
+                self._close(net)
+        for closer in self._closers:
+            closer.join()
+
+    def take_samples(self) -> list[Sample]:
+        with self._lock:
+            closed, self._closed_samples = self._closed_samples, []
+            return closed + [sample for net in self._open if (sample := net.batches.take_sample())]
+
+    def evals_and_batches(self) -> tuple[Counter[int], Counter[int]]:
+        """By bucket, over every net that has played."""
+        with self._lock:
+            evals = sum((net.batches.evals() for net in self._open), self._closed_evals)
+            batches = sum((net.batches.batches() for net in self._open), self._closed_batches)
+            return Counter(evals), Counter(batches)

@@ -1,0 +1,53 @@
+"""Has the engine's kernels loaded, or compiled, while a back end is busy with its own."""
+
+import contextlib
+import threading
+from dataclasses import dataclass
+
+from configs import Config
+from nn import Evaluator, Net
+from nn.backend import BackendSpec, host_buffers
+from worker.dispatch.dispatcher import answer
+from worker.go import MIN_SIDE, Position, Rules
+from worker.search.forest import Forest, NetTraits
+from worker.search.requests import EvalRequest, Stakes
+
+
+class _BlankSlot:
+    def __init__(self) -> None:
+        self.inputs, self.outputs = host_buffers(1, MIN_SIDE)
+
+    def launch(self, bucket: int) -> None:
+        """Its answers stay zero."""
+
+    def wait(self) -> float:
+        return 0.0
+
+
+@dataclass
+class _BlankBackend:
+    slots: list[_BlankSlot]
+
+    def close(self) -> None:
+        self.slots.clear()
+
+
+def _answer_one_request(config: Config, net: Net) -> None:
+    spec = BackendSpec(net, MIN_SIDE, True, (1,), 1, False, False, config.evaluator)
+    forest = Forest(config, games=1, frame=MIN_SIDE, most_visits=1, cache_entries=0)
+    request = EvalRequest(Position(MIN_SIDE, MIN_SIDE, Rules(), 0), Stakes(), 0)
+    answer(forest, Evaluator(_BlankBackend([_BlankSlot()]), spec, ()), NetTraits.of(net, config), [request])
+
+
+_started = threading.Lock()
+
+
+def preload_kernels(config: Config, net: Net) -> None:
+    """Returns at once. Numba makes a thread that needs a kernel wait for it, and reports any failure there."""
+
+    def load() -> None:
+        with contextlib.suppress(Exception):
+            _answer_one_request(config, net)
+
+    if _started.acquire(blocking=False):
+        threading.Thread(target=load, name="engine-kernels", daemon=True).start()
