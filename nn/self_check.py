@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
 from configs.errors import KatafleetError
 from nn.backend import BackendSlot, BackendSpec, host_buffers
-from nn.batch import SYMMETRIES, Inputs, Outputs
+from nn.batch import SYMMETRIES, VALUES, Inputs, Outputs
 from nn.buckets import pad
+from nn.description import Net
 from nn.symmetry import symmetry_tables
 
 _PADDING = SYMMETRIES
@@ -17,7 +19,11 @@ _PADDING = SYMMETRIES
 
 
 class SelfCheckError(KatafleetError):
-    """A back end's answers differ from the reference, or the net has no finite answers."""
+    """A back end's answers differ from the reference, or the net has no finite answers. `inputs` has the rows."""
+
+    def __init__(self, *message: object, inputs: Inputs | None = None) -> None:
+        super().__init__(*message)
+        self.inputs = inputs
 
 
 @dataclass(frozen=True)
@@ -36,35 +42,45 @@ _SMALLEST_TYPICAL_SIZE = 0.01
 
 
 class Reference:
-    """A few distinct rows, worked out once, of which every batch is made. So even a large net is checked in seconds."""
+    """A net in FP32 on the CPU, with a few distinct rows worked out once.
+
+    Every batch of the self-check is made of those rows, so even a large net is checked in seconds.
+    """
 
     def __init__(self, spec: BackendSpec, samples: Inputs) -> None:
         from nn.onnx_layers import GraphStyle
         from nn.onnxruntime_backend import Session
 
-        self.inputs, self.outputs = host_buffers(_PADDING + 1, spec.frame)
+        # As little as possible is shared with the back end: no rewrites, masks always, and symmetries applied here.
+        self._session, self._frame = Session(spec.net, GraphStyle(spec.frame), optimise=False), spec.frame
+        self.inputs, _ = host_buffers(_PADDING + 1, spec.frame)
         chosen = np.arange(SYMMETRIES) * len(samples.planes) // SYMMETRIES
         self.inputs.planes[:_PADDING] = samples.planes[chosen]
         self.inputs.global_features[:_PADDING] = samples.global_features[chosen]
         self.inputs.symmetry[:_PADDING] = np.arange(SYMMETRIES)
         pad(self.inputs, _PADDING, _PADDING + 1)
 
-        # As little as possible is shared with the back end: no rewrites, masks always, and symmetries applied here.
-        turn, turn_back = (table[self.inputs.symmetry] for table in symmetry_tables(spec.frame))
-        planes = np.take_along_axis(self.inputs.planes, turn, axis=1)
-        turned = Inputs(planes, self.inputs.global_features, np.zeros_like(self.inputs.symmetry))
-        Session(spec.net, GraphStyle(spec.frame), optimise=False).run(turned, self.outputs, _PADDING + 1)
-        for points in (self.outputs.policy[:, :-1], self.outputs.ownership):
-            points[:] = np.take_along_axis(points, turn_back, axis=1)
+        self.outputs = self.answers(self.inputs)
         if not all(np.isfinite(array).all() for array in vars(self.outputs).values()):
-            raise SelfCheckError(f"the net {spec.net.name} gives non-finite outputs even in FP32: use another net")
-
-        on_board = (self.inputs.planes & 1).astype(bool)
-        self.meaningful = {
-            "policy": np.pad(on_board, ((0, 0), (0, 1)), constant_values=True),
-            "values": np.ones(self.outputs.values.shape, bool),
-            "ownership": on_board,
+            raise SelfCheckError(
+                f"the net {spec.net.name} gives non-finite outputs even in FP32: use another net", inputs=self.inputs
+            )
+        self.meaningful = meaningful_outputs(self.inputs)
+        self.typical = {
+            name: max(rms(getattr(self.outputs, name)[meaningful]), _SMALLEST_TYPICAL_SIZE)
+            for name, meaningful in self.meaningful.items()
         }
+        """The size of each output."""
+
+    def answers(self, inputs: Inputs) -> Outputs:
+        """Other threads run meanwhile."""
+        _, outputs = host_buffers(len(inputs.planes), self._frame)
+        turn, turn_back = (table[inputs.symmetry] for table in symmetry_tables(self._frame))
+        planes = np.take_along_axis(inputs.planes, turn, axis=1)
+        self._session.run(Inputs(planes, inputs.global_features, np.zeros_like(inputs.symmetry)), outputs, len(planes))
+        for points in (outputs.policy[:, :-1], outputs.ownership):
+            points[:] = np.take_along_axis(points, turn_back, axis=1)
+        return outputs
 
     def differences(self, actual: Outputs, rows: NDArray[np.int64], tolerance: Tolerance) -> Iterator[str]:
         """What is wrong with a batch whose row i should equal the reference's row `rows[i]`."""
@@ -73,7 +89,7 @@ class Reference:
             if not np.isfinite(found).all():
                 yield f"{name} is not finite in {_row_name(int(np.argwhere(~np.isfinite(found))[0, 0]), rows)}"
                 continue
-            typical = max(_rms(everything[meaningful]), _SMALLEST_TYPICAL_SIZE)
+            typical = self.typical[name]
             expected = everything[rows].astype(np.float64)
             errors = np.abs(found - expected) * meaningful[rows]
             relative = errors / (np.abs(expected) + typical)
@@ -83,15 +99,29 @@ class Reference:
                     f"{name}[{column}] in {_row_name(int(row), rows)} is {found[row, column]:.4g}, "
                     f"but should be {expected[row, column]:.4g}"
                 )
-            elif (average := _rms(errors[meaningful[rows]]) / typical) > tolerance.average:
+            elif (average := rms(errors[meaningful[rows]]) / typical) > tolerance.average:
                 yield f"{name} is off by {average:.2%} on average, where {tolerance.average:.2%} is allowed"
+
+
+REFERENCES: WeakKeyDictionary[Net, Reference] = WeakKeyDictionary()
+"""Of each net's latest self-check. They are kept for the checks during play, since to make one holds up all threads."""
+
+
+def meaningful_outputs(inputs: Inputs) -> dict[str, NDArray[np.bool_]]:
+    """For each array of `Outputs`, which of its numbers are not for points off the board."""
+    on_board = (inputs.planes & 1).astype(bool)
+    return {
+        "policy": np.pad(on_board, ((0, 0), (0, 1)), constant_values=True),
+        "values": np.ones((len(on_board), VALUES), bool),
+        "ownership": on_board,
+    }
 
 
 def self_check(
     slots: Sequence[BackendSlot], spec: BackendSpec, samples: Inputs, buckets: Sequence[int], *, label: str, rows: int
 ) -> None:
     """Run each bucket on all the slots at once, and then the last again until at least `rows` real rows were seen."""
-    reference = Reference(spec, samples)
+    reference = REFERENCES[spec.net] = Reference(spec, samples)
     order = _shuffled_rows()
     pending = list(buckets)
     while pending or rows > 0:
@@ -112,7 +142,8 @@ def self_check(
             if problems := list(reference.differences(slot.outputs, batch, tolerance)):
                 raise SelfCheckError(
                     f"the net {spec.net.name} failed its self-check on {label} with a batch of {bucket}: "
-                    f"{'; '.join(problems)}. Try {'--set useFP16=false or ' if spec.half else ''}another --backend"
+                    f"{'; '.join(problems)}. Try {'--set useFP16=false or ' if spec.half else ''}another --backend",
+                    inputs=reference.inputs,
                 )
 
 
@@ -127,5 +158,5 @@ def _row_name(row: int, rows: NDArray[np.int64]) -> str:
     return f"row {row} ({'padding' if rows[row] == _PADDING else f'symmetry {rows[row]}'})"
 
 
-def _rms(values: NDArray[np.floating]) -> float:
+def rms(values: NDArray[np.floating]) -> float:
     return float(np.sqrt(np.mean(np.square(values, dtype=np.float64))))

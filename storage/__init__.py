@@ -8,7 +8,21 @@ from storage.commits import Commit, DataFile, Holder, read_commit
 from storage.errors import DamagedObject, Fenced, NameTaken, StoreUnavailable
 from storage.jobs import Job, Jobs, JobSpec, check_spec
 from storage.lanes import Batch, Lane
-from storage.nets import NetRef, StoredPrograms, announce_net, announced_net, current_net, read_net_file
+from storage.nets import (
+    NetRef,
+    StoredPrograms,
+    Withdrawal,
+    announce_last_good,
+    announce_net,
+    announced_net,
+    current_net,
+    earlier_nets,
+    read_net_file,
+    repair_announcement,
+    repair_net,
+    withdraw_net,
+    withdrawal_of,
+)
 from storage.opening import connect, is_fleet_store, open_job, open_store
 from storage.progress import LaneHead, Progress, ProgressReader
 from storage.recovery import count_commits, finish_job, last_commit, release_if_abandoned, release_lane
@@ -40,12 +54,15 @@ __all__ = [
     "Store",
     "StoreUnavailable",
     "StoredPrograms",
+    "Withdrawal",
+    "announce_last_good",
     "announce_net",
     "announced_net",
     "check_spec",
     "connect",
     "count_commits",
     "current_net",
+    "earlier_nets",
     "engine_seed",
     "finish_job",
     "is_fleet_store",
@@ -57,6 +74,10 @@ __all__ = [
     "read_status",
     "release_if_abandoned",
     "release_lane",
+    "repair_announcement",
+    "repair_net",
     "ticket_seed",
+    "withdraw_net",
+    "withdrawal_of",
     "write_status",
 ]

@@ -66,6 +66,15 @@ def net(sha256: str) -> str:
     return f"{FLEET}nets/{sha256}.net"
 
 
+def withdrawal(sha256: str) -> str:
+    return f"{FLEET}withdrawn/{sha256}.json"
+
+
+def forks(settings_hash: str, kind: str) -> str:
+    """The folder with the waiting positions of one kind, for all jobs with these settings."""
+    return f"{FLEET}forks/{settings_hash}/{kind}/"
+
+
 def program(cache_key: str) -> str:
     return f"{FLEET}programs/{hashlib.sha256(cache_key.encode()).hexdigest()}.program"
 

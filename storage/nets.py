@@ -1,7 +1,8 @@
-"""Nets by hash, the log that says which one a job plays, and compiled programs."""
+"""Nets by hash, the log that says which one a job plays, those that none may play, and compiled programs."""
 
 import logging
 import time
+from collections.abc import Iterator
 from functools import partial
 
 from storage import keys
@@ -28,36 +29,121 @@ class NetRef(Document):
         return sha256_of(f"{self.sha256} {self.name}".encode())[:8]
 
 
+class Withdrawal(Document):
+    """No job of the store may play the net with this hash."""
+
+    sha256: Sha256
+    name: str
+    reason: str
+    only_in_fp16: bool
+    """A job with `useFP16 = false` may play it."""
+    time: Time
+
+    def message(self, name: str) -> str:
+        """For a file of this name, which need not be the one that it was found under."""
+        return f"the net {name} is withdrawn: {self.reason}. Replace it with another"
+
+
 def announced_net(store: Store, job_id: int, number: int) -> NetRef:
     return NetRef.read(store, keys.announcement(job_id, number))
 
 
 def current_net(store: Store, job_id: int, known: NetRef | None = None) -> NetRef | None:
     """The job's latest announcement. Given an earlier answer as `known`, it costs one request if nothing is new."""
+    return _end_of_log(store, job_id, known)[1]
+
+
+def _end_of_log(store: Store, job_id: int, known: NetRef | None = None) -> tuple[int, NetRef | None]:
+    """The last announcement's number, and the latest that can be read."""
     start = known.number if known else 0
     last = last_in_log(store, partial(keys.announcement, job_id), start)
-    return known if last == start else announced_net(store, job_id, last)
+    return last, next(_readable(store, job_id, range(last, start, -1)), known)
+
+
+def _readable(store: Store, job_id: int, numbers: range) -> Iterator[NetRef]:
+    for number in numbers:
+        try:
+            yield announced_net(store, job_id, number)
+        except DamagedObject as error:
+            log.warning("%s", error)
+
+
+def earlier_nets(store: Store, job_id: int, later: NetRef) -> Iterator[NetRef]:
+    """The other nets that were announced before this one, each once, the newest first."""
+    seen = {later.sha256}
+    for net in _readable(store, job_id, range(later.number - 1, 0, -1)):
+        if net.sha256 not in seen:
+            seen.add(net.sha256)
+            yield net
+
+
+def repair_announcement(store: Store, job_id: int, net: NetRef) -> bool:
+    """Write it again, if it cannot be read. False if it can."""
+    try:
+        announced_net(store, job_id, net.number)
+    except DamagedObject:
+        store.put(keys.announcement(job_id, net.number), net.to_bytes())
+        return True
+    return False
+
+
+def repair_net(store: Store, data: bytes) -> bool:
+    """Write a net file, unless a sound copy is there. False if one was."""
+    key, blob = keys.net(sha256_of(data)), wrap_blob(data)
+    if store.get(key) == blob:
+        return False
+    store.put(key, blob)
+    return True
 
 
 def announce_net(store: Store, job_id: int, name: str, data: bytes) -> NetRef:
     """Store a net file that the caller has validated, and have the job's workers switch to it."""
-    sha256 = sha256_of(data)
-    blob = wrap_blob(data)
-    if store.get(keys.net(sha256)) != blob:
-        store.put(keys.net(sha256), blob)
-    current = None
+    repair_net(store, data)
+    sha256, current = sha256_of(data), None
     while True:
-        current = current_net(store, job_id, current)
+        last, current = _end_of_log(store, job_id, current)
         if current and (current.name, current.sha256) == (name, sha256):
             return current
-        net = NetRef(number=current.number + 1 if current else 1, name=name, sha256=sha256, announced=time.time())
+        net = NetRef(number=last + 1, name=name, sha256=sha256, announced=time.time())
         if store.create(keys.announcement(job_id, net.number), net.to_bytes()):
             return net
 
 
+def withdraw_net(store: Store, net: NetRef, reason: str, *, only_in_fp16: bool) -> Withdrawal:
+    withdrawal = Withdrawal(
+        sha256=net.sha256, name=net.name, reason=reason, only_in_fp16=only_in_fp16, time=time.time()
+    )
+    store.put(keys.withdrawal(net.sha256), withdrawal.to_bytes())
+    return withdrawal
+
+
+def withdrawal_of(store: Store, sha256: str, use_fp16: bool | None) -> Withdrawal | None:
+    """What bars a net from a job with this setting. One that is missed costs only finding the net's fault again."""
+    try:
+        withdrawal = Withdrawal.find(store, keys.withdrawal(sha256))
+    except DamagedObject:
+        return None
+    return None if withdrawal and withdrawal.only_in_fp16 and use_fp16 is False else withdrawal
+
+
+def announce_last_good(store: Store, job_id: int, use_fp16: bool | None) -> NetRef | None:
+    """If the job's net is withdrawn, go back to the last that is not. Returns the job's net, if it has a good one."""
+    current = None
+    while True:
+        last, current = _end_of_log(store, job_id, current)
+        if current is None or not withdrawal_of(store, current.sha256, use_fp16):
+            return current
+        earlier = earlier_nets(store, job_id, current)
+        if (good := next((net for net in earlier if not withdrawal_of(store, net.sha256, use_fp16)), None)) is None:
+            return None
+        again = good.model_copy(update={"number": last + 1, "announced": time.time()})
+        if store.create(keys.announcement(job_id, again.number), again.to_bytes()):
+            return again
+
+
 def read_net_file(store: Store, net: NetRef) -> bytes:
     key = keys.net(net.sha256)
-    data = unwrap_blob(store.get(key), f"{store.url}/{key}")
+    data = unwrap_blob(store.get_expected(key), f"{store.url}/{key}")
     if sha256_of(data) != net.sha256:
         raise DamagedObject(f"{store.url}/{key} holds another net")
     return data
