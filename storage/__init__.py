@@ -6,6 +6,7 @@
 from storage.base import Entry, Store
 from storage.commits import Commit, DataFile, Holder, read_commit
 from storage.errors import DamagedObject, Fenced, NameTaken, StoreUnavailable
+from storage.forks import StoredPositions
 from storage.jobs import Job, Jobs, JobSpec, check_spec
 from storage.lanes import Batch, Lane
 from storage.nets import (
@@ -53,6 +54,7 @@ __all__ = [
     "ProgressReader",
     "Store",
     "StoreUnavailable",
+    "StoredPositions",
     "StoredPrograms",
     "Withdrawal",
     "announce_last_good",

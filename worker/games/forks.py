@@ -2,6 +2,8 @@
 
 import math
 import threading
+from collections.abc import Container
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -18,32 +20,74 @@ from worker.search.requests import Stakes
 SEKI_POOL_SIZE = 1000
 
 
+@dataclass
+class WaitingFork:
+    """A position that no game has started from yet."""
+
+    fork: Fork
+    open_game: int | None = None
+    """The seed of the game that left it, until that game is committed. Played again, it would leave the same."""
+
+
 class ForkPool:
-    """Shared by an engine's threads. A waiting fork is played at once, and a seki only now and then."""
+    """One engine's waiting positions, for any thread. A fork is played at once, and a seki only now and then."""
 
     def __init__(self, seki_chance: float, dice: Dice) -> None:
         self._seki_chance = seki_chance
         self._dice = dice
         self._lock = threading.Lock()
-        self._forks: list[Fork] = []
-        self._sekis: list[Fork] = []
+        self._forks: list[WaitingFork] = []
+        self._sekis: list[WaitingFork] = []
 
-    def add(self, fork: Fork) -> None:
+    @classmethod
+    def empty(cls, config: Config, seed: int) -> "ForkPool":
+        """`seed` decides which waiting position is played next."""
+        return cls(config.play.seki_fork_hack_prob, Dice(seed, "pool"))
+
+    def add(self, waiting: WaitingFork) -> None:
         with self._lock:
-            if not fork.from_seki:
-                self._forks.append(fork)
+            if not waiting.fork.from_seki:
+                self._forks.append(waiting)
             elif len(self._sekis) < SEKI_POOL_SIZE:
-                self._sekis.append(fork)
+                self._sekis.append(waiting)
             else:
-                self._sekis[self._dice.below(SEKI_POOL_SIZE)] = fork
+                self._sekis[self._dice.below(SEKI_POOL_SIZE)] = waiting
 
     def take(self) -> Fork | None:
         with self._lock:
             waiting = self._forks or (self._sekis if self._dice.chance(self._seki_chance) else [])
-            return waiting.pop(self._dice.below(len(waiting))) if waiting else None
+            return waiting.pop(self._dice.below(len(waiting))).fork if waiting else None
+
+    def note_committed(self, seeds: Container[int]) -> None:
+        """The games with these seeds will never be played again."""
+        with self._lock:
+            for waiting in (*self._forks, *self._sekis):
+                if waiting.open_game is not None and waiting.open_game in seeds:
+                    waiting.open_game = None
+
+    def take_committed(self) -> list[Fork]:
+        """Remove the positions that no game can leave a second time, so that another engine may have them."""
+        with self._lock:
+            forks = [waiting.fork for waiting in (*self._forks, *self._sekis) if waiting.open_game is None]
+            self._keep(committed=False)
+        return forks
+
+    def drop_uncommitted(self) -> None:
+        """For when games are about to be played again from their saves."""
+        with self._lock:
+            self._keep(committed=True)
+
+    def _keep(self, *, committed: bool) -> None:
+        for kind in (self._forks, self._sekis):
+            kind[:] = [waiting for waiting in kind if (waiting.open_game is None) == committed]
 
 
-def find_forks(config: Config, record: Record, outcome: Outcome, dice: Dice) -> Steps[list[Fork]]:
+def fork_chance(config: Config) -> float:
+    """That a game leaves a fork, and so that one starts from a fork."""
+    return 1 - (1 - config.play.early_fork_game_prob) * (1 - config.play.fork_game_prob)
+
+
+def find_forks(config: Config, record: Record, outcome: Outcome, dice: Dice) -> Steps[list[WaitingFork]]:
     start_phase = record.start.position().encore_phase
     forks = []
     if start_phase == 0 and (position := (yield from _with_odd_move(config, record, dice))):
@@ -52,7 +96,7 @@ def find_forks(config: Config, record: Record, outcome: Outcome, dice: Dice) -> 
         for _ in range(2):
             if position := _rescored_ending(config, record, dice):
                 forks.append(Fork(line=Line.of(position), from_seki=True))
-    return forks
+    return [WaitingFork(fork, record.seed) for fork in forks]
 
 
 def _with_odd_move(config: Config, record: Record, dice: Dice) -> Steps[Position | None]:

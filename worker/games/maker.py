@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from configs import Config
-from worker.games.dice import Dice
 from worker.games.forks import ForkPool
 from worker.games.game import Game
 from worker.games.record import Record
@@ -16,15 +15,15 @@ if TYPE_CHECKING:
 
 
 class GameMaker:
-    """Shared by one engine's threads, so that a game can start from a position that another has left."""
+    """Makes all of one engine's games, so that a game can start from a position that another has left."""
 
     def __init__(
         self, config: Config, seed: int, starts: StartPositions | None = None, forks: ForkPool | None = None
     ) -> None:
-        """`seed` decides which waiting fork is played next."""
+        """Without a pool of `forks`, it makes one, and `seed` decides which waiting fork is played next."""
         self._config = config
         self._starts = starts
-        self._pool = forks or ForkPool(config.play.seki_fork_hack_prob, Dice(seed, "pool"))
+        self._pool = forks or ForkPool.empty(config, seed)
 
     def new(self, seed: int) -> Game:
         """The 128 bits of `seed` fix the game's random draws and its hash."""

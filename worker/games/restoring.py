@@ -10,7 +10,7 @@ from worker.games import targets
 from worker.games.budget import most_playout_advantage
 from worker.games.journal import BadSave
 from worker.games.line import Line
-from worker.games.record import Record
+from worker.games.record import Fork, Record
 from worker.go import MAX_MOVES, MOVES
 
 MOST_SIDE_POSITIONS = 4 * MAX_MOVES
@@ -34,8 +34,21 @@ def read_record(saved: bytes, config: Config) -> Record:
             _check_balances(record)
             _check_moves(record)
     except ValueError as error:  # which pydantic's errors and illegal moves are too
-        raise BadSave(f"the saved game cannot be resumed: {' '.join(str(error).split())[:300]}") from error
+        raise BadSave(f"the saved game cannot be resumed: {_gist(error)}") from error
     return record
+
+
+def read_fork(saved: bytes, config: Config) -> Fork:
+    try:
+        fork = Fork.model_validate_json(saved)
+        _check_line(fork.line, config)
+    except ValueError as error:
+        raise BadSave(f"a stored fork cannot be played: {_gist(error)}") from error
+    return fork
+
+
+def _gist(error: ValueError) -> str:
+    return " ".join(str(error).split())[:300]
 
 
 def _require(holds: bool | np.bool_, otherwise: str) -> None:

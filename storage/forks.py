@@ -1,0 +1,97 @@
+"""Positions that wait for a game to start from them, kept for any worker of any job with the same settings.
+
+They lie in *parcels*, which are written once and never changed. Whoever creates a parcel's claim has it, and deletes
+it. So a failure at any step can lose positions, but can never hand one out twice.
+"""
+
+import logging
+import math
+import random
+import secrets
+from collections.abc import Sequence
+
+from storage import keys
+from storage.base import Entry, Store
+from storage.documents import wrap_blob
+from storage.errors import DamagedObject
+from storage.snapshots import pack_snapshot, unpack_snapshot
+
+log = logging.getLogger(__name__)
+
+SHORT_PARCEL, LONGEST_PARCEL = 32, 256
+PARCELS_PER_PUT = 8
+CLAIMS_PER_TAKE = 24
+DELETIONS_PER_PUT = 4 * PARCELS_PER_PUT
+PARCELS_PER_WORKER, FEWEST_KEPT, MOST_KEPT = 8, 64, 1024
+CLAIM_SECONDS = 3600
+"""A claim outlasts its parcel, which a write that is repeated after a lost reply may bring back."""
+
+_PARCEL, _CLAIM = ".parcel", ".claim"
+
+
+class StoredPositions:
+    """The parcels of one kind of position, as one worker uses them. For one thread."""
+
+    def __init__(self, store: Store, settings: str, kind: str, workers: int) -> None:
+        self._store, self._folder, self._workers = store, keys.forks(settings, kind), max(1, workers)
+        self._short_parcel: str | None = None
+
+    def take(self, count: int) -> list[bytes]:
+        """Up to `count` positions, from the newest parcels. They leave the store."""
+        parcels = _unclaimed(list(self._store.list(self._folder)))
+        # Workers that start together would all ask for the same one.
+        newest = PARCELS_PER_WORKER * (self._workers - 1)
+        parcels[:newest] = random.sample(parcels[:newest], len(parcels[:newest]))
+        positions: list[bytes] = []
+        for key in parcels[:CLAIMS_PER_TAKE]:
+            if len(positions) < count:
+                positions += self._take_parcel(key)
+        self._write(positions[count:])
+        return positions[:count]
+
+    def put(self, positions: Sequence[bytes]) -> None:
+        """If this raises, some may be stored all the same, so never put them again."""
+        if not positions:
+            return
+        # Frequent commits would otherwise leave more parcels than a worker may claim.
+        earlier, self._short_parcel = self._short_parcel, None
+        self._write([*positions, *(self._take_parcel(earlier) if earlier else ())])
+        self._delete_old()
+
+    def _write(self, positions: Sequence[bytes]) -> None:
+        size = min(max(SHORT_PARCEL, math.ceil(len(positions) / PARCELS_PER_PUT)), LONGEST_PARCEL)
+        for start in range(0, len(positions), size)[:PARCELS_PER_PUT]:
+            key, parcel = f"{self._folder}{secrets.token_hex(12)}{_PARCEL}", positions[start : start + size]
+            self._store.put(key, pack_snapshot(dict(enumerate(parcel))))
+            self._short_parcel = key if len(parcel) < SHORT_PARCEL else None
+
+    def _take_parcel(self, key: str) -> list[bytes]:
+        # Read only after the claim: a parcel whose old claim has been cleared away is gone by then.
+        if not self._store.create(key + _CLAIM, wrap_blob(secrets.token_bytes(16))):
+            return []
+        if (data := self._store.get(key)) is None:
+            return []
+        self._store.delete(key)
+        try:
+            return list(unpack_snapshot(data, f"{self._store.url}/{key}").values())
+        except DamagedObject as error:
+            log.warning("%s. The positions in it are not played", error)
+            return []
+
+    def _delete_old(self) -> None:
+        entries = list(self._store.list(self._folder))
+        now = max((entry.modified for entry in entries), default=0.0)  # by the store's clock
+        kept = min(max(FEWEST_KEPT, PARCELS_PER_WORKER * self._workers), MOST_KEPT)
+        old = _unclaimed(entries)[kept:]
+        old += [entry.key for entry in entries if entry.key.endswith(_CLAIM) and entry.modified < now - CLAIM_SECONDS]
+        for key in random.sample(old, min(len(old), DELETIONS_PER_PUT)):
+            if key.endswith(_CLAIM):
+                self._store.delete(key.removesuffix(_CLAIM))  # first, in case its taker was killed
+            self._store.delete(key)
+
+
+def _unclaimed(entries: list[Entry]) -> list[str]:
+    """Parcels, the newest first."""
+    listed = {entry.key for entry in entries}
+    newest_first = (entry.key for entry in sorted(entries, key=lambda entry: -entry.modified))
+    return [key for key in newest_first if key.endswith(_PARCEL) and key + _CLAIM not in listed]
