@@ -4,6 +4,7 @@ import logging
 import math
 import random
 import time
+from collections.abc import Callable
 
 from configs import Config
 from configs.errors import KatafleetError
@@ -23,10 +24,12 @@ from storage import (
 from worker.data import Shard, pack_shards
 from worker.games import FinishedGame
 from worker.lane.engine_host import EngineHost
+from worker.lane.fork_exchange import ForkExchange
 from worker.lane.status import LaneSpec, Outcome, SharedStatus
 from worker.lane.stopping import StopDeadline
 from worker.lane.store_retry import TICK_SECONDS, StoreRetry
 from worker.lane.ticket_queue import TicketQueue
+from worker.lane.wakeup import Wakeup
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +38,8 @@ SURVEY_SECONDS_PER_LANE = 0.06
 RESCUES_PER_SURVEY = 8
 FREE_DISCARDS = 2
 GAMES_PER_DISCARD = 1000
+EARLY_COMMIT_ROWS = 300
+"""Near a job's end, this many rows are worth packing while the last games play rather than after them."""
 
 
 class Committer:
@@ -48,21 +53,28 @@ class Committer:
         config: Config,
         lane: Lane,
         tickets: TicketQueue,
+        forks: ForkExchange,
         host: EngineHost,
         *,
         shared: SharedStatus,
         retry: StoreRetry,
         deadline: StopDeadline,
+        wakeup: Wakeup,
+        on_ready: Callable[[], None],
     ) -> None:
         self._spec, self._store, self._job, self._config, self._fleet = spec, store, job, config, config.fleet
-        self._lane, self._tickets, self._host = lane, tickets, host
+        self._lane, self._tickets, self._forks, self._host = lane, tickets, forks, host
         self._shared, self._retry, self._deadline = shared, retry, deadline
+        self._wakeup, self._on_ready = wakeup, on_ready
         self._jobs = Jobs(store)
         self._reader = ProgressReader(store, job.id, self._fleet.lane_timeout_seconds)
         self._first = lane.last
         self._prepared_at = self.committed_at = time.monotonic()
         self._poll_due = self._survey_due = -math.inf
         self._discards = 0
+        self._has_forks = False
+        self._pending_seeds: set[int] = set()
+        """Of the games in the commit that is prepared."""
         self.may_play = False
         """The engine's first tickets are here."""
         self.awaits_net = False
@@ -97,7 +109,7 @@ class Committer:
             if self._deadline.is_stopping:
                 outcome = outcome or "stopped"
             elif outcome is None:
-                time.sleep(TICK_SECONDS)
+                self._wakeup.wait(TICK_SECONDS)
         return outcome
 
     def _round(self) -> Outcome | None:
@@ -107,14 +119,20 @@ class Committer:
             self._job = self._jobs.get(self._job.id)
             self._host.want(current_net(self._store, self._job.id, self._host.wanted))
             self._poll_due = now + self._fleet.store_poll_seconds
-        ready = self._host.plan is not None
-        if now >= self._survey_due or ready != self.may_play:
+        self._host.recover()
+        ready = self._host.net is not None
+        if now >= self._survey_due or (ready and not self.may_play):
             self._survey()
         if outcome := self._reason_to_leave():
             return outcome
+        if self._host.plan and not self._has_forks:
+            self._has_forks = True
+            self._forks.take_for(self._first_games(self._host.plan.games))
         if ready:
             self._refill()
-            self.may_play = True
+            if not self.may_play:
+                self.may_play = True
+                self._on_ready()
         if self._is_commit_due():
             self._prepare()
             self._flush()
@@ -146,16 +164,31 @@ class Committer:
         if (plan := self._host.plan) is None:
             return
         self._tickets.take_arrivals()
-        alone = self._spec.workers == plan.threads == 1 and not self._host.on_gpu
         source = self._tickets.refill(
             self._reader.known(),
             seats=plan.games,
             unfinished=self.unfinished(),
-            repeatable=alone and self._job.is_run and self._job.spec.seed is not None,
+            repeatable=self._must_repeat(),
         )
         if source is not None:
             self._reader.note(LaneHead.of(last_commit(self._store, self._job, source)))
         self._shared.update(resumed_games=self._tickets.resumed)
+
+    def _must_repeat(self) -> bool:
+        """Whether the same command must give the same files, so that nothing may depend on timing."""
+        plan, job = self._host.plan, self._job
+        alone = plan is not None and self._spec.workers == plan.threads == 1 and not self._host.on_gpu
+        return alone and job.is_run and job.spec.seed is not None
+
+    def _first_games(self, seats: int) -> int:
+        """About how many new games the engine will start with."""
+        if games := self._job.spec.games:
+            left = self._lane.open_tickets + self._lane.ledger.unclaimed
+            seats = min(seats, left, math.ceil(games / max(1, self._spec.workers)))
+        return max(0, seats - len(self._first.saved))
+
+    def _has_claimed_all(self) -> bool:
+        return self._job.spec.games is not None and self._lane.ledger.unclaimed <= 0
 
     def _is_commit_due(self) -> bool:
         if time.monotonic() - self._prepared_at >= self._fleet.commit_seconds:
@@ -164,6 +197,9 @@ class Committer:
         if games == 0:
             return False
         if games == self._lane.open_tickets or rows >= self._fleet.commit_rows or self.is_spool_full():
+            return True
+        near_end = self._has_claimed_all() and games >= 3 * (self._lane.open_tickets - games)
+        if near_end and rows >= EARLY_COMMIT_ROWS and not self._must_repeat():
             return True
         # Other workers have about as many rows waiting, and an end or cap must not be passed by a whole interval.
         spec, progress = self._job.spec, self._reader.known()
@@ -179,6 +215,7 @@ class Committer:
         for ticket, error in faults.items():
             self._discard(ticket, error, games=self._lane.last.games - self._first.games + len(sound))
         self._lane.prepare(batch, release=release, drop_open=drop_open)
+        self._pending_seeds = {checkpoint.finished[ticket].record.seed for ticket in sound}
         self._prepared_at = time.monotonic()
 
     def _discard(self, ticket: int, error: KatafleetError, games: int) -> None:
@@ -197,8 +234,12 @@ class Committer:
             self._reader.note(LaneHead.of(self._lane.last))
             if self._lane.last.finished and not self._lane.open_tickets:
                 self._survey_due = -math.inf  # those may have been the job's last games
+                self._wakeup.ring()
             last, first = self._lane.last, self._first
             self._shared.update(committed_games=last.games - first.games, committed_rows=last.rows - first.rows)
+            self._forks.pool.note_committed(self._pending_seeds)
+            if last.holder and self._has_claimed_all() and self._host.started_games() >= self._lane.open_tickets:
+                self._forks.hand_over()  # no game will start here, and a kill would lose them
 
     def close(self, outcome: Outcome) -> Outcome:
         """Save the games and release the lane, once play has ended."""
@@ -207,6 +248,7 @@ class Committer:
         self._prepare(release=True, drop_open=is_over)
         self._retry.until_done(self._flush)
         self.is_saved = True
+        self._forks.hand_over()
         if self._lane.last.saved:
             log.info(f"saved {len(self._lane.last.saved)} live games")
         if is_over or self._reader.known().reached_end(self._job):

@@ -1,58 +1,89 @@
-"""The device's side of a worker: the engine, and the thread that compiles each announced net while the last plays."""
+"""The device's side of a worker: the engine, the thread that loads nets for it, and the check of what it plays."""
 
 import logging
 import threading
+from collections import Counter, deque
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, fields, replace
+from typing import Any
+from weakref import WeakKeyDictionary
 
 from configs import Config
-from configs.errors import KatafleetError
-from nn import BackendChoice, choose_backend, parse_net
-from storage import NetRef, Store, StoredPrograms, StoreUnavailable, announced_net, read_net_file
-from worker.engine import BoardView, Checkpoint, Counters, Engine, EnginePlan, Ticket, load_player, plan_engine
+from nn import Net, NonFiniteError
+from nn.batch import Inputs
+from nn.play_check import NetFault, find_mismatch, find_net_fault
+from storage import Job, NetRef, Store, StoreUnavailable
+from worker.engine import BoardView, Checkpoint, Counters, Engine, EnginePlan, Player, Ticket
+from worker.games.forks import ForkPool
+from worker.lane.checked_games import CheckedGames
+from worker.lane.faults import DeviceFault
+from worker.lane.net_loader import NetLoader
 from worker.lane.status import LaneSpec, SharedStatus
+from worker.lane.wakeup import Wakeup
 
 log = logging.getLogger(__name__)
 
 BOARDS = 4
-FALLBACK_NETS = 3
-"""How many earlier nets a starting worker tries when the latest cannot be used."""
 HALT_SECONDS = 5.0
 """An engine that takes longer to stop is compiling or hung. Its games are saved as they stand."""
+EVALS_PER_CHECKED_ROW = 1000
+"""Where the net itself runs on the CPU, this keeps the check far below 1% of the work."""
+
+
+@dataclass(frozen=True)
+class _Games:
+    checked: CheckedGames
+    forks: ForkPool
+    seed: int
 
 
 class EngineHost:
-    """Has the engine, and keeps it supplied with the net that is wanted."""
+    """Keeps an engine on the net that is wanted, or on the last good one, and lets out only play that was checked.
+
+    One thread calls `checkpoint` and `recover`. `on_change` is called, from any, when there is something to act on.
+    """
 
     def __init__(
         self,
         spec: LaneSpec,
         store: Store,
+        job: Job,
         config: Config,
-        next_ticket: Callable[[], Ticket | None],
-        seed: int,
         shared: SharedStatus,
+        on_change: Callable[[], None],
     ) -> None:
-        self._engine: Engine | None = None
         self.plan: EnginePlan | None = None
-        """Set once the engine is ready to start."""
+        """Known before the first net has been compiled."""
         self.on_gpu = False
         self.net: NetRef | None = None
-        """The net that new games use."""
+        """The net that new games use. None while there is no engine."""
         self.wanted: NetRef | None = None
-        self._spec, self._store, self._config = spec, store, config
-        self._next_ticket, self._seed, self._shared = next_ticket, seed, shared
-        self._failure: Exception | None = None
-        self._rejections: dict[str, str] = {}
+        self._config, self._shared, self._on_change = config, shared, on_change
+        self._engine: Engine | None = None
+        self._games: _Games | None = None
+        self._loaded: WeakKeyDictionary[Net, tuple[NetRef, bool]] = WeakKeyDictionary()
+        """Each net's announcement, and whether it plays in FP16."""
+        self._to_withdraw: deque[tuple[NetRef, NetFault]] = deque()
+        self._earlier_counters: Counters | None = None
+        self._evals_checked = 0
+        self._load_failure: Exception | None = None
+        self.device_fault: DeviceFault | None = None
         self._started = self._halted = False
         self._lock = threading.Lock()
-        self._news = threading.Event()
+        self._news = Wakeup()
         self._stopper = threading.Thread(target=self._stop_engine, name="lane-stopper", daemon=True)
-        threading.Thread(target=self._follow_nets, name="lane-nets", daemon=True).start()
+        threading.Thread(target=self._follow_nets, args=(spec, store, job), name="lane-nets", daemon=True).start()
 
     def want(self, net: NetRef | None) -> None:
         if net != self.wanted:
             self.wanted = net
-            self._news.set()
+            self._news.ring()
+
+    def connect(self, next_ticket: Callable[[], Ticket | None], forks: ForkPool, seed: int) -> None:
+        """Say where games come from. A net can load before that."""
+        self._games = _Games(CheckedGames(next_ticket), forks, seed)
+        self._news.ring()
 
     def start(self) -> None:
         """Start the engine, if there is one by now and it has not been started."""
@@ -62,17 +93,17 @@ class EngineHost:
                 self._engine.start()
 
     def check(self) -> None:
-        """Raise what ended play or kept it from starting."""
-        if self._failure:
-            raise self._failure
-        if self._engine:
-            self._engine.check()
+        """Raise what ended play for good, or kept it from starting."""
+        if failure := self.device_fault or (None if self._halted else self._load_failure):
+            raise failure
+        if engine := self._engine:
+            _non_finite_answer(engine)
 
     def halt(self, *, wait: bool) -> None:
         with self._lock:
             if not self._halted:
                 self._halted = True
-                self._news.set()
+                self._news.ring()
                 self._stopper.start()
         if wait:
             self._stopper.join(HALT_SECONDS)
@@ -83,82 +114,171 @@ class EngineHost:
 
     def waiting(self) -> tuple[int, int]:
         """The finished games, and their rows, that the next checkpoint will bring."""
-        engine = self._engine
-        return (engine.finished_games(), engine.finished_rows()) if engine else (0, 0)
+        engine, games = self._engine, self._games
+        earlier = (games.checked.finished_games, games.checked.finished_rows) if games else (0, 0)
+        if engine is None or self.device_fault:
+            return earlier
+        return earlier[0] + engine.finished_games(), earlier[1] + engine.finished_rows()
+
+    def started_games(self) -> int:
+        """Those that had not finished by the last checkpoint."""
+        return self._games.checked.started if self._games else 0
 
     def checkpoint(self) -> Checkpoint:
-        return self._engine.checkpoint() if self._engine else Checkpoint({}, {})
+        """The games as of now or, if the device's answers are wrong, as of its last good check."""
+        if self._games is None:
+            return Checkpoint({}, {})
+        self._check_play(self._games)
+        return self._games.checked.take()
+
+    def recover(self) -> None:
+        """If play has ended on a non-finite answer, find out whose fault that is, and act on it."""
+        if self._games and self._engine and self._failed_answer(self._engine):
+            self._check_play(self._games)
 
     def counters(self) -> Counters | None:
-        return self._engine.counters() if self._engine else None
+        """Over all the engines that it has had."""
+        with self._lock:
+            engine, earlier = self._engine, self._earlier_counters
+        return _sum(earlier, engine.counters()) if engine else earlier
 
     def boards(self) -> list[BoardView]:
-        return self._engine.boards(BOARDS) if self._engine else []
+        return engine.boards(BOARDS) if (engine := self._engine) else []
+
+    @staticmethod
+    def _failed_answer(engine: Engine) -> NonFiniteError | None:
+        try:
+            return _non_finite_answer(engine)
+        except Exception:  # which `check` raises, while the games are still saved
+            return None
+
+    def _check_play(self, games: _Games) -> None:
+        if (engine := self._engine) is None or self.device_fault:
+            return
+        # In this order, so that the samples are no older than the games.
+        non_finite, checkpoint, samples = self._failed_answer(engine), engine.checkpoint(), engine.samples()
+        before, self._evals_checked = self._evals_checked, engine.counters().evals
+        for sample in samples:
+            if mismatch := find_mismatch(sample, (self._evals_checked - before) // EVALS_PER_CHECKED_ROW):
+                if self._blames_net(sample.net, mismatch.inputs, mismatch.description):
+                    self._retire(engine, games)
+                return
+        if non_finite is None:
+            games.checked.accept(checkpoint)
+            return
+        assert non_finite.net is not None and non_finite.inputs is not None
+        if self._blames_net(non_finite.net, non_finite.inputs, "it gave non-finite answers, and the CPU does not"):
+            games.checked.accept(checkpoint)
+            self._retire(engine, games)
+
+    def _blames_net(self, net: Net, inputs: Inputs, symptom: str) -> bool:
+        ref, half = self._loaded[net]
+        if fault := find_net_fault(net, inputs, half=half):
+            self._to_withdraw.append((ref, fault))
+        else:
+            self.device_fault = DeviceFault(
+                f"the device went wrong while it played the net {ref.name}: {symptom}. Nothing that it played since "
+                "its last good check was kept. Test it with `katafleet doctor`"
+            )
+            self._on_change()
+        return fault is not None
+
+    def _retire(self, engine: Engine, games: _Games) -> None:
+        engine.stop()
+        games.checked.start_over()
+        games.forks.drop_uncommitted()
+        with self._lock:
+            self._earlier_counters = _sum(self._earlier_counters, engine.counters())
+            self._engine, self.net, self._started, self._evals_checked = None, None, False, 0
+            self._shared.update(net=None, net_announced=None)
+        self._news.ring()
 
     def _stop_engine(self) -> None:
-        if self._engine:
-            self._engine.stop()
+        if engine := self._engine:
+            engine.stop()
 
-    def _follow_nets(self) -> None:
+    def _follow_nets(self, spec: LaneSpec, store: Store, job: Job) -> None:
         try:
-            choice = choose_backend(self._spec.backend, self._config.evaluator)
-            self.on_gpu = choice.on_gpu
-            self._shared.update(
-                backend=choice.name, backend_reason=choice.reason, device=choice.device, on_gpu=choice.on_gpu
-            )
-            tried = None
+            loader = NetLoader(spec, store, job, self._config, self._shared, self._set_plan)
+            self.on_gpu = loader.choice.on_gpu
             while not self._halted:
-                wanted = self.wanted
-                try:
-                    if wanted and wanted != tried:
-                        self._load_or_fall_back(wanted, choice)
-                        tried = wanted
-                except StoreUnavailable:
-                    pass  # reported by the thread that commits; tried again below
+                with suppress(StoreUnavailable):  # which the thread that commits reports
+                    self._catch_up(loader)
                 self._news.wait(self._config.fleet.store_poll_seconds)
-                self._news.clear()
         except Exception as error:
-            self._failure = error
+            self._load_failure = error
+            self._on_change()
 
-    def _load_or_fall_back(self, wanted: NetRef, choice: BackendChoice) -> None:
-        if self.net and self.net.tag == wanted.tag:
-            self.net = wanted
+    def _set_plan(self, plan: EnginePlan) -> None:
+        self.plan = plan
+        self._on_change()
+
+    def _catch_up(self, loader: NetLoader) -> None:
+        wanted, playing = self.wanted, self.net
+        while self._to_withdraw:
+            loader.withdraw(*self._to_withdraw[0])
+            self._to_withdraw.popleft()
+        if wanted is None:
             return
-        rejection = self._load(wanted, choice)
-        if rejection is None or self._engine:
-            return
-        for number in range(wanted.number - 1, 0, -1)[:FALLBACK_NETS]:
-            if self._load(announced_net(self._store, self._spec.job_id, number), choice) is None:
+        if playing is None:
+            if loaded := loader.load_latest_usable(wanted):
+                self._play(*loaded)
+        elif playing.tag == wanted.tag:
+            with self._lock:
+                if self.net is playing:
+                    self.net = wanted
+                    self._shared.update(net_announced=wanted.announced)
+        elif player := loader.load(wanted):
+            self._play(wanted, player)
+
+    def _play(self, ref: NetRef, player: Player) -> None:
+        while not (self._games or self._halted):
+            self._news.wait(self._config.fleet.store_poll_seconds)
+        self._loaded[player.evaluator.net] = ref, player.evaluator.half
+        with self._lock:
+            if self._engine and not self._halted:
+                self._engine.switch(player)
+                self._note_net(ref)
+                log.info(f"switched to the net {ref.name}")
                 return
-        raise rejection
-
-    def _load(self, ref: NetRef, choice: BackendChoice) -> Exception | None:
-        """Compile, check and play a net. Returns why not, if it is rejected."""
-        try:
-            net = parse_net(read_net_file(self._store, ref), ref.name)
-            plan = self.plan or plan_engine(self._config, choice, self._spec.cores, net)
-            player = load_player(ref.name, net, self._config, choice, plan, StoredPrograms(self._store))
-        except StoreUnavailable:
-            raise
-        except Exception as error:  # the libraries under a back end raise errors of many kinds
-            self._reject(ref, error)
-            return error
-
-        engine = self._engine or Engine(self._config, plan, player, self._next_ticket, seed=self._seed)
+        if self._halted or not (self._games and self.plan):
+            player.evaluator.close()
+            return
+        games, plan = self._games, self.plan
+        engine = Engine(self._config, plan, player, games.checked.next_ticket, seed=games.seed, forks=games.forks)
         with self._lock:
             if self._halted:
-                player.evaluator.close()
-                return None
-            if self._engine:
-                engine.switch(player)
-                log.info(f"switched to the net {ref.name}")
-            self.net, self._engine, self.plan = ref, engine, plan
-        self._shared.update(net=ref.name, net_announced=ref.announced, games_in_flight=plan.games, threads=plan.threads)
-        return None
+                engine.stop()
+                return
+            self._engine = engine
+            self._note_net(ref)
+        if self._earlier_counters:
+            log.info(f"playing on with the net {ref.name}")
+        self._shared.update(games_in_flight=plan.games, threads=plan.threads)
+        self._news.ring()  # another net may have been announced meanwhile
+        self._on_change()
 
-    def _reject(self, ref: NetRef, error: Exception) -> None:
-        why = str(error) if isinstance(error, KatafleetError) else f"{type(error).__name__}: {error}"
-        self._rejections = dict([*list(self._rejections.items())[-9:], (ref.name, why)])
-        self._shared.update(rejected_nets=self._rejections)
-        if self.net or ref.number > 1:  # otherwise this error ends the worker, and is shown then
-            log.warning(f"the net {ref.name} is rejected: {why}")
+    def _note_net(self, ref: NetRef) -> None:
+        self.net = ref
+        self._shared.update(net=ref.name, net_announced=ref.announced)
+
+
+def _non_finite_answer(engine: Engine) -> NonFiniteError | None:
+    """Raises any other failure."""
+    try:
+        engine.check()
+    except NonFiniteError as error:
+        if error.net is None or error.inputs is None:
+            raise
+        return error
+    return None
+
+
+def _sum(earlier: Counters | None, later: Counters) -> Counters:
+    if earlier is None:
+        return later
+    pairs = {field.name: (getattr(earlier, field.name), getattr(later, field.name)) for field in fields(later)}
+    sums: dict[str, Any] = {
+        name: dict(Counter(a) + Counter(b)) if isinstance(a, dict) else a + b for name, (a, b) in pairs.items()
+    }
+    return replace(Counters(**sums), live_games=later.live_games)

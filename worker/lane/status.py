@@ -26,6 +26,17 @@ class LaneSpec:
 
 
 @dataclass(frozen=True)
+class Rejection:
+    """A net that a worker does not play."""
+
+    name: str
+    sha256: str
+    reason: str
+    damaged: bool = False
+    """The store's copy is, so the worker tries again."""
+
+
+@dataclass(frozen=True)
 class LaneStatus:
     phase: Phase = "starting"
     outcome: Outcome | None = None
@@ -54,6 +65,8 @@ class LaneStatus:
     net_announced: float | None = None
     rejected_nets: dict[str, str] = field(default_factory=dict)
     """Why, by name."""
+    rejections: tuple[Rejection, ...] = ()
+    """The same nets, told apart by their hashes."""
 
     spool_games: int = 0
     spool_rows: int = 0

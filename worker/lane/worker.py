@@ -7,27 +7,22 @@ spool is full, and always return in time after `stop`.
 import logging
 import threading
 import time
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
 
 from configs import parse_config
 from configs.errors import KatafleetError
-from storage import Fenced, Holder, Lane, StoreUnavailable, engine_seed, open_job
+from storage import Fenced, Holder, Lane, StoreUnavailable, current_net, engine_seed, open_job
 from worker.lane.status import LaneSpec, LaneStatus, Outcome, Phase, SharedStatus
 from worker.lane.stopping import StopDeadline
 from worker.lane.store_retry import TICK_SECONDS, StoreRetry
+from worker.lane.wakeup import Wakeup
 
 if TYPE_CHECKING:
     from worker.lane.committer import Committer
     from worker.lane.engine_host import EngineHost
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class _Halves:
-    host: "EngineHost"
-    committer: "Committer"
 
 
 class LaneWorker:
@@ -39,7 +34,10 @@ class LaneWorker:
         self._shared = SharedStatus()
         self._deadline = StopDeadline()
         self._retry = StoreRetry(self._shared, self._deadline)
-        self._halves: _Halves | None = None
+        self._supervisor_wakeup, self._committer_wakeup = Wakeup(), Wakeup()
+        self._host: EngineHost | None = None
+        self._committer: Committer | None = None
+        self._lane_is_left = False
         self._outcome: Outcome | None = None
         self._blocked = False
 
@@ -48,19 +46,19 @@ class LaneWorker:
 
         If play fails, the live games are saved before the error is raised.
         """
-        thread = threading.Thread(target=self._hold_lane, name="lane-committer", daemon=True)
-        thread.start()
-        while thread.is_alive() and not self._deadline.has_passed:
+        threading.Thread(target=self._hold_lane, name="lane-committer", daemon=True).start()
+        while not (self._lane_is_left or self._deadline.has_passed):
             try:
-                thread.join(TICK_SECONDS)
+                self._supervisor_wakeup.wait(TICK_SECONDS)
                 self._supervise()
             except BaseException as error:  # KeyboardInterrupt too
                 self._deadline.fail(error)
         failure = self._deadline.failure
-        if self._halves:
-            self._halves.host.halt(wait=not self._deadline.has_passed)
-            if self._outcome is None and not self._halves.committer.is_saved:
-                failure = failure or StoreUnavailable("the store did not answer in time")
+        if self._host:
+            self._host.halt(wait=not self._deadline.has_passed)
+            failure = self._host.device_fault or failure
+        if self._committer and self._outcome is None and not self._committer.is_saved:
+            failure = failure or StoreUnavailable("the store did not answer in time")
         outcome = self._outcome or "stopped"
         if isinstance(failure, StoreUnavailable):
             failure = KatafleetError(
@@ -76,86 +74,111 @@ class LaneWorker:
     def stop(self) -> None:
         """Have `run` commit, save the live games and return within 20 s. Safe in a signal handler."""
         self._deadline.stop()
+        self._wake()
 
     def status(self) -> LaneStatus:
         """Cheap, for any thread, and never waits for the store."""
-        status, halves = self._shared.status, self._halves
-        if halves is None:
+        status, host, committer = self._shared.status, self._host, self._committer
+        if host is None or committer is None:
             return status
-        games, rows = halves.committer.spool()
-        counters = halves.host.counters()
+        games, rows = committer.spool()
+        counters = host.counters()
+        has_evaluated = counters is not None and counters.evals > 0
         return replace(
             status,
-            phase=self._phase(halves, counters.evals if counters else 0)
-            if status.phase == "starting"
-            else status.phase,
+            phase=self._phase(host, committer, has_evaluated) if status.phase == "starting" else status.phase,
             counters=asdict(counters) if counters else {},
-            boards=[asdict(board) for board in halves.host.boards()],
+            boards=[asdict(board) for board in host.boards()],
             spool_games=games,
             spool_rows=rows,
-            seconds_since_commit=time.monotonic() - halves.committer.committed_at,
+            seconds_since_commit=time.monotonic() - committer.committed_at,
         )
 
-    def _phase(self, halves: _Halves, evals: int) -> Phase:
+    def _phase(self, host: "EngineHost", committer: "Committer", has_evaluated: bool) -> Phase:
         if self._deadline.is_stopping:
             return "stopping"
-        if not halves.committer.may_play:
-            return "compiling" if halves.host.wanted else "waiting"
+        if not (committer.may_play and host.net):
+            return "compiling" if host.wanted else "waiting"
         if self._blocked:
             return "blocked"
-        if halves.committer.awaits_net or not halves.committer.unfinished():
+        if committer.awaits_net or not committer.unfinished():
             return "idle"
         # The engine's own kernels compile as they are first called.
-        return "playing" if evals else "compiling"
+        return "playing" if has_evaluated else "compiling"
+
+    def _wake(self) -> None:
+        self._supervisor_wakeup.ring()
+        self._committer_wakeup.ring()
 
     def _hold_lane(self) -> None:
         try:
-            while self._halves is None and self._outcome is None:
+            while self._committer is None and self._outcome is None:
                 self._outcome = "stopped" if self._deadline.is_stopping else self._retry.once(self._open)
-            if self._halves:
-                reason = self._halves.committer.run()
+            if self._host and self._committer:
+                reason = self._committer.run()
                 self._shared.update(phase="stopping")
-                self._halves.host.halt(wait=True)
-                self._outcome = self._halves.committer.close(reason)
+                self._host.halt(wait=True)
+                self._outcome = self._committer.close(reason)
         except Fenced as error:
             log.warning("%s", error)
             self._outcome = "fenced"
         except BaseException as error:
-            if not (isinstance(error, StoreUnavailable) and self._halves and self._halves.committer.is_saved):
+            if not (isinstance(error, StoreUnavailable) and self._committer and self._committer.is_saved):
                 self._deadline.fail(error)
+        finally:
+            self._lane_is_left = True
+            self._supervisor_wakeup.ring()
 
     def _open(self) -> Outcome | None:
         spec, shared = self._spec, self._shared
         store, job = open_job(spec.store_url, spec.job_id, spec.job_uid)
         if job.state != "active":
             return job.state
+        from worker.games.forks import ForkPool
         from worker.lane.committer import Committer
         from worker.lane.engine_host import EngineHost
+        from worker.lane.fork_exchange import ForkExchange
         from worker.lane.ticket_queue import TicketQueue
 
         config = parse_config(job.spec.config_text)
+        # The net loads while the lane is taken.
+        host = self._host = self._host or EngineHost(spec, store, job, config, shared, self._wake)
+        host.want(current_net(store, job.id, host.wanted))
         lane = Lane.take(store, job, self._holder, config.fleet.lane_timeout_seconds, spec.lane)
         shared.update(lane=lane.number, holder=self._holder.token)
-        tickets = TicketQueue(job, lane, spec.workers)
         seed = engine_seed(job, lane.number, lane.last.number)
-        host = EngineHost(spec, store, config, tickets.next_ticket, seed, shared)
-        committer = Committer(
-            spec, store, job, config, lane, tickets, host, shared=shared, retry=self._retry, deadline=self._deadline
+        tickets, pool = TicketQueue(job, lane, spec.workers), ForkPool.empty(config, seed)
+        host.connect(tickets.next_ticket, pool, seed)
+        self._committer = Committer(
+            spec,
+            store,
+            job,
+            config,
+            lane,
+            tickets,
+            ForkExchange(store, config, pool, spec.workers),
+            host,
+            shared=shared,
+            retry=self._retry,
+            deadline=self._deadline,
+            wakeup=self._committer_wakeup,
+            on_ready=self._supervisor_wakeup.ring,
         )
-        self._halves = _Halves(host, committer)
         return None
 
     def _supervise(self) -> None:
-        if self._halves is None:
+        host, committer = self._host, self._committer
+        if host is None:
             return
-        host, committer = self._halves.host, self._halves.committer
         if self._deadline.is_stopping:
             host.halt(wait=False)
-        elif committer.may_play:
-            host.start()
         host.check()
+        if committer is None:
+            return
         blocked = committer.is_spool_full()
         if blocked and not self._blocked and self._retry.error:
             log.warning("the spool is full: play pauses until the store takes the finished games")
         self._blocked = blocked
         host.set_paused(blocked or committer.awaits_net)
+        if committer.may_play:
+            host.start()

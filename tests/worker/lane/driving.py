@@ -1,12 +1,15 @@
 """Real workers with a tiny net on tiny boards."""
 
+import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import nn
 from configs import parse_config
-from storage import Jobs, JobSpec, announce_net
+from storage import Jobs, JobSpec, announce_net, ticket_seed
+from worker.games.dice import derived_bits
 from worker.lane import LaneSpec, LaneWorker
+from worker.verify import verify
 
 PATIENCE_SECONDS = 400
 """The first worker may have to compile the engine."""
@@ -33,6 +36,27 @@ def start_job(store, *overrides, net=True, **settings):
     if net:
         announce_net(store, job.id, "first", net_file(1))
     return job
+
+
+def game_hash(job, ticket):
+    return f"{derived_bits(ticket_seed(job, ticket), 'identity'):032X}"
+
+
+def records(store):
+    """Each game's moves, by its hash."""
+    lines = [line for e in store.list() if e.key.endswith(".sgfs") for line in store.get(e.key).decode().splitlines()]
+    return {re.search(r"gameHash=(\w+)", line)[1]: re.findall(r";([BW]\[\w*\])", line) for line in lines}
+
+
+def assert_exactly(store, job, games):
+    verdict = verify(store.url)
+    assert (verdict.games, verdict.duplicate_games, verdict.problems) == (games, 0, [])
+    assert records(store).keys() == {game_hash(job, number) for number in range(games)}
+    assert Jobs(store).get(job.id).state == "finished"
+
+
+def has_played(moves):
+    return lambda status: status.counters.get("moves", 0) >= moves
 
 
 class Running:

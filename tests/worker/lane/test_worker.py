@@ -4,45 +4,22 @@ import io
 import logging
 import os
 import pickle
-import re
 import threading
 
 import pytest
 
 from configs import parse_config
 from configs.errors import InputError, KatafleetError
-from storage import Jobs, ProgressReader, announce_net, last_commit, open_store, release_lane, s3, ticket_seed
+from storage import Jobs, ProgressReader, announce_net, last_commit, open_store, release_lane, s3
 from storage.recovery import saved_games
 from tests.storage.doubles import leftovers
-from tests.worker.lane.driving import net_file, start_job
+from tests.worker.lane.driving import assert_exactly, game_hash, has_played, net_file, records, start_job
 from worker.data import pack_shards
 from worker.games import GameMaker
-from worker.games.dice import derived_bits
 from worker.lane import committer, stopping
 from worker.verify import verify
 
 SLOW = ("maxVisits=40", "maxMovesPerGame=14")
-
-
-def game_hash(job, ticket):
-    return f"{derived_bits(ticket_seed(job, ticket), 'identity'):032X}"
-
-
-def records(store):
-    """Each game's moves, by its hash."""
-    lines = [line for e in store.list() if e.key.endswith(".sgfs") for line in store.get(e.key).decode().splitlines()]
-    return {re.search(r"gameHash=(\w+)", line)[1]: re.findall(r";([BW]\[\w*\])", line) for line in lines}
-
-
-def assert_exactly(store, job, games):
-    verdict = verify(store.url)
-    assert (verdict.games, verdict.duplicate_games, verdict.problems) == (games, 0, [])
-    assert records(store).keys() == {game_hash(job, number) for number in range(games)}
-    assert Jobs(store).get(job.id).state == "finished"
-
-
-def has_played(moves):
-    return lambda status: status.counters.get("moves", 0) >= moves
 
 
 def test_a_job_ends_with_exactly_its_games(store, start):

@@ -1,0 +1,95 @@
+"""Nets and devices that go wrong during play."""
+
+import math
+
+import pytest
+
+import nn
+from storage import ProgressReader, announce_net, current_net, keys, last_commit, repair_net, withdrawal_of
+from storage.recovery import saved_games
+from tests.bad_answers import net_file_bad_after_a_pass, net_file_bad_everywhere, spoil_answers
+from tests.worker.lane.driving import assert_exactly, has_played, net_file, records, start_job
+from worker.lane import engine_host, net_loader
+from worker.lane.faults import DeviceFault, UnusableNet
+from worker.verify import verify
+
+NET = nn.random_net("tiny", 2)
+
+
+@pytest.mark.parametrize("switch", ["true", "false"])
+def test_a_net_that_is_bad_on_some_positions_is_withdrawn_and_the_same_worker_plays_on(store, start, switch):
+    job = start_job(store, f"switchNetsMidGame={switch}")
+    running = start(store, job)
+    running.until(has_played(1))
+    bad = announce_net(store, job.id, "bad", net_file_bad_after_a_pass(NET))
+    before = running.until(lambda status: status.rejections and status.net == "first")
+    assert "withdrawn" in before.rejected_nets["bad"]
+    assert not withdrawal_of(store, bad.sha256, False).only_in_fp16
+    assert (current_net(store, job.id).name, current_net(store, job.id).number) == ("first", 3)
+
+    running.until(lambda status: status.committed_games > before.committed_games + 8)
+    assert running.stop() == "stopped"
+    status, verdict = running.worker.status(), verify(store.url)
+    assert (verdict.games, verdict.duplicate_games, verdict.problems) == (status.counters["games"], 0, [])
+    assert len(last_commit(store, job, 0).saved + last_commit(store, job, 0).unstarted) <= 4  # none was left behind
+
+
+def test_a_new_worker_goes_back_past_any_number_of_bad_nets(store, start):
+    job = start_job(store, games=6)
+    for seed in range(4):
+        announce_net(store, job.id, "bad", net_file_bad_everywhere(nn.random_net("tiny", seed)))
+        announce_net(store, job.id, "cut", net_file(seed)[:500])
+    announce_net(store, job.id, "worse", net_file_bad_after_a_pass(NET))
+    running = start(store, job)
+    assert running.outcome() == "finished"
+    assert running.worker.status().net == "first"
+    assert len(running.worker.status().rejections) == 9
+    assert_exactly(store, job, 6)
+
+
+def test_a_net_that_overflows_only_fp16_is_not_blamed_on_the_device_and_may_play_in_fp32(store, start):
+    job = start_job(store, "useFP16=true", net=False, games=20)
+    large = net_file_bad_after_a_pass(NET, 1e7)
+    announce_net(store, job.id, "large", large)
+    with pytest.raises(UnusableNet, match="overflows FP16"):
+        start(store, job).outcome()
+    sha256 = current_net(store, job.id).sha256
+    assert (bool(withdrawal_of(store, sha256, None)), withdrawal_of(store, sha256, False)) == (True, None)
+
+
+@pytest.mark.parametrize("error", [0.5, math.nan])
+def test_nothing_is_kept_that_a_device_played_since_its_last_good_check(store, start, monkeypatch, error):
+    job = start_job(store, "forkGameProb=0.5", "commitSeconds=100", "commitRows=20", games=40)
+    errors, committed = [0.0], []
+    spoil_answers(monkeypatch.setattr, lambda: errors[0])
+    checkpoint = engine_host.EngineHost.checkpoint
+
+    def go_wrong_after_the_first(host):
+        committed.append(checkpoint(host))
+        errors[0] = error
+        return committed[-1]
+
+    monkeypatch.setattr(engine_host.EngineHost, "checkpoint", go_wrong_after_the_first)
+    with pytest.raises(DeviceFault, match="the device went wrong"):
+        start(store, job).outcome()
+    monkeypatch.undo()
+    assert records(store).keys() == {game.game_hash for game in committed[0].finished.values()}
+    assert saved_games(store, job, last_commit(store, job, 0)) == committed[0].live
+    assert ProgressReader(store, job.id).read().held_lanes() == []
+    assert withdrawal_of(store, current_net(store, job.id).sha256, None) is None
+
+    assert start(store, job).outcome() == "finished"
+    assert_exactly(store, job, 40)
+
+
+def test_a_worker_waits_for_a_damaged_net_to_be_repaired(store, start, monkeypatch):
+    job = start_job(store, games=2)
+    store.put(keys.net(current_net(store, job.id).sha256), b"rot")
+    with monkeypatch.context() as patch, pytest.raises(UnusableNet, match=r"nets/\w+\.net is damaged"):
+        patch.setattr(net_loader, "REMEDY_SECONDS", 0)
+        start(store, job).outcome()
+    running = start(store, job)
+    assert running.until(lambda status: status.rejections).rejections[0].damaged
+    assert repair_net(store, net_file(1))
+    assert running.outcome() == "finished"
+    assert running.worker.status().rejected_nets == {}

@@ -1,0 +1,62 @@
+"""Moves forks and sekis between a worker's pool and the store. `docs/data.md` says when, and what a kill loses."""
+
+import hashlib
+import logging
+import math
+
+from configs import Config
+from configs.config import all_keys
+from configs.values import to_words
+from storage import Store, StoredPositions, StoreUnavailable
+from worker.games import BadSave
+from worker.games.forks import ForkPool, WaitingFork, fork_chance
+from worker.games.restoring import read_fork
+
+log = logging.getLogger(__name__)
+
+
+class ForkExchange:
+    """For the thread that commits. Play never waits for positions, so a store that fails only loses some."""
+
+    def __init__(self, store: Store, config: Config, pool: ForkPool, workers: int) -> None:
+        self.pool = pool
+        self._config = config
+        self._forks, self._sekis = (
+            StoredPositions(store, _settings_hash(config), kind, workers) for kind in ("forks", "sekis")
+        )
+
+    def take_for(self, games: int) -> None:
+        """Fill the pool for games that start before any has ended."""
+        forks, sekis = games * fork_chance(self._config), games * self._config.play.seki_fork_hack_prob
+        try:
+            # Every fork in the pool is played, so what a large job has left must not make up the whole of a small one.
+            self._take(self._forks, math.ceil(forks + math.sqrt(forks)))
+            # Sekis are drawn by chance, so to have too many does no harm.
+            self._take(self._sekis, math.ceil(sekis + 4 * math.sqrt(sekis)))
+        except StoreUnavailable as error:
+            log.warning("the first games start with fewer forks: %s", error)
+
+    def hand_over(self) -> None:
+        """Store the positions that committed games have left and no game has taken."""
+        positions = self.pool.take_committed()
+        try:
+            for stored, from_seki in ((self._forks, False), (self._sekis, True)):
+                stored.put([fork.model_dump_json().encode() for fork in positions if fork.from_seki == from_seki])
+        except StoreUnavailable as error:
+            log.warning("some forks are not kept for later games: %s", error)
+
+    def _take(self, stored: StoredPositions, count: int) -> None:
+        for position in stored.take(count) if count else ():
+            try:
+                self.pool.add(WaitingFork(read_fork(position, self._config)))
+            except BadSave as error:
+                log.warning("%s", error)
+
+
+def _settings_hash(config: Config) -> str:
+    """The same for all configs that make the same data."""
+    sections = config.settings().values()
+    lines = [
+        f"{key}={to_words(value)}" for part in sections for key, value in part.items() if all_keys()[key].shapes_data
+    ]
+    return hashlib.sha256("\n".join(sorted(lines)).encode()).hexdigest()[:16]

@@ -1,0 +1,150 @@
+"""Turns announcements into players, and deals with the nets that cannot play."""
+
+import logging
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from configs import Config
+from configs.errors import KatafleetError
+from nn import Net, SelfCheckError, choose_backend, parse_net
+from nn.play_check import NetFault, find_net_fault
+from storage import (
+    DamagedObject,
+    Job,
+    NetRef,
+    ProgressReader,
+    Store,
+    StoredPrograms,
+    StoreUnavailable,
+    Withdrawal,
+    announce_last_good,
+    earlier_nets,
+    read_net_file,
+    withdraw_net,
+    withdrawal_of,
+)
+from worker.engine import EnginePlan, Player, load_player, plan_engine
+from worker.lane.faults import UnusableNet
+from worker.lane.status import LaneSpec, Rejection, SharedStatus
+
+log = logging.getLogger(__name__)
+
+REJECTIONS_SHOWN = 10
+PROVEN_NETS_TRIED = 3
+"""When this many nets that have played elsewhere fail here, the trouble is not with the nets."""
+REMEDY_SECONDS = 10.0
+"""How long a worker with no net waits for the coordinator to repair one, or to find another in the model source."""
+LONGEST_PAUSE_SECONDS = 60.0
+"""Between two reads of a damaged net."""
+
+
+@dataclass(frozen=True)
+class _Failure:
+    error: Exception
+    since: float
+    retry_at: float = math.inf
+
+
+class NetLoader:
+    """For one thread, which it keeps for as long as a net takes to compile."""
+
+    def __init__(
+        self,
+        spec: LaneSpec,
+        store: Store,
+        job: Job,
+        config: Config,
+        shared: SharedStatus,
+        on_plan: Callable[[EnginePlan], None],
+    ) -> None:
+        self._spec, self._store, self._job, self._config, self._shared = spec, store, job, config, shared
+        self._on_plan = on_plan
+        self._plan: EnginePlan | None = None
+        self._failures: dict[int, _Failure] = {}
+        """By the announcement's number."""
+        self._rejections: dict[str, Rejection] = {}
+        self.choice = choice = choose_backend(spec.backend, config.evaluator)
+        shared.update(backend=choice.name, backend_reason=choice.reason, device=choice.device, on_gpu=choice.on_gpu)
+
+    def load(self, ref: NetRef) -> Player | None:
+        """Compile and check a net. None if it is rejected, now or before."""
+        if (failure := self._failures.get(ref.number)) and time.monotonic() < failure.retry_at:
+            return None
+        try:
+            if withdrawal := withdrawal_of(self._store, ref.sha256, self._config.evaluator.use_fp16):
+                self._leave_withdrawn(ref, withdrawal)
+                return None
+            return self._compile(ref, parse_net(read_net_file(self._store, ref), ref.name))
+        except StoreUnavailable:
+            raise
+        except DamagedObject as error:
+            now = time.monotonic()
+            since = failure.since if failure else now
+            again = now + min((now - since) / 4, LONGEST_PAUSE_SECONDS)
+            self._reject(ref, _Failure(UnusableNet(str(error)), since, again), damaged=True)
+        except Exception as error:  # the libraries under a back end raise errors of many kinds
+            self._reject(ref, _Failure(error, time.monotonic()))
+        return None
+
+    def load_latest_usable(self, wanted: NetRef) -> tuple[NetRef, Player] | None:
+        """`wanted`, or else the newest net before it that works. None while there is hope, and then it raises."""
+        if player := self.load(wanted):
+            return wanted, player
+        in_play = {head.net_tag for head in ProgressReader(self._store, self._job.id).read().lanes.values()}
+        proven, tries = wanted.tag in in_play, PROVEN_NETS_TRIED
+        for ref in earlier_nets(self._store, self._job.id, wanted):
+            if player := self.load(ref):
+                return ref, player
+            proven = proven or ref.tag in in_play
+            tries -= proven and not isinstance(self._failures[ref.number].error, UnusableNet)
+            if not tries:
+                break
+        failure = self._failures[wanted.number]
+        has_remedy = isinstance(failure.error, UnusableNet) and (self._job.spec.model or failure.retry_at < math.inf)
+        if has_remedy and time.monotonic() < failure.since + REMEDY_SECONDS:
+            return None
+        raise failure.error
+
+    def withdraw(self, ref: NetRef, fault: NetFault) -> None:
+        """For the whole fleet."""
+        self._leave_withdrawn(ref, withdraw_net(self._store, ref, fault.reason, only_in_fp16=fault.only_in_fp16))
+
+    def _compile(self, ref: NetRef, net: Net) -> Player | None:
+        if self._plan is None:
+            self._plan = plan_engine(self._config, self.choice, self._spec.cores, net)
+            self._on_plan(self._plan)
+        try:
+            player = load_player(ref.name, net, self._config, self.choice, self._plan, StoredPrograms(self._store))
+        except SelfCheckError as error:
+            use_fp16 = self._config.evaluator.use_fp16
+            half = self.choice.on_gpu if use_fp16 is None else use_fp16
+            # Any other failure may be this device's, which must not take a good net from the fleet.
+            if not (fault := error.inputs and find_net_fault(net, error.inputs, half=half)):
+                raise
+            self.withdraw(ref, fault)
+            return None
+        if self._rejections.pop(ref.sha256, None):
+            self._show_rejections()
+        return player
+
+    def _leave_withdrawn(self, ref: NetRef, withdrawal: Withdrawal) -> None:
+        announce_last_good(self._store, self._job.id, self._config.evaluator.use_fp16)
+        self._reject(ref, _Failure(UnusableNet(withdrawal.message(ref.name)), time.monotonic()))
+
+    def _reject(self, ref: NetRef, failure: _Failure, *, damaged: bool = False) -> None:
+        error, is_new = failure.error, ref.number not in self._failures
+        why = str(error) if isinstance(error, KatafleetError) else f"{type(error).__name__}: {error}"
+        self._failures[ref.number] = failure
+        if isinstance(error, KatafleetError):  # a traceback would keep the net and its back end alive
+            error.__traceback__ = error.__context__ = error.__cause__ = None
+        self._rejections.pop(ref.sha256, None)
+        self._rejections[ref.sha256] = Rejection(ref.name, ref.sha256, why, damaged)
+        self._show_rejections()
+        if is_new and (ref.number > 1 or isinstance(error, UnusableNet)):  # else it ends the worker, and is shown then
+            log.warning(why if isinstance(error, UnusableNet) else f"the net {ref.name} is rejected: {why}")
+
+    def _show_rejections(self) -> None:
+        latest = tuple(self._rejections.values())[-REJECTIONS_SHOWN:]
+        self._shared.update(rejections=latest, rejected_nets={it.name: it.reason for it in latest})
