@@ -8,6 +8,9 @@ from configs.errors import KatafleetError
 from coordinator.status import Event
 from worker.lane.status import LaneSpec, LaneStatus
 
+Fault = Literal["device", "net", "store"]
+"""What a worker knows to be the cause of its error."""
+
 
 @dataclass(frozen=True)
 class Node:
@@ -49,6 +52,7 @@ class Report:
     """What a worker in another process has logged since its last report."""
     gpu_load: float | None = None
     gpu_watts: float | None = None
+    fault: Fault | None = None
 
     @property
     def parked(self) -> bool:

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 
 from configs.errors import KatafleetError
@@ -43,6 +44,7 @@ class Coordinator:
         settings: Settings,
         events: EventLog,
         run: tuple[int, NetFeed] | None = None,
+        on_jobs_read: Callable[[], None] = lambda: None,
     ) -> None:
         """Serve the store's submitted jobs or, given `run`, only the job with that id and feed of nets."""
         self.store, self._cluster, self._events, self._is_run = store, cluster, events, run is not None
@@ -52,6 +54,7 @@ class Coordinator:
         self._feeds = NetFeeds(store, dict([run] if run else []))
         self._watch = JobWatch(store, run[0] if run else None)
         self._leadership = None if run else Leadership(store, cluster.id)
+        self._on_jobs_read = on_jobs_read
         self._closed = False
         self._told: set[str] = set()
         self._left_at: dict[int, float] = {}
@@ -159,7 +162,7 @@ class Coordinator:
         for event in member.report.log:
             log.log(logging.getLevelNamesMapping()[event.level.upper()], "%s%s", where, event.text)
         self._tell_of_backend(member.report)
-        self._feeds.note_rejections(member.job_id, member.report.lane.rejected_nets)
+        self._feeds.note_worker(member.job_id, member.report.lane)
         view = self.views.get(member.job_id)
         if view and member.playing_since is not None and member.phase == "playing":
             for_long = self._now - member.playing_since > _PROVEN_COMMITS * view.fleet.commit_seconds
@@ -191,17 +194,19 @@ class Coordinator:
         self._reader.wake()
         if not ending.reason or member.parked:
             return
+        fault = member.report.fault if member.report else None
         if member.leaving:
             log.warning("the worker on %s did not stop cleanly: %s", label, ending.reason)
             self.unsaved.append(ending.reason)
-            return
+            if fault != "device":
+                return
         bad_input = member.report is not None and member.report.bad_input
         fine_elsewhere = any(
             other.job_id == member.job_id and (other.has_evaluated or self._health.is_spotless(other.device))
             for other in self._crew
         )
         self._health.failed(
-            Failure(member.job_id, member.device, label, ending.reason, ending.strikes, bad_input),
+            Failure(member.job_id, member.device, label, ending.reason, ending.strikes, bad_input, fault),
             self._now,
             fine_elsewhere=fine_elsewhere,
             other_devices=self._placement.devices() > 1,
@@ -276,6 +281,7 @@ class Coordinator:
             return self._watch.refresh()
         finally:
             self._reading_since = None
+            self._on_jobs_read()
 
     def _store_silence(self) -> str:
         """A request that hangs, as on a lost NFS server, raises nothing."""

@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from dataclasses import dataclass
 
+from coordinator.cluster import Fault
 from coordinator.status import SetAside
 
 log = logging.getLogger(__name__)
@@ -30,6 +31,7 @@ class Failure:
     reason: str
     strikes: int
     bad_input: bool = False
+    fault: Fault | None = None
 
 
 @dataclass
@@ -45,6 +47,8 @@ class _Record:
 
 
 class Health:
+    """The record of every device and job."""
+
     def __init__(self) -> None:
         self._strikes: dict[Device, int] = {}
         self._set_aside: dict[Device, SetAside] = {}
@@ -53,6 +57,14 @@ class Health:
     def failed(self, failure: Failure, now: float, *, fine_elsewhere: bool, other_devices: bool) -> None:
         """`fine_elsewhere`: the job has a worker on another device that plays, or at least has not failed."""
         job, device = self._jobs[failure.job_id], failure.device
+        if failure.fault == "device":
+            self._put_aside(failure)
+            if not other_devices:  # a run must end, rather than wait for its only device
+                self._hold_back(failure, now)
+            return
+        if failure.fault:  # any other device would fail alike
+            self._hold_back(failure, now)
+            return
         hopeless = failure.strikes >= ERROR_STRIKES and not (job.has_played or fine_elsewhere)
         self._strikes[device] = self._strikes.get(device, 0) + (LIMIT if hopeless else failure.strikes)
         if self._strikes[device] < LIMIT:
@@ -61,14 +73,23 @@ class Health:
         del self._strikes[device]
         if fine_elsewhere or (other_devices and not (failure.bad_input or job.suspect or job.blame)):
             job.suspect = job.suspect if fine_elsewhere else device
-            self._set_aside[device] = SetAside(gpu=device[1], since=time.time(), reason=failure.reason)
-            log.error("%s is set aside for %d minutes: %s", failure.label, SET_ASIDE_SECONDS / 60, failure.reason)
+            self._put_aside(failure)
         else:
             if job.suspect:
                 self._set_aside.pop(job.suspect, None)
-            job.blame, job.suspect = failure, None
+            job.suspect = None
+            self._hold_back(failure, now)
+
+    def _put_aside(self, failure: Failure) -> None:
+        self._set_aside[failure.device] = SetAside(gpu=failure.device[1], since=time.time(), reason=failure.reason)
+        log.error("%s is set aside for %d minutes: %s", failure.label, SET_ASIDE_SECONDS / 60, failure.reason)
+
+    def _hold_back(self, failure: Failure, now: float) -> None:
+        job = self._jobs[failure.job_id]
+        if now >= job.retry_at:  # all of a job's workers may fail at once
             job.pause = min(2 * job.pause or 15.0, 600.0)
             job.retry_at = now + job.pause
+        job.blame = failure
 
     def plays(self, job_id: int, device: Device, *, for_long: bool) -> None:
         job = self._jobs[job_id]

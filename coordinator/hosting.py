@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
@@ -57,9 +58,12 @@ class Hosting:
         on_gpus = bool(self.gpus) if self.address is None else False if self.backend == "onnxruntime" else None
         return Settings(self.backend, on_gpus, total_workers, cpu_workers_per_node)
 
-    def start(self, store_url: str, *, outlive: bool) -> AbstractContextManager[Cluster]:
+    def start(
+        self, store_url: str, *, outlive: bool, on_worker_end: Callable[[], None] = lambda: None
+    ) -> AbstractContextManager[Cluster]:
+        """`on_worker_end` is called only for a worker in this process. Others have to be asked."""
         if self.no_ray:
-            return nullcontext(ThisProcess(available_cores(), bool(self.gpus)))
+            return nullcontext(ThisProcess(available_cores(), bool(self.gpus), on_worker_end))
         log.info(f"joining the Ray cluster at {self.address}" if self.address else "starting a private Ray on loopback")
         # Only a coordinator whose workers outlive it has any to find again.
         namespace = f"katafleet-{hashlib.sha256(store_url.encode()).hexdigest()[:16]}" if outlive else None

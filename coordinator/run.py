@@ -33,6 +33,7 @@ from storage import (
 )
 from storage.audit import confirm_games
 from storage.recovery import publish_all
+from worker.lane.wakeup import Wakeup
 
 log = logging.getLogger(__name__)
 
@@ -106,12 +107,13 @@ def run_job(request: RunRequest) -> RunSummary:
         job, resumed = _resume_or_start(store, spec)
         stop = stack.enter_context(stop_request())
         feed.announce(store, job)
-        cluster = stack.enter_context(hosting.start(store.url, outlive=False))
-        coordinator = source.coordinator = Coordinator(store, cluster, settings, events, run=(job.id, feed))
+        news = Wakeup()
+        cluster = stack.enter_context(hosting.start(store.url, outlive=False, on_worker_end=news.ring))
+        coordinator = source.coordinator = Coordinator(store, cluster, settings, events, (job.id, feed), news.ring)
         stack.callback(coordinator.close)
         with progress_display() as show:
             while not (stop or coordinator.blame(job.id) or _has_ended(coordinator, job)):
-                time.sleep(coordinator.step())
+                news.wait(coordinator.step())
                 show(coordinator.status(), coordinator.views.get(job.id))
             if stop:
                 log.info("stopping: saving the live games, which takes up to 20 s")

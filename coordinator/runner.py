@@ -3,20 +3,27 @@
 import logging
 import socket
 import threading
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 
 from configs.errors import InputError, KatafleetError
-from coordinator.cluster import Found, Need, Node, Order, Report
+from coordinator.cluster import Fault, Found, Need, Node, Order, Report
 from coordinator.sensors import open_sensor
 from nn.devices import find_gpus
+from storage import DamagedObject
 from worker.lane import LaneWorker
+from worker.lane.faults import DeviceFault, UnusableNet
 
 log = logging.getLogger(__name__)
 
 
+_FAULTS: dict[type, Fault] = {DeviceFault: "device", UnusableNet: "net", DamagedObject: "store"}
+
+
 class Runner:
-    def __init__(self, order: Order, gpu: str) -> None:
-        self._order, self._gpu = order, gpu
+    """Runs a `LaneWorker`, and reports on it."""
+
+    def __init__(self, order: Order, gpu: str, on_end: Callable[[], None] = lambda: None) -> None:
+        self._order, self._gpu, self._on_end = order, gpu, on_end
         self._worker = LaneWorker(order.spec)
         self._sensor = open_sensor(next(iter(find_gpus()), None) if order.cpu_slot is None else None)
         self._failure: Exception | None = None
@@ -37,6 +44,7 @@ class Runner:
             self._failure = KatafleetError(f"{type(error).__name__}: {error}")
         finally:
             self.ended.set()
+            self._on_end()
 
     def stop(self) -> None:
         self._stopping.set()
@@ -54,6 +62,7 @@ class Runner:
             bad_input=isinstance(self._failure, InputError),
             gpu_load=load,
             gpu_watts=watts,
+            fault=next((fault for kind, fault in _FAULTS.items() if isinstance(self._failure, kind)), None),
         )
 
 
@@ -67,7 +76,7 @@ class _ThreadLink:
 
     def answer(self) -> Report | None:
         asked, self._asked = self._asked, False
-        return self._runner.report() if asked else None
+        return self._runner.report() if asked or self._runner.ended.is_set() else None
 
     def stop(self) -> None:
         self._runner.stop()
@@ -87,8 +96,9 @@ class ThisProcess:
     id = "this process"
     may_grow = False
 
-    def __init__(self, cores: int, on_gpu: bool) -> None:
+    def __init__(self, cores: int, on_gpu: bool, on_worker_end: Callable[[], None] = lambda: None) -> None:
         self._node = Node("local", socket.gethostname(), "alive", cores, gpus=int(on_gpu), free_gpus=int(on_gpu))
+        self._on_worker_end = on_worker_end
 
     def nodes(self) -> list[Node]:
         return [self._node]
@@ -97,7 +107,7 @@ class ThisProcess:
         return False
 
     def start(self, order: Order) -> _ThreadLink:
-        return _ThreadLink(Runner(order, order.cpu_slot or "0"))
+        return _ThreadLink(Runner(order, order.cpu_slot or "0", self._on_worker_end))
 
     def find_workers(self, known: Container[str]) -> Sequence[Found]:
         return ()

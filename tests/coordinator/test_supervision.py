@@ -109,3 +109,15 @@ def test_neither_the_last_device_nor_bad_input_sets_a_device_aside(circumstance)
     health = Health()
     assert fail(health, "0", 1, **circumstance) == []
     assert health.blame(1)
+
+
+@pytest.mark.parametrize(
+    ("fault", "other_devices", "is_set_aside", "is_blamed"),
+    [("device", True, True, False), ("device", False, True, True), ("net", True, False, True)],
+)
+def test_a_worker_that_knows_whose_fault_it_is_is_believed_at_once(fault, other_devices, is_set_aside, is_blamed):
+    health = Health()
+    health.plays(1, ("node", "0"), for_long=True)
+    failure = Failure(1, ("node", "0"), "GPU 0", "it broke", ERROR_STRIKES, fault=fault)
+    health.failed(failure, 0.0, fine_elsewhere=other_devices, other_devices=other_devices)
+    assert (bool(health.set_aside()), bool(health.blame(1))) == (is_set_aside, is_blamed)

@@ -1,0 +1,47 @@
+"""The nets of one job that cannot play, and which of them still need someone's attention."""
+
+import threading
+import time
+from collections.abc import Hashable, Iterable
+
+from coordinator.status import RejectedNet
+
+_PAST_KEPT, _STANDING_KEPT = 5, 20
+_KEYS_KEPT = 1000
+
+
+class NetRejections:
+    """A net's key is its hash or, if its file could not be read as a net, the file's stamp. For any thread."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._lock = threading.Lock()
+        self._nets: dict[Hashable, RejectedNet] = {}
+        self._newest_files: list[frozenset[Hashable]] = []
+
+    def add(self, key: Hashable, name: str, reason: str) -> bool:
+        """False if it was known."""
+        with self._lock:
+            if key in self._nets:
+                return False
+            self._nets[key] = RejectedNet(name=name, time=time.time(), reason=reason)
+            self.count += 1
+            if len(self._nets) > _KEYS_KEPT:
+                del self._nets[next(iter(self._nets))]
+            return True
+
+    def note_source(self, newest_first: Iterable[Iterable[Hashable]]) -> None:
+        """The keys of each file that the model source has now."""
+        self._newest_files = [frozenset(keys) for keys in newest_first]
+
+    def latest(self) -> tuple[RejectedNet, ...]:
+        """Oldest first. One stands for as long as its file is in the source, with no good net newer than it."""
+        with self._lock:
+            standing: list[Hashable] = []
+            for keys in self._newest_files[:_STANDING_KEPT]:
+                if not (rejected := [key for key in keys if key in self._nets]):
+                    break
+                standing += rejected
+            shown = {*standing, *list(self._nets)[-_PAST_KEPT:]}
+            nets = [(net, key in standing) for key, net in self._nets.items() if key in shown]
+        return tuple(net.model_copy(update={"stands": stands}) for net, stands in nets)
