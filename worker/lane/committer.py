@@ -177,7 +177,7 @@ class Committer:
     def _must_repeat(self) -> bool:
         """Whether the same command must give the same files, so that nothing may depend on timing."""
         plan, job = self._host.plan, self._job
-        alone = plan is not None and self._spec.workers == plan.threads == 1 and not self._host.on_gpu
+        alone = plan is not None and plan.is_repeatable and self._spec.workers == 1
         return alone and job.is_run and job.spec.seed is not None
 
     def _first_games(self, seats: int) -> int:

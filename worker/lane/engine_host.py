@@ -55,7 +55,6 @@ class EngineHost:
     ) -> None:
         self.plan: EnginePlan | None = None
         """Known before the first net has been compiled."""
-        self.on_gpu = False
         self.net: NetRef | None = None
         """The net that new games use. None while there is no engine."""
         self.wanted: NetRef | None = None
@@ -200,7 +199,6 @@ class EngineHost:
     def _follow_nets(self, spec: LaneSpec, store: Store, job: Job) -> None:
         try:
             loader = NetLoader(spec, store, job, self._config, self._shared, self._set_plan)
-            self.on_gpu = loader.choice.on_gpu
             while not self._halted:
                 with suppress(StoreUnavailable):  # which the thread that commits reports
                     self._catch_up(loader)
@@ -245,7 +243,15 @@ class EngineHost:
             player.evaluator.close()
             return
         games, plan = self._games, self.plan
-        engine = Engine(self._config, plan, player, games.checked.next_ticket, seed=games.seed, forks=games.forks)
+        engine = Engine(
+            self._config,
+            plan,
+            player,
+            games.checked.next_ticket,
+            seed=games.seed,
+            forks=games.forks,
+            on_idle=self._on_change,
+        )
         with self._lock:
             if self._halted:
                 engine.stop()

@@ -65,7 +65,7 @@ class NetLoader:
         self._failures: dict[int, _Failure] = {}
         """By the announcement's number."""
         self._rejections: dict[str, Rejection] = {}
-        self.choice = choice = choose_backend(spec.backend, config.evaluator)
+        self._choice = choice = choose_backend(spec.backend, config.evaluator)
         shared.update(backend=choice.name, backend_reason=choice.reason, device=choice.device, on_gpu=choice.on_gpu)
 
     def load(self, ref: NetRef) -> Player | None:
@@ -113,13 +113,13 @@ class NetLoader:
 
     def _compile(self, ref: NetRef, net: Net) -> Player | None:
         if self._plan is None:
-            self._plan = plan_engine(self._config, self.choice, self._spec.cores, net)
+            self._plan = plan_engine(self._config, self._choice, self._spec.cores, net)
             self._on_plan(self._plan)
         try:
-            player = load_player(ref.name, net, self._config, self.choice, self._plan, StoredPrograms(self._store))
+            player = load_player(ref.name, net, self._config, self._choice, self._plan, StoredPrograms(self._store))
         except SelfCheckError as error:
             use_fp16 = self._config.evaluator.use_fp16
-            half = self.choice.on_gpu if use_fp16 is None else use_fp16
+            half = self._choice.on_gpu if use_fp16 is None else use_fp16
             # Any other failure may be this device's, which must not take a good net from the fleet.
             if not (fault := error.inputs and find_net_fault(net, error.inputs, half=half)):
                 raise
