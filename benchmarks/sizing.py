@@ -1,6 +1,6 @@
 """Calculates what a fleet needs, as the table of docs/sizing.md. It measures nothing.
 
-python -m benchmarks.sizing [--config mi300x] [--set KEY=VALUE] [--evals 20000] [--gpus 8 256 4096]
+python -m benchmarks.sizing [--config mi300x] [--set KEY=VALUE] [--evals 8700] [--gpus 8 256 4096]
 """
 
 import argparse
@@ -14,7 +14,8 @@ from worker.games import most_visits, targets
 from worker.lane.committer import SURVEY_SECONDS_PER_LANE
 from worker.search.memory import bytes_per_cache_entry, bytes_per_game
 
-EVALS_PER_S = 20_000
+EVALS_PER_S = 8_700
+"""As reported for b18c384nbt with MIGraphX on an MI325X, in KataGo's pull request 1235."""
 FLEETS = (8, 256, 4096)
 GAMES_IN_FLIGHT = 512
 MOVES_PER_POINT = 0.9
@@ -55,6 +56,7 @@ def needs(config: Config, gpus: int, evals_per_s: float) -> dict[str, float]:
         "Training files a day, thousands": min(commits_per_s, games_per_s) * DAY / 1e3,
         "Saved games in the store, GB": gpus * snapshot_bytes / 1e9,
         "Their upload, MB/s": commits_per_s * snapshot_bytes / 1e6,
+        "Old copies that a versioned bucket keeps, GB a day": commits_per_s * snapshot_bytes * DAY / 1e9,
         "Download for each new net, GB": gpus * NET_BYTES / 1e9,
         "PUT and COPY a second": commits_per_s * (each["PutObject"] + each["CopyObject"]),
         "DELETE a second": commits_per_s * each["DeleteObject"],

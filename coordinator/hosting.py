@@ -30,12 +30,20 @@ class Hosting:
     """On this machine, that the back end will use."""
 
     @classmethod
-    def choose(cls, backend: str, evaluator: EvaluatorConfig, address: str | None, no_ray: bool = False) -> "Hosting":
+    def choose(
+        cls,
+        backend: str,
+        evaluator: EvaluatorConfig,
+        address: str | None,
+        no_ray: bool = False,
+        *,
+        head_must_answer: bool = True,
+    ) -> "Hosting":
         check_backend_name(backend)
         if address is not None and no_ray:
             raise InputError("--address names a Ray cluster and --no-ray asks for none: give only one")
         if not no_ray:
-            check_address(address)
+            check_address(address, must_answer=head_must_answer)
         if address is not None:
             return cls(backend, address, no_ray, 0)
         gpus = len(find_gpus()) if choose_backend(backend, evaluator).on_gpu else 0

@@ -6,16 +6,21 @@ from contextlib import ExitStack
 
 from configs.errors import KatafleetError
 from configs.schema.evaluator import EvaluatorConfig
+from coordinator.cluster import Cluster
 from coordinator.core import Coordinator
 from coordinator.dashboard.overview import submit_command
 from coordinator.events import EventLog
 from coordinator.hosting import Hosting
+from coordinator.on_ray.connection import NoHead, check_address
 from coordinator.published import announce_start
-from coordinator.signals import stop_request
+from coordinator.signals import StopRequest, stop_request
 from coordinator.status_source import StatusSource
-from storage import open_store
+from storage import Store, open_store
 
 log = logging.getLogger(__name__)
+
+HEAD_POLL_SECONDS = 0.5
+REMINDER_SECONDS = 60.0
 
 
 def serve_store(
@@ -25,14 +30,14 @@ def serve_store(
     events = EventLog()
     with ExitStack() as stack:
         stack.enter_context(events.listening())
-        hosting = Hosting.choose(backend, EvaluatorConfig(), address)
+        hosting = Hosting.choose(backend, EvaluatorConfig(), address, head_must_answer=False)
         settings = hosting.settings(cpu_workers_per_node=cpu_workers)
         source = StatusSource(store_url)
         stack.enter_context(source.serve_at(dashboard_address))
         store = open_store(store_url, create=True)
         stop = stack.enter_context(stop_request())
-        announce_start(store)
-        cluster = stack.enter_context(hosting.start(store.url, outlive=address is not None))
+        if (cluster := _join(hosting, store, stop, stack)) is None:
+            return
         coordinator = source.coordinator = Coordinator(store, cluster, settings, events)
         stack.callback(coordinator.close)
         log.info("serving %s: add work with `%s`", store.url, submit_command(store.url))
@@ -47,3 +52,21 @@ def serve_store(
             raise KatafleetError(
                 f"not every live game was saved ({coordinator.unsaved[0]}): some play will be repeated"
             )
+
+
+def _join(hosting: Hosting, store: Store, stop: StopRequest, stack: ExitStack) -> Cluster | None:
+    """Waits for a cluster's head, which on Kubernetes starts only once `serve` runs. None if told to stop first."""
+    remind_at = 0.0
+    while not stop:
+        try:
+            check_address(hosting.address)
+            announce_start(store)
+            return stack.enter_context(hosting.start(store.url, outlive=hosting.address is not None))
+        except NoHead as error:
+            if hosting.address is None:
+                raise
+            if time.monotonic() >= remind_at:
+                log.warning("waiting for Ray's head: %s", error)
+                remind_at = time.monotonic() + REMINDER_SECONDS
+        time.sleep(HEAD_POLL_SECONDS)
+    return None

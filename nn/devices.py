@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Literal
 
 AMD_VENDOR_ID = 0x1002
-_AMD_PRODUCTS = {0x74A0: "MI300A", 0x74A1: "MI300X", 0x74A2: "MI308X", 0x74A5: "MI325X", 0x74B5: "MI300X"}
+MI300X_IDS = (0x74A1, 0x74B5, 0x74A9, 0x74BD)
+"""PCI's, for the device and its virtual function, and then for the same two of the HF model."""
+_AMD_PRODUCTS = {0x74A0: "MI300A", 0x74A2: "MI308X", 0x74A5: "MI325X"} | dict.fromkeys(MI300X_IDS, "MI300X")
 
 
 @dataclass(frozen=True)

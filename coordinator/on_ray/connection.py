@@ -33,6 +33,10 @@ _LONGEST_TEMPORARY_PATH = 20
 """Ray puts sockets deep in its folder, and a socket's path must fit 107 bytes."""
 
 
+class NoHead(KatafleetError):
+    """Ray's head does not answer, or not yet."""
+
+
 def loopback_environment() -> dict[str, str]:
     """What every process of a Ray on loopback needs, drivers too."""
     return _ALWAYS | {
@@ -51,7 +55,7 @@ def make_ray_home() -> Path:
     return home
 
 
-def check_address(address: str | None) -> None:
+def check_address(address: str | None, *, must_answer: bool = True) -> None:
     """Refuse at once what Ray would retry for minutes."""
     if find_spec("ray") is None:
         raise InputError("Ray is not installed: run `pip install 'ray==2.61.*'`, or play without it: run --no-ray")
@@ -65,9 +69,10 @@ def check_address(address: str | None) -> None:
     if "://" in address or not host or not port:
         raise InputError(f"--address {address}: give the head's HOST:PORT (usually port 6379), or auto")
     try:
-        socket.create_connection((host, port), timeout=10).close()
+        if must_answer:
+            socket.create_connection((host, port), timeout=10).close()
     except OSError as error:
-        raise KatafleetError(f"no Ray head answers at {address} ({error}): check the address, or start one") from None
+        raise NoHead(f"no Ray head answers at {address} ({error}): check the address, or start one") from None
 
 
 @contextlib.contextmanager
@@ -95,7 +100,8 @@ def connect(address: str | None, *, namespace: str | None, outlive: bool, cores:
         except ray.exceptions.AuthenticationError:
             raise InputError(f"the Ray cluster at {where} wants its token: set RAY_AUTH_TOKEN to it") from None
         except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
-            raise KatafleetError(f"cannot join Ray at {where}, which must be the head's main port: {error}") from None
+            ray.shutdown()  # so that another attempt starts afresh
+            raise NoHead(f"cannot join Ray at {where}, which must be the head's main port: {error}") from None
         finally:
             signal.signal(signal.SIGTERM, handler)  # Ray's would exit before the games are saved
         stack.callback(ray.shutdown)

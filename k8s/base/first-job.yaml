@@ -10,11 +10,14 @@ spec:
   template:
     spec:
       restartPolicy: Never
+      serviceAccountName: katafleet
       automountServiceAccountToken: false
       securityContext:
         runAsNonRoot: true
         runAsUser: 10001
         runAsGroup: 10001
+        fsGroup: 10001
+        fsGroupChangePolicy: OnRootMismatch
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: submit

@@ -10,6 +10,10 @@ spec:
     version: v2
     # A new node must pull an image and compile the net, so keep an empty one through short gaps in the work.
     idleTimeoutSeconds: 300
+    # Nothing restarts this container, and KubeRay's own limit of 512 MiB is tight for hundreds of pods.
+    resources:
+      requests: {cpu: 500m, memory: 512Mi}
+      limits: {memory: 4Gi}
     securityContext: &container-security
       allowPrivilegeEscalation: false
       capabilities: {drop: [ALL]}
@@ -26,17 +30,19 @@ spec:
           cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
       spec:
         terminationGracePeriodSeconds: 60
+        serviceAccountName: katafleet
         securityContext: &pod-security
           runAsNonRoot: true
           runAsUser: 10001
           runAsGroup: 10001
           fsGroup: 10001
+          fsGroupChangePolicy: OnRootMismatch
           seccompProfile: {type: RuntimeDefault}
         # The coordinator is a Ray driver, which talks to its node through sockets and is known there by process id.
         shareProcessNamespace: true
         initContainers:
           # The v2 autoscaler forbids the pod to restart its containers. Only a native sidecar, such as this, still
-          # comes back. It starts before Ray does, so it exits and is restarted until the head answers.
+          # comes back. It starts before Ray does, and waits for the head.
           - name: coordinator
             restartPolicy: Always
             image: katafleet
@@ -102,6 +108,7 @@ spec:
         spec:
           # A worker's last commit (20 s at most) < Ray's drain < the pod's grace period.
           terminationGracePeriodSeconds: 120
+          serviceAccountName: katafleet
           automountServiceAccountToken: false
           securityContext: *pod-security
           containers:

@@ -1,5 +1,5 @@
 # From the repository's root: docker build -f k8s/images/cpu.Dockerfile -t katafleet:cpu .
-FROM python:3.12-slim-bookworm
+FROM python:3.12-slim-trixie
 
 # The engine is compiled for this CPU level (AVX2), and runs on any CPU that has it. On Arm, pass CPU=generic.
 ARG CPU=x86-64-v3

@@ -1,6 +1,6 @@
 # From the repository's root: docker build -f k8s/images/cuda.Dockerfile -t katafleet:cuda .
 # PyTorch's wheels bring the CUDA libraries, and the container runtime brings the driver.
-FROM python:3.12-slim-bookworm
+FROM python:3.12-slim-trixie
 
 # Triton compiles its kernels' launchers at run time.
 RUN apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev && rm -r /var/lib/apt/lists/*

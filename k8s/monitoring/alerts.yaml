@@ -49,6 +49,27 @@ spec:
             summary: "{{ $labels.job_name }} cannot play."
             description: "`katafleet status` gives the reason."
 
+        - alert: KatafleetWorkersWaiting
+          # A job with no limit always asks for more, which is no fault once the cluster has its greatest size.
+          expr: |
+            max by (namespace) (katafleet_workers_waiting) > 0
+            unless sum by (namespace) (katafleet_node_gpus) >= max by (namespace) (katafleet_gpus_allowed)
+          for: 25m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $value }} workers wait for nodes that the autoscaler may add, and does not."
+            description: >-
+              Look for Pending worker pods, and at the head pod's container `autoscaler`. If that has ended, only
+              deleting the head pod brings it back.
+
+        - alert: KatafleetCoordinatorNotStarted
+          expr: katafleet_coordinator_starting == 1
+          for: 10m
+          labels: {severity: critical}
+          annotations:
+            summary: The coordinator is still starting.
+            description: Its log says what it waits for, which is most often Ray's head.
+
         - alert: KatafleetCoordinatorDown
           expr: absent(katafleet_status_age_seconds < 60)
           for: 10m

@@ -32,7 +32,8 @@ def build(overlay, scratch):
     """Its objects, with secrets made as docs/kubernetes.md says."""
     folder = shutil.copytree(K8S, scratch / "k8s") / "overlays" / overlay
     (folder / "ray.env").write_text(f"auth_token={secrets.token_hex(32)}\n")
-    (folder / "store.env").write_text(f"AWS_ACCESS_KEY_ID=katafleet\nAWS_SECRET_ACCESS_KEY={secrets.token_hex(16)}\n")
+    if overlay != "cpu-trial":
+        (folder / "store.env").write_text(f"AWS_ACCESS_KEY_ID=id\nAWS_SECRET_ACCESS_KEY={secrets.token_hex(16)}\n")
     result = _kubectl(scratch, "kustomize", folder)
     assert (result.returncode, result.stderr) == (0, "")
     return list(yaml.safe_load_all(result.stdout))
@@ -47,7 +48,7 @@ def pod_templates(objects):
     """By name."""
     ray = find(objects, "RayCluster")["spec"]
     templates = {group["groupName"]: group["template"] for group in ray["workerGroupSpecs"]}
-    others = (each for each in objects if each["kind"] in ("Job", "Deployment"))
+    others = (each for each in objects if each["kind"] == "Job")
     templates |= {each["metadata"]["name"]: each["spec"]["template"] for each in others}
     return templates | {"head": ray["headGroupSpec"]["template"]}
 
@@ -61,7 +62,7 @@ def launch(objects, container):
     """The command and the environment that the kubelet would give a container of a pod at 127.0.0.1."""
 
     def data(kind, name):
-        values = find(objects, kind, name)["data"]
+        values = find(objects, kind, name).get("data", {})
         return {key: b64decode(value).decode() for key, value in values.items()} if kind == "Secret" else values
 
     environment = {}

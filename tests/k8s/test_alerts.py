@@ -24,6 +24,10 @@ def paces(first, second):
     return {f"worker_pace_ratio{WORKER}": first, f"worker_pace_ratio{OTHER}": second}
 
 
+def growth(gpus, waiting="16x30", allowed="32x30"):
+    return {'node_gpus{node="a"}': gpus, "workers_waiting": waiting, "gpus_allowed": allowed}
+
+
 CASES = {
     "KatafleetWorkerStalled": {
         "fires when evaluations stop": worker("0+900x15 13500x15", "1x31"),
@@ -51,6 +55,19 @@ CASES = {
     "KatafleetJobBlocked": {
         "fires": {f"job_blocked{JOB}": "0x10 1x19"},
         "is quiet at first": {f"job_blocked{JOB}": "0x25 1x4"},
+    },
+    "KatafleetWorkersWaiting": {
+        "fires when no node comes": {"workers_waiting": "16x30", "gpus_allowed": "32x30"},
+        "fires when only some come": growth(gpus="8x30"),
+        "fires when there is no autoscaler and no node": {"workers_waiting": "16x30", "gpus_allowed": "0x30"},
+        "is quiet at the greatest size": growth(gpus="32x30"),
+        "is quiet while a lost node is replaced": growth(gpus="32x15 24x14"),
+        "is quiet when the jobs have all that they ask for": growth(gpus="8x30", waiting="0x30"),
+        "is quiet in a cluster of fixed size": growth(gpus="8x30", allowed="0x30"),
+    },
+    "KatafleetCoordinatorNotStarted": {
+        "fires when the head never comes": {"coordinator_starting": "1x30"},
+        "is quiet through a restart": {"coordinator_starting": "0x27 1x2"},
     },
     "KatafleetCoordinatorDown": {
         "fires when it is gone": {"status_age_seconds": "0.3x10 stale"},

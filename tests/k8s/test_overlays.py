@@ -12,6 +12,7 @@ import yaml
 from configs import load_config
 from coordinator.crew import STOP_SECONDS
 from katafleet.cli import build_app
+from nn.devices import MI300X_IDS
 from tests.k8s.manifests import K8S, api_server, containers, find, launch, pod_templates
 from tests.support import ROOT
 
@@ -99,7 +100,35 @@ def test_a_worker_has_time_for_its_last_commit(objects):
     _, environment = launch(objects, containers(template)["ray"])
     drain = int(environment["RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S"])
     assert STOP_SECONDS < drain < template["spec"]["terminationGracePeriodSeconds"]
-    assert "AWS_SECRET_ACCESS_KEY" in environment
+    assert "AWS_SECRET_ACCESS_KEY" in environment or not environment["STORE"].startswith("s3://")
+
+
+def test_every_pod_has_the_one_account_and_only_the_head_its_token(objects):
+    account, templates = find(objects, "ServiceAccount")["metadata"]["name"], pod_templates(objects)
+    assert {template["spec"]["serviceAccountName"] for template in templates.values()} == {account}
+    assert [name for name, it in templates.items() if it["spec"].get("automountServiceAccountToken", True)] == ["head"]
+
+
+def test_the_workers_fit_every_kind_of_mi300x(built):
+    spec = pod_templates(built["mi300x"])["workers"]["spec"]
+    (term,) = spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"]
+    ids = [f"{number:x}" for number in MI300X_IDS]
+    assert term == {"matchExpressions": [{"key": "amd.com/gpu.device-id", "operator": "In", "values": ids}]}
+    assert "nodeSelector" not in spec
+
+
+def test_the_trials_pods_share_one_node_and_its_volume(built):
+    objects = built["cpu-trial"]
+    claim = find(objects, "PersistentVolumeClaim", "store")["metadata"]["name"]
+    for template in pod_templates(objects).values():
+        spec = template["spec"]
+        (rule,) = spec["affinity"]["podAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]
+        assert rule["labelSelector"]["matchLabels"] == template["metadata"]["labels"]
+        assert {"name": "store", "persistentVolumeClaim": {"claimName": claim}} in spec["volumes"]
+        assert spec["securityContext"]["fsGroup"] == spec["securityContext"]["runAsGroup"]
+        (user,) = (each for each in containers(template).values() if "envFrom" in each)
+        (folder,) = (mount["mountPath"] for mount in user["volumeMounts"] if mount["name"] == "store")
+        assert launch(objects, user)[1]["STORE"].startswith(f"{folder}/")
 
 
 def test_everything_agrees_on_the_coordinators_port_token_and_image(objects):
@@ -121,8 +150,8 @@ def test_everything_agrees_on_the_coordinators_port_token_and_image(objects):
     secret = find(objects, "Secret", find(objects, "RayCluster")["spec"]["authOptions"]["secretName"])
     assert list(secret["data"]) == ["auth_token"]
     assert environment["RAY_AUTH_TOKEN"]
-    ours = (each for name, template in templates.items() if name != "minio" for each in containers(template).values())
-    assert {container["image"] for container in ours} == {coordinator["image"]} != {"katafleet"}
+    images = {each["image"] for template in templates.values() for each in containers(template).values()}
+    assert images == {coordinator["image"]} != {"katafleet"}
 
 
 @pytest.mark.parametrize("name", ["rocm", "cuda", "cpu"])

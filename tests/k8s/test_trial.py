@@ -10,9 +10,9 @@ from coordinator.on_ray.connection import make_ray_home
 from tests.coordinator.clusters import Katafleet, RayOnLoopback, wait_for
 from tests.coordinator.fleet import set_flags
 from tests.k8s.manifests import containers, find, launch, pod_templates
-from tests.k8s.processes import answer, running
-from tests.servers import MINIO, free_port
-from tests.support import katafleet, need
+from tests.k8s.processes import answer
+from tests.servers import free_port
+from tests.support import katafleet
 
 
 class TrialRay(RayOnLoopback):
@@ -33,12 +33,9 @@ class TrialRay(RayOnLoopback):
 
 
 def test_the_trial_plays_its_job(built, tmp_path):
-    need(MINIO.exists(), f"MinIO is not installed in {MINIO.parent}")
-    objects, (s3, gcs, http, raylet) = built["cpu-trial"], [free_port() for _ in range(4)]
+    objects, (gcs, http, raylet) = built["cpu-trial"], [free_port() for _ in range(3)]
     templates = pod_templates(objects)
     places = {
-        "--address :9000": f"--address 127.0.0.1:{s3}",
-        "minio:9000": f"127.0.0.1:{s3}",
         "127.0.0.1:6379": f"127.0.0.1:{gcs}",
         "0.0.0.0:8470": f"127.0.0.1:{http}",
         "/data": str(tmp_path),
@@ -54,27 +51,24 @@ def test_the_trial_plays_its_job(built, tmp_path):
         words, environment = launch(objects, container)
         return container, [*map(here, words)], {key: here(value) for key, value in environment.items()}
 
-    outside = {key: value for key, value in os.environ.items() if not key.startswith("AWS_")}
-    outside |= {"AWS_EC2_METADATA_DISABLED": "true", "AWS_CONFIG_FILE": os.devnull, "no_proxy": "127.0.0.1"}
+    _, words, client = local("first-job", "submit")
+    for _ in range(2):  # as after a second `kubectl apply`
+        submitted = katafleet(*words[1:], "--games=4", *set_flags(), env=os.environ | client)
+        assert submitted.returncode == 0, submitted.stderr
+
+    coordinator, words, environment = local("head", "coordinator")
+    assert f"--dashboard=127.0.0.1:{http}" in words
+    liveness = f"http://127.0.0.1:{http}{coordinator['livenessProbe']['httpGet']['path']}"
+    _, _, of_worker = local("workers", "ray")
+    token = {"RAY_AUTH_TOKEN": environment["RAY_AUTH_TOKEN"]}
+    ray = TrialRay(of_worker | token, find(objects, "RayCluster")["spec"], gcs)
     with ExitStack() as stack:
-        minio, words, environment = local("minio", "minio")
-        assert f"--address 127.0.0.1:{s3}" in words[-1]
-        environment["PATH"] = f"{MINIO.parent}:{os.defpath}"
-        stack.enter_context(running(words, tmp_path / "minio.log", env=environment))
-        for probe in ("livenessProbe", "readinessProbe"):
-            wait_for(lambda probe=probe: answer(f"http://127.0.0.1:{s3}{minio[probe]['httpGet']['path']}"), "MinIO")
-
-        _, words, client = local("first-job", "submit")
-        for _ in range(2):  # as after a second `kubectl apply`
-            submitted = katafleet(*words[1:], "--games=4", *set_flags(), env=outside | client)
-            assert submitted.returncode == 0, submitted.stderr
-
-        coordinator, words, environment = local("head", "coordinator")
-        assert f"--dashboard=127.0.0.1:{http}" in words
-        _, _, of_worker = local("workers", "ray")
-        token = {"RAY_AUTH_TOKEN": environment["RAY_AUTH_TOKEN"]}
-        ray = stack.enter_context(TrialRay(outside | of_worker | token, find(objects, "RayCluster")["spec"], gcs))
+        # The kubelet starts Ray only while the sidecar runs.
         serve = stack.enter_context(Katafleet(tmp_path, *words[1:], env=ray.environment | environment))
+        serve.wait_until_it_says("waiting for Ray's head")
+        assert answer(liveness) == b"ok\n"
+        assert b"katafleet_coordinator_starting 1.0" in answer(f"http://127.0.0.1:{http}/metrics")
+        stack.enter_context(ray)
         ray.add_worker_pod(of_worker["MACHINE"], raylet)
         socket.create_connection(("127.0.0.1", raylet)).close()  # the worker's probe
 
@@ -84,7 +78,15 @@ def test_the_trial_plays_its_job(built, tmp_path):
             return [job["state"] for job in status["jobs"]] == ["finished"] and status
 
         assert [node["name"] for node in wait_for(finished, "the trial's end", timeout=400)["nodes"]] == ["machine-1"]
-        assert answer(f"http://127.0.0.1:{http}{coordinator['livenessProbe']['httpGet']['path']}") == b"ok\n"
+        assert answer(liveness) == b"ok\n"
         assert serve.end(signal.SIGTERM)[0] == 0
-        report = json.loads(katafleet("verify", client["STORE"], "--json", env=outside | client).stdout)
+        report = json.loads(katafleet("verify", client["STORE"], "--json").stdout)
         assert (report["games"], report["problems"]) == (4, [])
+
+
+def test_serve_can_be_stopped_while_it_waits_for_the_head(tmp_path):
+    address = f"127.0.0.1:{free_port()}"
+    with Katafleet(tmp_path, "serve", "--store", tmp_path / "store", "--address", address) as serve:
+        serve.wait_until_it_says(f"no Ray head answers at {address}")
+        assert serve.end(signal.SIGTERM)[0] == 0
+        assert "Traceback" not in serve.messages()

@@ -109,10 +109,14 @@ def test_a_missing_bucket_and_wrong_credentials_are_named(refused, s3_url, monke
 
 
 @pytest.mark.parametrize("command", ["run", "serve --store out"])
-def test_a_port_in_use_and_a_cluster_that_is_not_there_are_named(refused, command):
+def test_a_port_in_use_and_a_malformed_address_are_named(refused, command):
     with socket.create_server(("127.0.0.1", 0)) as server:
         refused(f"{command} --dashboard {server.getsockname()[1]}", "in use")
-    refused(f"{command} --address 127.0.0.1:{free_port()}", "no Ray head answers", status=1)
+    refused(f"{command} --address 127.0.0.1", "HOST:PORT")
+
+
+def test_run_names_a_cluster_that_is_not_there(refused):
+    refused(f"run --address 127.0.0.1:{free_port()}", "no Ray head answers", status=1)
 
 
 @pytest.mark.parametrize("command", STORE_WRITERS[:2])

@@ -4,21 +4,21 @@ kind: Kustomization
 namespace: katafleet
 resources:
   - ../../base
-  - minio.yaml
+  - volume.yaml
 images:
   - {name: katafleet, newTag: cpu}
 configMapGenerator:
   - name: katafleet
     literals:
-      - STORE=s3://katafleet/selfplay
-      - AWS_DEFAULT_REGION=us-east-1
-      - AWS_ENDPOINT_URL=http://minio:9000
+      - STORE=/data/selfplay
 secretGenerator:
-  - {name: katafleet-store, envs: [store.env]}
+  - {name: katafleet-store}  # a folder needs no keys
   - {name: katafleet-ray, envs: [ray.env]}
 # Kustomize would not put a hashed name into the RayCluster.
 generatorOptions: {disableNameSuffixHash: true}
 patches:
   - path: first-job.yaml
   - path: workers.yaml
+    target: {kind: RayCluster}
+  - path: mounts.yaml
     target: {kind: RayCluster}

@@ -8,8 +8,14 @@
   value:
     limits: {amd.com/gpu: 8, cpu: 64, memory: 512Gi}
 - op: add
-  path: /spec/workerGroupSpecs/0/template/spec/nodeSelector
-  value: {amd.com/gpu.device-id: "74a1"}  # from AMD's node labeller
+  path: /spec/workerGroupSpecs/0/template/spec/affinity
+  value:
+    nodeAffinity:
+      requiredDuringSchedulingIgnoredDuringExecution:
+        nodeSelectorTerms:
+          - matchExpressions:
+              # From AMD's node labeller: the MI300X and its virtual function, then the same two of the HF model.
+              - {key: amd.com/gpu.device-id, operator: In, values: ["74a1", "74b5", "74a9", "74bd"]}
 - op: add
   path: /spec/workerGroupSpecs/0/template/spec/tolerations
   value:
