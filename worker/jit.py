@@ -12,6 +12,7 @@ import numba
 import numpy as np
 
 from configs.paths import cache_dir
+from worker.kernel_cache import KernelCache
 
 log = logging.getLogger(__name__)
 
@@ -27,10 +28,10 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _KERNEL_FOLDERS = ("go", "search", "dispatch")
 _LAST_TO_COMPILE = {"go": "features", "dispatch": "run_searches"}
 # Compiled code also holds the constants that it takes from these.
-_OTHER_SOURCES = ("worker/jit.py", "worker/native.py", "nn/batch.py", "nn/native.py")
+_OTHER_SOURCES = ("worker/jit.py", "worker/kernel_cache.py", "worker/native.py", "nn/batch.py", "nn/native.py")
 
 # No fastmath: a NaN must stay visible. Without the runtime (_nrt) a kernel cannot allocate, and compiles sooner.
-_OPTIONS = {"cache": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 
 
 def kernel(function: _Function) -> _Function:
@@ -63,17 +64,14 @@ def compiled_code_folder(kernel_folder: str) -> Path:
 
 def announce_compiling(kernel_folder: str = "dispatch") -> None:
     """Tell the user why they must wait, if these kernels have not been compiled yet."""
-    if not any(compiled_code_folder(kernel_folder).rglob(f"*{_LAST_TO_COMPILE[kernel_folder]}*.nbc")):
+    if not any(compiled_code_folder(kernel_folder).glob(f"*{_LAST_TO_COMPILE[kernel_folder]}*.nbc")):
         log.info("compiling the engine, which takes a minute or two on the first run only")
 
 
 def _compile(function: _Function, **options: bool) -> _Function:
-    others = numba.config.CACHE_DIR  # read once, as a function is decorated
-    numba.config.CACHE_DIR = str(compiled_code_folder(function.__module__.split(".")[1]))
-    try:
-        dispatcher = numba.njit(**_OPTIONS, **options)(function)
-    finally:
-        numba.config.CACHE_DIR = others
+    dispatcher = numba.njit(**_OPTIONS, **options)(function)
+    _, folder, module = function.__module__.split(".")
+    dispatcher._cache = KernelCache(compiled_code_folder(folder), f"{module}.{function.__qualname__}")
 
     # Left alone, Numba compiles a callee again for every constant and every width of integer that it is passed.
     resolve = dispatcher.get_call_template

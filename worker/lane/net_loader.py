@@ -1,13 +1,16 @@
 """Turns announcements into players, and deals with the nets that cannot play."""
 
+import errno
 import logging
 import math
+import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from configs import Config
 from configs.errors import KatafleetError
+from configs.paths import cache_dir
 from nn import Net, SelfCheckError, choose_backend, parse_net
 from nn.play_check import NetFault, find_net_fault
 from storage import (
@@ -37,7 +40,7 @@ PROVEN_NETS_TRIED = 3
 REMEDY_SECONDS = 10.0
 """How long a worker with no net waits for the coordinator to repair one, or to find another in the model source."""
 LONGEST_PAUSE_SECONDS = 60.0
-"""Between two reads of a damaged net."""
+"""Between two tries of a net that is damaged, or for which the disk had no room."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,22 @@ class _Failure:
     error: Exception
     since: float
     retry_at: float = math.inf
+
+    @classmethod
+    def passing(cls, error: Exception, earlier: "_Failure | None") -> "_Failure":
+        """One that someone may put right, so the net is tried again, more and more seldom."""
+        now = time.monotonic()
+        since = earlier.since if earlier else now
+        return cls(error, since, now + min((now - since) / 4, LONGEST_PAUSE_SECONDS))
+
+
+def _full_cache(error: Exception) -> KatafleetError | None:
+    """Going by the words, since a back end's compiler may be another process."""
+    reason = next((text for text in map(os.strerror, (errno.ENOSPC, errno.EDQUOT)) if text in str(error)), None)
+    if reason is None:
+        return None
+    remedy = "make room there, or set KATAFLEET_CACHE to another folder"
+    return KatafleetError(f"the net cannot be compiled in {cache_dir()} ({reason}): {remedy}")
 
 
 class NetLoader:
@@ -80,12 +99,10 @@ class NetLoader:
         except StoreUnavailable:
             raise
         except DamagedObject as error:
-            now = time.monotonic()
-            since = failure.since if failure else now
-            again = now + min((now - since) / 4, LONGEST_PAUSE_SECONDS)
-            self._reject(ref, _Failure(UnusableNet(str(error)), since, again), damaged=True)
+            self._reject(ref, _Failure.passing(UnusableNet(str(error)), failure), damaged=True)
         except Exception as error:  # the libraries under a back end raise errors of many kinds
-            self._reject(ref, _Failure(error, time.monotonic()))
+            full = _full_cache(error)
+            self._reject(ref, _Failure.passing(full, failure) if full else _Failure(error, time.monotonic()))
         return None
 
     def load_latest_usable(self, wanted: NetRef) -> tuple[NetRef, Player] | None:

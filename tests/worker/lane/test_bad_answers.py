@@ -1,10 +1,12 @@
 """Nets and devices that go wrong during play."""
 
 import math
+import os
 
 import pytest
 
 import nn
+from configs.paths import cache_dir
 from storage import ProgressReader, announce_net, current_net, keys, last_commit, repair_net, withdrawal_of
 from storage.recovery import saved_games
 from tests.bad_answers import net_file_bad_after_a_pass, net_file_bad_everywhere, spoil_answers
@@ -93,3 +95,17 @@ def test_a_worker_waits_for_a_damaged_net_to_be_repaired(store, start, monkeypat
     assert repair_net(store, net_file(1))
     assert running.outcome() == "finished"
     assert running.worker.status().rejected_nets == {}
+
+
+def test_a_net_that_a_full_cache_disk_keeps_out_plays_once_there_is_room(store, start, monkeypatch):
+    def full(*_):
+        raise OSError(28, os.strerror(28))
+
+    job = start_job(store)
+    running = start(store, job)
+    running.until(has_played(1))
+    with monkeypatch.context() as patch:
+        patch.setattr(net_loader, "load_player", full)
+        announce_net(store, job.id, "second", net_file(2))
+        assert f"{cache_dir()} (No space" in running.until(lambda status: status.rejections).rejections[0].reason
+    running.until(lambda status: status.net == "second" and not status.rejections)
