@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import os
+import signal
 import threading
 import time
 
@@ -39,6 +40,9 @@ class WorkerActor:
             (gpu,) = context.get_accelerator_ids()["GPU"]
             show_only_gpu(gpu, internals.gpu_ids_are_positions(), os.environ)
         self._runner = Runner(order, gpu)
+        # Ray's handler would end the process before it has told the coordinator that its games are saved.
+        signal.signal(signal.SIGTERM, lambda *_: self.stop())
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
         threading.Thread(target=self._watch_for_drain, args=[order], name="drain", daemon=True).start()
         threading.Thread(target=self._leave_when_ended, name="leave", daemon=True).start()
 
@@ -49,7 +53,7 @@ class WorkerActor:
         self._runner.stop()
 
     def __ray_shutdown__(self) -> None:
-        """Ray calls this on SIGTERM."""
+        """Ray calls this when it ends the worker itself."""
         self._runner.stop()
         self._runner.ended.wait(PROCESS_SECONDS)
 

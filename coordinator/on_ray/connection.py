@@ -116,7 +116,8 @@ def _private_head(cores: int, gpus: int) -> Iterator["subprocess.Popen[str]"]:
     home = make_ray_home()
     environment = os.environ | {"HOME": str(home), "RAY_TMPDIR": str(home), "PYTHONUSERBASE": site.getuserbase()}
     # Its own session keeps Ctrl-C, or a signal to our process group, from ending Ray under workers that are saving.
-    with (home / "head.log").open("w") as errors:
+    # Slurm and systemd signal each process, so Ray's are also born with those signals blocked.
+    with (home / "head.log").open("w") as errors, _signals_blocked(signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         head = subprocess.Popen(
             [sys.executable, "-m", "coordinator.on_ray.head", str(cores), str(gpus)],
             cwd=PACKAGE_ROOT,
@@ -132,6 +133,15 @@ def _private_head(cores: int, gpus: int) -> Iterator["subprocess.Popen[str]"]:
             yield head
     finally:
         shutil.rmtree(home, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def _signals_blocked(*numbers: int) -> Iterator[None]:
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _read_address(head: "subprocess.Popen[str]") -> str:

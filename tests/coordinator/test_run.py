@@ -50,12 +50,16 @@ def test_with_no_arguments_it_plays_a_random_net_on_a_private_ray_and_leaves_onl
     assert verified(folder / "katafleet-data")["games"] == 32
 
 
-def test_sigterm_to_the_whole_group_saves_the_games_and_the_same_command_finishes_them(tmp_path):
+def test_sigterm_to_every_process_saves_the_games_and_the_same_command_finishes_them(tmp_path):
     store = tmp_path / "store"
     command = ["run", "--store", store, "--games", 4, "--json", *set_flags(**SLOW)]
     with Katafleet(tmp_path, *command) as run:
         observer, job = wait_for_saved_games(store)
+        processes = descendants(run.process.pid)
+        for process in processes:
+            process.terminate()
         status, output = run.end(signal.SIGTERM)
+        assert not any(map(is_running, processes))
     stopped = json.loads(output)
     assert (status, stopped["state"]) == (0, "stopped")
     assert stopped["saved_games"] == len(saved_games(observer.store, job, last_commit(observer.store, job, 0))) > 0
