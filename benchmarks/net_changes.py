@@ -37,10 +37,15 @@ def _longest_stall(worker: LaneWorker, done: Callable[[LaneStatus], bool]) -> fl
     return longest
 
 
-def _play_with(worker: LaneWorker, name: str, seconds: float) -> float:
-    loading = _longest_stall(worker, lambda status: status.net == name and status.phase == "playing")
-    end = time.monotonic() + seconds
-    return max(loading, _longest_stall(worker, lambda _: time.monotonic() > end))
+def _play_with(worker: LaneWorker, name: str, seconds: float) -> tuple[float, float]:
+    """The longest stall, and the seconds of play lost, going by the speed in the second half of `seconds`."""
+    marks = [(time.monotonic(), worker.status().counters.get("evals", 0))]
+    stalls = [_longest_stall(worker, lambda status: status.net == name and status.phase == "playing")]
+    for end in (time.monotonic() + seconds / 2, time.monotonic() + seconds):
+        stalls.append(_longest_stall(worker, lambda _, end=end: time.monotonic() > end))
+        marks.append((time.monotonic(), worker.status().counters["evals"]))
+    (began, first), (settled, second), (ended, third) = marks
+    return max(stalls), settled - began - (second - first) * (ended - settled) / (third - second)
 
 
 def main() -> None:
@@ -61,13 +66,14 @@ def main() -> None:
         worker = LaneWorker(LaneSpec(folder, job.id, backend=options.backend))
         outcome = pool.submit(worker.run)
         try:
-            print("change  RSS MiB  threads  open files  games  longest stall s")
+            print("change  RSS MiB  threads  open files  games  longest stall s  play lost s")
             for number in range(options.changes + 1):
                 announcer.submit(_announce, folder, job.id, options.architecture, number).result()
-                stall = _play_with(worker, f"net-{number}", options.seconds_each)
+                stall, lost = _play_with(worker, f"net-{number}", options.seconds_each)
                 print(
                     f"{number:6}  {process.memory_info().rss / 2**20:7.0f}  {process.num_threads():7}  "
-                    f"{process.num_fds():10}  {worker.status().counters['games']:5}  {stall if number else 0:15.2f}",
+                    f"{process.num_fds():10}  {worker.status().counters['games']:5}  {stall if number else 0:15.2f}  "
+                    f"{lost if number else 0:11.2f}",
                     flush=True,
                 )
         finally:
