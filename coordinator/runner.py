@@ -9,6 +9,7 @@ from configs.errors import InputError, KatafleetError
 from coordinator.cluster import Fault, Found, Need, Node, Order, Report
 from coordinator.sensors import open_sensor
 from nn.devices import find_gpus
+from nn.numa import pin_near
 from storage import DamagedObject
 from worker.lane import LaneWorker
 from worker.lane.faults import DeviceFault, UnusableNet
@@ -25,7 +26,10 @@ class Runner:
     def __init__(self, order: Order, gpu: str, on_end: Callable[[], None] = lambda: None) -> None:
         self._order, self._gpu, self._on_end = order, gpu, on_end
         self._worker = LaneWorker(order.spec)
-        self._sensor = open_sensor(next(iter(find_gpus()), None) if order.cpu_slot is None else None)
+        device = next(iter(find_gpus()), None) if order.cpu_slot is None else None
+        if device:
+            pin_near(device)
+        self._sensor = open_sensor(device)
         self._failure: Exception | None = None
         self._stopping = threading.Event()
         self.ended = threading.Event()

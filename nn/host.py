@@ -3,7 +3,11 @@
 import math
 import os
 import platform
+from collections.abc import Set
+from contextlib import suppress
 from pathlib import Path
+
+_cores_before_narrowing = 0
 
 
 def _text(path: Path) -> str:
@@ -20,9 +24,20 @@ def cpu_name() -> str:
 
 
 def available_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """`narrow_affinity` does not lower it, since a worker's shares of cores and memory are of the whole machine's."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = max(cores, _cores_before_narrowing)
     quota, _, period = _text(cgroup / "cpu.max").partition(" ")
     return min(cores, math.ceil(int(quota) / int(period))) if quota.isdecimal() else cores
+
+
+def narrow_affinity(cores: Set[int]) -> None:
+    """For every thread of this process, and so for all that they start."""
+    global _cores_before_narrowing
+    _cores_before_narrowing = max(_cores_before_narrowing, len(os.sched_getaffinity(0)))
+    for thread in Path("/proc/self/task").iterdir():
+        with suppress(ProcessLookupError):
+            os.sched_setaffinity(int(thread.name), cores)
 
 
 def memory_bytes(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
