@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import torch
 
 from configs.paths import cache_dir
-from nn.backend import BackendSpec
+from nn.backend import BackendSpec, ProgramCache
 from nn.batch import PLANES, SYMMETRIES
 from nn.native import NativeCall
 from nn.torch_backend import graphs, runtime
@@ -21,25 +21,32 @@ from nn.torch_backend.tuning import Device, choose_tiles
 log = logging.getLogger(__name__)
 
 
-def capture_buckets(spec: BackendSpec, spaces: Sequence[Workspace]) -> list["BucketGraphs"]:
+def capture_buckets(spec: BackendSpec, spaces: Sequence[Workspace], *, is_busy: bool = False) -> list["BucketGraphs"]:
     """One for each workspace."""
     started = time.monotonic()
     if "TRITON_CACHE_DIR" not in os.environ:
         os.environ["TRITON_CACHE_DIR"] = str(cache_dir("triton"))
     steps = fuse(spec.net, spec.frame, spec.full_frame, spaces[0].device)
-    tiles = tiles_for(steps, spaces[0], spec.frame, spec.full_frame)
+    tiles = tiles_for(steps, spaces[0], spec.frame, spec.full_frame, spec.programs, is_busy)
     runners = [BucketGraphs(steps, tiles, space, spec.buckets) for space in spaces]
     log.debug("Captured %d steps for buckets %s in %.1f s", len(steps), spec.buckets, time.monotonic() - started)
     return runners
 
 
-def tiles_for(steps: Sequence[Step], space: Workspace, frame: int, full_frame: bool) -> list[Tile | None]:
+def tiles_for(
+    steps: Sequence[Step],
+    space: Workspace,
+    frame: int,
+    full_frame: bool,
+    shared: ProgramCache | None = None,
+    is_busy: bool = False,
+) -> list[Tile | None]:
     if space.boards * frame * frame < FEWEST_ROWS_FOR_LARGE_TILES:
         return [None] * len(steps)
     fill_with_noise(space, frame, full_frame)
     vendor = "amd" if torch.version.hip else "nvidia"
-    device = Device(torch.cuda.get_device_name(space.device), vendor, graphs.compile_all, graphs.seconds_for)
-    return choose_tiles(steps, space, device)
+    device = Device(torch.cuda.get_device_name(space.device), vendor, graphs.compile_all, graphs.seconds_for, is_busy)
+    return choose_tiles(steps, space, device, shared)
 
 
 def fill_with_noise(space: Workspace, frame: int, full_frame: bool) -> None:

@@ -10,6 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cache
 from typing import TYPE_CHECKING
+from weakref import WeakSet
 
 import torch
 
@@ -32,6 +33,7 @@ _DEVICE = torch.device("cuda", 0)
 _setting_up = threading.Lock()
 _idle_streams: list[torch.cuda.Stream] = []
 """Those of closed nets. torch keeps memory for every stream that it has seen, so they are used again."""
+_open_backends: WeakSet["GpuBackend"] = WeakSet()
 
 
 @cache
@@ -136,11 +138,13 @@ class GpuBackend:
                 ) from None
             self._streams = [memory.stream for memory in memories]
             runtime.Mark(_set_up_stream()).wait()
+            _open_backends.add(self)
 
     def close(self) -> None:
         with _setting_up:
             for stream in self._streams:
                 runtime.Mark(stream).wait()
+            _open_backends.discard(self)
             _idle_streams.extend(self._streams)
             self._streams, self.slots = [], []
             torch.cuda.empty_cache()
@@ -153,7 +157,7 @@ def _slots(spec: BackendSpec, memories: list[_Memory]) -> list[_Slot]:
             raise KatafleetError(f"FP16 on the torch back end needs Triton: {TORCH_REMEDY}, or set useFP16=false")
         from nn.torch_backend.fused import capture_buckets
 
-        captured = capture_buckets(spec, [memory.space for memory in memories])
+        captured = capture_buckets(spec, [memory.space for memory in memories], is_busy=bool(_open_backends))
         return [_FusedSlot(memory, clock, graphs) for memory, graphs in zip(memories, captured, strict=True)]
     # TF32, the default for convolutions, is as coarse as FP16.
     torch.backends.cuda.matmul.fp32_precision = "ieee"

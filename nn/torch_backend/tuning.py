@@ -6,9 +6,9 @@ The cautious tiles are themselves checked, with the winners, by the evaluator's 
 import hashlib
 import json
 import logging
-import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +16,8 @@ import torch
 import triton
 
 from configs.paths import cache_dir
+from nn.backend import ProgramCache
+from nn.files import write_atomically
 from nn.torch_backend.launch import Launch, Step, Tile, Workspace, require_compiled
 
 log = logging.getLogger(__name__)
@@ -35,31 +37,51 @@ class Device:
     vendor: str
     compile_all: Callable[[Iterable[Launch]], dict[str, BaseException]]
     seconds_for: Callable[[Launch], float]
+    is_busy: bool = False
+    """Another net is playing on it."""
 
 
-def choose_tiles(steps: Sequence[Step], space: Workspace, device: Device) -> list[Tile | None]:
+def choose_tiles(
+    steps: Sequence[Step], space: Workspace, device: Device, shared: ProgramCache | None = None
+) -> list[Tile | None]:
     """A tile for each step, or None where the cautious one is best. Steps of one shape are tuned once.
 
-    `space` must hold a full batch of valid inputs. The choice is kept on disk for all nets of this shape.
+    `space` must hold a full batch of valid inputs. The choice is kept, on disk and in `shared`, for all nets of this
+    shape. A busy device times by chance, so what it chooses is not shared.
     """
     shapes = [step.launch(space, space.boards, None).signature for step in steps]
     path = _cache_path(shapes, space, device)
-    try:
-        names = json.loads(path.read_text())["tiles"]
-        choice = {shape: str(names[shape]) for shape in shapes}
-    except (OSError, ValueError, LookupError, TypeError):
-        log.info("Tuning the kernels for this shape of net on %s. The result is kept for later runs.", device.name)
-        choice = {shape: repr(tile) for shape, tile in _tune(steps, shapes, space, device).items()}
-        draft = path.with_suffix(f".{os.getpid()}.tmp")
+    if (choice := _parse(_contents(path), shapes)) is None:
+        if (choice := _parse(shared.get(path.stem) if shared else None, shapes)) is None:
+            log.info("Tuning the kernels for this shape of net on %s. The result is kept for later runs.", device.name)
+            choice = {shape: repr(tile) for shape, tile in _tune(steps, shapes, space, device).items()}
+            if shared and not device.is_busy:
+                shared.put(path.stem, _to_bytes(choice))
         try:
-            draft.write_text(json.dumps({"format": _FORMAT, "tiles": choice}, indent=1))
-            draft.replace(path)
+            write_atomically(path, _to_bytes(choice))
         except OSError as error:
             log.warning("Cannot keep the tuning in %s, so the next run will repeat it: %s", path.parent, error.strerror)
     return [
         next((tile for tile in step.candidates(device.vendor) if repr(tile) == choice[shape]), None)
         for step, shape in zip(steps, shapes, strict=True)
     ]
+
+
+def _contents(path: Path) -> bytes | None:
+    with suppress(OSError):
+        return path.read_bytes()
+    return None
+
+
+def _to_bytes(choice: dict[str, str]) -> bytes:
+    return json.dumps({"format": _FORMAT, "tiles": choice}, indent=1).encode()
+
+
+def _parse(data: bytes | None, shapes: Sequence[str]) -> dict[str, str] | None:
+    with suppress(ValueError, LookupError, TypeError):
+        names = json.loads(data or b"")["tiles"]
+        return {shape: str(names[shape]) for shape in shapes}
+    return None
 
 
 def _tune(steps: Sequence[Step], shapes: Sequence[str], space: Workspace, device: Device) -> dict[str, Tile | None]:

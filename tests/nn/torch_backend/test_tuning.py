@@ -7,6 +7,7 @@ import torch
 
 from nn.torch_backend.launch import Buffer, Tile, Workspace
 from nn.torch_backend.tuning import Device, choose_tiles
+from storage import StoredPrograms, open_store
 
 TRUNK = Buffer("trunk", (100,))
 SLOW, GOOD, WRONG_ONCE, NOT_FINITE, TOO_LARGE = TILES = [Tile(rows, 32, 32, 4, 2) for rows in (1, 2, 3, 4, 5)]
@@ -54,10 +55,11 @@ def tune(tmp_path, monkeypatch):
         launch.run()
         return SECONDS[launch.tile]
 
-    def choose(tiles, amounts=(1, 2), name="card"):
+    def choose(tiles, amounts=(1, 2), name="card", shared=None, busy=False):
         choose.timed = 0
         steps = [AddInPlace(amount, tiles) for amount in amounts]
-        return choose_tiles(steps, Workspace(4, torch.device("cpu")), Device(name, "nvidia", compile_all, seconds_for))
+        device = Device(name, "nvidia", compile_all, seconds_for, busy)
+        return choose_tiles(steps, Workspace(4, torch.device("cpu")), device, shared)
 
     return choose
 
@@ -77,6 +79,15 @@ def test_a_new_net_of_the_same_shape_reuses_the_choice_and_another_card_does_not
     assert tune.timed == 0
     tune(TILES, name="another card")
     assert tune.timed > 0
+
+
+@pytest.mark.parametrize("busy", [False, True])
+def test_a_new_pod_takes_the_choice_of_an_idle_device_from_the_store(tune, tmp_path, monkeypatch, busy):
+    shared = StoredPrograms(open_store(str(tmp_path / "store"), create=True))
+    tune(TILES, shared=shared, busy=busy)
+    monkeypatch.setenv("KATAFLEET_CACHE", str(tmp_path / "another pod"))
+    assert tune(TILES, shared=shared) == [GOOD, GOOD]
+    assert bool(tune.timed) == busy
 
 
 @pytest.mark.parametrize("text", [b"", b"\xff", b"[]", b'{"tiles": {}}', b'{"tiles": 3}'])
