@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from configs import Config, load_config
 from nn.diagnosis import CORES_PER_GPU, GIB_PER_GPU
 from storage.s3 import WITNESS_SECONDS
+from worker.engine.plan import FEWEST_GPU_GAMES
 from worker.games import most_visits, targets
 from worker.lane.committer import SURVEY_SECONDS_PER_LANE
 from worker.search.memory import bytes_per_cache_entry, bytes_per_game
@@ -17,7 +18,6 @@ from worker.search.memory import bytes_per_cache_entry, bytes_per_game
 EVALS_PER_S = 8_700
 """As reported for b18c384nbt with MIGraphX on an MI325X, in KataGo's pull request 1235."""
 FLEETS = (8, 256, 4096)
-GAMES_IN_FLIGHT = 512
 MOVES_PER_POINT = 0.9
 ROOT_MOVES = 30
 ROW_BYTES = 900
@@ -32,7 +32,7 @@ DAY = 86_400
 
 def needs(config: Config, gpus: int, evals_per_s: float) -> dict[str, float]:
     play, fleet = config.play, config.fleet
-    in_flight = config.engine.games_in_flight or GAMES_IN_FLIGHT
+    in_flight = config.engine.games_in_flight or FEWEST_GPU_GAMES
     moves = MOVES_PER_POINT * sum(x * y * chance for (x, y), chance in config.setup.board_chances.items())
     full_share = 1 - play.cheap_search_prob
     visits = full_share * config.search.max_visits + play.cheap_search_prob * play.cheap_search_visits

@@ -26,8 +26,8 @@ _MIGRAPHX_SWITCHES: dict[str, tuple[Setting, ...]] = {
     "migraphxWinograd": (False, True),
 }
 _GPU_BATCHING: dict[str, tuple[Setting, ...]] = {
-    "nnMaxBatchSize": (128, 512),
-    "nnBatchesInFlight": (1, 3),
+    "nnMaxBatchSize": (128, 256, 512),
+    "nnBatchesInFlight": (2, 3, 4),
     "nnBuckets": ((8, 32, 64, 96, 112, 128, 192, 224, 256, 384, 448),),
 }
 _CPU_BATCHING: dict[str, tuple[Setting, ...]] = {"nnMaxBatchSize": (4, 8)}

@@ -24,7 +24,9 @@ TUNED_FIELDS = (
 
 
 class Tuned(BaseModel):
-    format: Literal[1] = 1
+    """The fastest settings on one kind of device."""
+
+    format: Literal[1, 2] = 2
     device: str
     backend: Literal["migraphx", "torch", "onnxruntime"]
     settings: EvaluatorConfig
@@ -47,9 +49,12 @@ def save_tuned(tuned: Tuned) -> Path:
 def load_tuned(device: str) -> Tuned | None:
     path = tuned_path(device)
     try:
-        return Tuned.model_validate_json(path.read_bytes())
+        tuned = Tuned.model_validate_json(path.read_bytes())
     except FileNotFoundError:
         return None
     except (OSError, ValidationError):
         log.warning("%s cannot be read, so the default settings are used: run `katafleet tune` again", path)
         return None
+    if tuned.format == 1:  # which counted the batches of each thread, and not of the device
+        tuned.settings = tuned.settings.model_copy(update={"nn_batches_in_flight": None})
+    return tuned

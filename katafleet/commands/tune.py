@@ -43,6 +43,8 @@ def tune(
         print(json.dumps(tuning_report(winner, trials, device, saved)))
     else:
         print(f"fastest on {device} with {net_name}: {winner}\nsaved for --backend auto in {saved}")
+        if flags := " ".join(f"--set {override}" for override in winner.candidate.overrides()):
+            print(f"other machines do not read that file, so give a fleet's job: {flags}")
 
 
 def register(app: typer.Typer) -> None:

@@ -66,6 +66,14 @@ def test_auto_uses_the_winner_where_the_config_is_silent():
     assert choose_backend("auto", EvaluatorConfig(), []).config == EvaluatorConfig()
 
 
+def test_an_old_files_batches_for_each_thread_do_not_become_the_devices():
+    tuned = as_tuned(Trial(Candidate("onnxruntime", {"nnMaxBatchSize": 4, "nnBatchesInFlight": 1}), 1), cpu_name(), "a")
+    for version, in_flight in ((1, None), (2, 1)):
+        save_tuned(tuned.model_copy(update={"format": version}))
+        config = choose_backend("auto", EvaluatorConfig(), []).config
+        assert (config.nn_max_batch_size, config.nn_batches_in_flight) == (4, in_flight)
+
+
 def test_a_candidate_is_timed_by_bench():
     def bench(candidate):
         return bench_in_child(candidate, config=DEFAULT_PRESET, overrides=["engineThreads=1"], model=None, seconds=0.3)
