@@ -1,19 +1,29 @@
 """Which back end runs on this machine, and why."""
 
+import hashlib
 import importlib.util
+import re
+import shlex
+import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from configs.errors import InputError, KatafleetError
 from configs.installation import install_command
 from configs.schema.evaluator import EvaluatorConfig
 from nn.devices import Gpu, find_gpus
 from nn.host import cpu_name
-from nn.tuned import TUNED_FIELDS, Tuned, load_tuned
+from nn.tuned import TUNED_FIELDS, load_tuned
 
 BACKENDS = ("auto", "migraphx", "torch", "onnxruntime")
 ACCESS_REMEDY = "add this user to the groups that own /dev/kfd and /dev/dri/renderD* (render and video)"
 TORCH_REMEDY = f"install it with `{install_command('torch')}`"
+ROCM_TORCH_REMEDY = (
+    f"install its ROCm build with `{shlex.quote(sys.executable)} -m pip install --force-reinstall torch "
+    "--index-url https://download.pytorch.org/whl/rocm7.2`"
+)
 
 
 @dataclass(frozen=True)
@@ -24,6 +34,10 @@ class BackendChoice:
     on_gpu: bool
     config: EvaluatorConfig = field(default_factory=EvaluatorConfig)
     """The settings it was chosen under, with what `katafleet tune` found for those left at auto."""
+    other: "BackendChoice | None" = None
+    """A second back end that `auto` leaves open on this device. Only a timing can tell which is faster."""
+    build: str = ""
+    """Where there are two, this tells one version of the back end's code from another."""
 
     @property
     def interpreted(self) -> bool:
@@ -47,15 +61,41 @@ def choose_backend(name: str, config: EvaluatorConfig, gpus: Sequence[Gpu] | Non
     gpu = next(iter(find_gpus() if gpus is None else gpus), None)
     if name != "auto":
         return _checked(name, "it was asked for", gpu, config)
-    default = "onnxruntime" if gpu is None else {"amd": "migraphx", "nvidia": "torch"}[gpu.vendor]
+    name = "onnxruntime" if gpu is None else {"amd": "migraphx", "nvidia": "torch"}[gpu.vendor]
+    reason = f"an {gpu.vendor.upper()} GPU was found" if gpu else "no GPU was found"
     if tuned := load_tuned(gpu.name if gpu else cpu_name()):
-        return _from_tuned(tuned, gpu, config)
-    return _checked(default, f"an {gpu.vendor.upper()} GPU was found" if gpu else "no GPU was found", gpu, config)
+        name, reason = tuned.backend, f"`katafleet tune` found it fastest here, with {tuned.net}"
+        config = _fill_in(config, tuned.settings)
+    if gpu and gpu.vendor == "amd" and name != "onnxruntime" and (torch_build := rocm_torch_build()):
+        return _with_other(name, reason, gpu, config, torch_build)
+    return _checked(name, reason, gpu, config)
 
 
-def _from_tuned(tuned: Tuned, gpu: Gpu | None, config: EvaluatorConfig) -> BackendChoice:
-    reason = f"`katafleet tune` found it fastest here, with {tuned.net}"
-    return replace(_checked(tuned.backend, reason, gpu, config), config=_fill_in(config, tuned.settings))
+def rocm_torch_build() -> str | None:
+    """A hash of the installed PyTorch's versions, if it is built for ROCm. To import it would take seconds."""
+    if (spec := importlib.util.find_spec("torch")) and spec.origin:
+        with suppress(OSError):
+            versions = Path(spec.origin).with_name("version.py").read_bytes()
+            if re.search(rb"(?m)^hip\b.*= *['\"]", versions):
+                return hashlib.sha256(versions).hexdigest()
+    return None
+
+
+def _with_other(name: str, reason: str, gpu: Gpu, config: EvaluatorConfig, torch_build: str) -> BackendChoice:
+    from nn.migraphx_backend.library import load_migraphx
+
+    torch = replace(_checked("torch", reason, gpu, config), build=torch_build + _source_hash("torch"))
+    try:
+        migraphx = _checked("migraphx", reason, gpu, config)
+    except KatafleetError:
+        return replace(torch, reason="MIGraphX cannot be used here, and `katafleet doctor` says why")
+    migraphx = replace(migraphx, build=load_migraphx().build + _source_hash("migraphx"))
+    return replace(torch, other=migraphx) if name == "torch" else replace(migraphx, other=torch)
+
+
+def _source_hash(name: str) -> str:
+    files = sorted(Path(__file__).with_name(f"{name}_backend").rglob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 
 def _fill_in(config: EvaluatorConfig, found: EvaluatorConfig) -> EvaluatorConfig:
@@ -80,8 +120,9 @@ def _checked(name: str, reason: str, gpu: Gpu | None, config: EvaluatorConfig) -
     if name == "migraphx":
         _check_migraphx(gpu)
     elif importlib.util.find_spec("torch") is None:
+        remedy = ROCM_TORCH_REMEDY if gpu and gpu.vendor == "amd" else TORCH_REMEDY
         raise KatafleetError(
-            f"PyTorch is needed for the {gpu.name if gpu else 'torch back end'}: {TORCH_REMEDY}, "
+            f"PyTorch is needed for the {gpu.name if gpu else 'torch back end'}: {remedy}, "
             "or play on the CPU with --backend onnxruntime"
         )
     if gpu is None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from configs.errors import KatafleetError
-from nn.choice import ACCESS_REMEDY, TORCH_REMEDY
+from nn.choice import ACCESS_REMEDY, ROCM_TORCH_REMEDY, TORCH_REMEDY, rocm_torch_build
 from nn.devices import AMD_VENDOR_ID, Gpu, amd_gpus, find_gpus, nvidia_gpus
 from nn.migraphx_backend.library import load_migraphx
 from nn.migraphx_backend.support import check_device, support_level
@@ -43,6 +43,10 @@ def check_devices(root: Path = Path("/"), environ: Mapping[str, str] = os.enviro
         yield _architecture(architecture)
     if amd:
         yield _migraphx((visible or amd)[0])
+        if rocm_torch_build():
+            yield Finding("torch", "ok", "its ROCm build is installed")
+        else:
+            yield Finding("torch", "warning", "no ROCm build, so MIGraphX plays untimed and alone", ROCM_TORCH_REMEDY)
     elif present:
         found = importlib.util.find_spec("torch") is not None
         yield Finding("torch", "ok", "installed") if found else Finding("torch", "failed", "missing", TORCH_REMEDY)

@@ -79,6 +79,10 @@ def program(cache_key: str) -> str:
     return f"{FLEET}programs/{hashlib.sha256(cache_key.encode()).hexdigest()}.program"
 
 
+def timing(speed_key: str, name: str) -> str:
+    return f"{FLEET}timings/{hashlib.sha256(speed_key.encode()).hexdigest()}/{name}.json"
+
+
 def job_record(job_id: int, revision: int) -> str:
     return f"{JOBS}{job_id:06d}-{revision:06d}.json"
 

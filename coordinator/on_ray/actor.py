@@ -39,6 +39,7 @@ class WorkerActor:
         if gpu is None:
             (gpu,) = context.get_accelerator_ids()["GPU"]
             show_only_gpu(gpu, internals.gpu_ids_are_positions(), os.environ)
+        order = dataclasses.replace(order, spec=dataclasses.replace(order.spec, has_own_process=True))
         self._runner = Runner(order, gpu)
         # Ray's handler would end the process before it has told the coordinator that its games are saved.
         signal.signal(signal.SIGTERM, lambda *_: self.stop())

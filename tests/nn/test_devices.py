@@ -1,4 +1,5 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -7,7 +8,7 @@ from configs.schema.evaluator import EvaluatorConfig
 from nn import choose_backend, devices, diagnosis, host
 from nn.devices import Gpu, find_gpus
 from nn.diagnosis import check_devices, check_host
-from nn.migraphx_backend import library
+from nn.migraphx_backend import library, support
 from tests.nn.helpers import add_amd_gpu
 
 H100 = Gpu("nvidia", "NVIDIA H100", "GPU-1", "0000:0c:00.0")
@@ -91,6 +92,7 @@ def test_auto_picks_by_device_and_says_why(monkeypatch):
         ("auto", [MI300X], r"MI300X.*MIGraphX cannot be loaded.*ROCM_PATH"),
         ("auto", [H100], r"PyTorch is needed for the NVIDIA H100.*pip install"),
         ("auto", [replace(MI300X, accessible=False)], "render and video"),
+        ("torch", [MI300X], r"PyTorch is needed for the AMD MI300X.*ROCm build.*whl/rocm"),
         ("migraphx", [H100], "needs an AMD GPU"),
     ],
 )
@@ -98,6 +100,44 @@ def test_a_gpu_that_cannot_be_used_is_an_error_and_not_a_cpu_run(monkeypatch, na
     monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
     with pytest.raises(KatafleetError, match=message):
         choose_backend(name, EvaluatorConfig(), gpus)
+
+
+@pytest.fixture
+def install(monkeypatch, tmp_path):
+    """Stands in for an AMD machine's libraries."""
+
+    def install_libraries(*, hip, migraphx):
+        (tmp_path / "version.py").write_text(f"__version__ = '2.13.0'\nhip: Optional[str] = {hip!r}\n")
+        monkeypatch.setattr("importlib.util.find_spec", lambda name: SimpleNamespace(origin=tmp_path / "__init__.py"))
+        if migraphx:
+            monkeypatch.setattr(support, "check_device", lambda gpu: None)
+            monkeypatch.setattr(library, "load_migraphx", lambda: SimpleNamespace(build="1"))
+
+    return install_libraries
+
+
+@pytest.mark.parametrize(
+    ("name", "gpu", "hip", "migraphx", "expected"),
+    [
+        ("auto", MI300X, "7.2", True, ["migraphx", "torch"]),
+        ("auto", MI300X, None, True, ["migraphx"]),
+        ("auto", MI300X, "7.2", False, ["torch"]),
+        ("migraphx", MI300X, "7.2", True, ["migraphx"]),
+        ("torch", MI300X, "7.2", True, ["torch"]),
+        ("auto", H100, "7.2", True, ["torch"]),
+    ],
+)
+def test_only_auto_on_amd_leaves_two_back_ends_open(install, name, gpu, hip, migraphx, expected):
+    install(hip=hip, migraphx=migraphx)
+    choice = choose_backend(name, EvaluatorConfig(), [gpu])
+    assert [(each.name, each.on_gpu) for each in (choice, choice.other) if each] == [(it, True) for it in expected]
+
+
+def test_doctor_tells_pytorchs_rocm_build_from_its_cuda_build(install, amd_node):
+    install(hip=None, migraphx=False)
+    assert "whl/rocm" in findings(amd_node)["torch"].remedy
+    install(hip="7.2", migraphx=False)
+    assert findings(amd_node)["torch"].status == "ok"
 
 
 def test_a_wrong_back_end_is_bad_input():

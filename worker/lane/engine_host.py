@@ -16,6 +16,7 @@ from nn.play_check import NetFault, find_mismatch, find_net_fault
 from storage import Job, NetRef, Store, StoreUnavailable
 from worker.engine import BoardView, Checkpoint, Counters, Engine, EnginePlan, Player, Ticket
 from worker.games.forks import ForkPool
+from worker.lane.backend_picker import BackendPicker, WorkerMustEnd
 from worker.lane.checked_games import CheckedGames
 from worker.lane.faults import DeviceFault
 from worker.lane.net_loader import NetLoader
@@ -58,6 +59,10 @@ class EngineHost:
         self.net: NetRef | None = None
         """The net that new games use. None while there is no engine."""
         self.wanted: NetRef | None = None
+        self.is_timing = False
+        """While the back ends are timed, play must leave the device alone."""
+        self.must_end = False
+        """The worker is to save its games and end, so that another process can take its place."""
         self._config, self._shared, self._on_change = config, shared, on_change
         self._engine: Engine | None = None
         self._games: _Games | None = None
@@ -198,14 +203,22 @@ class EngineHost:
 
     def _follow_nets(self, spec: LaneSpec, store: Store, job: Job) -> None:
         try:
-            loader = NetLoader(spec, store, job, self._config, self._shared, self._set_plan)
+            picker = BackendPicker(spec, store, self._config, self._shared, lambda: self._halted, self._set_timing)
+            loader = NetLoader(spec, picker, store, job, self._config, self._shared, self._set_plan)
             while not self._halted:
                 with suppress(StoreUnavailable):  # which the thread that commits reports
                     self._catch_up(loader)
+                    picker.review()
                 self._news.wait(self._config.fleet.store_poll_seconds)
+        except WorkerMustEnd:
+            self.must_end = True
         except Exception as error:
             self._load_failure = error
-            self._on_change()
+        self._on_change()
+
+    def _set_timing(self, is_timing: bool) -> None:
+        self.is_timing = is_timing
+        self._on_change()
 
     def _set_plan(self, plan: EnginePlan) -> None:
         self.plan = plan

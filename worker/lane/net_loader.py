@@ -1,17 +1,14 @@
 """Turns announcements into players, and deals with the nets that cannot play."""
 
-import errno
 import logging
 import math
-import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from configs import Config
 from configs.errors import KatafleetError
-from configs.paths import cache_dir
-from nn import Net, SelfCheckError, choose_backend, parse_net
+from nn import Net, SelfCheckError, parse_net
 from nn.play_check import NetFault, find_net_fault
 from storage import (
     DamagedObject,
@@ -29,7 +26,8 @@ from storage import (
     withdrawal_of,
 )
 from worker.engine import EnginePlan, Player, load_player, plan_engine
-from worker.lane.faults import UnusableNet
+from worker.lane.backend_picker import BackendPicker, WorkerMustEnd
+from worker.lane.faults import UnusableNet, full_cache
 from worker.lane.status import LaneSpec, Rejection, SharedStatus
 
 log = logging.getLogger(__name__)
@@ -57,21 +55,13 @@ class _Failure:
         return cls(error, since, now + min((now - since) / 4, LONGEST_PAUSE_SECONDS))
 
 
-def _full_cache(error: Exception) -> KatafleetError | None:
-    """Going by the words, since a back end's compiler may be another process."""
-    reason = next((text for text in map(os.strerror, (errno.ENOSPC, errno.EDQUOT)) if text in str(error)), None)
-    if reason is None:
-        return None
-    remedy = "make room there, or set KATAFLEET_CACHE to another folder"
-    return KatafleetError(f"the net cannot be compiled in {cache_dir()} ({reason}): {remedy}")
-
-
 class NetLoader:
     """For one thread, which it keeps for as long as a net takes to compile."""
 
     def __init__(
         self,
         spec: LaneSpec,
+        picker: BackendPicker,
         store: Store,
         job: Job,
         config: Config,
@@ -79,15 +69,13 @@ class NetLoader:
         on_plan: Callable[[EnginePlan], None],
     ) -> None:
         self._spec, self._store, self._job, self._config, self._shared = spec, store, job, config, shared
-        self._on_plan = on_plan
+        self._picker, self._on_plan = picker, on_plan
         self._plan: EnginePlan | None = None
         self._failures: dict[int, _Failure] = {}
         """By the announcement's number."""
         self._rejections: dict[str, Rejection] = {}
-        self._choice = choice = choose_backend(spec.backend, config.evaluator)
-        shared.update(backend=choice.name, backend_reason=choice.reason, device=choice.device, on_gpu=choice.on_gpu)
 
-    def load(self, ref: NetRef) -> Player | None:
+    def load(self, ref: NetRef, *, is_newest: bool = True) -> Player | None:
         """Compile and check a net. None if it is rejected, now or before."""
         if (failure := self._failures.get(ref.number)) and time.monotonic() < failure.retry_at:
             return None
@@ -95,13 +83,13 @@ class NetLoader:
             if withdrawal := withdrawal_of(self._store, ref.sha256, self._config.evaluator.use_fp16):
                 self._leave_withdrawn(ref, withdrawal)
                 return None
-            return self._compile(ref, parse_net(read_net_file(self._store, ref), ref.name))
-        except StoreUnavailable:
+            return self._compile(ref, parse_net(read_net_file(self._store, ref), ref.name), is_newest)
+        except (StoreUnavailable, WorkerMustEnd):
             raise
         except DamagedObject as error:
             self._reject(ref, _Failure.passing(UnusableNet(str(error)), failure), damaged=True)
         except Exception as error:  # the libraries under a back end raise errors of many kinds
-            full = _full_cache(error)
+            full = full_cache(error)
             self._reject(ref, _Failure.passing(full, failure) if full else _Failure(error, time.monotonic()))
         return None
 
@@ -112,7 +100,7 @@ class NetLoader:
         in_play = {head.net_tag for head in ProgressReader(self._store, self._job.id).read().lanes.values()}
         proven, tries = wanted.tag in in_play, PROVEN_NETS_TRIED
         for ref in earlier_nets(self._store, self._job.id, wanted):
-            if player := self.load(ref):
+            if player := self.load(ref, is_newest=False):
                 return ref, player
             proven = proven or ref.tag in in_play
             tries -= proven and not isinstance(self._failures[ref.number].error, UnusableNet)
@@ -128,20 +116,26 @@ class NetLoader:
         """For the whole fleet."""
         self._leave_withdrawn(ref, withdraw_net(self._store, ref, fault.reason, only_in_fp16=fault.only_in_fp16))
 
-    def _compile(self, ref: NetRef, net: Net) -> Player | None:
+    def _compile(self, ref: NetRef, net: Net, is_newest: bool) -> Player | None:
+        plan = self._plan or plan_engine(self._config, self._picker.default, self._spec.cores, net)
+        # Before the plan is told, so that no tickets wait for a timing.
+        choice = self._picker.pick(ref, net, plan, is_newest=is_newest)
         if self._plan is None:
-            self._plan = plan_engine(self._config, self._choice, self._spec.cores, net)
-            self._on_plan(self._plan)
+            self._plan = plan
+            self._on_plan(plan)
         try:
-            player = load_player(ref.name, net, self._config, self._choice, self._plan, StoredPrograms(self._store))
-        except SelfCheckError as error:
+            player = load_player(ref.name, net, self._config, choice, plan, StoredPrograms(self._store))
+        except Exception as error:
             use_fp16 = self._config.evaluator.use_fp16
-            half = self._choice.on_gpu if use_fp16 is None else use_fp16
+            half = choice.on_gpu if use_fp16 is None else use_fp16
+            inputs = error.inputs if isinstance(error, SelfCheckError) else None
             # Any other failure may be this device's, which must not take a good net from the fleet.
-            if not (fault := error.inputs and find_net_fault(net, error.inputs, half=half)):
-                raise
-            self.withdraw(ref, fault)
-            return None
+            if fault := inputs and find_net_fault(net, inputs, half=half):
+                self.withdraw(ref, fault)
+                return None
+            if is_newest and not full_cache(error):
+                self._picker.after_failure(ref, net, plan)
+            raise
         if self._rejections.pop(ref.sha256, None):
             self._show_rejections()
         return player

@@ -23,6 +23,8 @@ class LaneSpec:
     """Recorded in commits. The host's name if empty."""
     job_uid: str = ""
     """Given this, a store that does not hold the job is taken to be away, and is waited for."""
+    has_own_process: bool = False
+    """If the worker ends, a new process takes its place. Only so can it change its back end."""
 
 
 @dataclass(frozen=True)

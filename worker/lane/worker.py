@@ -97,7 +97,7 @@ class LaneWorker:
     def _phase(self, host: "EngineHost", committer: "Committer", has_evaluated: bool) -> Phase:
         if self._deadline.is_stopping:
             return "stopping"
-        if not (committer.may_play and host.net):
+        if host.is_timing or not (committer.may_play and host.net):
             return "compiling" if host.wanted else "waiting"
         if self._blocked:
             return "blocked"
@@ -170,6 +170,8 @@ class LaneWorker:
         host, committer = self._host, self._committer
         if host is None:
             return
+        if host.must_end and not self._deadline.is_stopping:
+            self.stop()
         if self._deadline.is_stopping:
             host.halt(wait=False)
         host.check()
@@ -179,6 +181,6 @@ class LaneWorker:
         if blocked and not self._blocked and self._retry.error:
             log.warning("the spool is full: play pauses until the store takes the finished games")
         self._blocked = blocked
-        host.set_paused(blocked or committer.awaits_net)
+        host.set_paused(blocked or committer.awaits_net or host.is_timing)
         if committer.may_play:
             host.start()

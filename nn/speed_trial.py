@@ -1,0 +1,119 @@
+"""Compiles, checks and times a net on one back end, in a child process.
+
+PyTorch's ROCm build brings a HIP runtime of its own, which finds no GPU in a process where MIGraphX's has started.
+"""
+
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, fields, is_dataclass
+from pathlib import Path
+
+import numpy as np
+
+from configs.errors import KatafleetError
+from nn.backend import ProgramCache
+from nn.batch import Inputs
+from nn.choice import BackendChoice
+from nn.description import Net
+from nn.evaluator import Evaluator, open_evaluator
+
+_POLL_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class SpeedTrial:
+    """The arguments of `open_evaluator` are those of play, so that play finds its programs compiled."""
+
+    net: Net
+    choice: BackendChoice
+    frame: int
+    full_frame: bool
+    max_batch: int
+    slots: int
+    samples: Inputs
+    open_programs: Callable[[], ProgramCache]
+    """Called in the child."""
+    seconds: float
+
+    def run(self, while_waiting: Callable[[], None]) -> float:
+        """Evaluations a second, or `KatafleetError`. Whatever `while_waiting` raises ends the child."""
+        search_path = os.pathsep.join(filter(None, [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")]))
+        with tempfile.TemporaryDirectory(prefix="katafleet-trial-") as name, Path(name, "log").open("wb") as output:
+            Path(name, "trial").write_bytes(pickle.dumps(self))
+            command = [sys.executable, "-P", "-c", f"from {__name__} import child_main; child_main({name!r})"]
+            environment = os.environ | {"PYTHONPATH": search_path}
+            with subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=output, stderr=output, env=environment
+            ) as child:
+                try:
+                    while child.poll() is None:
+                        while_waiting()
+                        time.sleep(_POLL_SECONDS)
+                finally:
+                    child.kill()
+            if not child.returncode:
+                return float(Path(name, "speed").read_text())
+            said = Path(name, "log").read_text(errors="replace").strip().rpartition("\n")[2][-800:]
+        raise KatafleetError(said if child.returncode > 0 else f"it died of signal {-child.returncode}. {said}".strip())
+
+
+def shape_of(part: object) -> object:
+    """Equal for nets that differ only in their names and numbers, and so take the same time."""
+    if isinstance(part, np.ndarray):
+        return part.shape
+    if isinstance(part, tuple):
+        return [shape_of(item) for item in part]
+    if is_dataclass(part):
+        return [shape_of(getattr(part, field.name)) for field in fields(part) if field.name not in ("name", "sha256")]
+    return None if isinstance(part, float) else part
+
+
+def evals_per_second(evaluator: Evaluator, samples: Inputs, seconds: float) -> float:
+    """With a full batch in flight on every slot."""
+    rows = evaluator.buckets[-1]
+    for slot in evaluator.slots:
+        for name, array in vars(slot.inputs).items():
+            array[:] = np.resize(getattr(samples, name), array.shape)
+    started, batches = time.perf_counter(), 0
+    while not batches or time.perf_counter() - started < seconds:
+        for slot in evaluator.slots:
+            slot.wait()
+            slot.submit(rows)
+            batches += 1
+    for slot in evaluator.slots:
+        slot.wait()
+    return batches * rows / (time.perf_counter() - started)
+
+
+def child_main(folder: str) -> None:
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    trial: SpeedTrial = pickle.loads(Path(folder, "trial").read_bytes())
+    try:
+        evaluator = open_evaluator(
+            trial.net,
+            trial.choice,
+            trial.choice.config,
+            frame=trial.frame,
+            full_frame=trial.full_frame,
+            max_batch=trial.max_batch,
+            slots=trial.slots,
+            samples=trial.samples,
+            programs=trial.open_programs(),
+        )
+        evals_per_second(evaluator, trial.samples, trial.seconds / 2)  # until the clocks have settled under load
+        speed = evals_per_second(evaluator, trial.samples, trial.seconds)
+    except KatafleetError as error:
+        sys.exit(" ".join(str(error).split()))
+    evaluator.close()
+    Path(folder, "speed").write_text(repr(speed))
+
+
+def _exit_with_parent() -> None:
+    os.read(0, 1)
+    os._exit(1)
