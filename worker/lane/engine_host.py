@@ -75,6 +75,8 @@ class EngineHost:
         self.device_fault: DeviceFault | None = None
         self._started = self._halted = False
         self._lock = threading.Lock()
+        self._changing_engine = threading.Lock()
+        """Held for long, so only by the threads that load nets and commit."""
         self._news = Wakeup()
         self._stopper = threading.Thread(target=self._stop_engine, name="lane-stopper", daemon=True)
         threading.Thread(target=self._follow_nets, args=(spec, store, job), name="lane-nets", daemon=True).start()
@@ -188,13 +190,14 @@ class EngineHost:
         return fault is not None
 
     def _retire(self, engine: Engine, games: _Games) -> None:
-        engine.stop()
-        games.checked.start_over()
-        games.forks.drop_uncommitted()
-        with self._lock:
-            self._earlier_counters = _sum(self._earlier_counters, engine.counters())
-            self._engine, self.net, self._started, self._evals_checked = None, None, False, 0
-            self._shared.update(net=None, net_announced=None)
+        with self._changing_engine:
+            engine.stop()
+            games.checked.start_over()
+            games.forks.drop_uncommitted()
+            with self._lock:
+                self._earlier_counters = _sum(self._earlier_counters, engine.counters())
+                self._engine, self.net, self._started, self._evals_checked = None, None, False, 0
+                self._shared.update(net=None, net_announced=None)
         self._news.ring()
 
     def _stop_engine(self) -> None:
@@ -246,7 +249,7 @@ class EngineHost:
         while not (self._games or self._halted):
             self._news.wait(self._config.fleet.store_poll_seconds)
         self._loaded[player.evaluator.net] = ref, player.evaluator.half
-        with self._lock:
+        with self._changing_engine, self._lock:
             if self._engine and not self._halted:
                 self._engine.switch(player)
                 self._note_net(ref)

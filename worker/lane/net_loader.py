@@ -98,12 +98,13 @@ class NetLoader:
         if player := self.load(wanted):
             return wanted, player
         in_play = {head.net_tag for head in ProgressReader(self._store, self._job.id).read().lanes.values()}
-        proven, tries = wanted.tag in in_play, PROVEN_NETS_TRIED
+        proven, tries = wanted.tag in in_play and self._may_play_elsewhere(wanted), PROVEN_NETS_TRIED
         for ref in earlier_nets(self._store, self._job.id, wanted):
             if player := self.load(ref, is_newest=False):
                 return ref, player
-            proven = proven or ref.tag in in_play
-            tries -= proven and not isinstance(self._failures[ref.number].error, UnusableNet)
+            if self._may_play_elsewhere(ref):
+                proven = proven or ref.tag in in_play
+                tries -= proven
             if not tries:
                 break
         failure = self._failures[wanted.number]
@@ -115,6 +116,9 @@ class NetLoader:
     def withdraw(self, ref: NetRef, fault: NetFault) -> None:
         """For the whole fleet."""
         self._leave_withdrawn(ref, withdraw_net(self._store, ref, fault.reason, only_in_fp16=fault.only_in_fp16))
+
+    def _may_play_elsewhere(self, rejected: NetRef) -> bool:
+        return not isinstance(self._failures[rejected.number].error, UnusableNet)
 
     def _compile(self, ref: NetRef, net: Net, is_newest: bool) -> Player | None:
         plan = self._plan or plan_engine(self._config, self._picker.default, self._spec.cores, net)
