@@ -13,7 +13,7 @@ from configs.errors import InputError
 from coordinator.job_watch import JobView
 from coordinator.net_rejections import NetRejections
 from coordinator.repeat import Repeater
-from coordinator.sources import RANDOM, Offer, open_source, public_source
+from coordinator.sources import Offer, open_source, public_source
 from coordinator.status import RejectedNet
 from storage import (
     Job,
@@ -132,7 +132,9 @@ class NetFeed:
             log.info("%s plays the net %s (sha256 %s)", job.name, name, net.sha256[:12])
         elif self._current is None:
             playing = current_net(store, job.id) if self._source else None
-            playing = self._announced = playing or announce_net(store, job.id, RANDOM, _random_net_file(job))
+            playing = self._announced = playing or announce_net(
+                store, job.id, nn.RANDOM_NET_NAME, _random_net_file(job)
+            )
             self._current = _FROM_THE_STORE
             self._tell_of_no_net(job, playing.name)
         else:
@@ -160,8 +162,10 @@ class NetFeed:
 
     def _repair(self, store: Store, job: Job, net: Rejection) -> None:
         """Store it again, from the source."""
-        files = (offer.read for offer in self._offers if offer.name == net.name)
-        for read in (*files, *([lambda: _random_net_file(job)] if net.name == RANDOM else ())):
+        readers = [offer.read for offer in self._offers if offer.name == net.name]
+        if net.name == nn.RANDOM_NET_NAME:
+            readers.append(lambda: _random_net_file(job))
+        for read in readers:
             if hashlib.sha256(data := read()).hexdigest() == net.sha256:
                 if repair_net(store, data):
                     log.warning("the stored copy of the net %s was damaged, and is repaired", net.name)
@@ -170,7 +174,8 @@ class NetFeed:
 
     def _tell_of_no_net(self, job: Job, playing: str) -> None:
         where = f"there is no net in {public_source(self._source)}" if self._source else "no --model was given"
-        what = f"a random, untrained net, and files its rows under {RANDOM}/" if playing == RANDOM else playing
+        is_random = playing == nn.RANDOM_NET_NAME
+        what = f"a random, untrained net, and files its rows under {playing}/" if is_random else playing
         log.log(logging.WARNING if self._source else logging.INFO, "%s, so %s plays %s", where, job.name, what)
 
 

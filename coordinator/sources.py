@@ -14,12 +14,9 @@ from urllib.parse import unquote, urlsplit
 
 from configs.errors import InputError, KatafleetError
 from configs.paths import user_path
-from nn import check_net_size
+from nn import RANDOM_NET_NAME, check_net_size
 from storage import Store, connect
 from storage.errors import StoreRefused
-
-RANDOM = "random"
-"""KataGo's shuffler gives less weight to rows whose folder's name ends in this."""
 
 _SUFFIXES = (".bin.gz", ".bin", ".txt.gz", "model.txt")
 _NAMELESS = re.compile(r"model\.(bin|txt)(\.gz)?", re.IGNORECASE)
@@ -41,7 +38,7 @@ class Offer:
 def model_name(path: PurePosixPath) -> str:
     """As KataGo names a model: `NAME/model.bin.gz` is NAME, and any other file keeps its whole name."""
     name = (path.parent.name if _NAMELESS.fullmatch(path.name) else "") or path.name or "model"
-    return f"{name}-net" if name.endswith(RANDOM) and name != RANDOM else name
+    return f"{name}-net" if name.endswith(RANDOM_NET_NAME) and name != RANDOM_NET_NAME else name
 
 
 def absolute_source(source: str) -> str:

@@ -6,7 +6,7 @@ from nn.backend import ProgramCache
 from nn.choice import BACKENDS, BackendChoice, check_backend_name, choose_backend
 from nn.description import Net, Scales
 from nn.evaluator import Evaluator, EvaluatorCounters, NonFiniteError, Sample, Slot, open_evaluator
-from nn.random_nets import ARCHITECTURES, DEFAULT_ARCHITECTURE, random_net
+from nn.random_nets import ARCHITECTURES, DEFAULT_ARCHITECTURE, RANDOM_NET_NAME, random_net
 from nn.reader import check_net_size, parse_net, read_net
 from nn.self_check import SelfCheckError
 from nn.writer import net_bytes, write_net
@@ -18,6 +18,7 @@ __all__ = [
     "ARCHITECTURES",
     "BACKENDS",
     "DEFAULT_ARCHITECTURE",
+    "RANDOM_NET_NAME",
     "BackendChoice",
     "Evaluator",
     "EvaluatorCounters",

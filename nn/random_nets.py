@@ -31,6 +31,8 @@ from nn.description import (
 )
 
 DEFAULT_ARCHITECTURE = "tiny"
+RANDOM_NET_NAME = "random"
+"""What an untrained net plays under. KataGo's shuffler gives less weight to rows whose folder's name ends in this."""
 
 
 @dataclass(frozen=True)

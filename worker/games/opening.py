@@ -1,6 +1,7 @@
 """All that happens before a game's first search: handicap stones, komi, policy moves, and the jump into cleanup."""
 
 from configs import Config
+from nn import RANDOM_NET_NAME
 from worker.games.dice import Dice
 from worker.games.komi import KomiFinder, playable_komi
 from worker.games.line import Line
@@ -13,7 +14,6 @@ from worker.go import BLACK, MAX_MOVES, NO_MOVE, PASS, WHITE, Position
 _PASS_ALIVE_STOP_CHANCE = 0.98
 """The other games play on, so that the net also sees the positions that a search meets after that point."""
 _CLEANUP_CHANCE = 0.04
-_RANDOM_NET = "random"
 
 
 class Opening:
@@ -35,7 +35,7 @@ class Opening:
             yield from self._take_komi_of_empty_board()
         yield from self._place_handicap()
         yield from self._compensate()
-        if self._config.play.fancy_komi_varying and net_name == _RANDOM_NET:
+        if self._config.play.fancy_komi_varying and net_name == RANDOM_NET_NAME:
             # The first net can learn what komi does only from games in which it varies a lot.
             self._centre_komi(self.position.komi + 1.5 * self._komi_spread())
         yield from self._open_with_policy()
