@@ -13,6 +13,7 @@ from nn.self_check import FP16_TOLERANCE, FP32_TOLERANCE, REFERENCES, meaningful
 from nn.summary import flops_per_eval
 
 USUAL_ROWS, MOST_ROWS = 4, 8
+"""Of a sample: checked at first, and once one of those is suspect."""
 USUAL_FLOPS = 2e10
 """About half a second of one core. Of a net that needs more, one row is checked."""
 
