@@ -9,6 +9,8 @@ from coordinator.net_feed import NetFeed
 from coordinator.sources import absolute_source, public_source
 from storage import DamagedObject, Job, Jobs, ProgressReader, Store, current_net, finish_job
 from storage.prefetch import SMALL_REQUESTS_AT_ONCE, prefetched
+from storage.summaries import save_ended
+from storage.totals import with_totals
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +42,8 @@ def cancel_job(store: Store, job: Job) -> Job:
     job = Jobs(store).set_state(job.id, "cancelled")
     try:
         finish_job(store, job)
+        if (progress := ProgressReader(store, job.id).read_whole()).is_closed:
+            save_ended(store, [with_totals(job.summary(), progress)])
     except DamagedObject as error:  # cancelling is the way out of such damage
         log.warning("%s", error)
     return job

@@ -43,6 +43,8 @@ _POLLS_PER_CHECK = 10
 
 @dataclass(frozen=True)
 class JobView:
+    """A job, its net and its progress at one reading."""
+
     job: Job
     fleet: FleetConfig
     net: NetRef | None

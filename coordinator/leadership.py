@@ -30,6 +30,8 @@ def _key(term: int) -> str:
 
 
 class Leadership:
+    """One coordinator's claim to lead, which `step` makes or renews."""
+
     def __init__(self, store: Store, cluster: str, clock: Callable[[], float] = time.monotonic) -> None:
         self._store, self._clock = store, clock
         self._mine = _Term(holder=Holder.new(), cluster=cluster)
@@ -73,7 +75,7 @@ class Leadership:
 
     def _read(self) -> _Term | None:
         try:
-            return _Term.find(self._store, _key(self._number))
+            return _Term.read(self._store, _key(self._number))
         except DamagedObject:
             return None
 

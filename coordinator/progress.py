@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 
 from coordinator.job_watch import JobView
 from coordinator.status import FleetStatus
+from storage import LaneHead
 
 _PLAIN_SECONDS = (5.0, 60.0)
 """The first and the longest gap between plain lines. A run can last for weeks, so the gap grows."""
@@ -20,9 +21,7 @@ def describe(status: FleetStatus, view: JobView | None = None) -> tuple[str, str
     workers = [worker for node in status.nodes for worker in node.workers if worker.phase != "stopped"]
     phases = {worker.phase for worker in workers}
     doing = next((phase for phase in ("playing", "paused", "compiling", "stopping") if phase in phases), "starting")
-    awaited = (
-        [head for head in view.progress.held_lanes() if head.open_tickets] if view and phases == {"waiting"} else []
-    )
+    awaited = _lanes_of_others(view, len(workers)) if view and phases == {"waiting"} else []
     if job.state not in ("running", "waiting"):
         doing = job.state
     elif status.store_problem or doing == "paused":
@@ -42,11 +41,15 @@ def describe(status: FleetStatus, view: JobView | None = None) -> tuple[str, str
     if job.workers > 1:
         figures.append(f"{job.workers} workers")
     if awaited:
-        games, seconds = sum(head.open_tickets for head in awaited), max(head.expires for head in awaited) - time.time()
-        figures.append(
-            f"{games:,} to be taken over in {max(0, seconds):,.0f} s if it stays silent (laneTimeoutSeconds)"
-        )
+        seconds = max(0, max(head.expires for head in awaited) - time.time())
+        figures.append(f"the rest to be taken over in {seconds:,.0f} s if it stays silent (laneTimeoutSeconds)")
     return doing, ", ".join(figures)
+
+
+def _lanes_of_others(view: JobView, idle_workers: int) -> list[LaneHead]:
+    """A lane whose holder was killed between a claim and a commit shows no ticket, but is older than those of ours."""
+    held = sorted(view.progress.held_lanes(), key=lambda head: (not head.open_tickets, head.expires))
+    return [head for rank, head in enumerate(held) if head.open_tickets or rank < len(held) - idle_workers]
 
 
 @contextmanager

@@ -43,6 +43,8 @@ _CONFIRM_SECONDS = 300.0
 
 @dataclass(frozen=True)
 class RunRequest:
+    """What `run` or `selfplay` was asked to do."""
+
     config: Config
     store: str
     model: str | None = None
@@ -59,6 +61,8 @@ class RunRequest:
 
 @dataclass(frozen=True)
 class RunSummary:
+    """How a run ended, as `--json` prints it."""
+
     job: str
     state: str
     """`finished`, `cancelled`, or `stopped` if the same command will resume it."""

@@ -14,6 +14,8 @@ _MOST_WITNESSES = 2
 
 @dataclass(frozen=True)
 class Entry:
+    """One object in a listing."""
+
     key: str
     size: int
     modified: float
@@ -50,8 +52,12 @@ class Store(ABC):
         """The object, or None if there is none."""
 
     def get_expected(self, key: str) -> bytes | None:
-        """`get`, for an object that ought to be there."""
-        return next((data for _ in range(ASKS) if (data := self.get(key)) is not None), None)
+        """`get`, for an object that ought to be there. If the whole store is missing with it, that is an outage."""
+        for _ in range(ASKS - 1):
+            if (data := self.get(key)) is not None:
+                return data
+        self._check_witnesses(self.get)
+        return self.get(key)
 
     @abstractmethod
     def exists(self, key: str) -> bool: ...

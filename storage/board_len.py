@@ -4,18 +4,19 @@ import io
 import re
 import zipfile
 import zlib
+from collections.abc import Container
 
 from configs.errors import InputError
 from storage import keys
 from storage.base import Store
 
 
-def check_board_len(store: Store, job_folder: str, board_len: int) -> None:
-    """Looks at the data itself, since it may come from `katago selfplay`."""
-    for model_folder in store.folders(job_folder):
+def check_board_len(store: Store, job_folder: str, board_len: int, other_jobs: Container[str] = ()) -> None:
+    """Looks at the data itself, since it may come from `katago selfplay`. The folders of `other_jobs` hold no model."""
+    for model_folder in (folder for folder in store.folders(job_folder) if folder not in other_jobs):
         files = (entry.key for entry in store.list(keys.rows_folder(model_folder)) if entry.key.endswith(".npz"))
         key = next(files, None)
-        found = None if key is None else _board_len(store.get(key) or b"")
+        found = None if key is None else _board_len(store.get_expected(key) or b"")
         if found == board_len:
             return
         if found is not None:

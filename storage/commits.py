@@ -58,6 +58,8 @@ def _data_key(key: str) -> str:
 
 
 class DataFile(Record):
+    """A file of rows, records or settings, as its commit names it."""
+
     key: Annotated[str, AfterValidator(_data_key)]
     sha256: Sha256
     size: Count
@@ -72,6 +74,8 @@ class DataFile(Record):
 
 
 class Snapshot(Record):
+    """Names an object with a lane's saved games."""
+
     commit: Count
     """The commit that it was written for."""
     sha256: Sha256
@@ -93,6 +97,8 @@ class Request(Record):
 
 
 class Commit(Document):
+    """One entry of a lane's log."""
+
     lane: Count
     number: Count
     """Counts a lane's commits from 1."""

@@ -44,6 +44,8 @@ class JobSpec(Record):
 
 
 class Job(Document):
+    """One revision of a job's record."""
+
     id: Count
     """Counts a store's jobs from 1."""
     revision: Count
@@ -266,7 +268,9 @@ class Jobs:
         seed = secrets.randbits(63) if spec.seed is None else spec.seed
         uid = secrets.token_hex(8)
         job = Job(id=job_id, revision=1, uid=uid, spec=spec, seed=seed, state="active", created=now, changed=now)
-        check_board_len(self._store, job.folder, configs.parse_config(spec.config_text).output.data_board_len)
+        others = {other.folder for other in self._known.values()}
+        others |= {keys.folder_for(other.name) for other in self.ended.values()}
+        check_board_len(self._store, job.folder, configs.parse_config(spec.config_text).output.data_board_len, others)
         return self._write(job)
 
     def _revise(self, job: Job, state: JobState, spec: JobSpec) -> Job | None:

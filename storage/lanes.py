@@ -3,7 +3,7 @@
 import random
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol, Self
 
@@ -94,11 +94,7 @@ class Lane:
                     continue
                 if commit := succeed(store, job, last, holder, lease_seconds):
                     taken = cls(store, job, commit, holder, lease_seconds)
-                    taken.ledger.refresh()
-                    if taken.ledger.is_behind(
-                        max([commit.received_below, *(h.received_below for h in heads.values())])
-                    ):
-                        rebuild_claims(store, job, taken.ledger, number)
+                    taken._check_claims(heads.values())
                     return taken
 
     @property
@@ -136,16 +132,15 @@ class Lane:
         missing = count - len(self.ledger.granted(self.number, self._received_below))
         if missing > 0:
             self.ledger.claim(self.number, missing, self.last.received_below)
-        if granted := self.ledger.granted(self.number, self._received_below):
-            self._receive(dict.fromkeys(granted))
-            self._received_below = granted[-1] + 1
+        self._collect_grants()
 
     def abandoned_lanes(self, progress: Progress, trust_leases: bool = True) -> list[int]:
         """The lanes to release before their tickets can be adopted.
 
         Their holder is gone, or they were granted tickets that a fenced holder asked for.
         """
-        self.claim(0)
+        self._check_claims(progress.lanes.values())
+        self._collect_grants()
         granted_below = self.ledger.granted_below()
         return [
             head.lane
@@ -233,6 +228,17 @@ class Lane:
     def restore_markers(self) -> None:
         """For a worker with nothing to play: the job's last tickets may be in a lane that has lost its marker."""
         restore_markers(self._store, self._job)
+
+    def _check_claims(self, heads: Iterable[LaneHead]) -> None:
+        """Read the claims, and rebuild them if any lane, as it was before this call, had tickets beyond their end."""
+        self.ledger.refresh()
+        if self.ledger.is_behind(max([self.last.received_below, *(head.received_below for head in heads)])):
+            rebuild_claims(self._store, self._job, self.ledger, self.number)
+
+    def _collect_grants(self) -> None:
+        if granted := self.ledger.granted(self.number, self._received_below):
+            self._receive(dict.fromkeys(granted))
+            self._received_below = granted[-1] + 1
 
     def _last_still_stands(self) -> bool:
         """Whether the log has our last commit, which is written again if it alone was lost."""

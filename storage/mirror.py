@@ -34,6 +34,8 @@ _TIME_TOLERANCE = 2.0
 
 @dataclass
 class MirrorReport:
+    """What one pass of `sync` found and did."""
+
     games: int = 0
     rows: int = 0
     files: int = 0
@@ -67,22 +69,28 @@ class Mirror:
         self._settled: set[str] = set()
         self._failed: deque[_Entry] = deque()
         self._report = MirrorReport()
+        self._unrecorded: _Entry | None = None
         self._restored = self._line_is_cut = False
 
     def update(self) -> MirrorReport:
         """Copy what is new. The first pass also restores files that were deleted or changed in the mirror."""
+        self._check_folder()
+        if self._unrecorded:  # so that a full disk fails every pass, and not only those with a new commit
+            self._record(self._unrecorded)
         jobs = [self._jobs.find(self._job_name).summary()] if self._job_name else self._jobs.overview()
         self._ids |= {job.uid: job.id for job in jobs}
         if self._restored:
             self._try_again()
         else:
             self._cursors, self._games_read, self._failed, self._report = {}, Counter(), deque(), MirrorReport()
+            self._settled.clear()
             self._copy(self._journalled(), record=False)
             self._restored = True
         for job in jobs:
             ended = self._jobs.ended.get(job.id)
             if job.uid not in self._settled and not (ended and ended.games == self._games_read[job.uid]):
                 self._update_job(job)
+        self._check_folder()
         report = self._report
         self._report = replace(report, new_games=0, new_rows=0, new_files=0, problems=[])
         return report
@@ -108,6 +116,15 @@ class Mirror:
                 first = failing = False
             time.sleep(interval)
 
+    def _check_folder(self) -> None:
+        """A mirror whose volume is unmounted is not made anew on the mount point. One that was deleted goes on."""
+        with self._using_journal("read"):
+            journal, path = os.fstat(self._journal.fileno()), self._target.root / keys.MIRROR_JOURNAL
+            is_there = not journal.st_nlink or (path.exists() and os.path.samestat(journal, path.stat()))
+        if not is_there:
+            self._restored = False  # it may have gone in the middle of a pass
+            raise StoreUnavailable(f"the mirror {self._target.url} is gone: mount it again, or restart `sync`")
+
     def _update_job(self, job: JobSummary) -> None:
         is_closed = False
         if job.is_over:
@@ -123,6 +140,16 @@ class Mirror:
         self._copy((entry for _, entry in prefetched(lambda place: self._read(job.uid, *place), places)), record=True)
         if is_closed:
             self._settled.add(job.uid)
+            self._name_lost_games(job)
+
+    def _name_lost_games(self, job: JobSummary) -> None:
+        """Where whole logs are gone, only the job's record tells of them."""
+        wanted = job.games or (job.games_wanted if job.state == "finished" else 0) or 0
+        if self._games_read[job.uid] < wanted and not any(entry.job == job.uid for entry in self._failed):
+            self._report.problems.append(
+                f"{job.name} ended with {wanted:,} games, and its commits hold {self._games_read[job.uid]:,}: "
+                f"restore {self._store.url}/{keys.commits(job.id)} from a backup"
+            )
 
     def _read(self, job: str, lane: int, number: int) -> tuple[_Entry, str | None]:
         try:
@@ -147,11 +174,11 @@ class Mirror:
 
     def _record(self, entry: _Entry) -> None:
         line = b"\n" * self._line_is_cut + entry.to_bytes()
-        self._line_is_cut = True
+        self._line_is_cut, self._unrecorded = True, entry
         with self._using_journal("write"):
             while line:
-                line = line[self._journal.write(line) :]
-        self._line_is_cut = False
+                line = line[os.write(self._journal.fileno(), line) :]
+        self._line_is_cut, self._unrecorded = False, None
 
     @contextmanager
     def _using_journal(self, verb: str) -> Iterator[None]:

@@ -4,13 +4,14 @@ import os
 import re
 import secrets
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from configs.errors import InputError
 from configs.paths import user_path
 from storage import keys
 from storage.base import Store
 from storage.documents import Document, read_expected, wrap_blob
-from storage.errors import NotThere, StoreRefused, StoreUnavailable
+from storage.errors import DamagedObject, NotThere, StoreRefused, StoreUnavailable
 from storage.jobs import Job, Jobs
 from storage.local import LocalStore
 
@@ -25,6 +26,9 @@ class _Identity(Document):
     """Tells a store from any other. One that was made without it gets it from its next writer."""
 
     uid: str
+
+
+_MARKS: dict[str, type[Document]] = {keys.FORMAT: _Format, keys.IDENTITY: _Identity}
 
 
 def connect(url: str) -> Store:
@@ -46,10 +50,10 @@ def connect(url: str) -> Store:
 def is_fleet_store(store: Store) -> bool:
     """Also the first request, so this is where a missing bucket, wrong credentials or a newer format are refused."""
     try:
-        for key in (keys.FORMAT, keys.IDENTITY):
+        for key, kind in _MARKS.items():
             if (data := store.get_expected(key)) is not None:
-                if key == keys.FORMAT:
-                    _Format.from_bytes(data, f"{store.url}/{key}")
+                with suppress(DamagedObject):  # every other object has the format in its header too
+                    kind.from_bytes(data, f"{store.url}/{key}")
                 store.add_witness(key, data)
     except StoreRefused as error:
         raise InputError(str(error)) from error
@@ -69,10 +73,11 @@ def open_store(url: str, *, create: bool = False) -> Store:
         return store
     try:
         _probe(store)
-        for key, document in {keys.FORMAT: _Format(), keys.IDENTITY: _Identity(uid=secrets.token_hex(16))}.items():
-            if not store.exists(key):
-                store.create(key, document.to_bytes())
+        if not store.exists(keys.IDENTITY):
+            store.create(keys.IDENTITY, _Identity(uid=secrets.token_hex(16)).to_bytes())
         store.add_witness(keys.IDENTITY, read_expected(store, keys.IDENTITY))
+        if store.get(keys.FORMAT) != (mark := _Format().to_bytes()):
+            store.put(keys.FORMAT, mark)
     except StoreRefused as error:
         raise InputError(str(error)) from error
     if isinstance(store, LocalStore):
@@ -87,8 +92,10 @@ def open_job(url: str, job_id: int, uid: str = "") -> tuple[Store, Job]:
         return store, Jobs(store).get(job_id)
     try:
         store, job = open_job(url, job_id)
+    except NotThere as error:
+        raise StoreUnavailable(f"the store at {url} is gone, or is another: mount it again, or put it back") from error
     except InputError as error:
-        if not isinstance(error, NotThere) and not isinstance(error.__cause__, StoreRefused):
+        if not isinstance(error.__cause__, StoreRefused):
             raise
         raise StoreUnavailable(str(error)) from error
     if job.uid != uid:

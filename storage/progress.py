@@ -198,7 +198,7 @@ class ProgressReader:
         self._store, self._job_id, self._lease_seconds = store, job_id, lease_seconds
         self._lanes: dict[int, LaneHead] = {}
         self._known: Progress | None = None
-        self._listed_at: dict[int, float] = {}
+        self._listed_at = 0.0
 
     def read(self) -> Progress:
         """One listing, unless that shows no lane at all."""
@@ -213,7 +213,7 @@ class ProgressReader:
         began, heads = time.time(), [head for _, head in _markers(self._store, self._job_id)]
         for head in heads:
             self.note(head)
-        self._listed_at |= {head.lane: began for head in heads}
+        self._listed_at = began
         return {head.lane for head in heads}
 
     def _read_unmarked(self, marked: set[int]) -> Progress:
@@ -229,10 +229,10 @@ class ProgressReader:
             self._known = None
 
     def _on_our_clock(self, head: LaneHead) -> LaneHead:
-        """A head that is news was written by now, and after the last listing that showed an older one."""
+        """A head that is news was written by now, and after the last listing began."""
         if self._lease_seconds is None or head.is_released:
             return head
-        earliest, latest = self._listed_at.get(head.lane, 0.0), time.time()
+        earliest, latest = self._listed_at, time.time()
         renewed = min(max(head.expires - self._lease_seconds, earliest), latest)
         return replace(head, expires=math.ceil(renewed + self._lease_seconds))
 

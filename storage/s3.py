@@ -58,6 +58,8 @@ _RENEW = "Renew the credentials: a profile's are read again by themselves, and A
 
 
 class S3Store(Store):
+    """Each call retries for a while, and makes sure now and then that the same store still answers."""
+
     def __init__(self, url: str) -> None:
         self._bucket, _, prefix = url[len("s3://") :].partition("/")
         if not re.fullmatch(r"[A-Za-z0-9._-]{1,255}", self._bucket):
@@ -205,6 +207,8 @@ class S3Store(Store):
             return f"{self._endpoint()} has no bucket named {self._bucket}. Create it, or check the name"
         if code == "InvalidTokenId":
             return f"the session token has expired or is wrong ({code}). {_RENEW}"
+        if code == "InvalidAccessKeyId":  # also how a server that has dropped temporary credentials answers
+            return f"the credentials were refused as unknown or expired ({code}). Check {_CREDENTIALS}"
         if code == "RequestTimeTooSkewed":
             return "this machine's clock is too far from the store's. Set it"
         if status in (401, 403):

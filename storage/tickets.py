@@ -43,6 +43,8 @@ def first_own_ticket(lane: int) -> int:
 
 
 class Grant(Record):
+    """The tickets from `first` up to `end`, given to a lane."""
+
     lane: Count
     first: Count
     end: Count

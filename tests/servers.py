@@ -29,6 +29,7 @@ ERRORS = {
     "plain_404": (404, None),
     "plain_404_on_copy": (404, None),
 }
+_EMPTY_LISTING = b"<ListBucketResult><IsTruncated>false</IsTruncated></ListBucketResult>"
 
 
 def free_port():
@@ -108,8 +109,8 @@ class FaultProxy:
     def __init__(self, endpoint):
         self.target = urlsplit(endpoint).netloc
         self.injected = Counter()
-        self._down = self._full = False
-        self._faults = deque()
+        self._down = self._full = self._gone = False
+        self.waiting = deque()
         self._lock = threading.Lock()
         self._server = _QuietServer(("127.0.0.1", 0), _Forwarder)
         self._server.proxy = self
@@ -123,11 +124,15 @@ class FaultProxy:
         """While full, every write is answered as MinIO does when it has no space."""
         self._full = full
 
+    def gone(self, gone):
+        """While gone, an empty bucket answers in the store's place, and forgets what is written to it."""
+        self._gone = gone
+
     def inject(self, fault, count=1):
-        """`lost_reply` performs a write and hangs up. The others are `ERRORS`, each for the next request that fits."""
-        assert fault == "lost_reply" or fault in ERRORS
+        """Each is for the next request that fits. `lost_reply` performs a write and hangs up."""
+        assert fault in ("lost_reply", "empty_listing", *ERRORS)
         with self._lock:
-            self._faults.extend([fault] * count)
+            self.waiting.extend([fault] * count)
 
     def fault_for(self, method, path, headers):
         fits = {
@@ -136,12 +141,17 @@ class FaultProxy:
             "409": "If-None-Match" in headers,
             "lost_reply": method == "PUT",
             "no_such_key": method == "GET" and "list-type=" not in path,
+            "empty_listing": "list-type=" in path,
         }
         with self._lock:
+            if self._gone:
+                self.injected["gone"] += 1
+                absences = (fault for fault in ("no_such_key", "no_such_source", "empty_listing") if fits[fault])
+                return next(absences, "forgotten_write")
             lasting = "outage" if self._down else "disk_full" if self._full and method == "PUT" else None
-            fault = lasting or next((fault for fault in self._faults if fits[fault]), None)
+            fault = lasting or next((fault for fault in self.waiting if fits[fault]), None)
             if fault in fits:
-                self._faults.remove(fault)
+                self.waiting.remove(fault)
             if fault:
                 self.injected[fault] += 1
         return fault
@@ -176,6 +186,10 @@ class _Forwarder(BaseHTTPRequestHandler):
             error = f"<Error><Code>{code}</Code><Message>injected</Message></Error>".encode()
             error = error if code else b"404 page not found\n"  # as a gateway puts it
             self._answer(status, [("Content-Length", len(error))], error)
+            return
+        if fault in ("empty_listing", "forgotten_write"):
+            content = _EMPTY_LISTING if fault == "empty_listing" else b""
+            self._answer(200, [("Content-Length", len(content))], content)
             return
         if fault != "outage":
             upstream = http.client.HTTPConnection(proxy.target, timeout=60)

@@ -36,6 +36,8 @@ create table row_runs (game blob, file integer, part blob);
 
 @dataclass
 class Verdict:
+    """What `verify` found."""
+
     games: int = 0
     """Each counted once."""
     rows: int = 0

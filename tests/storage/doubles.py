@@ -3,6 +3,8 @@
 import itertools
 from dataclasses import dataclass
 
+import pytest
+
 from configs import Config
 from storage import (
     Batch,
@@ -13,6 +15,7 @@ from storage import (
     Lane,
     ProgressReader,
     Store,
+    StoreUnavailable,
     keys,
     release_if_abandoned,
 )
@@ -190,3 +193,20 @@ class ForgetfulStore(HookedStore):
 
     def folders(self, folder=""):
         return iter(()) if self.forgets() else super().folders(folder)
+
+
+def die_before_publishing(store, job, finish, lease=LAPSED):
+    """A worker that is killed just after it creates a commit."""
+
+    def kill(request):
+        if request == "reply to put_if_absent":
+            raise StoreUnavailable("killed")
+
+    hooked = HookedStore(store)
+    player = Player(hooked, job, lease, lane=3)
+    player.claim(finish)
+    finished = len(player.moves)
+    hooked.hook = kill
+    with pytest.raises(StoreUnavailable):
+        player.play(finish=finished)
+    return finished

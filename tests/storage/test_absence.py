@@ -24,26 +24,18 @@ from storage import (
 from storage.audit import check_tickets, confirm_games
 from storage.mirror import open_mirror
 from storage.recovery import restore_markers
-from tests.storage.doubles import LAPSED, ForgetfulStore, HookedStore, MemoryStore, Player, new_job, published
+from tests.storage.doubles import (
+    LAPSED,
+    ForgetfulStore,
+    HookedStore,
+    MemoryStore,
+    Player,
+    die_before_publishing,
+    new_job,
+    published,
+)
 
 GAMES = 12
-
-
-def die_before_publishing(store, job, finish, lease=LAPSED):
-    """A worker that is killed just after it creates a commit."""
-
-    def kill(request):
-        if request == "reply to put_if_absent":
-            raise StoreUnavailable("killed")
-
-    hooked = HookedStore(store)
-    player = Player(hooked, job, lease, lane=3)
-    player.claim(finish)
-    finished = len(player.moves)
-    hooked.hook = kill
-    with pytest.raises(StoreUnavailable):
-        player.play(finish=finished)
-    return finished
 
 
 def life(store, job):
@@ -148,9 +140,16 @@ def test_sync_and_the_totals_miss_nothing_through_any_one_false_not_found(tmp_pa
         read_all(false_at(read))
 
 
+def opened_store():
+    store = MemoryStore()
+    store.put(keys.IDENTITY, b"identity")
+    store.add_witness(keys.IDENTITY, b"identity")
+    return store
+
+
 def after_a_loss(step, lose):
     """What was raised, if anything, when `lose(objects)` struck at that step. No game may ever be doubled."""
-    store = MemoryStore()
+    store = opened_store()
     job = new_job(store, games=GAMES)
     steps = life(store, job)
     list(itertools.islice(steps, step))
@@ -171,12 +170,12 @@ def after_a_loss(step, lose):
 
 
 def keys_at(step):
-    store = MemoryStore()
+    store = opened_store()
     list(itertools.islice(life(store, new_job(store, games=GAMES)), step))
     return list(store.objects)
 
 
-DERIVED = r"/(claims|heads|safeguards)/"
+DERIVED = r"/(claims/|heads/|safeguards/|identity)"
 
 
 @pytest.mark.parametrize("step", range(1, 11))
@@ -231,6 +230,19 @@ def test_claims_that_have_no_copies_are_worked_out_from_the_commits(lost):
     for key in [*claims[lost], *(key for key in store.objects if "/safeguards/" in key)]:
         store.delete(key)
     play_to_the_end(store, job)
+    assert published(store, ".npz") == list(range(GAMES))
+
+
+def test_a_worker_that_has_not_read_a_claim_notices_the_loss_of_both_its_copies():
+    store = MemoryStore()
+    job = new_job(store, games=GAMES)
+    first, second = Player(store, job), Player(store, job)
+    first.claim(2)
+    second.claim(2)
+    second.play(finish=1)
+    for key in (keys.claim(job.id, 2), keys.claim_copy(job.id, 2)):
+        store.delete(key)
+    first.drain()
     assert published(store, ".npz") == list(range(GAMES))
 
 

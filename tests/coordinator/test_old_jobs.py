@@ -1,0 +1,107 @@
+"""Jobs that have ended, or that a killed worker left, as later commands meet them."""
+
+import time
+
+import pytest
+
+from configs.errors import InputError
+from coordinator.job_desk import cancel_job, describe_jobs
+from coordinator.job_watch import JobWatch
+from coordinator.progress import describe
+from coordinator.run import _resume_or_start
+from coordinator.status import FleetStatus, JobStatus, NodeStatus, WorkerStatus
+from storage import DamagedObject, Holder, Jobs, JobSpec, JobSummaries, keys
+from storage.mirror import open_mirror
+from tests.storage.doubles import (
+    CONFIG_TEXT,
+    LAPSED,
+    HookedStore,
+    MemoryStore,
+    Player,
+    die_before_publishing,
+    new_job,
+    published,
+)
+
+
+def store_with_ended_jobs(count):
+    store = MemoryStore()
+    first = Jobs(store).set_state(new_job(store).id, "finished")
+    for number in range(2, count + 1):
+        job = first.model_copy(update={"id": number, "spec": first.spec.model_copy(update={"name": f"job{number}"})})
+        store.put(keys.job_record(number, job.revision), job.to_bytes())
+        store.put(keys.rows_file(job.folder, "net", "0A"), b"")
+    JobSummaries(store, save=True).read()
+    return store
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        lambda store: _resume_or_start(store, JobSpec(config_text=CONFIG_TEXT)),
+        lambda store: new_job(store, "another"),
+        lambda store: JobWatch(store).refresh(),
+        lambda store: JobSummaries(store).read(),
+    ],
+    ids=["run", "job submit", "serve", "status"],
+)
+def test_a_start_costs_the_same_however_many_jobs_have_ended(start):
+    def requests(jobs):
+        made = []
+        start(HookedStore(store_with_ended_jobs(jobs), made.append))
+        return len(made)
+
+    assert requests(60) == requests(120)
+
+
+@pytest.mark.parametrize("revision", [1, 2])
+@pytest.mark.parametrize("damage", [None, b'{"format":1,'])
+@pytest.mark.parametrize("cached", [True, False])
+def test_a_damaged_record_of_an_old_job_blocks_no_other(tmp_path, revision, damage, cached):
+    store = MemoryStore()
+    old = new_job(store, "old", games=2)
+    Player(store, old).drain()
+    cancel_job(store, old)
+    new = new_job(store, "new", games=3)
+    key = keys.job_record(old.id, revision)
+    store.delete(key) if damage is None else store.put(key, damage)
+    if not cached:
+        store.delete(keys.ENDED_JOBS)
+
+    Player(store, new).drain()
+    watch = JobWatch(store)
+    watch.refresh()
+    assert watch.views[new.id].state == "finished"
+    assert describe_jobs(store)[-1]["games"] == 3
+    assert new_job(store, "third").id == 3
+    assert _resume_or_start(store, JobSpec(config_text=CONFIG_TEXT))[0].id == 4
+    with open_mirror(store, tmp_path) as mirror:
+        assert mirror.update().games == 5
+    if damage and revision == 2:
+        with pytest.raises(DamagedObject, match=key):
+            Jobs(store).find("old")
+
+
+def test_a_run_with_other_settings_publishes_what_the_killed_one_committed():
+    store = MemoryStore()
+    job, _ = _resume_or_start(store, JobSpec(config_text=CONFIG_TEXT, games=4))
+    die_before_publishing(store, job, 2, LAPSED)
+    with pytest.raises(InputError, match="job cancel run-1"):
+        _resume_or_start(store, JobSpec(config_text=CONFIG_TEXT, games=2))
+    assert published(store, ".npz") == [0, 1]
+
+
+@pytest.mark.parametrize("commits", [0, 1])
+def test_a_run_says_how_long_it_waits_for_a_killed_workers_games(commits, monkeypatch):
+    monkeypatch.setattr(time, "time", lambda: 1e9)
+    store = MemoryStore()
+    job = new_job(store, games=2)
+    killed = Player(store, job, 120, holder=Holder.new().model_copy(update={"machine": "f" * 8}))
+    killed.claim(2)
+    for _ in range(commits):
+        killed.play()
+    Player(store, job, 300)
+    node = NodeStatus(name="node", state="alive", workers=[WorkerStatus(job="job", gpu="0", phase="waiting")])
+    status = FleetStatus(time=0, started_at=0, store="", jobs=[JobStatus(name="job", state="running")], nodes=[node])
+    doing, figures = describe(status, JobWatch(store, job.id).views[job.id])
+    assert (doing, "taken over in 120 s" in figures) == ("waiting for games that another worker holds", True)
