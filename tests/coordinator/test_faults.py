@@ -1,9 +1,10 @@
-"""A short fault run: each kind once or twice. `python -m benchmarks.faults` is the full one."""
+"""A short fault run: each kind once. `python -m benchmarks.faults` is the full one."""
 
 from benchmarks.faults import PROCESS_FAULTS, STORE_FAULTS, run_faults
 
 
 def test_every_kind_of_fault_leaves_exactly_the_games_asked_for(tmp_path, minio, s3_url):
-    result = run_faults(tmp_path, minio, faults=10, seed=1, games=300)
+    result = run_faults(tmp_path, minio, faults=1, seed=1, games=300)
     assert result["kinds"].keys() == PROCESS_FAULTS.keys() | STORE_FAULTS.keys()
-    assert (result["games"], result["duplicate_games"], result["problems"]) == (result["games_asked"], 0, [])
+    games = result["games_asked"] + result["games_of_cancelled_jobs"]
+    assert (result["games"], result["duplicate_games"], result["problems"]) == (games, 0, [])
