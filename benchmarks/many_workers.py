@@ -83,8 +83,8 @@ class SimulatedCluster:
         names = (f"node{index}" for index in range(-(-self.workers // GPUS_PER_NODE)))
         return [Node(name, name, "alive", 96, GPUS_PER_NODE) for name in names]
 
-    def gpus_allowed(self) -> int:
-        return 0
+    def can_add_gpus(self) -> bool:
+        return False
 
     def start(self, order: Order) -> Any:
         raise AssertionError("every GPU has a worker already, so a restarted coordinator must start none")

@@ -103,8 +103,8 @@ class Cluster(Protocol):
 
     def nodes(self) -> list[Node]: ...
 
-    def gpus_allowed(self) -> int:
-        """The most GPUs that an autoscaler may bring the cluster to. 0 if there is none, or it has no GPUs."""
+    def can_add_gpus(self) -> bool:
+        """Whether an autoscaler could bring nodes with GPUs."""
 
     def start(self, order: Order) -> Link: ...
 

@@ -269,7 +269,6 @@ class Coordinator:
             stopped=self._closed,
             store_problem=self._reader.problem or self._store_silence(),
             workers_waiting=self._placement.waiting,
-            gpus_allowed=self._placement.gpus_allowed,
             events=self._events.recent(),
         )
 

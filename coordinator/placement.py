@@ -48,7 +48,6 @@ class Placement:
         self._told_no_choice: set[int] = set()
         self.waiting = 0
         """Workers that the autoscaler is asked for."""
-        self.gpus_allowed = 0
 
     def devices(self) -> int:
         """How many could play."""
@@ -77,9 +76,8 @@ class Placement:
 
     def _choose_devices(self) -> None:
         alive, settings = self._machines.alive(), self._settings
-        self.gpus_allowed = self._cluster.gpus_allowed() if self._cluster.may_grow else 0
         if settings.on_gpus is None and not self._on_gpus:
-            self._on_gpus = any(machine.node.gpus for machine in alive) or self.gpus_allowed > 0
+            self._on_gpus = any(machine.node.gpus for machine in alive) or self._cluster.can_add_gpus()
         self._cpu_slots = settings.cpu_workers_per_node or math.ceil((settings.total_workers or 1) / max(1, len(alive)))
 
     def _slots(self, machine: Machine) -> int:

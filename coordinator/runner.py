@@ -107,8 +107,8 @@ class ThisProcess:
     def nodes(self) -> list[Node]:
         return [self._node]
 
-    def gpus_allowed(self) -> int:
-        return 0
+    def can_add_gpus(self) -> bool:
+        return False
 
     def start(self, order: Order) -> _ThreadLink:
         return _ThreadLink(Runner(order, order.cpu_slot or "0", self._on_worker_end))

@@ -234,8 +234,6 @@ class FleetStatus(_Frozen):
     """Why other coordinators' statuses, or some jobs, are missing from this one."""
     workers_waiting: int = 0
     """Workers that the jobs could use and that no node has room for: the demand shown to the autoscaler."""
-    gpus_allowed: int = 0
-    """The most GPUs that the autoscaler may bring this coordinator's cluster to. 0 if there is none."""
     nodes: list[NodeStatus] = []
     jobs: list[JobStatus] = []
     events: list[Event] = []

@@ -62,7 +62,6 @@ _COORDINATOR: list[_Family[FleetStatus]] = [
     _Family("status_age_seconds", "Time since the coordinator's loop last turned.", lambda s: _age(s.time)),
     _Family("store_reachable", "1 if the coordinator can read the store.", lambda s: not s.store_problem),
     _Family("workers_waiting", "Workers that the autoscaler is asked to make room for.", lambda s: s.workers_waiting),
-    _Family("gpus_allowed", "The most GPUs that the autoscaler may bring the cluster to.", lambda s: s.gpus_allowed),
 ]
 _NODE: list[_Family[NodeStatus]] = [
     _Family("node_info", "A node's state and GPU type.", lambda n: _info(state=n.state, accelerator=n.accelerator)),

@@ -101,8 +101,8 @@ class RayCluster:
         self._labels.update(node.accelerator for node in nodes if node.accelerator)
         return nodes
 
-    def gpus_allowed(self) -> int:
-        return internals.autoscalers_most_gpus()
+    def can_add_gpus(self) -> bool:
+        return internals.autoscaler_has_gpus()
 
     def start(self, order: Order) -> ActorLink:
         options = _Actor.options(

@@ -39,8 +39,8 @@ def free_gpus() -> dict[str, int]:
     return {node: int(free.get("GPU", 0)) for node, free in available.items()}
 
 
-def autoscalers_most_gpus() -> int:
-    return int((state.get_max_resources_from_cluster_config() or {}).get("GPU", 0))
+def autoscaler_has_gpus() -> bool:
+    return bool((state.get_max_resources_from_cluster_config() or {}).get("GPU"))
 
 
 def gpu_ids_are_positions() -> bool:

@@ -6,6 +6,10 @@ spec:
   groups:
     - name: katafleet
       rules:
+        # The fleet's greatest size, which Ray does not tell. Each overlay sets its own.
+        - record: katafleet:gpus_allowed
+          expr: vector(32)
+
         - alert: KatafleetWorkerStalled
           # Not "playing all the time": a worker that hangs is replaced, and may hang again.
           expr: |
@@ -53,7 +57,7 @@ spec:
           # A job with no limit always asks for more, which is no fault once the cluster has its greatest size.
           expr: |
             max by (namespace) (katafleet_workers_waiting) > 0
-            unless sum by (namespace) (katafleet_node_gpus) >= max by (namespace) (katafleet_gpus_allowed)
+            unless sum by (namespace) (katafleet_node_gpus) >= scalar(katafleet:gpus_allowed)
           for: 25m
           labels: {severity: warning}
           annotations:

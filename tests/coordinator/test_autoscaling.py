@@ -19,8 +19,7 @@ def test_a_job_takes_the_fleet_to_its_maximum_then_to_one_node_then_to_none(tmp_
         job = fleet.submit("job", {"accelerators": "MI300X"}, games=GAMES, max_gpus=6)
         fleet.wait_until_playing(job, 4)
         assert ray.node_count() == 2
-        status = fleet.status()
-        assert (status.workers_waiting, status.gpus_allowed) == (2, 4)
+        assert fleet.status().workers_waiting == 2
 
         assert katafleet("job", "set", "job", "--gpus", 2, "--store", fleet.url).returncode == 0
         wait_for(lambda: len(ray.workers()) == 2, "two workers")

@@ -10,7 +10,7 @@ from coordinator.dashboard.metrics import exposition
 from tests.coordinator.dashboard.simulated import MARKUP, fleet_named
 from tests.k8s.prometheus import RULES, promtool
 
-ALERTS = {rule["alert"]: rule for group in RULES["groups"] for rule in group["rules"]}
+ALERTS = {rule["alert"]: rule for group in RULES["groups"] for rule in group["rules"] if "alert" in rule}
 WORKER = '{node="a", gpu="0", job_name="main"}'
 OTHER = '{node="a", gpu="1", job_name="main"}'
 JOB = '{job_name="main"}'
@@ -24,8 +24,8 @@ def paces(first, second):
     return {f"worker_pace_ratio{WORKER}": first, f"worker_pace_ratio{OTHER}": second}
 
 
-def growth(gpus, waiting="16x30", allowed="32x30"):
-    return {'node_gpus{node="a"}': gpus, "workers_waiting": waiting, "gpus_allowed": allowed}
+def growth(gpus, waiting="16x30"):
+    return {'node_gpus{node="a"}': gpus, "workers_waiting": waiting}
 
 
 CASES = {
@@ -57,13 +57,11 @@ CASES = {
         "is quiet at first": {f"job_blocked{JOB}": "0x25 1x4"},
     },
     "KatafleetWorkersWaiting": {
-        "fires when no node comes": {"workers_waiting": "16x30", "gpus_allowed": "32x30"},
+        "fires when no node comes": {"workers_waiting": "16x30"},
         "fires when only some come": growth(gpus="8x30"),
-        "fires when there is no autoscaler and no node": {"workers_waiting": "16x30", "gpus_allowed": "0x30"},
         "is quiet at the greatest size": growth(gpus="32x30"),
         "is quiet while a lost node is replaced": growth(gpus="32x15 24x14"),
         "is quiet when the jobs have all that they ask for": growth(gpus="8x30", waiting="0x30"),
-        "is quiet in a cluster of fixed size": growth(gpus="8x30", allowed="0x30"),
     },
     "KatafleetCoordinatorNotStarted": {
         "fires when the head never comes": {"coordinator_starting": "1x30"},

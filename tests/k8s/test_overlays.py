@@ -65,6 +65,9 @@ def test_rays_autoscaler_reads_a_group_that_scales_from_zero(built, overlay, gpu
     assert workers["min_workers"] == 0 < workers["max_workers"]
     assert (workers["resources"].get("GPU"), workers["labels"]) == (gpus, labels)
     assert workers["resources"]["CPU"] >= 1
+    if gpus:
+        allowed = find(built[overlay], "PrometheusRule")["spec"]["groups"][0]["rules"][0]
+        assert allowed == {"record": "katafleet:gpus_allowed", "expr": f"vector({gpus * workers['max_workers']})"}
 
 
 def test_ray_takes_the_start_parameters_and_listens_where_the_probes_look(objects):

@@ -21,3 +21,7 @@ patches:
   - path: first-job.yaml
   - path: workers.yaml
     target: {kind: RayCluster}
+  # For the alert on waiting workers: maxReplicas times a pod's GPUs.
+  - target: {kind: PrometheusRule}
+    patch: |
+      - {op: replace, path: /spec/groups/0/rules/0/expr, value: vector(32)}

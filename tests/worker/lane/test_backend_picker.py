@@ -64,6 +64,12 @@ def stored_timings(store):
     return [timings.Timing.read(store, key) for key in found]
 
 
+def time_first_net(device, store, job):
+    worker = device.start(store, job)
+    worker.until(plays("first"))
+    worker.stop()
+
+
 def start_timing(device, store, job):
     """A worker that is in the middle of its first trial."""
     device.may_finish.clear()
@@ -92,9 +98,7 @@ def test_one_back_end_is_never_timed(store, start):
 
 def test_a_shape_is_timed_once_for_all_workers_and_nets(store, device):
     job = start_job(store)
-    first = device.start(store, job)
-    first.until(plays("first"))
-    first.stop()
+    time_first_net(device, store, job)
     announce_net(store, job.id, "second", net_file(2))
     status = device.start(store, job).until(plays("second"))
     assert (device.timed, device.opened) == (["migraphx", "torch"], ["torch", "torch"])
@@ -200,9 +204,7 @@ def test_a_full_disk_is_not_held_against_a_back_end(store, device, monkeypatch):
 
 def test_damaged_timings_are_made_again(store, device):
     job = start_job(store)
-    worker = device.start(store, job)
-    worker.until(plays("first"))
-    worker.stop()
+    time_first_net(device, store, job)
     (latest,) = (entry.key for entry in store.list("_fleet/timings/") if entry.key.endswith("latest.json"))
     for key in (latest, latest.replace("latest", "claim")):
         store.put(key, b"{")
