@@ -10,6 +10,9 @@ def main() -> None:
     from katafleet.ending import clean_ending
 
     with clean_ending():
+        from katafleet.starting import start_quickly
+
+        start_quickly()
         from katafleet.cli import run_command_line
 
         run_command_line()

@@ -1,15 +1,23 @@
 """The `torch` back end: fused FP16 kernels in captured graphs on a GPU, or plain FP32 torch on a GPU or the CPU."""
 
+import contextlib
+from concurrent.futures import ThreadPoolExecutor
+
 from nn.backend import Backend, BackendSpec
 
 __all__ = ["open_backend"]
 
 
 def open_backend(spec: BackendSpec) -> Backend:
-    if spec.on_gpu:
+    if not spec.on_gpu:
+        from nn.torch_backend.cpu import CpuBackend
+
+        return CpuBackend(spec)
+    # Triton reads its whole compiler to name its cache, which can be done while torch is imported.
+    with ThreadPoolExecutor(1) as pool:
+        with contextlib.suppress(ImportError):  # the function is internal, and Triton calls it in any case
+            from triton.runtime.cache import triton_key
+
+            pool.submit(triton_key)
         from nn.torch_backend.gpu import GpuBackend
-
-        return GpuBackend(spec)
-    from nn.torch_backend.cpu import CpuBackend
-
-    return CpuBackend(spec)
+    return GpuBackend(spec)

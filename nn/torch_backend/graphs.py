@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from itertools import pairwise
 
 import torch
@@ -12,13 +12,20 @@ from nn.torch_backend.launch import Launch
 
 _REPEATS = 4
 _REPLAYS = 4
+_SECONDS_FROM_CACHE = 0.03
+_SECONDS_FOR_FIRST = 1.0
+"""Triton sets itself up with the first kernel, and again on each thread that comes before that is done."""
 
 
 def compile_all(launches: Iterable[Launch]) -> dict[str, BaseException]:
     """Compile each distinct kernel, on all cores. Returns the failures by signature."""
     distinct = {launch.signature: launch for launch in launches}
+    jobs = {}
     with ThreadPoolExecutor(len(os.sched_getaffinity(0)), "compile") as pool:
-        jobs = {signature: pool.submit(launch.compile) for signature, launch in distinct.items()}
+        for signature, launch in distinct.items():
+            jobs[signature] = pool.submit(launch.compile)
+            # A kernel from Triton's cache is ready by then. Threads that loaded them would only fight over the GIL.
+            wait([jobs[signature]], _SECONDS_FROM_CACHE if len(jobs) > 1 else _SECONDS_FOR_FIRST)
     return {signature: error for signature, job in jobs.items() if (error := job.exception())}
 
 

@@ -19,11 +19,13 @@ def score_table() -> NDArray[np.float64]:
     # In tenths of a point every sample is an integer, so the curve is worked out once and each row is a slice of it.
     deviations = np.arange(-50, 51)
     weights = np.exp(-0.5 * (deviations / 10) ** 2)
-    reach = 61 * SCORE_TABLE_RADIUS
+    reach = 70 * SCORE_TABLE_RADIUS
     curve = np.arctan(np.arange(-reach, reach) / 10 / SCORE_TABLE_SCALE) * (2 / np.pi)
-    means = np.lib.stride_tricks.sliding_window_view(curve, 20 * SCORE_TABLE_RADIUS)[:, ::10]
+    by_tenth = np.ascontiguousarray(curve.reshape(-1, 10).T)
+    means = np.lib.stride_tricks.sliding_window_view(by_tenth, 2 * SCORE_TABLE_RADIUS, axis=1)
     lowest_mean = reach - 10 * SCORE_TABLE_RADIUS - 5
-    columns = [weights @ means[lowest_mean + stdev * deviations] for stdev in range(SCORE_TABLE_RADIUS)]
+    starts = (np.divmod(lowest_mean + stdev * deviations, 10) for stdev in range(SCORE_TABLE_RADIUS))
+    columns = [weights @ means[tenths, points] for points, tenths in starts]
     table: NDArray[np.float64] = np.stack(columns, axis=1) / weights.sum()
     return table
 
