@@ -46,10 +46,6 @@ class Watched:
         end, after = self.reading()
         return (after - before) / (end - start)
 
-    def partial_batches(self):
-        batches = self.counters()["bucket_batches"]
-        return sum(batches.values()) - batches[max(batches)]
-
 
 @contextmanager
 def playing(options, *keys, games=None):
@@ -77,11 +73,14 @@ def change_net(watched, data, rate):
         time.sleep(0.1)
     now, evals = watched.reading()
     print(f"loading a net: {now - start:.1f} s, of which {now - start - (evals - before) / rate:.1f} s of play lost")
-    partial = -1
-    while partial != (partial := watched.partial_batches()):  # both nets run, on part of a batch each
-        time.sleep(2)
-        now, evals = watched.reading()
-        print(f"  after {now - start:.0f} s: {now - start - (evals - before) / rate:.1f} s lost in all", flush=True)
+    while watched.counters()["open_nets"] > 1:
+        time.sleep(0.5)
+    now, evals = watched.reading()
+    after = watched.rate(5)
+    lost = now - start - (evals - before) / ((rate + after) / 2)
+    print(
+        f"the whole change: {lost:.1f} s of play lost over {now - start:.0f} s; then {after:,.0f} evals/s", flush=True
+    )
 
 
 def main():

@@ -33,7 +33,6 @@ condition_wait = _libc("pthread_cond_wait", 2)
 condition_signal = _libc("pthread_cond_signal", 1)
 condition_broadcast = _libc("pthread_cond_broadcast", 1)
 write_to_file = _libc("write", 3)
-yield_core = _libc("sched_yield", 0)
 
 
 def initialise(kind: str, memory: NDArray[np.uint64]) -> None:

@@ -98,14 +98,9 @@ def _replay(game: FinishedGame, searches: list[int], frame: int) -> _Seen:
         seen.white_bonus[row] = position.white_bonus
         seen.counts_as_area[row] = position.rules.scoring == "AREA" or position.encore_phase == 2
 
-    wanted = [
-        (min(search + ahead, turns), row, channel)
-        for row, search in enumerate(searches)
-        for channel, ahead in enumerate(_FUTURE_TURNS)
-        if search < turns
-    ]
-    for turn, row, channel in sorted(wanted):
-        seen.future_boards[row, channel] = replay.at(turn).board()
+    in_game = [search for search in searches if search < turns]
+    later_turns = np.minimum(np.add.outer(np.array(in_game, np.int64), _FUTURE_TURNS), turns)
+    seen.future_boards[: len(in_game)] = replay.at(0).boards_along(record.moves)[later_turns]
     return seen
 
 

@@ -92,16 +92,30 @@ def _move_nodes(game: FinishedGame, result: str) -> Iterator[str]:
         )
     ]
     moves = [*line.moves, *record.moves]
-    position = line.first_position(record.start.pass_alive_under_suicide_rules)
+    ko_passes = _turns_that_pass_for_ko(game, moves)
+    letters = "BW" if line.first_player == BLACK else "WB"
     for turn, move in enumerate(moves):
-        letter = _LETTERS[position.to_move]
-        if position.is_pass_for_ko(move):
+        letter = letters[turn % 2]
+        if turn in ko_passes:
             node, notes = f";{letter}[]TR[{to_sgf(move)}]", ["Pass for ko"]
         else:
             node, notes = f";{letter}[{to_sgf(move)}]", []
-        position.play(move)
         if turn >= len(line.moves):
             notes.append(search_notes[turn - len(line.moves)])
         if result and turn == len(moves) - 1:
             notes.append(f"result={result}")
         yield f"{node}C[{' '.join(notes)}]" if notes else node
+
+
+def _turns_that_pass_for_ko(game: FinishedGame, moves: list[int]) -> set[int]:
+    """They are all in the encore, which only a pass leads to."""
+    start = game.record.start
+    first = 0 if start.line.encore_phase else [*moves, PASS].index(PASS)
+    position = start.line.first_position(start.pass_alive_under_suicide_rules)
+    position.play_all(moves[:first])
+    turns = set()
+    for turn, move in enumerate(moves[first:], first):
+        if position.is_pass_for_ko(move):
+            turns.add(turn)
+        position.play(move)
+    return turns

@@ -23,8 +23,6 @@ from worker.search.requests import Request, Result
 
 MOST_NETS = 32_768
 """Every game may be on a net of its own."""
-SPIN_SECONDS = 0.0
-"""How long a search thread looks for work before it sleeps."""
 RESULTS_AT_ONCE = 8
 """Their games' next requests leave together, so more would keep the first waiting."""
 MOST_TURNS_WITHOUT_BATCH = 64
@@ -47,7 +45,6 @@ class Dispatcher:
         self._hub = hub = self._traffic.hubs[0]
         hub["threads"], hub["slots"], hub["largest_batch"] = forest.threads, slots, largest_batch
         hub["queues_in_use"], hub["results_pipe"] = self._first_net, NONE
-        hub["spin_seconds"] = SPIN_SECONDS
 
         self._requests = np.zeros((forest.games, 2), np.int64)
         self._request_count = self._results_since_batch = 0
@@ -139,7 +136,8 @@ class Dispatcher:
 
     def send(self, game: int, net: NetBatches) -> None:
         """A game that the forest has just started. It leaves with the next `receive`."""
-        self._requests[self._request_count] = game, net.queue
+        self._requests[self._request_count, 0] = game
+        self._requests[self._request_count, 1] = net.queue
         self._request_count += 1
 
     def receive(self, most_seconds: float) -> list[int]:

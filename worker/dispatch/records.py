@@ -24,7 +24,6 @@ HUB = np.dtype(
         ("largest_batch", "i8"),
         ("queues_in_use", "i8"),
         ("results_pipe", "i8"),  # a byte written to it wakes Python
-        ("spin_seconds", "f8"),
         ("requests", "i8"),  # games with a request and no result yet
         ("searching", "i8"),  # those of them that are with a search thread
         ("batches", "i8"),  # in flight

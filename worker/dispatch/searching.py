@@ -3,7 +3,7 @@
 from worker.dispatch.queues import lock, net_to_wake, pop, push, sleep, unlock, wake
 from worker.dispatch.records import FIRST_THREAD, RESULTS, Traffic
 from worker.jit import Record, inner, long_kernel
-from worker.native import THREAD_CLOCK, WALL_CLOCK, address_of, seconds_on, write_to_file, yield_core
+from worker.native import THREAD_CLOCK, address_of, seconds_on, write_to_file
 from worker.search.records import NONE, ForestMemory
 from worker.search.stepping import advance
 
@@ -13,10 +13,6 @@ _STEPS_PER_CLOCK_READING = 64
 @inner
 def _next_game(traffic: Traffic, own: Record, wait: bool) -> int:
     hub = traffic.hubs[0]
-    if wait:
-        until = seconds_on(WALL_CLOCK) + hub.spin_seconds
-        while own.length == 0 and seconds_on(WALL_CLOCK) < until:
-            yield_core()
     lock(hub)
     while wait and own.length == 0 and not hub.stopping:
         sleep(hub, own)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Counters:
-    """Totals since the engine started, but for `live_games`."""
+    """Totals since the engine started, but for `live_games` and `open_nets`."""
 
     evals: int = 0
     """Real rows sent to the net: no padding, no cache hits."""
@@ -27,6 +27,7 @@ class Counters:
     """The part of `host_seconds` that the games' one thread took."""
     rows_earned: float = 0.0
     """The rows that the searches so far are worth. `rows` counts them only as their games end."""
+    open_nets: int = 0
 
     @property
     def batch_rows(self) -> int:

@@ -1,7 +1,6 @@
 """Selfplay on one device: tickets go in, finished and saved games come out."""
 
 import gc
-import sys
 import threading
 from collections.abc import Callable
 
@@ -19,9 +18,6 @@ from worker.games import GameMaker, most_visits
 from worker.games.forks import ForkPool
 from worker.games.start_positions import StartPositions, load_start_positions
 from worker.search.forest import Forest
-
-GIL_TURN_SECONDS = 0.0005
-"""How long a commit keeps the games' thread waiting. At Python's usual 5 ms, every move would wait several batches."""
 
 
 class Engine:
@@ -79,7 +75,6 @@ class Engine:
             self._on_idle()
 
     def start(self) -> None:
-        sys.setswitchinterval(GIL_TURN_SECONDS)
         self._thread.start()
 
     def stop(self) -> None:
@@ -145,6 +140,7 @@ class Engine:
             bad_saves=self._games.bad_saves,
             python_seconds=self._loop.cpu_seconds,
             rows_earned=self._loop.rows_earned,
+            open_nets=len(self._nets),
         )
 
     def boards(self, count: int) -> list[BoardView]:

@@ -34,6 +34,9 @@ class OpenNets:
         self._closers: list[threading.Thread] = []
         self.newest = self._add(player)
 
+    def __len__(self) -> int:
+        return len(self._open)
+
     def _add(self, player: Player) -> OpenNet:
         net = OpenNet(player, self._dispatcher.add_net(player.evaluator))
         with self._lock:

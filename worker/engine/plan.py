@@ -28,6 +28,8 @@ MOST_GPU_GAMES = 2048
 MOST_GPU_THREADS = 16
 CACHE_SHARE_OF_MEMORY = 0.25
 GIB = 2**30
+AMPLE_CACHE_BYTES = 9 * GIB // 2
+CACHED_SEARCHES_PER_GAME = 1.5
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,7 @@ def plan_engine(config: Config, choice: BackendChoice, cores: int | None = None,
 
     check_graphs_fit(games, most_visits(config), config.frame, remedy="lower gamesInFlight or maxVisits")
     entries = cache_entries(config, config.frame, share_of_machine=min(1.0, cores / available_cores()))
+    entries = _useful_cache_entries(entries, games, config)
     if choice.on_gpu:
         return EnginePlan(games, threads, slots, entries, min(batch, games))
     return EnginePlan(games, threads, slots, entries, min(largest or games, math.ceil(games / slots)), on_cpu=True)
@@ -98,6 +101,15 @@ def _gpu_batch(largest: int | None, busy_cores: int) -> int:
     if largest is None:  # the largest nets gain a few percent from a second tile; for others it would mostly add games
         return GPU_TILE if busy_cores > 1 else 2 * GPU_TILE
     return largest - largest % GPU_TILE or largest
+
+
+def _useful_cache_entries(entries: int, games: int, config: Config) -> int:
+    """A game mostly meets again what its own last searches saw, so a cache far larger than those only takes memory."""
+    for_games = int(games * CACHED_SEARCHES_PER_GAME * config.search.max_visits)
+    useful = max(for_games, AMPLE_CACHE_BYTES // bytes_per_cache_entry(config.frame))
+    if entries > useful:
+        log.info(f"nnCacheSizePowerOfTwo is more than {games:,} games can use: keeping {useful:,} evaluations")
+    return min(entries, useful)
 
 
 def check_graphs_fit(games: int, visits: int, frame: int, *, remedy: str) -> None:

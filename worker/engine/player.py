@@ -1,5 +1,6 @@
 """A net that is compiled, checked and ready to play."""
 
+import sys
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,10 +15,14 @@ from worker.jit import announce_compiling
 from worker.search.forest import NetTraits
 
 SAMPLES = 8
+GIL_TURN_SECONDS = 0.0005
+"""How long loading or committing keeps another thread waiting. At Python's 5 ms, a move would wait several batches."""
 
 
 @dataclass(frozen=True, eq=False)
 class Player:
+    """A net on a device, with what the search must know of it."""
+
     name: str
     """The folder that its games are filed under."""
     evaluator: Evaluator
@@ -45,6 +50,7 @@ def load_player(
     name: str, net: Net, config: Config, choice: BackendChoice, plan: EnginePlan, programs: ProgramCache | None = None
 ) -> Player:
     """Compile every bucket and check it. This is slow, and may run on any thread while another player plays."""
+    sys.setswitchinterval(GIL_TURN_SECONDS)
     announce_compiling()
     preload_kernels(config, net)
     evaluator = open_evaluator(

@@ -116,13 +116,12 @@ class Game:
             request, weight = draw_budget(
                 config, position, stakes, dice, has_tree=turn > first_turn, last_win_losses=record.last_win_losses
             )
-            result = yield from self._search(request)
-            view = yield from evaluate(position, stakes, dice)
+            result = yield from self._search(request, dice)
             side = NO_MOVE
             if dice.chance(config.play.side_position_prob):
                 side = _if_game_goes_on(position, side_move(result.net_policy, dice, banned=result.move))
             position.play(result.move)
-            record.add_turn(targets.pack(result, view, weight=weight, side_move=side, dither=dice.random()))
+            record.add_turn(targets.pack(result, weight=weight, side_move=side, dither=dice.random()))
             self.rows_earned += weight * config.play.scale_data_weight
         record.add_end(hit_move_limit=not position.finished)
 
@@ -135,18 +134,19 @@ class Game:
             dice = Dice(record.seed, "side", index)
             visits = self._config.search.max_visits
             result = yield from self._search(
-                SearchRequest(position, stakes, dice.request_seed(), visits, lcb_picks_move=True)
+                SearchRequest(position, stakes, dice.request_seed(), visits, lcb_picks_move=True), dice
             )
-            view = yield from evaluate(position, stakes, dice)
             side = NO_MOVE
             if dice.chance(_SIDE_EXTENSION_CHANCE) and _if_game_goes_on(position, result.move) != NO_MOVE:
                 position.play(result.move)
                 reply_view = yield from evaluate(position, stakes, dice)
                 side = _if_game_goes_on(position, side_move(reply_view.policy, dice))
-            record.add_side(targets.pack(result, view, weight=1.0, side_move=side, dither=dice.random()))
+            record.add_side(targets.pack(result, weight=1.0, side_move=side, dither=dice.random()))
             self.rows_earned += self._config.play.scale_data_weight
 
-    def _search(self, request: SearchRequest) -> Steps[SearchResult]:
+    def _search(self, request: SearchRequest, dice: Dice) -> Steps[SearchResult]:
+        """A search that may become a row, which also records what the net alone thought."""
+        request.view_seed = dice.request_seed()
         self.may_switch_net = True
         result = yield from search(request)
         self.may_switch_net = False

@@ -65,8 +65,7 @@ class Line(Stored):
 
     def last_position(self, pass_alive_under_suicide_rules: bool = False) -> Position:
         position = self.first_position(pass_alive_under_suicide_rules)
-        for move in self.moves:
-            position.play(move)
+        position.play_all(self.moves)
         return position
 
 
@@ -83,8 +82,7 @@ class Replay:
         """The position after `turn` of the moves, and `then` some others. It holds until the next call."""
         if turn < self._turn:
             self._position, self._turn = self._start.copy(), 0
-        for move in self._moves[self._turn : turn]:
-            self._position.play(move)
+        self._position.play_all(self._moves[self._turn : turn])
         self._turn = turn
         position = self._position.copy() if then else self._position
         for move in then:

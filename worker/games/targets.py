@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from worker.go import PASS
-from worker.search.requests import EvalResult, SearchResult
+from worker.search.requests import SearchResult
+from worker.search.rounding import to_fixed_point
 
 SCORE_LIMIT = PASS + 60
 """KataGo clips score targets here: the largest board's area, and 60 points."""
@@ -36,8 +37,9 @@ MOVE, POLICY_TARGET, WHITE_WIN_LOSS, WHITE_SCORE, VISITS = range(5)
 BYTES_PER_ROOT_MOVE = 10
 
 
-def pack(result: SearchResult, view: EvalResult, *, weight: float, side_move: int, dither: float) -> bytes:
-    """`view` is the net's own of the same position. `dither`, uniform in [0, 1), makes the rounding unbiased."""
+def pack(result: SearchResult, *, weight: float, side_move: int, dither: float) -> bytes:
+    """`dither` is uniform in [0, 1)."""
+    assert result.view is not None
     values, net, moves = result.values, result.net_values, result.moves
     summary = _SUMMARY.pack(
         result.move,
@@ -47,21 +49,16 @@ def pack(result: SearchResult, view: EvalResult, *, weight: float, side_move: in
         *(values.white_win, values.white_loss, values.no_result, values.white_score),
         *(net.white_win, net.white_loss, net.no_result),
         *(result.policy_surprise, result.policy_entropy, result.search_entropy),
-        view.values.white_win - view.values.white_loss,
-        view.values.white_score,
-        view.policy_entropy,
+        *result.view,
     )
-    table = np.empty((5, len(moves.move)), "<i2")
-    table[MOVE] = moves.move
+    played = moves.move
+    table = np.empty((5, len(played)), "<i2")
+    table[MOVE] = played
     table[POLICY_TARGET] = moves.policy_target
-    table[WHITE_WIN_LOSS] = _fixed_point(moves.white_win_loss, 1, WIN_LOSS_SCALE, dither)
-    table[WHITE_SCORE] = _fixed_point(moves.white_score, SCORE_LIMIT, SCORE_SCALE, dither)
+    to_fixed_point(table[WHITE_WIN_LOSS], moves.white_win_loss, 1, WIN_LOSS_SCALE, dither)
+    to_fixed_point(table[WHITE_SCORE], moves.white_score, SCORE_LIMIT, SCORE_SCALE, dither)
     table[VISITS] = np.minimum(moves.child_visits, _MOST_VISITS)
     return summary + table.tobytes()
-
-
-def _fixed_point(values: NDArray[np.float64], limit: int, scale: int, dither: float) -> NDArray[np.float64]:
-    return np.maximum(np.minimum(np.floor(values * scale + dither), limit * scale), -limit * scale)
 
 
 def summaries(searches: Sequence[bytes]) -> NDArray[np.void]:

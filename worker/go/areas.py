@@ -207,3 +207,22 @@ def pass_alive_area(pos: Record, scratch: Record, area: NDArray[np.uint8]) -> No
     """Write to `area` [MOVES] the colour that keeps each point even if it only ever passes, or EMPTY."""
     find_area(pos, False, scratch)
     by_move(scratch.area, area)
+
+
+@inner
+def is_all_pass_alive(pos: Record, scratch: Record) -> bool:
+    """Whether every point is somebody's for good."""
+    # Most positions have two points in a row that touch no stone, which is room enough to live in.
+    board, was_open = pos.board, False
+    for point in range(FIRST_POINT, END_POINT):
+        is_open = board.color[point] == EMPTY and (
+            count_neighbors(board, point, BLACK) + count_neighbors(board, point, WHITE) == 0
+        )
+        if is_open and was_open:
+            return False
+        was_open = is_open
+    find_area(pos, False, scratch)
+    owned = 0
+    for point in range(FIRST_POINT, END_POINT):
+        owned += scratch.area[point] != EMPTY
+    return bool(owned == board.area)

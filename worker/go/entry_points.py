@@ -6,7 +6,7 @@ They take arrays of one record, which Numba accepts from Python many times faste
 import numpy as np
 from numpy.typing import NDArray
 
-from worker.go.areas import by_move, find_independent_life, pass_alive_area, white_score
+from worker.go.areas import by_move, find_independent_life, is_all_pass_alive, pass_alive_area, white_score
 from worker.go.board import point_of
 from worker.go.features import fill_features
 from worker.go.history import (
@@ -19,6 +19,7 @@ from worker.go.history import (
     white_draw_adjustment,
 )
 from worker.go.legality import is_legal, legal_moves
+from worker.go.records import MAX_MOVES, POINTS
 from worker.jit import Record, kernel
 
 Records = NDArray[np.void]
@@ -44,6 +45,20 @@ def try_move(position: Records, move: int, commit: bool) -> bool:
     if legal and commit:
         play(position[0], move)
     return legal
+
+
+@kernel
+def try_moves(position: Records, moves: NDArray[np.int64], colors: NDArray[np.int8]) -> int:
+    """Play up to the first illegal move, and return how many were played. Any rows of `colors` get the boards."""
+    pos: Record = position[0]
+    for index in range(len(moves)):
+        if pos.turn >= MAX_MOVES or not is_legal(pos, moves[index]):
+            return index
+        play(pos, moves[index])
+        if index < len(colors):
+            for point in range(POINTS):
+                colors[index, point] = pos.board.color[point]
+    return len(moves)
 
 
 @kernel
@@ -90,6 +105,11 @@ def features(
 @kernel
 def find_pass_alive(position: Records, scratch: Records, area: NDArray[np.uint8]) -> None:
     pass_alive_area(position[0], scratch[0], area)
+
+
+@kernel
+def all_pass_alive(position: Records, scratch: Records) -> bool:
+    return is_all_pass_alive(position[0], scratch[0])
 
 
 @kernel

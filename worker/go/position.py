@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,11 +11,12 @@ from nn.batch import GLOBALS
 from worker.go import entry_points
 from worker.go.coordinates import BLACK, EMPTY, GTP_COLUMNS, MIN_SIDE, MOVES, PASS, SIDE, WHITE, move_at, to_gtp
 from worker.go.count import Count, white_point_values
-from worker.go.records import FIRST_POINT, MAX_MOVES, POSITION, STRIDE, WALL, new_scratch
+from worker.go.records import FIRST_POINT, MAX_MOVES, POINTS, POSITION, STRIDE, WALL, new_scratch
 from worker.go.rules import KO_RULES, TAX_RULES, Rules
 from worker.jit import Record
 
 _NO_MOVES = np.empty(0, np.int16)
+_NO_BOARDS = np.empty((0, POINTS), np.int8)
 _LADDER_MEMO_BITS = 8
 
 
@@ -34,7 +35,7 @@ _memory = _ThreadMemory()
 class Position:
     """The board, rules, komi and history of a game. Threads may copy a shared one, but not otherwise use it."""
 
-    __slots__ = ("_rules", "array", "record")
+    __slots__ = ("_rules", "array", "height", "record", "width")
 
     def __init__(
         self,
@@ -57,7 +58,7 @@ class Position:
             raise ValueError(f"{to_move} is not a player")
         if encore_phase not in ((0, 1, 2) if rules.scoring == "TERRITORY" else (0,)):
             raise ValueError(f"{rules.scoring} scoring has no encore phase {encore_phase}")
-        self._adopt(np.zeros(1, POSITION), rules)
+        self._adopt(np.zeros(1, POSITION), rules, int(width), int(height))
         self.komi = komi
         self.pass_alive_under_suicide_rules = pass_alive_under_suicide_rules
         record = self.record
@@ -70,7 +71,8 @@ class Position:
         record["initial_stones_lost"][BLACK:] = stones_lost
         self._set_up(stones)
 
-    def _adopt(self, array: NDArray[np.void], rules: Rules) -> None:
+    def _adopt(self, array: NDArray[np.void], rules: Rules, width: int, height: int) -> None:
+        self.width, self.height = width, height
         self.array = array
         """One POSITION, to hand to a kernel."""
         self.record: Record = array[0]
@@ -94,9 +96,9 @@ class Position:
             raise ValueError(f"the stone on {to_gtp(move_at(x, y), height)} has no liberties")
 
     def _view(self, by_point: NDArray[np.int8]) -> NDArray[np.uint8]:
-        """[POINTS] as [height, width]."""
-        rows = by_point[FIRST_POINT : FIRST_POINT + self.height * STRIDE].reshape(-1, STRIDE)
-        return rows[:, : self.width].view(np.uint8)
+        """[..., POINTS] as [..., height, width]."""
+        rows = by_point[..., FIRST_POINT : FIRST_POINT + self.height * STRIDE]
+        return rows.reshape(*by_point.shape[:-1], self.height, STRIDE)[..., : self.width].view(np.uint8)
 
     def _crop(self, by_move: NDArray[np.uint8]) -> NDArray[np.uint8]:
         """[MOVES] as [height, width]."""
@@ -105,14 +107,6 @@ class Position:
     @property
     def rules(self) -> Rules:
         return self._rules
-
-    @property
-    def width(self) -> int:
-        return int(self.record["width"])
-
-    @property
-    def height(self) -> int:
-        return int(self.record["height"])
 
     @property
     def komi(self) -> float:
@@ -188,7 +182,7 @@ class Position:
 
     def copy(self) -> "Position":
         twin = Position.__new__(Position)
-        twin._adopt(np.empty(1, POSITION), self._rules)
+        twin._adopt(np.empty(1, POSITION), self._rules, self.width, self.height)
         self.copy_to(twin.array)
         return twin
 
@@ -228,6 +222,21 @@ class Position:
                 raise IllegalMove(f"{move} is off the board")
             reason = "the point is taken" if self.board()[y, x] else "it breaks the ko or suicide rule"
             raise IllegalMove(f"{to_gtp(move, self.height)} is illegal: {reason}")
+
+    def play_all(self, moves: Sequence[int]) -> None:
+        self._play_all(moves, _NO_BOARDS)
+
+    def boards_along(self, moves: Sequence[int]) -> NDArray[np.uint8]:
+        """[len(moves) + 1, height, width]. The board now, and after each of these moves. This position stays."""
+        colors = np.empty((len(moves) + 1, POINTS), np.int8)
+        colors[0] = self.record["board"]["color"]
+        self.copy()._play_all(moves, colors[1:])
+        return self._view(colors)
+
+    def _play_all(self, moves: Sequence[int], colors: NDArray[np.int8]) -> None:
+        played = entry_points.try_moves(self.array, np.array(moves, np.int64), colors)
+        if played < len(moves):
+            self.play(moves[played])  # which raises, and says why
 
     def is_legal(self, move: int) -> bool:
         return entry_points.try_move(self.array, int(move), False)
@@ -278,7 +287,7 @@ class Position:
 
     def end_if_all_pass_alive(self) -> bool:
         """Finish the game if every point is somebody's for good. Returns whether that was so."""
-        settled = bool(np.count_nonzero(self._pass_alive()) == self.width * self.height)
+        settled = entry_points.all_pass_alive(self.array, _memory.scratch)
         if settled:
             self.end_now()
         return settled

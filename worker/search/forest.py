@@ -1,7 +1,8 @@
 """The searches of a worker's games, behind the requests and results of `worker.search.requests`."""
 
 import hashlib
-from dataclasses import dataclass, fields
+import struct
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from worker.search.requests import (
     WARM_UP_VISITS,
     EvalRequest,
     EvalResult,
+    NetView,
     Request,
     Result,
     RootMoves,
@@ -23,7 +25,20 @@ from worker.search.requests import (
     Values,
 )
 
-_ROOT_MOVE_FIELDS = [field.name for field in fields(RootMoves)]
+_REQUEST = struct.Struct("".join(np.dtype(kind).char for _, kind in r.REQUEST_FIELDS))
+
+
+class _StoredMoves(RootMoves):
+    """Makes each array when it is asked for, as most never are."""
+
+    def __init__(self, records: bytes) -> None:
+        self._records = np.frombuffer(records, r.ROOT_MOVE)
+
+    def __getattr__(self, name: str) -> NDArray[Any]:
+        if name not in RootMoves.__slots__:
+            raise AttributeError(name)
+        array: NDArray[Any] = self._records[name]
+        return array
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +74,7 @@ class Forest:
             config, games=games, threads=threads, frame=frame, most_visits=most_visits, cache_entries=cache_entries
         )
         # Views are made once, since making one takes as long as using it.
-        self._request_fields = memory.searches[[name for name, _ in r.REQUEST_FIELDS]]
+        self._search_bytes = memory.searches.view(np.uint8).data
         self._roots = [memory.positions[game : game + 1] for game in range(games)]
         self._numbers, self._net_policies = memory.results["numbers"], memory.results["net_policy"]
         self._root_moves = memory.results["moves"].view(np.uint8)
@@ -82,7 +97,7 @@ class Forest:
         if position.width > self.frame or position.height > self.frame:
             raise ValueError(f"a {position.width}x{position.height} board does not fit a frame of {self.frame}")
         if isinstance(request, EvalRequest):
-            kind = r.NO_GRAPH, 0, False, True, False
+            kind, view_seed = (r.NO_GRAPH, 0, False, True, False), None
         else:
             if not 1 <= request.visits <= self._most_visits:
                 raise ValueError(f"a search of {request.visits} visits was asked of graphs for {self._most_visits}")
@@ -91,16 +106,21 @@ class Forest:
             warms_up = request.warm_up and not keeps and request.visits > WARM_UP_VISITS
             start = r.SUBTREE if keeps else r.NEW_GRAPH
             kind = start, request.visits, warms_up, request.plain_root, request.lcb_picks_move
+            view_seed = request.view_seed
 
         if self._nets.get(game) is not net:
             self._nets[game] = net
             self.memory.searches["scales"][game] = net.scales[0]
         self._requests[game] = request
         position.copy_to(self._roots[game])
-        self._request_fields[game] = (
+        _REQUEST.pack_into(
+            self._search_bytes,
+            game * r.SEARCH.itemsize,
             r.REQUESTED,
             *kind,
             net.pass_alive_under_suicide_rules,
+            view_seed is not None,
+            (view_seed or 0) ^ self._seed_salt,
             request.seed ^ self._seed_salt,
             net.cache_salt,
             stakes.draw_equivalent_wins_for_white,
@@ -122,9 +142,7 @@ class Forest:
             return EvalResult(net_values, net_policy, ownership, variance_time, winloss_error, score_error, entropy)
 
         # As bytes, since NumPy copies records field by field.
-        moves = np.frombuffer(
-            self._root_moves[game, : int(numbers[r.MOVE_COUNT]) * r.ROOT_MOVE.itemsize].tobytes(), r.ROOT_MOVE
-        )
+        moves = self._root_moves[game, : int(numbers[r.MOVE_COUNT]) * r.ROOT_MOVE.itemsize].tobytes()
         return SearchResult(
             move=int(numbers[r.CHOSEN_MOVE]),
             visits=int(numbers[r.VISITS]),
@@ -132,8 +150,9 @@ class Forest:
             white_utility=numbers[r.UTILITY],
             net_values=net_values,
             net_policy=net_policy,
-            moves=RootMoves(*[moves[name] for name in _ROOT_MOVE_FIELDS]),
+            moves=_StoredMoves(moves),
             policy_surprise=numbers[r.POLICY_SURPRISE],
             policy_entropy=numbers[r.POLICY_ENTROPY],
             search_entropy=numbers[r.SEARCH_ENTROPY],
+            view=None if request.view_seed is None else NetView(*numbers[r.VIEW :]),
         )

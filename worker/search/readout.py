@@ -220,6 +220,15 @@ def _weigh_by_policy(workspace: Record, search: Record, moves: NDArray[Any]) -> 
 
 
 @inner
+def read_view(workspace: Record, search: Record, result: Record) -> None:
+    """Add to a search's RESULT the plain evaluation that followed it."""
+    net, numbers = search.root_evaluation, result.numbers
+    numbers[r.VIEW] = double(net[r.NET_WIN]) - double(net[r.NET_LOSS])
+    numbers[r.VIEW + 1] = net[r.NET_SCORE]
+    numbers[r.VIEW + 2] = _entropy(net[r.NET_POLICY : r.NET_POLICY + workspace.policy_length])
+
+
+@inner
 def read_out(workspace: Record, search: Record, graph: r.Graph, result: Record) -> None:
     """Fill a RESULT from a finished request."""
     numbers, root = result.numbers, graph.nodes[r.ROOT]

@@ -172,6 +172,8 @@ REQUEST_FIELDS = [
     ("plain_root", "?"),
     ("lcb_picks_move", "?"),
     ("pass_alive_under_suicide_rules", "?"),  # as the net judges it
+    ("wants_view", "?"),
+    ("view_random", "u8"),
     ("random", "u8"),
     ("cache_salt", "u8"),
     ("white_draw_wins", "f8"),
@@ -315,8 +317,9 @@ NET_ERRORS = NET_VALUES + VALUE_COUNT  # variance time, then the short-term erro
 HAS_OWNERSHIP = NET_ERRORS + 3
 POLICY_ENTROPY = HAS_OWNERSHIP + 1
 SEARCH_VALUES = POLICY_ENTROPY + 1
-CHOSEN_MOVE, VISITS, UTILITY, POLICY_SURPRISE, SEARCH_ENTROPY, MOVE_COUNT, NUMBERS = range(
+CHOSEN_MOVE, VISITS, UTILITY, POLICY_SURPRISE, SEARCH_ENTROPY, MOVE_COUNT, VIEW = range(
     SEARCH_VALUES + VALUE_COUNT, SEARCH_VALUES + VALUE_COUNT + 7
 )
+NUMBERS = VIEW + 3  # the fields of a NetView
 
 RESULT = np.dtype([("numbers", "f8", NUMBERS), ("net_policy", "f4", MOVES), ("moves", ROOT_MOVE, MOVES)], align=True)

@@ -2,9 +2,12 @@
 
 A game is a generator: it yields a request and is sent the result. Moves are coded as in `worker.go`. C is the number
 of moves that a search visited at its root.
+
+Requests and results are not frozen, since that makes them several times slower to build.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,7 +27,7 @@ class Stakes:
     """Doublings of White's playouts over Black's. It does not scale `SearchRequest.visits`."""
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class EvalRequest:
     """One evaluation by the net, through the cache. The position must not change until the result is back."""
 
@@ -36,7 +39,7 @@ class EvalRequest:
     """The name of the net that must answer, if it is not the game's own."""
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class SearchRequest:
     """One search with the config's settings. The position must not change until the result is back."""
 
@@ -56,10 +59,22 @@ class SearchRequest:
     """Let the lower confidence bound shape `SearchResult.move`, as it does the policy target."""
     net: str | None = None
     """The name of the net that must answer, if it is not the game's own."""
+    view_seed: int | None = None
+    """Follow the search with a plain evaluation under this seed, with no playout advantage: `SearchResult.view`."""
 
 
-@dataclass(frozen=True)
+class NetView(NamedTuple):
+    """What the net alone makes of a position."""
+
+    white_win_loss: float
+    white_score: float
+    policy_entropy: float
+
+
+@dataclass(slots=True)
 class Values:
+    """What a position is worth."""
+
     white_win: float
     white_loss: float
     no_result: float
@@ -68,8 +83,10 @@ class Values:
     white_lead: float
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class EvalResult:
+    """The answer to an `EvalRequest`."""
+
     values: Values
     policy: NDArray[np.float32]
     """[MOVES]. Sums to 1 over the legal moves; -1 for the others."""
@@ -81,7 +98,7 @@ class EvalResult:
     policy_entropy: float
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class RootMoves:
     """The moves visited at the root, in the order of their first visits. Every array is [C]."""
 
@@ -98,8 +115,10 @@ class RootMoves:
     mover_lcb: NDArray[np.float64]
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class SearchResult:
+    """The answer to a `SearchRequest`."""
+
     move: int
     """The move to play, drawn with the config's temperature."""
     visits: int
@@ -113,6 +132,7 @@ class SearchResult:
     policy_surprise: float
     policy_entropy: float
     search_entropy: float
+    view: NetView | None = None
 
 
 Request = EvalRequest | SearchRequest

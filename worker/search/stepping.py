@@ -13,7 +13,7 @@ from worker.search.chance import uniform
 from worker.search.evaluations import read_outputs, recall, remember
 from worker.search.graph import graph_of, set_priors
 from worker.search.playout import play_out
-from worker.search.readout import read_out
+from worker.search.readout import read_out, read_view
 from worker.search.records import (
     CENTRING,
     DONE,
@@ -26,6 +26,7 @@ from worker.search.records import (
     NET_SCORE,
     NET_SCORE_SQ,
     NET_WIN,
+    NO_GRAPH,
     PLAYING_OUT,
     REQUESTED,
     ROOT,
@@ -121,6 +122,23 @@ def _read_answer(workspace: Record, search: Record, cache: Cache, rows: Rows, ga
 
 
 @inner
+def _finish_part(workspace: Record, search: Record, graph: Graph, root: Record, result: Record) -> bool:
+    """A search may have a warm-up before it and a view after it. Returns whether the whole request is answered."""
+    if search.warming_up:
+        search.stage, search.start, search.warming_up = REQUESTED, SAME_GRAPH, False
+        return False
+    if search.wants_view and search.start == NO_GRAPH:
+        read_view(workspace, search, result)
+        return True
+    read_out(workspace, search, graph, result)
+    if not search.wants_view:
+        return True
+    search.stage, search.start, search.random, search.white_advantage = REQUESTED, NO_GRAPH, search.view_random, 0.0
+    take_request(workspace, search, root)
+    return False
+
+
+@inner
 def advance(memory: ForestMemory, thread: int, game: int) -> bool:
     """Give a game its new request or its answer, and search on through any cache hits and finished positions.
 
@@ -144,10 +162,8 @@ def advance(memory: ForestMemory, thread: int, game: int) -> bool:
         while search.stage == PLAYING_OUT:
             search.stage = play_out(workspace, search, graph, root, leaf, scratch) if search.playouts_left > 0 else DONE
         if search.stage == DONE:
-            if not search.warming_up:
-                read_out(workspace, search, graph, memory.results[game])
+            if _finish_part(workspace, search, graph, root, memory.results[game]):
                 return False
-            search.stage, search.start, search.warming_up = REQUESTED, SAME_GRAPH, False
             continue
 
         position = leaf if search.stage >= EXPANDING else root

@@ -49,3 +49,12 @@ def test_games_that_cannot_fit_in_memory_are_refused_at_the_start():
 def test_a_cache_sized_for_a_larger_machine_is_capped():
     assert 2**16 < plan("nnCacheSizePowerOfTwo=48").cache_entries < 2**34
     assert plan("nnCacheSizePowerOfTwo=-1").cache_entries == 0
+
+
+def test_a_cache_far_larger_than_the_games_can_use_is_capped_with_a_notice(caplog, monkeypatch):
+    monkeypatch.setattr("worker.engine.plan.memory_bytes", lambda: 2**42)
+    large = "dataBoardLen=19", "bSizes=19", "bSizeRelProbs=1", "nnCacheSizePowerOfTwo=24", "maxVisits=2000"
+    with caplog.at_level("INFO"):
+        few, many = (plan(*large, f"gamesInFlight={games}").cache_entries for games in (1024, 4096))
+    assert 1024 * 2000 < few < 2**22 < many < 2**24
+    assert "nnCacheSizePowerOfTwo is more than 1,024 games can use" in caplog.text

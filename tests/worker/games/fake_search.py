@@ -7,7 +7,7 @@ import numpy as np
 from configs import parse_config
 from worker.games import GameMaker
 from worker.go import MOVES, PASS, WHITE
-from worker.search.requests import EvalRequest, EvalResult, RootMoves, SearchResult, Values
+from worker.search.requests import EvalRequest, EvalResult, NetView, RootMoves, SearchResult, Values
 
 EVERYTHING = """
 dataBoardLen = 7
@@ -96,7 +96,13 @@ def answer(request):
         policy_surprise=max(0.0, float(shares @ np.log(shares / policy[moves]))),
         policy_entropy=float(-policy[legal] @ np.log(policy[legal])),
         search_entropy=float(-shares @ np.log(shares)),
+        view=None if request.view_seed is None else view_of(request),
     )
+
+
+def view_of(request):
+    result = answer(EvalRequest(request.position, request.stakes, request.view_seed))
+    return NetView(result.values.white_win - result.values.white_loss, result.values.white_score, result.policy_entropy)
 
 
 def run(steps, respond=answer):

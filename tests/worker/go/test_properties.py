@@ -3,10 +3,11 @@
 import random
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from worker.go import PASS, Position, Rules, move_at
+from worker.go import PASS, IllegalMove, Position, Rules, move_at
 from worker.go.features import LIBERTIES
 from worker.go.rules import KO_RULES, TAX_RULES
 
@@ -126,3 +127,25 @@ def test_pass_alive_stones_survive_while_their_owner_passes(width, height, suici
         position.play(dice.choice(np.flatnonzero(position.legal_mask()).tolist()))
         position.play(PASS)
     assert (position.board()[safe] == owner).all()
+
+
+@settings(max_examples=40)
+@given(sides, sides, any_rules, seeds)
+def test_the_quick_ways_to_replay_and_to_end_a_game_agree_with_the_plain_ones(width, height, rules, seed):
+    generator, start = random.Random(seed), Position(width, height, rules, 0)
+    position, boards = start.copy(), [start.board()]
+    while position.turn < 80 and not position.finished:
+        points = np.flatnonzero(position.legal_mask()[:PASS]).tolist()
+        position.play(generator.choice(points) if points and generator.random() < 0.9 else PASS)
+        boards.append(position.board())
+        assert position.copy().end_if_all_pass_alive() == position.count().pass_alive.all()
+    assert np.array_equal(start.boards_along(position.moves), boards)
+    start.play_all(position.moves)
+    assert (start.board_hash, start.moves) == (position.board_hash, position.moves)
+
+
+def test_playing_many_moves_stops_at_an_illegal_one_and_names_it():
+    position = Position(5, 5, Rules(), 0)
+    with pytest.raises(IllegalMove, match="A5 is illegal: the point is taken"):
+        position.play_all([move_at(0, 0), move_at(1, 0), move_at(0, 0), move_at(2, 0)])
+    assert position.turn == 2

@@ -173,3 +173,21 @@ def test_a_win_by_passing_is_found():
     result = Searcher(sharpness=0.0)(search(position, 200))
     assert favourite(result)[0] == PASS
     assert result.values.white_win > 0.9
+
+
+@pytest.mark.parametrize("cache_entries", [0, 256])
+def test_a_view_is_the_plain_evaluation_that_could_have_been_asked_for_after_the_search(cache_entries):
+    together, apart = (Searcher(NOISY, cache_entries=cache_entries) for _ in range(2))
+    position, stakes = empty(), Stakes(white_playout_advantage=1.0)
+    for turn in range(4):
+        request = search(position, 30, turn, stakes, keep_tree=turn % 2 == 1, warm_up=turn == 2)
+        result, alone = together(dataclasses.replace(request, view_seed=9 + turn)), apart(request)
+        plain = apart(EvalRequest(position, Stakes(), 9 + turn))
+        values = plain.values
+        assert result.view == (values.white_win - values.white_loss, values.white_score, plain.policy_entropy)
+        assert alone.view is None
+        assert (result.move, result.values, result.net_values) == (alone.move, alone.values, alone.net_values)
+        assert np.array_equal(result.net_policy, alone.net_policy)
+        position = after(position, result.move)
+    assert together.slot.symmetries == apart.slot.symmetries
+    assert np.array_equal(together.slot.global_features, apart.slot.global_features)
