@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 from onnx import helper, numpy_helper
 
 OPSET = 18
@@ -13,26 +13,39 @@ IR_VERSION = 8
 
 
 class OnnxBuilder:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, *, weights_as_inputs: bool = False) -> None:
         graph = helper.make_graph([], name, [], [])
         self.model = helper.make_model(
             graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION, producer_name="katafleet"
         )
         self._graph = self.model.graph
+        self._weights_as_inputs = weights_as_inputs
+        self.weights: dict[str, NDArray[Any]] = {}
+        """The values of the inputs that `weight` has added, in row order."""
 
     def input(self, name: str, dtype: DTypeLike, *row_shape: int) -> str:
-        self._graph.input.append(_batch_of(name, dtype, row_shape))
+        self._graph.input.append(_value(name, dtype, ("batch", *row_shape)))
         return name
 
     def output(self, name: str, value: str, width: int) -> None:
         # A last Reshape asks for plain row order. Without it MIGraphX may hand back a transposed view.
         self._graph.node.append(helper.make_node("Reshape", [value, self.constant([-1, width], np.int64)], [name]))
-        self._graph.output.append(_batch_of(name, np.float32, (width,)))
+        self._graph.output.append(_value(name, np.float32, ("batch", width)))
 
     def constant(self, value: ArrayLike, dtype: DTypeLike = np.float32) -> str:
         name = f"constant{len(self._graph.initializer)}"
+        self._graph.initializer.append(numpy_helper.from_array(np.asarray(value, dtype), name))
+        return name
+
+    def weight(self, value: ArrayLike, dtype: DTypeLike = np.float32) -> str:
+        """A value that differs between nets of one shape."""
         with np.errstate(over="ignore"):  # a weight too large for FP16 is reported by the self-check
-            self._graph.initializer.append(numpy_helper.from_array(np.asarray(value, dtype), name))
+            array = np.ascontiguousarray(value, dtype)
+        if not self._weights_as_inputs:
+            return self.constant(array, dtype)
+        name = f"weight{len(self.weights)}"
+        self.weights[name] = array
+        self._graph.input.append(_value(name, dtype, array.shape))
         return name
 
     def op(self, kind: str, *inputs: str, **attributes: Any) -> str:
@@ -59,12 +72,12 @@ class OnnxBuilder:
         """Keeps the reduced axes, with length 1."""
         return self.op(f"Reduce{kind}", x, self.constant(axes, np.int64))
 
-    def affine(self, x: str, scale: ArrayLike = 1, bias: ArrayLike = 0) -> str:
+    def affine(self, x: str, scale: float = 1, bias: float = 0) -> str:
         """`x * scale + bias` in FP32, without the steps that change nothing."""
-        if np.any(np.not_equal(scale, 1)):
+        if scale != 1:
             x = self.op("Mul", x, self.constant(scale))
-        return self.op("Add", x, self.constant(bias)) if np.any(bias) else x
+        return self.op("Add", x, self.constant(bias)) if bias else x
 
 
-def _batch_of(name: str, dtype: DTypeLike, row_shape: Sequence[int]) -> onnx.ValueInfoProto:
-    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), ["batch", *row_shape])
+def _value(name: str, dtype: DTypeLike, shape: Sequence[int | str]) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)

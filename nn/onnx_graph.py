@@ -2,9 +2,11 @@
 
 import math
 from dataclasses import asdict, replace
+from typing import Any
 
 import numpy as np
 import onnx
+from numpy.typing import NDArray
 
 from nn.batch import GLOBALS, PLANES, VALUES
 from nn.description import (
@@ -29,6 +31,8 @@ from nn.symmetry import symmetry_tables
 
 CONVNET_HEADROOM = 8
 """Nothing bounds the activations of a net without RMS norms, and large trained ones come close to FP16's limit."""
+_UNCHANGED = 32
+"""A number that every activation leaves as it is, in FP32."""
 
 
 def build_graph(net: Net, style: GraphStyle) -> onnx.ModelProto:
@@ -36,8 +40,17 @@ def build_graph(net: Net, style: GraphStyle) -> onnx.ModelProto:
 
 
 def graph_bytes(net: Net, style: GraphStyle) -> bytes:
+    return _serialised(build_graph(net, style))
+
+
+def graph_and_weights(net: Net, style: GraphStyle) -> tuple[bytes, dict[str, NDArray[Any]]]:
+    """The graph, and the values of those of its inputs that are weights."""
+    graph = _NetGraph(net, style).graph
+    return _serialised(graph.model), graph.weights
+
+
+def _serialised(model: onnx.ModelProto) -> bytes:
     """Written one weight at a time, which protobuf merges on reading. One call would hold the GIL while others play."""
-    model = build_graph(net, style)
     weights = model.graph.initializer
     pieces = [onnx.ModelProto(graph=onnx.GraphProto(initializer=[weight])).SerializeToString() for weight in weights]
     del weights[:]
@@ -55,7 +68,7 @@ def export_graph(net: Net, style: GraphStyle) -> bytes:
 
 class _NetGraph:
     def __init__(self, net: Net, style: GraphStyle) -> None:
-        self.graph = graph = OnnxBuilder("net")
+        self.graph = graph = OnnxBuilder("net", weights_as_inputs=style.weights_as_inputs)
         side, area = style.frame, style.frame**2
         packed = graph.input("planes", np.int32, area)
         global_features = graph.input("global_features", np.float32, GLOBALS)
@@ -74,7 +87,7 @@ class _NetGraph:
 
         channels_last = transformer or style.winograd
         x = layers.conv(layers.narrow(Points(planes, PLANES, channels_last=False, half=False)), net.conv_in)
-        x = layers.add_to_every_point(layers.laid_out(x, channels_last), global_features, net.global_in)
+        x = layers.add_to_every_point(layers.laid_out(x, channels_last), layers.product(global_features, net.global_in))
         x = self.blocks(layers.narrow(x), net.blocks)
         x = layers.norm_act(x, net.tip) if isinstance(net.tip, NormAct) else layers.rms_norm_act(x, net.tip)
         policy, value = net.policy, net.value
@@ -109,7 +122,7 @@ class _NetGraph:
         if pooling := block.pooling:
             middle, for_pooling = layers.merged_convs(x, (block.conv1, block.norm2), (pooling.conv, pooling.norm))
             to_bias = pooling.to_bias * block.norm2.scale
-            middle = layers.add_to_every_point(middle, self.pooled(for_pooling, pooling), to_bias)
+            middle = layers.add_to_every_point(middle, layers.product(self.pooled(for_pooling, pooling), to_bias))
         else:
             middle = layers.conv(x, block.conv1, block.norm2)
         return layers.conv(layers.narrow(layers.act(middle, block.norm2.activation)), block.conv2)
@@ -124,12 +137,12 @@ class _NetGraph:
     def projections(self, x: Points, norm: RmsNorm, *matrices: Matrix) -> list[str]:
         """One product for all the matrices, with the norm's scale folded in."""
         graph, layers = self.graph, self.layers
-        merged = graph.constant(np.concatenate(matrices, axis=1) * norm.scale[:, None], layers.dtype)
+        merged = graph.weight(np.concatenate(matrices, axis=1) * norm.scale[:, None], layers.dtype)
         product = graph.op("MatMul", layers.narrow(layers.unit_rms(x, norm.epsilon)).name, merged)
         return graph.split(product, 2, [matrix.shape[1] for matrix in matrices])
 
     def project_out(self, x: str, matrix: Matrix) -> Points:
-        name = self.graph.op("MatMul", x, self.graph.constant(matrix, self.layers.dtype))
+        name = self.graph.op("MatMul", x, self.graph.weight(matrix, self.layers.dtype))
         return Points(name, matrix.shape[1], channels_last=True, half=self.layers.style.half)
 
     def feed_forward(self, x: Points, block: FeedForwardBlock) -> Points:
@@ -168,7 +181,7 @@ class _NetGraph:
         graph, layers = self.graph, self.layers
         angles = block.angles(layers.style.frame)
         angles = np.concatenate([angles.repeat(block.heads // block.kv_heads, axis=0), angles]).transpose(1, 0, 2)
-        cos, sin = (graph.constant(wave(angles).reshape(layers.area, -1), layers.dtype) for wave in (np.cos, np.sin))
+        cos, sin = (graph.weight(wave(angles).reshape(layers.area, -1), layers.dtype) for wave in (np.cos, np.sin))
         halves = (
             graph.op("Sub", graph.op("Mul", first, cos), graph.op("Mul", second, sin)),
             graph.op("Add", graph.op("Mul", first, sin), graph.op("Mul", second, cos)),
@@ -177,11 +190,14 @@ class _NetGraph:
 
     def policy(self, x: Points, pooled: str, head: PolicyHead) -> str:
         layers = self.layers
-        passing = pooled
-        x = layers.add_to_every_point(x, pooled, head.pooling.to_bias * head.norm.scale)
-        points = self.turned_back(layers.conv(layers.act(x, head.norm.activation), head.conv_out[:1]))
         *hidden, last = head.pass_layers
-        for layer in (*hidden, replace(last, matrix=last.matrix[:, :1], bias=last.bias[:1])):
+        first, *others = *hidden, replace(last, matrix=last.matrix[:, :1], bias=last.bias[:1])
+        both = layers.product(pooled, np.concatenate([head.pooling.to_bias * head.norm.scale, first.matrix], axis=1))
+        bias, passing = self.graph.split(both, 1, [x.channels, len(first.bias)])
+        x = layers.add_to_every_point(x, bias)
+        points = self.turned_back(layers.conv_to_one_channel(layers.act(x, head.norm.activation), head.conv_out[:1]))
+        passing = layers.finish_dense(passing, first)
+        for layer in others:
             passing = layers.dense(passing, layer)
         return self.graph.op("Concat", points, passing, axis=1)
 
@@ -192,12 +208,16 @@ class _NetGraph:
         factors = size, graph.affine(graph.op("Mul", size, size), bias=-0.1)
         pooled = graph.op("Concat", mean, *(graph.op("Mul", mean, factor) for factor in factors), axis=1)
         missing = np.zeros((len(head.hidden.bias), VALUES - 3 - len(head.score.bias)), np.float32)
-        last = replace(
-            head.outcome,
-            matrix=np.concatenate([head.outcome.matrix, head.score.matrix, missing], axis=1),
-            bias=np.concatenate([head.outcome.bias, head.score.bias, missing[0]]),
+        matrix = np.concatenate([head.outcome.matrix, head.score.matrix, missing], axis=1)
+        bias = np.concatenate([head.outcome.bias, head.score.bias, missing[0]])
+        # A last bias that is not a constant would cost a kernel, so it is the weight of one more hidden unit.
+        hidden = replace(
+            head.hidden,
+            matrix=np.pad(head.hidden.matrix, [(0, 0), (0, 1)]),
+            bias=np.pad(head.hidden.bias, (0, 1), constant_values=_UNCHANGED),
         )
-        return layers.dense(layers.dense(pooled, head.hidden), last), self.turned_back(layers.conv(x, head.ownership))
+        values = layers.product(layers.dense(pooled, hidden), np.vstack([matrix, bias / _UNCHANGED]))
+        return values, self.turned_back(layers.conv_to_one_channel(x, head.ownership))
 
-    def turned_back(self, x: Points) -> str:
-        return self.graph.op("GatherElements", self.graph.reshape(x.name, self.layers.area), self.turn_back, axis=1)
+    def turned_back(self, points: str) -> str:
+        return self.graph.op("GatherElements", points, self.turn_back, axis=1)

@@ -6,6 +6,7 @@ Only basic operators are used: MIGraphX has no Mish or RMS norm, and its Softplu
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from nn.description import Activation, Conv, Dense, Floats, NormAct, RmsNormAct
 from nn.onnx_builder import OnnxBuilder
@@ -23,6 +24,10 @@ class GraphStyle:
     """Convolutions, matrix products and residual streams are FP16. Norms, pooling and the last layers stay FP32."""
     winograd: bool = False
     """Keep channels last, and spell out 3x3 convolutions as in `nn.winograd`."""
+    weights_as_inputs: bool = False
+    """The graph is then the same for all nets of one shape."""
+    filters_channels_last: bool = False
+    """Store convolutions' weights in the order that a runtime wants if it lays its convolutions out as NHWC."""
 
 
 @dataclass(frozen=True)
@@ -46,9 +51,10 @@ class Layers:
         self._mask = Points(mask, 1, channels_last=False, half=False)
         self._masks: dict[bool, str] = {}
         self._key_bias = ""
-        self.board_share = graph.reshape(graph.reduce("Mean", mask, 2, 3), 1)
-        """[B, 1]. The board's points over the frame's."""
-        self.size_term = graph.affine(graph.op("Sqrt", self.board_share), style.frame / 10, -1.4)
+        board_share = graph.reshape(graph.reduce("Mean", mask, 2, 3), 1)
+        self._frame_over_board = graph.op("Reciprocal", board_share)
+        """[B, 1], in points. MIGraphX 7.1 cannot compile a division of a pooled mean by the board's share."""
+        self.size_term = graph.affine(graph.op("Sqrt", board_share), style.frame / 10, -1.4)
         """[B, 1]. (sqrt(points) - 14) / 10."""
 
     def laid_out(self, x: Points, channels_last: bool) -> Points:
@@ -75,12 +81,15 @@ class Layers:
     def add(self, x: Points, branch: Points) -> Points:
         return replace(x, name=self.graph.op("Add", x.name, self.laid_out(branch, x.channels_last).name))
 
-    def add_to_every_point(self, x: Points, vector: str, matrix: Floats) -> Points:
-        """`x + vector @ matrix`, where `vector` is FP32 [B, N]."""
+    def add_to_every_point(self, x: Points, vector: str) -> Points:
+        """`vector` is FP32 [B, C]."""
         graph = self.graph
         shape = (1, x.channels) if x.channels_last else (x.channels, 1, 1)
-        bias = graph.reshape(graph.op("MatMul", vector, graph.constant(matrix)), *shape)
-        return replace(x, name=graph.op("Add", self.widen(x).name, bias), half=False)
+        return replace(x, name=graph.op("Add", self.widen(x).name, graph.reshape(vector, *shape)), half=False)
+
+    def product(self, vector: str, matrix: Floats) -> str:
+        """Of FP32 [B, N]."""
+        return self.graph.op("MatMul", vector, self.graph.weight(matrix))
 
     def conv(self, x: Points, weights: Conv, then: NormAct | None = None) -> Points:
         """In the precision of `x`. The scale and bias of `then` are folded in, but not its activation."""
@@ -91,17 +100,32 @@ class Layers:
             weights, bias = weights * then.scale[:, None, None, None], then.bias / (self.headroom if x.half else 1)
         if self.style.winograd and height == width == 3 and x.channels_last:
             name = winograd_conv(graph, x.name, weights, self.style.frame)
-            return Points(graph.affine(name, bias=bias), outputs, channels_last=True, half=False)
+            name = graph.op("Add", name, graph.weight(bias)) if then else name
+            return Points(name, outputs, channels_last=True, half=False)
         if x.channels_last and height == width == 1:
-            name = graph.op("MatMul", x.name, graph.constant(weights[:, :, 0, 0].T, dtype))
-            name = graph.op("Add", name, graph.constant(bias, dtype)) if then else name
+            name = graph.op("MatMul", x.name, graph.weight(weights[:, :, 0, 0].T, dtype))
+            name = graph.op("Add", name, graph.weight(bias, dtype)) if then else name
             return replace(x, name=name, channels=outputs)
         extra = -outputs % HALF_CHANNEL_MULTIPLE if x.half else 0
-        inputs = [self.laid_out(x, False).name, graph.constant(np.pad(weights, [(0, extra)] + [(0, 0)] * 3), dtype)]
+        inputs = [self.laid_out(x, False).name, self._filters(np.pad(weights, [(0, extra)] + [(0, 0)] * 3), dtype)]
         if then:
-            inputs.append(graph.constant(np.pad(bias, (0, extra)), dtype))
+            inputs.append(graph.weight(np.pad(bias, (0, extra)), dtype))
         name = graph.op("Conv", *inputs, pads=[height // 2, width // 2] * 2)
         return Points(graph.slice(name, 1, 0, outputs) if extra else name, outputs, channels_last=False, half=x.half)
+
+    def _filters(self, weights: Conv, dtype: DTypeLike) -> str:
+        if not self.style.filters_channels_last:
+            return self.graph.weight(weights, dtype)
+        return self.graph.op("Transpose", self.graph.weight(weights.transpose(0, 2, 3, 1), dtype), perm=[0, 3, 1, 2])
+
+    def conv_to_one_channel(self, x: Points, weights: Conv) -> str:
+        """[B, A], from FP32. MIOpen takes weights [1, C, 1, 1] for NCHW, and so refuses them beside an NHWC input."""
+        graph = self.graph
+        if x.channels_last or weights.shape[2:] != (1, 1):
+            name = self.conv(x, weights).name
+        else:
+            name = graph.op("MatMul", graph.weight(weights[:, :, 0, 0]), graph.reshape(x.name, x.channels, self.area))
+        return graph.reshape(name, self.area)
 
     def merged_convs(self, x: Points, *convs: tuple[Conv, NormAct]) -> list[Points]:
         """As `conv` for each, but in one pass over `x` if their kernels have the same shape."""
@@ -109,6 +133,8 @@ class Layers:
             return [self.conv(x, weights, then) for weights, then in convs]
         scale, bias = np.concatenate([(then.scale, then.bias) for _, then in convs], axis=1)
         merged = self.conv(x, np.concatenate([weights for weights, _ in convs]), NormAct(scale, bias, "identity"))
+        # Were each part widened by itself, MIGraphX would join the headroom's factors into a constant of this size.
+        merged = self.widen(merged)
         sizes = [len(weights) for weights, _ in convs]
         names = self.graph.split(merged.name, 2 if merged.channels_last else 1, sizes)
         return [replace(merged, name=name, channels=size) for name, size in zip(names, sizes, strict=True)]
@@ -116,7 +142,8 @@ class Layers:
     def norm_act(self, x: Points, norm: NormAct) -> Points:
         """FP32."""
         shape = (-1,) if x.channels_last else (-1, 1, 1)
-        name = self.graph.affine(self.widen(x).name, norm.scale.reshape(shape), norm.bias.reshape(shape))
+        scale, bias = (self.graph.weight(each.reshape(shape)) for each in (norm.scale, norm.bias))
+        name = self.graph.op("Add", self.graph.op("Mul", self.widen(x).name, scale), bias)
         return self.act(replace(x, name=name, half=False), norm.activation)
 
     def rms_norm_act(self, x: Points, norm: RmsNormAct) -> Points:
@@ -126,7 +153,7 @@ class Layers:
             return self.norm_act(self.unit_rms(x, norm.epsilon), norm.after)
         on_board = self._masked(x).name
         squares = graph.reduce("Mean", graph.reduce("Mean", graph.op("Mul", on_board, on_board), 2), 1)
-        squares = graph.op("Div", squares, graph.reshape(self.board_share, 1, 1))
+        squares = graph.op("Mul", squares, graph.reshape(self._frame_over_board, 1, 1))
         return self.norm_act(self._over_root(x, squares, norm.epsilon), norm.after)
 
     def unit_rms(self, x: Points, epsilon: float) -> Points:
@@ -160,14 +187,16 @@ class Layers:
                 return graph.op("Mul", x, graph.op("Div", n, graph.affine(n, bias=2)))
 
     def dense(self, vector: str, layer: Dense) -> str:
-        product = self.graph.op("MatMul", vector, self.graph.constant(layer.matrix))
-        return self.activation(self.graph.affine(product, bias=layer.bias), layer.activation)
+        return self.finish_dense(self.product(vector, layer.matrix), layer)
+
+    def finish_dense(self, product: str, layer: Dense) -> str:
+        return self.activation(self.graph.op("Add", product, self.graph.weight(layer.bias)), layer.activation)
 
     def board_mean(self, x: Points) -> str:
         """[B, C], of FP32 points that are zero off the board."""
         graph = self.graph
         mean = graph.reduce("Mean", x.name, 1) if x.channels_last else graph.op("GlobalAveragePool", x.name)
-        return graph.op("Div", graph.reshape(mean, x.channels), self.board_share)
+        return graph.op("Mul", graph.reshape(mean, x.channels), self._frame_over_board)
 
     def board_max(self, x: Points) -> str:
         """[B, C], of FP32 points that are zero off the board. There they count as -1, below any activation."""

@@ -48,7 +48,7 @@ def winograd_conv(graph: OnnxBuilder, x: str, weights: Conv, side: int) -> str:
     x = graph.op("MatMul", to_terms, graph.reshape(x, side, side * inputs))
     x = graph.op("MatMul", to_terms, graph.reshape(x, wide, side, inputs))
     x = graph.op("Transpose", graph.reshape(x, _TERMS, tiles, _TERMS, tiles * inputs), perm=[1, 3, 0, 2, 4])
-    x = graph.op("MatMul", reshaped(x, _TERMS**2, -1, inputs), graph.constant(kernel.reshape(-1, inputs, outputs)))
+    x = graph.op("MatMul", reshaped(x, _TERMS**2, -1, inputs), graph.weight(kernel.reshape(-1, inputs, outputs)))
     x = graph.op("Transpose", reshaped(x, _TERMS, _TERMS, -1, tiles, tiles * outputs), perm=[2, 0, 3, 1, 4])
     x = graph.op("MatMul", to_points, graph.reshape(x, wide, wide, outputs))
     x = graph.op("MatMul", to_points, graph.reshape(x, wide, side * outputs))
