@@ -39,6 +39,10 @@ class EvaluatorConfig(Section):
     migraphx_winograd: bool | None = Field(
         None, description="Give all convolutions to MIOpen, which has Winograd, or with false to rocMLIR."
     )
+    migraphx_weights_as_inputs: bool | None = Field(
+        None,
+        description="Compile once for a shape of net. With false, every net is compiled with its weights built in.",
+    )
     migraphx_exhaustive_tune: bool | None = Field(
         None, description="Try every kernel variant when compiling, which takes far longer."
     )

@@ -1,5 +1,6 @@
 """Joins the graph, the compiled programs and the slots."""
 
+import os
 from collections.abc import Sequence
 from contextlib import ExitStack
 from ctypes import c_int
@@ -9,9 +10,13 @@ from configs.errors import KatafleetError
 from nn.backend import Backend, BackendSlot, BackendSpec
 from nn.devices import amd_gpus
 from nn.migraphx_backend.cache import Programs
+from nn.migraphx_backend.compiler import channels_last
 from nn.migraphx_backend.hip import Hip, load_hip
 from nn.migraphx_backend.library import load_migraphx
-from nn.migraphx_backend.slots import BusyClock, GpuSlot, RefSlot
+from nn.migraphx_backend.slots import RefSlot, gpu_slots
+from nn.migraphx_backend.streams import MOST_STREAMS, StreamPool, open_streams
+
+_pool = StreamPool()
 
 
 @dataclass(frozen=True)
@@ -24,20 +29,34 @@ class _Backend:
 
 
 def open_backend(spec: BackendSpec) -> Backend:
-    from nn.onnx_graph import graph_bytes
+    from nn.onnx_graph import graph_and_weights
     from nn.onnx_layers import GraphStyle
 
     migraphx = load_migraphx()
     hip = load_hip() if spec.on_gpu else None
     platform = {"migraphx": migraphx.build} | (_device_facts(hip) if hip else {})
-    graph = graph_bytes(spec.net, GraphStyle(spec.frame, spec.full_frame, spec.half))
-    files = Programs(spec, graph, platform).files()
-    clock = BusyClock()
+    style = GraphStyle(
+        spec.frame,
+        spec.full_frame,
+        spec.half,
+        weights_as_inputs=spec.config.migraphx_weights_as_inputs is not False,
+        filters_channels_last=channels_last(spec.config, os.environ),
+    )
+    graph, weights = graph_and_weights(spec.net, style)
+    programs = Programs(spec, graph, platform, device_busy=_pool.in_use)
+    slots: Sequence[BackendSlot]
     with ExitStack() as cleanup:
-        slots: list[BackendSlot] = [
-            GpuSlot(migraphx, hip, spec, files, clock, cleanup) if hip else RefSlot(migraphx, spec, files, cleanup)
-            for _ in range(spec.slots)
-        ]
+        if hip:
+            count = min(spec.slots, MOST_STREAMS)
+            streams = _pool.borrow(
+                (programs.key, spec.buckets, count),
+                lambda own: open_streams(migraphx, hip, programs.files(), count, own),
+                until=cleanup,
+            )
+            slots = gpu_slots(hip, spec, streams, weights, cleanup)
+        else:
+            files = programs.files()
+            slots = [RefSlot(migraphx, spec, files, weights, cleanup) for _ in range(spec.slots)]
         return _Backend(slots, cleanup.pop_all())
 
 

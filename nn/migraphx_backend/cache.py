@@ -11,7 +11,7 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -20,11 +20,12 @@ from nn.backend import BackendSpec
 from nn.files import write_atomically
 from nn.host import available_cores
 from nn.migraphx_backend import compiler
+from nn.migraphx_backend.problems import merged_problems
 
 log = logging.getLogger(__name__)
 
 MAX_CACHE_BYTES = 16 << 30
-"""Every new net adds a copy of its weights for each bucket, so the programs used longest ago are removed."""
+"""With its weights built in, every new net adds a copy of them for each bucket. The programs used longest ago go."""
 _SHARED_HEADER = b"katafleet-mxr 1\n"
 
 
@@ -32,83 +33,108 @@ def _key(*facts: object) -> str:
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
 
 
+def _contents(path: Path) -> bytes | None:
+    with suppress(OSError):
+        return path.read_bytes()
+    return None
+
+
 class Programs:
     """A program's file is `<key>.<hash of its contents>.mxr`, so damage is seen before MIGraphX runs what is in it."""
 
-    def __init__(self, spec: BackendSpec, graph: bytes, platform: Mapping[str, object]) -> None:
-        """`platform` identifies the libraries and the device."""
-        self._spec, self._graph = spec, graph
+    def __init__(self, spec: BackendSpec, graph: bytes, platform: Mapping[str, object], *, device_busy: bool) -> None:
+        """`platform` identifies the libraries and the device.
+
+        Compiling times kernels, and on a busy device chooses them by chance. What is compiled there has keys of its
+        own, so that the next worker to start, whose device is idle, compiles it properly.
+        """
+        self._spec, self._graph, self._device_busy = spec, graph, device_busy
         self._folder = cache_dir("migraphx")
         self._variables = compiler.compile_variables(spec.config, os.environ)
         self._target, self._exhaustive = spec.config.migraphx_target, bool(spec.config.migraphx_exhaustive_tune)
         self._setting = _key(_SHARED_HEADER.decode(), platform, self._target, self._exhaustive, self._variables)
-        graph_hash = hashlib.sha256(graph).hexdigest()
-        self._keys = {bucket: _key(self._setting, graph_hash, bucket) for bucket in spec.buckets}
+        self.key = _key(self._setting, hashlib.sha256(graph).hexdigest())
+        """Equal for nets that can use the same programs."""
+        # By bucket, the keys to look under. The last is the one to compile under.
+        self._keys = {
+            bucket: [_key(self.key, bucket, busy) for busy in ((False, True) if device_busy else (False,))]
+            for bucket in spec.buckets
+        }
 
     def files(self) -> dict[int, Path]:
         """By bucket. Whatever neither cache has is compiled, by one worker of a node while the others wait."""
-        found = {bucket: path for bucket in self._keys if (path := self._local(bucket))}
+        found = self._find(self._keys, self._local)
         if len(found) < len(self._keys):
             with self._compile_lock():
-                for bucket in self._keys.keys() - found.keys():
-                    if path := self._local(bucket) or self._fetch(bucket):
-                        found[bucket] = path
+                found |= self._find(self._keys.keys() - found.keys(), lambda key: self._local(key) or self._fetch(key))
                 if missing := [bucket for bucket in self._keys if bucket not in found]:
                     found |= self._compile(missing)
                 self._trim(keep=set(found.values()))
         return found
 
-    def _local(self, bucket: int) -> Path | None:
-        for path in self._folder.glob(f"{self._keys[bucket]}.*.mxr"):
+    def _find(self, buckets: Iterable[int], look: Callable[[str], Path | None]) -> dict[int, Path]:
+        return {bucket: path for bucket in buckets if (path := next(filter(None, map(look, self._keys[bucket])), None))}
+
+    def _local(self, key: str) -> Path | None:
+        for path in self._folder.glob(f"{key}.*.mxr"):
             with suppress(FileNotFoundError), path.open("rb") as file:
-                if path == self._path(bucket, hashlib.file_digest(file, "sha256").digest()):
+                if path == self._path(key, hashlib.file_digest(file, "sha256").digest()):
                     os.utime(path)
                     return path
                 log.warning("the compiled program %s is damaged, and will be replaced", path)
                 path.unlink()
         return None
 
-    def _fetch(self, bucket: int) -> Path | None:
-        shared = self._spec.programs.get(self._keys[bucket]) if self._spec.programs is not None else None
+    def _fetch(self, key: str) -> Path | None:
+        shared = self._from_store(key)
         if shared is None:
             return None
         program = shared[len(_SHARED_HEADER) + hashlib.sha256().digest_size :]
         if not shared.startswith(_SHARED_HEADER + hashlib.sha256(program).digest()):
-            log.warning("the store's compiled program %s is damaged, so it is compiled here", self._keys[bucket])
+            log.warning("the store's compiled program %s is damaged, so it is compiled here", key)
             return None
-        return self._keep(bucket, program)
+        return self._keep(key, program)
 
     def _compile(self, buckets: list[int]) -> dict[int, Path]:
         log.info("compiling %s with MIGraphX for batches of %s", self._spec.net.name, ", ".join(map(str, buckets)))
         with tempfile.TemporaryDirectory(dir=self._folder, prefix="compiling-") as name:
             work = Path(name)
             (work / compiler.GRAPH_FILE).write_bytes(self._graph)
-            # Tuning results carry over to the next net. MIGraphX rewrites that file in place, so it gets a copy.
+            # Tuning results carry over to other shapes and nodes. MIGraphX rewrites its file, so it gets a copy.
             kept = Path(os.environ.get("MIGRAPHX_PROBLEM_CACHE") or self._folder / f"{self._setting}.problems.json")
             problems = work / "problems.json"
-            with suppress(OSError, ValueError):
-                problems.write_text(json.dumps(json.loads(kept.read_bytes())))
+            problems.write_bytes(merged_problems(self._from_store(self._setting), _contents(kept)))
             threads = os.environ.get("MIGRAPHX_GPU_COMPILE_PARALLEL") or str(max(1, available_cores() // 2))
             own = {"MIGRAPHX_PROBLEM_CACHE": str(problems), "MIGRAPHX_GPU_COMPILE_PARALLEL": threads}
             compiler.compile_in_child(work, buckets, self._target, self._exhaustive, self._variables | own)
-            with suppress(OSError):
-                write_atomically(kept, problems.read_bytes())
+            if not self._device_busy:
+                known = merged_problems(self._from_store(self._setting), _contents(problems))
+                self._to_store(self._setting, known)
+                with suppress(OSError):
+                    write_atomically(kept, known)
             return {
                 bucket: self._publish(bucket, compiler.program_file(work, bucket).read_bytes()) for bucket in buckets
             }
 
     def _publish(self, bucket: int, program: bytes) -> Path:
-        if self._spec.programs is not None:
-            self._spec.programs.put(self._keys[bucket], _SHARED_HEADER + hashlib.sha256(program).digest() + program)
-        return self._keep(bucket, program)
+        key = self._keys[bucket][-1]
+        self._to_store(key, _SHARED_HEADER + hashlib.sha256(program).digest() + program)
+        return self._keep(key, program)
 
-    def _keep(self, bucket: int, program: bytes) -> Path:
-        path = self._path(bucket, hashlib.sha256(program).digest())
+    def _from_store(self, key: str) -> bytes | None:
+        return None if self._spec.programs is None else self._spec.programs.get(key)
+
+    def _to_store(self, key: str, data: bytes) -> None:
+        if self._spec.programs is not None:
+            self._spec.programs.put(key, data)
+
+    def _keep(self, key: str, program: bytes) -> Path:
+        path = self._path(key, hashlib.sha256(program).digest())
         write_atomically(path, program)
         return path
 
-    def _path(self, bucket: int, digest: bytes) -> Path:
-        return self._folder / f"{self._keys[bucket]}.{digest[:8].hex()}.mxr"
+    def _path(self, key: str, digest: bytes) -> Path:
+        return self._folder / f"{key}.{digest[:8].hex()}.mxr"
 
     @contextmanager
     def _compile_lock(self) -> Iterator[None]:

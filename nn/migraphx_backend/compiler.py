@@ -22,7 +22,7 @@ def compile_variables(config: EvaluatorConfig, environ: Mapping[str, str]) -> di
     variables = {
         name: value for name, value in environ.items() if name.startswith(("MIGRAPHX_", "MIOPEN_", "HSA_OVERRIDE"))
     }
-    for name in ("MIGRAPHX_PROBLEM_CACHE", "MIGRAPHX_GPU_COMPILE_PARALLEL"):
+    for name in ("MIGRAPHX_PROBLEM_CACHE", "MIGRAPHX_GPU_COMPILE_PARALLEL", "MIGRAPHX_PATH"):
         variables.pop(name, None)
     if config.migraphx_channels_last is not None:
         variables["MIGRAPHX_ENABLE_NHWC"] = str(int(config.migraphx_channels_last))
@@ -31,6 +31,11 @@ def compile_variables(config: EvaluatorConfig, environ: Mapping[str, str]) -> di
         kept = [operator for operator in operators if operator and "convolution" not in operator]
         variables["MIGRAPHX_MLIR_USE_SPECIFIC_OPS"] = ",".join([*kept, _CONVOLUTIONS[config.migraphx_winograd]])
     return variables
+
+
+def channels_last(config: EvaluatorConfig, environ: Mapping[str, str]) -> bool:
+    """Whether MIGraphX will lay convolutions out as NHWC. These are the words that it reads as on."""
+    return compile_variables(config, environ).get("MIGRAPHX_ENABLE_NHWC") in ("1", "enable", "enabled", "yes", "true")
 
 
 def program_file(folder: Path, bucket: int) -> Path:

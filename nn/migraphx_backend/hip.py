@@ -2,25 +2,34 @@
 
 import ctypes
 import functools
-import math
+from collections.abc import Mapping
+from contextlib import ExitStack
 from ctypes import c_char_p, c_float, c_int, c_void_p
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from configs.errors import KatafleetError
 from nn.migraphx_backend.library import INSTALL_REMEDY, Handle, bind, load_migraphx, loaded_file
+from nn.native import NativeCall
 
 TO_DEVICE, TO_HOST = 1, 2
-NON_BLOCKING_STREAM = 1
+_NON_BLOCKING_STREAM = 1
+_BLOCKING_EVENT = 1
+_SCHEDULE_BLOCKING_SYNC = 4
+"""Without it a thread that waits for the device spins, on a core that the games need."""
+_ALIGNMENT = 256
+"""That of `hipMalloc`, which compiled kernels take for granted."""
+_Key = TypeVar("_Key")
 
-_SIGNATURES = {
+SIGNATURES = {
     "hipDeviceGetPCIBusId": "pii",
-    "hipEventCreate": "p",
+    "hipEventCreateWithFlags": "pi",
     "hipEventDestroy": "p",
     "hipEventElapsedTime": "ppp",
     "hipEventRecord": "pp",
+    "hipEventSynchronize": "p",
     "hipFree": "p",
     "hipGetDeviceCount": "p",
     "hipHostFree": "p",
@@ -29,6 +38,7 @@ _SIGNATURES = {
     "hipMemcpyAsync": "ppnip",
     "hipRuntimeGetVersion": "p",
     "hipSetDevice": "i",
+    "hipSetDeviceFlags": "i",
     "hipStreamCreateWithFlags": "pi",
     "hipStreamDestroy": "p",
     "hipStreamSynchronize": "p",
@@ -36,15 +46,19 @@ _SIGNATURES = {
 
 
 class Hip:
+    """The HIP runtime. Whatever a method makes with a `cleanup` is freed by it."""
+
     def __init__(self, library: Any) -> None:
-        self._functions = {name: bind(library, name, kinds) for name, kinds in _SIGNATURES.items()}
+        self._functions = {name: bind(library, name, kinds) for name, kinds in SIGNATURES.items()}
         self._error_text = bind(library, "hipGetErrorString", "i")
         self._error_text.restype = c_char_p
 
     def call(self, name: str, *arguments: Any) -> None:
         if status := self._functions[name](*arguments):
-            text = self._error_text(status).decode(errors="replace")
-            raise KatafleetError(f"HIP failed in {name}: {text} ({status}). `katafleet doctor` checks this node")
+            raise self._failure(name, status)
+
+    def later(self, name: str, *arguments: int) -> NativeCall:
+        return NativeCall(self._functions[name], arguments, functools.partial(self._failure, name))
 
     def release(self, name: str, handle: Handle) -> None:
         """For cleaning up, which must go on after a device has failed and must not hide why."""
@@ -61,20 +75,64 @@ class Hip:
         if self.get("hipGetDeviceCount", kind=c_int) < 1:
             raise KatafleetError("HIP sees no GPU: `katafleet doctor` checks this node")
         self.call("hipSetDevice", 0)
+        self.call("hipSetDeviceFlags", _SCHEDULE_BLOCKING_SYNC)
         address = ctypes.create_string_buffer(64)
         self.call("hipDeviceGetPCIBusId", address, len(address), 0)
         return address.value.decode().lower()
 
-    def pinned_zeros(self, shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
-        """The caller frees it with `hipHostFree` of its address."""
-        size = math.prod(shape) * np.dtype(dtype).itemsize
-        memory = (ctypes.c_char * size).from_address(self.get("hipHostMalloc", size, 0))
-        array: NDArray[Any] = np.ndarray(shape, dtype, memory)
-        array.fill(0)
-        return array
+    def stream(self, cleanup: ExitStack) -> Handle:
+        """One that does not wait for the null stream."""
+        return self._own("hipStreamDestroy", self.get("hipStreamCreateWithFlags", _NON_BLOCKING_STREAM), cleanup)
+
+    def event(self, cleanup: ExitStack) -> Handle:
+        """One that is waited for asleep."""
+        return self._own("hipEventDestroy", self.get("hipEventCreateWithFlags", _BLOCKING_EVENT), cleanup)
+
+    def device_memory(self, sizes: Mapping[_Key, int], cleanup: ExitStack) -> dict[_Key, int]:
+        """An address for each size in bytes. They are one block, because each free waits for the whole device."""
+        offsets, total = _laid_end_to_end(sizes)
+        start = self._own("hipFree", self.get("hipMalloc", total), cleanup)
+        return {key: start + offset for key, offset in offsets.items()}
+
+    def pinned_memory(self, sizes: Mapping[_Key, int], cleanup: ExitStack) -> dict[_Key, NDArray[np.uint8]]:
+        """Zeros, in one block likewise."""
+        offsets, total = _laid_end_to_end(sizes)
+        start = self._own("hipHostFree", self.get("hipHostMalloc", total, 0), cleanup)
+        block = np.frombuffer(memoryview((ctypes.c_char * total).from_address(start)), np.uint8)
+        block.fill(0)
+        return {key: block[offset : offset + sizes[key]] for key, offset in offsets.items()}
+
+    def upload(self, arrays: Mapping[str, NDArray[Any]], cleanup: ExitStack) -> dict[str, int]:
+        """Their device addresses. They go on a stream of their own, so batches in flight are not held up."""
+        if not arrays:
+            return {}
+        addresses = self.device_memory({name: array.nbytes for name, array in arrays.items()}, cleanup)
+        with ExitStack() as uploading:
+            stream = self.stream(uploading)
+            uploading.callback(self.call, "hipStreamSynchronize", stream)
+            for name, array in arrays.items():
+                self.call("hipMemcpyAsync", addresses[name], array.ctypes.data, array.nbytes, TO_DEVICE, stream)
+        return addresses
 
     def seconds_between(self, start: Handle, end: Handle) -> float:
         return float(self.get("hipEventElapsedTime", start, end, kind=c_float)) / 1000
+
+    def _failure(self, name: str, status: int) -> KatafleetError:
+        text = self._error_text(status).decode(errors="replace")
+        return KatafleetError(f"HIP failed in {name}: {text} ({status}). `katafleet doctor` checks this node")
+
+    def _own(self, release: str, handle: Handle, cleanup: ExitStack) -> Handle:
+        cleanup.callback(self.release, release, handle)
+        return handle
+
+
+def _laid_end_to_end(sizes: Mapping[_Key, int]) -> tuple[dict[_Key, int], int]:
+    """Each part's offset, and the total."""
+    offsets, total = {}, 0
+    for key, size in sizes.items():
+        offsets[key] = total
+        total += size + -size % _ALIGNMENT
+    return offsets, total
 
 
 @functools.cache

@@ -14,7 +14,8 @@ from configs.errors import KatafleetError
 SONAME = "libmigraphx_c.so.3"
 INSTALL_REMEDY = (
     "install AMD's package (migraphx up to ROCm 7.2, later amdrocm-migraphx or amdrocm10-migraphx; the PyPI package is "
-    "empty), or set ROCM_PATH to where it is"
+    "empty), or set MIGRAPHX_PATH or ROCM_PATH to where it is. From ROCm 10, put the lib folders of both on "
+    "LD_LIBRARY_PATH"
 )
 
 Handle = int
@@ -72,6 +73,10 @@ def bind(library: Any, name: str, kinds: str) -> Any:
     return function
 
 
+def failure(name: str, status: int) -> KatafleetError:
+    return KatafleetError(f"MIGraphX failed in {name} with status {status}: its own message precedes this one")
+
+
 class Migraphx:
     """Names omit the `migraphx_` prefix."""
 
@@ -81,7 +86,11 @@ class Migraphx:
 
     def call(self, name: str, *arguments: Any) -> None:
         if status := self._functions[name](*arguments):
-            raise KatafleetError(f"MIGraphX failed in {name} with status {status}: its own message precedes this one")
+            raise failure(name, status)
+
+    def function(self, name: str) -> Any:
+        """For compiled code to call."""
+        return self._functions[name]
 
     def get(self, name: str, *arguments: Any, kind: Any = c_void_p) -> int:
         """Call a function whose first argument receives its result."""
@@ -103,7 +112,7 @@ class Migraphx:
 
 def library_candidates(root: Path = Path("/"), environ: Mapping[str, str] = os.environ) -> list[Path]:
     """The copies under ROCm's usual prefixes, the preferred one first."""
-    prefixes = [Path(environ["ROCM_PATH"])] if environ.get("ROCM_PATH") else []
+    prefixes = [Path(environ[name]) for name in ("MIGRAPHX_PATH", "ROCM_PATH") if environ.get(name)]
     prefixes += [root / "opt/rocm", *sorted(root.glob("opt/rocm-*"), key=_version_order, reverse=True)]
     folders = (folder for prefix in prefixes for folder in (prefix / "lib", *sorted(prefix.glob("*/lib"))))
     return [folder / SONAME for folder in folders if (folder / SONAME).exists()]

@@ -4,9 +4,9 @@ import ctypes
 import functools
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from ctypes import POINTER, c_char_p, c_int, c_size_t
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,10 @@ from nn.migraphx_backend.library import Handle, Migraphx
 
 @dataclass(frozen=True)
 class Shape:
-    type_code: int
+    """The type and layout of a program's parameter or result."""
+
+    dtype: str
+    """NumPy's name for it."""
     lengths: tuple[int, ...]
     strides: tuple[int, ...]
     """In elements. An output's need not be those of plain row order."""
@@ -55,7 +58,6 @@ class Program:
 
     migraphx: Migraphx
     handle: Handle
-    _bound: Handle = field(default=0, init=False)
 
     @classmethod
     def parse(cls, migraphx: Migraphx, graph: bytes, batch: int) -> "Program":
@@ -89,32 +91,27 @@ class Program:
         with self._parameter_shapes() as shapes:
             return {name: self._shape(shape) for name, shape in shapes.items()}
 
-    def bind(self, addresses: Mapping[str, int]) -> None:
-        """Give every parameter its memory, once, for all later runs."""
+    def bind(self, addresses: Mapping[str, int], cleanup: ExitStack) -> Handle:
+        """Gives every parameter its memory, for any number of runs. A program may have a binding for each net."""
         migraphx = self.migraphx
-        self._bound = migraphx.get("program_parameters_create")
+        binding = cleanup.enter_context(_created(migraphx, "program_parameters"))
         with self._parameter_shapes() as shapes:
             for name, shape in shapes.items():
                 with _created(migraphx, "argument", shape, addresses[name]) as argument:
-                    migraphx.call("program_parameters_add", self._bound, name.encode(), argument)
-
-    def run_async(self, stream: Handle) -> Handle:
-        """Returns the results' handle, which is to be destroyed once the stream has finished."""
-        return self.migraphx.get("program_run_async", self.handle, self._bound, stream, b"ihipStream_t")
+                    migraphx.call("program_parameters_add", binding, name.encode(), argument)
+        return binding
 
     @contextmanager
-    def run_on_host(self, outputs: int) -> Iterator[list[tuple[Shape, int]]]:
+    def run_on_host(self, binding: Handle, outputs: int) -> Iterator[list[tuple[Shape, int]]]:
         """For the `ref` target, which allocates its outputs: gives each one's shape and address."""
         migraphx = self.migraphx
-        with _owned(migraphx, "arguments", migraphx.get("program_run", self.handle, self._bound)) as results:
+        with _owned(migraphx, "arguments", migraphx.get("program_run", self.handle, binding)) as results:
             arguments = [migraphx.get("arguments_get", results, index) for index in range(outputs)]
             yield [
                 (self._shape(migraphx.get("argument_shape", a)), migraphx.get("argument_buffer", a)) for a in arguments
             ]
 
     def close(self) -> None:
-        if self._bound:
-            self.migraphx.call("program_parameters_destroy", self._bound)
         self.migraphx.call("program_destroy", self.handle)
 
     @contextmanager
@@ -131,32 +128,34 @@ class Program:
             self.migraphx.call(function, ctypes.pointer(first), ctypes.pointer(count), shape)
             return tuple(first[: count.value])
 
+        code = self.migraphx.get("shape_type", shape, kind=c_int)
         return Shape(
-            self.migraphx.get("shape_type", shape, kind=c_int),
+            _type_names(self.migraphx).get(code, f"its type {code}"),
             numbers("shape_lengths"),
             numbers("shape_strides"),
             self.migraphx.get("shape_bytes", shape, kind=c_size_t),
         )
 
 
-def check_shape(migraphx: Migraphx, name: str, shape: Shape, like: NDArray[Any]) -> None:
-    if shape.lengths != like.shape or shape.type_code != _type_codes(migraphx)[like.dtype.name]:
+def check_shape(name: str, shape: Shape, like: NDArray[Any]) -> None:
+    if shape.lengths != like.shape or shape.dtype != like.dtype.name:
         raise KatafleetError(
-            f"MIGraphX's program has {name} as {list(shape.lengths)} of its type {shape.type_code}, "
+            f"MIGraphX's program has {name} as {list(shape.lengths)} of {shape.dtype}, "
             f"not {list(like.shape)} of {like.dtype.name}: try --backend torch"
         )
 
 
 @functools.cache
-def _type_codes(migraphx: Migraphx) -> dict[str, int]:
+def _type_names(migraphx: Migraphx) -> dict[int, str]:
     """Learnt from a tiny model, because ROCm 7.1 renumbered the element types without changing the library's name."""
     from nn.onnx_builder import OnnxBuilder
 
     graph = OnnxBuilder("types")
-    as_float = graph.cast(graph.input("int32", np.int32, 1), np.float32)
-    graph.output("sum", graph.op("Add", as_float, graph.input("float32", np.float32, 1)), 1)
+    as_floats = (graph.cast(graph.input(name, name, 1), np.float32) for name in ("int32", "float16", "float32"))
+    graph.output("sum", graph.op("Sum", *as_floats), 1)
     program = Program.parse(migraphx, graph.model.SerializeToString(), 1)
     try:
-        return {name: shape.type_code for name, shape in program.parameters().items()}
+        with program._parameter_shapes() as shapes:
+            return {migraphx.get("shape_type", shape, kind=c_int): name for name, shape in shapes.items()}
     finally:
         program.close()

@@ -1,41 +1,41 @@
-"""A batch in flight: on a GPU with its own stream, buffers and programs, or on MIGraphX's CPU interpreter."""
+"""A batch in flight: on one of a GPU's streams, or on MIGraphX's CPU interpreter."""
 
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from configs.errors import KatafleetError
 from nn.backend import BackendSpec, host_buffers
-from nn.batch import Inputs
-from nn.migraphx_backend.hip import NON_BLOCKING_STREAM, TO_DEVICE, TO_HOST, Hip
-from nn.migraphx_backend.library import Handle, Migraphx
+from nn.batch import Inputs, Outputs
+from nn.migraphx_backend.hip import TO_DEVICE, TO_HOST, Hip
+from nn.migraphx_backend.library import Migraphx
 from nn.migraphx_backend.program import Program, Shape, check_shape
+from nn.migraphx_backend.streams import Stream
+from nn.native import NativeCall
+
+Arrays: TypeAlias = Mapping[str, NDArray[Any]]
 
 _OUTPUT_PARAMETERS = {"policy": "main:#output_0", "values": "main:#output_1", "ownership": "main:#output_2"}
 
 
-def _load(migraphx: Migraphx, path: Path, cleanup: ExitStack) -> Program:
-    program = Program.load(migraphx, path)
-    cleanup.callback(program.close)
-    return program
-
-
-def _checked_parameters(program: Program, inputs: Inputs, bucket: int, outputs: set[str]) -> dict[str, Shape]:
-    shapes, wanted = program.parameters(), {*vars(inputs), *outputs}
-    if set(shapes) != wanted:
-        raise KatafleetError(f"MIGraphX's program takes {sorted(shapes)}, not {sorted(wanted)}: try --backend torch")
-    for name, array in vars(inputs).items():
-        check_shape(program.migraphx, name, shapes[name], array[:bucket])
+def _check_inputs(shapes: Mapping[str, Shape], inputs: Arrays, outputs: Sequence[str] = ()) -> None:
+    if unmatched := sorted(set(shapes) ^ {*inputs, *outputs}):
+        raise KatafleetError(f"MIGraphX's program and the net disagree on {unmatched[:5]}: try --backend torch")
+    for name, array in inputs.items():
+        check_shape(name, shapes[name], array)
         if not shapes[name].in_row_order:
             raise KatafleetError(f"MIGraphX's program wants {name} in an order of its own: try --backend torch")
-    return shapes
+
+
+def _first_rows(buffers: Inputs | Outputs, bucket: int) -> Arrays:
+    return {name: array[:bucket] for name, array in vars(buffers).items()}
 
 
 class BusyClock:
@@ -52,111 +52,150 @@ class BusyClock:
             return self._busy_until - start
 
 
+def gpu_slots(
+    hip: Hip, spec: BackendSpec, streams: Sequence[Stream], weights: Arrays, cleanup: ExitStack
+) -> list["GpuSlot"]:
+    """Uploads the weights once for all buckets and slots. All is freed by `cleanup`, also if this raises."""
+    like = host_buffers(spec.buckets[-1], spec.frame)
+    on_device, on_host = _buffer_sizes(*like, streams[0].shapes, weights)
+    numbers = range(spec.slots)
+    uploaded = hip.upload(weights, cleanup)
+    device = hip.device_memory({(slot, name): size for slot in numbers for name, size in on_device.items()}, cleanup)
+    pinned = hip.pinned_memory({(slot, name): size for slot in numbers for name, size in on_host.items()}, cleanup)
+    clock, slots = BusyClock(), []
+    for slot in numbers:
+        addresses = {name: device[slot, name] for name in on_device} | uploaded
+        memory = _Memory(addresses, {name: pinned[slot, name] for name in on_host})
+        slots.append(GpuSlot(hip, streams[slot % len(streams)], memory, like, clock, cleanup))
+    for stream in streams:
+        cleanup.callback(hip.release, "hipStreamSynchronize", stream.handle)
+    return slots
+
+
+def _buffer_sizes(
+    inputs: Inputs, outputs: Outputs, shapes_by_bucket: Mapping[int, Mapping[str, Shape]], weights: Arrays
+) -> tuple[dict[str, int], dict[str, int]]:
+    """One slot's bytes on the device and on the host, named as in `_Memory`. Refuses programs that do not fit."""
+    on_host = {name: array.nbytes for name, array in (vars(inputs) | vars(outputs)).items()}
+    on_device = {name: on_host[name] for name in vars(inputs)}
+    for bucket, shapes in shapes_by_bucket.items():
+        _check_inputs(shapes, {**_first_rows(inputs, bucket), **weights}, list(_OUTPUT_PARAMETERS.values()))
+        for name, rows in _first_rows(outputs, bucket).items():
+            shape = shapes[parameter := _OUTPUT_PARAMETERS[name]]
+            check_shape(name, shape, rows)
+            on_device[parameter] = max(on_device.get(parameter, 0), shape.size_in_bytes)
+            if not shape.in_row_order:
+                on_host[parameter] = on_device[parameter]
+    return on_device, on_host
+
+
+@dataclass(frozen=True)
+class _Memory:
+    device: Mapping[str, int]
+    """The address of each of a program's parameters."""
+    pinned: Arrays
+    """Bytes for each field of `Inputs` and `Outputs`, and for each output parameter that is not in row order."""
+
+
 @dataclass(frozen=True)
 class _Plan:
-    """One bucket's work. A copy is (destination, source, bytes)."""
+    """One bucket's work."""
 
-    program: Program
-    copies_in: list[tuple[int, int, int]]
-    copies_out: list[tuple[int, int, int]]
+    calls: list[NativeCall]
+    """They queue the copies in, the program, the copies out and the slot's last event."""
     reorders: list[tuple[NDArray[np.float32], NDArray[np.float32]]]
     """(destination, source) on the host, for outputs that the program does not write in row order."""
 
 
 class GpuSlot:
+    """A batch's own buffers, and the two events between which it runs on a stream that other nets may use too."""
+
     def __init__(
         self,
-        migraphx: Migraphx,
         hip: Hip,
-        spec: BackendSpec,
-        files: Mapping[int, Path],
+        stream: Stream,
+        memory: _Memory,
+        like: tuple[Inputs, Outputs],
         clock: BusyClock,
         cleanup: ExitStack,
     ) -> None:
-        """All that it allocates is freed by `cleanup`, also if this raises."""
-        self._migraphx, self._hip, self._clock, self._cleanup = migraphx, hip, clock, cleanup
-        self.inputs, self.outputs = host_buffers(spec.buckets[-1], spec.frame, self._pinned_zeros)
-        self._stream = self._own("hipStreamDestroy", hip.get("hipStreamCreateWithFlags", NON_BLOCKING_STREAM))
-        self._start, self._end = (self._own("hipEventDestroy", hip.get("hipEventCreate")) for _ in range(2))
-        # Each slot loads the files itself, because a copy of a program would share its scratch memory.
-        programs = {bucket: _load(migraphx, files[bucket], cleanup) for bucket in spec.buckets}
-        outputs = set(_OUTPUT_PARAMETERS.values())
-        shapes = {bucket: _checked_parameters(programs[bucket], self.inputs, bucket, outputs) for bucket in programs}
-        sizes = {name: max(each[name].size_in_bytes for each in shapes.values()) for name in shapes[spec.buckets[0]]}
-        device = {name: self._own("hipFree", hip.get("hipMalloc", size)) for name, size in sizes.items()}
-        self._plans = {bucket: self._plan(programs[bucket], bucket, shapes[bucket], device) for bucket in programs}
-        self._running = self._plans[spec.buckets[0]]
-        self._results: Handle = 0
+        self._hip, self._stream, self._memory, self._clock = hip, stream, memory, clock
+        inputs, outputs = (
+            {name: memory.pinned[name].view(array.dtype).reshape(array.shape) for name, array in vars(buffers).items()}
+            for buffers in like
+        )
+        self.inputs, self.outputs = Inputs(**inputs), Outputs(**outputs)
+        self._start, self._end = hip.event(cleanup), hip.event(cleanup)
+        self._plans = {bucket: self._plan(bucket, cleanup) for bucket in stream.programs}
+        self._running = next(iter(self._plans.values()))
         self._launched = 0.0
-        cleanup.callback(self._drain)
 
     def launch(self, bucket: int) -> None:
-        hip, stream = self._hip, self._stream
+        """Makes the same calls that an engine does, so the self-check covers those."""
         self._running, self._launched = self._plans[bucket], time.perf_counter()
-        hip.call("hipEventRecord", self._start, stream)
-        for copy in self._running.copies_in:
-            hip.call("hipMemcpyAsync", *copy, TO_DEVICE, stream)
-        self._results = self._running.program.run_async(stream)
-        for copy in self._running.copies_out:
-            hip.call("hipMemcpyAsync", *copy, TO_HOST, stream)
-        hip.call("hipEventRecord", self._end, stream)
+        self._hip.call("hipEventRecord", self._start, self._stream.handle)
+        for call in self._running.calls:
+            call.run()
 
     def wait(self) -> float:
-        self._hip.call("hipStreamSynchronize", self._stream)
-        self._drop_results()
+        self._hip.call("hipEventSynchronize", self._end)
         for destination, source in self._running.reorders:
             destination[:] = source
         return self._clock.count(self._launched, self._hip.seconds_between(self._start, self._end))
 
-    def _plan(self, program: Program, bucket: int, shapes: Mapping[str, Shape], device: Mapping[str, int]) -> _Plan:
-        program.bind(device)
-        copies_in = [(device[name], rows.ctypes.data, rows[:bucket].nbytes) for name, rows in vars(self.inputs).items()]
-        plan = _Plan(program, copies_in, [], [])
-        for name, parameter in _OUTPUT_PARAMETERS.items():
-            shape, rows = shapes[parameter], getattr(self.outputs, name)[:bucket]
-            check_shape(self._migraphx, name, shape, rows)
+    def native_calls(self, bucket: int) -> Sequence[NativeCall]:
+        """None for any bucket if one needs reordering, which only `wait` does."""
+        if any(plan.reorders for plan in self._plans.values()):
+            return ()
+        return [*self._plans[bucket].calls, self._hip.later("hipEventSynchronize", self._end)]
+
+    def _plan(self, bucket: int, cleanup: ExitStack) -> _Plan:
+        stream, device, program = self._stream, self._memory.device, self._stream.programs[bucket]
+        plan = _Plan([], [])
+
+        def copy(destination: int, source: int, size: int, direction: int) -> None:
+            plan.calls.append(self._hip.later("hipMemcpyAsync", destination, source, size, direction, stream.handle))
+
+        for name, rows in _first_rows(self.inputs, bucket).items():
+            copy(device[name], rows.ctypes.data, rows.nbytes, TO_DEVICE)
+        plan.calls.append(stream.queue.run(program.handle, program.bind(device, cleanup)))
+        for name, rows in _first_rows(self.outputs, bucket).items():
+            shape = stream.shapes[bucket][parameter := _OUTPUT_PARAMETERS[name]]
             if shape.in_row_order:
-                plan.copies_out.append((rows.ctypes.data, device[parameter], rows.nbytes))
+                copy(rows.ctypes.data, device[parameter], rows.nbytes, TO_HOST)
             else:
-                landing = self._pinned_zeros((shape.size_in_bytes,), np.uint8).ctypes.data
-                plan.copies_out.append((landing, device[parameter], shape.size_in_bytes))
+                landing = self._memory.pinned[parameter].ctypes.data
+                copy(landing, device[parameter], shape.size_in_bytes, TO_HOST)
                 plan.reorders.append((rows, shape.floats_at(landing)))
+        plan.calls.append(self._hip.later("hipEventRecord", self._end, stream.handle))
         return plan
-
-    def _pinned_zeros(self, shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
-        array = self._hip.pinned_zeros(shape, dtype)
-        self._own("hipHostFree", array.ctypes.data)
-        return array
-
-    def _own(self, release: str, handle: Handle) -> Handle:
-        self._cleanup.callback(self._hip.release, release, handle)
-        return handle
-
-    def _drain(self) -> None:
-        self._hip.release("hipStreamSynchronize", self._stream)
-        self._drop_results()
-
-    def _drop_results(self) -> None:
-        results, self._results = self._results, 0
-        if results:
-            self._migraphx.call("arguments_destroy", results)
 
 
 class RefSlot:
-    def __init__(self, migraphx: Migraphx, spec: BackendSpec, files: Mapping[int, Path], cleanup: ExitStack) -> None:
+    """Runs a batch at once, in the calling thread."""
+
+    def __init__(
+        self, migraphx: Migraphx, spec: BackendSpec, files: Mapping[int, Path], weights: Arrays, cleanup: ExitStack
+    ) -> None:
         self.inputs, self.outputs = host_buffers(spec.buckets[-1], spec.frame)
-        self._programs = {bucket: _load(migraphx, files[bucket], cleanup) for bucket in spec.buckets}
-        for bucket, program in self._programs.items():
-            _checked_parameters(program, self.inputs, bucket, set())
-            program.bind({name: array.ctypes.data for name, array in vars(self.inputs).items()})
+        self._weights = weights  # a binding holds only addresses
+        self._programs = {}
+        for bucket, path in files.items():
+            program = Program.load(migraphx, path)
+            cleanup.callback(program.close)
+            arrays = {**_first_rows(self.inputs, bucket), **weights}
+            _check_inputs(program.parameters(), arrays)
+            addresses = {name: array.ctypes.data for name, array in arrays.items()}
+            self._programs[bucket] = program, program.bind(addresses, cleanup)
         self._seconds = 0.0
 
     def launch(self, bucket: int) -> None:
-        started, program, outputs = time.perf_counter(), self._programs[bucket], vars(self.outputs)
-        with program.run_on_host(len(outputs)) as results:
+        started, outputs = time.perf_counter(), _first_rows(self.outputs, bucket)
+        program, binding = self._programs[bucket]
+        with program.run_on_host(binding, len(outputs)) as results:
             for (name, rows), (shape, address) in zip(outputs.items(), results, strict=True):
-                check_shape(program.migraphx, name, shape, rows[:bucket])
-                rows[:bucket] = shape.floats_at(address)
+                check_shape(name, shape, rows)
+                rows[:] = shape.floats_at(address)
         self._seconds = time.perf_counter() - started
 
     def wait(self) -> float:

@@ -4,6 +4,7 @@ import mmap
 import os
 import re
 from collections.abc import Mapping
+from pathlib import Path
 
 from configs.errors import KatafleetError
 from nn.devices import Gpu
@@ -39,7 +40,9 @@ def built_architectures(migraphx: Migraphx) -> dict[str, set[str]]:
     for path in migraphx.siblings("libmigraphx_device.so*"):
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents:
             own.update(name.decode() for name in re.findall(rb"amdgcn-amd-amdhsa--(gfx[\w-]+)", contents))
-    kernels = " ".join(path.name for path in migraphx.path.parent.glob("rocblas/**/*gfx*"))
+    # From ROCm 10, MIGraphX has a prefix of its own.
+    folders = [migraphx.path.parent, *([Path(prefix, "lib")] if (prefix := os.environ.get("ROCM_PATH")) else [])]
+    kernels = " ".join(path.name for folder in folders for path in folder.glob("rocblas/**/*gfx*"))
     found = {"MIGraphX": own, "rocBLAS": set(re.findall(r"gfx[0-9a-f]+(?:[-\d]*-generic)?", kernels))}
     return {name: names for name, names in found.items() if names and not any("generic" in each for each in names)}
 

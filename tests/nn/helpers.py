@@ -7,11 +7,13 @@ import numpy as np
 from configs.schema.evaluator import EvaluatorConfig
 from nn import choose_backend, open_evaluator, random_net, read_net
 from nn.batch import GLOBALS, PLANES, Inputs, Outputs
+from nn.devices import Gpu
 from tests.support import DATA
 
 TINY_NETS = {path.name.partition(".")[0]: path for path in sorted((DATA / "nets").iterdir())}
 MIXED = "tiny-v17-mixed-q-passalive"
 TINY = random_net("tiny")
+MI300X = Gpu("amd", "AMD MI300X (gfx942, 304 CUs)", "GPU-1", "0000:0c:00.0", "gfx942")
 
 
 @functools.cache
@@ -65,6 +67,11 @@ def collect(slot, rows):
 def run(slot, rows):
     submit(slot, rows)
     return collect(slot, rows)
+
+
+def run_natively(slot, bucket):
+    for call in slot.native_calls(bucket):
+        call.run()
 
 
 def assert_close(actual, expected, tolerance=1e-4):

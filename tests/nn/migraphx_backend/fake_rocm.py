@@ -1,7 +1,7 @@
-"""A strict stand-in for HIP and for MIGraphX's gpu target, as C function pointers. ONNX Runtime does the sums.
+"""A fake of HIP and of MIGraphX's gpu target, for what the stand-ins cannot show: answers, order and failures.
 
-Device addresses cannot be read by the host, work on a stream happens only when it is synchronised, and whatever the
-real libraries forbid is recorded in `violations`.
+ONNX Runtime does the sums. Device addresses cannot be read by the host, work on a stream happens only when it is waited
+for, and whatever the real libraries forbid is recorded in `violations`.
 """
 
 import ctypes
@@ -9,7 +9,7 @@ import itertools
 import json
 import threading
 from collections import Counter
-from ctypes import CFUNCTYPE, POINTER, c_bool, c_char_p, c_float, c_int, c_size_t, c_void_p
+from ctypes import CFUNCTYPE, POINTER, c_char_p, c_float, c_int, c_size_t, c_void_p
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -19,6 +19,11 @@ import onnxruntime
 
 P, N, OUT = c_void_p, c_size_t, POINTER(c_void_p)
 _SIGNATURES = {}
+_IGNORED = (
+    *("hipSetDevice", "hipSetDeviceFlags", "hipRuntimeGetVersion", "migraphx_target_create", "migraphx_target_destroy"),
+    *(f"migraphx_{kind}_options_{step}" for kind in ("compile", "file") for step in ("create", "destroy")),
+    *(f"migraphx_compile_options_set_{option}" for option in ("offload_copy", "fast_math", "exhaustive_tune_flag")),
+)
 
 
 def c(*types):
@@ -35,11 +40,10 @@ class FakeRocm:
         self.transposed, self.spoil = transposed, spoil
         self.violations, self.calls, self.failing = [], Counter(), {}
         self.objects, self._handles, self._lock = {}, itertools.count(1), threading.RLock()
-        self.device_chosen = False
         self.library = SimpleNamespace(
             **{name: self._export(name, getattr(self, name), types) for name, types in _SIGNATURES.items()}
         )
-        kinds = ("argument", "arguments", "compile_options", "file_options", "onnx_options", "program", "target")
+        kinds = ("argument", "arguments", "onnx_options", "program")
         frees = {
             f"migraphx_{kind}_destroy": kind for kind in (*kinds, "program_parameter_shapes", "program_parameters")
         }
@@ -51,11 +55,13 @@ class FakeRocm:
         }
         for name, kind in frees.items():
             setattr(self.library, name, self._export(name, lambda handle, kind=kind: self._free(handle, kind), [P]))
-        for kind in ("compile_options", "file_options", "onnx_options", "program_parameters"):
+        for kind in ("onnx_options", "program_parameters"):
             name = f"migraphx_{kind}_create"
             setattr(
                 self.library, name, self._export(name, lambda out, kind=kind: self._new(out, kind, items={}), [OUT])
             )
+        for name in _IGNORED:
+            setattr(self.library, name, self._export(name, lambda: None, []))
         for name in ("argument_buffer", "argument_shape", "arguments_get", "program_run"):
             setattr(self.library, f"migraphx_{name}", self._export(name, None, []))  # only the ref target may use these
         self._error_text = ctypes.create_string_buffer(b"a made-up failure")
@@ -86,29 +92,29 @@ class FakeRocm:
 
     def _free(self, handle, kind):
         freed = self._get(handle, kind)
-        streams = [each for each in self.objects.values() if each.kind == "stream" and each.queue]
-        assert not any(freed is stream or handle in stream.uses for stream in streams), f"a {kind} is still in use"
+        assert not self._in_use(handle) and not getattr(freed, "queue", None), f"a {kind} is still in use"
         for borrowed in getattr(freed, "borrowed", {}).values():
             del self.objects[borrowed]
         del self.objects[handle]
 
+    def _block(self, address, kind):
+        """The handle of the block that holds an address, and its bytes from there on."""
+        blocks = ((start, each.bytes) for start, each in self.objects.items() if each.kind == kind)
+        return next((start, it[address - start :]) for start, it in blocks if 0 <= address - start < len(it))
+
     def _enqueue(self, stream, work, *uses):
-        stream = self._get(stream, "stream")
-        stream.queue.append(work)
-        stream.uses.update(uses)
+        self._get(stream, "stream").queue.append((work, uses))
+
+    def _advance(self, stream):
+        stream.queue.pop(0)[0]()
+
+    def _in_use(self, handle, but_on=None):
+        streams = (each for key, each in self.objects.items() if each.kind == "stream" and key != but_on)
+        return any(handle in uses for stream in streams for _, uses in stream.queue)
 
     @c(POINTER(c_int))
     def hipGetDeviceCount(self, out):
         out[0] = 1
-
-    @c(POINTER(c_int))
-    def hipRuntimeGetVersion(self, out):
-        out[0] = 70200000
-
-    @c(c_int)
-    def hipSetDevice(self, device):
-        assert device == 0
-        self.device_chosen = True
 
     @c(P, c_int, c_int)
     def hipDeviceGetPCIBusId(self, text, length, device):
@@ -117,7 +123,6 @@ class FakeRocm:
 
     @c(OUT, N)
     def hipMalloc(self, out, size):
-        assert self.device_chosen
         self._new(out, "device", bytes=np.full(size, 0xFF, np.uint8))
 
     @c(OUT, N, c_int)
@@ -127,18 +132,25 @@ class FakeRocm:
 
     @c(OUT, c_int)
     def hipStreamCreateWithFlags(self, out, flags):
-        assert self.device_chosen and flags == 1, "a blocking stream would wait for the null stream"
-        self._new(out, "stream", queue=[], uses=set())
+        assert flags == 1, "a blocking stream would wait for the null stream"
+        self._new(out, "stream", queue=[])
 
-    @c(OUT)
-    def hipEventCreate(self, out):
+    @c(OUT, c_int)
+    def hipEventCreateWithFlags(self, out, flags):
+        assert flags == 1, "a thread would spin while it waits for this event"
         self._new(out, "event", reached=False)
 
     @c(P, P)
     def hipEventRecord(self, handle, stream):
         event = self._get(handle, "event")
-        event.reached = False
+        event.reached, event.stream = False, self._get(stream, "stream")
         self._enqueue(stream, lambda: setattr(event, "reached", True), handle)
+
+    @c(P)
+    def hipEventSynchronize(self, handle):
+        event = self._get(handle, "event")
+        while not event.reached:
+            self._advance(event.stream)
 
     @c(POINTER(c_float), P, P)
     def hipEventElapsedTime(self, out, start, end):
@@ -147,38 +159,22 @@ class FakeRocm:
 
     @c(P, P, N, c_int, P)
     def hipMemcpyAsync(self, destination, source, size, kind, stream):
-        kinds = {1: ("device", "pinned"), 2: ("pinned", "device")}[kind]
-        to, of = self._get(destination, kinds[0]).bytes, self._get(source, kinds[1]).bytes
-        assert size <= min(len(to), len(of))
-        self._enqueue(stream, lambda: np.copyto(to[:size], of[:size]), destination, source)
+        on_device, on_host = {1: (destination, source), 2: (source, destination)}[kind]
+        block, device = self._block(on_device, "device")
+        assert size <= len(device)
+        host = np.frombuffer((ctypes.c_char * size).from_address(on_host), np.uint8)
+        to, of = (device[:size], host) if kind == 1 else (host, device[:size])
+        self._enqueue(stream, lambda: np.copyto(to, of), block)
 
     @c(P)
     def hipStreamSynchronize(self, handle):
         stream = self._get(handle, "stream")
         while stream.queue:
-            stream.queue.pop(0)()
-        stream.uses.clear()
-
-    @c(OUT, c_char_p)
-    def migraphx_target_create(self, out, name):
-        assert name == b"gpu"
-        self._new(out, "target")
+            self._advance(stream)
 
     @c(P, N)
     def migraphx_onnx_options_set_default_dim_value(self, options, batch):
         self._get(options, "onnx_options").items["batch"] = batch
-
-    @c(P, c_bool)
-    def migraphx_compile_options_set_offload_copy(self, options, value):
-        assert not value and self._get(options, "compile_options")
-
-    @c(P, c_bool)
-    def migraphx_compile_options_set_fast_math(self, options, value):
-        self._get(options, "compile_options")
-
-    @c(P, c_bool)
-    def migraphx_compile_options_set_exhaustive_tune_flag(self, options, value):
-        self._get(options, "compile_options")
 
     @c(OUT, P, N, P)
     def migraphx_parse_onnx_buffer(self, out, data, size, options):
@@ -187,18 +183,16 @@ class FakeRocm:
 
     @c(P, P, P)
     def migraphx_program_compile(self, program, target, options):
-        assert self.device_chosen and self._get(target, "target") and self._get(options, "compile_options")
         self._get(program, "program").compiled = True
 
     @c(P, c_char_p, P)
     def migraphx_save(self, handle, path, options):
         program = self._get(handle, "program")
-        assert program.compiled and self._get(options, "file_options")
+        assert program.compiled
         Path(path.decode()).write_text(json.dumps([program.batch, program.graph.hex()]))
 
     @c(OUT, c_char_p, P)
     def migraphx_load(self, out, path, options):
-        assert self.device_chosen and self._get(options, "file_options")
         batch, graph = json.loads(Path(path.decode()).read_text())
         self._new(out, "program", graph=bytes.fromhex(graph), batch=batch, compiled=True, session=None)
 
@@ -209,7 +203,7 @@ class FakeRocm:
             values |= {f"main:#output_{index}": value for index, value in enumerate(graph.output)}
         shapes = {}
         for name, value in reversed(values.items()):
-            lengths = [program.batch, *(dim.dim_value for dim in value.type.tensor_type.shape.dim[1:])]
+            lengths = [dim.dim_value or program.batch for dim in value.type.tensor_type.shape.dim]
             dtype = onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
             like = np.empty(lengths, dtype, "F" if value.name in self.transposed else "C")
             shapes[name] = self.spoil(value.name, like) if self.spoil else like
@@ -255,8 +249,9 @@ class FakeRocm:
 
     @c(OUT, P, P)
     def migraphx_argument_create(self, out, shape, address):
-        like, memory = self._get(shape, "shape").like, self._get(address, "device").bytes
-        self._new(out, "argument", array=np.ndarray(like.shape, like.dtype, memory, strides=like.strides), at=address)
+        like, (block, memory) = self._get(shape, "shape").like, self._block(address, "device")
+        assert address % 256 == 0
+        self._new(out, "argument", array=np.ndarray(like.shape, like.dtype, memory, strides=like.strides), block=block)
 
     @c(P, c_char_p, P)
     def migraphx_program_parameters_add(self, parameters, name, argument):
@@ -269,9 +264,7 @@ class FakeRocm:
         assert {name: each.array.shape for name, each in arguments.items()} == {
             name: like.shape for name, like in self._shapes(program).items()
         }
-        uses = {handle, *(argument.at for argument in arguments.values())}
-        others = [each for key, each in self.objects.items() if each.kind == "stream" and key != stream]
-        assert not any(uses & other.uses for other in others), "a program or a buffer is used on two streams at once"
+        assert not self._in_use(handle, but_on=stream), "a program's scratch memory is on two streams at once"
 
         def work():
             options = onnxruntime.SessionOptions()
@@ -282,4 +275,4 @@ class FakeRocm:
                 arguments[f"main:#output_{index}"].array[:] = result
 
         self._new(out, "arguments")
-        self._enqueue(stream, work, out[0], *uses)
+        self._enqueue(stream, work, handle, *(argument.block for argument in arguments.values()))

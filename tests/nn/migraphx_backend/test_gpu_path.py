@@ -1,22 +1,37 @@
-"""The calls that only an AMD GPU can answer, against a strict fake."""
+"""Answers, failures and the cache of programs on the GPU's path, against a strict fake."""
 
 import json
 import os
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from configs import parse_config
 from configs.errors import KatafleetError
 from configs.schema.evaluator import EvaluatorConfig
 from nn import SelfCheckError, choose_backend, random_net
-from nn.devices import Gpu
 from nn.migraphx_backend import backend, cache, compiler, hip, library, support
-from tests.nn.helpers import assert_close, boards, collect, evaluator, run, submit
+from tests.nn.helpers import (
+    MI300X,
+    MIXED,
+    TINY,
+    assert_close,
+    boards,
+    collect,
+    evaluator,
+    run,
+    run_natively,
+    submit,
+    tiny_net,
+)
 from tests.nn.migraphx_backend.fake_rocm import FakeRocm
-
-MI300X = Gpu("amd", "AMD MI300X (gfx942, 304 CUs)", "GPU-1", "0000:0c:00.0", "gfx942")
+from tests.support import DATA, TOOLS
+from worker.inspection.answers import evaluate_positions
+from worker.inspection.queries import read_queries
 
 
 class Node:
@@ -45,8 +60,9 @@ class Node:
     def compile(self, folder, buckets, target, exhaustive, variables):
         self.compilations.append(variables)
         problems = Path(variables["MIGRAPHX_PROBLEM_CACHE"])
-        self.known_problems = json.loads(problems.read_text()) if problems.exists() else []
-        problems.write_text(json.dumps([*self.known_problems, "another"]))
+        self.known_problems = json.loads(problems.read_text())
+        found = [[{"problem": len(self.compilations)}, "a solution"], [{"problem": "unsolved"}, None]]
+        problems.write_text(json.dumps(self.known_problems + found))
         compiler.compile_here(folder, buckets, target, exhaustive)
 
     def open(self, *net, **options):
@@ -87,6 +103,52 @@ def test_batches_in_flight_get_their_own_answers(node, rocm):
     on_gpu.close()
 
 
+@pytest.mark.parametrize("keys", [{}, {"migraphxChannelsLast": True}, {"migraphxWeightsAsInputs": False}], ids=str)
+def test_two_nets_of_one_shape_each_get_their_own_answers(node, keys):
+    nets = TINY, random_net("tiny", 1)
+    opened = [node.open(net, slots=5, **keys) for net in nets]
+    batches = [(net, slot) for net, each in zip(nets, opened, strict=True) for slot in each.slots[::2]]
+    rows = [boards(3, 7, seed=seed) for seed in range(len(batches))]
+    for (_, slot), each in zip(batches, rows, strict=True):
+        submit(slot, each)
+    for (net, slot), each in zip(batches, rows, strict=True):
+        assert_close(collect(slot, each), run(evaluator(net).slots[0], each))
+    opened[0].close()
+    assert_close(run(opened[1].slots[0], rows[0]), run(evaluator(nets[1]).slots[0], rows[0]))
+    opened[1].close()
+
+
+def test_the_native_calls_answer_a_batch_and_a_failed_one_leaves_the_stream_usable(node):
+    opened, rows = node.open(), boards(4, 7, seed=3)
+    slot = opened.slots[0]
+    for name, array in vars(rows).items():
+        getattr(slot.inputs, name)[:] = array
+    node.rocm.failing["migraphx_program_run_async"] = node.rocm.calls["migraphx_program_run_async"] + 1
+    with pytest.raises(KatafleetError, match="failed in program_run_async"):
+        run_natively(slot, 4)
+    run_natively(slot, 4)
+    assert_close(collect(slot, rows), run(evaluator().slots[0], rows))
+    opened.close()
+
+
+def test_the_engine_gets_katagos_answers_through_the_native_calls(node, tmp_path):
+    expected, compare = DATA / "net-answers" / f"net-{MIXED}.jsonl.gz", [sys.executable, TOOLS / "compare-oracle"]
+    (tmp_path / "in.jsonl").write_bytes(subprocess.check_output([*compare, "--strip", expected]))
+    config = parse_config("", overrides=["useFP16=false", "nnMaxBatchSize=4"])
+    choice = choose_backend("auto", config.evaluator, [MI300X])
+    lines = evaluate_positions(read_queries(tmp_path / "in.jsonl"), config, tiny_net(MIXED), choice, None)
+    (tmp_path / "out.jsonl").write_text("".join(f"{json.dumps(line)}\n" for line in lines))
+    subprocess.run([*compare, expected, tmp_path / "out.jsonl"], check=True)
+    assert node.rocm.calls["hipEventSynchronize"] > node.rocm.calls["hipEventElapsedTime"], "only `wait` reads the time"
+
+
+def test_outputs_that_need_reordering_are_left_to_python(node):
+    node.install(transposed=("policy",))
+    opened = node.open(nnBuckets=(1,))
+    assert [opened.slots[0].native_calls(bucket) for bucket in opened.buckets] == [(), ()]
+    opened.close()
+
+
 def test_a_gpu_uses_fp16_unless_told_otherwise(node):
     opened = node.open(useFP16=None)
     assert opened.half
@@ -97,10 +159,15 @@ def test_play_neither_waits_in_submit_nor_allocates_nor_compiles(node):
     opened = node.open()
     before = node.rocm.calls.copy()
     submit(opened.slots[0], boards(3, 7))
-    launch = {"hipEventRecord": 2, "hipMemcpyAsync": 6, "migraphx_program_run_async": 1}
+    launch = {
+        "hipEventRecord": 2,
+        "hipMemcpyAsync": 6,
+        "migraphx_program_run_async": 1,
+        "migraphx_arguments_destroy": 1,
+    }
     assert node.rocm.calls - before == launch
     opened.slots[0].wait()
-    wait = {"hipStreamSynchronize": 1, "migraphx_arguments_destroy": 1, "hipEventElapsedTime": 1}
+    wait = {"hipEventSynchronize": 1, "hipEventElapsedTime": 1}
     assert node.rocm.calls - before == launch | wait
     opened.close()
 
@@ -117,11 +184,11 @@ def test_closing_waits_for_a_batch_in_flight(node):
     ("function", "call"),
     [
         ("hipSetDevice", 1),
-        ("hipHostMalloc", 8),
-        ("hipMalloc", 9),
+        ("hipHostMalloc", 1),
+        ("hipMalloc", 2),
         ("hipStreamCreateWithFlags", 2),
         ("hipMemcpyAsync", 5),
-        ("hipStreamSynchronize", 1),
+        ("hipEventSynchronize", 1),
         ("migraphx_parse_onnx_buffer", 1),
         ("migraphx_program_compile", 2),
         ("migraphx_save", 1),
@@ -166,8 +233,10 @@ def test_programs_are_compiled_again_only_if_something_that_shapes_them_changes(
 
     assert compiles()
     assert not compiles(slots=2)
-    assert compiles(random_net("tiny", 1))
-    assert node.known_problems == ["another"]
+    assert not compiles(random_net("tiny", 1))
+    assert compiles(migraphxWeightsAsInputs=False)
+    assert node.known_problems == [[{"problem": 1}, "a solution"]]
+    assert compiles(random_net("tiny", 1), migraphxWeightsAsInputs=False)
     for change in (
         {"max_batch": 3},
         {"frame": 5},
@@ -201,11 +270,30 @@ def test_a_fleet_compiles_once(node):
     shared = Shared()
     for compilations, damage in ((1, False), (1, True), (2, False)):
         node.open(programs=shared).close()
-        assert (len(node.compilations), len(shared)) == (compilations, 2)
+        assert (len(node.compilations), len(shared)) == (compilations, 3), "two programs and the tuning results"
         for path in node.programs():
             path.unlink()
         if damage:
-            shared[min(shared)] += b"x"
+            shared[max(shared, key=lambda key: len(shared[key]))] += b"x"
+
+
+def test_another_node_starts_from_the_fleets_tuning_results(node, monkeypatch):
+    shared = Shared()
+    node.open(programs=shared).close()
+    monkeypatch.setenv("KATAFLEET_CACHE", str(node.folder / "another"))
+    node.open(programs=shared, frame=5).close()
+    assert node.known_problems == [[{"problem": 1}, "a solution"]]
+
+
+def test_what_was_tuned_beside_a_playing_net_is_not_kept_for_an_idle_device(node):
+    playing = node.open()
+    for _ in range(2):
+        node.open(frame=5).close()
+    assert len(node.compilations) == 2
+    playing.close()
+    node.open(frame=5).close()
+    assert len(node.compilations) == 3
+    assert node.known_problems == [[{"problem": 1}, "a solution"]]
 
 
 def test_the_programs_used_longest_ago_make_room(node, monkeypatch):
@@ -214,7 +302,7 @@ def test_the_programs_used_longest_ago_make_room(node, monkeypatch):
     old = node.programs()
     for path in old:
         os.utime(path, (0, 0))
-    node.open(random_net("tiny", 1)).close()
+    node.open(frame=5).close()
     assert len(node.programs()) == 2
     assert not set(old) & set(node.programs())
 

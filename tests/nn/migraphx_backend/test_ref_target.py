@@ -8,15 +8,10 @@ import sys
 import pytest
 
 from tests.nn.helpers import TINY_NETS
-from tests.support import DATA, ROOT, SERVERS, TOOLS, need
+from tests.nn.migraphx_backend.installed import with_migraphx
+from tests.support import DATA, TOOLS
 
 POSITIONS = 2
-
-
-def with_migraphx(*arguments):
-    need((SERVERS / "migraphx" / "flavour").exists(), "run tools/migraphx-root .tools/migraphx")
-    command = [TOOLS / "migraphx-root", SERVERS / "migraphx", sys.executable, *arguments]
-    return subprocess.run(command, capture_output=True, text=True, cwd=ROOT, check=False)
 
 
 def script(text, cache):
@@ -39,11 +34,11 @@ def test_inspect_matches_katago(name, tmp_path):
     assert compared.returncode == 0, compared.stdout
 
 
-def test_fp16_graphs_with_padding_and_saved_programs_match_the_cpu(tmp_path):
+def test_fp16_graphs_with_padding_and_a_second_net_on_saved_programs_match_the_cpu(tmp_path):
     text = """
 import logging; logging.basicConfig(level=logging.INFO)
 rows = boards(3, 4, seed=1)
-for net in (tiny_net(MIXED), TINY, TINY):
+for net in (tiny_net(MIXED), TINY, random_net("tiny", 1)):
     ref = evaluator(net, backend="migraphx", migraphxTarget="ref", useFP16=True, frame=4, max_batch=4, nnBuckets=(1,))
     assert_close(run(ref.slots[0], rows), run(evaluator(net, frame=4).slots[0], rows), 0.05)
     ref.close()

@@ -1,0 +1,14 @@
+"""MIGraphX's tuning results: a JSON list of [problem, solution], which spares later compiles the timing of kernels."""
+
+import json
+from contextlib import suppress
+
+
+def merged_problems(*files: bytes | None) -> bytes:
+    """Later files win, and damaged ones count as empty. A null solution would make MIGraphX skip the operator."""
+    solutions: dict[str, object] = {}
+    for file in filter(None, files):
+        with suppress(ValueError, TypeError, RecursionError):
+            pairs = [(problem, solution) for problem, solution in json.loads(file) if isinstance(problem, dict)]
+            solutions |= {json.dumps(pair[0], sort_keys=True): pair for pair in pairs if pair[1] is not None}
+    return json.dumps(list(solutions.values())).encode()

@@ -1,0 +1,95 @@
+"""The streams on which batches run, each with its own loaded programs. Nets of one shape share them.
+
+Loading a program waits for the whole device once for each of its constants, and so does freeing its memory. So a new
+net that finds its programs loaded waits for the device only when its own three blocks of memory are freed.
+"""
+
+import threading
+from collections.abc import Callable, Hashable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from nn.migraphx_backend.hip import Hip
+from nn.migraphx_backend.library import Handle, Migraphx
+from nn.migraphx_backend.program import Program, Shape
+from nn.migraphx_backend.queueing import ProgramQueue
+
+MOST_STREAMS = 4
+"""HIP has this many hardware queues by default. More streams would only take turns on them."""
+_MOST_LOADING_THREADS = 32
+
+
+@dataclass(frozen=True)
+class Stream:
+    """A program owns its scratch memory, so it may be queued again at any time, but only on the same stream."""
+
+    handle: Handle
+    programs: Mapping[int, Program]
+    """By bucket."""
+    shapes: Mapping[int, Mapping[str, Shape]]
+    """By bucket and parameter."""
+    queue: ProgramQueue
+
+
+def open_streams(
+    migraphx: Migraphx, hip: Hip, files: Mapping[int, Path], count: int, cleanup: ExitStack
+) -> list[Stream]:
+    """All is freed by `cleanup`, also if this raises."""
+    # Side by side, their waits for the device overlap.
+    with ThreadPoolExecutor(min(count * len(files), _MOST_LOADING_THREADS), "migraphx-load") as pool:
+        loads = [
+            {bucket: pool.submit(Program.load, migraphx, path) for bucket, path in files.items()} for _ in range(count)
+        ]
+    for load in (load for each in loads for load in each.values() if not load.exception()):
+        cleanup.callback(load.result().close)
+
+    streams = []
+    for each in loads:
+        programs = {bucket: load.result() for bucket, load in each.items()}
+        shapes = {bucket: program.parameters() for bucket, program in programs.items()}
+        handle = hip.stream(cleanup)
+        streams.append(Stream(handle, programs, shapes, ProgramQueue(migraphx, handle)))
+    return streams
+
+
+@dataclass
+class _Shared:
+    streams: list[Stream]
+    cleanup: ExitStack
+    users: int = 1
+
+
+class StreamPool:
+    """Keeps a set of streams for as long as any net uses it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._shared: dict[Hashable, _Shared] = {}
+
+    @property
+    def in_use(self) -> bool:
+        return bool(self._shared)
+
+    def borrow(self, key: Hashable, make: Callable[[ExitStack], list[Stream]], until: ExitStack) -> list[Stream]:
+        """`make` may compile for minutes, so it runs without the lock, while other nets are closed."""
+        with self._lock:
+            if shared := self._shared.get(key):
+                shared.users += 1
+        if shared is None:
+            with ExitStack() as cleanup:
+                shared = _Shared(make(cleanup), cleanup.pop_all())
+            with self._lock:
+                self._shared.setdefault(key, shared)
+        until.callback(self._give_back, key, shared)
+        return shared.streams
+
+    def _give_back(self, key: Hashable, shared: _Shared) -> None:
+        with self._lock:
+            shared.users -= 1
+            if shared.users:
+                return
+            if self._shared.get(key) is shared:
+                del self._shared[key]
+        shared.cleanup.close()
