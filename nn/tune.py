@@ -24,6 +24,7 @@ Setting = bool | int | tuple[int, ...]
 _MIGRAPHX_SWITCHES: dict[str, tuple[Setting, ...]] = {
     "migraphxChannelsLast": (True,),
     "migraphxWinograd": (False, True),
+    "migraphxWeightsAsInputs": (False,),  # last, since what it gains depends on the layout
 }
 _GPU_BATCHING: dict[str, tuple[Setting, ...]] = {
     "nnMaxBatchSize": (128, 256, 512),

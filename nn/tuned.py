@@ -19,6 +19,7 @@ TUNED_FIELDS = (
     "nn_batches_in_flight",
     "migraphx_channels_last",
     "migraphx_winograd",
+    "migraphx_weights_as_inputs",
     "migraphx_exhaustive_tune",
 )
 

@@ -1,4 +1,5 @@
 import pytest
+from pydantic.alias_generators import to_camel
 
 from configs import DEFAULT_PRESET, load_config
 from configs.errors import KatafleetError
@@ -7,7 +8,7 @@ from nn import choose_backend
 from nn.devices import Gpu
 from nn.host import cpu_name
 from nn.tune import Candidate, Trial, as_tuned, bench_in_child, search_settings
-from nn.tuned import save_tuned
+from nn.tuned import TUNED_FIELDS, save_tuned
 
 MI300X = Gpu("amd", "AMD MI300X (gfx942, 304 CUs)", "GPU-1", "0000:0c:00.0", "gfx942")
 
@@ -53,6 +54,11 @@ def test_keys_that_the_config_sets_are_not_tried():
     _, trials = search_settings(MI300X, EvaluatorConfig(nnMaxBatchSize=192), timer({}), exhaustive=True)
     tried = {key for trial in trials for key in trial.candidate.settings}
     assert "migraphxExhaustiveTune" in tried and "nnMaxBatchSize" not in tried
+
+
+def test_every_key_that_is_tried_is_saved():
+    _, trials = search_settings(MI300X, EvaluatorConfig(), timer({}), exhaustive=True)
+    assert {key for trial in trials for key in trial.candidate.settings} == set(map(to_camel, TUNED_FIELDS))
 
 
 def test_auto_uses_the_winner_where_the_config_is_silent():
