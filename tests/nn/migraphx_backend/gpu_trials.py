@@ -1,0 +1,98 @@
+"""Runs in a process that has MIGraphX and the stand-ins, and reports what the back end made of some nets."""
+
+import ctypes
+import os
+import pickle
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from types import SimpleNamespace
+
+from configs.schema.evaluator import EvaluatorConfig
+from nn.backend import BackendSpec
+from nn.migraphx_backend import backend, compiler
+from nn.migraphx_backend.library import load_migraphx, loaded_file
+from tests.nn.helpers import MI300X, run_natively
+
+FRAME, BATCH = 19, 8
+COUNTERS = "device_waits", "device_bytes", "blocks_held", "modules_loaded", "launches", "device_flags"
+
+
+def counters():
+    """Summed over the stand-ins, each of which has its own."""
+    libraries = [ctypes.CDLL(str(loaded_file(name))) for name in ("libamdhip64", "libMIOpen", "librocblas")]
+    return {name: sum(ctypes.c_long.in_dll(library, name).value for library in libraries) for name in COUNTERS}
+
+
+def counted(action, *arguments, **options):
+    """Its result, and how it changed each counter."""
+    before, result = counters(), action(*arguments, **options)
+    return result, SimpleNamespace(**{name: count - before[name] for name, count in counters().items()})
+
+
+def open_net(net, *, masks=True, buckets=(BATCH,), slots=1, **keys):
+    spec = BackendSpec(net, FRAME, not masks, buckets, slots, True, True, EvaluatorConfig(**keys))
+    return backend.open_backend(spec)
+
+
+def listing(program):
+    """MIGraphX prints a program only to the standard output."""
+    with tempfile.TemporaryFile("w+") as file:
+        os.dup2(file.fileno(), 1)
+        ctypes.CDLL(load_migraphx().path).migraphx_program_print(ctypes.c_void_p(program.handle))
+        file.seek(0)
+        return file.read()
+
+
+def compile_and_run(net, cases):
+    """For each set of options: the program as a slot has loaded it, and the launches of a batch run in both ways."""
+    reports = []
+    for options in cases:
+        print(net.name, options, file=sys.stderr)
+        opened = open_net(net, **options)
+        (slot,) = opened.slots
+        launches = [counted(slot.launch, BATCH)[1].launches]
+        slot.wait()
+        launches.append(counted(run_natively, slot, BATCH)[1].launches)
+        reports.append((listing(slot._stream.programs[BATCH]), launches))
+        opened.close()
+    return reports
+
+
+def change_nets(first, second, ladders):
+    """For each ladder of buckets: what opening each net costs, their playing at once, and closing them in turn."""
+    compiled, compile_in_child = [], compiler.compile_in_child
+
+    def compile_and_note(folder, buckets, *rest):
+        compiled.extend(buckets)
+        compile_in_child(folder, buckets, *rest)
+
+    compiler.compile_in_child = compile_and_note
+    reports = []
+    for buckets in ladders:
+        report = SimpleNamespace()
+        old, report.first = counted(open_net, first, buckets=buckets, slots=2)
+        compiled.clear()
+        new, report.second = counted(open_net, second, buckets=buckets, slots=2)
+        report.compiled = list(compiled)
+        report.one_batch = counted(run_natively, new.slots[0], buckets[0])[1]
+        report.forty_batches = counted(play_at_once, [*old.slots, *new.slots], buckets[0], 10)[1]
+        report.closing = counted(old.close)[1]
+        report.afterwards = counted(run_natively, new.slots[0], buckets[0])[1]
+        new.close()
+        report.left = counters()
+        reports.append(report)
+    return reports
+
+
+def play_at_once(slots, bucket, times):
+    with ThreadPoolExecutor(len(slots)) as pool:
+        list(pool.map(lambda slot: [run_natively(slot, bucket) for _ in range(times)], slots))
+
+
+if __name__ == "__main__":
+    backend.amd_gpus = lambda: [MI300X]
+    exchange = Path(sys.argv[1])
+    name, arguments = pickle.loads(exchange.read_bytes())
+    exchange.write_bytes(pickle.dumps(globals()[name](*arguments)))
