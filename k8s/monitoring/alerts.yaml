@@ -21,6 +21,23 @@ spec:
             summary: "{{ $labels.node }}, GPU {{ $labels.gpu }} should play {{ $labels.job_name }}, and makes no evaluations."
             description: See the dashboard's events, and run `katafleet doctor` on the node.
 
+        - alert: KatafleetWorkerSilent
+          expr: katafleet_node_silent_workers > 0
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.node }} has workers that give no answer."
+            description: They are replaced after hangSeconds. Look for a frozen process, a full node or a broken network.
+
+        - alert: KatafleetNodeFailing
+          # One failure is routine, and its worker is replaced.
+          expr: katafleet_node_recent_failures >= 3 or katafleet_node_set_aside_gpus > 0
+          for: 1m
+          labels: {severity: warning}
+          annotations:
+            summary: "Workers keep failing on {{ $labels.node }}, or one of its devices is set aside."
+            description: "`katafleet status` gives the reason."
+
         - alert: KatafleetNodeSlow
           expr: avg by (namespace, node) (katafleet_worker_pace_ratio) < 0.7
           for: 10m
@@ -36,6 +53,14 @@ spec:
           annotations:
             summary: "{{ $labels.node }} cannot write to the store."
             description: Finished games wait in memory, and play pauses when the spool is full. Check the store and its keys.
+
+        - alert: KatafleetStoreUnreachable
+          expr: katafleet_store_reachable == 0
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: The coordinator cannot read the store.
+            description: The dashboard gives the reason. The jobs' figures are those that were last read.
 
         - alert: KatafleetNetRejected
           expr: katafleet_job_net_rejected == 1

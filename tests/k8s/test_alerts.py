@@ -13,6 +13,7 @@ from tests.k8s.prometheus import RULES, promtool
 ALERTS = {rule["alert"]: rule for group in RULES["groups"] for rule in group["rules"] if "alert" in rule}
 WORKER = '{node="a", gpu="0", job_name="main"}'
 OTHER = '{node="a", gpu="1", job_name="main"}'
+NODE = '{node="a"}'
 JOB = '{job_name="main"}'
 
 
@@ -36,6 +37,19 @@ CASES = {
         "is quiet when the job has ended": worker("0+900x23 20700x7", "1x23 0x7"),
         "is quiet through a long compile": worker("0x28 0 900", "0x28 1 1"),
         "is quiet when the counter starts again": worker("0+900x20 0+900x9", "1x30"),
+    },
+    "KatafleetWorkerSilent": {
+        "fires": {f"node_silent_workers{NODE}": "0x20 1x9"},
+        "is quiet when the worker is replaced in time": {f"node_silent_workers{NODE}": "0x26 1 1 0 0"},
+    },
+    "KatafleetNodeFailing": {
+        "fires at the third failure": {f"node_recent_failures{NODE}": "0x20 1 2 3x7"},
+        "fires for a device that is set aside": {f"node_set_aside_gpus{NODE}": "0x20 1x9"},
+        "is quiet for one failure": {f"node_recent_failures{NODE}": "0x20 1x9", f"node_set_aside_gpus{NODE}": "0x30"},
+    },
+    "KatafleetStoreUnreachable": {
+        "fires": {"store_reachable": "1x20 0x9"},
+        "is quiet in a short outage": {"store_reachable": "1x27 0x2"},
     },
     "KatafleetNodeSlow": {
         "fires for a node at half speed": paces("0.5x30", "0.5x30"),
