@@ -93,6 +93,7 @@ class NetFeed:
             else:
                 self._current, self._unannounced = offer.stamp, (offer.name, data)
                 self._hashes[offer.stamp] = hashlib.sha256(data).hexdigest()
+                self._rejections.note_taken(self._hashes[offer.stamp], offer.name)
                 self._superseded_before = self._superseded
                 self._superseded = {older.stamp for older in self._offers[place + 1 :]}
                 break
@@ -106,6 +107,8 @@ class NetFeed:
 
     def note_worker(self, lane: LaneStatus) -> bool:
         """Count, once each, the nets that a worker does not play. Any thread may. True if there is something new."""
+        if (announced := self._announced) and lane.net_announced == announced.announced:
+            self._rejections.note_played(announced.sha256)
         is_new = False
         for net in lane.rejections:
             if not net.damaged:
@@ -129,7 +132,7 @@ class NetFeed:
             name, data = self._unannounced
             net = self._announced = announce_net(store, job.id, name, data)
             self._unannounced = None
-            log.info("%s plays the net %s (sha256 %s)", job.name, name, net.sha256[:12])
+            log.info("%s plays the net %s (sha256 %s) if it passes the self-check", job.name, name, net.sha256[:12])
         elif self._current is None:
             playing = current_net(store, job.id) if self._source else None
             playing = self._announced = playing or announce_net(

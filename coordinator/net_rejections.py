@@ -18,6 +18,8 @@ class NetRejections:
         self._lock = threading.Lock()
         self._nets: dict[Hashable, RejectedNet] = {}
         self._newest_files: list[frozenset[Hashable]] = []
+        self._inherited: dict[Hashable, set[Hashable]] = {}
+        """By the hash of a net that no worker has played yet, the rejections of the file that it replaced."""
 
     def add(self, key: Hashable, name: str, reason: str) -> bool:
         """False if it was known."""
@@ -34,14 +36,28 @@ class NetRejections:
         """The keys of each file that the model source has now."""
         self._newest_files = [frozenset(keys) for keys in newest_first]
 
+    def note_taken(self, sha256: str, name: str) -> None:
+        """A new file may be as bad as the one that it replaces, and its check can take minutes."""
+        with self._lock:
+            standing = self._standing()
+            self._inherited = {sha256: {key for key, net in self._nets.items() if key in standing and net.name == name}}
+
+    def note_played(self, sha256: str) -> None:
+        with self._lock:
+            self._inherited.pop(sha256, None)
+
     def latest(self) -> tuple[RejectedNet, ...]:
         """Oldest first. One stands for as long as its file is in the source, with no good net newer than it."""
         with self._lock:
-            standing: list[Hashable] = []
-            for keys in self._newest_files[:_STANDING_KEPT]:
-                if not (rejected := [key for key in keys if key in self._nets]):
-                    break
-                standing += rejected
+            standing = self._standing()
             shown = {*standing, *list(self._nets)[-_PAST_KEPT:]}
             nets = [(net, key in standing) for key, net in self._nets.items() if key in shown]
         return tuple(net.model_copy(update={"stands": stands}) for net, stands in nets)
+
+    def _standing(self) -> set[Hashable]:
+        standing: set[Hashable] = set()
+        for keys in self._newest_files[:_STANDING_KEPT]:
+            if not (rejected := {key for key in keys if key in self._nets}):
+                return standing.union(*(self._inherited.get(key, ()) for key in keys))
+            standing |= rejected
+        return standing

@@ -78,6 +78,11 @@ def test_a_warning_stands_until_the_bad_file_is_replaced_or_removed(fed):
         fed.report(fed.net())
         assert fed.warnings() == ["new"]
     assert fed.feed.rejections == 2
+    fed.add("new", NETS[5])
+    untried = fed.net()
+    assert fed.warnings() == ["new"]
+    fed.feed.note_worker(LaneStatus(net=untried.name, net_announced=untried.announced))
+    assert fed.warnings() == []
     fed.add("new", NETS[3])
     assert (fed.net().name, fed.warnings()) == ("new", [])
 
