@@ -69,7 +69,7 @@ class Coordinator:
         self._status = starting_status(store.url, of_run=self._is_run)
         self._publisher = Publisher(store, of_run=self._is_run)
         self._reader = Repeater("read the jobs", self._read_jobs)
-        self._threads = [self._reader, Repeater("write the status", self._publish)]
+        self._threads = [self._reader, Repeater("write the status", self._publish, retry=0.5)]
         if self._leadership:
             self._threads.append(Repeater("renew the lease", self._keep_leading))
         self.unsaved: list[str] = []
@@ -131,8 +131,8 @@ class Coordinator:
         # A loop that is stuck, as on a Ray that has lost its head, lets the lease run out so that a standby takes over.
         return self._leadership.step() if time.monotonic() - self._stepped_at < _STUCK_SECONDS else 1.0
 
-    def _publish(self) -> float:
-        return self._publisher.offer(self._status) if self._leads and self._watch.has_read else 0.5
+    def _publish(self) -> float | None:
+        return self._publisher.offer(self._status) if self._leads and self._watch.has_read else None
 
     def _hear(self) -> bool:
         before, self._stepped_at = self._stepped_at, time.monotonic()

@@ -10,9 +10,12 @@ log = logging.getLogger(__name__)
 
 
 class Repeater:
-    """Calls `step` again and again. It returns the seconds to wait, or raises to be tried again after `retry`."""
+    """Calls `step` again and again. It returns the seconds to wait, or raises to be tried again after `retry`.
 
-    def __init__(self, what: str, step: Callable[[], float], retry: float = 1.0) -> None:
+    A step that made no attempt returns None, which leaves an earlier problem standing.
+    """
+
+    def __init__(self, what: str, step: Callable[[], float | None], retry: float = 1.0) -> None:
         self._what, self._step, self._retry = what, step, retry
         self._woken = threading.Event()
         self._closed = False
@@ -32,7 +35,8 @@ class Repeater:
     def _run(self) -> None:
         while not self._closed:
             try:
-                pause, problem = self._step(), ""
+                wait = self._step()
+                pause, problem = (self._retry, self.problem) if wait is None else (wait, "")
             except Exception as error:
                 pause, problem = self._retry, str(error) or type(error).__name__
                 if not self.problem:

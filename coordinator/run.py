@@ -102,7 +102,7 @@ def run_job(request: RunRequest) -> RunSummary:
             _check_sgf_folders(config)
         feed = NetFeed(model, random_if_empty=request.random_if_empty)
         feed.look()
-        source = StatusSource(request.store)
+        source = StatusSource(request.store, events)
         if request.dashboard is not None:
             stack.enter_context(source.serve_at(request.dashboard))
         store = open_store(request.store, create=True)

@@ -32,7 +32,7 @@ def serve_store(
         stack.enter_context(events.listening())
         hosting = Hosting.choose(backend, EvaluatorConfig(), address, head_must_answer=False)
         settings = hosting.settings(cpu_workers_per_node=cpu_workers)
-        source = StatusSource(store_url)
+        source = StatusSource(store_url, events)
         stack.enter_context(source.serve_at(dashboard_address))
         store = open_store(store_url, create=True)
         stop = stack.enter_context(stop_request())

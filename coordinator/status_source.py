@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from coordinator.core import Coordinator
+from coordinator.events import EventLog
 from coordinator.published import starting_status
 from coordinator.repeat import Repeater
 from coordinator.status import FleetStatus
@@ -16,8 +17,8 @@ _READ_SECONDS = 3.0
 class StatusSource:
     """What the dashboard shows. Its port is taken before anything else starts, when there is no coordinator yet."""
 
-    def __init__(self, store: str) -> None:
-        self._starting = starting_status(store)
+    def __init__(self, store: str, events: EventLog) -> None:
+        self._starting, self._events = starting_status(store), events
         self._reader: StoreReader | None = None
         self._reading: StoreReading | None = None
         self._thread: Repeater | None = None
@@ -25,7 +26,7 @@ class StatusSource:
 
     def __call__(self) -> FleetStatus:
         if self.coordinator is None:
-            return self._starting.model_copy(update={"time": time.time()})
+            return self._starting.model_copy(update={"time": time.time(), "events": self._events.recent()})
         own = self.coordinator.status()
         if self._thread and self._thread.problem and not own.store_problem:
             own = own.model_copy(update={"store_problem": self._thread.problem})

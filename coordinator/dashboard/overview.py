@@ -280,18 +280,23 @@ def _job(job: JobStatus, workers: Sequence[WorkerStatus]) -> JobOverview:
     ahead = forecast(job, workers)
     shares = [done / wanted for done, wanted in ((job.games, job.games_wanted), (job.rows, job.rows_wanted)) if wanted]
     rejected = {net.name: net.reason for net in job.standing_rejections if net.reason != job.problem}
-    notes = [job.problem, *(f"the net {name} was rejected: {reason}" for name, reason in rejected.items())]
+    notes = [job.problem, *(_rejection_note(name, reason) for name, reason in rejected.items())]
     return JobOverview(
         **dict(job),
         **asdict(ahead),
         evals_per_s=sum(worker.evals_per_s for worker in workers),
         progress=min(1.0, max(shares)) if shares else None,
-        outlook=_outlook(job, ahead, {worker.phase for worker in workers}),
+        outlook=_outlook(job, ahead, workers),
         note="; ".join(filter(None, notes)),
     )
 
 
-def _outlook(job: JobStatus, ahead: Forecast, phases: set[str]) -> str:
+def _rejection_note(name: str, reason: str) -> str:
+    """A worker's reason is already a sentence about the net."""
+    return reason if reason.startswith(f"the net {name} ") else f"the net {name} was rejected: {reason}"
+
+
+def _outlook(job: JobStatus, ahead: Forecast, workers: Sequence[WorkerStatus]) -> str:
     if job.state == "capped":
         return "waits for a newer net"
     if job.waits_for:
@@ -307,6 +312,8 @@ def _outlook(job: JobStatus, ahead: Forecast, phases: set[str]) -> str:
         parts.append(f"about {duration(max(1, ahead.seconds_left))} left")
     if parts:
         return ", ".join(parts)
+    # In an outage a worker cannot claim games, and so runs out of them before its spool is full.
+    phases = {"paused" if worker.phase == "waiting" and worker.store_problem else worker.phase for worker in workers}
     if "playing" not in phases:
         return next((words for phase, words in _WHY_NOT_PLAYING.items() if phase in phases), "starting")
     return "measuring its speed" if job.games_wanted or job.rows_wanted or not job.rows else "runs until stopped"

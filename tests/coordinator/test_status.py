@@ -1,17 +1,20 @@
 """How statuses age and merge, and what is kept of a worker. `dashboard/test_troubles.py` has real fleets."""
 
 import os
+import threading
 import time
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from configs.errors import KatafleetError
 from coordinator.cluster import Order, Report
 from coordinator.crew import SILENT_SECONDS, Crew, Member
 from coordinator.dashboard.overview import survey
 from coordinator.merging import STALE_SECONDS, as_of, merge, with_stored_jobs
 from coordinator.published import Publisher, announce_start, read_status, starting_status
+from coordinator.repeat import Repeater
 from coordinator.seats import Seats
 from coordinator.status import JobStatus
 from storage import keys, open_store
@@ -144,3 +147,19 @@ def test_a_lone_worker_that_answers_and_does_nothing_is_slow():
     seats.heard(member, "node", "main")
     (shown,) = survey(fleet([node("a").model_copy(update={"workers": seats.by_node(31)["node"]})]), time.time()).nodes
     assert (shown.trouble, shown.note) == ("slow", "GPU 0: it has made no evaluation for half a minute")
+
+
+def test_a_step_that_makes_no_attempt_does_not_end_a_problem():
+    steps, done = [], threading.Event()
+
+    def step():
+        steps.append(None)
+        if len(steps) == 1:
+            raise KatafleetError("it is gone")
+        if len(steps) == 3:
+            done.set()
+
+    repeater = Repeater("write", step, retry=0)
+    assert done.wait(60)
+    repeater.close(wait=60)
+    assert repeater.problem == "it is gone"

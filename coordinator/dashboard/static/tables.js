@@ -44,6 +44,8 @@ function row(columns, item, attributes) {
 }
 
 export function jobTable(jobs, now) {
+  const isOver = (job) => job.state === "finished" || job.state === "cancelled";
+  const whileOpen = (text) => (job) => number(!isOver(job) && text(job));
   const columns = {
     Job: (job) => head(name(job.name), note(job.note)),
     State: (job) => cell("state", badge(job.state, job.problem ? "bad" : undefined)),
@@ -55,18 +57,19 @@ export function jobTable(jobs, now) {
       ),
     "#Games": (job) => number(outOf(job.games, job.games_wanted)),
     "#Rows": (job) => number(outOf(job.rows, job.rows_wanted)),
-    "#In play": (job) => number(count(job.live_games)),
-    "#Workers": (job) => number(outOf(job.workers, job.gpu_limit)),
-    "#Evals/s": (job) => number(count(job.evals_per_s)),
+    "#In play": whileOpen((job) => count(job.live_games)),
+    "#Workers": whileOpen((job) => outOf(job.workers, job.gpu_limit)),
+    "#Evals/s": whileOpen((job) => count(job.evals_per_s)),
     Net: (job) =>
       cell(
         "net wide",
-        name(job.net || "–"),
+        (job.net || !isOver(job)) && name(job.net || "–"),
         job.net && small(`${duration(now - job.net_announced_at)} old`),
         job.next_net && small(`loading ${job.next_net}`),
       ),
   };
-  return table(columns, jobs.map((job) => row(columns, job, { class: "job", "data-key": job.name })));
+  const latestEndsFirst = [...jobs.filter((job) => !isOver(job)), ...jobs.filter(isOver).reverse()];
+  return table(columns, latestEndsFirst.map((job) => row(columns, job, { class: "job", "data-key": job.name })));
 }
 
 export function nodeTable(nodes, opened, history, now) {

@@ -143,6 +143,11 @@ def test_outlook(changes, phase, outlook):
     assert seen(playing, jobs=[job(**changes)]).jobs[0].outlook == outlook
 
 
+def test_a_worker_that_an_outage_leaves_without_games_waits_for_the_store():
+    idle = node("a", gpus=1, phase="waiting", moves_per_s=0, store_problem="it is gone")
+    assert seen(idle).jobs[0].outlook == "waits for the store"
+
+
 def test_a_rejected_net_is_shown_until_a_newer_one_plays():
     rejected = [RejectedNet(name="net-2", time=100, reason="it is cut short")]
     before, after = seen(jobs=[job(rejected_nets=rejected, net_announced_at=at) for at in (50, 150)]).jobs

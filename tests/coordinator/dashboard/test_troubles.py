@@ -17,7 +17,9 @@ from coordinator.events import EventLog
 from coordinator.placement import Settings
 from coordinator.runner import ThisProcess
 from coordinator.status_source import StatusSource
+from nn import random_net
 from storage import Batch, Jobs, finish_job, open_store
+from tests.bad_answers import net_file_bad_everywhere
 from tests.coordinator.clusters import Katafleet, descendants, wait_for, workers_under
 from tests.coordinator.dashboard.browser import tile
 from tests.coordinator.dashboard.watching import wait_for_dashboard, watching
@@ -105,6 +107,32 @@ def test_a_killed_worker_shows_on_its_node(served):
     assert seen.metric("node_recent_failures") == [1]
 
 
+def put_overflowing_net(path, seed):
+    """It can be read, so only a worker's self-check finds its fault."""
+    path.with_suffix(".tmp").write_bytes(net_file_bad_everywhere(random_net("tiny", seed)))
+    path.with_suffix(".tmp").replace(path)
+
+
+def test_a_rejected_net_is_never_the_jobs_and_is_shown_until_its_file_is_gone(served):
+    seen, page, bad = served.seen, served.seen.page, served.models / "bad.bin.gz"
+    note, first = page.locator("tr.job .note"), len(seen.statuses)
+    for count in (1, 2):
+        put_overflowing_net(bad, seed=count)
+        seen.status_shows(lambda status, count=count: status["jobs"][0]["nets_rejected"] == count, "the rejection")
+        job = seen.status_shows(lambda status: plays(status) and not status["jobs"][0]["next_net"], "play")["jobs"][0]
+        assert job["note"].startswith("the net bad.bin.gz is withdrawn: it gives non-finite outputs")
+        expect(note).to_have_text(job["note"])
+        expect(page.locator("tr.job .net .name")).to_have_text("good")
+        assert (seen.metric("job_net_rejected"), seen.metric("job_info", "net")) == ([1], ["good"])
+    jobs = [status["jobs"][0] for status in seen.statuses[first:]]
+    assert {job["net"] for job in jobs} <= {"good", ""}
+    assert all(job["note"] for job in jobs if job["nets_rejected"])
+    bad.unlink()
+    expect(note).to_have_count(0)
+    seen.status_shows(lambda status: not status["jobs"][0]["note"], "no warning")
+    assert seen.metric("job_net_rejected") == [0]
+
+
 def shows_an_outage_over_the_last_known_jobs(seen, job_name):
     expect(seen.page.get_by_role("alert")).to_contain_text(_OUTAGE)
     expect(seen.page.locator("tr.job th .name")).to_have_text([job_name])
@@ -148,6 +176,7 @@ def test_a_restarted_serve_is_starting_until_it_knows_the_fleet(served):
         expect(page.locator("#state")).to_have_text("starting")
         expect(page.locator(".tile dd:not(.detail)")).to_have_text(["\N{EN DASH}"] * 6)
         expect(page.locator("#jobs")).to_have_text("\N{EN DASH}")
+        expect(page.locator("#events")).to_contain_text("starting a private Ray")
         seen.status_shows(lambda status: status["coordinator"] == "starting", "the start")
         assert (seen.metric("coordinator_starting"), seen.metric("job_rows_total")) == ([1], [])
     finally:
@@ -168,9 +197,10 @@ def signal_all(processes, number):
 @contextmanager
 def serving_here(store):
     """`serve`'s own coordinator and dashboard, with a worker in this process to spare the start of Ray."""
-    source, done = StatusSource(store.url), threading.Event()
+    events, done = EventLog(), threading.Event()
+    source = StatusSource(store.url, events)
     with source.serve_at("0") as url:
-        coordinator = Coordinator(store, ThisProcess(1, False), Settings("onnxruntime", on_gpus=False), EventLog())
+        coordinator = Coordinator(store, ThisProcess(1, False), Settings("onnxruntime", on_gpus=False), events)
         source.coordinator = coordinator
 
         def loop():
@@ -228,6 +258,7 @@ def test_the_totals_are_verifys_with_jobs_of_run_and_more_ended_jobs_than_are_li
             seen.status_shows(lambda status, kind=kind: status["totals"][kind] == report[kind], f"the {kind}")
             assert sum(seen.metric(f"job_{kind}_total")) == report[kind]
         expect(seen.page.locator("tr.job")).to_have_count(50)
+        expect(seen.page.locator("tr.job th").first).to_have_text("run-54")
         expect(seen.page.locator("#jobs")).to_contain_text("The totals also count 4 older jobs")
     games = [status["totals"]["games"] for status in seen.statuses]
     assert games == sorted(games)
