@@ -1,5 +1,7 @@
 """Answers, failures and the cache of programs on the GPU's path, against a strict fake."""
 
+import ctypes
+import errno
 import json
 import os
 import subprocess
@@ -129,6 +131,22 @@ def test_the_native_calls_answer_a_batch_and_a_failed_one_leaves_the_stream_usab
     run_natively(slot, 4)
     assert_close(collect(slot, rows), run(evaluator().slots[0], rows))
     opened.close()
+
+
+def test_two_nets_hold_one_mutex_while_they_queue_on_a_shared_stream(node):
+    opened = [node.open(net) for net in (TINY, random_net("tiny", 1))]
+    (mutex,) = {call.arguments[0] for it in opened for call in it.slots[0].native_calls(4) if len(call.arguments) == 6}
+    tries = set()
+
+    def while_queueing(name, like):
+        tries.add(ctypes.CDLL(None).pthread_mutex_trylock(ctypes.c_void_p(mutex)))
+        return like
+
+    node.rocm.spoil = while_queueing
+    for each in opened:
+        run_natively(each.slots[0], 4)
+        each.close()
+    assert tries == {errno.EBUSY}
 
 
 def test_the_engine_gets_katagos_answers_through_the_native_calls(node, tmp_path):
