@@ -106,7 +106,7 @@ def render(overview: Overview, most_nodes: int | None = None) -> RenderableType:
         command = _text(overview.hint)
         if most_nodes is None:  # the terminal's own wrapping leaves a line that can be pasted
             command.overflow, command.no_wrap = "ignore", True
-        parts += ["No job is open. Add one:", command]
+        parts += ["No submitted job is open. Add one:", command]
     if is_live:
         parts += ["", *_nodes(overview.nodes, most_nodes)]
     if overview.events:
@@ -178,7 +178,7 @@ def _jobs(jobs: list[JobOverview], is_live: bool) -> Iterator[RenderableType]:
     yield _table("JOB,STATE,#GAMES,#ROWS,#WORKERS,#DONE", rows)
     for job in jobs:
         facts = [job.outlook, job.net and f"its net is {job.net}", job.next_net and f"loading {job.next_net}"]
-        if is_live and job.outlook:
+        if job.outlook and (is_live or job.waits_for):
             yield _text(f"{job.name}: {'; '.join(filter(None, facts))}")
         if job.note:
             yield _text(f"{job.name}: {job.note}", "red")

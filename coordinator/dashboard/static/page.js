@@ -104,7 +104,7 @@ function jobs() {
   if (isStarting() || !(status.jobs.length || status.hint)) return nothing("No jobs.");
   const unlisted = status.totals.unlisted_jobs;
   return [
-    status.hint && h("p", { class: "empty" }, "No job is open. Add one: ", h("code", {}, status.hint)),
+    status.hint && h("p", { class: "empty" }, "No submitted job is open. Add one: ", h("code", {}, status.hint)),
     status.jobs.length > 0 && jobTable(status.jobs, status.time),
     unlisted > 0 && empty(`The totals also count ${plural(unlisted, "older job")}.`),
   ];

@@ -39,6 +39,117 @@ def plays(status):
     return status["coordinator"] == "running" and status["totals"]["playing"] and status["totals"]["evals_per_s"]
 
 
+def shows_an_outage_over_the_last_known_jobs(seen, job_name):
+    expect(seen.page.get_by_role("alert")).to_contain_text(_OUTAGE)
+    expect(seen.page.locator("tr.job th .name")).to_have_text([job_name])
+    expect(tile(seen.page, "Rows stored")).to_have_text(_NOT_ZERO)
+    status = seen.status_shows(lambda status: not status["store_reachable"], "the outage")
+    assert status["notices"][0].startswith(_OUTAGE)
+    assert ([job["name"] for job in status["jobs"]], status["totals"]["rows"] > 0) == ([job_name], True)
+    assert (seen.metric("store_reachable"), seen.metric("job_rows_total", "job_name")) == ([0], [job_name])
+
+
+def shows_the_outage_to_be_over(seen):
+    expect(seen.page.get_by_role("alert")).to_have_count(0)
+    rows = seen.status_shows(lambda status: status["store_reachable"], "the store")["totals"]["rows"]
+    status = seen.status_shows(lambda status: plays(status) and status["totals"]["rows"] > rows, "new rows")
+    assert len(workers_of(status)) == 1
+    assert (seen.metric("store_reachable"), seen.metric("worker_playing")) == ([1], [1])
+
+
+@contextmanager
+def serving_here(store):
+    """`serve`'s own coordinator and dashboard, with a worker in this process to spare the start of Ray."""
+    events, done = EventLog(), threading.Event()
+    source = StatusSource(store.url, events)
+    with source.serve_at("0") as url:
+        coordinator = Coordinator(store, ThisProcess(1, False), Settings("onnxruntime", on_gpus=False), events)
+        source.coordinator = coordinator
+
+        def loop():
+            while not done.is_set():
+                time.sleep(coordinator.step())
+            coordinator.dismiss_all()
+            coordinator.close()
+
+        thread = threading.Thread(target=loop, daemon=True)
+        thread.start()
+        try:
+            yield url
+        finally:
+            done.set()
+            thread.join()
+
+
+def test_a_folder_store_goes_away_and_comes_back(chromium, tmp_path):
+    folder, away = tmp_path / "store", tmp_path / "away"
+    fleet = Observer(folder)
+    fleet.submit("main")
+    with serving_here(fleet.store) as url, watching(chromium, url, folder, tmp_path) as seen:
+        wait_for(lambda: any(status["totals"]["rows"] for status in seen.statuses), "rows", timeout=500)
+        folder.rename(away)
+        try:
+            shows_an_outage_over_the_last_known_jobs(seen, "main")
+        finally:
+            away.rename(folder)
+        shows_the_outage_to_be_over(seen)
+
+
+def add_ended_job(store, name, seed=None):
+    lane = new_lane(store, name)
+    if seed is not None:
+        commit_games(lane, seed)
+    lane.prepare(Batch(), release=True)
+    lane.flush()
+    jobs = Jobs(store)
+    finish_job(store, jobs.set_state(jobs.list()[-1].id, "cancelled"))
+
+
+def test_the_totals_are_verifys_with_jobs_of_run_and_more_ended_jobs_than_are_listed(chromium, tmp_path):
+    store = open_store(str(tmp_path / "store"), create=True)
+    add_ended_job(store, None, seed=1)
+    add_ended_job(store, "oldest", seed=2)
+    for number in range(51):
+        add_ended_job(store, f"empty-{number}")
+    with serving_here(store) as url, watching(chromium, url, store.url, tmp_path) as seen:
+        expect(tile(seen.page, "Games stored")).to_have_text("6")
+        add_ended_job(store, None, seed=3)
+        report = verified(store.url)
+        assert report["games"] == 9
+        for kind in ("games", "rows"):
+            expect(tile(seen.page, f"{kind.title()} stored")).to_have_text(f"{report[kind]:,}")
+            seen.status_shows(lambda status, kind=kind: status["totals"][kind] == report[kind], f"the {kind}")
+            assert sum(seen.metric(f"job_{kind}_total")) == report[kind]
+        expect(seen.page.locator("tr.job")).to_have_count(50)
+        expect(seen.page.locator("tr.job th").first).to_have_text("run-54")
+        expect(seen.page.locator("#jobs")).to_contain_text("The totals also count 4 older jobs")
+    games = [status["totals"]["games"] for status in seen.statuses]
+    assert games == sorted(games)
+
+
+def test_three_runs_on_one_store_are_three_nodes(chromium, tmp_path):
+    store, address = Observer(tmp_path / "store").url, f"127.0.0.1:{free_port()}"
+    command = "run", "--no-ray", "--store", store, "--games", 100_000, "--backend", "onnxruntime", *set_flags()
+    with ExitStack() as stack:
+        stack.enter_context(Katafleet(tmp_path, *command, "--dashboard", address))
+        wait_for_dashboard(f"http://{address}")
+        ended, killed = (stack.enter_context(Katafleet(tmp_path, *command)) for _ in range(2))
+        seen = stack.enter_context(watching(chromium, f"http://{address}", store, tmp_path))
+        wait_for(lambda: any(status["totals"]["playing"] == 3 for status in seen.statuses), "three", timeout=500)
+        status = seen.statuses[-1]
+        assert (len({node["name"] for node in status["nodes"]}), [job["workers"] for job in status["jobs"]]) == (3, [3])
+        expect(tile(seen.page, "Workers playing")).to_have_text("3")
+        expect(seen.page.locator("tr.node")).to_have_count(3)
+        assert (len(set(seen.metric("evals_total", "node"))), sorted(seen.metric("node_own"))) == (3, [0, 0, 1])
+
+        os.kill(killed.process.pid, signal.SIGKILL)
+        assert ended.end(signal.SIGTERM)[0] == 0
+        expect(seen.page.locator("tr.node")).to_have_count(2)
+        expect(seen.page.locator("tr.node").first).to_contain_text("its process died")
+        expect(tile(seen.page, "Workers playing")).to_have_text("1")
+
+
+# It plays until the module ends, so its tests come last.
 class Served:
     """A `serve` on its private Ray, with one worker that plays the job `main`."""
 
@@ -133,24 +244,6 @@ def test_a_rejected_net_is_never_the_jobs_and_is_shown_until_its_file_is_gone(se
     assert seen.metric("job_net_rejected") == [0]
 
 
-def shows_an_outage_over_the_last_known_jobs(seen, job_name):
-    expect(seen.page.get_by_role("alert")).to_contain_text(_OUTAGE)
-    expect(seen.page.locator("tr.job th .name")).to_have_text([job_name])
-    expect(tile(seen.page, "Rows stored")).to_have_text(_NOT_ZERO)
-    status = seen.status_shows(lambda status: not status["store_reachable"], "the outage")
-    assert status["notices"][0].startswith(_OUTAGE)
-    assert ([job["name"] for job in status["jobs"]], status["totals"]["rows"] > 0) == ([job_name], True)
-    assert (seen.metric("store_reachable"), seen.metric("job_rows_total", "job_name")) == ([0], [job_name])
-
-
-def shows_the_outage_to_be_over(seen):
-    expect(seen.page.get_by_role("alert")).to_have_count(0)
-    rows = seen.status_shows(lambda status: status["store_reachable"], "the store")["totals"]["rows"]
-    status = seen.status_shows(lambda status: plays(status) and status["totals"]["rows"] > rows, "new rows")
-    assert len(workers_of(status)) == 1
-    assert (seen.metric("store_reachable"), seen.metric("worker_playing")) == ([1], [1])
-
-
 def test_an_s3_outage(served):
     served.seen.status_shows(lambda status: status["totals"]["rows"], "rows")
     served.proxy.outage(True)
@@ -192,95 +285,3 @@ def signal_all(processes, number):
     for process in processes:
         with contextlib.suppress(psutil.NoSuchProcess):
             process.send_signal(number)
-
-
-@contextmanager
-def serving_here(store):
-    """`serve`'s own coordinator and dashboard, with a worker in this process to spare the start of Ray."""
-    events, done = EventLog(), threading.Event()
-    source = StatusSource(store.url, events)
-    with source.serve_at("0") as url:
-        coordinator = Coordinator(store, ThisProcess(1, False), Settings("onnxruntime", on_gpus=False), events)
-        source.coordinator = coordinator
-
-        def loop():
-            while not done.is_set():
-                time.sleep(coordinator.step())
-            coordinator.dismiss_all()
-            coordinator.close()
-
-        thread = threading.Thread(target=loop, daemon=True)
-        thread.start()
-        try:
-            yield url
-        finally:
-            done.set()
-            thread.join()
-
-
-def test_a_folder_store_goes_away_and_comes_back(chromium, tmp_path):
-    folder, away = tmp_path / "store", tmp_path / "away"
-    fleet = Observer(folder)
-    fleet.submit("main")
-    with serving_here(fleet.store) as url, watching(chromium, url, folder, tmp_path) as seen:
-        wait_for(lambda: any(status["totals"]["rows"] for status in seen.statuses), "rows", timeout=500)
-        folder.rename(away)
-        try:
-            shows_an_outage_over_the_last_known_jobs(seen, "main")
-        finally:
-            away.rename(folder)
-        shows_the_outage_to_be_over(seen)
-
-
-def add_ended_job(store, name, seed=None):
-    lane = new_lane(store, name)
-    if seed is not None:
-        commit_games(lane, seed)
-    lane.prepare(Batch(), release=True)
-    lane.flush()
-    jobs = Jobs(store)
-    finish_job(store, jobs.set_state(jobs.list()[-1].id, "cancelled"))
-
-
-def test_the_totals_are_verifys_with_jobs_of_run_and_more_ended_jobs_than_are_listed(chromium, tmp_path):
-    store = open_store(str(tmp_path / "store"), create=True)
-    add_ended_job(store, None, seed=1)
-    add_ended_job(store, "oldest", seed=2)
-    for number in range(51):
-        add_ended_job(store, f"empty-{number}")
-    with serving_here(store) as url, watching(chromium, url, store.url, tmp_path) as seen:
-        expect(tile(seen.page, "Games stored")).to_have_text("6")
-        add_ended_job(store, None, seed=3)
-        report = verified(store.url)
-        assert report["games"] == 9
-        for kind in ("games", "rows"):
-            expect(tile(seen.page, f"{kind.title()} stored")).to_have_text(f"{report[kind]:,}")
-            seen.status_shows(lambda status, kind=kind: status["totals"][kind] == report[kind], f"the {kind}")
-            assert sum(seen.metric(f"job_{kind}_total")) == report[kind]
-        expect(seen.page.locator("tr.job")).to_have_count(50)
-        expect(seen.page.locator("tr.job th").first).to_have_text("run-54")
-        expect(seen.page.locator("#jobs")).to_contain_text("The totals also count 4 older jobs")
-    games = [status["totals"]["games"] for status in seen.statuses]
-    assert games == sorted(games)
-
-
-def test_three_runs_on_one_store_are_three_nodes(chromium, tmp_path):
-    store, address = Observer(tmp_path / "store").url, f"127.0.0.1:{free_port()}"
-    command = "run", "--no-ray", "--store", store, "--games", 100_000, "--backend", "onnxruntime", *set_flags()
-    with ExitStack() as stack:
-        stack.enter_context(Katafleet(tmp_path, *command, "--dashboard", address))
-        wait_for_dashboard(f"http://{address}")
-        ended, killed = (stack.enter_context(Katafleet(tmp_path, *command)) for _ in range(2))
-        seen = stack.enter_context(watching(chromium, f"http://{address}", store, tmp_path))
-        wait_for(lambda: any(status["totals"]["playing"] == 3 for status in seen.statuses), "three", timeout=500)
-        status = seen.statuses[-1]
-        assert (len({node["name"] for node in status["nodes"]}), [job["workers"] for job in status["jobs"]]) == (3, [3])
-        expect(tile(seen.page, "Workers playing")).to_have_text("3")
-        expect(seen.page.locator("tr.node")).to_have_count(3)
-        assert (len(set(seen.metric("evals_total", "node"))), sorted(seen.metric("node_own"))) == (3, [0, 0, 1])
-
-        os.kill(killed.process.pid, signal.SIGKILL)
-        assert ended.end(signal.SIGTERM)[0] == 0
-        expect(seen.page.locator("tr.node")).to_have_count(2)
-        expect(seen.page.locator("tr.node").first).to_contain_text("its process died")
-        expect(tile(seen.page, "Workers playing")).to_have_text("1")
