@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from worker.games.dice import derived_bits
-from worker.games.record import Record
+from worker.games.record import GameRecord
 from worker.go import BLACK, WHITE, Count, Position
 
 
@@ -32,7 +32,7 @@ class Outcome:
 
 @dataclass(frozen=True)
 class FinishedGame:
-    record: Record
+    record: GameRecord
     outcome: Outcome
     weights: NDArray[np.float64]
     """[S]. How many rows each search is worth."""

@@ -11,7 +11,7 @@ from configs import Config
 from worker.games.dice import Dice
 from worker.games.finished import Outcome
 from worker.games.line import Line
-from worker.games.record import Fork, Record
+from worker.games.record import Fork, GameRecord
 from worker.games.setup import with_random_scoring
 from worker.games.steps import Steps, evaluate
 from worker.go import EMPTY, WHITE, Position, Rules
@@ -87,7 +87,7 @@ def fork_chance(config: Config) -> float:
     return 1 - (1 - config.play.early_fork_game_prob) * (1 - config.play.fork_game_prob)
 
 
-def find_forks(config: Config, record: Record, outcome: Outcome, dice: Dice) -> Steps[list[WaitingFork]]:
+def find_forks(config: Config, record: GameRecord, outcome: Outcome, dice: Dice) -> Steps[list[WaitingFork]]:
     start_phase = record.start.position().encore_phase
     forks = []
     if start_phase == 0 and (position := (yield from _with_odd_move(config, record, dice))):
@@ -99,7 +99,7 @@ def find_forks(config: Config, record: Record, outcome: Outcome, dice: Dice) -> 
     return [WaitingFork(fork, record.seed) for fork in forks]
 
 
-def _with_odd_move(config: Config, record: Record, dice: Dice) -> Steps[Position | None]:
+def _with_odd_move(config: Config, record: GameRecord, dice: Dice) -> Steps[Position | None]:
     """Leave the game by the best of a few random moves: one that selfplay would not try, but that is not absurd."""
     play, line = config.play, record.start.line
     if dice.chance(play.early_fork_game_prob):
@@ -127,20 +127,20 @@ def _with_odd_move(config: Config, record: Record, dice: Dice) -> Steps[Position
     return None if best.finished else best
 
 
-def _leaves_seki(record: Record, outcome: Outcome) -> bool:
+def _leaves_seki(record: GameRecord, outcome: Outcome) -> bool:
     """Any point that ends unowned is taken as a sign of one. A game that was itself a seki replay is not used again."""
     if record.hit_move_limit or outcome.count is None or (record.fork is not None and record.fork.from_seki):
         return False
     return bool((outcome.count.ownership == EMPTY).any())
 
 
-def _rescored_ending(config: Config, record: Record, dice: Dice) -> Position | None:
+def _rescored_ending(config: Config, record: GameRecord, dice: Dice) -> Position | None:
     line = record.start.line
     turn = math.floor((len(line.moves) + len(record.moves)) * (1 - dice.gamma(0.1)) - 1)
     return _replayed(record, turn, with_random_scoring(Rules.parse(line.rules), config.setup, dice))
 
 
-def _replayed(record: Record, turn: int, rules: Rules) -> Position | None:
+def _replayed(record: GameRecord, turn: int, rules: Rules) -> Position | None:
     """The game under `rules`, up to `turn`, its last move or one they forbid. None if they end it before that."""
     line = record.start.line
     encore_phase = line.encore_phase if rules.scoring == "TERRITORY" else 0

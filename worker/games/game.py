@@ -16,7 +16,7 @@ from worker.games.finished import FinishedGame, Outcome
 from worker.games.forks import ForkPool, find_forks
 from worker.games.komi import KomiFinder
 from worker.games.opening import Opening
-from worker.games.record import Record
+from worker.games.record import GameRecord
 from worker.games.sampling import side_move
 from worker.games.setup import draw_setup
 from worker.games.steps import Steps, evaluate, search, without_advantage
@@ -36,7 +36,7 @@ _MOST_NO_RESULT_FOR_LEAD = 0.3
 class Game:
     """Made by a `GameMaker`. Call `use_net`, then run `play` once."""
 
-    def __init__(self, config: Config, record: Record, pool: ForkPool, starts: StartPositions | None) -> None:
+    def __init__(self, config: Config, record: GameRecord, pool: ForkPool, starts: StartPositions | None) -> None:
         self._config = config
         self._record = record
         self._pool = pool

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from configs import Config
 from worker.games.forks import ForkPool
 from worker.games.game import Game
-from worker.games.record import Record
+from worker.games.record import GameRecord
 from worker.games.restoring import read_record
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ class GameMaker:
 
     def new(self, seed: int) -> Game:
         """The 128 bits of `seed` fix the game's random draws and its hash."""
-        record = Record(seed)
+        record = GameRecord(seed)
         if fork := self._pool.take():
             record.add_fork(fork)
         return Game(self._config, record, self._pool, self._starts)

@@ -76,8 +76,8 @@ _BALANCE = struct.Struct("<Iddd")  # the search whose lead is wanted, komi, lead
 _AT_LIMIT = {b"\0": False, b"\1": True}
 
 
-class Record:
-    """Searches are numbered in the order in which they are made: the game's turns, then its side positions."""
+class GameRecord:
+    """A game so far. Searches are numbered in the order in which they are made: its turns, then its side positions."""
 
     def __init__(self, seed: int) -> None:
         self.seed = seed

@@ -10,7 +10,7 @@ from worker.games import targets
 from worker.games.budget import most_playout_advantage
 from worker.games.journal import BadSave
 from worker.games.line import Line
-from worker.games.record import Fork, Record
+from worker.games.record import Fork, GameRecord
 from worker.go import MAX_MOVES, MOVES
 
 MOST_SIDE_POSITIONS = 4 * MAX_MOVES
@@ -21,9 +21,9 @@ _SLACK = 1e-4
 _MOST_POINTS = 1e6
 
 
-def read_record(saved: bytes, config: Config) -> Record:
+def read_record(saved: bytes, config: Config) -> GameRecord:
     try:
-        record = Record.read(saved)
+        record = GameRecord.read(saved)
         if record.fork is not None:
             _check_line(record.fork.line, config)
         if record.started:
@@ -63,7 +63,7 @@ def _check_line(line: Line, config: Config) -> None:
     line.last_position()
 
 
-def _check_start(record: Record, config: Config) -> None:
+def _check_start(record: GameRecord, config: Config) -> None:
     _check_line(record.start.line, config)
     _require(
         abs(record.start.white_playout_advantage) <= most_playout_advantage(config),
@@ -71,7 +71,7 @@ def _check_start(record: Record, config: Config) -> None:
     )
 
 
-def _check_summaries(record: Record) -> None:
+def _check_summaries(record: GameRecord) -> None:
     summaries = targets.summaries(record.searches)
     for name in ("white_values", "white_root_net_values"):
         chances = summaries[name][:, :3]
@@ -91,7 +91,7 @@ def _check_summaries(record: Record) -> None:
     )
 
 
-def _check_balances(record: Record) -> None:
+def _check_balances(record: GameRecord) -> None:
     for answers in record.balances.values():
         for lead, win_loss in answers.values():
             _require(abs(lead) <= _MOST_POINTS and abs(win_loss) <= 1 + _SLACK, "a lead is out of range")
@@ -102,7 +102,7 @@ def _all_within(values: NDArray[np.float32], least: float, most: float) -> bool:
     return bool(((values >= least - _SLACK) & (values <= most + _SLACK)).all())
 
 
-def _check_moves(record: Record) -> None:
+def _check_moves(record: GameRecord) -> None:
     _require(len(record.sides) <= MOST_SIDE_POSITIONS, "it has too many side positions")
     _require(all(len(side.then) <= MOST_SIDE_MOVES for side in record.sides), "a side line is too long")
     replay = record.replay()
@@ -120,7 +120,7 @@ def _check_moves(record: Record) -> None:
         _require(position.finished != record.hit_move_limit, "it does not end as it says")
 
 
-def _check_root_targets(record: Record) -> None:
+def _check_root_targets(record: GameRecord) -> None:
     tables = [targets.root_moves(search) for search in record.searches]
     sizes = np.array([table.shape[1] for table in tables])
     _require(sizes.all(), "a search has no moves")

@@ -13,7 +13,7 @@ from worker.data.checks import row_game_hashes
 from worker.games import FinishedGame, targets
 from worker.games.finished import Outcome
 from worker.games.line import Line
-from worker.games.record import Fork, Place, Record, Start
+from worker.games.record import Fork, GameRecord, Place, Start
 from worker.games.setup import Kind
 from worker.go import BLACK, NO_MOVE, PASS, WHITE, IllegalMove, Position, Rules, from_sgf, move_at
 
@@ -48,7 +48,7 @@ def rebuild(sgf, rows):
     for row, row_targets in enumerate(rows["globalTargetsNC"]):
         (by_turn[int(row_targets[51]) - opening] if row_targets[33] else side_rows).append(row)
 
-    record = Record(0)
+    record = GameRecord(0)
     if "usedInitialPosition" in notes:
         record.add_fork(Fork(line=start.line, from_seki=False))
     record.add_start(start, value(root, "PB"))
