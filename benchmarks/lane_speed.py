@@ -74,13 +74,10 @@ def change_net(watched, data, rate):
     now, evals = watched.reading()
     print(f"loading a net: {now - start:.1f} s, of which {now - start - (evals - before) / rate:.1f} s of play lost")
     while watched.counters()["open_nets"] > 1:
-        time.sleep(0.5)
-    now, evals = watched.reading()
-    after = watched.rate(5)
-    lost = now - start - (evals - before) / ((rate + after) / 2)
-    print(
-        f"the whole change: {lost:.1f} s of play lost over {now - start:.0f} s; then {after:,.0f} evals/s", flush=True
-    )
+        time.sleep(5)
+        now, evals = watched.reading()
+        print(f"  after {now - start:.0f} s: {now - start - (evals - before) / rate:.1f} s lost in all", flush=True)
+    print(f"the new net alone: {watched.rate(3):,.0f} evals/s", flush=True)
 
 
 def main():

@@ -29,7 +29,6 @@ class KernelCache:
         self.cache_path, self._function_name = folder, function_name
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
         path = self._path(signature, context.codegen())
         try:
             data = path.read_bytes()

@@ -15,7 +15,7 @@ from worker.dispatch.batches import copy_samples, run_batches
 from worker.search.forest import Forest
 from worker.search.records import Rows
 
-SAMPLE_ROWS = 4
+SAMPLE_ROWS = 8
 
 
 class NetBatches:
@@ -69,15 +69,16 @@ class NetBatches:
         return +Counter(dict(zip(self.evaluator.buckets, self._tables.batches.tolist(), strict=True)))
 
     def take_sample(self) -> Sample | None:
-        """A row from each of the latest batches, or None if there has been none since the last call."""
+        """A row from each of the latest batches, the newest last. None if there has been none since the last call."""
         inputs, outputs = host_buffers(SAMPLE_ROWS, self._forest.frame)
         batches = copy_samples(self._traffic, self._tables, Rows.of(inputs, outputs))
         if batches == self._batches_sampled:
             return None
         self._batches_sampled = batches
+        rows = np.arange(max(0, batches - SAMPLE_ROWS), batches) % SAMPLE_ROWS
         return Sample(
             self.evaluator.net,
             self.evaluator.half,
-            Inputs(*(array[:batches] for array in vars(inputs).values())),
-            Outputs(*(array[:batches] for array in vars(outputs).values())),
+            Inputs(*(array[rows] for array in vars(inputs).values())),
+            Outputs(*(array[rows] for array in vars(outputs).values())),
         )

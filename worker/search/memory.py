@@ -20,6 +20,7 @@ from worker.search.records import (
     RESULT,
     SEARCH,
     SORTING_COLUMNS,
+    TABLE_PLACES_PER_ENTRY,
     WORKSPACE,
     Cache,
     ForestMemory,
@@ -59,7 +60,7 @@ def bytes_per_game(most_visits: int, frame: int) -> int:
 
 
 def bytes_per_cache_entry(frame: int) -> int:
-    return 4 * (NET_POLICY + frame * frame + 1) + 17
+    return 4 * (NET_POLICY + frame * frame + 1 + TABLE_PLACES_PER_ENTRY) + 9  # the key and the lock
 
 
 def new_forest_memory(
@@ -88,7 +89,7 @@ def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
 
 def _new_cache(entries: int, frame: int) -> Cache:
     return Cache(
-        table=np.zeros(2 * entries, np.int32),
+        table=np.zeros(TABLE_PLACES_PER_ENTRY * entries, np.int32),
         keys=np.zeros(entries, np.uint64),
         evaluations=np.zeros((entries, NET_POLICY + frame * frame + 1), np.float32),
         in_use=np.zeros(entries, np.uint8),

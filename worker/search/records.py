@@ -21,6 +21,9 @@ MAX_DEPTH = 1024
 EDGES_PER_NODE = 4
 """A node's edges move to a block twice as long when theirs is full, so n edges use up under 4n places."""
 
+TABLE_PLACES_PER_ENTRY = 8
+"""A cached evaluation is lost when a later key takes its place in the table. With 2, a tenth of the hits were."""
+
 STRAGGLER_RATIO = 64
 """`chosenMoveSubtract` and `chosenMovePrune` take at most one part in this of the heaviest move's weight."""
 
@@ -113,7 +116,7 @@ class Cache(NamedTuple):
     """Evaluations by key, in a ring of E entries, so that memory is touched only as it fills. E may be 0."""
 
     table: NDArray[np.int32]
-    """[2E]. Where in the ring a key was last put."""
+    """[TABLE_PLACES_PER_ENTRY * E]. Where in the ring a key was last put."""
     keys: NDArray[np.uint64]
     """[E]"""
     evaluations: NDArray[np.float32]

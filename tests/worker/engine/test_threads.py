@@ -83,7 +83,7 @@ def test_games_on_different_threads_share_the_cache():
 
 
 def test_a_sample_holds_the_answers_to_its_own_questions():
-    with Play(tickets(1000), **THREADS) as play:
+    with Play(tickets(1000), engineThreads=3, gamesInFlight=24) as play:
         play.until(lambda: play.engine.counters().batches > 20)
         (sample,) = play.engine.samples()
     slot = play.load("first", 1).evaluator.slots[0]
@@ -94,3 +94,20 @@ def test_a_sample_holds_the_answers_to_its_own_questions():
     slot.wait()
     for name, array in vars(sample.outputs).items():
         np.testing.assert_allclose(getattr(slot.outputs, name)[:rows], array, atol=1e-4)
+
+
+def test_a_sample_ends_with_a_row_of_the_latest_batch():
+    play = Play(tickets(4))
+    slot, answers = play.player.evaluator.slots[0], []
+    wait = slot.wait
+
+    def numbered():
+        wait()
+        answers.append(len(answers))
+        slot.outputs.ownership[:, 0] = answers[-1]
+
+    slot.wait = numbered
+    with play:
+        play.until(lambda: len(answers) > 20)
+    (sample,) = play.engine.samples()
+    assert sample.outputs.ownership[:, 0].tolist() == answers[-8:]
