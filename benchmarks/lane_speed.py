@@ -90,13 +90,13 @@ def main():
     options = parser.parse_args()
     second = nn.net_bytes(replace(nn.read_net(options.net), name="second"), compressed=False)
 
-    with playing(options, "commitSeconds=1") as watched:
-        print(f"a commit every second: {watched.rate(options.seconds):,.0f} evals/s", flush=True)
     with playing(options, "commitSeconds=3600", "laneTimeoutSeconds=20000") as watched:
         rate = watched.rate(options.seconds)
         print(f"no commits: {rate:,.0f} evals/s", flush=True)
         largest = max(watched.counters()["bucket_batches"])
         change_net(watched, second, rate)
+    with playing(options, "commitSeconds=1") as watched:
+        print(f"a commit every second: {watched.rate(options.seconds):,.0f} evals/s", flush=True)
     for label, keys in (("the ladder of buckets", ()), ("one fixed shape", (f"nnBuckets={largest}",))):
         with playing(options, *keys, games=FEW_GAMES) as watched:
             print(f"{FEW_GAMES} games, {label}: {watched.rate(options.seconds / 4):,.0f} evals/s", flush=True)
