@@ -1,4 +1,4 @@
-/* What HIP, MIOpen and hiprtc must answer for MIGraphX to take this machine for an MI300X. No kernel is built or run.
+/* What HIP, MIOpen and hiprtc must answer for MIGraphX to take this machine for an MI300X. No kernel is run.
  * stand_ins.py adds every other function that MIGraphX asks for. "Device" memory is host memory that is on a list. */
 #include <pthread.h>
 #include <stdlib.h>

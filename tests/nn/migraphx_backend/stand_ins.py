@@ -21,14 +21,14 @@ LAUNCHES = "LaunchKernel|miopenRunSolution|rocblas_gemm.*_ex$|hipblasLtMatmul$"
 
 
 def build(migraphx_root, folder):
-    """Returns the libraries, which are to be preloaded."""
+    """Returns the libraries, which are to be preloaded. The real hiprtc needs no device, so it stays if it is there."""
     core, gpu, device = (next(migraphx_root.rglob(f"libmigraphx{part}.so.*.0")) for part in ("", "_gpu", "_device"))
     versions = dict.fromkeys(SIGNATURES, "hip_4.2")
     versions |= dict(re.findall(r"U (\w+)@?(\S*)", _output("nm", "-D", "--undefined-only", gpu, device)))
     libraries = [
         _library(folder / soname, {name: it for name, it in versions.items() if re.match(OWNERS[owner], name)})
         for soname, owner in re.findall(r"NEEDED.*\[((\w+)\.so.*)]", _output("readelf", "-d", gpu))
-        if owner in OWNERS
+        if owner in OWNERS and not (owner == "libhiprtc" and any(migraphx_root.rglob(soname)))
     ]
     return [*libraries, _rocmlir(gpu, core, folder)]
 
