@@ -47,9 +47,9 @@ def describe(status: FleetStatus, view: JobView | None = None) -> tuple[str, str
 
 
 def _lanes_of_others(view: JobView, idle_workers: int) -> list[LaneHead]:
-    """A lane whose holder was killed between a claim and a commit shows no ticket, but is older than those of ours."""
+    """Each of our workers holds one lane, which seldom shows a ticket, and was renewed after a dead worker's."""
     held = sorted(view.progress.held_lanes(), key=lambda head: (not head.open_tickets, head.expires))
-    return [head for rank, head in enumerate(held) if head.open_tickets or rank < len(held) - idle_workers]
+    return held[:-idle_workers]
 
 
 @contextmanager

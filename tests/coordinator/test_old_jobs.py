@@ -91,6 +91,12 @@ def test_a_run_with_other_settings_publishes_what_the_killed_one_committed():
     assert published(store, ".npz") == [0, 1]
 
 
+def progress_of_idle_worker(store, job):
+    node = NodeStatus(name="node", state="alive", workers=[WorkerStatus(job="job", gpu="0", phase="waiting")])
+    status = FleetStatus(time=0, started_at=0, store="", jobs=[JobStatus(name="job", state="running")], nodes=[node])
+    return describe(status, JobWatch(store, job.id).views[job.id])
+
+
 @pytest.mark.parametrize("commits", [0, 1])
 def test_a_run_says_how_long_it_waits_for_a_killed_workers_games(commits, monkeypatch):
     monkeypatch.setattr(time, "time", lambda: 1e9)
@@ -101,7 +107,14 @@ def test_a_run_says_how_long_it_waits_for_a_killed_workers_games(commits, monkey
     for _ in range(commits):
         killed.play()
     Player(store, job, 300)
-    node = NodeStatus(name="node", state="alive", workers=[WorkerStatus(job="job", gpu="0", phase="waiting")])
-    status = FleetStatus(time=0, started_at=0, store="", jobs=[JobStatus(name="job", state="running")], nodes=[node])
-    doing, figures = describe(status, JobWatch(store, job.id).views[job.id])
+    doing, figures = progress_of_idle_worker(store, job)
     assert (doing, "taken over in 120 s" in figures) == ("waiting for games that another worker holds", True)
+
+
+def test_a_run_does_not_take_its_own_worker_for_another():
+    store = MemoryStore()
+    job = new_job(store, games=4)
+    ours = Player(store, job)
+    ours.claim(2)
+    ours.play()
+    assert "taken over" not in progress_of_idle_worker(store, job)[1]
