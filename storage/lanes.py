@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from typing import Protocol, Self
 
 from storage import keys
-from storage.base import Store
+from storage.base import ASKS, Store
 from storage.commits import Commit, DataFile, Holder, Place, Request, Snapshot, read_commit
 from storage.documents import sha256_of
-from storage.errors import DamagedObject, Fenced
+from storage.errors import DamagedObject, Fenced, StoreUnavailable
 from storage.jobs import Job
 from storage.nets import NetRef
 from storage.progress import LaneHead, Progress, ProgressReader
@@ -65,6 +65,11 @@ class _Pending:
     uploads: dict[str, bytes]
     asked_saves: dict[int, bytes] = field(default_factory=dict)
     uploaded: set[str] = field(default_factory=set)
+    seen: set[str] = field(default_factory=set)
+
+    @property
+    def unseen(self) -> list[str]:
+        return [key for key in self.uploads if key not in self.seen]
 
 
 class Lane:
@@ -209,10 +214,7 @@ class Lane:
         if (pending := self._pending) is None:
             return
         commit = pending.commit
-        for key, data in pending.uploads.items():
-            if key not in pending.uploaded:
-                self._store.put(key, data)
-                pending.uploaded.add(key)
+        self._stage(pending)
         if not (self._last_still_stands() and append(self._store, self._job, commit)):
             raise Fenced(f"lane {self.number} of the job {self._job.name} was taken over by another worker")
         conclude(self._store, self._job, commit, pending.uploads)
@@ -228,6 +230,20 @@ class Lane:
     def restore_markers(self) -> None:
         """For a worker with nothing to play: the job's last tickets may be in a lane that has lost its marker."""
         restore_markers(self._store, self._job)
+
+    def _stage(self, pending: _Pending) -> None:
+        """Upload until a listing shows each file. A write may have gone to another store that stood in for a moment."""
+        for _ in range(ASKS):
+            if not pending.unseen:
+                break
+            for key in [key for key in pending.unseen if key not in pending.uploaded]:
+                self._store.put(key, pending.uploads[key])
+                pending.uploaded.add(key)
+            sizes = {entry.key: entry.size for entry in self._store.list(keys.staging(self._job.id, self.number))}
+            pending.seen |= {key for key in pending.unseen if sizes.get(key) == len(pending.uploads[key])}
+            pending.uploaded = set(pending.seen)
+        if pending.unseen:
+            raise StoreUnavailable(f"{self._store.url}/{pending.unseen[0]} was written, and yet is not found")
 
     def _check_claims(self, heads: Iterable[LaneHead]) -> None:
         """Read the claims, and rebuild them if any lane, as it was before this call, had tickets beyond their end."""

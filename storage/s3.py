@@ -86,16 +86,15 @@ class S3Store(Store):
 
     def put_if_absent(self, key: str, data: bytes) -> bool:
         self._look_at_witnesses()
-        return self._put(key, data, IfNoneMatch="*")
+        if won := self._put(key, data, IfNoneMatch="*"):
+            self._see(key)
+        return won
 
     def move(self, source: str, target: str, modified: float) -> bool:
         request = {**self._at(target), "CopySource": self._at(source)}
         if self._call("write", target, lambda: self._client.copy_object(**request), _ABSENT) is None:
             return False
-        if not any(self.exists(target) for _ in range(ASKS)):
-            raise StoreUnavailable(
-                f"cannot write {self.url}/{target}: the store says it is copied, and does not have it"
-            )
+        self._see(target)
         self.delete(source)
         return True
 
@@ -110,6 +109,11 @@ class S3Store(Store):
     def folders(self, folder: str = "") -> Iterator[str]:
         for page in self._pages(folder, Delimiter="/"):
             yield from (item["Prefix"][len(self._prefix) :] for item in page.get("CommonPrefixes", ()))
+
+    def _see(self, key: str) -> None:
+        """A gateway may have sent one write elsewhere, and reported success."""
+        if not any(self.exists(key) for _ in range(ASKS)):
+            raise StoreUnavailable(f"cannot write {self.url}/{key}: the store says it is written, and does not have it")
 
     def _at(self, key: str) -> dict[str, Any]:
         return {"Bucket": self._bucket, "Key": self._prefix + key}

@@ -129,8 +129,8 @@ class FaultProxy:
         self._gone = gone
 
     def inject(self, fault, count=1):
-        """Each is for the next request that fits. `lost_reply` performs a write and hangs up."""
-        assert fault in ("lost_reply", "empty_listing", *ERRORS)
+        """Each is for the next request that fits. `lost_reply` writes and hangs up; `forgotten_write` only replies."""
+        assert fault in ("lost_reply", "empty_listing", "forgotten_write", *ERRORS)
         with self._lock:
             self.waiting.extend([fault] * count)
 
@@ -142,6 +142,7 @@ class FaultProxy:
             "lost_reply": method == "PUT",
             "no_such_key": method == "GET" and "list-type=" not in path,
             "empty_listing": "list-type=" in path,
+            "forgotten_write": method == "PUT" and "x-amz-copy-source" not in headers,
         }
         with self._lock:
             if self._gone:

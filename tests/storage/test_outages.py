@@ -12,7 +12,7 @@ from configs.errors import InputError
 from storage import Jobs, StoreUnavailable, keys, mirror, open_job, open_store, s3
 from storage.commits import read_commit
 from storage.mirror import open_mirror
-from tests.storage.doubles import HookedStore, Player, leftovers, new_job, published
+from tests.storage.doubles import LAPSED, HookedStore, MemoryStore, Player, leftovers, new_job, published
 
 
 def files_under(folder):
@@ -91,6 +91,34 @@ def test_false_answers_in_a_commit_lose_nothing(proxy, s3_url, fault):
         assert not proxy.waiting
     assert published(store, ".npz") == published(store, ".sgfs") == [0, 1]
     assert leftovers(store) == []
+
+
+def test_a_worker_that_dies_as_it_commits_loses_no_file_that_was_staged_elsewhere():
+    inner = MemoryStore()
+    store, job = HookedStore(inner), new_job(inner, games=2)
+    player = Player(store, job, LAPSED)
+    player.claim(2)
+    forgotten = []
+
+    def hook(request):
+        if request == "reply to put" and len(forgotten) < 2:
+            forgotten.append(inner.objects.popitem())
+        if request == "reply to put_if_absent":
+            raise StoreUnavailable("killed")
+
+    store.hook = hook
+    with pytest.raises(StoreUnavailable, match="killed"):
+        player.play(finish=2)
+    Player(inner, job)
+    assert published(inner, ".npz") == published(inner, ".sgfs") == [0, 1]
+
+
+def test_a_create_that_went_elsewhere_does_not_count(proxy, s3_url):
+    store = open_store(s3_url, create=True)
+    proxy.inject("forgotten_write")
+    with pytest.raises(StoreUnavailable, match="does not have it"):
+        store.create("key", b"data")
+    assert store.create("key", b"data")
 
 
 def test_a_bucket_in_which_nothing_is_found_is_an_outage_and_not_damage(proxy, s3_url):
