@@ -17,7 +17,8 @@ from typing import Self
 from storage import keys
 from storage.base import Store
 from storage.commits import NO_TAG, Commit, has_ended, read_commit
-from storage.documents import last_in_log, numbers_in, wrap_blob
+from storage.documents import Count, Document, last_in_log, numbers_in, wrap_blob
+from storage.errors import DamagedObject
 from storage.jobs import Job
 from storage.nets import NetRef
 from storage.prefetch import SMALL_REQUESTS_AT_ONCE, prefetched
@@ -74,6 +75,12 @@ class LaneHead:
         return not (self.is_released or lapsed or has_ended(self.machine, self.pid))
 
 
+class _UsedLane(Document):
+    """Without it, the games of a last commit that was lost with its marker would be played again."""
+
+    commit: Count
+
+
 def _markers(store: Store, job_id: int, lane: int | None = None) -> Iterator[tuple[str, LaneHead]]:
     start = len(keys.heads(job_id))
     for entry in store.list(keys.heads(job_id, lane)):
@@ -101,10 +108,16 @@ def used_lanes(store: Store, job_id: int) -> set[int]:
 
 def last_commit_number(store: Store, job_id: int, lane: int, marked: int = 0) -> int:
     """0 for a lane that was never used. A commit that is known to have been made counts even if it is missing."""
-    listed = (entry.key for entry in store.list(keys.commits(job_id, lane))) if not marked else ()
-    known = marked or max(numbers_in(listed), default=0)
-    last = last_in_log(store, partial(keys.commit, job_id, lane), known, sure=True)
-    return last or int(store.exists(keys.used_lane(job_id, lane)))
+    known = marked or _last_unmarked(store, job_id, lane)
+    return last_in_log(store, partial(keys.commit, job_id, lane), known, sure=True)
+
+
+def _last_unmarked(store: Store, job_id: int, lane: int) -> int:
+    try:
+        used = _UsedLane.find(store, keys.used_lane(job_id, lane)) or _UsedLane(commit=0)
+    except DamagedObject:
+        used = _UsedLane(commit=1)
+    return max({used.commit} | numbers_in(entry.key for entry in store.list(keys.commits(job_id, lane))))
 
 
 def last_commit_numbers(store: Store, job_id: int, *, trust_markers: bool = False) -> dict[int, int]:
@@ -120,8 +133,7 @@ def last_commit_numbers(store: Store, job_id: int, *, trust_markers: bool = Fals
 def mark(store: Store, job_id: int, commit: Commit) -> None:
     """Say that the commit, and so every one before it, is published."""
     name = "-".join(map(str, astuple(LaneHead.of(commit))[1:]))
-    if commit.number == 1:
-        store.put(keys.used_lane(job_id, commit.lane), wrap_blob(b""))
+    store.put(keys.used_lane(job_id, commit.lane), _UsedLane(commit=commit.number).to_bytes())
     store.put(keys.heads(job_id, commit.lane) + name, wrap_blob(b""))
     markers = list(_markers(store, job_id, commit.lane))
     latest = max((head.commit for _, head in markers), default=0)

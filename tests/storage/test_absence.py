@@ -246,6 +246,20 @@ def test_a_worker_that_has_not_read_a_claim_notices_the_loss_of_both_its_copies(
     assert published(store, ".npz") == list(range(GAMES))
 
 
+def test_a_last_commit_that_is_lost_with_the_markers_is_named_and_not_played_again():
+    store = MemoryStore()
+    job = new_job(store, games=GAMES)
+    player = Player(store, job)
+    player.claim(2)
+    player.play()
+    player.play(finish=2, release=True)
+    lost = keys.commit(job.id, 0, player.lane.last.number)
+    for key in (lost, *(entry.key for entry in store.list(keys.heads(job.id)))):
+        store.delete(key)
+    with pytest.raises(DamagedObject, match=f"{lost} is missing"):
+        play_to_the_end(store, job)
+
+
 def test_a_job_whose_tickets_are_gone_says_so_and_does_not_wait_for_ever():
     store = MemoryStore()
     job = new_job(store, games=3)
