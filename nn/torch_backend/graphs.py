@@ -20,13 +20,18 @@ _SECONDS_FOR_FIRST = 1.0
 def compile_all(launches: Iterable[Launch]) -> dict[str, BaseException]:
     """Compile each distinct kernel, on all cores. Returns the failures by signature."""
     distinct = {launch.signature: launch for launch in launches}
-    jobs = {}
     with ThreadPoolExecutor(len(os.sched_getaffinity(0)), "compile") as pool:
-        for signature, launch in distinct.items():
-            jobs[signature] = pool.submit(launch.compile)
-            # A kernel from Triton's cache is ready by then. Threads that loaded them would only fight over the GIL.
-            wait([jobs[signature]], _SECONDS_FROM_CACHE if len(jobs) > 1 else _SECONDS_FOR_FIRST)
-    return {signature: error for signature, job in jobs.items() if (error := job.exception())}
+        for number, launch in enumerate(distinct.values()):
+            # A kernel from Triton's cache is ready by then. Threads that read them would only fight over the GIL.
+            wait([pool.submit(launch.fill_caches)], _SECONDS_FROM_CACHE if number else _SECONDS_FOR_FIRST)
+    # One at a time: Triton 3.6 loads every launcher into one module, so two threads can each get the other's.
+    failures: dict[str, BaseException] = {}
+    for signature, launch in distinct.items():
+        try:
+            launch.compile()
+        except Exception as error:
+            failures[signature] = error
+    return failures
 
 
 def capture(launches: Sequence[Launch]) -> torch.cuda.CUDAGraph:

@@ -100,10 +100,19 @@ class Launch:
         """On the current stream. Compiles the kernel if `compile` has not."""
         self.kernel[(self.programs,)](**self.arguments, **self.options)
 
+    def fill_caches(self) -> None:
+        """Do the slow parts of `compile`, and load nothing. Several threads may do this at once."""
+        from triton.runtime import driver
+
+        compiled = self._compiled()
+        driver.active.launcher_cls(compiled.src, compiled.metadata)
+
     def compile(self) -> None:
-        """Compile and load the kernel. Raises if it needs more than the device has."""
-        compiled = self.kernel.warmup(grid=(self.programs,), **self.arguments, **self.options)
-        compiled[(self.programs, 1, 1)]
+        """Compile and load the kernel, while no other thread does. Raises if it needs more than the device has."""
+        self._compiled()[(self.programs, 1, 1)]
+
+    def _compiled(self) -> Any:
+        return self.kernel.warmup(grid=(self.programs,), **self.arguments, **self.options)
 
     @cached_property
     def signature(self) -> str:
