@@ -30,6 +30,7 @@ WINDOWS = 10
 """With ten windows, the second lowest and second highest rates enclose the median with 98% confidence."""
 SETTLING_SECONDS = 0.2
 HOUR = 3600
+FULL_SEARCHES_FOR_ROWS = 3
 LIBRARIES = ("katafleet", "numpy", "numba", "onnxruntime", "torch", "triton")
 
 
@@ -105,6 +106,7 @@ class _Runner:
     def report(self) -> Json:
         seconds = sum(end.seconds - start.seconds for start, end in self._windows)
         evals, rates = self._total("evals"), self._rates("evals")
+        visits = max(1.0, self._total("visits"))
         boards = self.engine.boards(self._plan.games)
         sizes = Counter(f"{board.width}x{board.height}" for board in boards)
         return {
@@ -115,6 +117,7 @@ class _Runner:
             "moves_per_s": self._total("moves") / seconds,
             "moves_per_hour": HOUR * self._total("moves") / seconds,
             "rows_per_hour": HOUR * self._total("rows_earned") / seconds,
+            "seconds_per_full_search": self._arm.config.search.max_visits * self._plan.games * seconds / visits,
             "cache_hits_per_s": self._total("cache_hits") / seconds,
             "batch_fill": evals / self._total("batch_rows"),
             "buckets": self._buckets(),
@@ -176,11 +179,13 @@ def format_report(report: Json) -> str:
         low, high = arm["evals_per_s_interval"]
         padding = ", ".join(f"{b['size']}: {b['padding']:.1%} of {b['batches']} batches" for b in arm["buckets"])
         sizes = ", ".join(f"{size} ({count})" for size, count in arm["board_sizes"].items())
+        enough = math.ceil(FULL_SEARCHES_FOR_ROWS * arm["seconds_per_full_search"])
+        doubt = f" (rough: these count as searches end, which takes --seconds {enough})" * (arm["seconds"] < enough)
         lines += [
             f"{arm['label']}: {arm['net']} with {arm['backend']} on {arm['device']}",
             f"  evals/s     {arm['evals_per_s']:,.0f} (median; 98% interval {low:,.0f} to {high:,.0f})",
             f"  visits/s    {arm['visits_per_s']:,.0f}",
-            f"  an hour     {arm['moves_per_hour']:,.0f} moves and {arm['rows_per_hour']:,.0f} rows",
+            f"  an hour     {arm['moves_per_hour']:,.0f} moves and {arm['rows_per_hour']:,.0f} rows{doubt}",
             f"  batches     {arm['batch_fill']:.1%} full; padding by bucket: {padding}",
             f"  device      {arm['device_busy']:.0%} busy",
             f"  host        {arm['host_us_per_eval']:.1f} us per evaluation, {arm['cpu_cores']:.1f} cores in all; "
