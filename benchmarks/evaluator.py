@@ -18,7 +18,7 @@ import nn
 from configs.schema.evaluator import EvaluatorConfig
 from nn.backend import host_buffers
 from nn.batch import PLANES, SYMMETRIES, Inputs
-from nn.summary import flops_per_eval
+from nn.model.summary import flops_per_eval
 
 FRAME = 19
 THREADS = 2

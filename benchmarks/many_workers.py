@@ -22,10 +22,10 @@ from typing import Any
 
 from configs import load_config
 from coordinator.cluster import Found, Need, Node, Order, Report
-from coordinator.core import Coordinator
-from coordinator.events import EventLog
-from coordinator.net_feed import NetFeed
-from coordinator.placement import Settings
+from coordinator.control.core import Coordinator
+from coordinator.nets.feed import NetFeed
+from coordinator.reporting.events import EventLog
+from coordinator.scheduling.placement import Settings
 from storage import Commit, Holder, Jobs, JobSpec, Store, last_commit, open_store
 from storage.progress import mark
 from storage.recovery import append

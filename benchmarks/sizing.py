@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 
 from configs import Config, load_config
-from nn.diagnosis import CORES_PER_GPU, GIB_PER_GPU
+from nn.machine.diagnosis import CORES_PER_GPU, GIB_PER_GPU
 from storage.s3 import WITNESS_SECONDS
 from worker.engine.plan import FEWEST_GPU_GAMES
 from worker.games import most_visits, targets

@@ -6,13 +6,18 @@ from typing import TYPE_CHECKING
 from configs.presets import DEFAULT_PRESET, preset_names
 
 if TYPE_CHECKING:
+    from configs.cfg.loader import load_config, parse_config
+    from configs.cfg.syntax import split_overrides
     from configs.config import Config
-    from configs.loader import load_config, parse_config
-    from configs.syntax import split_overrides
 
 __all__ = ["DEFAULT_PRESET", "Config", "load_config", "parse_config", "preset_names", "split_overrides"]
 
-_MODULES = {"Config": "config", "load_config": "loader", "parse_config": "loader", "split_overrides": "syntax"}
+_MODULES = {
+    "Config": "config",
+    "load_config": "cfg.loader",
+    "parse_config": "cfg.loader",
+    "split_overrides": "cfg.syntax",
+}
 
 
 def _load(name: str) -> object:

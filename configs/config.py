@@ -9,6 +9,7 @@ from typing import NamedTuple, get_type_hints
 
 from pydantic.fields import FieldInfo
 
+from configs.cfg.values import to_words
 from configs.schema.base import Section
 from configs.schema.engine import EngineConfig
 from configs.schema.evaluator import EvaluatorConfig
@@ -17,7 +18,6 @@ from configs.schema.output import OutputConfig
 from configs.schema.play import PlayConfig
 from configs.schema.search import SearchConfig
 from configs.schema.setup import SetupConfig
-from configs.values import to_words
 
 FEWEST_ASYMMETRIC_VISITS = 5
 

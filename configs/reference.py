@@ -7,9 +7,9 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from configs import katago_keys as katago
+from configs.cfg import katago_keys as katago
+from configs.cfg.values import to_words
 from configs.config import Config, Key, all_keys, section_types
-from configs.values import to_words
 
 MARK = "<!-- The rest of this page is written by `python -m configs.reference docs/config.md`. -->\n"
 

@@ -4,4 +4,4 @@ The entry points are the modules below, one for each command. Ray is imported on
 once a cluster is needed.
 """
 
-__all__ = ["dashboard", "doctor", "job_desk", "run", "serve"]
+__all__ = ["dashboard", "doctor", "job_desk", "jobs", "run", "serve"]

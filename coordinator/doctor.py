@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from configs import Config
 from configs.errors import KatafleetError
 from nn import Net, choose_backend
-from nn.devices import Gpu, find_gpus
-from nn.diagnosis import Finding, check_devices, check_host
-from nn.host import available_cores, memory_bytes
+from nn.machine.devices import Gpu, find_gpus
+from nn.machine.diagnosis import Finding, check_devices, check_host
+from nn.machine.host import available_cores, memory_bytes
 
 
 def examine(config: Config, net: Net, backend: str, store: str | None, address: str | None) -> Iterator[Finding]:

@@ -8,16 +8,16 @@ from pathlib import Path
 
 from configs import Config
 from configs.errors import InputError, KatafleetError
-from coordinator.core import Coordinator
-from coordinator.events import EventLog
-from coordinator.hosting import Hosting
-from coordinator.job_desk import cancel_job
-from coordinator.net_feed import NetFeed
-from coordinator.progress import progress_display
-from coordinator.signals import stop_request
-from coordinator.sources import absolute_source, public_source
+from coordinator.control.core import Coordinator
+from coordinator.hosts.hosting import Hosting
+from coordinator.hosts.signals import stop_request
+from coordinator.jobs import cancel_job
+from coordinator.nets.feed import NetFeed
+from coordinator.nets.sources import absolute_source, public_source
+from coordinator.reporting.events import EventLog
+from coordinator.reporting.progress import progress_display
+from coordinator.reporting.status_source import StatusSource
 from coordinator.status import FleetStatus, Totals
-from coordinator.status_source import StatusSource
 from storage import (
     DamagedObject,
     Job,

@@ -7,14 +7,14 @@ from contextlib import ExitStack
 from configs.errors import KatafleetError
 from configs.schema.evaluator import EvaluatorConfig
 from coordinator.cluster import Cluster
-from coordinator.core import Coordinator
+from coordinator.control.core import Coordinator
 from coordinator.dashboard.overview import submit_command
-from coordinator.events import EventLog
-from coordinator.hosting import Hosting
+from coordinator.hosts.hosting import Hosting
+from coordinator.hosts.signals import StopRequest, stop_request
 from coordinator.on_ray.connection import NoHead, check_address
-from coordinator.published import announce_start
-from coordinator.signals import StopRequest, stop_request
-from coordinator.status_source import StatusSource
+from coordinator.reporting.events import EventLog
+from coordinator.reporting.published import announce_start
+from coordinator.reporting.status_source import StatusSource
 from storage import Store, open_store
 
 log = logging.getLogger(__name__)

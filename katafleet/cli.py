@@ -12,7 +12,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from configs.errors import InputError, KatafleetError
-from configs.logs import log_to_stderr
+from configs.system.logs import log_to_stderr
 from katafleet import __version__, commands
 
 log = logging.getLogger(__name__)
@@ -59,7 +59,7 @@ def run_command_line() -> None:
         _drop_output()
         _fail(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error))
     except ModuleNotFoundError as error:
-        from configs.installation import install_command
+        from configs.system.installation import install_command
 
         _fail(f"the Python module {error.name} is missing: complete the installation with `{install_command()}`")
     except MemoryError:

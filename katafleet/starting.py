@@ -7,7 +7,7 @@ import sys
 from importlib.util import find_spec
 
 from configs.errors import InputError
-from configs.paths import cache_dir
+from configs.system.paths import cache_dir
 
 _LARGE_LIBRARIES = ("numba", "torch")
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000

@@ -4,12 +4,12 @@ import os
 
 from nn.backend import ProgramCache
 from nn.choice import BACKENDS, BackendChoice, check_backend_name, choose_backend
-from nn.description import Net, Scales
 from nn.evaluator import Evaluator, EvaluatorCounters, NonFiniteError, Sample, Slot, open_evaluator
-from nn.random_nets import ARCHITECTURES, DEFAULT_ARCHITECTURE, RANDOM_NET_NAME, random_net
-from nn.reader import check_net_size, parse_net, read_net
+from nn.model.description import Net, Scales
+from nn.model.random_nets import ARCHITECTURES, DEFAULT_ARCHITECTURE, RANDOM_NET_NAME, random_net
+from nn.model.reader import check_net_size, parse_net, read_net
+from nn.model.writer import net_bytes, write_net
 from nn.self_check import SelfCheckError
-from nn.writer import net_bytes, write_net
 
 # ONNX Runtime reports its use to its maker unless this is set before it is imported, which nothing above does.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from configs.schema.evaluator import EvaluatorConfig
 from nn.batch import GLOBALS, VALUES, Inputs, Outputs
-from nn.description import Net
+from nn.model.description import Net
 
 
 class ProgramCache(Protocol):

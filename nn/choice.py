@@ -11,11 +11,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from configs.errors import InputError, KatafleetError
-from configs.installation import install_command
 from configs.schema.evaluator import EvaluatorConfig
-from nn.devices import Gpu, find_gpus
-from nn.host import cpu_name
-from nn.tuned import TUNED_FIELDS, load_tuned
+from configs.system.installation import install_command
+from nn.machine.devices import Gpu, find_gpus
+from nn.machine.host import cpu_name
+from nn.machine.tuned import TUNED_FIELDS, load_tuned
 
 BACKENDS = ("auto", "migraphx", "torch", "onnxruntime")
 ACCESS_REMEDY = "add this user to the groups that own /dev/kfd and /dev/dri/renderD* (render and video)"

@@ -15,10 +15,10 @@ from nn.backend import Backend, BackendSlot, BackendSpec, ProgramCache
 from nn.batch import SYMMETRIES, Inputs, Outputs
 from nn.buckets import bucket_ladder, pad
 from nn.choice import BackendChoice
-from nn.description import Net
+from nn.model.description import Net
+from nn.model.summary import flops_per_eval
 from nn.native import NativeCall, NativeSlot
 from nn.self_check import self_check
-from nn.summary import flops_per_eval
 
 _CPU_CHECK_FLOPS = 2e11
 

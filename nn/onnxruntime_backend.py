@@ -7,10 +7,10 @@ import onnxruntime
 
 from nn.backend import Backend, BackendSpec, host_buffers
 from nn.batch import Inputs, Outputs
-from nn.description import Net, arrays_of
-from nn.onnx_graph import graph_bytes
-from nn.onnx_layers import GraphStyle
-from nn.winograd import winograd_pays
+from nn.graph.onnx_graph import graph_bytes
+from nn.graph.onnx_layers import GraphStyle
+from nn.graph.winograd import winograd_pays
+from nn.model.description import Net, arrays_of
 
 _CACHED_ACTIVATIONS = 1 << 16
 """A batch is run a few rows at a time, so that a layer's output of about this many values stays in the core's cache."""

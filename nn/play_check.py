@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nn.batch import Inputs, Outputs
-from nn.description import Net
 from nn.evaluator import Sample
+from nn.model.description import Net
+from nn.model.summary import flops_per_eval
 from nn.self_check import FP16_TOLERANCE, FP32_TOLERANCE, REFERENCES, meaningful_outputs
-from nn.summary import flops_per_eval
 
 USUAL_ROWS, MOST_ROWS = 4, 8
 """Of a sample: checked at first, and once one of those is suspect."""
@@ -104,8 +104,8 @@ def _answers_in_range(net: Net, inputs: Inputs, *, half: bool) -> Outputs | None
     import onnx
     import onnxruntime
 
-    from nn.onnx_graph import build_graph
-    from nn.onnx_layers import GraphStyle
+    from nn.graph.onnx_graph import build_graph
+    from nn.graph.onnx_layers import GraphStyle
 
     model = build_graph(net, GraphStyle(_frame_of(inputs), half=half))
     kind, limit = (onnx.TensorProto.FLOAT16, _FP16_LIMIT) if half else (onnx.TensorProto.FLOAT, _FP32_LIMIT)

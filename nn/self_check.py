@@ -11,7 +11,7 @@ from configs.errors import KatafleetError
 from nn.backend import BackendSlot, BackendSpec, host_buffers
 from nn.batch import SYMMETRIES, VALUES, Inputs, Outputs
 from nn.buckets import pad
-from nn.description import Net
+from nn.model.description import Net
 from nn.symmetry import symmetry_tables
 
 _PADDING = SYMMETRIES
@@ -48,7 +48,7 @@ class Reference:
     """
 
     def __init__(self, spec: BackendSpec, samples: Inputs) -> None:
-        from nn.onnx_layers import GraphStyle
+        from nn.graph.onnx_layers import GraphStyle
         from nn.onnxruntime_backend import Session
 
         # As little as possible is shared with the back end: no rewrites, masks always, and symmetries applied here.

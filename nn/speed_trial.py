@@ -20,8 +20,8 @@ from configs.errors import KatafleetError
 from nn.backend import ProgramCache
 from nn.batch import Inputs
 from nn.choice import BackendChoice
-from nn.description import Net
 from nn.evaluator import Evaluator, open_evaluator
+from nn.model.description import Net
 
 _POLL_SECONDS = 0.5
 

@@ -13,14 +13,14 @@ from pydantic import AfterValidator, Field
 
 from storage import keys
 from storage.base import Store
-from storage.documents import Count, Document, Record, Sha256, Time, sha256_of
+from storage.documents import Count, Document, DocumentPart, Sha256, Time, sha256_of
 from storage.errors import DamagedObject
 
 Tag = Annotated[str, Field(pattern=r"^[0-9a-f]{8}$")]
 NO_TAG = "00000000"
 
 
-class Holder(Record):
+class Holder(DocumentPart):
     """One worker, for as long as it lives."""
 
     token: Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")]
@@ -57,7 +57,7 @@ def _data_key(key: str) -> str:
     return key
 
 
-class DataFile(Record):
+class DataFile(DocumentPart):
     """A file of rows, records or settings, as its commit names it."""
 
     key: Annotated[str, AfterValidator(_data_key)]
@@ -73,7 +73,7 @@ class DataFile(Record):
         return keys.staged(job_id, lane, commit, f"{self.key} {self.sha256}")
 
 
-class Snapshot(Record):
+class Snapshot(DocumentPart):
     """Names an object with a lane's saved games."""
 
     commit: Count
@@ -81,17 +81,17 @@ class Snapshot(Record):
     sha256: Sha256
 
 
-class Place(Record):
+class CommitRef(DocumentPart):
     """Names a commit of the same job."""
 
     lane: Count
     number: Count
 
 
-class Request(Record):
+class Request(DocumentPart):
     """Tickets asked of a released lane. They are the asker's if the commit at `answer` gives them."""
 
-    answer: Place
+    answer: CommitRef
     saved: tuple[Count, ...]
     unstarted: tuple[Count, ...]
 
@@ -123,7 +123,7 @@ class Commit(Document):
     """The lane has taken in all that was granted to it below this ticket."""
 
     request: Request | None = None
-    gives_to: Place | None = None
+    gives_to: CommitRef | None = None
     """The commit whose request this one grants."""
 
     games: Count = 0
@@ -134,8 +134,8 @@ class Commit(Document):
     """The lane's rows from the net in play."""
 
     @property
-    def place(self) -> Place:
-        return Place(lane=self.lane, number=self.number)
+    def place(self) -> CommitRef:
+        return CommitRef(lane=self.lane, number=self.number)
 
     def following(self, time: float, **changes: Any) -> "Commit":
         """The next commit: the same tickets, saved games and totals, nothing finished, and no holder."""

@@ -25,13 +25,13 @@ _DOCUMENT = re.compile(rb'\{"format":(\d{1,9}),(?:"crc32":"([0-9a-f]{8})","body"
 _BLOB = re.compile(rb"katafleet (\d{1,9}) ([0-9a-f]{64})\n")
 
 
-class Record(BaseModel):
+class DocumentPart(BaseModel):
     """A part of a document."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True)
 
 
-class Document(Record):
+class Document(DocumentPart):
     """A JSON object: `{"format": 1, "crc32": ..., "body": {...}}`."""
 
     def to_bytes(self) -> bytes:

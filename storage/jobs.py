@@ -14,7 +14,7 @@ from configs.errors import InputError
 from storage import keys
 from storage.base import Store
 from storage.board_len import check_board_len
-from storage.documents import Count, Document, Record, Time, last_in_log, numbers_in, read_expected
+from storage.documents import Count, Document, DocumentPart, Time, last_in_log, numbers_in, read_expected
 from storage.errors import DamagedObject, NameTaken, NotThere, StoreUnavailable
 from storage.prefetch import SMALL_REQUESTS_AT_ONCE, prefetched
 from storage.summaries import JobState, JobSummary, read_ended
@@ -26,7 +26,7 @@ MAX_CONFIG_LENGTH = 1 << 20
 MAX_AMOUNT = 10**15
 
 
-class JobSpec(Record):
+class JobSpec(DocumentPart):
     """What the user asked for."""
 
     name: str | None = None
@@ -304,8 +304,8 @@ def _named(jobs: Sequence[JobSummary], name: str) -> JobSummary | None:
 
 
 def _game_settings(spec: JobSpec) -> dict[str, str]:
+    from configs.cfg.values import to_words
     from configs.config import all_keys
-    from configs.values import to_words
 
     sections = configs.parse_config(spec.config_text).settings().values()
     settings = {key: to_words(value) for part in sections for key, value in part.items() if all_keys()[key].shapes_data}

@@ -9,7 +9,7 @@ from typing import Protocol, Self
 
 from storage import keys
 from storage.base import ASKS, Store
-from storage.commits import Commit, DataFile, Holder, Place, Request, Snapshot, read_commit
+from storage.commits import Commit, CommitRef, DataFile, Holder, Request, Snapshot, read_commit
 from storage.documents import sha256_of
 from storage.errors import DamagedObject, Fenced, StoreUnavailable
 from storage.jobs import Job
@@ -168,7 +168,7 @@ class Lane:
         games = saved_games(self._store, self._job, source)
         saves = {ticket: games[ticket] for ticket in wanted if ticket in games}
         request = Request(
-            answer=Place(lane=lane, number=source.number + 1),
+            answer=CommitRef(lane=lane, number=source.number + 1),
             saved=tuple(saves),
             unstarted=tuple(ticket for ticket in wanted if ticket not in saves),
         )

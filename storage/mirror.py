@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from configs.errors import InputError
-from configs.paths import user_path
+from configs.system.paths import user_path
 from storage import keys
 from storage.base import Store
 from storage.commits import DataFile, read_commit

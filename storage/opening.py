@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from configs.errors import InputError
-from configs.paths import user_path
+from configs.system.paths import user_path
 from storage import keys
 from storage.base import Store
 from storage.documents import Document, read_expected, wrap_blob

@@ -8,13 +8,13 @@ from typing import Literal
 
 from storage import keys
 from storage.base import Store
-from storage.documents import Count, Document, Record, Time
+from storage.documents import Count, Document, DocumentPart, Time
 from storage.errors import DamagedObject
 
 JobState = Literal["active", "paused", "finished", "cancelled"]
 
 
-class JobSummary(Record):
+class JobSummary(DocumentPart):
     """What a job is and how far it has come, without its config."""
 
     id: Count

@@ -13,7 +13,7 @@ from functools import partial
 
 from storage import keys
 from storage.base import Store
-from storage.documents import Count, Document, Record, last_in_log, numbers_in
+from storage.documents import Count, Document, DocumentPart, last_in_log, numbers_in
 from storage.errors import DamagedObject
 from storage.jobs import Job
 
@@ -42,7 +42,7 @@ def first_own_ticket(lane: int) -> int:
     return lane << _LANE_RANGE_BITS
 
 
-class Grant(Record):
+class Grant(DocumentPart):
     """The tickets from `first` up to `end`, given to a lane."""
 
     lane: Count

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from storage import keys
 from storage.base import Store
-from storage.documents import Document, Record, Time
+from storage.documents import Document, DocumentPart, Time
 from storage.errors import DamagedObject
 
 log = logging.getLogger(__name__)
@@ -19,7 +19,7 @@ CLAIM_SECONDS = 120.0
 _Found = TypeVar("_Found", bound=Document)
 
 
-class BackendSpeed(Record):
+class BackendSpeed(DocumentPart):
     """One back end's result."""
 
     backend: str

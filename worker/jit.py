@@ -11,7 +11,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 import numba
 import numpy as np
 
-from configs.paths import cache_dir
+from configs.system.paths import cache_dir
 from worker.kernel_cache import KernelCache
 
 log = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ from functools import partial
 import psutil
 
 from benchmarks.faults.fleet import KEYS, PATIENCE_SECONDS, FaultyFleet
-from coordinator.job_desk import cancel_job
+from coordinator.jobs import cancel_job
 from storage import Holder, Lane, last_commit
 from storage.tickets import Ledger
 from tests.coordinator.clusters import descendants, is_running, kill_tree, workers_under

@@ -15,7 +15,7 @@ from prometheus_client.registry import Collector
 
 from coordinator.dashboard.limits import Limit, Peers, Verdict
 from coordinator.dashboard.overview import listed_jobs
-from coordinator.merging import as_of
+from coordinator.reporting.merging import as_of
 from coordinator.status import FleetStatus, JobStatus, NodeStatus, WorkerStatus
 
 _Subject = TypeVar("_Subject")

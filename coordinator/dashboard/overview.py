@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from coordinator.dashboard.forecast import Forecast, forecast
 from coordinator.dashboard.limits import Limit, Peers
-from coordinator.merging import as_of, is_current
+from coordinator.reporting.merging import as_of, is_current
 from coordinator.status import Board, Event, FleetStatus, JobStatus, NodeFailure, NodeStatus, SetAside, WorkerStatus
 
 _OVER_JOBS_LISTED = 50

@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from configs.errors import InputError
+from coordinator.control.repeat import Repeater
 from coordinator.dashboard.history import History
 from coordinator.dashboard.overview import survey
-from coordinator.repeat import Repeater
 from coordinator.status import FleetStatus
 
 log = logging.getLogger(__name__)

@@ -12,7 +12,8 @@ from rich.live import Live
 from rich.table import Column, Table
 from rich.text import Text
 
-from coordinator.crew import SILENT_SECONDS
+from coordinator.control.live_workers import SILENT_SECONDS
+from coordinator.control.repeat import Repeater
 from coordinator.dashboard.overview import (
     JobOverview,
     NodeOverview,
@@ -23,9 +24,8 @@ from coordinator.dashboard.overview import (
     outage_notice,
     survey,
 )
-from coordinator.repeat import Repeater
+from coordinator.reporting.store_reading import StoreReader, StoreReading
 from coordinator.status import Board
-from coordinator.store_reading import StoreReader, StoreReading
 from storage import DamagedObject, Store, StoreUnavailable, open_store
 
 _WATCH_SECONDS = 2.0

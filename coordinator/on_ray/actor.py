@@ -9,12 +9,12 @@ import time
 
 import ray
 
-from configs.logs import log_to_stderr
+from configs.system.logs import log_to_stderr
 from coordinator.cluster import Order, Report
-from coordinator.events import EventLog
+from coordinator.hosts.runner import Runner
 from coordinator.on_ray import internals
 from coordinator.on_ray.visibility import show_only_gpu
-from coordinator.runner import Runner
+from coordinator.reporting.events import EventLog
 from worker.lane.stopping import PROCESS_SECONDS
 
 log = logging.getLogger(__name__)

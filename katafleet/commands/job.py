@@ -42,7 +42,7 @@ def submit(
     as_json: JsonOption = False,
 ) -> None:
     """Add a job. With neither --games nor --rows it goes on until it is cancelled."""
-    from coordinator.job_desk import checked_source
+    from coordinator.jobs import checked_source
     from storage import Jobs, JobSpec, NameTaken, check_spec, open_store
 
     loaded = configs.load_config(config, overrides or ())
@@ -74,7 +74,7 @@ def submit(
 
 def list_jobs(store: StoreOption, as_json: JsonOption = False) -> None:
     """Show every job and its progress."""
-    from coordinator.job_desk import describe_jobs, jobs_table
+    from coordinator.jobs import describe_jobs, jobs_table
     from storage import open_store
 
     jobs = describe_jobs(open_store(store))
@@ -122,7 +122,7 @@ def change(
 
 
 def _set_state(name: str, store: str, state: "JobState", as_json: bool) -> None:
-    from coordinator.job_desk import cancel_job
+    from coordinator.jobs import cancel_job
     from storage import Jobs, open_store
 
     opened = open_store(store)
@@ -135,7 +135,7 @@ def _set_state(name: str, store: str, state: "JobState", as_json: bool) -> None:
 
 
 def _show(store: "Store", job: "Job", as_json: bool, text: str) -> None:
-    from coordinator.job_desk import describe_job
+    from coordinator.jobs import describe_job
 
     print(json.dumps(describe_job(store, job), indent=2) if as_json else text)
 

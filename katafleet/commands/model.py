@@ -32,7 +32,7 @@ def new(
 def info(net: NetArgument, as_json: JsonOption = False) -> None:
     """Check a net file and describe it."""
     from nn import read_net
-    from nn.summary import summarise, summary_text
+    from nn.model.summary import summarise, summary_text
 
     summary = summarise(read_net(net))
     print(json.dumps(summary) if as_json else summary_text(summary))
@@ -48,8 +48,8 @@ def export(
     """Write a net's ONNX graph."""
     from nn import read_net
     from nn.files import write_user_file
-    from nn.onnx_graph import export_graph
-    from nn.onnx_layers import GraphStyle
+    from nn.graph.onnx_graph import export_graph
+    from nn.graph.onnx_layers import GraphStyle
 
     write_user_file(file, export_graph(read_net(net), GraphStyle(size, half=half)), overwrite=force)
     log.info("wrote %s", file)

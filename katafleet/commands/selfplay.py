@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from configs.errors import InputError
-from configs.paths import user_path
+from configs.system.paths import user_path
 from katafleet.options import BackendOption
 
 

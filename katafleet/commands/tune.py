@@ -24,11 +24,11 @@ def tune(
 ) -> None:
     """Time this device's back ends and settings, and save the fastest that passes the self-check for `auto`."""
     from configs import load_config
+    from katafleet.tuning import as_tuned, bench_in_child, search_settings, tuning_report
     from nn import DEFAULT_ARCHITECTURE, random_net, read_net
-    from nn.devices import find_gpus
-    from nn.host import cpu_name
-    from nn.tune import as_tuned, bench_in_child, search_settings, tuning_report
-    from nn.tuned import save_tuned
+    from nn.machine.devices import find_gpus
+    from nn.machine.host import cpu_name
+    from nn.machine.tuned import save_tuned
 
     settings = load_config(config, overrides or ()).evaluator
     gpu = next(iter(find_gpus()), None)

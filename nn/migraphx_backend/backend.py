@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from configs.errors import KatafleetError
 from nn.backend import Backend, BackendSlot, BackendSpec
-from nn.devices import amd_gpus
+from nn.machine.devices import amd_gpus
 from nn.migraphx_backend.cache import Programs
 from nn.migraphx_backend.compiler import channels_last
 from nn.migraphx_backend.hip import Hip, load_hip
@@ -29,8 +29,8 @@ class _Backend:
 
 
 def open_backend(spec: BackendSpec) -> Backend:
-    from nn.onnx_graph import graph_and_weights
-    from nn.onnx_layers import GraphStyle
+    from nn.graph.onnx_graph import graph_and_weights
+    from nn.graph.onnx_layers import GraphStyle
 
     migraphx = load_migraphx()
     hip = load_hip() if spec.on_gpu else None

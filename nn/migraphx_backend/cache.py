@@ -15,10 +15,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from configs.paths import cache_dir
+from configs.system.paths import cache_dir
 from nn.backend import BackendSpec
 from nn.files import write_atomically
-from nn.host import available_cores
+from nn.machine.host import available_cores
 from nn.migraphx_backend import compiler
 from nn.migraphx_backend.problems import merged_problems
 

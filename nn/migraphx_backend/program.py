@@ -148,7 +148,7 @@ def check_shape(name: str, shape: Shape, like: NDArray[Any]) -> None:
 @functools.cache
 def _type_names(migraphx: Migraphx) -> dict[int, str]:
     """Learnt from a tiny model, because ROCm 7.1 renumbered the element types without changing the library's name."""
-    from nn.onnx_builder import OnnxBuilder
+    from nn.graph.onnx_builder import OnnxBuilder
 
     graph = OnnxBuilder("types")
     as_floats = (graph.cast(graph.input(name, name, 1), np.float32) for name in ("int32", "float16", "float32"))

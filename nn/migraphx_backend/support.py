@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from configs.errors import KatafleetError
-from nn.devices import Gpu
+from nn.machine.devices import Gpu
 from nn.migraphx_backend.library import Migraphx, load_migraphx
 
 

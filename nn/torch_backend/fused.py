@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import torch
 
-from configs.paths import cache_dir
+from configs.system.paths import cache_dir
 from nn.backend import BackendSpec, ProgramCache
 from nn.batch import PLANES, SYMMETRIES
 from nn.native import NativeCall

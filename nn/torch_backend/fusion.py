@@ -14,7 +14,7 @@ import torch
 
 from configs.errors import InputError
 from nn.batch import VALUES
-from nn.description import (
+from nn.model.description import (
     Activation,
     AttentionBlock,
     Block,

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from nn.batch import PLANES, VALUES
-from nn.description import (
+from nn.model.description import (
     Activation,
     AttentionBlock,
     Block,

@@ -15,7 +15,7 @@ from pathlib import Path
 import torch
 import triton
 
-from configs.paths import cache_dir
+from configs.system.paths import cache_dir
 from nn.backend import ProgramCache
 from nn.files import write_atomically
 from nn.torch_backend.launch import Launch, Step, Tile, Workspace, require_compiled

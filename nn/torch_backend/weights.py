@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nn.description import AttentionBlock, Conv, FeedForwardBlock, Floats, Matrix, NormAct
+from nn.model.description import AttentionBlock, Conv, FeedForwardBlock, Floats, Matrix, NormAct
 from nn.torch_backend.kernels import GATE_GROUP
 
 CHANNEL_STEP = 32

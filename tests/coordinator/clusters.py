@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from configs.paths import cache_dir
+from configs.system.paths import cache_dir
 from coordinator.on_ray.connection import loopback_environment, make_ray_home
 from coordinator.on_ray.head import RAY_SETTINGS
 from tests.servers import free_port

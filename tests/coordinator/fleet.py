@@ -6,7 +6,7 @@ import re
 from collections import Counter
 
 from configs import load_config
-from coordinator.published import read_status
+from coordinator.reporting.published import read_status
 from nn import net_bytes, random_net
 from storage import Jobs, JobSpec, ProgressReader, connect, open_store
 from tests.coordinator.clusters import wait_for
@@ -82,15 +82,15 @@ class Observer:
     def job_status(self, job):
         return wait_for(lambda: next((shown for shown in self.status().jobs if shown.name == job.name), None), job.name)
 
-    def seats(self, job, phase="playing"):
+    def workers_of(self, job, phase="playing"):
         """The node and the status of each of a job's workers."""
         workers = ((node, worker) for node in self.status().nodes for worker in node.workers)
         return [(node, worker) for node, worker in workers if (worker.job, worker.phase) == (job.name, phase)]
 
     def wait_until_playing(self, job, workers):
         def playing():
-            seats = self.seats(job)
-            return len(seats) == self.job_status(job).workers == workers and seats
+            found = self.workers_of(job)
+            return len(found) == self.job_status(job).workers == workers and found
 
         return wait_for(playing, f"{workers} workers to play {job.name}")
 

@@ -35,8 +35,8 @@ def serve(cluster, fleet, tmp_path):
     )
 
 
-def accelerators(seats):
-    return sorted(node.accelerator for node, _ in seats)
+def accelerators(found):
+    return sorted(node.accelerator for node, _ in found)
 
 
 def test_jobs_share_the_fleet_by_priority_limit_and_accelerator(fleet, serve):
@@ -124,7 +124,7 @@ def test_a_device_that_keeps_failing_is_set_aside_and_the_job_goes_elsewhere(clu
     with serve():
         (broken,) = wait_for(lambda: [node for node in fleet.status().nodes if node.set_aside], "the set-aside")
         assert broken.set_aside[0].gpu == "5"
-        wait_for(lambda: fleet.seats(job, "set-aside"), "the device to be held")
+        wait_for(lambda: fleet.workers_of(job, "set-aside"), "the device to be held")
         assert fleet.wait_until_playing(job, 1)[0][0].name != broken.name
         assert not fleet.job_status(job).problem
 

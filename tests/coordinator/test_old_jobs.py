@@ -5,9 +5,9 @@ import time
 import pytest
 
 from configs.errors import InputError
-from coordinator.job_desk import cancel_job, describe_jobs
-from coordinator.job_watch import JobWatch
-from coordinator.progress import describe
+from coordinator.control.job_watch import JobWatch
+from coordinator.jobs import cancel_job, describe_jobs
+from coordinator.reporting.progress import describe
 from coordinator.run import _resume_or_start
 from coordinator.status import FleetStatus, JobStatus, NodeStatus, WorkerStatus
 from storage import DamagedObject, Holder, Jobs, JobSpec, JobSummaries, keys

@@ -12,7 +12,7 @@ import time
 import numpy as np
 import pytest
 
-from configs.paths import cache_dir
+from configs.system.paths import cache_dir
 from storage import last_commit
 from storage.recovery import saved_games
 from tests.coordinator.clusters import Katafleet, descendants, is_running, wait_for, workers_under
@@ -85,10 +85,10 @@ def test_a_killed_worker_is_replaced_and_a_killed_run_takes_its_ray_with_it(tmp_
     with Katafleet(tmp_path, "run", "--store", store, "--games", 10**6, "--workers", 2, *set_flags()) as run:
         observer, job = wait_for_saved_games(store)
         observer.wait_until_playing(job, 2)
-        before = {worker.gpu: worker.totals.evals for _, worker in observer.seats(job)}
+        before = {worker.gpu: worker.totals.evals for _, worker in observer.workers_of(job)}
         workers_under(run.process.pid)[0].kill()
-        wait_for(lambda: sum(worker.restarts for _, worker in observer.seats(job)) == 1, "the replacement")
-        assert all(worker.totals.evals > before[worker.gpu] for _, worker in observer.seats(job))
+        wait_for(lambda: sum(worker.restarts for _, worker in observer.workers_of(job)) == 1, "the replacement")
+        assert all(worker.totals.evals > before[worker.gpu] for _, worker in observer.workers_of(job))
         processes = descendants(run.process.pid)
         run.process.kill()
         wait_for(lambda: not any(map(is_running, processes)), "Ray to end")

@@ -10,9 +10,9 @@ import typer
 import yaml
 
 from configs import load_config
-from coordinator.crew import STOP_SECONDS
+from coordinator.control.live_workers import STOP_SECONDS
 from katafleet.cli import build_app
-from nn.devices import MI300X_IDS
+from nn.machine.devices import MI300X_IDS
 from tests.k8s.manifests import K8S, api_server, containers, find, launch, pod_templates
 from tests.support import ROOT
 

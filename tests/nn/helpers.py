@@ -7,7 +7,7 @@ import numpy as np
 from configs.schema.evaluator import EvaluatorConfig
 from nn import choose_backend, open_evaluator, random_net, read_net
 from nn.batch import GLOBALS, PLANES, Inputs, Outputs
-from nn.devices import Gpu
+from nn.machine.devices import Gpu
 from tests.support import DATA
 
 TINY_NETS = {path.name.partition(".")[0]: path for path in sorted((DATA / "nets").iterdir())}

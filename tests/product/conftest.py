@@ -5,7 +5,7 @@ import sys
 import psutil
 import pytest
 
-from configs.logs import PACKAGES
+from configs.system.logs import PACKAGES
 from katafleet.cli import run_command_line
 from tests.servers import minio, s3_url  # noqa: F401
 

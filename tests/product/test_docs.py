@@ -13,7 +13,7 @@ from pydantic.alias_generators import to_camel
 
 from benchmarks import sizing
 from configs import load_config, preset_names
-from configs.logs import PACKAGES
+from configs.system.logs import PACKAGES
 from katafleet.cli import build_app
 from storage import Batch, Jobs, announce_net, current_net, open_store
 from tests.storage.real_games import new_lane, shards_of

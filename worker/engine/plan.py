@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from configs import Config
 from configs.errors import InputError
 from nn import BackendChoice, Net
-from nn.host import available_cores, memory_bytes
-from nn.summary import flops_per_eval
+from nn.machine.host import available_cores, memory_bytes
+from nn.model.summary import flops_per_eval
 from worker.games import most_visits
 from worker.search.memory import bytes_per_cache_entry, bytes_per_game
 

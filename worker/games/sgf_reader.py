@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from sgfmill import sgf_grammar
 
-from configs.text import decode_text
+from configs.system.text import decode_text
 from worker.go import BLACK, EMPTY, MIN_SIDE, PASS, SIDE, WHITE, move_at
 
 MOST_TOKENS = 500_000

@@ -13,7 +13,7 @@ import numpy as np
 
 from configs import Config
 from configs.errors import InputError
-from configs.text import decode_text, split_lines
+from configs.system.text import decode_text, split_lines
 from worker.games.sgf_positions import StartPosition, walk_game
 from worker.games.sgf_reader import BadSgf, Tree, board_size, read_games
 

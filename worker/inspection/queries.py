@@ -15,7 +15,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, 
 from pydantic.alias_generators import to_camel
 
 from configs.errors import InputError
-from configs.text import split_lines
+from configs.system.text import split_lines
 from worker.go.coordinates import BLACK, MIN_SIDE, PASS, SIDE, WHITE, from_gtp
 from worker.go.position import Position
 from worker.go.records import MAX_MOVES

@@ -4,7 +4,7 @@ import errno
 import os
 
 from configs.errors import KatafleetError
-from configs.paths import cache_dir
+from configs.system.paths import cache_dir
 
 
 class DeviceFault(KatafleetError):

@@ -5,8 +5,8 @@ import logging
 import math
 
 from configs import Config
+from configs.cfg.values import to_words
 from configs.config import all_keys
-from configs.values import to_words
 from storage import Store, StoredPositions, StoreUnavailable
 from worker.games import BadSave
 from worker.games.forks import ForkPool, WaitingFork, fork_chance

@@ -11,7 +11,7 @@ from rich.console import Console
 
 from coordinator.dashboard.overview import survey
 from coordinator.dashboard.terminal import render, show_status
-from coordinator.published import Publisher
+from coordinator.reporting.published import Publisher
 from coordinator.status import NodeFailure
 from storage import open_store
 from tests.coordinator.clusters import Katafleet

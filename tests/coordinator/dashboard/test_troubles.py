@@ -12,11 +12,11 @@ import psutil
 import pytest
 from playwright.sync_api import expect
 
-from coordinator.core import Coordinator
-from coordinator.events import EventLog
-from coordinator.placement import Settings
-from coordinator.runner import ThisProcess
-from coordinator.status_source import StatusSource
+from coordinator.control.core import Coordinator
+from coordinator.hosts.runner import ThisProcess
+from coordinator.reporting.events import EventLog
+from coordinator.reporting.status_source import StatusSource
+from coordinator.scheduling.placement import Settings
 from nn import random_net
 from storage import Batch, Jobs, finish_job, open_store
 from tests.bad_answers import net_file_bad_everywhere

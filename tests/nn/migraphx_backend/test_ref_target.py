@@ -52,7 +52,7 @@ def test_the_librarys_own_words_reach_the_user(tmp_path):
     text = """
 from pathlib import Path
 from nn.migraphx_backend import compiler
-from nn.onnx_builder import OnnxBuilder
+from nn.graph.onnx_builder import OnnxBuilder
 graph, folder = OnnxBuilder("bad"), Path(os.environ["KATAFLEET_CACHE"])
 graph.output("y", graph.op("Mish", graph.input("x", np.float32, 1)), 1)
 (folder / compiler.GRAPH_FILE).write_bytes(graph.model.SerializeToString())

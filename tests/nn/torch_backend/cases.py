@@ -3,10 +3,10 @@
 import numpy as np
 
 from configs.schema.evaluator import EvaluatorConfig
-from nn import description as parts
 from nn import read_net
 from nn.backend import BackendSpec, host_buffers
 from nn.batch import GLOBALS, PLANES, SYMMETRIES
+from nn.model import description as parts
 from tests.support import DATA
 
 TINY_NETS = sorted(path.name for path in (DATA / "nets").iterdir())

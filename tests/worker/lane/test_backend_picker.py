@@ -9,7 +9,7 @@ import pytest
 
 import nn
 from configs.errors import KatafleetError
-from configs.paths import cache_dir
+from configs.system.paths import cache_dir
 from nn.speed_trial import SpeedTrial, shape_of
 from storage import announce_net, timings
 from tests.coordinator.fleet import set_flags, verified

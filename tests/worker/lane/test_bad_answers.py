@@ -6,7 +6,7 @@ import os
 import pytest
 
 import nn
-from configs.paths import cache_dir
+from configs.system.paths import cache_dir
 from storage import ProgressReader, announce_net, current_net, keys, last_commit, repair_net, withdrawal_of
 from storage.recovery import saved_games
 from tests.bad_answers import net_file_bad_after_a_pass, net_file_bad_everywhere, spoil_answers

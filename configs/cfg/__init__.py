@@ -1,0 +1,1 @@
+"""KataGo's `.cfg` format: from its text to a checked `Config`."""

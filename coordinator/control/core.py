@@ -1,0 +1,290 @@
+"""The coordinator's loop: hear the workers, act on faults, start and stop workers, and keep the status."""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+
+from configs.errors import KatafleetError
+from configs.schema.fleet import FleetConfig
+from coordinator.cluster import Cluster, Report
+from coordinator.control.health import Failure, Health
+from coordinator.control.job_watch import JobView, JobWatch
+from coordinator.control.leadership import Leadership
+from coordinator.control.live_workers import SILENT_SECONDS, Ending, LiveWorker, LiveWorkers
+from coordinator.control.repeat import Repeater
+from coordinator.nets.feed import NetFeed, NetFeeds
+from coordinator.reporting.events import EventLog
+from coordinator.reporting.published import Publisher, starting_status
+from coordinator.reporting.status_builder import StatusBuilder
+from coordinator.scheduling.machines import Machines
+from coordinator.scheduling.placement import Placement, Settings
+from coordinator.status import FleetStatus
+from storage import Store
+
+log = logging.getLogger(__name__)
+
+_PLAN_SECONDS = 0.5
+_FIND_SECONDS = 10.0
+_LONGEST_STEP_SECONDS = 5.0
+"""A longer gap between steps means that this process was frozen, which must not count against the workers."""
+_STUCK_SECONDS = 30.0
+_PROVEN_COMMITS = 10
+"""A worker that has played for this many commit intervals clears its device's record."""
+
+
+class Coordinator:
+    """One thread calls `step` again and again, then `dismiss_all` if the workers are to end too, then `close`."""
+
+    def __init__(
+        self,
+        store: Store,
+        cluster: Cluster,
+        settings: Settings,
+        events: EventLog,
+        run: tuple[int, NetFeed] | None = None,
+        on_jobs_read: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Serve the store's submitted jobs or, given `run`, only the job with that id and feed of nets."""
+        self.store, self._cluster, self._events, self._is_run = store, cluster, events, run is not None
+        self._workers, self._health = LiveWorkers(), Health()
+        self._machines = Machines(announce=cluster.may_grow)
+        self._placement = Placement(store.url, settings, cluster, self._machines, self._workers, self._health)
+        self._feeds = NetFeeds(store, dict([run] if run else []))
+        self._watch = JobWatch(store, run[0] if run else None)
+        self._leadership = None if run else Leadership(store, cluster.id)
+        self._on_jobs_read = on_jobs_read
+        self._closed = False
+        self._told: set[str] = set()
+        self._left_at: dict[int, float] = {}
+        self._now, self._stepped_at = 0.0, time.monotonic()
+        self._planned_at = self._found_at = float("-inf")
+        self._reading_since: float | None = None
+        self._awaited: list[LiveWorker] = []
+        """Workers of an earlier coordinator, without whose reports the status would be too low."""
+        self._builder = StatusBuilder(
+            self._workers, self._machines, self._health, self._feeds, shared_nodes=cluster.may_grow
+        )
+        self._status = starting_status(store.url, of_run=self._is_run)
+        self._publisher = Publisher(store, of_run=self._is_run)
+        self._reader = Repeater("read the jobs", self._read_jobs)
+        self._threads = [self._reader, Repeater("write the status", self._publish, retry=0.5)]
+        if self._leadership:
+            self._threads.append(Repeater("renew the lease", self._keep_leading))
+        self.unsaved: list[str] = []
+        """Why workers that were told to stop did not save their games."""
+
+    def status(self) -> FleetStatus:
+        """For any thread."""
+        return self._status
+
+    @property
+    def views(self) -> dict[int, JobView]:
+        return self._watch.views
+
+    def blame(self, job_id: int) -> Failure | None:
+        return self._health.blame(job_id)
+
+    def step(self) -> float:
+        """Returns the seconds to wait before the next."""
+        ended = self._hear()
+        if ended or self._now - self._planned_at >= _PLAN_SECONDS or (self._is_run and not self._workers):
+            self._plan()
+        return max(0.1, len(self._workers) / 1000)
+
+    def dismiss_all(self) -> None:
+        """Returns when every worker has saved its games and ended, or has had its time."""
+        self.unsaved.clear()
+        for worker in self._workers:
+            self._workers.dismiss(worker, self._now)
+        self._cluster.ask_for({})
+        self._hear()
+        while self._workers:
+            time.sleep(0.05)
+            self._hear()
+            if self._now - self._planned_at >= _PLAN_SECONDS:
+                self._planned_at = self._now
+                self._update_status()
+
+    def close(self) -> None:
+        self._closed = True
+        self._feeds.follow({})
+        for thread in self._threads:
+            thread.close(wait=1)
+        if not self._reader.problem:
+            with suppress(KatafleetError):
+                self._watch.refresh()
+                self._update_status()
+                if self._leads:
+                    self._publisher.write(self._status)
+                if self._leadership:
+                    self._leadership.give_up()
+        self._update_status()
+
+    @property
+    def _leads(self) -> bool:
+        return self._leadership is None or self._leadership.leads
+
+    def _keep_leading(self) -> float:
+        assert self._leadership is not None
+        # A loop that is stuck, as on a Ray that has lost its head, lets the lease run out so that a standby takes over.
+        return self._leadership.step() if time.monotonic() - self._stepped_at < _STUCK_SECONDS else 1.0
+
+    def _publish(self) -> float | None:
+        return self._publisher.offer(self._status) if self._leads and self._watch.has_read else None
+
+    def _hear(self) -> bool:
+        before, self._stepped_at = self._stepped_at, time.monotonic()
+        self._now += min(self._stepped_at - before, _LONGEST_STEP_SECONDS)
+        heard, endings = self._workers.poll(self._now)
+        for worker in heard:
+            self._heard(worker)
+        for ending in endings:
+            self._ended(ending)
+        return bool(endings)
+
+    def _names(self, worker: LiveWorker) -> tuple[str, str]:
+        view = self.views.get(worker.job_id)
+        return self._machines.name(worker.node), view.job.name if view else f"job {worker.job_id}"
+
+    def _label(self, worker: LiveWorker) -> str:
+        gpu = worker.report.gpu if worker.report else worker.cpu_slot
+        return self._machines.name(worker.node) + (f" {gpu}" if worker.cpu_slot else f" GPU {gpu}" if gpu else "")
+
+    def _heard(self, worker: LiveWorker) -> None:
+        assert worker.report is not None
+        node, job = self._names(worker)
+        self._builder.device_stats.heard(worker, node, job)
+        where = (
+            "" if self._is_run and len(self._workers) < 2 and not self._cluster.may_grow else f"{self._label(worker)}: "
+        )
+        for event in worker.report.log:
+            log.log(logging.getLevelNamesMapping()[event.level.upper()], "%s%s", where, event.text)
+        self._tell_of_backend(worker.report)
+        self._feeds.note_worker(worker.job_id, worker.report.lane)
+        view = self.views.get(worker.job_id)
+        if view and worker.playing_since is not None and worker.phase == "playing":
+            for_long = self._now - worker.playing_since > _PROVEN_COMMITS * view.fleet.commit_seconds
+            self._health.plays(worker.job_id, worker.device, for_long=for_long)
+
+    def _tell_of_backend(self, report: Report) -> None:
+        lane = report.lane
+        wastes_gpu = report.order.cpu_slot is None and not lane.on_gpu
+        text = f"back end: {lane.backend} on {lane.device} ({lane.backend_reason})"
+        if lane.backend and text not in self._told:
+            self._told.add(text)
+            if wastes_gpu:
+                log.warning(
+                    "a worker that Ray gave a GPU does not use one, which `katafleet doctor` explains. %s", text
+                )
+            else:
+                log.info("%s", text)
+
+    def _ended(self, ending: Ending) -> None:
+        worker, label = ending.worker, self._label(ending.worker)
+        if ending.reason:
+            self._builder.device_stats.failed(worker, self._machines.name(worker.node), ending.reason)
+        self._machines.note_change(worker.node, self._now)
+        lane = worker.report.lane if worker.report else None
+        if ending.killed and lane and lane.lane is not None and lane.holder:
+            self._watch.worker_died(worker.job_id, lane.lane, lane.holder)
+        if not ending.reason:  # it may know of an end, a pause or a cap that we have not read yet
+            self._left_at[worker.job_id] = time.monotonic()
+        self._reader.wake()
+        if not ending.reason or worker.parked:
+            return
+        fault = worker.report.fault if worker.report else None
+        if worker.leaving:
+            log.warning("the worker on %s did not stop cleanly: %s", label, ending.reason)
+            self.unsaved.append(ending.reason)
+            if fault != "device":
+                return
+        bad_input = worker.report is not None and worker.report.bad_input
+        fine_elsewhere = any(
+            other.job_id == worker.job_id and (other.has_evaluated or self._health.is_spotless(other.device))
+            for other in self._workers
+        )
+        self._health.failed(
+            Failure(worker.job_id, worker.device, label, ending.reason, ending.strikes, bad_input, fault),
+            self._now,
+            fine_elsewhere=fine_elsewhere,
+            other_devices=self._placement.devices() > 1,
+        )
+        blame = self.blame(worker.job_id)
+        if blame and blame.reason is ending.reason and not self._is_run:
+            log.error("%s cannot play, and will be tried again later: %s", self._names(worker)[1], ending.reason)
+
+    def _plan(self) -> None:
+        self._planned_at = self._now
+        has_read, leads = self._watch.has_read, self._leads  # before any view is read, no worker seems to have a job
+        rival = self._leadership.rival_cluster if self._leadership else None
+        if rival == self._cluster.id:  # the workers are the leader's to look after
+            self._workers.by_name.clear()
+            self._builder.forget_workers()
+            self._found_at = float("-inf")
+        elif self._leadership and (leads or rival) and has_read and self._now - self._found_at > _FIND_SECONDS:
+            self._adopt_workers()
+        our_gpus = Counter(worker.node for worker in self._workers if worker.cpu_slot is None)
+        self._machines.update(self._cluster.nodes(), our_gpus, self._now)
+        if not (self._cluster.may_grow or self._machines.alive()):
+            raise KatafleetError("the private Ray has died. The same command resumes from the last commit")
+        if rival:
+            self._placement.step({}, set(), self._now)
+            self._feeds.follow({})
+        elif leads and has_read:
+            views = self.views
+            stale = {key for key, view in views.items() if view.read_at < self._left_at.get(key, 0)}
+            # A new CPU worker could be given the slot of one that has yet to say which it has.
+            is_unsure = self._reader.problem or any(worker.report is None for worker in self._awaited)
+            self._placement.step(views, set(views) if is_unsure else stale, self._now)
+            self._feeds.follow(views, self._reader.wake)
+        self._update_status()
+
+    def _adopt_workers(self) -> None:
+        is_first, self._found_at = self._found_at == float("-inf"), self._now
+        found = self._cluster.find_workers(self._workers.by_name)
+        for worker in found:
+            view = self.views.get(worker.job_id)
+            hang_seconds = (view.fleet if view else FleetConfig()).hang_seconds
+            self._workers.add(
+                LiveWorker(worker.name, worker.job_id, worker.node, worker.link, self._now, self._now, hang_seconds)
+            )
+        if is_first:
+            self._awaited = list(self._workers)
+        if found:
+            log.info("found %d workers of an earlier coordinator", len(found))
+
+    def _update_status(self) -> None:
+        standby = self._leadership is not None and self._leadership.rival_cluster is not None
+        is_finding = self._leadership is not None and self._found_at == float("-inf")
+        # A speed takes two reports.
+        self._awaited = [worker for worker in self._awaited if worker.reports < 2 and self._may_answer(worker)]
+        self._status = self._builder.build(
+            self._status,
+            self.views,
+            self._now,
+            starting=not self._watch.has_read or (not standby and (is_finding or bool(self._awaited))),
+            standby=standby,
+            stopped=self._closed,
+            store_problem=self._reader.problem or self._store_silence(),
+            workers_waiting=self._placement.waiting,
+            events=self._events.recent(),
+        )
+
+    def _may_answer(self, worker: LiveWorker) -> bool:
+        return worker.name in self._workers.by_name and not self._workers.is_silent(worker, self._now)
+
+    def _read_jobs(self) -> float:
+        self._reading_since = self._now
+        try:
+            return self._watch.refresh()
+        finally:
+            self._reading_since = None
+            self._on_jobs_read()
+
+    def _store_silence(self) -> str:
+        """A request that hangs, as on a lost NFS server, raises nothing."""
+        since = self._reading_since
+        is_silent = since is not None and self._watch.has_read and self._now - since > SILENT_SECONDS
+        return f"{self.store.url} has not answered for over {SILENT_SECONDS:g} s" if is_silent else ""

@@ -1,0 +1,1 @@
+"""The processes that coordinators and workers run in, with or without Ray."""

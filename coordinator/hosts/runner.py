@@ -1,0 +1,120 @@
+"""One worker on a thread of this process: what a Ray actor holds, and all that there is under `--no-ray`."""
+
+import logging
+import socket
+import threading
+from collections.abc import Callable, Container, Sequence
+
+from configs.errors import InputError, KatafleetError
+from coordinator.cluster import Fault, Found, Need, Node, Order, Report
+from coordinator.hosts.sensors import open_sensor
+from nn.machine.devices import find_gpus
+from nn.machine.numa import pin_near
+from storage import DamagedObject
+from worker.lane import LaneWorker
+from worker.lane.faults import DeviceFault, UnusableNet
+
+log = logging.getLogger(__name__)
+
+
+_FAULTS: dict[type, Fault] = {DeviceFault: "device", UnusableNet: "net", DamagedObject: "store"}
+
+
+class Runner:
+    """Runs a `LaneWorker`, and reports on it."""
+
+    def __init__(self, order: Order, gpu: str, on_end: Callable[[], None] = lambda: None) -> None:
+        self._order, self._gpu, self._on_end = order, gpu, on_end
+        self._worker = LaneWorker(order.spec)
+        device = next(iter(find_gpus()), None) if order.cpu_slot is None else None
+        if device:
+            pin_near(device)
+        self._sensor = open_sensor(device)
+        self._failure: Exception | None = None
+        self._stopping = threading.Event()
+        self.ended = threading.Event()
+        threading.Thread(target=self._run, name="worker", daemon=True).start()
+
+    def _run(self) -> None:
+        try:
+            if self._gpu in self._order.avoid:
+                self._stopping.wait()
+            else:
+                self._worker.run()
+        except KatafleetError as error:
+            self._failure = error
+        except Exception as error:
+            log.exception("the worker crashed")
+            self._failure = KatafleetError(f"{type(error).__name__}: {error}")
+        finally:
+            self.ended.set()
+            self._on_end()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._worker.stop()
+
+    def report(self) -> Report:
+        ended = self.ended.is_set()  # read first, so that a report that says so also has the final counts
+        load, watts = self._sensor()
+        return Report(
+            self._order,
+            self._gpu,
+            self._worker.status(),
+            ended=ended,
+            error=str(self._failure or ""),
+            bad_input=isinstance(self._failure, InputError),
+            gpu_load=load,
+            gpu_watts=watts,
+            fault=next((fault for kind, fault in _FAULTS.items() if isinstance(self._failure, kind)), None),
+        )
+
+
+class _ThreadLink:
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+        self._asked = False
+
+    def ask(self) -> None:
+        self._asked = True
+
+    def answer(self) -> Report | None:
+        asked, self._asked = self._asked, False
+        return self._runner.report() if asked or self._runner.ended.is_set() else None
+
+    def stop(self) -> None:
+        self._runner.stop()
+
+    def kill(self) -> None:
+        self._runner.stop()
+        if not self._runner.ended.wait(1):
+            raise KatafleetError(
+                "the worker does not stop, and only Ray can replace one. All committed games are safe: run the same "
+                "command again to carry on from the last commit"
+            )
+
+
+class ThisProcess:
+    """A cluster of one node with room for one worker."""
+
+    id = "this process"
+    may_grow = False
+
+    def __init__(self, cores: int, on_gpu: bool, on_worker_end: Callable[[], None] = lambda: None) -> None:
+        self._node = Node("local", socket.gethostname(), "alive", cores, gpus=int(on_gpu), free_gpus=int(on_gpu))
+        self._on_worker_end = on_worker_end
+
+    def nodes(self) -> list[Node]:
+        return [self._node]
+
+    def can_add_gpus(self) -> bool:
+        return False
+
+    def start(self, order: Order) -> _ThreadLink:
+        return _ThreadLink(Runner(order, order.cpu_slot or "0", self._on_worker_end))
+
+    def find_workers(self, known: Container[str]) -> Sequence[Found]:
+        return ()
+
+    def ask_for(self, needs: dict[Need, int]) -> None:
+        """Nothing can be added to a process."""

@@ -1,0 +1,55 @@
+"""A GPU's load and power, as its driver reports them."""
+
+import ctypes
+from collections.abc import Callable
+from pathlib import Path
+
+from nn.machine.devices import Gpu
+
+Reading = tuple[float | None, float | None]
+"""Load from 0 to 1, and watts. None where the driver gives none."""
+
+
+def open_sensor(gpu: Gpu | None, root: Path = Path("/")) -> Callable[[], Reading]:
+    if gpu is None:
+        return _no_reading
+    if gpu.vendor == "amd":
+        return lambda: _read_amdgpu(root / "sys/bus/pci/devices" / gpu.pci_address)
+    return _open_nvml(gpu.uuid)
+
+
+def _no_reading() -> Reading:
+    return None, None
+
+
+def _read_amdgpu(device: Path) -> Reading:
+    # Older cards give the average power, and the MI300 series only the present one. Both are in microwatts.
+    power = [*device.glob("hwmon/*/power1_average"), *device.glob("hwmon/*/power1_input")]
+    return _first_number([device / "gpu_busy_percent"], 100), _first_number(power, 1e6)
+
+
+def _first_number(paths: list[Path], divisor: float) -> float | None:
+    for path in paths:
+        try:
+            return int(path.read_text()) / divisor
+        except (OSError, ValueError):
+            continue
+    return None
+
+
+def _open_nvml(uuid: str) -> Callable[[], Reading]:
+    try:
+        nvml = ctypes.CDLL("libnvidia-ml.so.1")
+    except OSError:
+        return _no_reading
+    handle = ctypes.c_void_p()
+    if nvml.nvmlInit_v2() != 0 or nvml.nvmlDeviceGetHandleByUUID(uuid.encode(), ctypes.byref(handle)) != 0:
+        return _no_reading
+
+    def read() -> Reading:
+        percents, milliwatts = (ctypes.c_uint * 2)(), ctypes.c_uint()  # busy time of the cores, and of the memory
+        has_load = nvml.nvmlDeviceGetUtilizationRates(handle, percents) == 0
+        has_power = nvml.nvmlDeviceGetPowerUsage(handle, ctypes.byref(milliwatts)) == 0
+        return percents[0] / 100 if has_load else None, milliwatts.value / 1000 if has_power else None
+
+    return read

@@ -1,0 +1,99 @@
+"""What `katafleet job` checks before it submits a job, and what it tells of one. It needs only the store."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from configs.errors import KatafleetError
+from coordinator.nets.feed import NetFeed
+from coordinator.nets.sources import absolute_source, public_source
+from storage import DamagedObject, Job, Jobs, ProgressReader, Store, current_net, finish_job
+from storage.prefetch import SMALL_REQUESTS_AT_ONCE, prefetched
+from storage.summaries import save_ended
+from storage.totals import with_totals
+
+log = logging.getLogger(__name__)
+
+
+def checked_source(model: str | None, store: str) -> str | None:
+    if model is None:
+        log.info("no --model was given, so the job plays a random, untrained net")
+        return None
+    source = absolute_source(model)
+    try:
+        NetFeed(source).look()
+    except KatafleetError as error:
+        # A folder may be filled later, and a cluster's coordinator may see what this machine does not.
+        is_path = "://" not in source
+        if is_path and (Path(source).is_file() or not (Path(source).is_dir() or "://" in store)):
+            raise
+        log.warning("%s. The job waits until the coordinator finds a net there", error)
+    return source
+
+
+def describe_jobs(store: Store) -> list[dict[str, Any]]:
+    """A job whose record is damaged is named in a warning, and left out."""
+    described = prefetched(lambda job: describe_job(store, job), Jobs(store).list(), SMALL_REQUESTS_AT_ONCE)
+    return [fields for _, fields in described]
+
+
+def cancel_job(store: Store, job: Job) -> Job:
+    """End a job, and publish what its workers committed. A job that is over keeps its state."""
+    job = Jobs(store).set_state(job.id, "cancelled")
+    try:
+        finish_job(store, job)
+        if (progress := ProgressReader(store, job.id).read_whole()).is_closed:
+            save_ended(store, [with_totals(job.summary(), progress)])
+    except DamagedObject as error:  # cancelling is the way out of such damage
+        log.warning("%s", error)
+    return job
+
+
+def describe_job(store: Store, job: Job) -> dict[str, Any]:
+    reader, net, spec = ProgressReader(store, job.id), None, job.spec
+    try:
+        reader.read_whole()
+        net = current_net(store, job.id)
+    except DamagedObject as error:
+        log.warning("%s", error)
+    progress = reader.known()
+    return {
+        "name": job.name,
+        "id": job.id,
+        "state": job.state,
+        "capped": job.state == "active" and progress.capped(job, net),
+        "games": progress.games,
+        "rows": progress.rows,
+        "saved_games": progress.saved_games,
+        "workers": len(progress.held_lanes()),
+        "games_wanted": spec.games,
+        "rows_wanted": spec.rows,
+        "rows_per_net": spec.rows_per_net,
+        "gpus": spec.max_gpus,
+        "priority": spec.priority,
+        "model": spec.model and public_source(spec.model),
+        "net": net and net.name,
+        "seed": job.seed,
+        "created": job.created,
+        "data": f"{store.url}/{job.folder}",
+    }
+
+
+def jobs_table(jobs: list[dict[str, Any]]) -> str:
+    def out_of(done: int, wanted: int | None) -> str:
+        return f"{done:,} of {wanted:,}" if wanted else f"{done:,}"
+
+    lines = [["NAME", "STATE", "GAMES", "ROWS", "WORKERS", "PRIORITY", "NET"]] + [
+        [
+            job["name"],
+            "at row cap" if job["capped"] else job["state"],
+            out_of(job["games"], job["games_wanted"]),
+            out_of(job["rows"], job["rows_wanted"]),
+            out_of(job["workers"], job["gpus"]),
+            str(job["priority"]),
+            job["net"] or "-",
+        ]
+        for job in jobs
+    ]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)

@@ -1,0 +1,1 @@
+"""New nets, from a job's model source to its workers."""

@@ -1,0 +1,178 @@
+"""Model sources: what nets a file, a folder, an https URL or an S3 prefix offers, and what each is called."""
+
+import http.client
+import os
+import re
+import urllib.request
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from configs.errors import InputError, KatafleetError
+from configs.system.paths import user_path
+from nn import RANDOM_NET_NAME, check_net_size
+from storage import Store, connect
+from storage.errors import StoreRefused
+
+_SUFFIXES = (".bin.gz", ".bin", ".txt.gz", "model.txt")
+_NAMELESS = re.compile(r"model\.(bin|txt)(\.gz)?", re.IGNORECASE)
+_HTTPS_TIMEOUT_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A net file that has not been read yet."""
+
+    label: str
+    """Where it is, with no secret in it."""
+    name: str
+    stamp: Hashable
+    """Differs whenever the file does."""
+    read: Callable[[], bytes]
+
+
+def model_name(path: PurePosixPath) -> str:
+    """As KataGo names a model: `NAME/model.bin.gz` is NAME, and any other file keeps its whole name."""
+    name = (path.parent.name if _NAMELESS.fullmatch(path.name) else "") or path.name or "model"
+    return f"{name}-net" if name.endswith(RANDOM_NET_NAME) and name != RANDOM_NET_NAME else name
+
+
+def absolute_source(source: str) -> str:
+    """The form that means the same in any folder."""
+    if re.match(r"(s3|https)://", source, re.IGNORECASE):
+        return source
+    if re.match(r"[A-Za-z][A-Za-z0-9+]*://", source) or not source.strip():
+        raise InputError(f"{public_source(source)!r} is not a model source: give a file, a folder, https:// or s3://")
+    return os.path.abspath(user_path(source))  # noqa: PTH100 (a link such as `latest` must stay a link)
+
+
+def public_source(source: str) -> str:
+    """Without the password or signature that a URL may hold."""
+    return re.sub(r"(?<=://)[^/]*@|[?#].*", "", source) if re.match(r"https?://", source, re.IGNORECASE) else source
+
+
+def open_source(source: str) -> Callable[[], list[Offer]]:
+    """A function that lists the offers, newest first. It and `Offer.read` raise only `KatafleetError`."""
+    if source.lower().startswith("https://"):
+        return partial(_https_offers, source)
+    if source.lower().startswith("s3://"):
+        folder, _, name = source.rpartition("/")
+        one_object = name.endswith(_SUFFIXES) and folder.count("/") >= 2
+        return partial(_s3_offers, connect(folder), name) if one_object else partial(_s3_offers, connect(source), "")
+    return partial(_local_offers, Path(source))
+
+
+def _is_net(relative: PurePosixPath) -> bool:
+    """Copying tools keep unfinished files under hidden names, and KataGo's scripts under names that end in .tmp."""
+    unfinished = any(part.startswith(".") or part.endswith(".tmp") for part in relative.parts)
+    return relative.name.endswith(_SUFFIXES) and not unfinished
+
+
+def _newest_first(dated: list[tuple[float, Offer]]) -> list[Offer]:
+    def order(pair: tuple[float, Offer]) -> tuple[float, str]:
+        # Equal times are common after a copy. Then the higher step count in the name is the better guess.
+        return pair[0], re.sub(r"\d+", lambda digits: digits[0].zfill(20), pair[1].label)
+
+    return [offer for _, offer in sorted(dated, key=order, reverse=True)]
+
+
+def _local_offers(root: Path) -> list[Offer]:
+    if not os.access(root, os.R_OK):
+        problem = "cannot be read" if os.path.lexists(root) else "does not exist"
+        raise InputError(f"the model source {root} {problem}: give a net file, or a folder of them")
+    if root.is_dir():
+        found = (Path(folder, name) for folder, _, names in os.walk(root) for name in names if name.endswith(_SUFFIXES))
+        paths = [path for path in found if _is_net(PurePosixPath(path.relative_to(root))) and path.is_file()]
+    elif root.is_file():
+        paths = [root]
+    else:
+        raise InputError(f"the model source {root} is not an ordinary file or a folder")
+    dated = []
+    for path in paths:
+        try:
+            stat = path.stat()
+        except OSError:  # moved away since it was listed
+            continue
+        stamp = (path, stat.st_mtime_ns, stat.st_size, stat.st_ino)
+        dated.append((stat.st_mtime, Offer(str(path), model_name(PurePosixPath(path)), stamp, partial(_read, path))))
+    return _newest_first(dated)
+
+
+def _read(path: Path) -> bytes:
+    try:
+        check_net_size(path.stat().st_size, str(path))
+        return path.read_bytes()
+    except (PermissionError, FileNotFoundError) as error:
+        raise InputError(f"cannot read the net {path}: {error.strerror}") from None
+    except OSError as error:
+        raise KatafleetError(f"cannot read the net {path}: {error.strerror}") from None
+
+
+def _s3_offers(bucket: Store, only: str) -> list[Offer]:
+    try:
+        entries = [e for e in bucket.list(only) if (e.key == only if only else _is_net(PurePosixPath(e.key)))]
+    except StoreRefused as error:
+        raise InputError(str(error)) from None
+    if only and not entries:
+        raise InputError(f"the model source {bucket.url}/{only} does not exist")
+
+    def read(key: str, size: int, label: str) -> bytes:
+        check_net_size(size, label)
+        if (data := bucket.get(key)) is None:
+            raise KatafleetError(f"{label} was deleted before it could be read")
+        return data
+
+    dated = []
+    for entry in entries:
+        label = f"{bucket.url}/{entry.key}"
+        offer = Offer(label, model_name(PurePosixPath(label)), entry, partial(read, entry.key, entry.size, label))
+        dated.append((entry.modified, offer))
+    return _newest_first(dated)
+
+
+class _HttpsOnly(urllib.request.HTTPRedirectHandler):
+    def redirect_request(self, req: Any, fp: Any, code: int, msg: str, headers: Any, newurl: str) -> Any:
+        if not newurl.lower().startswith("https://"):
+            raise ValueError("it redirects to an address that is not https")
+        return super().redirect_request(req, fp, code, msg, headers, newurl)
+
+
+@contextmanager
+def _get(url: str) -> Iterator[http.client.HTTPResponse]:
+    label = public_source(url)
+    if re.match(r"[^/]*//[^/]*@", url):
+        raise InputError(f"{label} has a user name in it, which is not supported: use a signed URL, or s3://")
+    try:
+        request = urllib.request.Request(url, headers={"User-Agent": "katafleet"})
+        with urllib.request.build_opener(_HttpsOnly).open(request, timeout=_HTTPS_TIMEOUT_SECONDS) as reply:
+            yield reply
+    except urllib.error.HTTPError as error:
+        kind = InputError if error.code in (400, 401, 403, 404, 410) else KatafleetError
+        raise kind(f"cannot fetch {label}: the server answers {error.code} {error.reason}. Check the URL") from None
+    except http.client.InvalidURL:
+        raise InputError(f"{label} is not a valid URL") from None
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        raise KatafleetError(f"cannot fetch {label}: {getattr(error, 'reason', error)}") from None
+
+
+def _https_offers(url: str) -> list[Offer]:
+    label = public_source(url)
+    with _get(url) as reply:  # not HEAD, which a signed URL does not allow. The body is left unread.
+        stamp = (urlsplit(reply.url).path, *map(reply.headers.get, ("ETag", "Last-Modified", "Content-Length")))
+
+    def read() -> bytes:
+        data = bytearray()
+        with _get(url) as reply:
+            check_net_size(reply.length or 0, label)
+            while chunk := reply.read(1 << 20):
+                data += chunk
+                check_net_size(len(data), label)
+            if reply.length:
+                raise KatafleetError(f"cannot fetch {label}: the download broke off")
+        return bytes(data)
+
+    return [Offer(label, model_name(PurePosixPath(unquote(urlsplit(url).path))), stamp, read)]

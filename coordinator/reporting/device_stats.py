@@ -1,0 +1,153 @@
+"""Each job's record on each device. It outlasts the workers that come and go there, so its counts never start again."""
+
+import time
+from collections import defaultdict, deque
+from dataclasses import dataclass, field
+
+from coordinator.cluster import Report
+from coordinator.control.live_workers import LiveWorker, LiveWorkers
+from coordinator.scheduling.machines import REMEMBER_SECONDS
+from coordinator.status import Board, NodeFailure, Phase, Totals, WorkerStatus
+
+_RATE_SECONDS = 30.0
+_BOARDS_SHOWN = 6
+_FAILURES_KEPT = 16
+_PHASES: dict[str, Phase] = {
+    "starting": "starting",
+    "waiting": "starting",
+    "compiling": "compiling",
+    "playing": "playing",
+    "idle": "waiting",
+    "blocked": "paused",
+    "stopping": "stopping",
+    "ended": "stopped",
+}
+_STONES = str.maketrans("BW", "XO")
+
+
+def _totals(report: Report) -> Totals:
+    lane = report.lane
+    return Totals(
+        **{key: value for key, value in lane.counters.items() if key in Totals.model_fields},
+        committed_games=lane.committed_games,
+        committed_rows=lane.committed_rows,
+        upload_errors=lane.upload_errors,
+    )
+
+
+@dataclass
+class _JobOnDevice:
+    worker: LiveWorker
+    """The worker that is here, or was last."""
+    status: WorkerStatus
+    """As of its last report."""
+    earlier: Totals | None = None
+    """Of the workers that were here before."""
+    restarts: int = 0
+    left_at: float | None = None
+    history: deque[tuple[float, int, int, float, float]] = field(default_factory=deque)
+    """The present worker's recent time, evaluations, moves, device seconds and host seconds."""
+
+    def rates(self, own: Totals) -> list[float]:
+        sample = (time.monotonic(), own.evals, own.moves, own.device_seconds, own.host_seconds)
+        if not own.evals:
+            self.history.clear()
+        self.history.append(sample)
+        while len(self.history) > 2 and sample[0] - self.history[0][0] > _RATE_SECONDS:
+            self.history.popleft()
+        seconds, *gains = (new - old for new, old in zip(sample, self.history[0], strict=True))
+        return [gain / seconds if seconds else 0.0 for gain in gains]
+
+    def vacate(self) -> None:
+        self.left_at = time.monotonic()
+        self.status = self.status.ended().model_copy(update={"restarts": self.restarts})
+
+
+class DeviceStats:
+    """Counts and rates of each job on each device. One whose worker is no longer live shows as `stopped`."""
+
+    def __init__(self, workers: LiveWorkers) -> None:
+        self._workers = workers
+        self._entries: dict[tuple[str, str, int], _JobOnDevice] = {}
+        """By node name, GPU and job id."""
+        self._failures: defaultdict[str, deque[NodeFailure]] = defaultdict(lambda: deque(maxlen=_FAILURES_KEPT))
+        """By node name."""
+
+    def heard(self, worker: LiveWorker, node: str, job: str) -> None:
+        report = worker.report
+        assert report is not None
+        lane, own, key = report.lane, _totals(report), (node, report.gpu, worker.job_id)
+        entry = self._entries.get(key)
+        if entry is None:
+            entry = self._entries[key] = _JobOnDevice(worker, WorkerStatus(job=job, gpu=report.gpu, phase="starting"))
+        elif entry.worker is not worker:
+            entry.worker, entry.earlier, entry.history = worker, entry.status.totals, deque()
+        entry.left_at = None
+        evals_per_s, moves_per_s, device_busy, host_busy = entry.rates(own)
+        entry.status = WorkerStatus(
+            job=job,
+            gpu=report.gpu,
+            phase="set-aside" if report.parked else _PHASES[lane.phase],
+            backend=lane.backend,
+            device=lane.device,
+            threads=lane.threads,
+            net=lane.net or "",
+            net_announced_at=lane.net_announced,
+            live_games=worker.live_games,
+            totals=entry.earlier + own if entry.earlier else own,
+            evals_per_s=evals_per_s,
+            moves_per_s=moves_per_s,
+            device_busy=min(1.0, device_busy / (1 if lane.on_gpu else max(1, lane.threads))),
+            host_busy=min(1.0, host_busy / max(1, lane.threads)),
+            spool_games=lane.spool_games,
+            spool_rows=lane.spool_rows,
+            store_problem=lane.store_error or "",
+            last_commit_at=None if lane.seconds_since_commit is None else time.time() - lane.seconds_since_commit,
+            restarts=entry.restarts,
+            gpu_load=report.gpu_load,
+            gpu_watts=report.gpu_watts,
+            stalled=lane.phase == "playing" and worker.heard_at - worker.moved_at > _RATE_SECONDS,
+        )
+
+    def failed(self, worker: LiveWorker, node: str, reason: str) -> None:
+        gpu = worker.report.gpu if worker.report else worker.cpu_slot or ""
+        self._failures[node].append(NodeFailure(gpu=gpu, time=time.time(), reason=reason))
+        if entry := self._entries.get((node, gpu, worker.job_id)):
+            entry.restarts += 1
+            entry.vacate()
+
+    def failures(self, node: str) -> list[NodeFailure]:
+        return [failure for failure in self._failures.get(node, ()) if time.time() - failure.time < REMEMBER_SECONDS]
+
+    def by_node(self, now: float) -> dict[str, list[WorkerStatus]]:
+        """`now` is on the clock of `LiveWorker`."""
+        oldest = time.monotonic() - REMEMBER_SECONDS
+        self._entries = {
+            key: entry for key, entry in self._entries.items() if entry.left_at is None or entry.left_at > oldest
+        }
+        statuses = defaultdict(list)
+        for key in sorted(self._entries, key=lambda key: (len(key[1]), key[1:])):
+            entry = self._entries[key]
+            if entry.left_at is None and entry.worker.name not in self._workers.by_name:
+                entry.vacate()
+            is_silent = self._workers.is_silent(entry.worker, now)
+            statuses[key[0]].append(entry.status.silenced(now - entry.worker.heard_at) if is_silent else entry.status)
+        return statuses
+
+    def boards(self, now: float) -> list[Board]:
+        boards: list[Board] = []
+        for (node, gpu, _), entry in self._entries.items():
+            worker, job = entry.worker, entry.status.job
+            if (
+                worker.report is None
+                or worker.name not in self._workers.by_name
+                or self._workers.is_silent(worker, now)
+            ):
+                continue
+            for view in worker.report.lane.boards:
+                stones, width = view["stones"].translate(_STONES), view["width"]
+                rows = [stones[start : start + width] for start in range(0, len(stones), width)]
+                boards.append(Board(node=node, gpu=gpu, job=job, rows=rows, moves=view["moves"]))
+                if len(boards) == _BOARDS_SHOWN:
+                    return boards
+        return boards

@@ -1,0 +1,48 @@
+"""Keeps the latest log messages, for the status page or for a worker's next report."""
+
+import logging
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Literal
+
+from configs.system.logs import PACKAGES
+from coordinator.status import Event
+
+_EVENTS_KEPT = 100
+_LONGEST_TEXT = 4000
+_LEVELS: dict[int, Literal["info", "warning"]] = {logging.INFO: "info", logging.WARNING: "warning"}
+
+
+class EventLog(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__(logging.INFO)
+        self._events: deque[Event] = deque(maxlen=_EVENTS_KEPT)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._events.append(
+            Event(
+                time=record.created,
+                level=_LEVELS.get(record.levelno, "error"),
+                text=self.format(record)[:_LONGEST_TEXT],
+            )
+        )
+
+    def recent(self) -> list[Event]:
+        return list(self._events.copy())
+
+    def take(self) -> tuple[Event, ...]:
+        return tuple(self._events.popleft() for _ in range(len(self._events)))
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        self.listen()
+        try:
+            yield
+        finally:
+            for package in PACKAGES:
+                logging.getLogger(package).removeHandler(self)
+
+    def listen(self) -> None:
+        for package in PACKAGES:
+            logging.getLogger(package).addHandler(self)

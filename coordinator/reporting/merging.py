@@ -1,0 +1,149 @@
+"""Makes one status of what several coordinators said at several times. Nothing old may pass for the present."""
+
+from collections.abc import Sequence
+
+from coordinator.scheduling.machines import REMEMBER_SECONDS
+from coordinator.status import FleetStatus, JobStatus, NodeFailure, NodeStatus
+
+STALE_SECONDS = 25.0
+"""A coordinator writes its status every 5 to 10 s. The rest is room for two machines' clocks to differ."""
+_STARTING_SECONDS = 60.0
+"""One that is starting Ray writes nothing meanwhile."""
+
+
+def is_current(status: FleetStatus, now: float) -> bool:
+    """Whether it can be taken to describe the present."""
+    limit = _STARTING_SECONDS if status.starting else STALE_SECONDS
+    return not (status.stopped or status.died) and now - status.time <= limit
+
+
+def as_of(status: FleetStatus, now: float) -> FleetStatus:
+    """What can be said `now`. With no word from its coordinator, a worker is silent. Safe to apply twice."""
+    if is_current(status, now):
+        return status
+    age = max(0.0, now - status.time)
+    took_workers = status.of_run and (status.died or status.stopped)  # those of `serve` may outlive it
+    death = [NodeFailure(gpu=None, time=status.time, reason="its process died")] if status.died else []
+    nodes = [
+        node.model_copy(
+            update={
+                "workers": [worker.ended() if took_workers else worker.silenced(age) for worker in node.workers],
+                "failures": node.failures + [failure for failure in death if failure not in node.failures],
+            }
+        )
+        for node in status.nodes
+    ]
+    left = {"state": "waiting", "workers": 0, "waits_for": "run"}
+    jobs = [
+        job.model_copy(update=left) if took_workers and job.state in ("running", "waiting") else job
+        for job in status.jobs
+    ]
+    return status.model_copy(update={"nodes": nodes, "jobs": jobs, "boards": [], "workers_waiting": 0})
+
+
+def merge(statuses: Sequence[FleetStatus], now: float, own: FleetStatus | None = None) -> FleetStatus:
+    """The whole store's fleet, as the coordinator `own` sees it, or else the one that has most to say."""
+    if own is None:
+        own = min(statuses, key=lambda status: _rank(status, now))
+    others = sorted(
+        (status for status in statuses if _adds_to(own, status, statuses, now)), key=lambda status: status.started_at
+    )
+    merged = as_of(own, now)
+    if own.standby and any(not status.of_run for status in others):
+        merged = merged.model_copy(update={"nodes": [], "jobs": []})  # the leader knows better
+    for other in others:
+        merged = _joined(merged, as_of(other, now), is_current(other, now))
+    return merged
+
+
+def with_stored_jobs(status: FleetStatus, stored: Sequence[JobStatus], now: float) -> FleetStatus:
+    """A coordinator knows only the jobs that it plays, and one that has gone knows nothing of what came after."""
+    told = {job.name: job for job in status.jobs}
+    is_live = is_current(status, now)
+    jobs = [_checked(told.pop(job.name), job, is_live) if job.name in told else job for job in stored]
+    return status.model_copy(update={"jobs": [*jobs, *told.values()]})
+
+
+def _checked(told: JobStatus, stored: JobStatus, is_live: bool) -> JobStatus:
+    changes: dict[str, object] = {"games": max(told.games, stored.games), "rows": max(told.rows, stored.rows)}
+    if (stored.is_over and not told.is_over) or (not is_live and "paused" in (told.state, stored.state)):
+        changes |= {key: getattr(stored, key) for key in ("state", "workers", "live_games", "problem", "waits_for")}
+    return told.model_copy(update=changes)
+
+
+def _rank(status: FleetStatus, now: float) -> tuple[float, ...]:
+    if is_current(status, now):
+        return 0, status.starting, status.of_run, status.started_at
+    return 1, -status.time
+
+
+def _adds_to(own: FleetStatus, other: FleetStatus, statuses: Sequence[FleetStatus], now: float) -> bool:
+    is_own = (other.machine, other.pid, other.started_at) == (own.machine, own.pid, own.started_at)
+    is_former_leader = not (other.of_run or own.of_run or own.standby)
+    is_replaced = other.died and any(
+        (status.machine, status.of_run) == (other.machine, other.of_run) and status.started_at > other.time
+        for status in (own, *statuses)
+    )
+    return not (is_own or is_former_leader or is_replaced or other.stopped or now - other.time > REMEMBER_SECONDS)
+
+
+def _joined(first: FleetStatus, second: FleetStatus, second_is_current: bool) -> FleetStatus:
+    nodes = {node.name: node for node in first.nodes}
+    by_ray_id = {node.ray_id: node.name for node in first.nodes if node.ray_id}
+    names = {}
+    for node in second.nodes:
+        if node.ray_id in by_ray_id:
+            name = by_ray_id[node.ray_id]
+            nodes[name] = _same_node(nodes[name], node, second.pid)
+        else:
+            name = _free_name(node.name, second.pid, set(nodes))
+            nodes[name] = node.model_copy(update={"name": name, "own": False})
+        names[node.name] = name
+    jobs = {job.name: job for job in first.jobs}
+    for job in second.jobs:
+        if second_is_current or job.name not in jobs:
+            jobs[job.name] = _same_job(jobs[job.name], job) if job.name in jobs else job
+    boards = [board.model_copy(update={"node": names.get(board.node, board.node)}) for board in second.boards]
+    return first.model_copy(
+        update={
+            "nodes": list(nodes.values()),
+            "jobs": list(jobs.values()),
+            "workers_waiting": first.workers_waiting + second.workers_waiting,
+            "boards": first.boards or boards,
+        }
+    )
+
+
+def _free_name(name: str, pid: int, taken: set[str]) -> str:
+    """Several coordinators on one host would give their nodes, or their CPU workers, one name."""
+    while name in taken:
+        name = f"{name}-pid{pid}"
+    return name
+
+
+def _same_node(first: NodeStatus, second: NodeStatus, pid: int) -> NodeStatus:
+    workers = list(first.workers)
+    for worker in second.workers:
+        taken = {other.gpu for other in workers if other.job == worker.job}
+        workers.append(worker.model_copy(update={"gpu": _free_name(worker.gpu, pid, taken)}))
+    return first.model_copy(
+        update={
+            "workers": workers,
+            "set_aside": first.set_aside + second.set_aside,
+            "failures": sorted(first.failures + second.failures, key=lambda failure: failure.time),
+            "unheard_workers": first.unheard_workers + second.unheard_workers,
+        }
+    )
+
+
+def _same_job(first: JobStatus, second: JobStatus) -> JobStatus:
+    """Several `run`s play one job. Each counts all its stored games, but only its own workers."""
+    better = first if first.workers or first.is_over or not second.workers else second
+    return better.model_copy(
+        update={
+            "workers": first.workers + second.workers,
+            "games": max(first.games, second.games),
+            "rows": max(first.rows, second.rows),
+            "rejected_nets": first.rejected_nets or second.rejected_nets,
+        }
+    )

@@ -1,0 +1,81 @@
+"""Shows a job's progress on standard error: one live line on a terminal, and a plain line now and then elsewhere."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from coordinator.control.job_watch import JobView
+from coordinator.status import FleetStatus
+from storage import LaneHead
+
+_PLAIN_SECONDS = (5.0, 60.0)
+"""The first and the longest gap between plain lines. A run can last for weeks, so the gap grows."""
+
+
+def describe(status: FleetStatus, view: JobView | None = None) -> tuple[str, str]:
+    """What the one job is doing, in a word or two, and its figures."""
+    if not status.jobs:
+        return "starting", ""
+    job = status.jobs[0]
+    workers = [worker for node in status.nodes for worker in node.workers if worker.phase != "stopped"]
+    phases = {worker.phase for worker in workers}
+    doing = next((phase for phase in ("playing", "paused", "compiling", "stopping") if phase in phases), "starting")
+    awaited = _lanes_of_others(view, len(workers)) if view and phases == {"waiting"} else []
+    if job.state not in ("running", "waiting"):
+        doing = job.state
+    elif status.store_problem or doing == "paused":
+        doing = "playing, but the store is out of reach" if doing == "playing" else "waiting for the store"
+    elif doing == "compiling":  # the engine says so itself on the one occasion that it compiles
+        doing = "preparing the engine and the net"
+    elif phases == {"silent"}:
+        doing = "the worker gives no answer"
+    elif awaited:
+        doing = "waiting for games that another worker holds"
+    games = job.games + sum(worker.spool_games for worker in workers)
+    rows = job.rows + sum(worker.spool_rows for worker in workers)
+    wanted = f" of {job.games_wanted:,}" if job.games_wanted else ""
+    figures = [f"{min(games, job.games_wanted or games):,}{wanted} games", f"{rows:,} rows"]
+    if "playing" in phases:
+        figures += [f"{job.live_games:,} in play", f"{sum(worker.evals_per_s for worker in workers):,.0f} evals/s"]
+    if job.workers > 1:
+        figures.append(f"{job.workers} workers")
+    if awaited:
+        seconds = max(0, max(head.expires for head in awaited) - time.time())
+        figures.append(f"the rest to be taken over in {seconds:,.0f} s if it stays silent (laneTimeoutSeconds)")
+    return doing, ", ".join(figures)
+
+
+def _lanes_of_others(view: JobView, idle_workers: int) -> list[LaneHead]:
+    """Each of our workers holds one lane, which seldom shows a ticket, and was renewed after a dead worker's."""
+    held = sorted(view.progress.held_lanes(), key=lambda head: (not head.open_tickets, head.expires))
+    return held[:-idle_workers]
+
+
+@contextmanager
+def progress_display() -> Iterator[Callable[[FleetStatus, JobView | None], None]]:
+    """Yields the function to call with each new status, and the job as the store has it."""
+    if not sys.stderr.isatty():
+        yield _PlainLines().show
+        return
+    from rich.console import Console
+    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    columns = (SpinnerColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
+    with Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4) as progress:
+        task = progress.add_task("starting", total=None)
+        yield lambda status, view: progress.update(task, description=": ".join(filter(None, describe(status, view))))
+
+
+class _PlainLines:
+    def __init__(self) -> None:
+        self._doing, self._gap, self._due = "starting", _PLAIN_SECONDS[0], time.monotonic() + _PLAIN_SECONDS[1]
+
+    def show(self, status: FleetStatus, view: JobView | None) -> None:
+        doing, figures = describe(status, view)
+        is_news = doing not in (self._doing, "starting", "stopping", "finished")
+        if is_news or time.monotonic() > self._due:
+            with suppress(OSError):  # the reader has gone, which is no reason to stop playing
+                print(f"{doing}: {figures}", file=sys.stderr, flush=True)
+            self._gap = min(self._gap * 1.3, _PLAIN_SECONDS[1])
+            self._doing, self._due = doing, time.monotonic() + self._gap

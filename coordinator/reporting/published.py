@@ -1,0 +1,124 @@
+"""Each coordinator's status in the store, for those who cannot reach it.
+
+The leading `serve` writes the document `status`. Any number of `run`s may share a store, so each keeps `run-TOKEN`
+while it lives. They all write `run` too, which therefore holds the last word of the last one.
+"""
+
+import secrets
+import time
+
+from pydantic import ValidationError
+
+from configs.errors import InputError
+from coordinator.reporting.merging import is_current, merge
+from coordinator.scheduling.machines import REMEMBER_SECONDS
+from coordinator.status import FleetStatus
+from storage import DamagedObject, Holder, Store
+from storage import status as documents
+from storage.commits import has_ended
+
+_QUIET_SECONDS = 5.0
+_LONGEST_PAUSE_SECONDS = 10.0
+_OF_SERVE, _OF_LAST_RUN, _OF_LIVE_RUN = "status", "run", "run-"
+
+
+def starting_status(store_url: str, *, of_run: bool = False) -> FleetStatus:
+    """Of a coordinator in this process that knows nothing yet."""
+    process, now = Holder.new(), time.time()
+    return FleetStatus(
+        time=now,
+        started_at=now,
+        store=store_url,
+        machine=process.machine,
+        pid=process.pid,
+        of_run=of_run,
+        starting=True,
+    )
+
+
+class Publisher:
+    """Writes the status soon after a job, node or worker changes state, and otherwise now and then."""
+
+    def __init__(self, store: Store, *, of_run: bool) -> None:
+        self._store = store
+        self._run_name = _OF_LIVE_RUN + secrets.token_hex(8) if of_run else None
+        self._states: object = None
+        self._due = self._sweep_due = 0.0
+
+    def offer(self, status: FleetStatus) -> float:
+        """Returns the seconds until the next offer: more for a large fleet, whose status is large."""
+        workers = [(worker.phase, worker.net, worker.stalled) for node in status.nodes for worker in node.workers]
+        jobs = [(job.state, job.problem, job.net, job.workers, job.rejected_nets) for job in status.jobs]
+        nodes = [(node.name, node.state, node.set_aside, node.failures, node.unheard_workers) for node in status.nodes]
+        states = status.starting, status.store_problem, workers, jobs, nodes
+        if states != self._states or time.monotonic() > self._due:
+            self.write(status)
+            self._states, self._due = states, time.monotonic() + _QUIET_SECONDS
+        if time.monotonic() > self._sweep_due:
+            self._sweep_due = time.monotonic() + REMEMBER_SECONDS
+            self._sweep()
+        return min(max(0.5, len(workers) / 100), _LONGEST_PAUSE_SECONDS)
+
+    def write(self, status: FleetStatus) -> None:
+        document = status.model_dump(mode="json")
+        documents.write_status(self._store, document, _OF_LAST_RUN if self._run_name else _OF_SERVE)
+        if self._run_name and status.stopped:
+            documents.delete_status(self._store, self._run_name)
+        elif self._run_name:
+            documents.write_status(self._store, document, self._run_name)
+
+    def _sweep(self) -> None:
+        """Delete what killed runs left."""
+        for name, modified in documents.list_statuses(self._store).items():
+            if name.startswith(_OF_LIVE_RUN) and name != self._run_name and time.time() - modified > REMEMBER_SECONDS:
+                documents.delete_status(self._store, name)
+
+
+def announce_start(store: Store) -> None:
+    """Say that `serve` is starting, which takes seconds, unless another one leads."""
+    statuses, _ = read_statuses(store)
+    if not any(is_current(status, time.time()) and not status.of_run for status in statuses):
+        Publisher(store, of_run=False).write(starting_status(store.url))
+
+
+def read_statuses(store: Store) -> tuple[list[FleetStatus], list[str]]:
+    """Each coordinator's last word, and why any document could not be read."""
+    listed = documents.list_statuses(store)
+    found: dict[tuple[str, int, float], FleetStatus] = {}
+    unread = []
+    for name in (_OF_SERVE, _OF_LAST_RUN, *(name for name in listed if name.startswith(_OF_LIVE_RUN))):
+        try:
+            status = _read(store, name, listed.get(name))
+        except (DamagedObject, InputError) as error:
+            unread.append(str(error))
+            continue
+        if status:
+            key = status.machine, status.pid, status.started_at
+            found[key] = max(status, found.get(key, status), key=lambda each: each.time)
+    return list(found.values()), unread
+
+
+def read_status(store: Store) -> FleetStatus | None:
+    """What all the store's coordinators say, as one status."""
+    statuses, unread = read_statuses(store)
+    if unread and not statuses:
+        raise DamagedObject(unread[0])
+    return merge(statuses, time.time()).model_copy(update={"unread": unread}) if statuses else None
+
+
+def _read(store: Store, name: str, modified: float | None) -> FleetStatus | None:
+    if (entry := documents.read_status(store, name)) is None:
+        return None
+    try:
+        status = FleetStatus.model_validate(entry[0])
+    except ValidationError:
+        raise DamagedObject(f"the status in {store.url} is not one that this katafleet reads: upgrade it") from None
+    # A writer whose clock is ahead would seem alive long after its end.
+    is_ahead = modified is not None and status.time > time.time() + _QUIET_SECONDS
+    return status.model_copy(
+        update={
+            "time": modified if is_ahead else status.time,
+            "of_run": name != _OF_SERVE,
+            "died": not status.stopped and has_ended(status.machine, status.pid),
+        }
+    )

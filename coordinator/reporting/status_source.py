@@ -1,0 +1,53 @@
+"""Feeds a coordinator's dashboard with its own status, and with what else the store holds."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from coordinator.control.core import Coordinator
+from coordinator.control.repeat import Repeater
+from coordinator.reporting.events import EventLog
+from coordinator.reporting.published import starting_status
+from coordinator.reporting.store_reading import StoreReader, StoreReading
+from coordinator.status import FleetStatus
+
+_READ_SECONDS = 3.0
+
+
+class StatusSource:
+    """What the dashboard shows. Its port is taken before anything else starts, when there is no coordinator yet."""
+
+    def __init__(self, store: str, events: EventLog) -> None:
+        self._starting, self._events = starting_status(store), events
+        self._reader: StoreReader | None = None
+        self._reading: StoreReading | None = None
+        self._thread: Repeater | None = None
+        self.coordinator: Coordinator | None = None
+
+    def __call__(self) -> FleetStatus:
+        if self.coordinator is None:
+            return self._starting.model_copy(update={"time": time.time(), "events": self._events.recent()})
+        own = self.coordinator.status()
+        if self._thread and self._thread.problem and not own.store_problem:
+            own = own.model_copy(update={"store_problem": self._thread.problem})
+        whole = self._reading.status(time.time(), own) if self._reading else None
+        return whole or own.model_copy(update={"starting": True})
+
+    @contextmanager
+    def serve_at(self, address: str | None) -> Iterator[str]:
+        """Yields the page's URL. None chooses a port on loopback."""
+        from coordinator.dashboard import serve_dashboard
+
+        with serve_dashboard(address, self) as url:
+            self._thread = Repeater("read the rest of the store", self._read)
+            try:
+                yield url
+            finally:
+                self._thread.close()
+
+    def _read(self) -> float:
+        if self.coordinator is None:
+            return 0.2
+        self._reader = self._reader or StoreReader(self.coordinator.store, may_write=True)
+        self._reading = self._reader.read()
+        return _READ_SECONDS

@@ -1,0 +1,53 @@
+"""The status of a whole store: what its coordinators say, with every job as the store itself has it."""
+
+from dataclasses import dataclass
+
+from coordinator.reporting.merging import merge, with_stored_jobs
+from coordinator.reporting.published import read_statuses
+from coordinator.status import FleetStatus, JobStatus
+from storage import JobSummaries, JobSummary, Store
+
+
+@dataclass(frozen=True)
+class StoreReading:
+    """What one look at a store found."""
+
+    statuses: list[FleetStatus]
+    unread: list[str]
+    jobs: list[JobStatus]
+    """All of them, with the ended ones in the order of their ends."""
+
+    def status(self, now: float, own: FleetStatus | None = None) -> FleetStatus | None:
+        """As the coordinator `own` sees it. None if no coordinator has ever spoken."""
+        if not (own or self.statuses):
+            return None
+        return with_stored_jobs(merge(self.statuses, now, own), self.jobs, now).model_copy(
+            update={"unread": self.unread}
+        )
+
+
+class StoreReader:
+    """For one thread. It remembers the ended jobs, so keep one rather than make many."""
+
+    def __init__(self, store: Store, *, may_write: bool = False) -> None:
+        self._store, self._summaries = store, JobSummaries(store, save=may_write)
+
+    def read(self) -> StoreReading:
+        summaries = self._summaries.read()
+        jobs = [_job_status(summary) for summary in sorted(summaries, key=lambda summary: summary.changed)]
+        return StoreReading(*read_statuses(self._store), jobs)
+
+
+def _job_status(summary: JobSummary) -> JobStatus:
+    is_active = summary.state == "active"
+    return JobStatus(
+        name=summary.name,
+        state="waiting" if summary.state == "active" else summary.state,
+        problem=summary.problem,
+        waits_for=None if not is_active else "run" if summary.is_run else "serve",
+        games_wanted=summary.games_wanted,
+        rows_wanted=summary.rows_wanted,
+        games=summary.games,
+        rows=summary.rows,
+        live_games=summary.saved_games,
+    )

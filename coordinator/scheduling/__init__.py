@@ -1,0 +1,1 @@
+"""Which job plays on which machine: the decision, and carrying it out."""

@@ -1,0 +1,177 @@
+"""Puts the fleet's state to the scheduler, and carries out its plan."""
+
+import logging
+import math
+import secrets
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from coordinator.cluster import Cluster, Need, Order
+from coordinator.control.health import WHOLE_NODE, Health
+from coordinator.control.job_watch import JobView
+from coordinator.control.live_workers import LiveWorker, LiveWorkers
+from coordinator.scheduling.machines import Machine, Machines
+from coordinator.scheduling.scheduler import Demand, Placed, Room, make_plan
+from worker.lane.status import LaneSpec
+
+log = logging.getLogger(__name__)
+
+REPACK_SECONDS = 30.0
+"""Workers move to empty a node only once the fleet has been still this long, so that it does not flap."""
+GAMES_PER_NEW_WORKER = 64
+"""A job with no GPU limit asks the autoscaler for no more than one worker for this many games left."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What the command line says about workers."""
+
+    backend: str = "auto"
+    on_gpus: bool | None = None
+    """None: if the cluster has GPUs, or can grow some."""
+    total_workers: int | None = None
+    cpu_workers_per_node: int | None = None
+    """None: enough for `total_workers`, or else one."""
+
+
+class Placement:
+    def __init__(
+        self,
+        store_url: str,
+        settings: Settings,
+        cluster: Cluster,
+        machines: Machines,
+        workers: LiveWorkers,
+        health: Health,
+    ) -> None:
+        self._store_url, self._settings = store_url, settings
+        self._cluster, self._machines, self._workers, self._health = cluster, machines, workers, health
+        self._on_gpus = bool(settings.on_gpus)
+        self._cpu_slots = 1
+        self._changed_at = 0.0
+        self._told_waiting: set[int] = set()
+        self._told_no_choice: set[int] = set()
+        self.waiting = 0
+        """Workers that the autoscaler is asked for."""
+
+    def devices(self) -> int:
+        """How many could play."""
+        set_aside = self._health.set_aside()
+        return sum(self._slots(machine) - len(set_aside.get(machine.node.id, ())) for machine in self._machines.alive())
+
+    def step(self, views: Mapping[int, JobView], stale: set[int], now: float) -> None:
+        """No worker is started for a job in `stale`, whose view is known to be out of date."""
+        self._choose_devices()
+        workers = [worker for worker in self._workers if not worker.parked]
+        running = Counter(worker.job_id for worker in workers if not worker.leaving)
+        demands = [self._demand(view, running[view.job.id], now) for view in views.values()]
+        placed = [Placed(w.name, str(w.job_id), w.node, w.leaving, idle=w.phase == "idle") for w in workers]
+        plan = make_plan(self._rooms(), demands, placed, repack=now - self._changed_at > REPACK_SECONDS)
+
+        for name in plan.stop:
+            self._workers.dismiss(self._workers.by_name[name], now)
+        shares = running + Counter(int(job) for job, _ in plan.start)
+        for job, node in plan.start:
+            if int(job) not in stale:
+                self._start(views[int(job)], node, shares[int(job)], now)
+        if plan.start or plan.stop:
+            self._changed_at = now
+        self._ask_for_nodes({int(job): count for job, count in plan.waiting.items()}, views, shares)
+        self._free_parked(now)
+
+    def _choose_devices(self) -> None:
+        alive, settings = self._machines.alive(), self._settings
+        if settings.on_gpus is None and not self._on_gpus:
+            self._on_gpus = any(machine.node.gpus for machine in alive) or self._cluster.can_add_gpus()
+        self._cpu_slots = settings.cpu_workers_per_node or math.ceil((settings.total_workers or 1) / max(1, len(alive)))
+
+    def _slots(self, machine: Machine) -> int:
+        if self._on_gpus:
+            return machine.node.gpus - machine.others_gpus
+        return self._cpu_slots if machine.node.cores else 0
+
+    def _rooms(self) -> list[Room]:
+        parked = Counter(worker.node for worker in self._workers if worker.parked)
+        broken = {node for node, entries in self._health.set_aside().items() if WHOLE_NODE in (e.gpu for e in entries)}
+        return [
+            Room(machine.node.id, slots, machine.node.accelerator if self._on_gpus else "")
+            for machine in self._machines.alive()
+            if machine.node.id not in broken and (slots := self._slots(machine) - parked[machine.node.id]) > 0
+        ]
+
+    def _demand(self, view: JobView, running: int, now: float) -> Demand:
+        held_to = running if self._health.held_back(view.job.id, now) else None
+        limits = (view.useful_workers, view.job.spec.max_gpus, self._settings.total_workers, held_to)
+        workers = min((limit for limit in limits if limit is not None), default=None)
+        return Demand(str(view.job.id), workers, view.job.spec.priority, self._accelerators(view))
+
+    def _accelerators(self, view: JobView) -> tuple[str, ...] | None:
+        """One machine offers no choice, and neither does a command that asks for CPUs."""
+        if self._settings.on_gpus is None:
+            return view.fleet.accelerators
+        if view.fleet.accelerators and view.job.id not in self._told_no_choice:
+            self._told_no_choice.add(view.job.id)
+            log.info(
+                "the key accelerators chooses among a cluster's GPUs, so here it does not apply to %s", view.job.name
+            )
+        return None
+
+    def _start(self, view: JobView, node_id: str, share: int, now: float) -> None:
+        machine = self._machines.get(node_id)
+        assert machine is not None
+        cores = machine.node.cores / (machine.node.gpus if self._on_gpus else self._cpu_slots)
+        cpu_slot = None
+        if not self._on_gpus:
+            taken = {worker.cpu_slot for worker in self._workers if worker.node == node_id}
+            cpu_slot = next(slot for index in range(len(taken) + 1) if (slot := f"cpu{index}") not in taken)
+        spec = LaneSpec(
+            store_url=self._store_url,
+            job_id=view.job.id,
+            backend=self._settings.backend,
+            cores=max(1, int(cores)),
+            workers=share,
+            node=machine.name,
+            job_uid=view.job.uid,
+        )
+        order = Order(
+            name=secrets.token_hex(6),
+            node=node_id,
+            spec=spec,
+            cpu_slot=cpu_slot,
+            cpus=0.0 if self._on_gpus else math.floor(cores * 1000) / 1000,
+            avoid=frozenset(entry.gpu for entry in self._health.set_aside().get(node_id, ())),
+        )
+        link = self._cluster.start(order)
+        self._workers.add(
+            LiveWorker(order.name, view.job.id, node_id, link, now, now, view.fleet.hang_seconds, cpu_slot)
+        )
+        self._machines.note_change(node_id, now)
+
+    def _ask_for_nodes(self, waiting: dict[int, int], views: Mapping[int, JobView], shares: Counter[int]) -> None:
+        if not self._cluster.may_grow:
+            return
+        needs: Counter[Need] = Counter()
+        for job_id, count in waiting.items():
+            view = views[job_id]
+            if view.job.spec.games and not (view.job.spec.max_gpus or self._settings.total_workers):
+                count = min(count, math.ceil(view.games_left / GAMES_PER_NEW_WORKER) - shares[job_id])
+            accelerators = self._accelerators(view)
+            needs[Need(self._on_gpus or accelerators is not None, accelerators)] += max(0, count)
+            if not shares[job_id] and job_id not in self._told_waiting:
+                kind = " or ".join(accelerators or ["GPU" if self._on_gpus else "CPU"])
+                log.info("%s waits for a node with a free %s", view.job.name, kind)
+        self._told_waiting = {job_id for job_id in waiting if not shares[job_id]}
+        self.waiting = needs.total()
+        self._cluster.ask_for(dict(needs))
+
+    def _free_parked(self, now: float) -> None:
+        """A device is held only while it is set aside and work might land on it, so that its node can be removed."""
+        if not (parked := [worker for worker in self._workers if worker.parked]):
+            return
+        busy = {worker.node for worker in self._workers if not worker.parked}
+        set_aside = {(node, entry.gpu) for node, entries in self._health.set_aside().items() for entry in entries}
+        wanted = self.waiting or not self._cluster.may_grow
+        for worker in parked:
+            if worker.device not in set_aside or not (wanted or worker.node in busy):
+                self._workers.dismiss(worker, now)

@@ -1,0 +1,119 @@
+"""Finds a device's fastest settings by timing real selfplay, one setting at a time."""
+
+import importlib.util
+import json
+import logging
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from configs.errors import KatafleetError
+from configs.schema.evaluator import EvaluatorConfig
+from nn.machine.devices import Gpu
+from nn.machine.tuned import Tuned
+
+log = logging.getLogger(__name__)
+
+SMALLEST_GAIN = 1.02
+"""A change must beat noise to be kept. Larger batches also mean more games in flight, and so older data."""
+_LONGEST_COMPILATION_SECONDS = 4 * 3600
+
+Setting = bool | int | tuple[int, ...]
+_MIGRAPHX_SWITCHES: dict[str, tuple[Setting, ...]] = {
+    "migraphxChannelsLast": (True,),
+    "migraphxWinograd": (False, True),
+    "migraphxWeightsAsInputs": (False,),  # last, since what it gains depends on the layout
+}
+_GPU_BATCHING: dict[str, tuple[Setting, ...]] = {
+    "nnMaxBatchSize": (128, 256, 512),
+    "nnBatchesInFlight": (2, 3, 4),
+    "nnBuckets": ((8, 32, 64, 96, 112, 128, 192, 224, 256, 384, 448),),
+}
+_CPU_BATCHING: dict[str, tuple[Setting, ...]] = {"nnMaxBatchSize": (4, 8)}
+
+
+@dataclass(frozen=True)
+class Candidate:
+    backend: str
+    settings: dict[str, Setting] = field(default_factory=dict)
+
+    def overrides(self) -> list[str]:
+        return [f"{key}={json.dumps(value, separators=(',', ':')).strip('[]')}" for key, value in self.settings.items()]
+
+    def __str__(self) -> str:
+        return " ".join([self.backend, *self.overrides()])
+
+
+@dataclass(frozen=True)
+class Trial:
+    candidate: Candidate
+    evals_per_s: float = 0.0
+    failure: str = ""
+    """Why it cannot be used, such as a failed self-check."""
+
+    def __str__(self) -> str:
+        return f"{self.candidate}: " + (
+            f"failed ({self.failure})" if self.failure else f"{self.evals_per_s:,.0f} evals/s"
+        )
+
+
+def bench_in_child(
+    candidate: Candidate, *, config: str, overrides: Sequence[str], model: Path | None, seconds: float
+) -> Trial:
+    """`katafleet bench` runs the self-check first. In its own process, a crash costs only this candidate."""
+    command = [sys.executable, "-m", "katafleet", "bench", "--json", f"--config={config}", f"--seconds={seconds}"]
+    command += [f"--backend={candidate.backend}", *([f"--model={model}"] if model else [])]
+    command += [f"--set={override}" for override in (*overrides, *candidate.overrides())]
+    try:
+        limit = _LONGEST_COMPILATION_SECONDS + 2 * seconds
+        child = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=limit, check=False)
+    except subprocess.TimeoutExpired:
+        return Trial(candidate, failure="it hung")
+    if child.returncode:
+        said = child.stderr.strip().rpartition("\n")[2].removeprefix("error: ")
+        return Trial(candidate, failure=said if child.returncode > 0 else f"signal {-child.returncode} after: {said}")
+    return Trial(candidate, json.loads(child.stdout.strip().rpartition("\n")[2])["evals_per_s"])
+
+
+def search_settings(
+    gpu: Gpu | None, config: EvaluatorConfig, measure: Callable[[Candidate], Trial], *, exhaustive: bool = False
+) -> tuple[Trial, list[Trial]]:
+    """The winner and every trial. Keys that the config sets are left alone."""
+    trials: list[Trial] = []
+    fixed = {key for key, value in config.model_dump(by_alias=True).items() if value is not None}
+
+    def better(best: Trial | None, candidate: Candidate) -> Trial:
+        trials.append(trial := measure(candidate))
+        log.info("%s", trial)
+        return trial if best is None or trial.evals_per_s > best.evals_per_s * SMALLEST_GAIN else best
+
+    def improved(best: Trial, choices: dict[str, tuple[Setting, ...]]) -> Trial:
+        for key in (key for key in choices if key not in fixed):
+            for value in choices[key]:
+                best = better(best, Candidate(best.candidate.backend, best.candidate.settings | {key: value}))
+        return best
+
+    usual = "onnxruntime" if gpu is None else "migraphx" if gpu.vendor == "amd" else "torch"
+    best = better(None, Candidate(usual))
+    if usual == "migraphx":  # also after a failure, because another layout may be the one that is right
+        best = improved(best, _MIGRAPHX_SWITCHES | ({"migraphxExhaustiveTune": (True,)} if exhaustive else {}))
+    if usual != "torch" and importlib.util.find_spec("torch"):
+        best = better(best, Candidate("torch"))
+    if not best.evals_per_s:
+        raise KatafleetError(f"no candidate works here, so nothing was saved. The first was {trials[0]}")
+    return improved(best, _GPU_BATCHING if gpu else _CPU_BATCHING), trials
+
+
+def as_tuned(winner: Trial, device: str, net_name: str) -> Tuned:
+    candidate = winner.candidate
+    facts = {"device": device, "net": net_name, "evals_per_s": winner.evals_per_s}
+    return Tuned.model_validate(facts | {"backend": candidate.backend, "settings": candidate.settings})
+
+
+def tuning_report(winner: Trial, trials: Sequence[Trial], device: str, saved: Path) -> dict[str, object]:
+    def fields(trial: Trial) -> dict[str, object]:
+        return vars(trial.candidate) | {"evals_per_s": trial.evals_per_s, "failure": trial.failure or None}
+
+    return {"device": device, "winner": fields(winner), "trials": list(map(fields, trials)), "saved": str(saved)}

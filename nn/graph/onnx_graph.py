@@ -1,0 +1,223 @@
+"""A whole net as an ONNX model, whose inputs and outputs are the fields of `nn.batch` with a symbolic batch size."""
+
+import math
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+
+from nn.batch import GLOBALS, PLANES, VALUES
+from nn.graph.onnx_builder import OnnxBuilder
+from nn.graph.onnx_layers import GraphStyle, Layers, Points
+from nn.model.description import (
+    AttentionBlock,
+    Block,
+    Conv,
+    FeedForwardBlock,
+    Matrix,
+    NestedBlock,
+    Net,
+    NormAct,
+    PolicyHead,
+    Pooling,
+    ResidualBlock,
+    RmsNorm,
+    ValueHead,
+    every_block,
+)
+from nn.symmetry import symmetry_tables
+
+CONVNET_HEADROOM = 8
+"""Nothing bounds the activations of a net without RMS norms, and large trained ones come close to FP16's limit."""
+_UNCHANGED = 32
+"""A number that every activation leaves as it is, in FP32."""
+
+
+def build_graph(net: Net, style: GraphStyle) -> onnx.ModelProto:
+    return _NetGraph(net, style).graph.model
+
+
+def graph_bytes(net: Net, style: GraphStyle) -> bytes:
+    return _serialised(build_graph(net, style))
+
+
+def graph_and_weights(net: Net, style: GraphStyle) -> tuple[bytes, dict[str, NDArray[Any]]]:
+    """The graph, and the values of those of its inputs that are weights."""
+    graph = _NetGraph(net, style).graph
+    return _serialised(graph.model), graph.weights
+
+
+def _serialised(model: onnx.ModelProto) -> bytes:
+    """Written one weight at a time, which protobuf merges on reading. One call would hold the GIL while others play."""
+    weights = model.graph.initializer
+    pieces = [onnx.ModelProto(graph=onnx.GraphProto(initializer=[weight])).SerializeToString() for weight in weights]
+    del weights[:]
+    return b"".join([model.SerializeToString(), *pieces])
+
+
+def export_graph(net: Net, style: GraphStyle) -> bytes:
+    """The graph for use elsewhere, with what is needed to read its outputs in the model's metadata."""
+    model = build_graph(net, style)
+    facts = {"name": net.name, "version": net.version, "sha256": net.sha256}
+    facts |= {f"{name}_multiplier": value for name, value in asdict(net.scales).items()}
+    onnx.helper.set_model_props(model, {key: str(value) for key, value in facts.items()})
+    return bytes(model.SerializeToString())
+
+
+class _NetGraph:
+    def __init__(self, net: Net, style: GraphStyle) -> None:
+        self.graph = graph = OnnxBuilder("net", weights_as_inputs=style.weights_as_inputs)
+        side, area = style.frame, style.frame**2
+        packed = graph.input("planes", np.int32, area)
+        global_features = graph.input("global_features", np.float32, GLOBALS)
+        symmetry = graph.input("symmetry", np.int32)
+        turn, self.turn_back = (
+            graph.op("Gather", graph.constant(t, np.int32), symmetry) for t in symmetry_tables(side)
+        )
+
+        packed = graph.reshape(graph.op("GatherElements", packed, turn, axis=1), 1, side, side)
+        bits = graph.op("BitwiseAnd", packed, graph.constant(1 << np.arange(PLANES)[:, None, None], np.int32))
+        planes = graph.op("Min", graph.cast(bits, np.float32), graph.constant(1))
+
+        transformer = any(isinstance(block, AttentionBlock | FeedForwardBlock) for block in every_block(net.blocks))
+        headroom = CONVNET_HEADROOM if style.half and not transformer else 1
+        self.layers = layers = Layers(graph, style, graph.slice(planes, 1, 0, 1), headroom)
+
+        channels_last = transformer or style.winograd
+        x = layers.conv(layers.narrow(Points(planes, PLANES, channels_last=False, half=False)), net.conv_in)
+        x = layers.add_to_every_point(layers.laid_out(x, channels_last), layers.product(global_features, net.global_in))
+        x = self.blocks(layers.narrow(x), net.blocks)
+        x = layers.norm_act(x, net.tip) if isinstance(net.tip, NormAct) else layers.rms_norm_act(x, net.tip)
+        policy, value = net.policy, net.value
+        heads = (policy.conv, policy.norm), (policy.pooling.conv, policy.pooling.norm), (value.conv, value.norm)
+        for_policy, for_pooling, for_value = layers.merged_convs(layers.narrow(x), *heads)
+        graph.output("policy", self.policy(for_policy, self.pooled(for_pooling, policy.pooling), policy), area + 1)
+        values, ownership = self.value(for_value, value)
+        graph.output("values", values, VALUES)
+        graph.output("ownership", ownership, area)
+
+    def blocks(self, x: Points, blocks: tuple[Block, ...]) -> Points:
+        for block in blocks:
+            match block:
+                case ResidualBlock():
+                    branch = self.residual(x, block)
+                case NestedBlock():
+                    inner = self.blocks(self.norm_act_conv(x, block.norm_in, block.conv_in), block.blocks)
+                    branch = self.norm_act_conv(inner, block.norm_out, block.conv_out)
+                case AttentionBlock():
+                    branch = self.attention(x, block)
+                case FeedForwardBlock():
+                    branch = self.feed_forward(x, block)
+            x = self.layers.add(x, branch)
+        return x
+
+    def norm_act_conv(self, x: Points, norm: NormAct, conv: Conv) -> Points:
+        return self.layers.conv(self.layers.narrow(self.layers.norm_act(x, norm)), conv)
+
+    def residual(self, x: Points, block: ResidualBlock) -> Points:
+        layers = self.layers
+        x = layers.narrow(layers.norm_act(x, block.norm1))
+        if pooling := block.pooling:
+            middle, for_pooling = layers.merged_convs(x, (block.conv1, block.norm2), (pooling.conv, pooling.norm))
+            to_bias = pooling.to_bias * block.norm2.scale
+            middle = layers.add_to_every_point(middle, layers.product(self.pooled(for_pooling, pooling), to_bias))
+        else:
+            middle = layers.conv(x, block.conv1, block.norm2)
+        return layers.conv(layers.narrow(layers.act(middle, block.norm2.activation)), block.conv2)
+
+    def pooled(self, x: Points, pooling: Pooling) -> str:
+        """Here and in the heads, `x` has been through the first convolution and its norm's scale and bias."""
+        graph, layers = self.graph, self.layers
+        x = layers.act(x, pooling.norm.activation)
+        mean = layers.board_mean(x)
+        return graph.op("Concat", mean, graph.op("Mul", mean, layers.size_term), layers.board_max(x), axis=1)
+
+    def projections(self, x: Points, norm: RmsNorm, *matrices: Matrix) -> list[str]:
+        """One product for all the matrices, with the norm's scale folded in."""
+        graph, layers = self.graph, self.layers
+        merged = graph.weight(np.concatenate(matrices, axis=1) * norm.scale[:, None], layers.dtype)
+        product = graph.op("MatMul", layers.narrow(layers.unit_rms(x, norm.epsilon)).name, merged)
+        return graph.split(product, 2, [matrix.shape[1] for matrix in matrices])
+
+    def project_out(self, x: str, matrix: Matrix) -> Points:
+        name = self.graph.op("MatMul", x, self.graph.weight(matrix, self.layers.dtype))
+        return Points(name, matrix.shape[1], channels_last=True, half=self.layers.style.half)
+
+    def feed_forward(self, x: Points, block: FeedForwardBlock) -> Points:
+        activated, gate = self.projections(x, block.norm, block.activated, block.gate)
+        return self.project_out(self.graph.op("Mul", self.layers.activation(activated, "silu"), gate), block.out)
+
+    def attention(self, x: Points, block: AttentionBlock) -> Points:
+        graph, layers, area = self.graph, self.layers, self.layers.area
+        heads, kv_heads = block.heads, block.kv_heads
+        query_key = np.concatenate([block.query / math.sqrt(block.key_size), block.key], axis=1)
+        if block.rotary is None:
+            both, value = self.projections(x, block.norm, query_key, block.value)
+            both = graph.reshape(both, area, heads + kv_heads, block.key_size)
+        else:
+            # Scores do not depend on the order of a head's channels, so the pairs are parted in the weights for free.
+            first, second, value = self.projections(x, block.norm, query_key[:, 0::2], query_key[:, 1::2], block.value)
+            both = self.rotated(first, second, block)
+        query, key = graph.split(both, 2, [heads, kv_heads])
+        query = graph.op("Transpose", query, perm=[0, 2, 1, 3])
+        key = graph.op("Transpose", key, perm=[0, 2, 3, 1])
+        value = graph.op("Transpose", graph.reshape(value, area, kv_heads, block.value_size), perm=[0, 2, 1, 3])
+        if heads != kv_heads:  # heads that share keys become one longer run of queries
+            query = graph.reshape(query, kv_heads, heads // kv_heads * area, block.key_size)
+
+        # MIGraphX makes one kernel of product, pointwise steps, softmax and product, if nothing else reads the middle.
+        scores = graph.op("MatMul", query, key)
+        if not layers.style.full_frame:
+            scores = graph.op("Add", scores, layers.key_bias())
+        mixed = graph.op("MatMul", graph.op("Softmax", scores, axis=-1), value)
+
+        mixed = graph.op("Transpose", graph.reshape(mixed, heads, area, block.value_size), perm=[0, 2, 1, 3])
+        return self.project_out(graph.reshape(mixed, area, heads * block.value_size), block.out)
+
+    def rotated(self, first: str, second: str, block: AttentionBlock) -> str:
+        """[B, A, heads + kv_heads, key_size], from the two members of every pair of the queries and keys."""
+        graph, layers = self.graph, self.layers
+        angles = block.angles(layers.style.frame)
+        angles = np.concatenate([angles.repeat(block.heads // block.kv_heads, axis=0), angles]).transpose(1, 0, 2)
+        cos, sin = (graph.weight(wave(angles).reshape(layers.area, -1), layers.dtype) for wave in (np.cos, np.sin))
+        halves = (
+            graph.op("Sub", graph.op("Mul", first, cos), graph.op("Mul", second, sin)),
+            graph.op("Add", graph.op("Mul", first, sin), graph.op("Mul", second, cos)),
+        )
+        return graph.op("Concat", *(graph.reshape(half, *angles.shape) for half in halves), axis=3)
+
+    def policy(self, x: Points, pooled: str, head: PolicyHead) -> str:
+        layers = self.layers
+        *hidden, last = head.pass_layers
+        first, *others = *hidden, replace(last, matrix=last.matrix[:, :1], bias=last.bias[:1])
+        both = layers.product(pooled, np.concatenate([head.pooling.to_bias * head.norm.scale, first.matrix], axis=1))
+        bias, passing = self.graph.split(both, 1, [x.channels, len(first.bias)])
+        x = layers.add_to_every_point(x, bias)
+        points = self.turned_back(layers.conv_to_one_channel(layers.act(x, head.norm.activation), head.conv_out[:1]))
+        passing = layers.finish_dense(passing, first)
+        for layer in others:
+            passing = layers.dense(passing, layer)
+        return self.graph.op("Concat", points, passing, axis=1)
+
+    def value(self, x: Points, head: ValueHead) -> tuple[str, str]:
+        graph, layers, size = self.graph, self.layers, self.layers.size_term
+        x = layers.act(x, head.norm.activation)
+        mean = layers.board_mean(x)
+        factors = size, graph.affine(graph.op("Mul", size, size), bias=-0.1)
+        pooled = graph.op("Concat", mean, *(graph.op("Mul", mean, factor) for factor in factors), axis=1)
+        missing = np.zeros((len(head.hidden.bias), VALUES - 3 - len(head.score.bias)), np.float32)
+        matrix = np.concatenate([head.outcome.matrix, head.score.matrix, missing], axis=1)
+        bias = np.concatenate([head.outcome.bias, head.score.bias, missing[0]])
+        # A last bias that is not a constant would cost a kernel, so it is the weight of one more hidden unit.
+        hidden = replace(
+            head.hidden,
+            matrix=np.pad(head.hidden.matrix, [(0, 0), (0, 1)]),
+            bias=np.pad(head.hidden.bias, (0, 1), constant_values=_UNCHANGED),
+        )
+        values = layers.product(layers.dense(pooled, hidden), np.vstack([matrix, bias / _UNCHANGED]))
+        return values, self.turned_back(layers.conv_to_one_channel(x, head.ownership))
+
+    def turned_back(self, points: str) -> str:
+        return self.graph.op("GatherElements", points, self.turn_back, axis=1)

@@ -1,0 +1,222 @@
+"""A net's layers as ONNX nodes, in the precision and memory layout that suit the runtime.
+
+Only basic operators are used: MIGraphX has no Mish or RMS norm, and its Softplus overflows.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from nn.graph.onnx_builder import OnnxBuilder
+from nn.graph.winograd import winograd_conv
+from nn.model.description import Activation, Conv, Dense, Floats, NormAct, RmsNormAct
+
+HALF_CHANNEL_MULTIPLE = 32
+"""MIOpen's FP16 convolutions have given wrong results on CDNA for other numbers of output channels."""
+
+
+@dataclass(frozen=True)
+class GraphStyle:
+    frame: int
+    full_frame: bool = False
+    half: bool = False
+    """Convolutions, matrix products and residual streams are FP16. Norms, pooling and the last layers stay FP32."""
+    winograd: bool = False
+    """Keep channels last, and spell out 3x3 convolutions as in `nn.graph.winograd`."""
+    weights_as_inputs: bool = False
+    """The graph is then the same for all nets of one shape."""
+    filters_channels_last: bool = False
+    """Store convolutions' weights in the order that a runtime wants if it lays its convolutions out as NHWC."""
+
+
+@dataclass(frozen=True)
+class Points:
+    """A value with channels at every point: [B, A, C] if `channels_last`, else [B, C, L, L]."""
+
+    name: str
+    channels: int
+    channels_last: bool
+    half: bool
+
+
+class Layers:
+    """FP16 values are stored divided by `headroom`. FP32 values are always at their true scale."""
+
+    def __init__(self, graph: OnnxBuilder, style: GraphStyle, mask: str, headroom: float) -> None:
+        """`mask` is FP32 [B, 1, L, L]."""
+        self.graph, self.style, self.headroom = graph, style, headroom
+        self.area = style.frame**2
+        self.dtype = np.float16 if style.half else np.float32
+        self._mask = Points(mask, 1, channels_last=False, half=False)
+        self._masks: dict[bool, str] = {}
+        self._key_bias = ""
+        board_share = graph.reshape(graph.reduce("Mean", mask, 2, 3), 1)
+        self._frame_over_board = graph.op("Reciprocal", board_share)
+        """[B, 1], in points. MIGraphX 7.1 cannot compile a division of a pooled mean by the board's share."""
+        self.size_term = graph.affine(graph.op("Sqrt", board_share), style.frame / 10, -1.4)
+        """[B, 1]. (sqrt(points) - 14) / 10."""
+
+    def laid_out(self, x: Points, channels_last: bool) -> Points:
+        graph, side = self.graph, self.style.frame
+        if x.channels_last == channels_last:
+            return x
+        if channels_last:
+            name = graph.op("Transpose", graph.reshape(x.name, x.channels, self.area), perm=[0, 2, 1])
+        else:
+            name = graph.reshape(graph.op("Transpose", x.name, perm=[0, 2, 1]), x.channels, side, side)
+        return replace(x, name=name, channels_last=channels_last)
+
+    def narrow(self, x: Points) -> Points:
+        """To the precision of convolutions and matrix products."""
+        if x.half or not self.style.half:
+            return x
+        return replace(x, name=self.graph.cast(self.graph.affine(x.name, 1 / self.headroom), np.float16), half=True)
+
+    def widen(self, x: Points) -> Points:
+        if not x.half:
+            return x
+        return replace(x, name=self.graph.affine(self.graph.cast(x.name, np.float32), self.headroom), half=False)
+
+    def add(self, x: Points, branch: Points) -> Points:
+        return replace(x, name=self.graph.op("Add", x.name, self.laid_out(branch, x.channels_last).name))
+
+    def add_to_every_point(self, x: Points, vector: str) -> Points:
+        """`vector` is FP32 [B, C]."""
+        graph = self.graph
+        shape = (1, x.channels) if x.channels_last else (x.channels, 1, 1)
+        return replace(x, name=graph.op("Add", self.widen(x).name, graph.reshape(vector, *shape)), half=False)
+
+    def product(self, vector: str, matrix: Floats) -> str:
+        """Of FP32 [B, N]."""
+        return self.graph.op("MatMul", vector, self.graph.weight(matrix))
+
+    def conv(self, x: Points, weights: Conv, then: NormAct | None = None) -> Points:
+        """In the precision of `x`. The scale and bias of `then` are folded in, but not its activation."""
+        graph, dtype = self.graph, np.float16 if x.half else np.float32
+        outputs, _, height, width = weights.shape
+        bias = np.zeros(outputs, np.float32)
+        if then:
+            weights, bias = weights * then.scale[:, None, None, None], then.bias / (self.headroom if x.half else 1)
+        if self.style.winograd and height == width == 3 and x.channels_last:
+            name = winograd_conv(graph, x.name, weights, self.style.frame)
+            name = graph.op("Add", name, graph.weight(bias)) if then else name
+            return Points(name, outputs, channels_last=True, half=False)
+        if x.channels_last and height == width == 1:
+            name = graph.op("MatMul", x.name, graph.weight(weights[:, :, 0, 0].T, dtype))
+            name = graph.op("Add", name, graph.weight(bias, dtype)) if then else name
+            return replace(x, name=name, channels=outputs)
+        extra = -outputs % HALF_CHANNEL_MULTIPLE if x.half else 0
+        inputs = [self.laid_out(x, False).name, self._filters(np.pad(weights, [(0, extra)] + [(0, 0)] * 3), dtype)]
+        if then:
+            inputs.append(graph.weight(np.pad(bias, (0, extra)), dtype))
+        name = graph.op("Conv", *inputs, pads=[height // 2, width // 2] * 2)
+        return Points(graph.slice(name, 1, 0, outputs) if extra else name, outputs, channels_last=False, half=x.half)
+
+    def _filters(self, weights: Conv, dtype: DTypeLike) -> str:
+        if not self.style.filters_channels_last:
+            return self.graph.weight(weights, dtype)
+        return self.graph.op("Transpose", self.graph.weight(weights.transpose(0, 2, 3, 1), dtype), perm=[0, 3, 1, 2])
+
+    def conv_to_one_channel(self, x: Points, weights: Conv) -> str:
+        """[B, A], from FP32. MIOpen takes weights [1, C, 1, 1] for NCHW, and so refuses them beside an NHWC input."""
+        graph = self.graph
+        if x.channels_last or weights.shape[2:] != (1, 1):
+            name = self.conv(x, weights).name
+        else:
+            name = graph.op("MatMul", graph.weight(weights[:, :, 0, 0]), graph.reshape(x.name, x.channels, self.area))
+        return graph.reshape(name, self.area)
+
+    def merged_convs(self, x: Points, *convs: tuple[Conv, NormAct]) -> list[Points]:
+        """As `conv` for each, but in one pass over `x` if their kernels have the same shape."""
+        if len({weights.shape[1:] for weights, _ in convs}) > 1:
+            return [self.conv(x, weights, then) for weights, then in convs]
+        scale, bias = np.concatenate([(then.scale, then.bias) for _, then in convs], axis=1)
+        merged = self.conv(x, np.concatenate([weights for weights, _ in convs]), NormAct(scale, bias, "identity"))
+        # Were each part widened by itself, MIGraphX would join the headroom's factors into a constant of this size.
+        merged = self.widen(merged)
+        sizes = [len(weights) for weights, _ in convs]
+        names = self.graph.split(merged.name, 2 if merged.channels_last else 1, sizes)
+        return [replace(merged, name=name, channels=size) for name, size in zip(names, sizes, strict=True)]
+
+    def norm_act(self, x: Points, norm: NormAct) -> Points:
+        """FP32."""
+        shape = (-1,) if x.channels_last else (-1, 1, 1)
+        scale, bias = (self.graph.weight(each.reshape(shape)) for each in (norm.scale, norm.bias))
+        name = self.graph.op("Add", self.graph.op("Mul", self.widen(x).name, scale), bias)
+        return self.act(replace(x, name=name, half=False), norm.activation)
+
+    def rms_norm_act(self, x: Points, norm: RmsNormAct) -> Points:
+        """FP32."""
+        graph, x = self.graph, self.widen(self.laid_out(x, True))
+        if not norm.over_board:
+            return self.norm_act(self.unit_rms(x, norm.epsilon), norm.after)
+        on_board = self._masked(x).name
+        squares = graph.reduce("Mean", graph.reduce("Mean", graph.op("Mul", on_board, on_board), 2), 1)
+        squares = graph.op("Mul", squares, graph.reshape(self._frame_over_board, 1, 1))
+        return self.norm_act(self._over_root(x, squares, norm.epsilon), norm.after)
+
+    def unit_rms(self, x: Points, epsilon: float) -> Points:
+        """FP32, channels last. Each point over the root of its mean square."""
+        x = self.widen(self.laid_out(x, True))
+        return self._over_root(x, self.graph.reduce("Mean", self.graph.op("Mul", x.name, x.name), 2), epsilon)
+
+    def _over_root(self, x: Points, mean_square: str, epsilon: float) -> Points:
+        graph = self.graph
+        factor = graph.op("Reciprocal", graph.op("Sqrt", graph.affine(mean_square, bias=epsilon)))
+        return replace(x, name=graph.op("Mul", x.name, factor))
+
+    def act(self, x: Points, activation: Activation) -> Points:
+        """FP32, and zero off the board."""
+        x = self.widen(x)
+        return self._masked(replace(x, name=self.activation(x.name, activation)))
+
+    def activation(self, x: str, activation: Activation) -> str:
+        graph = self.graph
+        match activation:
+            case "identity":
+                return x
+            case "relu":
+                return graph.op("Relu", x)
+            case "silu":
+                return graph.op("Mul", x, graph.op("Sigmoid", x))
+            case "mish":
+                # tanh(softplus(x)) is n / (n + 2) with n = e^x (e^x + 2), and is 1 in FP32 from 20 on.
+                power = graph.op("Exp", graph.op("Min", x, graph.constant(20)))
+                n = graph.op("Mul", power, graph.affine(power, bias=2))
+                return graph.op("Mul", x, graph.op("Div", n, graph.affine(n, bias=2)))
+
+    def dense(self, vector: str, layer: Dense) -> str:
+        return self.finish_dense(self.product(vector, layer.matrix), layer)
+
+    def finish_dense(self, product: str, layer: Dense) -> str:
+        return self.activation(self.graph.op("Add", product, self.graph.weight(layer.bias)), layer.activation)
+
+    def board_mean(self, x: Points) -> str:
+        """[B, C], of FP32 points that are zero off the board."""
+        graph = self.graph
+        mean = graph.reduce("Mean", x.name, 1) if x.channels_last else graph.op("GlobalAveragePool", x.name)
+        return graph.op("Mul", graph.reshape(mean, x.channels), self._frame_over_board)
+
+    def board_max(self, x: Points) -> str:
+        """[B, C], of FP32 points that are zero off the board. There they count as -1, below any activation."""
+        graph, name = self.graph, x.name
+        if not self.style.full_frame:
+            name = graph.op("Add", name, self._mask_for(x))
+        most = graph.reduce("Max", name, 1) if x.channels_last else graph.op("GlobalMaxPool", name)
+        return graph.affine(graph.reshape(most, x.channels), bias=0 if self.style.full_frame else -1)
+
+    def key_bias(self) -> str:
+        """[B, 1, 1, A]. Added to attention scores, it leaves points off the board no weight."""
+        if not self._key_bias:
+            bias = self.graph.affine(self.graph.reshape(self._mask.name, 1, 1, self.area), 30000, -30000)
+            self._key_bias = self.graph.cast(bias, np.float16) if self.style.half else bias
+        return self._key_bias
+
+    def _masked(self, x: Points) -> Points:
+        return x if self.style.full_frame else replace(x, name=self.graph.op("Mul", x.name, self._mask_for(x)))
+
+    def _mask_for(self, x: Points) -> str:
+        if x.channels_last not in self._masks:
+            self._masks[x.channels_last] = self.laid_out(self._mask, x.channels_last).name
+        return self._masks[x.channels_last]

@@ -1,0 +1,1 @@
+"""What this machine has: its GPUs, cores and memory, and the settings that were found fastest on it."""

@@ -1,0 +1,186 @@
+"""Writes a net in KataGo's file format, in the version that the net states."""
+
+import zlib
+from dataclasses import astuple
+from pathlib import Path
+
+import numpy as np
+
+from configs.errors import InputError
+from nn.batch import GLOBALS, PLANES
+from nn.files import write_user_file
+from nn.model.description import (
+    Activation,
+    AttentionBlock,
+    Block,
+    Conv,
+    Dense,
+    FeedForwardBlock,
+    Floats,
+    Matrix,
+    NestedBlock,
+    Net,
+    NormAct,
+    Pooling,
+    ResidualBlock,
+    RmsNorm,
+    RmsNormAct,
+)
+
+_SUFFIXES = (".bin.gz", ".bin", ".txt.gz", ".txt")
+
+
+def write_net(net: Net, path: str | Path, *, overwrite: bool = True) -> None:
+    """The file appears whole or not at all. Its suffix sets the form, because that is how KataGo tells them apart."""
+    name = Path(path).name.lower()
+    if not name.endswith(_SUFFIXES):
+        raise InputError(f"KataGo cannot load a net named {path}: end the name with one of {', '.join(_SUFFIXES)}")
+    data = net_bytes(net, text=name.endswith((".txt", ".txt.gz")), compressed=name.endswith(".gz"))
+    write_user_file(Path(path), data, overwrite=overwrite)
+
+
+def net_bytes(net: Net, *, text: bool = False, compressed: bool = True) -> bytes:
+    """By default, the contents of a `.bin.gz` file."""
+    pieces = _Writer(net, text).pieces
+    if not compressed:
+        return b"".join(pieces)
+    # Weights have no repeats to find, and looking for them is most of deflate's time.
+    gzip = zlib.compressobj(wbits=zlib.MAX_WBITS | 16, strategy=zlib.Z_HUFFMAN_ONLY)
+    return b"".join([*map(gzip.compress, pieces), gzip.flush()])
+
+
+class _Writer:
+    def __init__(self, net: Net, text: bool) -> None:
+        self.version, self.text = net.version, text
+        self.pieces: list[bytes] = []
+        self.words(net.name, net.version, PLANES, GLOBALS)
+        if self.version >= 13:
+            self.words(*astuple(net.scales))
+        if self.version >= 15:
+            self.words(0, int(net.pass_alive_under_suicide_rules), *[0] * 6)
+        self.trunk(net)
+        self.policy_head(net)
+        self.value_head(net)
+
+    def trunk(self, net: Net) -> None:
+        # The widths after the first are only bounds on those inside the blocks.
+        self.words("trunk", len(net.blocks), *[net.channels] * 5)
+        if self.version >= 15:
+            self.words(int(isinstance(net.tip, RmsNormAct)), *[0] * 5)
+        self.conv(net.conv_in)
+        self.matrix(net.global_in)
+        for block in net.blocks:
+            self.block(block)
+        if isinstance(net.tip, NormAct):
+            self.norm_act(net.tip)
+        else:
+            self.layer("norm", net.channels, net.tip.epsilon, int(net.tip.over_board), 0)
+            self.floats(net.tip.after.scale, net.tip.after.bias)
+            self.activation(net.tip.after.activation)
+
+    def block(self, block: Block) -> None:
+        match block:
+            case ResidualBlock():
+                self.words("gpool_block" if block.pooling else "ordinary_block")
+                self.layer("block")
+                self.norm_act(block.norm1, block.conv1)
+                if block.pooling:
+                    self.pooling(block.pooling)
+                self.norm_act(block.norm2, block.conv2)
+            case NestedBlock():
+                self.words("nested_bottleneck_block")
+                self.layer("block", len(block.blocks))
+                self.norm_act(block.norm_in, block.conv_in)
+                for inner in block.blocks:
+                    self.block(inner)
+                self.norm_act(block.norm_out, block.conv_out)
+            case AttentionBlock():
+                self.words("transformer_attention_block")
+                rotated = int(block.rotary is not None)
+                self.layer("block", block.heads, block.kv_heads, block.key_size, block.value_size, rotated, rotated)
+                self.rms_norm(block.norm, block.query, block.key, block.value, block.out)
+                if block.rotary is not None:
+                    self.layer("rotary", *block.rotary.shape)
+                    self.floats(block.rotary)
+            case FeedForwardBlock():
+                self.words("transformer_ffn_block")
+                self.layer("block", *block.gate.shape, 1)
+                self.rms_norm(block.norm, block.activated, block.gate, block.out)
+
+    def policy_head(self, net: Net) -> None:
+        head = net.policy
+        self.words("policy_head")
+        if self.version >= 17:
+            self.words(len(head.conv_out), 0, 0, 0)
+        self.conv(head.conv)
+        self.pooling(head.pooling)
+        self.norm_act(head.norm, head.conv_out)
+        for layer in head.pass_layers[:-1]:
+            self.dense(layer)
+            self.activation(layer.activation)
+        self.matrix(head.pass_layers[-1].matrix)
+
+    def value_head(self, net: Net) -> None:
+        head = net.value
+        self.words("value_head")
+        if self.version >= 17:
+            self.words(0, 0, 0)
+        self.conv(head.conv)
+        self.norm_act(head.norm)
+        self.dense(head.hidden)
+        self.activation(head.hidden.activation)
+        self.dense(head.outcome)
+        self.dense(head.score)
+        self.conv(head.ownership)
+
+    def pooling(self, pooling: Pooling) -> None:
+        self.conv(pooling.conv)
+        self.norm_act(pooling.norm)
+        self.matrix(pooling.to_bias)
+
+    def norm_act(self, norm: NormAct, then: Conv | None = None) -> None:
+        """As a batch norm of mean 0 and variance 1, with an epsilon that is lost in rounding."""
+        self.layer("norm", len(norm.scale), 1e-20, 1, 1)
+        self.floats(np.zeros_like(norm.scale), np.ones_like(norm.scale), norm.scale, norm.bias)
+        self.activation(norm.activation)
+        if then is not None:
+            self.conv(then)
+
+    def rms_norm(self, norm: RmsNorm, *then: Matrix) -> None:
+        self.layer("norm", len(norm.scale), norm.epsilon)
+        self.floats(norm.scale)
+        for matrix in then:
+            self.matrix(matrix)
+
+    def activation(self, activation: Activation) -> None:
+        self.layer("activation")
+        if self.version >= 11:
+            self.words(f"ACTIVATION_{activation.upper()}")
+
+    def conv(self, conv: Conv) -> None:
+        in_file_order = conv.transpose(2, 3, 1, 0)
+        self.layer("conv", *in_file_order.shape, 1, 1)
+        self.floats(in_file_order)
+
+    def matrix(self, matrix: Matrix) -> None:
+        self.layer("matrix", *matrix.shape)
+        self.floats(matrix)
+
+    def dense(self, layer: Dense) -> None:
+        self.matrix(layer.matrix)
+        self.layer("bias", len(layer.bias))
+        self.floats(layer.bias)
+
+    def layer(self, kind: str, *sizes: object) -> None:
+        """Some of KataGo's back ends need every layer to have its own name."""
+        self.words(f"{kind}{len(self.pieces)}", *sizes)
+
+    def words(self, *words: object) -> None:
+        self.pieces.append("".join(f"{word}\n" for word in words).encode())
+
+    def floats(self, *arrays: Floats) -> None:
+        for array in arrays:
+            if self.text:
+                self.words(" ".join(f"{weight:.9g}" for weight in array.ravel().tolist()))
+            else:
+                self.pieces += [b"@BIN@", array.astype("<f4", copy=False).tobytes(), b"\n"]
