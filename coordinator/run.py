@@ -2,21 +2,24 @@
 
 import logging
 import time
-from contextlib import ExitStack, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from configs import Config
 from configs.errors import InputError, KatafleetError
 from coordinator.control.core import Coordinator
+from coordinator.control.job_watch import JobView
 from coordinator.hosts.hosting import Hosting
-from coordinator.hosts.signals import stop_request
+from coordinator.hosts.signals import StopRequest, stop_request
 from coordinator.jobs import cancel_job
 from coordinator.nets.feed import NetFeed
 from coordinator.nets.sources import absolute_source, public_source
 from coordinator.reporting.events import EventLog
 from coordinator.reporting.progress import progress_display
 from coordinator.reporting.status_source import StatusSource
+from coordinator.run_summary import RunSummary
 from coordinator.status import FleetStatus, Totals
 from storage import (
     DamagedObject,
@@ -59,36 +62,17 @@ class RunRequest:
     dashboard: str | None = None
 
 
-@dataclass(frozen=True)
-class RunSummary:
-    """How a run ended, as `--json` prints it."""
-
-    job: str
-    state: str
-    """`finished`, `cancelled`, or `stopped` if the same command will resume it."""
-    resumed: bool
-    games: int
-    """Committed by the job, in this run and earlier ones. So too `rows`."""
-    rows: int
-    saved_games: int
-    net: str
-    store: str
-    data: str
-    """The folder with the rows of the last net."""
-    seconds: float
-    evals: int
-    """In this run."""
-
-    def text(self) -> str:
-        lines = [f"{self.job} {self.state}: {self.games:,} games and {self.rows:,} rows, after {self.seconds:,.0f} s"]
-        if self.state == "stopped":
-            lines.append(f"{self.saved_games:,} live games are saved, and the same command resumes them")
-        if self.games:
-            lines.append(f"data: {self.data}")
-        return "\n".join(lines)
-
-
 def run_job(request: RunRequest) -> RunSummary:
+    """Play in this process until the job ends or a signal comes, and show the progress. Needs the main thread."""
+    return play_job(request, stop_request(), progress_display())
+
+
+def play_job(
+    request: RunRequest,
+    stopping: AbstractContextManager[StopRequest],
+    display: AbstractContextManager[Callable[[FleetStatus, JobView | None], None]],
+) -> RunSummary:
+    """`stopping` is entered once there is a job whose games need saving, and `display` once play can begin."""
     began, config, events = time.monotonic(), request.config, EventLog()
     with ExitStack() as stack:
         stack.enter_context(events.listening())
@@ -109,13 +93,13 @@ def run_job(request: RunRequest) -> RunSummary:
         config.log_notices()
 
         job, resumed = _resume_or_start(store, spec)
-        stop = stack.enter_context(stop_request())
+        stop = stack.enter_context(stopping)
         feed.announce(store, job)
         news = Wakeup()
         cluster = stack.enter_context(hosting.start(store.url, outlive=False, on_worker_end=news.ring))
         coordinator = source.coordinator = Coordinator(store, cluster, settings, events, (job.id, feed), news.ring)
         stack.callback(coordinator.close)
-        with progress_display() as show:
+        with display as show:
             while not (stop or coordinator.blame(job.id) or _has_ended(coordinator, job)):
                 news.wait(coordinator.step())
                 show(coordinator.status(), coordinator.views.get(job.id))

@@ -1,5 +1,75 @@
-"""The `katafleet` command line."""
+"""KataGo selfplay training data from a fleet of GPUs. `docs/api.md` describes these names, which load on first use."""
 
-__all__ = ["__version__"]
+TYPE_CHECKING = False  # `python -m katafleet` runs this file while the user's folder can still hide any module
+if TYPE_CHECKING:
+    from configs.errors import InputError, KatafleetError
+    from coordinator.dashboard.overview import Overview
+    from coordinator.run_summary import RunSummary
+    from katafleet.api.fleet import JobInfo, cancel, change, get_job, list_jobs, pause, resume, status, submit
+    from katafleet.api.mirroring import sync
+    from katafleet.api.playing import run
+    from katafleet.api.rows import Rows, read_rows
+    from storage.errors import DamagedObject, NameTaken, StoreUnavailable
+    from storage.mirror import MirrorReport
+
+__all__ = [
+    "DamagedObject",
+    "InputError",
+    "JobInfo",
+    "KatafleetError",
+    "MirrorReport",
+    "NameTaken",
+    "Overview",
+    "Rows",
+    "RunSummary",
+    "StoreUnavailable",
+    "__version__",
+    "cancel",
+    "change",
+    "get_job",
+    "list_jobs",
+    "pause",
+    "read_rows",
+    "resume",
+    "run",
+    "status",
+    "submit",
+    "sync",
+]
 
 __version__ = "0.1.0"
+
+_NAMES_BY_MODULE = {
+    "configs.errors": ("InputError", "KatafleetError"),
+    "coordinator.dashboard.overview": ("Overview",),
+    "coordinator.run_summary": ("RunSummary",),
+    "katafleet.api.fleet": (
+        "JobInfo",
+        "cancel",
+        "change",
+        "get_job",
+        "list_jobs",
+        "pause",
+        "resume",
+        "status",
+        "submit",
+    ),
+    "katafleet.api.mirroring": ("sync",),
+    "katafleet.api.playing": ("run",),
+    "katafleet.api.rows": ("Rows", "read_rows"),
+    "storage.errors": ("DamagedObject", "NameTaken", "StoreUnavailable"),
+    "storage.mirror": ("MirrorReport",),
+}
+
+if not TYPE_CHECKING:  # hidden from type checkers, so that they still catch a misspelt name
+
+    def __getattr__(name: str) -> object:
+        for module, names in _NAMES_BY_MODULE.items():
+            if name in names:
+                from katafleet.packages import import_ours
+
+                return getattr(import_ours(module), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -5,21 +5,25 @@ import os
 import sys
 
 
-def main() -> None:
+def main(module: str = "katafleet.cli", function: str = "run_command_line") -> None:
+    """Make this process ours, and call the function."""
     _leave_out_current_folder()
     from katafleet.ending import clean_ending
 
     with clean_ending():
+        from importlib import import_module
+
+        from katafleet.packages import claim_names
+
+        claim_names()
         from katafleet.starting import start_quickly
 
         start_quickly()
-        from katafleet.cli import run_command_line
-
-        run_command_line()
+        getattr(import_module(module), function)()
 
 
 def _leave_out_current_folder() -> None:
-    """Our packages have everyday names, so a `configs/` or `nn.py` in the user's folder must not hide them."""
+    """A `ray.py` or `random.py` in the user's folder must not hide a library."""
     real = os.path.realpath
     try:
         here = real(os.curdir)

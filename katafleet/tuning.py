@@ -7,12 +7,16 @@ import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
-from configs.errors import KatafleetError
+from configs import load_config
+from configs.errors import InputError, KatafleetError
 from configs.schema.evaluator import EvaluatorConfig
-from nn.machine.devices import Gpu
-from nn.machine.tuned import Tuned
+from nn import DEFAULT_ARCHITECTURE, random_net, read_net
+from nn.machine.devices import Gpu, find_gpus
+from nn.machine.host import cpu_name
+from nn.machine.tuned import Tuned, save_tuned
 
 log = logging.getLogger(__name__)
 
@@ -112,8 +116,38 @@ def as_tuned(winner: Trial, device: str, net_name: str) -> Tuned:
     return Tuned.model_validate(facts | {"backend": candidate.backend, "settings": candidate.settings})
 
 
-def tuning_report(winner: Trial, trials: Sequence[Trial], device: str, saved: Path) -> dict[str, object]:
-    def fields(trial: Trial) -> dict[str, object]:
-        return vars(trial.candidate) | {"evals_per_s": trial.evals_per_s, "failure": trial.failure or None}
+@dataclass(frozen=True)
+class Tuning:
+    """What `tune` found, and where it saved the winner."""
 
-    return {"device": device, "winner": fields(winner), "trials": list(map(fields, trials)), "saved": str(saved)}
+    device: str
+    net_name: str
+    winner: Trial
+    trials: Sequence[Trial]
+    saved: Path
+
+    def report(self) -> dict[str, object]:
+        winner, *trials = (
+            vars(trial.candidate) | {"evals_per_s": trial.evals_per_s, "failure": trial.failure or None}
+            for trial in (self.winner, *self.trials)
+        )
+        return {"device": self.device, "winner": winner, "trials": trials, "saved": str(self.saved)}
+
+    def text(self) -> str:
+        text = f"fastest on {self.device} with {self.net_name}: {self.winner}\nsaved for --backend auto in {self.saved}"
+        if flags := " ".join(f"--set {override}" for override in self.winner.candidate.overrides()):
+            text += f"\nother machines do not read that file, so give a fleet's job: {flags}"
+        return text
+
+
+def tune_device(config: str, overrides: Sequence[str], model: Path | None, seconds: float, exhaustive: bool) -> Tuning:
+    """Tune the first GPU, or the CPU if there is none."""
+    settings = load_config(config, overrides).evaluator
+    gpu = next(iter(find_gpus()), None)
+    if gpu and not model:
+        raise InputError("the best settings for a GPU depend on the net: give --model, or make one with `model new`")
+    net_name = (read_net(model) if model else random_net(DEFAULT_ARCHITECTURE)).name
+    measure = partial(bench_in_child, config=config, overrides=overrides, model=model, seconds=seconds)
+    winner, trials = search_settings(gpu, settings, measure, exhaustive=exhaustive)
+    device = gpu.name if gpu else cpu_name()
+    return Tuning(device, net_name, winner, trials, save_tuned(as_tuned(winner, device, net_name)))

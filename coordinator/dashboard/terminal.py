@@ -42,7 +42,7 @@ def show_status(store_url: str, *, watch: bool, as_json: bool) -> None:
     store, console = open_store(store_url), Console()
     if not console.is_terminal:
         console.width = _PIPE_COLUMNS
-    overviews = _follow(store) if watch else [_overview(store, StoreReader(store).read())]
+    overviews = _follow(store) if watch else [read_overview(store)]
     with suppress(KeyboardInterrupt):
         if watch and console.is_terminal and not as_json:
             with Live(console=console, screen=True, auto_refresh=False) as live:
@@ -53,6 +53,10 @@ def show_status(store_url: str, *, watch: bool, as_json: bool) -> None:
                 print(overview.model_dump_json(indent=None if watch else 2, ensure_ascii=True), flush=True)
             else:
                 console.print(render(overview), crop=False)
+
+
+def read_overview(store: Store) -> Overview:
+    return _overview(store, StoreReader(store).read())
 
 
 def _overview(store: Store, reading: StoreReading, problem: str = "") -> Overview:

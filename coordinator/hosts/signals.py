@@ -13,15 +13,20 @@ _ECHO_SECONDS = 1.0
 
 
 class StopRequest:
+    """True once play has been asked to stop."""
+
     def __init__(self) -> None:
         self._first_at: float | None = None
 
     def __bool__(self) -> bool:
         return self._first_at is not None
 
+    def set(self) -> None:
+        self._first_at = time.monotonic()
+
     def handle(self, number: int, frame: FrameType | None) -> None:
         if self._first_at is None:
-            self._first_at = time.monotonic()
+            self.set()
         elif number == signal.SIGINT and time.monotonic() - self._first_at > _ECHO_SECONDS:
             raise KatafleetError("stopped at once by a second Ctrl-C: play since the last commit will be repeated")
 

@@ -115,6 +115,7 @@ def connect(address: str | None, *, namespace: str | None, outlive: bool, cores:
 def _private_head(cores: int, gpus: int) -> Iterator["subprocess.Popen[str]"]:
     home = make_ray_home()
     environment = os.environ | {"HOME": str(home), "RAY_TMPDIR": str(home), "PYTHONUSERBASE": site.getuserbase()}
+    environment.pop("PYTHONSAFEPATH", None)  # `-m` must find our packages in its folder, ahead of a user's
     # Its own session keeps Ctrl-C, or a signal to our process group, from ending Ray under workers that are saving.
     # Slurm and systemd signal each process, so Ray's are also born with those signals blocked.
     with (home / "head.log").open("w") as errors, _signals_blocked(signal.SIGTERM, signal.SIGINT, signal.SIGHUP):

@@ -2,15 +2,18 @@
 
 import dataclasses
 import json
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from configs import DEFAULT_PRESET
+from katafleet.api.arguments import MOST_SEED, MOST_WORKERS
 from katafleet.options import DEFAULT_STORE, BackendOption, JsonOption, SetOption, StoreOption
 
+if TYPE_CHECKING:
+    from coordinator.run import RunRequest
+
 TRIAL_GAMES = 32
-MOST_WORKERS = 10_000
 
 
 def run(
@@ -38,7 +41,7 @@ def run(
     ] = None,
     seed: Annotated[
         int | None,
-        typer.Option(metavar="N", min=0, max=2**63 - 1, help="With one CPU worker and thread, a run repeats exactly."),
+        typer.Option(metavar="N", min=0, max=MOST_SEED, help="With one CPU worker and thread, a run repeats exactly."),
     ] = None,
     address: Annotated[
         str | None,
@@ -52,7 +55,7 @@ def run(
 ) -> None:
     """Play one job from start to end. The same command resumes an unfinished job."""
     from configs import load_config
-    from coordinator.run import RunRequest, run_job
+    from coordinator.run import RunRequest
 
     request = RunRequest(
         config=load_config(DEFAULT_PRESET if config is None else config, overrides or ()),
@@ -66,7 +69,16 @@ def run(
         no_ray=no_ray,
         dashboard=dashboard,
     )
-    summary = run_job(request)
+    play(request, as_json)
+
+
+def play(request: "RunRequest", as_json: bool = False) -> None:
+    """What `katafleet.run` does in a child, in this process: a signal stops it, and its progress is shown."""
+    from coordinator.hosts.signals import stop_request
+    from coordinator.reporting.progress import progress_display
+    from coordinator.run import play_job
+
+    summary = play_job(request, stop_request(), progress_display())
     print(json.dumps(dataclasses.asdict(summary)) if as_json else summary.text())
 
 

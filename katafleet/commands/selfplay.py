@@ -6,6 +6,7 @@ import typer
 
 from configs.errors import InputError
 from configs.system.paths import user_path
+from katafleet.commands.run import play
 from katafleet.options import BackendOption
 
 
@@ -32,7 +33,7 @@ def selfplay(
 ) -> None:
     """`run` under the flags of `katago selfplay`, for KataGo's training scripts."""
     from configs import load_config, split_overrides
-    from coordinator.run import RunRequest, run_job
+    from coordinator.run import RunRequest
 
     if len(config) > 1:
         raise InputError("-config is given more than once: give one file that has an @include line for each of them")
@@ -48,7 +49,7 @@ def selfplay(
         backend=backend,
         no_ray=no_ray,
     )
-    print(run_job(request).text())
+    play(request)
 
 
 def register(app: typer.Typer) -> None:

@@ -6,12 +6,10 @@ import sys
 from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from configs.errors import InputError
 from katafleet.options import JsonOption
 
 if TYPE_CHECKING:
@@ -31,18 +29,14 @@ def sync(
     as_json: JsonOption = False,
 ) -> None:
     """Mirror a store's committed data to a folder, for a trainer."""
-    from storage import open_store
-    from storage.mirror import open_mirror
+    from katafleet.api import mirroring
 
-    if "://" in folder or not folder:
-        raise InputError(f"{folder!r} is not a folder: write `katafleet sync STORE DIR`, with DIR on a disk")
-    with open_mirror(open_store(store), Path(folder), job) as mirror:
-        if watch:
+    if watch:
+        with mirroring.mirror_of(store, folder, job) as mirror, suppress(KeyboardInterrupt):
             signal.signal(signal.SIGTERM, signal.default_int_handler)
-            with suppress(KeyboardInterrupt):
-                mirror.watch(interval, partial(_show, folder, as_json))
-            return
-        report = mirror.update()
+            mirror.watch(interval, partial(_show, folder, as_json))
+        return
+    report = mirroring.sync(store, folder, job=job)
     _show(folder, as_json, report)
     if report.problems:
         raise typer.Exit(1)

@@ -1,6 +1,5 @@
 """`katafleet tune`"""
 
-import functools
 import json
 from pathlib import Path
 from typing import Annotated
@@ -8,7 +7,6 @@ from typing import Annotated
 import typer
 
 from configs import DEFAULT_PRESET
-from configs.errors import InputError
 from katafleet.options import ConfigOption, JsonOption, SetOption
 
 
@@ -23,28 +21,10 @@ def tune(
     as_json: JsonOption = False,
 ) -> None:
     """Time this device's back ends and settings, and save the fastest that passes the self-check for `auto`."""
-    from configs import load_config
-    from katafleet.tuning import as_tuned, bench_in_child, search_settings, tuning_report
-    from nn import DEFAULT_ARCHITECTURE, random_net, read_net
-    from nn.machine.devices import find_gpus
-    from nn.machine.host import cpu_name
-    from nn.machine.tuned import save_tuned
+    from katafleet.tuning import tune_device
 
-    settings = load_config(config, overrides or ()).evaluator
-    gpu = next(iter(find_gpus()), None)
-    if gpu and not model:
-        raise InputError("the best settings for a GPU depend on the net: give --model, or make one with `model new`")
-    net_name = (read_net(model) if model else random_net(DEFAULT_ARCHITECTURE)).name
-    measure = functools.partial(bench_in_child, config=config, overrides=overrides or (), model=model, seconds=seconds)
-    winner, trials = search_settings(gpu, settings, measure, exhaustive=exhaustive)
-    device = gpu.name if gpu else cpu_name()
-    saved = save_tuned(as_tuned(winner, device, net_name))
-    if as_json:
-        print(json.dumps(tuning_report(winner, trials, device, saved)))
-    else:
-        print(f"fastest on {device} with {net_name}: {winner}\nsaved for --backend auto in {saved}")
-        if flags := " ".join(f"--set {override}" for override in winner.candidate.overrides()):
-            print(f"other machines do not read that file, so give a fleet's job: {flags}")
+    tuning = tune_device(config, overrides or (), model, seconds, exhaustive)
+    print(json.dumps(tuning.report()) if as_json else tuning.text())
 
 
 def register(app: typer.Typer) -> None:

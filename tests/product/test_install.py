@@ -23,7 +23,9 @@ from tests.coordinator.clusters import kill_tree
 from tests.product.processes import assert_refused, no_strays
 from tests.support import ROOT, SERVERS, need
 
-CLASHES = ("configs/__init__.py", "nn.py", "worker.py", "storage.py", "coordinator/__init__.py", "typer.py", "ray.py")
+OUR_NAMES = ("configs/__init__.py", "nn.py", "worker.py", "storage.py", "coordinator/__init__.py")
+"""The user has these on `PYTHONPATH` too."""
+CLASHES = (*OUR_NAMES, "typer.py", "ray.py")
 PAGE_FILES = sorted(path.name for path in (ROOT / "coordinator/dashboard/static").iterdir() if path.suffix != ".html")
 GAMES = 4
 
@@ -81,7 +83,8 @@ class Installation:
         ours = ("PYTHON", "KATAFLEET_", "XDG_", "NUMBA_", "RAY_", "ORT_", "VIRTUAL_ENV")
         kept = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
         # Python's own bytecode would be written if it could be, and silently not if it could not.
-        return kept | {"HOME": str(self.folder / "home"), "PYTHONPYCACHEPREFIX": str(self.folder / "bytecode")}
+        folders = {"HOME": "home", "PYTHONPYCACHEPREFIX": "bytecode", "PYTHONPATH": "own"}
+        return kept | {variable: str(self.folder / name) for variable, name in folders.items()}
 
     def run(self, *arguments):
         with no_strays(self.environment) as environment:
@@ -94,9 +97,9 @@ def install(folder, python, source, launcher):
     succeed(sys.executable, "-m", "pip", "--python", folder / "venv", "install", "--no-compile", source)
     succeed("chmod", "-R", "a-w", folder / "venv")
     (folder / "home").mkdir()
-    for name in CLASHES:
-        (folder / "work" / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / "work" / name).write_text("raise SystemExit('a module of the user was imported')")
+    for path in [*(folder / "work" / name for name in CLASHES), *(folder / "own" / name for name in OUR_NAMES)]:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("raise SystemExit('a module of the user was imported')")
     program, *flags = launcher.split()
     return Installation(folder, source, [folder / "venv/bin" / program, *flags], fingerprint(folder / "venv"))
 
@@ -159,6 +162,16 @@ def test_it_has_its_version_and_every_preset(trial):
     assert installation.run("--version").stdout == f"katafleet {__version__}\n"
     assert ", ".join(preset_names()) in installation.run("config", "show", "--config", "absent").stderr
     assert "maxVisits" in installation.run("config", "show", "--config", "small").stdout
+
+
+def test_a_script_reads_the_rows_through_the_typed_api(trial):
+    installation, summary, _ = trial
+    script = "import katafleet; print(sum(map(len, katafleet.read_rows('katafleet-data'))))"
+    python = installation.folder / "venv/bin/python"
+    assert (
+        int(succeed(python, "-P", "-c", script, cwd=installation.work, env=installation.environment)) == summary["rows"]
+    )
+    assert any(path.match("katafleet/py.typed") for path in installation.files)
 
 
 def test_a_missing_extra_names_the_command_that_installs_it(trial):

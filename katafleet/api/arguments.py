@@ -1,0 +1,26 @@
+"""The limits on what a caller may give, for both the API and the commands' options."""
+
+import operator
+import os
+from typing import SupportsIndex, TypeAlias
+
+from configs.errors import InputError
+
+Location: TypeAlias = str | os.PathLike[str]
+"""A path, a URL or a preset's name."""
+
+MOST_SEED = 2**63 - 1
+MOST_PRIORITY = 1_000_000
+MOST_WORKERS = 10_000
+
+
+def whole_number(flag: str, value: object, within: tuple[int, int] | None = None) -> int | None:
+    """As a plain `int`, also if it is NumPy's. None stays None. Like all our messages, its own name the flag."""
+    if value is None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, SupportsIndex):
+        raise InputError(f"{flag} is {value!r}: give a whole number")
+    number = operator.index(value)
+    if within and not within[0] <= number <= within[1]:
+        raise InputError(f"{flag} is {number}: give a number from {within[0]:,} to {within[1]:,}")
+    return number

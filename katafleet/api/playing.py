@@ -1,0 +1,137 @@
+"""Plays a job for a script, in a child process.
+
+Play sets the GIL's switch interval, the collector, torch's precision and the CPU affinity, and Ray sets signal handlers
+and variables and allows one driver in a process. A trainer must keep its own, and get the GPU's memory back afterwards.
+"""
+
+import json
+import logging
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import IO, Any
+
+from configs import DEFAULT_PRESET
+from configs.errors import InputError, KatafleetError
+from coordinator.run_summary import RunSummary
+from katafleet.api.arguments import MOST_SEED, MOST_WORKERS, Location, whole_number
+from katafleet.packages import ROOT
+from storage import DamagedObject, StoreUnavailable
+
+log = logging.getLogger("katafleet")
+
+_START = """
+import sys
+sys.path.insert(0, sys.argv[1])
+import katafleet.__main__
+del sys.path[0]
+katafleet.__main__.main("katafleet.api.playing_child", "main")
+"""
+_ERRORS = (StoreUnavailable, DamagedObject, InputError, KatafleetError)
+_STOP_POLL_SECONDS = 0.1
+_OUTPUT_BYTES_SHOWN = 2000
+
+
+def run(
+    store: Location,
+    *,
+    config: Location = DEFAULT_PRESET,
+    overrides: Sequence[str] = (),
+    model: Location | None = None,
+    random_if_empty: bool = False,
+    games: int | None = None,
+    seed: int | None = None,
+    backend: str = "auto",
+    workers: int | None = None,
+    address: str | None = None,
+    no_ray: bool = False,
+    dashboard: str | None = None,
+    stop: threading.Event | None = None,
+) -> RunSummary:
+    """Play one job until it has `games` games or `stop` is set. The same call resumes an unfinished job.
+
+    An exception in the calling thread, such as `KeyboardInterrupt`, goes on once the live games are saved.
+    """
+    request = {
+        "store": os.fspath(store),
+        "config": os.fspath(config),
+        "overrides": list(overrides),
+        "model": None if model is None else os.fspath(model),
+        "random_if_empty": bool(random_if_empty),
+        "games": whole_number("--games", games),
+        "seed": whole_number("--seed", seed, (0, MOST_SEED)),
+        "backend": backend,
+        "workers": whole_number("--workers", workers, (1, MOST_WORKERS)),
+        "address": address,
+        "no_ray": bool(no_ray),
+        "dashboard": dashboard,
+    }
+    with tempfile.TemporaryFile() as output:
+        child = _Child(request, output)
+        try:
+            while not child.ended.wait(_STOP_POLL_SECONDS) and not (stop and stop.is_set()):
+                pass
+        finally:
+            summary = child.finish()  # if the games could not be saved, that error replaces an interruption
+        return summary
+
+
+class _Child:
+    """The process of `playing_child`. It gets a line with the request and one to stop, and answers in JSON lines."""
+
+    def __init__(self, request: dict[str, Any], output: IO[bytes]) -> None:
+        line = json.dumps(request).encode() + b"\n"
+        # In a session of its own, so that Ctrl-C means what the caller's handler makes of it.
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-c", _START, str(ROOT)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=output,
+            start_new_session=True,
+        )
+        self._output = output
+        self._outcome: dict[str, Any] = {}
+        self.ended = threading.Event()
+        threading.Thread(target=self._listen, name="katafleet", daemon=True).start()
+        self._send(line)
+
+    def finish(self) -> RunSummary:
+        """Have any live games saved, and wait for that. If the wait is interrupted, the child finishes alone."""
+        assert self._process.stdin is not None
+        with suppress(BrokenPipeError), self._process.stdin:
+            self._send(b"stop\n")  # closing would not do: a loader that the caller forked holds the pipe too
+        self.ended.wait()
+        if "summary" in self._outcome:
+            return RunSummary(**self._outcome["summary"])
+        if "error" in self._outcome:
+            raise next(kind for kind in _ERRORS if kind.__name__ in self._outcome["kinds"])(self._outcome["error"])
+        self._output.seek(max(0, self._output.seek(0, os.SEEK_END) - _OUTPUT_BYTES_SHOWN))
+        raise KatafleetError(
+            f"the process that played ended with status {self._process.returncode}. All committed games are safe, and "
+            f"the same call carries on from the last commit\n{self._output.read().decode(errors='replace')}".strip()
+        )
+
+    def _send(self, line: bytes) -> None:
+        assert self._process.stdin is not None
+        with suppress(BrokenPipeError):  # it has ended, and `finish` says how
+            self._process.stdin.write(line)
+            self._process.stdin.flush()
+
+    def _listen(self) -> None:
+        assert self._process.stdout is not None
+        try:
+            with self._process.stdout as lines:
+                for line in lines:
+                    with suppress(json.JSONDecodeError):  # cut short by a kill, or printed as Python started
+                        message = json.loads(line)
+                        if "log" in message:
+                            log.log(message["level"], "%s", message["log"])
+                        else:
+                            self._outcome = message
+            self._process.wait()
+        finally:
+            self.ended.set()

@@ -1,0 +1,56 @@
+"""The process in which `katafleet.run` plays. It saves its games and ends if its caller dies."""
+
+import dataclasses
+import json
+import logging
+import os
+import sys
+import threading
+from contextlib import nullcontext, suppress
+
+from configs import load_config
+from configs.errors import KatafleetError
+from configs.system.logs import PACKAGES
+from coordinator.hosts.signals import StopRequest, stop_request
+from coordinator.run import RunRequest, play_job
+
+
+class _Caller(logging.Handler):
+    """Takes standard output for our messages, so that what a library prints cannot garble them."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._pipe = os.fdopen(os.dup(1), "w", buffering=1)
+        os.dup2(2, 1)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.tell(log=self.format(record), level=record.levelno)
+
+    def tell(self, **message: object) -> None:
+        assert self.lock is not None
+        with self.lock, suppress(OSError):  # the caller has died, and the games are still to be saved
+            self._pipe.write(json.dumps(message) + "\n")
+
+
+def main() -> None:
+    caller = _Caller()
+    for logger in map(logging.getLogger, PACKAGES):
+        logger.setLevel(logging.INFO)
+        logger.addHandler(caller)
+    # Python could not end while a thread holds the lock of `sys.stdin`.
+    orders = os.fdopen(os.dup(0), "rb", buffering=0)
+    fields = json.loads(orders.readline())
+
+    def await_stop(stop: StopRequest) -> None:
+        orders.readline()
+        stop.set()
+
+    try:
+        with stop_request() as stop:  # Slurm and systemd signal every process
+            threading.Thread(target=await_stop, args=[stop], name="caller", daemon=True).start()
+            config = load_config(fields.pop("config"), fields.pop("overrides"))
+            summary = play_job(RunRequest(config, **fields), nullcontext(stop), nullcontext(lambda status, view: None))
+        caller.tell(summary=dataclasses.asdict(summary))
+    except KatafleetError as error:
+        caller.tell(error=str(error), kinds=[kind.__name__ for kind in type(error).__mro__])
+    sys.exit(0)
