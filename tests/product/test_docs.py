@@ -80,7 +80,7 @@ def test_commands_parse(page):
         if not {"--help", "--version"} & set(rest):
             given = command.make_context("katafleet", rest).params
             if given.get("overrides"):
-                load_config(given["config"] if given["config"] in preset_names() else "quick", given["overrides"])
+                load_config(given["config"] if given["config"] in preset_names() else "mi300x", given["overrides"])
     for words in commands_in(spans):  # a sentence may name only a part of a command
         command, rest = resolve(words)
         assert {word for word in rest if word.startswith("-")} <= flags_of(command), words
@@ -140,7 +140,8 @@ def test_the_commands_that_play_nothing_succeed(page, command_line, s3_url):
 
 def test_the_sizing_table_is_what_its_command_prints(capsys):
     sizing.main([])
-    assert capsys.readouterr().out in (ROOT / "docs/sizing.md").read_text()
+    table = re.search(r"(?m)(^\|.*\n)+", (ROOT / "docs/sizing.md").read_text())[0]
+    assert capsys.readouterr().out == table
 
 
 def test_the_sizing_counts_the_requests_that_a_worker_makes(s3_url, monkeypatch):
