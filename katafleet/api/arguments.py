@@ -2,6 +2,7 @@
 
 import operator
 import os
+from collections.abc import Sequence
 from typing import SupportsIndex, TypeAlias
 
 from configs.errors import InputError
@@ -12,6 +13,13 @@ Location: TypeAlias = str | os.PathLike[str]
 MOST_SEED = 2**63 - 1
 MOST_PRIORITY = 1_000_000
 MOST_WORKERS = 10_000
+
+
+def override_texts(overrides: object) -> list[str]:
+    """A lone text or a dict would otherwise be read letter by letter, or key by key."""
+    if isinstance(overrides, Sequence) and not isinstance(overrides, str):
+        return list(map(str, overrides))
+    raise InputError(f'overrides is {overrides!r:.80}: give a list of texts, such as ["maxVisits=200"]')
 
 
 def whole_number(flag: str, value: object, within: tuple[int, int] | None = None) -> int | None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal
 import configs
 from configs.errors import InputError
 from coordinator.jobs import cancel_job, checked_source, describe_job, describe_jobs
-from katafleet.api.arguments import MOST_PRIORITY, MOST_SEED, Location, whole_number
+from katafleet.api.arguments import MOST_PRIORITY, MOST_SEED, Location, override_texts, whole_number
 from storage import Jobs, JobSpec, JobState, check_spec, open_store
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ def submit(
     seed: int | None = None,
 ) -> JobInfo:
     """Add a job, and make the store if need be. Raises `NameTaken` if a job has the name, whatever its state."""
-    loaded = configs.load_config(os.fspath(config), overrides)
+    loaded = configs.load_config(os.fspath(config), override_texts(overrides))
     loaded.log_notices()
     spec = JobSpec(
         name=name,

@@ -18,7 +18,7 @@ from typing import IO, Any
 from configs import DEFAULT_PRESET
 from configs.errors import InputError, KatafleetError
 from coordinator.run_summary import RunSummary
-from katafleet.api.arguments import MOST_SEED, MOST_WORKERS, Location, whole_number
+from katafleet.api.arguments import MOST_SEED, MOST_WORKERS, Location, override_texts, whole_number
 from katafleet.packages import ROOT
 from storage import DamagedObject, StoreUnavailable
 
@@ -59,7 +59,7 @@ def run(
     request = {
         "store": os.fspath(store),
         "config": os.fspath(config),
-        "overrides": list(overrides),
+        "overrides": override_texts(overrides),
         "model": None if model is None else os.fspath(model),
         "random_if_empty": bool(random_if_empty),
         "games": whole_number("--games", games),

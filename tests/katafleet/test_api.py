@@ -94,6 +94,7 @@ def test_the_games_are_saved_when_the_script_is_killed(tmp_path):
     ("function", "arguments", "named"),
     [
         ("run", {"overrides": ["maxVisit=3"]}, "maxVisits"),
+        ("run", {"overrides": {"maxVisits": 3}}, "give a list of texts"),
         ("run", {"seed": -1}, "--seed is -1"),
         ("run", {"workers": 0}, "--workers is 0"),
         ("run", {"games": 1e3}, "--games is 1000.0: give a whole number"),

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from pydantic.alias_generators import to_camel
 
@@ -9,6 +11,7 @@ from nn import choose_backend
 from nn.machine.devices import Gpu
 from nn.machine.host import cpu_name
 from nn.machine.tuned import TUNED_FIELDS, save_tuned
+from tests.katafleet.test_job_sync_verify import invoke
 
 MI300X = Gpu("amd", "AMD MI300X (gfx942, 304 CUs)", "GPU-1", "0000:0c:00.0", "gfx942")
 
@@ -86,3 +89,15 @@ def test_a_candidate_is_timed_by_bench():
 
     assert bench(Candidate("onnxruntime", {"nnBuckets": (1, 2)})).evals_per_s > 0
     assert bench(Candidate("cuda")).failure.startswith("there is no back end 'cuda'")
+
+
+def test_the_command_reports_the_winner_and_the_flags_for_a_fleet(monkeypatch, tmp_path):
+    def measure(candidate, **_):
+        return Trial(candidate, 200 if candidate == Candidate("onnxruntime", {"nnMaxBatchSize": 4}) else 100)
+
+    monkeypatch.setattr("katafleet.tuning.find_gpus", list)
+    monkeypatch.setattr("katafleet.tuning.bench_in_child", measure)
+    assert invoke("tune").stdout.endswith("give a fleet's job: --set nnMaxBatchSize=4\n")
+    report = json.loads(invoke("tune", "--json").stdout)
+    assert report["winner"] == max(report["trials"], key=lambda trial: trial["evals_per_s"])
+    assert [report["saved"]] == list(map(str, tmp_path.iterdir()))
