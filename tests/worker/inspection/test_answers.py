@@ -46,6 +46,12 @@ def test_all_evaluations_are_katagos(name, backend, shared, tmp_path):
     compare(shared / "oracle" / f"net-{name}.jsonl.gz", name, backend, tmp_path, config)
 
 
+def test_sampled_searches_are_katagos(tmp_path):
+    name, folder = "tiny-v15-nbt-mish", DATA / "search-answers"
+    config = load_config(str(folder / "search.cfg"))
+    compare(folder / f"search-{name}.jsonl.gz", name, "onnxruntime", tmp_path, config, visits=200)
+
+
 @pytest.mark.parametrize(("name", "count"), [("g170-b6c96", 30), ("b7c96h3tfrs-test5-cnorm", 5)])
 def test_searches_are_katagos(name, count, shared, tmp_path):
     # Only a part of each file, since a search takes seconds on a CPU.
