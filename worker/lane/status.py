@@ -67,8 +67,6 @@ class LaneStatus:
     net_announced: float | None = None
     rejected_nets: dict[str, str] = field(default_factory=dict)
     """Why, by name."""
-    rejections: tuple[Rejection, ...] = ()
-    """The same nets, told apart by their hashes."""
 
     spool_games: int = 0
     spool_rows: int = 0
@@ -77,6 +75,8 @@ class LaneStatus:
     store_error: str | None = None
     """Set while the store fails."""
     seconds_since_commit: float | None = None
+    rejections: tuple[Rejection, ...] = ()
+    """The nets of `rejected_nets`, told apart by their hashes."""
 
     @property
     def evals(self) -> int:
