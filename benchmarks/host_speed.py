@@ -18,6 +18,7 @@ from nn import Evaluator, choose_backend, random_net
 from nn.backend import BackendSpec, host_buffers
 from nn.buckets import bucket_ladder
 from nn.native import NativeCall
+from nn.precision import Precision
 from worker.engine import Player
 from worker.engine.benchmark import Arm, format_report, run_benchmark
 from worker.search.forest import NetTraits
@@ -64,7 +65,9 @@ def main():
 
     def stand_in(name, net, config, choice, plan):
         buckets = bucket_ladder(plan.max_batch, config.evaluator.nn_buckets, on_gpu=True)
-        spec = BackendSpec(net, config.frame, config.full_frame, buckets, plan.slots, True, True, config.evaluator)
+        spec = BackendSpec(
+            net, config.frame, config.full_frame, buckets, plan.slots, True, Precision.FP16, config.evaluator
+        )
         return Player(name, Evaluator(StandInDevice(spec, options.latency_us), spec, ()), NetTraits.of(net, config))
 
     arms = [Arm(options.config, config, choice)]

@@ -51,7 +51,7 @@ def main() -> None:
     began = time.thread_time()
     find_mismatch(samples[0])
     print(
-        f"{net.name} on {choice.device}, {'FP16' if samples[0].half else 'FP32'}: {len(errors):,} rows, "
+        f"{net.name} on {choice.device}, {samples[0].precision}: {len(errors):,} rows, "
         f"{engine.counters().games} games ended. A check takes {time.thread_time() - began:.3f} s of one core"
     )
     shares = ", ".join(f"{share:.1%}: {np.quantile(errors, share):.3f}" for share in (0.5, 0.99, 0.999, 1))

@@ -62,5 +62,5 @@ def _self_check(config: Config, net: Net, backend: str) -> Finding:
     choice = choose_backend(backend, config.evaluator)
     evaluator = load_player(net.name, net, config, choice, plan_engine(config, choice, net=net)).evaluator
     evaluator.close()
-    where = f"{choice.name} on {choice.device} in {'FP16' if evaluator.half else 'FP32'} ({choice.reason})"
+    where = f"{choice.name} on {choice.device} in {evaluator.precision} ({choice.reason})"
     return Finding("self-check", "ok", f"{net.name} passes with {where}, buckets {list(evaluator.checked_buckets)}")

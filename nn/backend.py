@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from configs.schema.evaluator import EvaluatorConfig
 from nn.batch import GLOBALS, VALUES, Inputs, Outputs
 from nn.model.description import Net
+from nn.precision import Precision
 
 
 class ProgramCache(Protocol):
@@ -35,8 +36,7 @@ class BackendSpec:
     slots: int
     on_gpu: bool
     """Use the first visible GPU. If it cannot be used, raise `KatafleetError`: never fall back to the CPU."""
-    half: bool
-    """Compute in FP16, with norms and pooling in FP32."""
+    precision: Precision
     config: EvaluatorConfig
     programs: ProgramCache | None = None
 

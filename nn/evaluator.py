@@ -18,6 +18,7 @@ from nn.choice import BackendChoice
 from nn.model.description import Net
 from nn.model.summary import flops_per_eval
 from nn.native import NativeCall, NativeSlot
+from nn.precision import Precision, choose_precision
 from nn.self_check import self_check
 
 _CPU_CHECK_FLOPS = 2e11
@@ -36,7 +37,7 @@ class Sample:
     """A few real rows and a device's answers to them, for checking it while it plays."""
 
     net: Net
-    half: bool
+    precision: Precision
     inputs: Inputs
     outputs: Outputs
 
@@ -106,7 +107,7 @@ class Slot:
         for name, array in vars(self.outputs).items():
             if not (finite := np.isfinite(array[:count])).all():
                 net, rows = self._spec.net, np.flatnonzero(~finite.all(axis=1))
-                remedy = "try --set useFP16=false" if self._spec.half else "use another net"
+                remedy = "try --set useFP16=false" if self._spec.precision is Precision.FP16 else "use another net"
                 raise NonFiniteError(
                     f"the net {net.name} gave non-finite {name} during play: {remedy}",
                     net=net,
@@ -116,7 +117,8 @@ class Slot:
 
 class Evaluator:
     def __init__(self, backend: Backend, spec: BackendSpec, checked_buckets: tuple[int, ...]) -> None:
-        self.net, self.buckets, self.half = spec.net, spec.buckets, spec.half
+        self.net, self.buckets, self.precision = spec.net, spec.buckets, spec.precision
+        self.half = spec.precision is Precision.FP16  # the first release had only this
         self.checked_buckets = checked_buckets
         self._backend: Backend | None = backend
         self._tally = _Tally(spec)
@@ -147,8 +149,8 @@ def open_evaluator(
     """Compile every bucket and check it on `samples`, a few real positions. Another evaluator may play meanwhile."""
     config = choice.completed(config)
     buckets = bucket_ladder(max_batch, config.nn_buckets, on_gpu=choice.on_gpu)
-    half = choice.on_gpu if config.use_fp16 is None else config.use_fp16
-    spec = BackendSpec(net, frame, full_frame, buckets, slots, choice.on_gpu, half, config, programs)
+    precision = choose_precision(config.use_fp16, on_gpu=choice.on_gpu)
+    spec = BackendSpec(net, frame, full_frame, buckets, slots, choice.on_gpu, precision, config, programs)
     checked = buckets if choice.on_gpu else _affordable(spec)
     backend: Backend = importlib.import_module(f"nn.{choice.name}_backend").open_backend(spec)
     try:
@@ -157,7 +159,7 @@ def open_evaluator(
             spec,
             samples,
             checked,
-            label=f"{choice.name} ({choice.device}, {'FP16' if half else 'FP32'})",
+            label=f"{choice.name} ({choice.device}, {precision})",
             rows=0 if choice.interpreted else SYMMETRIES,
         )
     except BaseException:

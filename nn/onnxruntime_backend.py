@@ -11,6 +11,7 @@ from nn.graph.onnx_graph import graph_bytes
 from nn.graph.onnx_layers import GraphStyle
 from nn.graph.winograd import winograd_pays
 from nn.model.description import Net, arrays_of
+from nn.precision import Precision
 
 _CACHED_ACTIVATIONS = 1 << 16
 """A batch is run a few rows at a time, so that a layer's output of about this many values stays in the core's cache."""
@@ -70,6 +71,6 @@ def _suits_winograd(net: Net, frame: int) -> bool:
 
 
 def open_backend(spec: BackendSpec) -> Backend:
-    winograd = not spec.half and _suits_winograd(spec.net, spec.frame)
-    session = Session(spec.net, GraphStyle(spec.frame, spec.full_frame, spec.half, winograd))
+    winograd = spec.precision is Precision.FP32 and _suits_winograd(spec.net, spec.frame)
+    session = Session(spec.net, GraphStyle(spec.frame, spec.full_frame, spec.precision, winograd))
     return _Backend([_Slot(session, spec) for _ in range(spec.slots)])

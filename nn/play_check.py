@@ -10,7 +10,8 @@ from nn.batch import Inputs, Outputs
 from nn.evaluator import Sample
 from nn.model.description import Net
 from nn.model.summary import flops_per_eval
-from nn.self_check import FP16_TOLERANCE, FP32_TOLERANCE, REFERENCES, meaningful_outputs
+from nn.precision import Precision
+from nn.self_check import REFERENCES, TOLERANCES, meaningful_outputs
 
 USUAL_ROWS, MOST_ROWS = 4, 8
 """Of a sample: checked at first, and once one of those is suspect."""
@@ -22,7 +23,7 @@ USUAL_FLOPS = 2e10
 SUSPECT_ERROR, WRONG_ERROR = 2, 10
 MOST_SUSPECT_ROWS = 2
 
-_FP16_LIMIT, _FP32_LIMIT = 49_000, 1e30
+_LIMITS = {Precision.FP16: 49_000, Precision.FP32: 1e30}
 """Short of where each overflows, since back ends differ in what they store. Masks use 30,000."""
 
 
@@ -65,7 +66,7 @@ def find_mismatch(sample: Sample, most_rows: int = USUAL_ROWS) -> Mismatch | Non
 def row_errors(sample: Sample, rows: NDArray[np.int64]) -> NDArray[np.float64]:
     """[len(rows)]. In multiples of the self-check's tolerance, and infinite where either answer is not finite."""
     reference, inputs = REFERENCES[sample.net], _rows_of(sample.inputs, rows)
-    tolerance = FP16_TOLERANCE if sample.half else FP32_TOLERANCE
+    tolerance = TOLERANCES[sample.precision]
     answers, largest = reference.answers(inputs), np.zeros(len(rows))
     with np.errstate(invalid="ignore"):
         for name, meaningful in meaningful_outputs(inputs).items():
@@ -80,26 +81,26 @@ def row_errors(sample: Sample, rows: NDArray[np.int64]) -> NDArray[np.float64]:
     return np.where(np.isnan(largest), np.inf, largest)
 
 
-def find_net_fault(net: Net, inputs: Inputs, *, half: bool) -> NetFault | None:
+def find_net_fault(net: Net, inputs: Inputs, precision: Precision) -> NetFault | None:
     """Why a device answered these rows wrongly or not at all, if the net is to blame. None if the device is.
 
     It builds the net anew, which holds up all threads.
     """
     rows = np.arange(min(len(inputs.planes), MOST_ROWS + 1))
     inputs = _rows_of(inputs, rows)
-    if _answers_in_range(net, inputs, half=False) is None:
+    if _answers_in_range(net, inputs, Precision.FP32) is None:
         return NetFault("it gives non-finite outputs on some positions, even in FP32 on the CPU", only_in_fp16=False)
-    if not half:
+    if precision is Precision.FP32:
         return None
     remedy = "on some positions, so it can play only with useFP16=false"
-    if (outputs := _answers_in_range(net, inputs, half=True)) is None:
+    if (outputs := _answers_in_range(net, inputs, Precision.FP16)) is None:
         return NetFault(f"it overflows FP16 {remedy}", only_in_fp16=True)
-    if row_errors(Sample(net, True, inputs, outputs), rows).max() > 1:
+    if row_errors(Sample(net, Precision.FP16, inputs, outputs), rows).max() > 1:
         return NetFault(f"FP16 is too coarse for it {remedy}", only_in_fp16=True)
     return None
 
 
-def _answers_in_range(net: Net, inputs: Inputs, *, half: bool) -> Outputs | None:
+def _answers_in_range(net: Net, inputs: Inputs, precision: Precision) -> Outputs | None:
     """None if any step overflows: a CPU works out FP16 steps in FP32, and a later step can hide an infinity."""
     import onnx
     import onnxruntime
@@ -107,8 +108,8 @@ def _answers_in_range(net: Net, inputs: Inputs, *, half: bool) -> Outputs | None
     from nn.graph.onnx_graph import build_graph
     from nn.graph.onnx_layers import GraphStyle
 
-    model = build_graph(net, GraphStyle(_frame_of(inputs), half=half))
-    kind, limit = (onnx.TensorProto.FLOAT16, _FP16_LIMIT) if half else (onnx.TensorProto.FLOAT, _FP32_LIMIT)
+    model = build_graph(net, GraphStyle(_frame_of(inputs), precision=precision))
+    kind = {Precision.FP16: onnx.TensorProto.FLOAT16, Precision.FP32: onnx.TensorProto.FLOAT}[precision]
     for step in onnx.shape_inference.infer_shapes(model).graph.value_info:
         if step.type.tensor_type.elem_type == kind:
             size, peak = f"{step.name} size", f"{step.name} peak"
@@ -121,7 +122,7 @@ def _answers_in_range(net: Net, inputs: Inputs, *, half: bool) -> Outputs | None
     session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
     # A row at a time, since every step's result may be kept.
     results = [session.run(None, vars(_rows_of(inputs, np.array([row])))) for row in range(len(inputs.planes))]
-    if not all((np.abs(array) < limit).all() for arrays in results for array in arrays):
+    if not all((np.abs(array) < _LIMITS[precision]).all() for arrays in results for array in arrays):
         return None
     return Outputs(*(np.concatenate([arrays[output] for arrays in results]) for output in range(3)))
 

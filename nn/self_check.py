@@ -12,6 +12,7 @@ from nn.backend import BackendSlot, BackendSpec, host_buffers
 from nn.batch import SYMMETRIES, VALUES, Inputs, Outputs
 from nn.buckets import pad
 from nn.model.description import Net
+from nn.precision import Precision
 from nn.symmetry import symmetry_tables
 
 _PADDING = SYMMETRIES
@@ -38,6 +39,7 @@ class Tolerance:
 
 FP32_TOLERANCE = Tolerance(worst=1e-3, average=3e-4)
 FP16_TOLERANCE = Tolerance(worst=0.08, average=0.025)
+TOLERANCES = {Precision.FP16: FP16_TOLERANCE, Precision.FP32: FP32_TOLERANCE}
 _SMALLEST_TYPICAL_SIZE = 0.01
 
 
@@ -138,11 +140,12 @@ def self_check(
         for slot in slots:
             slot.wait()
         for slot, batch in zip(slots, batches, strict=True):
-            tolerance = FP16_TOLERANCE if spec.half else FP32_TOLERANCE
+            tolerance = TOLERANCES[spec.precision]
             if problems := list(reference.differences(slot.outputs, batch, tolerance)):
+                remedy = "--set useFP16=false or " if spec.precision is Precision.FP16 else ""
                 raise SelfCheckError(
                     f"the net {spec.net.name} failed its self-check on {label} with a batch of {bucket}: "
-                    f"{'; '.join(problems)}. Try {'--set useFP16=false or ' if spec.half else ''}another --backend",
+                    f"{'; '.join(problems)}. Try {remedy}another --backend",
                     inputs=reference.inputs,
                 )
 

@@ -50,8 +50,10 @@ def export(
     from nn.files import write_user_file
     from nn.graph.onnx_graph import export_graph
     from nn.graph.onnx_layers import GraphStyle
+    from nn.precision import Precision
 
-    write_user_file(file, export_graph(read_net(net), GraphStyle(size, half=half)), overwrite=force)
+    style = GraphStyle(size, precision=Precision.FP16 if half else Precision.FP32)
+    write_user_file(file, export_graph(read_net(net), style), overwrite=force)
     log.info("wrote %s", file)
 
 

@@ -27,6 +27,7 @@ from nn.model.description import (
     ValueHead,
     every_block,
 )
+from nn.precision import Precision
 from nn.symmetry import symmetry_tables
 
 CONVNET_HEADROOM = 8
@@ -82,7 +83,7 @@ class _NetGraph:
         planes = graph.op("Min", graph.cast(bits, np.float32), graph.constant(1))
 
         transformer = any(isinstance(block, AttentionBlock | FeedForwardBlock) for block in every_block(net.blocks))
-        headroom = CONVNET_HEADROOM if style.half and not transformer else 1
+        headroom = CONVNET_HEADROOM if style.precision is Precision.FP16 and not transformer else 1
         self.layers = layers = Layers(graph, style, graph.slice(planes, 1, 0, 1), headroom)
 
         channels_last = transformer or style.winograd
@@ -143,7 +144,7 @@ class _NetGraph:
 
     def project_out(self, x: str, matrix: Matrix) -> Points:
         name = self.graph.op("MatMul", x, self.graph.weight(matrix, self.layers.dtype))
-        return Points(name, matrix.shape[1], channels_last=True, half=self.layers.style.half)
+        return Points(name, matrix.shape[1], channels_last=True, half=self.layers.half)
 
     def feed_forward(self, x: Points, block: FeedForwardBlock) -> Points:
         activated, gate = self.projections(x, block.norm, block.activated, block.gate)

@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 from nn.graph.onnx_builder import OnnxBuilder
 from nn.graph.winograd import winograd_conv
 from nn.model.description import Activation, Conv, Dense, Floats, NormAct, RmsNormAct
+from nn.precision import Precision
 
 HALF_CHANNEL_MULTIPLE = 32
 """MIOpen's FP16 convolutions have given wrong results on CDNA for other numbers of output channels."""
@@ -20,8 +21,8 @@ HALF_CHANNEL_MULTIPLE = 32
 class GraphStyle:
     frame: int
     full_frame: bool = False
-    half: bool = False
-    """Convolutions, matrix products and residual streams are FP16. Norms, pooling and the last layers stay FP32."""
+    precision: Precision = Precision.FP32
+    """Of convolutions, matrix products and residual streams. Norms, pooling and the last layers stay FP32."""
     winograd: bool = False
     """Keep channels last, and spell out 3x3 convolutions as in `nn.graph.winograd`."""
     weights_as_inputs: bool = False
@@ -47,7 +48,8 @@ class Layers:
         """`mask` is FP32 [B, 1, L, L]."""
         self.graph, self.style, self.headroom = graph, style, headroom
         self.area = style.frame**2
-        self.dtype = np.float16 if style.half else np.float32
+        self.half = style.precision is Precision.FP16
+        self.dtype = np.float16 if self.half else np.float32
         self._mask = Points(mask, 1, channels_last=False, half=False)
         self._masks: dict[bool, str] = {}
         self._key_bias = ""
@@ -69,7 +71,7 @@ class Layers:
 
     def narrow(self, x: Points) -> Points:
         """To the precision of convolutions and matrix products."""
-        if x.half or not self.style.half:
+        if x.half or not self.half:
             return x
         return replace(x, name=self.graph.cast(self.graph.affine(x.name, 1 / self.headroom), np.float16), half=True)
 
@@ -210,7 +212,7 @@ class Layers:
         """[B, 1, 1, A]. Added to attention scores, it leaves points off the board no weight."""
         if not self._key_bias:
             bias = self.graph.affine(self.graph.reshape(self._mask.name, 1, 1, self.area), 30000, -30000)
-            self._key_bias = self.graph.cast(bias, np.float16) if self.style.half else bias
+            self._key_bias = self.graph.cast(bias, np.float16) if self.half else bias
         return self._key_bias
 
     def _masked(self, x: Points) -> Points:

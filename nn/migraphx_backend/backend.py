@@ -38,7 +38,7 @@ def open_backend(spec: BackendSpec) -> Backend:
     style = GraphStyle(
         spec.frame,
         spec.full_frame,
-        spec.half,
+        spec.precision,
         weights_as_inputs=spec.config.migraphx_weights_as_inputs is not False,
         filters_channels_last=channels_last(spec.config, os.environ),
     )

@@ -6,12 +6,13 @@ import torch
 
 from configs.errors import InputError
 from nn.backend import BackendSpec, host_buffers
+from nn.precision import Precision
 from nn.torch_backend.plain import PlainNet
 
 
 class CpuBackend:
     def __init__(self, spec: BackendSpec) -> None:
-        if spec.half:
+        if spec.precision is Precision.FP16:
             raise InputError("the torch back end computes in FP16 only on a GPU: set useFP16=auto or useFP16=false")
         net = PlainNet(spec.net, spec.frame, torch.device("cpu"))
         self.slots = [_Slot(net, spec) for _ in range(spec.slots)]

@@ -19,6 +19,7 @@ from nn.backend import BackendSpec
 from nn.batch import Inputs, Outputs
 from nn.choice import TORCH_REMEDY
 from nn.native import NativeCall
+from nn.precision import Precision
 from nn.torch_backend import runtime
 from nn.torch_backend.clock import BusyClock
 from nn.torch_backend.launch import Workspace
@@ -152,7 +153,7 @@ class GpuBackend:
 
 def _slots(spec: BackendSpec, memories: list[_Memory]) -> list[_Slot]:
     clock = BusyClock()
-    if spec.half:
+    if spec.precision is Precision.FP16:
         if importlib.util.find_spec("triton") is None:
             raise KatafleetError(f"FP16 on the torch back end needs Triton: {TORCH_REMEDY}, or set useFP16=false")
         from nn.torch_backend.fused import capture_buckets

@@ -5,6 +5,7 @@ import nn
 from configs.schema.evaluator import EvaluatorConfig
 from nn.backend import BackendSpec
 from nn.play_check import find_mismatch, find_net_fault
+from nn.precision import Precision
 from nn.self_check import FP16_TOLERANCE, REFERENCES, Reference
 from worker.engine.player import sample_inputs
 
@@ -13,8 +14,10 @@ from worker.engine.player import sample_inputs
 def sample():
     """Right answers, as if from a device in FP16."""
     net, inputs = nn.random_net("tiny", 1), sample_inputs(7, False)
-    reference = REFERENCES[net] = Reference(BackendSpec(net, 7, False, (1,), 1, False, True, EvaluatorConfig()), inputs)
-    return nn.Sample(net, True, inputs, reference.answers(inputs))
+    reference = REFERENCES[net] = Reference(
+        BackendSpec(net, 7, False, (1,), 1, False, Precision.FP16, EvaluatorConfig()), inputs
+    )
+    return nn.Sample(net, Precision.FP16, inputs, reference.answers(inputs))
 
 
 @pytest.mark.parametrize("output", ["policy", "values", "ownership"])
@@ -29,7 +32,7 @@ def test_one_row_decides_only_if_it_is_far_off(sample, output):
     array[-1] += size
     mismatch = find_mismatch(sample, most_rows=1)
     assert "in 1 of 8 positions" in mismatch.description
-    assert find_net_fault(sample.net, mismatch.inputs, half=True) is None
+    assert find_net_fault(sample.net, mismatch.inputs, Precision.FP16) is None
 
 
 def test_answers_for_points_off_the_board_do_not_count(sample):

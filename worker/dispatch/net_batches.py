@@ -78,7 +78,7 @@ class NetBatches:
         rows = np.arange(max(0, batches - SAMPLE_ROWS), batches) % SAMPLE_ROWS
         return Sample(
             self.evaluator.net,
-            self.evaluator.half,
+            self.evaluator.precision,
             Inputs(*(array[rows] for array in vars(inputs).values())),
             Outputs(*(array[rows] for array in vars(outputs).values())),
         )

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from configs import Config
 from nn import Evaluator, Net
 from nn.backend import BackendSpec, host_buffers
+from nn.precision import Precision
 from worker.dispatch.dispatcher import answer
 from worker.go import MIN_SIDE, Position, Rules
 from worker.search.forest import Forest, NetTraits
@@ -33,7 +34,7 @@ class _BlankBackend:
 
 
 def _answer_one_request(config: Config, net: Net) -> None:
-    spec = BackendSpec(net, MIN_SIDE, True, (1,), 1, False, False, config.evaluator)
+    spec = BackendSpec(net, MIN_SIDE, True, (1,), 1, False, Precision.FP32, config.evaluator)
     forest = Forest(config, games=1, frame=MIN_SIDE, most_visits=1, cache_entries=0)
     request = EvalRequest(Position(MIN_SIDE, MIN_SIDE, Rules(), 0), Stakes(), 0)
     answer(forest, Evaluator(_BlankBackend([_BlankSlot()]), spec, ()), NetTraits.of(net, config), [request])

@@ -13,6 +13,7 @@ from configs import Config
 from nn import Net, NonFiniteError
 from nn.batch import Inputs
 from nn.play_check import NetFault, find_mismatch, find_net_fault
+from nn.precision import Precision
 from storage import Job, NetRef, Store, StoreUnavailable
 from worker.engine import BoardView, Checkpoint, Counters, Engine, EnginePlan, Player, Ticket
 from worker.games.forks import ForkPool
@@ -66,7 +67,7 @@ class EngineHost:
         self._config, self._shared, self._on_change = config, shared, on_change
         self._engine: Engine | None = None
         self._games: _Games | None = None
-        self._loaded: WeakKeyDictionary[Net, tuple[NetRef, bool]] = WeakKeyDictionary()
+        self._loaded: WeakKeyDictionary[Net, tuple[NetRef, Precision]] = WeakKeyDictionary()
         """Each net's announcement, and whether it plays in FP16."""
         self._to_withdraw: deque[tuple[NetRef, NetFault]] = deque()
         self._earlier_counters: Counters | None = None
@@ -178,8 +179,8 @@ class EngineHost:
             self._retire(engine, games)
 
     def _blames_net(self, net: Net, inputs: Inputs, symptom: str) -> bool:
-        ref, half = self._loaded[net]
-        if fault := find_net_fault(net, inputs, half=half):
+        ref, precision = self._loaded[net]
+        if fault := find_net_fault(net, inputs, precision):
             self._to_withdraw.append((ref, fault))
         else:
             self.device_fault = DeviceFault(
@@ -248,7 +249,7 @@ class EngineHost:
     def _play(self, ref: NetRef, player: Player) -> None:
         while not (self._games or self._halted):
             self._news.wait(self._config.fleet.store_poll_seconds)
-        self._loaded[player.evaluator.net] = ref, player.evaluator.half
+        self._loaded[player.evaluator.net] = ref, player.evaluator.precision
         with self._changing_engine, self._lock:
             if self._engine and not self._halted:
                 self._engine.switch(player)

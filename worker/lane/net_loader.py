@@ -10,6 +10,7 @@ from configs import Config
 from configs.errors import KatafleetError
 from nn import Net, SelfCheckError, parse_net
 from nn.play_check import NetFault, find_net_fault
+from nn.precision import choose_precision
 from storage import (
     DamagedObject,
     Job,
@@ -130,11 +131,10 @@ class NetLoader:
         try:
             player = load_player(ref.name, net, self._config, choice, plan, StoredPrograms(self._store))
         except Exception as error:
-            use_fp16 = self._config.evaluator.use_fp16
-            half = choice.on_gpu if use_fp16 is None else use_fp16
+            precision = choose_precision(self._config.evaluator.use_fp16, on_gpu=choice.on_gpu)
             inputs = error.inputs if isinstance(error, SelfCheckError) else None
             # Any other failure may be this device's, which must not take a good net from the fleet.
-            if fault := inputs and find_net_fault(net, inputs, half=half):
+            if fault := inputs and find_net_fault(net, inputs, precision):
                 self.withdraw(ref, fault)
                 return None
             if is_newest and not full_cache(error):

@@ -14,6 +14,7 @@ from nn.graph.onnx_layers import GraphStyle
 from nn.model.description import AttentionBlock, arrays_of
 from nn.model.summary import flops_per_eval
 from nn.onnxruntime_backend import Session
+from nn.precision import Precision
 from nn.symmetry import symmetry_tables
 from tests.nn.helpers import MIXED, TINY, TINY_NETS, assert_close, boards, evaluator, run, tiny_net
 from tests.support import DATA, TOOLS, katafleet
@@ -53,7 +54,7 @@ def test_every_style_computes_the_same(name):
     net, rows = tiny_net(name), boards(3, 7, full_frame=True)
     plain = outputs_of(net, GraphStyle(7), rows)
     assert_close(outputs_of(net, GraphStyle(7, full_frame=True, winograd=True), rows), plain)
-    assert_close(outputs_of(net, GraphStyle(7, half=True), rows), plain, 0.05)
+    assert_close(outputs_of(net, GraphStyle(7, precision=Precision.FP16), rows), plain, 0.05)
 
 
 @pytest.mark.parametrize("frame", [2, 3, 4, 5, 8, 19])
@@ -86,7 +87,7 @@ def test_attention_without_rotation_is_that_with_none_to_speak_of():
 
 @pytest.mark.parametrize("name", [MIXED, "tiny-v11-res-mish", "tiny-v17-nbt3tflrs-fson-silu-rsnh"])
 def test_the_fp16_graph_avoids_migraphxs_known_faults(name):
-    model = build_graph(tiny_net(name), GraphStyle(9, half=True))
+    model = build_graph(tiny_net(name), GraphStyle(9, precision=Precision.FP16))
     onnx.checker.check_model(model, full_check=True)
     graph = onnx.shape_inference.infer_shapes(model).graph
     halves = {value.name for value in graph.value_info if value.type.tensor_type.elem_type == onnx.TensorProto.FLOAT16}
@@ -100,7 +101,7 @@ def test_the_fp16_graph_avoids_migraphxs_known_faults(name):
 
 
 def test_attention_is_in_the_pattern_that_migraphx_fuses():
-    nodes = build_graph(tiny_net(MIXED), GraphStyle(9, half=True)).graph.node
+    nodes = build_graph(tiny_net(MIXED), GraphStyle(9, precision=Precision.FP16)).graph.node
     readers = {node.output[0]: [other for other in nodes if node.output[0] in other.input] for node in nodes}
     starts = [node for node in nodes if any(n.op_type == "Softmax" for n in readers[node.output[0]])]
     assert starts
@@ -118,7 +119,9 @@ def test_a_convnet_may_go_beyond_the_range_of_fp16():
     net = replace(TINY, global_in=TINY.global_in * 1e5, blocks=TINY.blocks[:1], tip=tip)
     rows = boards(4, 5)
     assert np.abs(rows.global_features @ net.global_in).max() > np.finfo(np.float16).max
-    assert_close(outputs_of(net, GraphStyle(5, half=True), rows), outputs_of(net, GraphStyle(5), rows), 0.01)
+    assert_close(
+        outputs_of(net, GraphStyle(5, precision=Precision.FP16), rows), outputs_of(net, GraphStyle(5), rows), 0.01
+    )
 
 
 @pytest.mark.parametrize("architecture", ["tiny", "b6c96", "b10c384h6nbttflrs"])

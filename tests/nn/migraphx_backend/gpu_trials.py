@@ -13,6 +13,7 @@ from configs.schema.evaluator import EvaluatorConfig
 from nn.backend import BackendSpec
 from nn.migraphx_backend import backend, compiler
 from nn.migraphx_backend.library import load_migraphx, loaded_file
+from nn.precision import Precision
 from tests.nn.helpers import MI300X, run_natively
 
 FRAME, BATCH = 19, 8
@@ -32,7 +33,7 @@ def counted(action, *arguments, **options):
 
 
 def open_net(net, *, masks=True, buckets=(BATCH,), slots=1, **keys):
-    spec = BackendSpec(net, FRAME, not masks, buckets, slots, True, True, EvaluatorConfig(**keys))
+    spec = BackendSpec(net, FRAME, not masks, buckets, slots, True, Precision.FP16, EvaluatorConfig(**keys))
     return backend.open_backend(spec)
 
 

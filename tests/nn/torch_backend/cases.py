@@ -7,6 +7,7 @@ from nn import read_net
 from nn.backend import BackendSpec, host_buffers
 from nn.batch import GLOBALS, PLANES, SYMMETRIES
 from nn.model import description as parts
+from nn.precision import Precision
 from tests.support import DATA
 
 TINY_NETS = sorted(path.name for path in (DATA / "nets").iterdir())
@@ -16,8 +17,8 @@ def load(name):
     return {"odd": odd_net, "wide": wide_net}[name]() if "." not in name else read_net(DATA / "nets" / name)
 
 
-def spec_for(net, frame, full_frame=False, half=False):
-    return BackendSpec(net, frame, full_frame, (SYMMETRIES + 1,), 1, False, half, EvaluatorConfig())
+def spec_for(net, frame, full_frame=False, precision=Precision.FP32):
+    return BackendSpec(net, frame, full_frame, (SYMMETRIES + 1,), 1, False, precision, EvaluatorConfig())
 
 
 def samples(frame, full_frame=False):

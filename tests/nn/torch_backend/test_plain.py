@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 
 from configs.errors import InputError, KatafleetError
+from nn.precision import Precision
 from nn.self_check import self_check
 from nn.torch_backend import open_backend
 from tests.nn.torch_backend import cases
@@ -16,7 +17,7 @@ def test_plain_torch_agrees_with_the_reference_in_fp32(name, frame):
 
 def test_fp16_on_the_cpu_is_refused():
     with pytest.raises(InputError, match="useFP16"):
-        open_backend(cases.spec_for(cases.odd_net(), 5, half=True))
+        open_backend(cases.spec_for(cases.odd_net(), 5, precision=Precision.FP16))
 
 
 def test_a_gpu_that_torch_cannot_use_is_an_error_and_not_a_cpu_run(monkeypatch):
