@@ -1,4 +1,4 @@
-"""The settings of a job: their schema, the reader of KataGo's `.cfg` files, and our presets."""
+"""A job's settings: `schema`, `presets` and the `cfg` reader. `errors` and `system` serve every package."""
 
 import importlib
 from typing import TYPE_CHECKING
@@ -10,7 +10,18 @@ if TYPE_CHECKING:
     from configs.cfg.syntax import split_overrides
     from configs.config import Config
 
-__all__ = ["DEFAULT_PRESET", "Config", "load_config", "parse_config", "preset_names", "split_overrides"]
+__all__ = [
+    "DEFAULT_PRESET",
+    "RANDOM_NET_NAME",
+    "Config",
+    "load_config",
+    "parse_config",
+    "preset_names",
+    "split_overrides",
+]
+
+RANDOM_NET_NAME = "random"
+"""What an untrained net plays under. KataGo's shuffler gives less weight to rows whose folder's name ends in this."""
 
 _MODULES = {
     "Config": "config",

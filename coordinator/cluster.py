@@ -8,12 +8,15 @@ from configs.errors import KatafleetError
 from coordinator.status import Event
 from worker.lane.status import LaneSpec, LaneStatus
 
+JobKind = Literal["selfplay"]
 Fault = Literal["device", "net", "store"]
 """What a worker knows to be the cause of its error."""
 
 
 @dataclass(frozen=True)
 class Node:
+    """A machine of the cluster, as the cluster itself describes it."""
+
     id: str
     host: str
     state: Literal["alive", "draining", "dead"]
@@ -37,10 +40,13 @@ class Order:
     """The cores to reserve."""
     avoid: frozenset[str] = frozenset()
     """Devices that are set aside. A worker that is given one holds it and does not play, so that no other gets it."""
+    kind: JobKind = "selfplay"
 
 
 @dataclass(frozen=True)
 class Report:
+    """What a worker says of itself when the coordinator asks."""
+
     order: Order
     gpu: str
     lane: LaneStatus
@@ -97,6 +103,8 @@ class Need:
 
 
 class Cluster(Protocol):
+    """The machines that can run workers, and the way to start and find workers on them."""
+
     id: str
     may_grow: bool
     """False if no node can ever be added."""

@@ -116,6 +116,8 @@ class NodeFailure(_Frozen):
 
 
 class NodeStatus(_Frozen):
+    """One node, with its workers and their failures."""
+
     name: str
     """The host name, with the end of Ray's node id added if another live node has the same one."""
     state: Literal["alive", "draining", "dead"]
@@ -150,6 +152,8 @@ JobState = Literal["running", "waiting", "capped", "paused", "cancelled", "finis
 
 
 class JobStatus(_Frozen):
+    """One job's limits, progress and nets."""
+
     name: str
     state: JobState
     problem: str = ""
@@ -194,6 +198,8 @@ class JobStatus(_Frozen):
 
 
 class Event(_Frozen):
+    """One log message."""
+
     time: float
     level: Literal["info", "warning", "error"]
     text: str
@@ -211,6 +217,8 @@ class Board(_Frozen):
 
 
 class FleetStatus(_Frozen):
+    """The nodes, jobs and recent events that a coordinator knows at one instant."""
+
     time: float
     started_at: float
     """When the coordinator started. Every worker's totals count from then, or from its own start if that is earlier."""

@@ -2,11 +2,12 @@
 
 import os
 
+from configs import RANDOM_NET_NAME
 from nn.backend import ProgramCache
 from nn.choice import BACKENDS, BackendChoice, check_backend_name, choose_backend
 from nn.evaluator import Evaluator, EvaluatorCounters, NonFiniteError, Sample, Slot, open_evaluator
 from nn.model.description import Net, Scales
-from nn.model.random_nets import ARCHITECTURES, DEFAULT_ARCHITECTURE, RANDOM_NET_NAME, random_net
+from nn.model.random_nets import ARCHITECTURES, DEFAULT_ARCHITECTURE, random_net
 from nn.model.reader import check_net_size, parse_net, read_net
 from nn.model.writer import net_bytes, write_net
 from nn.self_check import SelfCheckError

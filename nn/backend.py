@@ -4,6 +4,7 @@ Choosing the bucket, padding, the self-check and the counters are in `nn.evaluat
 package exports `open_backend(spec: BackendSpec) -> Backend`, which compiles every bucket before it returns.
 """
 
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -27,6 +28,8 @@ class ProgramCache(Protocol):
 
 @dataclass(frozen=True)
 class BackendSpec:
+    """What a back end is asked to compile: a net, its shapes and its precision."""
+
     net: Net
     frame: int
     full_frame: bool
@@ -64,7 +67,25 @@ class BackendSlot(Protocol):
         """
 
 
+class CpuSlot:
+    """A slot that runs its batch at once, in the calling thread, by `run(inputs, outputs, rows)`."""
+
+    def __init__(self, run: Callable[[Inputs, Outputs, int], None], spec: BackendSpec) -> None:
+        self.inputs, self.outputs = host_buffers(spec.buckets[-1], spec.frame)
+        self._run, self._seconds = run, 0.0
+
+    def launch(self, bucket: int) -> None:
+        started = time.perf_counter()
+        self._run(self.inputs, self.outputs, bucket)
+        self._seconds = time.perf_counter() - started
+
+    def wait(self) -> float:
+        return self._seconds
+
+
 class Backend(Protocol):
+    """One net, compiled for one device."""
+
     @property
     def slots(self) -> Sequence[BackendSlot]: ...
 

@@ -21,6 +21,8 @@ VALUES = 9
 
 @dataclass(frozen=True)
 class Inputs:
+    """A batch of positions, as a net reads them."""
+
     planes: NDArray[np.int32]
     """[B, A]. Bit i of a point is V7 plane i."""
     global_features: NDArray[np.float32]
@@ -31,6 +33,8 @@ class Inputs:
 
 @dataclass(frozen=True)
 class Outputs:
+    """A net's raw answers to a batch of positions."""
+
     policy: NDArray[np.float32]
     """[B, A + 1]. Logits of the main policy, pass last. Off the board they are finite and mean nothing."""
     values: NDArray[np.float32]

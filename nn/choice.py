@@ -28,6 +28,8 @@ ROCM_TORCH_REMEDY = (
 
 @dataclass(frozen=True)
 class BackendChoice:
+    """The back end and device to use, and why."""
+
     name: str
     reason: str
     device: str

@@ -116,6 +116,8 @@ class Slot:
 
 
 class Evaluator:
+    """A net that has passed its self-check on a device, with a `Slot` for each batch in flight."""
+
     def __init__(self, backend: Backend, spec: BackendSpec, checked_buckets: tuple[int, ...]) -> None:
         self.net, self.buckets, self.precision = spec.net, spec.buckets, spec.precision
         self.half = spec.precision is Precision.FP16  # the first release had only this

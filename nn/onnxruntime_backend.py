@@ -1,11 +1,10 @@
 """The CPU back end. A batch runs in the thread that launches it, so N engine threads use N cores."""
 
-import time
 from dataclasses import dataclass, field
 
 import onnxruntime
 
-from nn.backend import Backend, BackendSpec, host_buffers
+from nn.backend import Backend, BackendSpec, CpuSlot
 from nn.batch import Inputs, Outputs
 from nn.graph.onnx_graph import graph_bytes
 from nn.graph.onnx_layers import GraphStyle
@@ -40,24 +39,9 @@ class Session:
             outputs.policy[rows], outputs.values[rows], outputs.ownership[rows] = self._session.run(None, feed)
 
 
-class _Slot:
-    def __init__(self, session: Session, spec: BackendSpec) -> None:
-        self.inputs, self.outputs = host_buffers(spec.buckets[-1], spec.frame)
-        self._session = session
-        self._seconds = 0.0
-
-    def launch(self, bucket: int) -> None:
-        started = time.perf_counter()
-        self._session.run(self.inputs, self.outputs, bucket)
-        self._seconds = time.perf_counter() - started
-
-    def wait(self) -> float:
-        return self._seconds
-
-
 @dataclass
 class _Backend:
-    slots: list[_Slot] = field(default_factory=list)
+    slots: list[CpuSlot] = field(default_factory=list)
 
     def close(self) -> None:
         self.slots.clear()
@@ -73,4 +57,4 @@ def _suits_winograd(net: Net, frame: int) -> bool:
 def open_backend(spec: BackendSpec) -> Backend:
     winograd = spec.precision is Precision.FP32 and _suits_winograd(spec.net, spec.frame)
     session = Session(spec.net, GraphStyle(spec.frame, spec.full_frame, spec.precision, winograd))
-    return _Backend([_Slot(session, spec) for _ in range(spec.slots)])
+    return _Backend([CpuSlot(session.run, spec) for _ in range(spec.slots)])

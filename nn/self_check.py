@@ -29,7 +29,7 @@ class SelfCheckError(KatafleetError):
 
 @dataclass(frozen=True)
 class Tolerance:
-    """Errors are relative to the output's typical size, so they mean the same for a flat net and a sharp one."""
+    """The errors that pass, relative to an output's typical size, so alike for a flat net and a sharp one."""
 
     worst: float
     """For any one number, over its own size plus the typical size."""

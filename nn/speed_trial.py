@@ -28,7 +28,7 @@ _POLL_SECONDS = 0.5
 
 @dataclass(frozen=True)
 class SpeedTrial:
-    """The arguments of `open_evaluator` are those of play, so that play finds its programs compiled."""
+    """Times one back end in a child process, with play's own arguments, so that play finds its programs compiled."""
 
     net: Net
     choice: BackendChoice

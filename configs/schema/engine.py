@@ -6,6 +6,8 @@ from configs.schema.base import Section
 
 
 class EngineConfig(Section):
+    """How many games and threads a worker runs."""
+
     games_in_flight: int | None = Field(
         None, ge=1, le=16_384, description="Games that one worker plays at once. `auto` picks for the device."
     )

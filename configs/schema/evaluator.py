@@ -12,6 +12,8 @@ MAX_BUCKETS = 32
 
 
 class EvaluatorConfig(Section):
+    """How nets are run: batches, the cache, precision and the back ends' switches."""
+
     nn_max_batch_size: int | None = Field(
         None, ge=1, le=MAX_BATCH, description="Most rows in one batch. With auto, it is chosen for the device."
     )

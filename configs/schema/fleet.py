@@ -8,7 +8,7 @@ from configs.schema.base import Section
 
 
 class FleetConfig(Section):
-    """Fleet"""
+    """Where a job's workers run, how often they commit, and when they count as hung."""
 
     accelerators: tuple[str, ...] | None = Field(
         None,

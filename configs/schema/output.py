@@ -7,6 +7,8 @@ from configs.schema.setup import LONGEST_SIDE
 
 
 class OutputConfig(Section):
+    """The frame of the rows, and the size of their files."""
+
     data_board_len: int = Field(
         LONGEST_SIDE, ge=3, le=LONGEST_SIDE, description="Side of the frame in each row. The trainer's `-pos-len`."
     )

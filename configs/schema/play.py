@@ -8,6 +8,8 @@ from configs.schema.base import Section
 
 
 class PlayConfig(Section):
+    """How a game is played: openings, cheap searches, forks and the weights of its rows."""
+
     max_moves_per_game: int = Field(
         1600,
         ge=1,

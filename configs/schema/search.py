@@ -9,6 +9,8 @@ MOST_VISITS = 1_000_000
 
 
 class SearchConfig(Section):
+    """The settings of one search."""
+
     max_visits: int = Field(600, ge=1, le=MOST_VISITS, description="Visits in a full search.")
 
     win_loss_utility_factor: float = Field(1.0, ge=0, le=1, description="Utility of a win.")

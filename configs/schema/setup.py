@@ -15,6 +15,8 @@ Weight = Annotated[float, Field(ge=0, le=1e100)]
 
 
 class SetupConfig(Section):
+    """How each game's rules, board, komi and handicap are drawn."""
+
     ko_rules: tuple[Literal["SIMPLE", "POSITIONAL", "SITUATIONAL"], ...] = Field(
         ("POSITIONAL",), min_length=1, description="Ko rules to draw from. In each such list, a repeat adds weight."
     )

@@ -1,4 +1,4 @@
-"""The coordinator's loop: hear the workers, act on faults, start and stop workers, and keep the status."""
+"""The coordinator's loop: hear the workers, act on faults, and start and stop workers."""
 
 import logging
 import time
@@ -35,7 +35,7 @@ _PROVEN_COMMITS = 10
 
 
 class Coordinator:
-    """One thread calls `step` again and again, then `dismiss_all` if the workers are to end too, then `close`."""
+    """Keeps jobs supplied with workers and nets. One thread repeats `step`, may `dismiss_all`, and calls `close`."""
 
     def __init__(
         self,
@@ -258,7 +258,7 @@ class Coordinator:
     def _update_status(self) -> None:
         standby = self._leadership is not None and self._leadership.rival_cluster is not None
         is_finding = self._leadership is not None and self._found_at == float("-inf")
-        # A speed takes two reports.
+        # A worker's speed is known only from its second report on.
         self._awaited = [worker for worker in self._awaited if worker.reports < 2 and self._may_answer(worker)]
         self._status = self._builder.build(
             self._status,
@@ -284,7 +284,7 @@ class Coordinator:
             self._on_jobs_read()
 
     def _store_silence(self) -> str:
-        """A request that hangs, as on a lost NFS server, raises nothing."""
+        """The problem to show while a read hangs, as on a lost NFS server, which raises no error."""
         since = self._reading_since
         is_silent = since is not None and self._watch.has_read and self._now - since > SILENT_SECONDS
         return f"{self.store.url} has not answered for over {SILENT_SECONDS:g} s" if is_silent else ""

@@ -10,7 +10,7 @@ from coordinator.status import SetAside
 
 log = logging.getLogger(__name__)
 
-LIMIT = 30
+STRIKE_LIMIT = 30
 ERROR_STRIKES = 10
 DEATH_STRIKES = 3
 """A process that dies with no word was more often killed by someone than by its device."""
@@ -24,6 +24,8 @@ Device = tuple[str, str]
 
 @dataclass(frozen=True)
 class Failure:
+    """A worker that ended badly, with what is known of the cause."""
+
     job_id: int
     device: Device
     label: str
@@ -47,7 +49,7 @@ class _JobHealth:
 
 
 class Health:
-    """The record of every device and job."""
+    """Counts failures against devices and jobs, to set the one aside or hold the other back."""
 
     def __init__(self) -> None:
         self._strikes: dict[Device, int] = {}
@@ -66,8 +68,8 @@ class Health:
             self._hold_back(failure, now)
             return
         hopeless = failure.strikes >= ERROR_STRIKES and not (job.has_played or fine_elsewhere)
-        self._strikes[device] = self._strikes.get(device, 0) + (LIMIT if hopeless else failure.strikes)
-        if self._strikes[device] < LIMIT:
+        self._strikes[device] = self._strikes.get(device, 0) + (STRIKE_LIMIT if hopeless else failure.strikes)
+        if self._strikes[device] < STRIKE_LIMIT:
             log.warning("the worker on %s failed, and will be replaced: %s", failure.label, failure.reason)
             return
         del self._strikes[device]

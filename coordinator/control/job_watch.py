@@ -90,7 +90,7 @@ def _latest(jobs: Iterable[Job | JobSummary]) -> set[int]:
 
 
 class JobWatch:
-    """Any thread may read `views`, which `refresh` replaces whole."""
+    """Reads the jobs from the store. Any thread may read `views`, which `refresh` replaces whole."""
 
     def __init__(self, store: Store, only: int | None = None) -> None:
         """Watch the job `only`, or else every submitted job."""

@@ -11,10 +11,10 @@ from worker.lane.stopping import KILL_SECONDS
 log = logging.getLogger(__name__)
 
 STOP_SECONDS = KILL_SECONDS
-START_PATIENCE = 10
-"""Times the hang limit, for a worker that gives no answer as it starts: importing and compiling can hold the GIL."""
-COMPILE_PATIENCE = 60
-"""Times the hang limit, for a worker that answers but never gets through compiling."""
+START_HANG_FACTOR = 10
+"""A starting worker may be silent for this many hang limits, since importing and compiling can hold the GIL."""
+COMPILE_HANG_FACTOR = 60
+"""A worker that answers may compile for this many hang limits."""
 SILENT_SECONDS = 15.0
 """A report that is older says nothing of the present. The worker keeps its place until the hang limit."""
 _REPORTS_PER_SECOND = 250
@@ -24,7 +24,7 @@ _ENDING_REPORT_INTERVAL = 0.1
 
 @dataclass
 class LiveWorker:
-    """Times are on the coordinator's clock, which stands still while the coordinator itself is frozen."""
+    """A worker that runs now. Times are on the coordinator's clock, which stops while the coordinator is frozen."""
 
     name: str
     job_id: int
@@ -68,12 +68,14 @@ class LiveWorker:
 
     @property
     def may_end_soon(self) -> bool:
-        """It has run out of games to start. Others are asked less often, as a report takes the GIL from the engine."""
+        """It has no more games to start. Only then is it polled often, since a report takes the engine's GIL."""
         return self.report is not None and self.live_games < self.report.lane.games_in_flight
 
 
 @dataclass(frozen=True)
 class Ending:
+    """Why a worker is no longer live."""
+
     worker: LiveWorker
     reason: str = ""
     """Empty if nothing went wrong."""
@@ -82,13 +84,15 @@ class Ending:
     """It had no chance to release its lane."""
 
 
-def _marks(report: Report | None) -> object:
+def _progress_of(report: Report | None) -> object:
     if report is None:
         return None
     return report.lane.phase, report.lane.work_done
 
 
 class LiveWorkers:
+    """The workers that this coordinator looks after. It polls them, and ends those that hang."""
+
     def __init__(self) -> None:
         self.by_name: dict[str, LiveWorker] = {}
 
@@ -140,7 +144,7 @@ class LiveWorkers:
 
 
 def _take_report(worker: LiveWorker, report: Report, now: float) -> None:
-    if _marks(report) != _marks(worker.report):
+    if _progress_of(report) != _progress_of(worker.report):
         worker.moved_at = now
     worker.report, worker.heard_at, worker.cpu_slot = report, now, report.order.cpu_slot
     worker.reports += 1
@@ -158,9 +162,9 @@ def _ending(worker: LiveWorker, now: float, slack: float) -> Ending | None:
             return Ending(worker, f"it did not stop within {STOP_SECONDS:g} s" if report else "", killed=True)
         return None
     silent, still = now - worker.heard_at, worker.heard_at - worker.moved_at
-    if silent > slack + worker.hang_seconds * (1 if worker.has_evaluated else START_PATIENCE):
+    if silent > slack + worker.hang_seconds * (1 if worker.has_evaluated else START_HANG_FACTOR):
         return Ending(worker, f"it gave no answer for {silent:.0f} s", ERROR_STRIKES, killed=True)
-    patience = {"playing": 1 if worker.has_evaluated else START_PATIENCE, "compiling": COMPILE_PATIENCE}
-    if worker.phase in patience and still > slack + worker.hang_seconds * patience[worker.phase]:
+    factors = {"playing": 1 if worker.has_evaluated else START_HANG_FACTOR, "compiling": COMPILE_HANG_FACTOR}
+    if worker.phase in factors and still > slack + worker.hang_seconds * factors[worker.phase]:
         return Ending(worker, f"it made no progress {worker.phase} for {still:.0f} s", ERROR_STRIKES, killed=True)
     return None

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
+from configs import RANDOM_NET_NAME
 from coordinator.status import JobStatus, WorkerStatus
 
 _MOVES_PER_POINT = 0.9
@@ -22,6 +23,8 @@ _NEARLY_DONE = 0.9
 
 @dataclass(frozen=True)
 class Forecast:
+    """When a job's first rows and its end are due, and its speed. None where that is not known."""
+
     first_rows_seconds: float | None = None
     seconds_left: float | None = None
     games_per_hour: float | None = None
@@ -39,7 +42,7 @@ def forecast(job: JobStatus, workers: Sequence[WorkerStatus]) -> Forecast:
     if ended >= max(live, _ENOUGH_GAMES):
         length = max(1.0, moves / (ended + live / 2))
     else:
-        per_point = _RANDOM_MOVES_PER_POINT if job.net == "random" else _MOVES_PER_POINT
+        per_point = _RANDOM_MOVES_PER_POINT if job.net == RANDOM_NET_NAME else _MOVES_PER_POINT
         length = per_point * sum(area * chance for area, chance in job.board_areas.items())
     moves_so_far = min(max(0.0, moves - ended * length) / live, _NEARLY_DONE * length)  # of a live game
 

@@ -16,7 +16,7 @@ _Key = tuple[str, ...]
 
 
 class History:
-    """It begins with a point each second, and thins out as it grows, until it spans 24 minutes."""
+    """The recent past, for charts: a point each second at first, thinned out until it spans 24 minutes."""
 
     def __init__(self) -> None:
         self.step_seconds = 1.0

@@ -20,6 +20,8 @@ _FEW_GAMES = 0.5
 
 @dataclass(frozen=True)
 class Verdict:
+    """What limits a worker, and whether it is slower than its peers."""
+
     limit: Limit | None = None
     slow: bool = False
     pace: float | None = None
@@ -35,7 +37,7 @@ class _Typical:
 
 
 class Peers:
-    """Workers are peers if they play the same job on the same kind of device."""
+    """Compares workers with those that play the same job on the same kind of device."""
 
     def __init__(self, workers: Iterable[WorkerStatus]) -> None:
         groups = defaultdict(list)

@@ -29,6 +29,8 @@ Trouble = Literal["silent", "failed", "slow", "uploads fail", "set-aside"]
 
 
 class WorkerOverview(WorkerStatus):
+    """A worker's status, with the verdict on its speed."""
+
     limit: Limit | None
     slow: bool
     pace: float | None
@@ -52,6 +54,8 @@ class Load(BaseModel):
 
 
 class NodeOverview(Load):
+    """A node's line on the dashboard: its workers, their load and any trouble."""
+
     name: str
     state: str
     accelerator: str
@@ -69,6 +73,8 @@ class NodeOverview(Load):
 
 
 class JobOverview(JobStatus):
+    """A job's status, with its speed and forecast."""
+
     evals_per_s: float
     progress: float | None
     """From 0 to 1, if the job has an end."""
@@ -81,6 +87,8 @@ class JobOverview(JobStatus):
 
 
 class FleetTotals(Load):
+    """The figures at the top of the dashboard."""
+
     nodes: int
     slow_nodes: int
     gpus: int
@@ -93,6 +101,8 @@ class FleetTotals(Load):
 
 
 class Overview(BaseModel):
+    """All that the dashboard's page and `katafleet status` show."""
+
     format: Literal[1] = 1
     time: float | None
     store: str

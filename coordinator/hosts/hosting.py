@@ -23,6 +23,8 @@ MOST_WORKERS_PER_CORE = 4
 
 @dataclass(frozen=True)
 class Hosting:
+    """Where a command's workers will run: in this process, on a private Ray, or on a cluster."""
+
     backend: str
     address: str | None
     no_ray: bool

@@ -37,7 +37,7 @@ _FROM_THE_STORE = object()
 
 
 class NetFeed:
-    """Of one job. One thread at a time may look and announce."""
+    """Finds, checks and announces one job's new nets. One thread at a time may use it."""
 
     def __init__(self, source: str | None, *, random_if_empty: bool = False) -> None:
         """With no source, the job plays a random net."""

@@ -11,7 +11,7 @@ _KEYS_KEPT = 1000
 
 
 class NetRejections:
-    """A net's key is its hash or, if its file could not be read as a net, the file's stamp. For any thread."""
+    """One job's unplayable nets, by hash or, if the file is no net, by its stamp. Any thread may use it."""
 
     def __init__(self) -> None:
         self.count = 0

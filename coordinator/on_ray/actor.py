@@ -26,6 +26,8 @@ _LINGER_SECONDS = 15.0
 
 
 class WorkerActor:
+    """Holds one `Runner` in a process of Ray's, and stops it when its node drains."""
+
     def __init__(self, order: Order, home: str | None, folder: str | None) -> None:
         """On a private Ray, `home` and `folder` are the user's, where credentials, caches and relative paths lead."""
         if home and folder:

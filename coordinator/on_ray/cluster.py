@@ -29,6 +29,8 @@ def _placeholder() -> None:
 
 
 class ActorLink:
+    """The `Link` to a `WorkerActor`."""
+
     def __init__(self, actor: Any) -> None:
         self._actor = actor
         self._asked: Any = None
@@ -75,6 +77,8 @@ def _host_name(node: dict[str, Any]) -> str:
 
 
 class RayCluster:
+    """The `Cluster` that Ray provides."""
+
     def __init__(self, *, outlive: bool, home: str | None) -> None:
         """`home` is the user's home folder if the cluster is private, and so on this machine."""
         self.id: str = ray.get_runtime_context().get_session_name()

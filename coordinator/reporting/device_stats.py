@@ -122,9 +122,7 @@ class DeviceStats:
     def by_node(self, now: float) -> dict[str, list[WorkerStatus]]:
         """`now` is on the clock of `LiveWorker`."""
         oldest = time.monotonic() - REMEMBER_SECONDS
-        self._entries = {
-            key: entry for key, entry in self._entries.items() if entry.left_at is None or entry.left_at > oldest
-        }
+        self._entries = {key: it for key, it in self._entries.items() if it.left_at is None or it.left_at > oldest}
         statuses = defaultdict(list)
         for key in sorted(self._entries, key=lambda key: (len(key[1]), key[1:])):
             entry = self._entries[key]

@@ -15,6 +15,8 @@ _LEVELS: dict[int, Literal["info", "warning"]] = {logging.INFO: "info", logging.
 
 
 class EventLog(logging.Handler):
+    """A log handler that keeps the latest messages as `Event`s."""
+
     def __init__(self) -> None:
         super().__init__(logging.INFO)
         self._events: deque[Event] = deque(maxlen=_EVENTS_KEPT)

@@ -14,7 +14,7 @@ from coordinator.status import FleetStatus, JobStatus, NodeStatus
 
 
 class StatusBuilder:
-    """For the coordinator's loop alone. It reads the parts that it is given, and changes none."""
+    """Builds the status from the coordinator's parts, and changes none. Only the coordinator's loop may call it."""
 
     def __init__(
         self, workers: LiveWorkers, machines: Machines, health: Health, feeds: NetFeeds, *, shared_nodes: bool

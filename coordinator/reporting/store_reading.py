@@ -27,7 +27,7 @@ class StoreReading:
 
 
 class StoreReader:
-    """For one thread. It remembers the ended jobs, so keep one rather than make many."""
+    """Reads a whole store's status, on one thread. It remembers ended jobs, so keep one rather than make many."""
 
     def __init__(self, store: Store, *, may_write: bool = False) -> None:
         self._store, self._summaries = store, JobSummaries(store, save=may_write)

@@ -18,6 +18,8 @@ _SETTLE_SECONDS = 5.0
 
 @dataclass
 class Machine:
+    """A node, with the name that people see and the times of its last changes."""
+
     node: Node
     name: str
     died_at: float | None = None
@@ -28,6 +30,8 @@ class Machine:
 
 
 class Machines:
+    """Every node that is alive or died lately."""
+
     def __init__(self, *, announce: bool) -> None:
         self._announce = announce
         self._by_id: dict[str, Machine] = {}

@@ -36,6 +36,8 @@ class Settings:
 
 
 class Placement:
+    """Starts and stops workers, as the scheduler plans."""
+
     def __init__(
         self,
         store_url: str,

@@ -22,6 +22,8 @@ class Room:
 
 @dataclass(frozen=True)
 class Demand:
+    """What one job asks of the scheduler."""
+
     job: str
     workers: int | None
     """How many it can use. None means all that there are."""
@@ -44,6 +46,8 @@ class Placed:
 
 @dataclass
 class Plan:
+    """The scheduler's answer: which workers to start and stop, and which have no room."""
+
     start: list[tuple[str, str]] = field(default_factory=list)
     """Pairs of job and node."""
     stop: list[str] = field(default_factory=list)

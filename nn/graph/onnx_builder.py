@@ -13,6 +13,8 @@ IR_VERSION = 8
 
 
 class OnnxBuilder:
+    """Writes an ONNX graph, one node or constant at a time."""
+
     def __init__(self, name: str, *, weights_as_inputs: bool = False) -> None:
         graph = helper.make_graph([], name, [], [])
         self.model = helper.make_model(

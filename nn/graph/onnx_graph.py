@@ -11,22 +11,7 @@ from numpy.typing import NDArray
 from nn.batch import GLOBALS, PLANES, VALUES
 from nn.graph.onnx_builder import OnnxBuilder
 from nn.graph.onnx_layers import GraphStyle, Layers, Points
-from nn.model.description import (
-    AttentionBlock,
-    Block,
-    Conv,
-    FeedForwardBlock,
-    Matrix,
-    NestedBlock,
-    Net,
-    NormAct,
-    PolicyHead,
-    Pooling,
-    ResidualBlock,
-    RmsNorm,
-    ValueHead,
-    every_block,
-)
+from nn.model import description as parts
 from nn.precision import Precision
 from nn.symmetry import symmetry_tables
 
@@ -36,15 +21,15 @@ _UNCHANGED = 32
 """A number that every activation leaves as it is, in FP32."""
 
 
-def build_graph(net: Net, style: GraphStyle) -> onnx.ModelProto:
+def build_graph(net: parts.Net, style: GraphStyle) -> onnx.ModelProto:
     return _NetGraph(net, style).graph.model
 
 
-def graph_bytes(net: Net, style: GraphStyle) -> bytes:
+def graph_bytes(net: parts.Net, style: GraphStyle) -> bytes:
     return _serialised(build_graph(net, style))
 
 
-def graph_and_weights(net: Net, style: GraphStyle) -> tuple[bytes, dict[str, NDArray[Any]]]:
+def graph_and_weights(net: parts.Net, style: GraphStyle) -> tuple[bytes, dict[str, NDArray[Any]]]:
     """The graph, and the values of those of its inputs that are weights."""
     graph = _NetGraph(net, style).graph
     return _serialised(graph.model), graph.weights
@@ -58,7 +43,7 @@ def _serialised(model: onnx.ModelProto) -> bytes:
     return b"".join([model.SerializeToString(), *pieces])
 
 
-def export_graph(net: Net, style: GraphStyle) -> bytes:
+def export_graph(net: parts.Net, style: GraphStyle) -> bytes:
     """The graph for use elsewhere, with what is needed to read its outputs in the model's metadata."""
     model = build_graph(net, style)
     facts = {"name": net.name, "version": net.version, "sha256": net.sha256}
@@ -68,7 +53,7 @@ def export_graph(net: Net, style: GraphStyle) -> bytes:
 
 
 class _NetGraph:
-    def __init__(self, net: Net, style: GraphStyle) -> None:
+    def __init__(self, net: parts.Net, style: GraphStyle) -> None:
         self.graph = graph = OnnxBuilder("net", weights_as_inputs=style.weights_as_inputs)
         side, area = style.frame, style.frame**2
         packed = graph.input("planes", np.int32, area)
@@ -82,7 +67,9 @@ class _NetGraph:
         bits = graph.op("BitwiseAnd", packed, graph.constant(1 << np.arange(PLANES)[:, None, None], np.int32))
         planes = graph.op("Min", graph.cast(bits, np.float32), graph.constant(1))
 
-        transformer = any(isinstance(block, AttentionBlock | FeedForwardBlock) for block in every_block(net.blocks))
+        transformer = any(
+            isinstance(block, parts.AttentionBlock | parts.FeedForwardBlock) for block in parts.every_block(net.blocks)
+        )
         headroom = CONVNET_HEADROOM if style.precision is Precision.FP16 and not transformer else 1
         self.layers = layers = Layers(graph, style, graph.slice(planes, 1, 0, 1), headroom)
 
@@ -90,7 +77,7 @@ class _NetGraph:
         x = layers.conv(layers.narrow(Points(planes, PLANES, channels_last=False, half=False)), net.conv_in)
         x = layers.add_to_every_point(layers.laid_out(x, channels_last), layers.product(global_features, net.global_in))
         x = self.blocks(layers.narrow(x), net.blocks)
-        x = layers.norm_act(x, net.tip) if isinstance(net.tip, NormAct) else layers.rms_norm_act(x, net.tip)
+        x = layers.norm_act(x, net.tip) if isinstance(net.tip, parts.NormAct) else layers.rms_norm_act(x, net.tip)
         policy, value = net.policy, net.value
         heads = (policy.conv, policy.norm), (policy.pooling.conv, policy.pooling.norm), (value.conv, value.norm)
         for_policy, for_pooling, for_value = layers.merged_convs(layers.narrow(x), *heads)
@@ -99,25 +86,25 @@ class _NetGraph:
         graph.output("values", values, VALUES)
         graph.output("ownership", ownership, area)
 
-    def blocks(self, x: Points, blocks: tuple[Block, ...]) -> Points:
+    def blocks(self, x: Points, blocks: tuple[parts.Block, ...]) -> Points:
         for block in blocks:
             match block:
-                case ResidualBlock():
+                case parts.ResidualBlock():
                     branch = self.residual(x, block)
-                case NestedBlock():
+                case parts.NestedBlock():
                     inner = self.blocks(self.norm_act_conv(x, block.norm_in, block.conv_in), block.blocks)
                     branch = self.norm_act_conv(inner, block.norm_out, block.conv_out)
-                case AttentionBlock():
+                case parts.AttentionBlock():
                     branch = self.attention(x, block)
-                case FeedForwardBlock():
+                case parts.FeedForwardBlock():
                     branch = self.feed_forward(x, block)
             x = self.layers.add(x, branch)
         return x
 
-    def norm_act_conv(self, x: Points, norm: NormAct, conv: Conv) -> Points:
+    def norm_act_conv(self, x: Points, norm: parts.NormAct, conv: parts.Conv) -> Points:
         return self.layers.conv(self.layers.narrow(self.layers.norm_act(x, norm)), conv)
 
-    def residual(self, x: Points, block: ResidualBlock) -> Points:
+    def residual(self, x: Points, block: parts.ResidualBlock) -> Points:
         layers = self.layers
         x = layers.narrow(layers.norm_act(x, block.norm1))
         if pooling := block.pooling:
@@ -128,29 +115,29 @@ class _NetGraph:
             middle = layers.conv(x, block.conv1, block.norm2)
         return layers.conv(layers.narrow(layers.act(middle, block.norm2.activation)), block.conv2)
 
-    def pooled(self, x: Points, pooling: Pooling) -> str:
+    def pooled(self, x: Points, pooling: parts.Pooling) -> str:
         """Here and in the heads, `x` has been through the first convolution and its norm's scale and bias."""
         graph, layers = self.graph, self.layers
         x = layers.act(x, pooling.norm.activation)
         mean = layers.board_mean(x)
         return graph.op("Concat", mean, graph.op("Mul", mean, layers.size_term), layers.board_max(x), axis=1)
 
-    def projections(self, x: Points, norm: RmsNorm, *matrices: Matrix) -> list[str]:
+    def projections(self, x: Points, norm: parts.RmsNorm, *matrices: parts.Matrix) -> list[str]:
         """One product for all the matrices, with the norm's scale folded in."""
         graph, layers = self.graph, self.layers
         merged = graph.weight(np.concatenate(matrices, axis=1) * norm.scale[:, None], layers.dtype)
         product = graph.op("MatMul", layers.narrow(layers.unit_rms(x, norm.epsilon)).name, merged)
         return graph.split(product, 2, [matrix.shape[1] for matrix in matrices])
 
-    def project_out(self, x: str, matrix: Matrix) -> Points:
+    def project_out(self, x: str, matrix: parts.Matrix) -> Points:
         name = self.graph.op("MatMul", x, self.graph.weight(matrix, self.layers.dtype))
         return Points(name, matrix.shape[1], channels_last=True, half=self.layers.half)
 
-    def feed_forward(self, x: Points, block: FeedForwardBlock) -> Points:
+    def feed_forward(self, x: Points, block: parts.FeedForwardBlock) -> Points:
         activated, gate = self.projections(x, block.norm, block.activated, block.gate)
         return self.project_out(self.graph.op("Mul", self.layers.activation(activated, "silu"), gate), block.out)
 
-    def attention(self, x: Points, block: AttentionBlock) -> Points:
+    def attention(self, x: Points, block: parts.AttentionBlock) -> Points:
         graph, layers, area = self.graph, self.layers, self.layers.area
         heads, kv_heads = block.heads, block.kv_heads
         query_key = np.concatenate([block.query / math.sqrt(block.key_size), block.key], axis=1)
@@ -177,7 +164,7 @@ class _NetGraph:
         mixed = graph.op("Transpose", graph.reshape(mixed, heads, area, block.value_size), perm=[0, 2, 1, 3])
         return self.project_out(graph.reshape(mixed, area, heads * block.value_size), block.out)
 
-    def rotated(self, first: str, second: str, block: AttentionBlock) -> str:
+    def rotated(self, first: str, second: str, block: parts.AttentionBlock) -> str:
         """[B, A, heads + kv_heads, key_size], from the two members of every pair of the queries and keys."""
         graph, layers = self.graph, self.layers
         angles = block.angles(layers.style.frame)
@@ -189,7 +176,7 @@ class _NetGraph:
         )
         return graph.op("Concat", *(graph.reshape(half, *angles.shape) for half in halves), axis=3)
 
-    def policy(self, x: Points, pooled: str, head: PolicyHead) -> str:
+    def policy(self, x: Points, pooled: str, head: parts.PolicyHead) -> str:
         layers = self.layers
         *hidden, last = head.pass_layers
         first, *others = *hidden, replace(last, matrix=last.matrix[:, :1], bias=last.bias[:1])
@@ -202,7 +189,7 @@ class _NetGraph:
             passing = layers.dense(passing, layer)
         return self.graph.op("Concat", points, passing, axis=1)
 
-    def value(self, x: Points, head: ValueHead) -> tuple[str, str]:
+    def value(self, x: Points, head: parts.ValueHead) -> tuple[str, str]:
         graph, layers, size = self.graph, self.layers, self.layers.size_term
         x = layers.act(x, head.norm.activation)
         mean = layers.board_mean(x)

@@ -19,6 +19,8 @@ HALF_CHANNEL_MULTIPLE = 32
 
 @dataclass(frozen=True)
 class GraphStyle:
+    """The frame, precision and layout of the ONNX graph that is made of a net."""
+
     frame: int
     full_frame: bool = False
     precision: Precision = Precision.FP32
@@ -42,7 +44,7 @@ class Points:
 
 
 class Layers:
-    """FP16 values are stored divided by `headroom`. FP32 values are always at their true scale."""
+    """Writes a net's layers as ONNX nodes. FP16 values are stored divided by `headroom`, FP32 values as they are."""
 
     def __init__(self, graph: OnnxBuilder, style: GraphStyle, mask: str, headroom: float) -> None:
         """`mask` is FP32 [B, 1, L, L]."""

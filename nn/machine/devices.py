@@ -15,6 +15,8 @@ _AMD_PRODUCTS = {0x74A0: "MI300A", 0x74A2: "MI308X", 0x74A5: "MI325X"} | dict.fr
 
 @dataclass(frozen=True)
 class Gpu:
+    """One GPU that this process may use, as its driver describes it."""
+
     vendor: Literal["amd", "nvidia"]
     name: str
     """Such as `AMD MI300X (gfx942, 304 CUs)` or `NVIDIA H100 80GB HBM3`. Equal names mean equal devices."""

@@ -23,6 +23,8 @@ _GPU_CLASSES = ("0x03", "0x12")
 
 @dataclass(frozen=True)
 class Finding:
+    """The result of one of `katafleet doctor`'s checks."""
+
     check: str
     status: Literal["ok", "warning", "failed", "skipped"]
     detail: str

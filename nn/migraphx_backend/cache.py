@@ -40,7 +40,7 @@ def _contents(path: Path) -> bytes | None:
 
 
 class Programs:
-    """A program's file is `<key>.<hash of its contents>.mxr`, so damage is seen before MIGraphX runs what is in it."""
+    """One net's compiled programs. A file's name has the hash of its contents, so damage is seen before it runs."""
 
     def __init__(self, spec: BackendSpec, graph: bytes, platform: Mapping[str, object], *, device_busy: bool) -> None:
         """`platform` identifies the libraries and the device.

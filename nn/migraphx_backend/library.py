@@ -78,7 +78,7 @@ def failure(name: str, status: int) -> KatafleetError:
 
 
 class Migraphx:
-    """Names omit the `migraphx_` prefix."""
+    """MIGraphX's C API. Names omit the `migraphx_` prefix."""
 
     def __init__(self, library: Any, path: Path) -> None:
         self.path = path

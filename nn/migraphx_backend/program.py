@@ -54,7 +54,7 @@ def _created(migraphx: Migraphx, kind: str, *arguments: Any) -> Iterator[Handle]
 
 @dataclass
 class Program:
-    """It owns its scratch memory on the device, so it must not run twice at once."""
+    """A net compiled for one bucket. It owns scratch memory on the device, so it must not run twice at once."""
 
     migraphx: Migraphx
     handle: Handle

@@ -23,7 +23,7 @@ _MOST_LOADING_THREADS = 32
 
 @dataclass(frozen=True)
 class Stream:
-    """A program owns its scratch memory, so it may be queued again at any time, but only on the same stream."""
+    """A HIP stream and its programs. As each owns scratch memory, it may be queued again only on this stream."""
 
     handle: Handle
     programs: Mapping[int, Program]

@@ -189,7 +189,7 @@ class Scales:
 
 @dataclass(frozen=True, eq=False)
 class Net:
-    """Both heads read `tip(blocks(conv_in(planes) + global_features @ global_in))`."""
+    """A whole net. Both heads read `tip(blocks(conv_in(planes) + global_features @ global_in))`."""
 
     name: str
     version: int

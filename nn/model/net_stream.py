@@ -50,7 +50,7 @@ _FOREIGN = (
 
 
 class NetStream:
-    """Whether the file is compressed, and its weights binary or text, is told from its contents and not its name."""
+    """A net file's words and weights. Its contents, not its name, say whether it is compressed, binary or text."""
 
     def __init__(self, data: bytes, label: str) -> None:
         self.label = label

@@ -9,40 +9,21 @@ import numpy as np
 
 from configs.errors import InputError
 from nn.batch import GLOBALS, NO_RESULT, PLANES
-from nn.model.description import (
-    Activation,
-    AttentionBlock,
-    Block,
-    Conv,
-    Dense,
-    FeedForwardBlock,
-    Floats,
-    Matrix,
-    NestedBlock,
-    Net,
-    NormAct,
-    PolicyHead,
-    Pooling,
-    ResidualBlock,
-    RmsNorm,
-    RmsNormAct,
-    Scales,
-    ValueHead,
-)
+from nn.model import description as parts
 
 DEFAULT_ARCHITECTURE = "tiny"
-RANDOM_NET_NAME = "random"
-"""What an untrained net plays under. KataGo's shuffler gives less weight to rows whose folder's name ends in this."""
 
 
 @dataclass(frozen=True)
 class Architecture:
+    """The sizes of one of KataGo's named nets."""
+
     blocks: int
     channels: int
     policy_channels: int
     value_channels: int
     value_hidden: int
-    activation: Activation
+    activation: parts.Activation
     pooling_channels: int = 0
     pooling_blocks: tuple[int, ...] = ()
     inner_blocks: int = 0
@@ -87,7 +68,7 @@ _OUTPUT_GAIN = 0.1
 """Keeps the policy near flat and the values near even."""
 
 
-def random_net(architecture: str, seed: int = 0) -> Net:
+def random_net(architecture: str, seed: int = 0) -> parts.Net:
     """The same net for the same arguments. Every layer's values stay near 1 in size, so it is safe in FP16."""
     if architecture not in ARCHITECTURES:
         near = difflib.get_close_matches(architecture, ARCHITECTURES, n=1)
@@ -102,91 +83,93 @@ class _Maker:
     shape: Architecture
     random: np.random.Generator
 
-    def net(self, architecture: str, digest: str) -> Net:
+    def net(self, architecture: str, digest: str) -> parts.Net:
         shape, channels = self.shape, self.shape.channels
-        return Net(
+        return parts.Net(
             name=f"random-{architecture}-{digest[:8]}",
             version=17 if shape.attention_heads else 15,
             sha256=digest,
-            scales=Scales(score_error=150.0),
+            scales=parts.Scales(score_error=150.0),
             pass_alive_under_suicide_rules=False,
             conv_in=self.conv(PLANES, channels, 3, gain=2),  # few planes are set at any point
             global_in=self.matrix(GLOBALS, channels, gain=0.5),
             blocks=tuple(self.block(index in shape.pooling_blocks) for index in range(shape.blocks)),
-            tip=RmsNormAct(1e-6, True, self.norm(channels)) if shape.rms_tip else self.norm(channels),
+            tip=parts.RmsNormAct(1e-6, True, self.norm(channels)) if shape.rms_tip else self.norm(channels),
             policy=self.policy_head(),
             value=self.value_head(),
         )
 
-    def block(self, pooled: bool) -> Block:
+    def block(self, pooled: bool) -> parts.Block:
         shape, outer, inner = self.shape, self.shape.channels, self.shape.channels // 2
         gain = 1 / math.sqrt(shape.blocks)  # all the branches together about double the trunk's variance
         if not shape.inner_blocks:
             return self.residual(outer, pooled, gain)
-        blocks: list[Block] = []
+        blocks: list[parts.Block] = []
         for index in range(shape.inner_blocks):
             if shape.attention_heads:
                 blocks += [self.attention(inner), self.feed_forward(inner)]
             else:
                 blocks.append(self.residual(inner, pooled and index == 0, gain=0.7))
         norm_in, conv_in = self.norm(outer), self.conv(outer, inner, 1)
-        return NestedBlock(norm_in, conv_in, tuple(blocks), self.norm(inner), self.conv(inner, outer, 1, gain))
+        return parts.NestedBlock(norm_in, conv_in, tuple(blocks), self.norm(inner), self.conv(inner, outer, 1, gain))
 
-    def residual(self, channels: int, pooled: bool, gain: float) -> ResidualBlock:
+    def residual(self, channels: int, pooled: bool, gain: float) -> parts.ResidualBlock:
         middle, pooling = channels, None
         if pooled:
             middle = max(channels - self.shape.pooling_channels, self.shape.pooling_channels)
             pooling = self.pooling(channels, self.shape.pooling_channels, middle, 3)
         norm1, conv1 = self.norm(channels), self.conv(channels, middle, 3)
-        return ResidualBlock(norm1, conv1, pooling, self.norm(middle), self.conv(middle, channels, 3, gain))
+        return parts.ResidualBlock(norm1, conv1, pooling, self.norm(middle), self.conv(middle, channels, 3, gain))
 
-    def attention(self, channels: int) -> AttentionBlock:
+    def attention(self, channels: int) -> parts.AttentionBlock:
         heads = self.shape.attention_heads
         query, key, value, out = (self.matrix(channels, channels, gain) for gain in (1, 1, 1, 0.5))
         rotary = self.normal(0.5, heads, channels // heads // 2, 2)
-        return AttentionBlock(heads, heads, self.rms_norm(channels), query, key, value, out, rotary)
+        return parts.AttentionBlock(heads, heads, self.rms_norm(channels), query, key, value, out, rotary)
 
-    def feed_forward(self, channels: int) -> FeedForwardBlock:
+    def feed_forward(self, channels: int) -> parts.FeedForwardBlock:
         hidden = self.shape.feed_forward_channels
         activated, gate = self.matrix(channels, hidden), self.matrix(channels, hidden)
-        return FeedForwardBlock(self.rms_norm(channels), activated, gate, self.matrix(hidden, channels, gain=0.7))
+        return parts.FeedForwardBlock(self.rms_norm(channels), activated, gate, self.matrix(hidden, channels, gain=0.7))
 
-    def policy_head(self) -> PolicyHead:
+    def policy_head(self) -> parts.PolicyHead:
         channels, width = self.shape.channels, self.shape.policy_channels
         passing = (
-            Dense(self.matrix(3 * width, width, gain=0.3), self.normal(0.1, width), self.shape.activation),
-            Dense(self.matrix(width, 2, _OUTPUT_GAIN), np.zeros(2, np.float32)),
+            parts.Dense(self.matrix(3 * width, width, gain=0.3), self.normal(0.1, width), self.shape.activation),
+            parts.Dense(self.matrix(width, 2, _OUTPUT_GAIN), np.zeros(2, np.float32)),
         )
         conv, pooling = self.conv(channels, width, 1), self.pooling(channels, width, width, 1)
-        return PolicyHead(conv, pooling, self.norm(width), self.conv(width, 2, 1, _OUTPUT_GAIN), passing)
+        return parts.PolicyHead(conv, pooling, self.norm(width), self.conv(width, 2, 1, _OUTPUT_GAIN), passing)
 
-    def value_head(self) -> ValueHead:
+    def value_head(self) -> parts.ValueHead:
         width, hidden = self.shape.value_channels, self.shape.value_hidden
         outcome_bias = np.zeros(3, np.float32)
         outcome_bias[NO_RESULT] = -5
-        return ValueHead(
+        return parts.ValueHead(
             conv=self.conv(self.shape.channels, width, 1),
             norm=self.norm(width),
-            hidden=Dense(self.matrix(3 * width, hidden), self.normal(0.1, hidden), self.shape.activation),
-            outcome=Dense(self.matrix(hidden, 3, _OUTPUT_GAIN), outcome_bias),
-            score=Dense(self.matrix(hidden, 6, _OUTPUT_GAIN), np.zeros(6, np.float32)),
+            hidden=parts.Dense(self.matrix(3 * width, hidden), self.normal(0.1, hidden), self.shape.activation),
+            outcome=parts.Dense(self.matrix(hidden, 3, _OUTPUT_GAIN), outcome_bias),
+            score=parts.Dense(self.matrix(hidden, 6, _OUTPUT_GAIN), np.zeros(6, np.float32)),
             ownership=self.conv(width, 1, 1, _OUTPUT_GAIN),
         )
 
-    def pooling(self, inputs: int, channels: int, outputs: int, side: int) -> Pooling:
-        return Pooling(self.conv(inputs, channels, side), self.norm(channels), self.matrix(3 * channels, outputs, 0.2))
+    def pooling(self, inputs: int, channels: int, outputs: int, side: int) -> parts.Pooling:
+        return parts.Pooling(
+            self.conv(inputs, channels, side), self.norm(channels), self.matrix(3 * channels, outputs, 0.2)
+        )
 
-    def norm(self, channels: int) -> NormAct:
-        return NormAct(1 + self.normal(0.05, channels), self.normal(0.1, channels), self.shape.activation)
+    def norm(self, channels: int) -> parts.NormAct:
+        return parts.NormAct(1 + self.normal(0.05, channels), self.normal(0.1, channels), self.shape.activation)
 
-    def rms_norm(self, channels: int) -> RmsNorm:
-        return RmsNorm(1 + self.normal(0.05, channels), 1e-6)
+    def rms_norm(self, channels: int) -> parts.RmsNorm:
+        return parts.RmsNorm(1 + self.normal(0.05, channels), 1e-6)
 
-    def conv(self, inputs: int, outputs: int, side: int, gain: float = _AFTER_ACTIVATION) -> Conv:
+    def conv(self, inputs: int, outputs: int, side: int, gain: float = _AFTER_ACTIVATION) -> parts.Conv:
         return self.normal(gain / math.sqrt(inputs) / side, outputs, inputs, side, side)
 
-    def matrix(self, inputs: int, outputs: int, gain: float = 1) -> Matrix:
+    def matrix(self, inputs: int, outputs: int, gain: float = 1) -> parts.Matrix:
         return self.normal(gain / math.sqrt(inputs), inputs, outputs)
 
-    def normal(self, deviation: float, *shape: int) -> Floats:
+    def normal(self, deviation: float, *shape: int) -> parts.Floats:
         return self.random.standard_normal(shape, np.float32) * np.float32(deviation)

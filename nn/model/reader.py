@@ -10,26 +10,7 @@ import numpy as np
 
 from configs.errors import InputError
 from nn.batch import GLOBALS, PLANES
-from nn.model.description import (
-    Activation,
-    AttentionBlock,
-    Block,
-    Conv,
-    Dense,
-    FeedForwardBlock,
-    Floats,
-    Matrix,
-    NestedBlock,
-    Net,
-    NormAct,
-    PolicyHead,
-    Pooling,
-    ResidualBlock,
-    RmsNorm,
-    RmsNormAct,
-    Scales,
-    ValueHead,
-)
+from nn.model import description as parts
 from nn.model.net_stream import MAX_NET_BYTES, NetStream
 
 VERSIONS = range(8, 18)
@@ -40,10 +21,10 @@ MAX_BLOCKS = 2000
 """In the whole net, nested ones included."""
 MAX_NESTING = 4
 
-_ACTIVATIONS: dict[str, Activation] = {f"ACTIVATION_{kind.upper()}": kind for kind in get_args(Activation)}
+_ACTIVATIONS: dict[str, parts.Activation] = {f"ACTIVATION_{kind.upper()}": kind for kind in get_args(parts.Activation)}
 
 
-def read_net(path: str | Path) -> Net:
+def read_net(path: str | Path) -> parts.Net:
     """Load a `.bin.gz`, `.bin`, `.txt.gz` or `.txt` file. Raises `InputError`, which says what is wrong with it."""
     path = Path(path)
     try:
@@ -58,7 +39,7 @@ def read_net(path: str | Path) -> Net:
     return parse_net(data, str(path))
 
 
-def parse_net(data: bytes, label: str) -> Net:
+def parse_net(data: bytes, label: str) -> parts.Net:
     """As `read_net`, from a file's bytes. `label` names the file in messages."""
     check_net_size(len(data), label)
     return _Parser(NetStream(data, label)).net(hashlib.sha256(data).hexdigest())
@@ -82,13 +63,13 @@ class _Parser:
         if self.version not in VERSIONS:
             raise self.unsupported(f"has version {version}, and only {VERSIONS[0]} to {VERSIONS[-1]} can be read")
 
-    def net(self, sha256: str) -> Net:
+    def net(self, sha256: str) -> parts.Net:
         stream = self.stream
         self.size("the number of input planes", PLANES)
         self.size("the number of global inputs", GLOBALS)
-        scales, pass_alive = Scales(), False
+        scales, pass_alive = parts.Scales(), False
         if self.version >= 13:
-            scales = Scales(*(stream.positive(f"the {field.name} multiplier") for field in fields(Scales)))
+            scales = parts.Scales(*(stream.positive(f"the {field.name} multiplier") for field in fields(parts.Scales)))
         if self.version >= 15:
             if stream.integer("the metadata encoder's version", 0, 1000):
                 raise self.unsupported("needs SGF metadata as input, as the nets that imitate human players do")
@@ -104,7 +85,7 @@ class _Parser:
         if self.version >= 15:
             rms_tip = stream.flag("the kind of the last norm")
             self.reserved(5)
-        net = Net(
+        net = parts.Net(
             name=self.name,
             version=self.version,
             sha256=sha256,
@@ -120,33 +101,35 @@ class _Parser:
         stream.finish()
         return net
 
-    def blocks(self, count: int, channels: int, depth: int) -> tuple[Block, ...]:
+    def blocks(self, count: int, channels: int, depth: int) -> tuple[parts.Block, ...]:
         self.blocks_left -= count
         if self.blocks_left < 0 or depth > MAX_NESTING:
             raise self.unsupported(f"is too large: it may have {MAX_BLOCKS} blocks, nested {MAX_NESTING} deep")
         return tuple(self.block(channels, depth) for _ in range(count))
 
-    def block(self, channels: int, depth: int) -> Block:
+    def block(self, channels: int, depth: int) -> parts.Block:
         kind = self.stream.required_word()
         self.stream.start_layer()
         match kind:
             case "ordinary_block" | "gpool_block":
                 norm1, conv1 = self.norm_act(channels), self.conv(channels)
                 pooling = self.pooling(channels, len(conv1)) if kind == "gpool_block" else None
-                return ResidualBlock(norm1, conv1, pooling, self.norm_act(len(conv1)), self.conv(len(conv1), channels))
+                return parts.ResidualBlock(
+                    norm1, conv1, pooling, self.norm_act(len(conv1)), self.conv(len(conv1), channels)
+                )
             case "nested_bottleneck_block":
                 count = self.stream.integer("the number of blocks", 1, MAX_BLOCKS)
                 norm_in, conv_in = self.norm_act(channels), self.conv(channels)
                 inner = len(conv_in)
                 blocks = self.blocks(count, inner, depth + 1)
-                return NestedBlock(norm_in, conv_in, blocks, self.norm_act(inner), self.conv(inner, channels))
+                return parts.NestedBlock(norm_in, conv_in, blocks, self.norm_act(inner), self.conv(inner, channels))
             case "transformer_attention_block":
                 return self.attention(channels)
             case "transformer_ffn_block":
                 return self.feed_forward(channels)
         raise self.unsupported(f"has a block of the unknown kind '{kind[:40]}'")
 
-    def attention(self, channels: int) -> AttentionBlock:
+    def attention(self, channels: int) -> parts.AttentionBlock:
         heads, kv_heads = (self.stream.integer("the number of heads", 1, MAX_HEADS) for _ in range(2))
         key_size, value_size = self.size("the key size"), self.size("the value size")
         rotated, learned = self.stream.flag("the rotary flag"), self.stream.flag("the learned rotary flag")
@@ -154,7 +137,7 @@ class _Parser:
             raise self.stream.damaged(f"{heads} heads cannot share {kv_heads} key heads")
         if rotated and key_size % 2:
             raise self.stream.damaged(f"keys of size {key_size} cannot be rotated in pairs")
-        return AttentionBlock(
+        return parts.AttentionBlock(
             heads=heads,
             kv_heads=kv_heads,
             norm=self.rms_norm(channels),
@@ -165,7 +148,7 @@ class _Parser:
             rotary=self.rotary(kv_heads, key_size // 2, learned) if rotated else None,
         )
 
-    def rotary(self, kv_heads: int, pairs: int, learned: bool) -> Floats:
+    def rotary(self, kv_heads: int, pairs: int, learned: bool) -> parts.Floats:
         self.stream.start_layer()
         if learned:
             return self.stream.floats(*(self.size("a side of the rotary table", n) for n in (kv_heads, pairs, 2)))
@@ -177,15 +160,15 @@ class _Parser:
             rotary[:, :half, 1], rotary[:, half:, 0] = rates[:half], rates
         return self.stream.finite(rotary)
 
-    def feed_forward(self, channels: int) -> FeedForwardBlock:
+    def feed_forward(self, channels: int) -> parts.FeedForwardBlock:
         self.size("the block's width", channels)
         hidden = self.size("the hidden width")
         if not self.stream.flag("the SwiGLU flag"):
             raise self.unsupported("has a feed-forward block without SwiGLU, which KataGo cannot run either")
         norm, activated, gate = self.rms_norm(channels), self.matrix(channels, hidden), self.matrix(channels, hidden)
-        return FeedForwardBlock(norm, activated, gate, self.matrix(hidden, channels))
+        return parts.FeedForwardBlock(norm, activated, gate, self.matrix(hidden, channels))
 
-    def policy_head(self, channels: int) -> PolicyHead:
+    def policy_head(self, channels: int) -> parts.PolicyHead:
         self.stream.start_layer()
         outputs = 1 if self.version < 12 else 2 if self.version < 16 else 4
         if self.version >= 17:
@@ -200,23 +183,23 @@ class _Parser:
         layers = []
         if self.version >= 15:
             layers.append(self.dense(pooled, width, activated=True))
-        layers.append(Dense(self.matrix(width if layers else pooled, outputs), np.zeros(outputs, np.float32)))
-        return PolicyHead(conv, pooling, norm, conv_out, tuple(layers))
+        layers.append(parts.Dense(self.matrix(width if layers else pooled, outputs), np.zeros(outputs, np.float32)))
+        return parts.PolicyHead(conv, pooling, norm, conv_out, tuple(layers))
 
-    def value_head(self, channels: int) -> ValueHead:
+    def value_head(self, channels: int) -> parts.ValueHead:
         self.stream.start_layer()
         if self.version >= 17:
             self.reserved(3)
         conv = self.conv(channels)
         norm, hidden = self.norm_act(len(conv)), self.dense(3 * len(conv), activated=True)
         outcome, score = self.dense(len(hidden.bias), 3), self.dense(len(hidden.bias), 6 if self.version >= 9 else 4)
-        return ValueHead(conv, norm, hidden, outcome, score, self.conv(len(conv), 1))
+        return parts.ValueHead(conv, norm, hidden, outcome, score, self.conv(len(conv), 1))
 
-    def pooling(self, inputs: int, outputs: int) -> Pooling:
+    def pooling(self, inputs: int, outputs: int) -> parts.Pooling:
         conv = self.conv(inputs)
-        return Pooling(conv, self.norm_act(len(conv)), self.matrix(3 * len(conv), outputs))
+        return parts.Pooling(conv, self.norm_act(len(conv)), self.matrix(3 * len(conv), outputs))
 
-    def conv(self, inputs: int, outputs: int | None = None) -> Conv:
+    def conv(self, inputs: int, outputs: int | None = None) -> parts.Conv:
         self.stream.start_layer()
         height, width = (self.stream.integer("the kernel's side", 1, MAX_KERNEL) for _ in range(2))
         if height % 2 == 0 or width % 2 == 0:
@@ -226,18 +209,18 @@ class _Parser:
             raise self.unsupported(f"has a dilated convolution at {self.stream.layer}")
         return np.ascontiguousarray(self.stream.floats(height, width, *shape).transpose(3, 2, 0, 1))
 
-    def matrix(self, inputs: int, outputs: int | None = None) -> Matrix:
+    def matrix(self, inputs: int, outputs: int | None = None) -> parts.Matrix:
         self.stream.start_layer()
         return self.stream.floats(
             self.size("the number of inputs", inputs), self.size("the number of outputs", outputs)
         )
 
-    def dense(self, inputs: int, outputs: int | None = None, *, activated: bool = False) -> Dense:
+    def dense(self, inputs: int, outputs: int | None = None, *, activated: bool = False) -> parts.Dense:
         matrix = self.matrix(inputs, outputs)
         self.start_channel_layer(matrix.shape[1])
-        return Dense(matrix, self.stream.floats(matrix.shape[1]), self.activation() if activated else "identity")
+        return parts.Dense(matrix, self.stream.floats(matrix.shape[1]), self.activation() if activated else "identity")
 
-    def norm_act(self, channels: int) -> NormAct:
+    def norm_act(self, channels: int) -> parts.NormAct:
         stream = self.stream
         self.start_channel_layer(channels)
         epsilon, has_scale, has_bias = stream.positive("epsilon"), stream.flag("has-scale"), stream.flag("has-bias")
@@ -247,22 +230,22 @@ class _Parser:
         with np.errstate(all="ignore"):
             scale = gain / np.sqrt(variance + np.float32(epsilon))
             bias = shift - scale * mean
-        return NormAct(stream.finite(scale), stream.finite(bias), self.activation())
+        return parts.NormAct(stream.finite(scale), stream.finite(bias), self.activation())
 
-    def rms_norm(self, channels: int) -> RmsNorm:
+    def rms_norm(self, channels: int) -> parts.RmsNorm:
         self.start_channel_layer(channels)
         epsilon = self.stream.positive("epsilon", 1)
-        return RmsNorm(self.stream.floats(channels), epsilon)
+        return parts.RmsNorm(self.stream.floats(channels), epsilon)
 
-    def rms_norm_act(self, channels: int) -> RmsNormAct:
+    def rms_norm_act(self, channels: int) -> parts.RmsNormAct:
         self.start_channel_layer(channels)
         epsilon, over_board = self.stream.positive("epsilon", 1), self.stream.flag("the spatial flag")
         if self.stream.integer("the group size", 0, MAX_CHANNELS):
             raise self.unsupported("has an RMS norm over groups of channels, which KataGo cannot run either")
         scale, bias = self.stream.floats(channels), self.stream.floats(channels)
-        return RmsNormAct(epsilon, over_board, NormAct(scale, bias, self.activation()))
+        return parts.RmsNormAct(epsilon, over_board, parts.NormAct(scale, bias, self.activation()))
 
-    def activation(self) -> Activation:
+    def activation(self) -> parts.Activation:
         self.stream.start_layer()
         if self.version < 11:
             return "relu"

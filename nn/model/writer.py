@@ -9,28 +9,12 @@ import numpy as np
 from configs.errors import InputError
 from nn.batch import GLOBALS, PLANES
 from nn.files import write_user_file
-from nn.model.description import (
-    Activation,
-    AttentionBlock,
-    Block,
-    Conv,
-    Dense,
-    FeedForwardBlock,
-    Floats,
-    Matrix,
-    NestedBlock,
-    Net,
-    NormAct,
-    Pooling,
-    ResidualBlock,
-    RmsNorm,
-    RmsNormAct,
-)
+from nn.model import description as parts
 
 _SUFFIXES = (".bin.gz", ".bin", ".txt.gz", ".txt")
 
 
-def write_net(net: Net, path: str | Path, *, overwrite: bool = True) -> None:
+def write_net(net: parts.Net, path: str | Path, *, overwrite: bool = True) -> None:
     """The file appears whole or not at all. Its suffix sets the form, because that is how KataGo tells them apart."""
     name = Path(path).name.lower()
     if not name.endswith(_SUFFIXES):
@@ -39,7 +23,7 @@ def write_net(net: Net, path: str | Path, *, overwrite: bool = True) -> None:
     write_user_file(Path(path), data, overwrite=overwrite)
 
 
-def net_bytes(net: Net, *, text: bool = False, compressed: bool = True) -> bytes:
+def net_bytes(net: parts.Net, *, text: bool = False, compressed: bool = True) -> bytes:
     """By default, the contents of a `.bin.gz` file."""
     pieces = _Writer(net, text).pieces
     if not compressed:
@@ -50,7 +34,7 @@ def net_bytes(net: Net, *, text: bool = False, compressed: bool = True) -> bytes
 
 
 class _Writer:
-    def __init__(self, net: Net, text: bool) -> None:
+    def __init__(self, net: parts.Net, text: bool) -> None:
         self.version, self.text = net.version, text
         self.pieces: list[bytes] = []
         self.words(net.name, net.version, PLANES, GLOBALS)
@@ -62,39 +46,39 @@ class _Writer:
         self.policy_head(net)
         self.value_head(net)
 
-    def trunk(self, net: Net) -> None:
+    def trunk(self, net: parts.Net) -> None:
         # The widths after the first are only bounds on those inside the blocks.
         self.words("trunk", len(net.blocks), *[net.channels] * 5)
         if self.version >= 15:
-            self.words(int(isinstance(net.tip, RmsNormAct)), *[0] * 5)
+            self.words(int(isinstance(net.tip, parts.RmsNormAct)), *[0] * 5)
         self.conv(net.conv_in)
         self.matrix(net.global_in)
         for block in net.blocks:
             self.block(block)
-        if isinstance(net.tip, NormAct):
+        if isinstance(net.tip, parts.NormAct):
             self.norm_act(net.tip)
         else:
             self.layer("norm", net.channels, net.tip.epsilon, int(net.tip.over_board), 0)
             self.floats(net.tip.after.scale, net.tip.after.bias)
             self.activation(net.tip.after.activation)
 
-    def block(self, block: Block) -> None:
+    def block(self, block: parts.Block) -> None:
         match block:
-            case ResidualBlock():
+            case parts.ResidualBlock():
                 self.words("gpool_block" if block.pooling else "ordinary_block")
                 self.layer("block")
                 self.norm_act(block.norm1, block.conv1)
                 if block.pooling:
                     self.pooling(block.pooling)
                 self.norm_act(block.norm2, block.conv2)
-            case NestedBlock():
+            case parts.NestedBlock():
                 self.words("nested_bottleneck_block")
                 self.layer("block", len(block.blocks))
                 self.norm_act(block.norm_in, block.conv_in)
                 for inner in block.blocks:
                     self.block(inner)
                 self.norm_act(block.norm_out, block.conv_out)
-            case AttentionBlock():
+            case parts.AttentionBlock():
                 self.words("transformer_attention_block")
                 rotated = int(block.rotary is not None)
                 self.layer("block", block.heads, block.kv_heads, block.key_size, block.value_size, rotated, rotated)
@@ -102,12 +86,12 @@ class _Writer:
                 if block.rotary is not None:
                     self.layer("rotary", *block.rotary.shape)
                     self.floats(block.rotary)
-            case FeedForwardBlock():
+            case parts.FeedForwardBlock():
                 self.words("transformer_ffn_block")
                 self.layer("block", *block.gate.shape, 1)
                 self.rms_norm(block.norm, block.activated, block.gate, block.out)
 
-    def policy_head(self, net: Net) -> None:
+    def policy_head(self, net: parts.Net) -> None:
         head = net.policy
         self.words("policy_head")
         if self.version >= 17:
@@ -120,7 +104,7 @@ class _Writer:
             self.activation(layer.activation)
         self.matrix(head.pass_layers[-1].matrix)
 
-    def value_head(self, net: Net) -> None:
+    def value_head(self, net: parts.Net) -> None:
         head = net.value
         self.words("value_head")
         if self.version >= 17:
@@ -133,12 +117,12 @@ class _Writer:
         self.dense(head.score)
         self.conv(head.ownership)
 
-    def pooling(self, pooling: Pooling) -> None:
+    def pooling(self, pooling: parts.Pooling) -> None:
         self.conv(pooling.conv)
         self.norm_act(pooling.norm)
         self.matrix(pooling.to_bias)
 
-    def norm_act(self, norm: NormAct, then: Conv | None = None) -> None:
+    def norm_act(self, norm: parts.NormAct, then: parts.Conv | None = None) -> None:
         """As a batch norm of mean 0 and variance 1, with an epsilon that is lost in rounding."""
         self.layer("norm", len(norm.scale), 1e-20, 1, 1)
         self.floats(np.zeros_like(norm.scale), np.ones_like(norm.scale), norm.scale, norm.bias)
@@ -146,27 +130,27 @@ class _Writer:
         if then is not None:
             self.conv(then)
 
-    def rms_norm(self, norm: RmsNorm, *then: Matrix) -> None:
+    def rms_norm(self, norm: parts.RmsNorm, *then: parts.Matrix) -> None:
         self.layer("norm", len(norm.scale), norm.epsilon)
         self.floats(norm.scale)
         for matrix in then:
             self.matrix(matrix)
 
-    def activation(self, activation: Activation) -> None:
+    def activation(self, activation: parts.Activation) -> None:
         self.layer("activation")
         if self.version >= 11:
             self.words(f"ACTIVATION_{activation.upper()}")
 
-    def conv(self, conv: Conv) -> None:
+    def conv(self, conv: parts.Conv) -> None:
         in_file_order = conv.transpose(2, 3, 1, 0)
         self.layer("conv", *in_file_order.shape, 1, 1)
         self.floats(in_file_order)
 
-    def matrix(self, matrix: Matrix) -> None:
+    def matrix(self, matrix: parts.Matrix) -> None:
         self.layer("matrix", *matrix.shape)
         self.floats(matrix)
 
-    def dense(self, layer: Dense) -> None:
+    def dense(self, layer: parts.Dense) -> None:
         self.matrix(layer.matrix)
         self.layer("bias", len(layer.bias))
         self.floats(layer.bias)
@@ -178,7 +162,7 @@ class _Writer:
     def words(self, *words: object) -> None:
         self.pieces.append("".join(f"{word}\n" for word in words).encode())
 
-    def floats(self, *arrays: Floats) -> None:
+    def floats(self, *arrays: parts.Floats) -> None:
         for array in arrays:
             if self.text:
                 self.words(" ".join(f"{weight:.9g}" for weight in array.ravel().tolist()))

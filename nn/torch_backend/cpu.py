@@ -1,40 +1,31 @@
 """Plain torch on the CPU. A batch runs on the thread that launches it."""
 
-import time
+from functools import partial
 
 import torch
 
 from configs.errors import InputError
-from nn.backend import BackendSpec, host_buffers
+from nn.backend import BackendSpec, CpuSlot
+from nn.batch import Inputs, Outputs
 from nn.precision import Precision
 from nn.torch_backend.plain import PlainNet
 
 
 class CpuBackend:
+    """One net in plain torch on the CPU, in FP32."""
+
     def __init__(self, spec: BackendSpec) -> None:
         if spec.precision is Precision.FP16:
             raise InputError("the torch back end computes in FP16 only on a GPU: set useFP16=auto or useFP16=false")
         net = PlainNet(spec.net, spec.frame, torch.device("cpu"))
-        self.slots = [_Slot(net, spec) for _ in range(spec.slots)]
+        self.slots = [CpuSlot(partial(_run, net), spec) for _ in range(spec.slots)]
 
     def close(self) -> None:
         self.slots = []
 
 
-class _Slot:
-    def __init__(self, net: PlainNet, spec: BackendSpec) -> None:
-        self.inputs, self.outputs = host_buffers(spec.buckets[-1], spec.frame)
-        self._net = net
-        self._seconds = 0.0
-
-    def launch(self, bucket: int) -> None:
-        started = time.perf_counter()
-        inputs = self.inputs.symmetry, self.inputs.global_features, self.inputs.planes
-        results = self._net(*(torch.from_numpy(array[:bucket]) for array in inputs))
-        outputs = self.outputs.values, self.outputs.ownership, self.outputs.policy
-        for array, result in zip(outputs, results, strict=True):
-            array[:bucket] = result.numpy()
-        self._seconds = time.perf_counter() - started
-
-    def wait(self) -> float:
-        return self._seconds
+def _run(net: PlainNet, inputs: Inputs, outputs: Outputs, count: int) -> None:
+    arrays = inputs.symmetry, inputs.global_features, inputs.planes
+    results = net(*(torch.from_numpy(array[:count]) for array in arrays))
+    for array, result in zip((outputs.values, outputs.ownership, outputs.policy), results, strict=True):
+        array[:count] = result.numpy()

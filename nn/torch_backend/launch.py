@@ -81,6 +81,8 @@ class Tile:
 
 @dataclass(frozen=True)
 class Launch:
+    """One call of a Triton kernel, with its grid and arguments."""
+
     kernel: Any
     programs: int
     arguments: dict[str, Any]

@@ -8,27 +8,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from nn.batch import PLANES, VALUES
-from nn.model.description import (
-    Activation,
-    AttentionBlock,
-    Block,
-    Conv,
-    Dense,
-    FeedForwardBlock,
-    Floats,
-    NestedBlock,
-    Net,
-    NormAct,
-    Pooling,
-    ResidualBlock,
-    RmsNorm,
-    RmsNormAct,
-    arrays_of,
-    every_block,
-)
+from nn.model import description as parts
 from nn.symmetry import symmetry_tables
 
-_ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
+_ACTIVATIONS: dict[parts.Activation, Callable[[Tensor], Tensor]] = {
     "identity": lambda x: x,
     "relu": functional.relu,
     "mish": functional.mish,
@@ -37,17 +20,17 @@ _ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
 
 
 class PlainNet:
-    """Holds no state between calls, so several threads may call it at once."""
+    """A net in plain torch operations. It holds no state between calls, so several threads may call it at once."""
 
-    def __init__(self, net: Net, frame: int, device: torch.device) -> None:
+    def __init__(self, net: parts.Net, frame: int, device: torch.device) -> None:
         self._net = net
         self._frame = frame
-        self._tensors = {id(array): torch.tensor(array, device=device) for array in arrays_of(net)}
+        self._tensors = {id(array): torch.tensor(array, device=device) for array in parts.arrays_of(net)}
         self._turn, self._turn_back = (torch.tensor(table, device=device).long() for table in symmetry_tables(frame))
         self._rotations = {
             block: torch.tensor(np.exp(1j * block.angles(frame)), dtype=torch.complex64, device=device)
-            for block in every_block(net.blocks)
-            if isinstance(block, AttentionBlock) and block.rotary is not None
+            for block in parts.every_block(net.blocks)
+            if isinstance(block, parts.AttentionBlock) and block.rotary is not None
         }
 
     def __call__(self, symmetry: Tensor, global_features: Tensor, planes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -65,36 +48,36 @@ class PlainNet:
         turn_back = self._turn_back[symmetry]
         return values, ownership.gather(1, turn_back), torch.cat([point_logits.gather(1, turn_back), pass_logit], 1)
 
-    def _blocks(self, x: Tensor, blocks: Sequence[Block], mask: Tensor) -> Tensor:
+    def _blocks(self, x: Tensor, blocks: Sequence[parts.Block], mask: Tensor) -> Tensor:
         for block in blocks:
             x = x + self._branch(x, block, mask)
         return x
 
-    def _branch(self, x: Tensor, block: Block, mask: Tensor) -> Tensor:
+    def _branch(self, x: Tensor, block: parts.Block, mask: Tensor) -> Tensor:
         match block:
-            case ResidualBlock():
+            case parts.ResidualBlock():
                 x = self._norm(x, block.norm1, mask)
                 middle = self._conv(x, block.conv1)
                 if block.pooling:
                     middle = middle + self._pooling(x, block.pooling, mask)[0]
                 return self._conv(self._norm(middle, block.norm2, mask), block.conv2)
-            case NestedBlock():
+            case parts.NestedBlock():
                 inner = self._blocks(self._conv(self._norm(x, block.norm_in, mask), block.conv_in), block.blocks, mask)
                 return self._conv(self._norm(inner, block.norm_out, mask), block.conv_out)
-            case AttentionBlock():
+            case parts.AttentionBlock():
                 points = self._attend(self._normed_points(x, block.norm), block, mask)
-            case FeedForwardBlock():
+            case parts.FeedForwardBlock():
                 points = self._normed_points(x, block.norm)
                 points = functional.silu(points @ self._tensor(block.activated)) * (points @ self._tensor(block.gate))
         return (points @ self._tensor(block.out)).transpose(1, 2).reshape(x.shape) * mask
 
-    def _normed_points(self, x: Tensor, norm: RmsNorm) -> Tensor:
+    def _normed_points(self, x: Tensor, norm: parts.RmsNorm) -> Tensor:
         """[B, A, C]"""
         points = x.flatten(2).transpose(1, 2)
         return points * torch.rsqrt(points.square().mean(2, keepdim=True) + norm.epsilon) * self._tensor(norm.scale)
 
-    def _attend(self, points: Tensor, block: AttentionBlock, mask: Tensor) -> Tensor:
-        def by_head(matrix: Floats, size: int) -> Tensor:
+    def _attend(self, points: Tensor, block: parts.AttentionBlock, mask: Tensor) -> Tensor:
+        def by_head(matrix: parts.Floats, size: int) -> Tensor:
             """[B, kv_heads, query heads per key head or 1, A, size]"""
             return torch.unflatten(points @ self._tensor(matrix), 2, (block.kv_heads, -1, size)).movedim(1, 3)
 
@@ -111,8 +94,8 @@ class PlainNet:
         mixed: Tensor = scores.softmax(4) @ by_head(block.value, block.value_size)
         return mixed.movedim(3, 1).flatten(2)
 
-    def _tip(self, x: Tensor, tip: NormAct | RmsNormAct, mask: Tensor) -> Tensor:
-        if isinstance(tip, NormAct):
+    def _tip(self, x: Tensor, tip: parts.NormAct | parts.RmsNormAct, mask: Tensor) -> Tensor:
+        if isinstance(tip, parts.NormAct):
             return self._norm(x, tip, mask)
         squares = x.square().mean(1, keepdim=True)
         if tip.over_board:
@@ -135,24 +118,24 @@ class PlainNet:
         values = torch.cat([self._dense(hidden, head.outcome), self._dense(hidden, head.score)], 1)
         return functional.pad(values, (0, VALUES - values.shape[1])), self._conv(x, head.ownership).flatten(1)
 
-    def _pooling(self, x: Tensor, pooling: Pooling, mask: Tensor) -> tuple[Tensor, Tensor]:
+    def _pooling(self, x: Tensor, pooling: parts.Pooling, mask: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the bias [B, C, 1, 1], and the pooled vector from which it is made."""
         x = self._norm(self._conv(x, pooling.conv), pooling.norm, mask)
         mean = _mean(x, mask)
         pooled = torch.cat([mean, mean * _size(mask), (x + (mask - 1)).amax((2, 3))], 1)
         return (pooled @ self._tensor(pooling.to_bias))[:, :, None, None], pooled
 
-    def _conv(self, x: Tensor, conv: Conv) -> Tensor:
+    def _conv(self, x: Tensor, conv: parts.Conv) -> Tensor:
         return functional.conv2d(x, self._tensor(conv), padding=(conv.shape[2] // 2, conv.shape[3] // 2))
 
-    def _norm(self, x: Tensor, norm: NormAct, mask: Tensor) -> Tensor:
+    def _norm(self, x: Tensor, norm: parts.NormAct, mask: Tensor) -> Tensor:
         scale, bias = self._tensor(norm.scale)[:, None, None], self._tensor(norm.bias)[:, None, None]
         return _ACTIVATIONS[norm.activation](torch.addcmul(bias, x, scale)) * mask
 
-    def _dense(self, x: Tensor, layer: Dense) -> Tensor:
+    def _dense(self, x: Tensor, layer: parts.Dense) -> Tensor:
         return _ACTIVATIONS[layer.activation](x @ self._tensor(layer.matrix) + self._tensor(layer.bias))
 
-    def _tensor(self, array: Floats) -> Tensor:
+    def _tensor(self, array: parts.Floats) -> Tensor:
         return self._tensors[id(array)]
 
 

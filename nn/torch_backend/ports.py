@@ -11,6 +11,8 @@ from nn.torch_backend.launch import Buffer
 
 @dataclass(frozen=True)
 class Ports:
+    """The buffers through which a batch enters and leaves a forward pass."""
+
     symmetry: Buffer
     global_features: Buffer
     planes: Buffer

@@ -21,6 +21,8 @@ MOST_PADDING = 1.5
 
 @dataclass(frozen=True, eq=False)
 class Affine:
+    """A scale and a bias for each channel, and then an activation."""
+
     scale_and_bias: torch.Tensor
     """[2, C]"""
     activation: str
@@ -60,6 +62,8 @@ class Rms:
 
 @dataclass(frozen=True, eq=False)
 class Convolution:
+    """The step that runs `kernels.convolve`: a convolution or matrix product."""
+
     source: Buffer
     weights: torch.Tensor
     """[N, taps in y, taps in x, K]"""
@@ -136,6 +140,8 @@ def _mostly_empty(tile: Tile, boards: int) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Attention:
+    """The step that runs `kernels.attend`."""
+
     projected: Buffer
     """All queries, then all keys, then all values."""
     result: Buffer
@@ -183,6 +189,8 @@ class Attention:
 
 @dataclass(frozen=True, eq=False)
 class FeedForward:
+    """The step that runs `kernels.feed_forward`: attention's projection, and the feed-forward layer after it."""
+
     attended: Buffer
     projection: torch.Tensor
     """[C, K]"""
@@ -234,6 +242,8 @@ class FeedForward:
 
 @dataclass(frozen=True, eq=False)
 class Bridge:
+    """The step that runs `kernels.bridge`: out of one nested block and into the next."""
+
     source: Buffer
     widen: torch.Tensor
     """[W, C]"""

@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nn import NonFiniteError, SelfCheckError, onnxruntime_backend
+from nn import NonFiniteError, SelfCheckError
+from nn.backend import CpuSlot
 from nn.buckets import bucket_ladder, rows_worth_sending
 from tests.nn.helpers import MIXED, TINY, assert_close, boards, evaluator, run, submit, tiny_net
 
@@ -129,18 +130,18 @@ def one_bucket_drifts(inputs, outputs, bucket):
     ],
 )
 def test_the_self_check_catches_a_quietly_wrong_back_end_even_in_fp16(monkeypatch, net, fault, message):
-    launch = onnxruntime_backend._Slot.launch
+    launch = CpuSlot.launch
 
     def faulty(slot, bucket):
         launch(slot, bucket)
         fault(slot.inputs, slot.outputs, bucket)
 
-    monkeypatch.setattr(onnxruntime_backend._Slot, "launch", faulty)
+    monkeypatch.setattr(CpuSlot, "launch", faulty)
     with pytest.raises(SelfCheckError, match=message):
         evaluator(net, max_batch=24, nnBuckets=(4, 12), useFP16=True)
 
 
 def test_the_self_check_notices_a_back_end_that_writes_nothing(monkeypatch):
-    monkeypatch.setattr(onnxruntime_backend._Slot, "launch", lambda slot, bucket: None)
+    monkeypatch.setattr(CpuSlot, "launch", lambda slot, bucket: None)
     with pytest.raises(SelfCheckError, match="policy is not finite"):
         evaluator()

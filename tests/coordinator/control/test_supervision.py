@@ -4,7 +4,7 @@ import pytest
 
 from coordinator.cluster import Order, Report
 from coordinator.control.health import DEATH_STRIKES, ERROR_STRIKES, Failure, Health
-from coordinator.control.live_workers import START_PATIENCE, STOP_SECONDS, LiveWorker, LiveWorkers
+from coordinator.control.live_workers import START_HANG_FACTOR, STOP_SECONDS, LiveWorker, LiveWorkers
 from worker.lane import LaneSpec, LaneStatus
 
 HANG = 10.0
@@ -63,7 +63,7 @@ def test_compiling_and_waiting_for_the_store_are_not_hangs(phase):
 
 def test_a_slow_start_has_more_time_but_not_for_ever():
     assert ending_of(lambda now: playing(now) if now > 5 * HANG else None, 500) is None
-    assert ending_of(lambda now: None, 500)[0] == START_PATIENCE * HANG + 1
+    assert ending_of(lambda now: None, 500)[0] == START_HANG_FACTOR * HANG + 1
 
 
 def test_a_worker_that_does_not_stop_is_killed():
