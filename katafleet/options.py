@@ -12,4 +12,5 @@ SetOption = Annotated[
 ]
 StoreOption = Annotated[str, typer.Option("--store", metavar="STORE", help="A folder, or s3://BUCKET/PREFIX.")]
 BackendOption = Annotated[str, typer.Option("--backend", metavar="B", help="auto, migraphx, torch or onnxruntime.")]
+NoRayOption = Annotated[bool, typer.Option("--no-ray", help="Run one worker in this process.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]

@@ -54,7 +54,3 @@ def bench(
     arms = [Arm(label, configs[label], choices[label]) for label in configs]
     report = run_benchmark(arms, net, seconds, warm_up)
     print(json.dumps(report) if as_json else format_report(report))
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(bench)

@@ -43,7 +43,3 @@ def doctor(
         print(json.dumps({"ok": ok, "checks": [vars(finding) for finding in findings]}))
     if not ok:
         raise typer.Exit(1)
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(doctor)

@@ -47,7 +47,3 @@ def inspect(
         lines = answers.describe_positions(queries, settings)
     for line in lines:
         print(json.dumps(line, separators=(",", ":")))
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(inspect)

@@ -8,7 +8,7 @@ import typer
 
 from configs import DEFAULT_PRESET
 from katafleet.api.arguments import MOST_SEED, MOST_WORKERS
-from katafleet.options import DEFAULT_STORE, BackendOption, JsonOption, SetOption, StoreOption
+from katafleet.options import DEFAULT_STORE, BackendOption, JsonOption, NoRayOption, SetOption, StoreOption
 
 if TYPE_CHECKING:
     from coordinator.run import RunRequest
@@ -47,7 +47,7 @@ def run(
         str | None,
         typer.Option(metavar="RAY", help="Join this Ray cluster (HOST:PORT or auto). Default: a private one."),
     ] = None,
-    no_ray: Annotated[bool, typer.Option("--no-ray", help="Run one worker in this process.")] = False,
+    no_ray: NoRayOption = False,
     dashboard: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="Serve the dashboard and /metrics here.")
     ] = None,
@@ -80,7 +80,3 @@ def play(request: "RunRequest", as_json: bool = False) -> None:
 
     summary = play_job(request, stop_request(), progress_display())
     print(json.dumps(dataclasses.asdict(summary)) if as_json else summary.text())
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(run)

@@ -7,7 +7,7 @@ import typer
 from configs.errors import InputError
 from configs.system.paths import user_path
 from katafleet.commands.run import play
-from katafleet.options import BackendOption
+from katafleet.options import BackendOption, NoRayOption
 
 
 def selfplay(
@@ -29,7 +29,7 @@ def selfplay(
         typer.Option("-override-config", "--override-config", metavar="KEY=VALUE,...", help="May be repeated."),
     ] = None,
     backend: BackendOption = "auto",
-    no_ray: Annotated[bool, typer.Option("--no-ray", help="Run one worker in this process.")] = False,
+    no_ray: NoRayOption = False,
 ) -> None:
     """`run` under the flags of `katago selfplay`, for KataGo's training scripts."""
     from configs import load_config, split_overrides

@@ -27,7 +27,3 @@ def serve(
     from coordinator.serve import serve_store
 
     serve_store(store, address=address, backend=backend, cpu_workers=workers, dashboard_address=dashboard)
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(serve)

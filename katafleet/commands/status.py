@@ -18,7 +18,3 @@ def status(
     from coordinator.dashboard.terminal import show_status
 
     show_status(store, watch=watch, as_json=as_json)
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(status)

@@ -52,7 +52,3 @@ def _show(folder: str, as_json: bool, report: "MirrorReport") -> None:
     if report.rows < SHUFFLER_MIN_ROWS:
         text += f", {SHUFFLER_MIN_ROWS - report.rows:,} short of the shuffler's default -min-rows"
     print(json.dumps(asdict(report)) if as_json else text, flush=True)
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(sync)

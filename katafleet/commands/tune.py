@@ -25,7 +25,3 @@ def tune(
 
     tuning = tune_device(config, overrides or (), model, seconds, exhaustive)
     print(json.dumps(tuning.report()) if as_json else tuning.text())
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(tune)

@@ -32,7 +32,3 @@ def verify(
         print("\n".join(f"problem: {problem}" for problem in verdict.problems) or "no problems, and no game twice")
     if verdict.problems:
         raise typer.Exit(1)
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(verify)
