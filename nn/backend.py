@@ -93,6 +93,16 @@ class Backend(Protocol):
         """Wait for running batches and free the device's memory. The slots' arrays must not be used afterwards."""
 
 
+@dataclass
+class CpuBackend:
+    """A back end of `CpuSlot`s, which holds nothing that must be freed."""
+
+    slots: list[CpuSlot]
+
+    def close(self) -> None:
+        self.slots.clear()
+
+
 def host_buffers(
     rows: int, frame: int, zeros: Callable[[tuple[int, ...], Any], NDArray[Any]] = np.zeros
 ) -> tuple[Inputs, Outputs]:

@@ -1,10 +1,8 @@
 """The CPU back end. A batch runs in the thread that launches it, so N engine threads use N cores."""
 
-from dataclasses import dataclass, field
-
 import onnxruntime
 
-from nn.backend import Backend, BackendSpec, CpuSlot
+from nn.backend import Backend, BackendSpec, CpuBackend, CpuSlot
 from nn.batch import Inputs, Outputs
 from nn.graph.onnx_graph import graph_bytes
 from nn.graph.onnx_layers import GraphStyle
@@ -39,14 +37,6 @@ class Session:
             outputs.policy[rows], outputs.values[rows], outputs.ownership[rows] = self._session.run(None, feed)
 
 
-@dataclass
-class _Backend:
-    slots: list[CpuSlot] = field(default_factory=list)
-
-    def close(self) -> None:
-        self.slots.clear()
-
-
 def _suits_winograd(net: Net, frame: int) -> bool:
     kernels = [array for array in arrays_of(net.blocks) if array.shape[2:] == (3, 3)]
     if not 0 < sum(kernel.size for kernel in kernels) <= _MOST_WINOGRAD_WEIGHTS:
@@ -57,4 +47,4 @@ def _suits_winograd(net: Net, frame: int) -> bool:
 def open_backend(spec: BackendSpec) -> Backend:
     winograd = spec.precision is Precision.FP32 and _suits_winograd(spec.net, spec.frame)
     session = Session(spec.net, GraphStyle(spec.frame, spec.full_frame, spec.precision, winograd))
-    return _Backend([CpuSlot(session.run, spec) for _ in range(spec.slots)])
+    return CpuBackend([CpuSlot(session.run, spec) for _ in range(spec.slots)])

@@ -189,7 +189,7 @@ class Coordinator:
         lane = worker.report.lane if worker.report else None
         if ending.killed and lane and lane.lane is not None and lane.holder:
             self._watch.worker_died(worker.job_id, lane.lane, lane.holder)
-        if not ending.reason:  # it may know of an end, a pause or a cap that we have not read yet
+        if not ending.reason:  # its job may have ended, paused or reached a cap since our last read
             self._left_at[worker.job_id] = time.monotonic()
         self._reader.wake()
         if not ending.reason or worker.parked:
@@ -217,7 +217,7 @@ class Coordinator:
 
     def _plan(self) -> None:
         self._planned_at = self._now
-        has_read, leads = self._watch.has_read, self._leads  # before any view is read, no worker seems to have a job
+        has_read, leads = self._watch.has_read, self._leads  # until the jobs are read, every worker looks jobless
         rival = self._leadership.rival_cluster if self._leadership else None
         if rival == self._cluster.id:  # the workers are the leader's to look after
             self._workers.by_name.clear()
@@ -235,7 +235,7 @@ class Coordinator:
         elif leads and has_read:
             views = self.views
             stale = {key for key, view in views.items() if view.read_at < self._left_at.get(key, 0)}
-            # A new CPU worker could be given the slot of one that has yet to say which it has.
+            # Start none until every adopted worker has reported its CPU slot, or two could get the same one.
             is_unsure = self._reader.problem or any(worker.report is None for worker in self._awaited)
             self._placement.step(views, set(views) if is_unsure else stale, self._now)
             self._feeds.follow(views, self._reader.wake)

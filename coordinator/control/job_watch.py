@@ -149,7 +149,7 @@ class JobWatch:
             net = current_net(self._store, job.id, before.net if before else None)
             job = self._tend(job, reader, fleet)
             view = JobView(job, fleet, net, reader.known(), began, board_areas={} if job.is_over else areas)
-        except (InputError, DamagedObject) as error:  # of this job alone: the others go on
+        except (InputError, DamagedObject) as error:  # this job's problem must not stop the others
             if not (before and before.problem):
                 log.error("%s cannot be played: %s", job.name, error)
             progress = self._readers[job.id].known() if job.id in self._readers else Progress({})
@@ -170,7 +170,7 @@ class JobWatch:
             self._closed.add(job.id)
         elif (job.is_over or progress.reached_end(job)) and not (job.id in self._ending and progress.held_lanes()):
             job = finish_job(self._store, job, seen=progress)
-            self._ending.add(job.id)  # and so once more, when the last holder has left or lapsed
+            self._ending.add(job.id)  # to finish it again once no worker holds a lane
             if (progress := reader.read()).is_closed:
                 self._closed.add(job.id)
                 self._unsaved.append(with_totals(job.summary(), progress))

@@ -175,7 +175,7 @@ def _serve_command(store: str) -> str:
 
 
 def _hint(status: FleetStatus, state: CoordinatorState) -> str:
-    # What follows a `run` is another `run`.
+    # A `run` is resumed by running it again, so `serve` is not the remedy.
     has_work = any(not job.is_over and job.waits_for != "run" for job in status.jobs)
     if state == "starting" or status.store_problem or status.of_run or has_work:
         return ""

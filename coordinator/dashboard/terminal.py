@@ -67,7 +67,7 @@ def _overview(store: Store, reading: StoreReading, problem: str = "") -> Overvie
     overview = never_served(store.url, reading.jobs) if status is None else survey(status, now)
     if not problem:
         return overview
-    # An old status is then no sign of a coordinator in trouble.
+    # While the store is out of reach, an old status is no sign that the coordinator has failed.
     return overview.model_copy(
         update={"coordinator": "stale", "notices": [outage_notice(problem)], "store_reachable": False, "hint": ""}
     )

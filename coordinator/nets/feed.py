@@ -45,7 +45,7 @@ class NetFeed:
         self._list_offers: Callable[[], list[Offer]] | None = None
         self._random_if_empty = random_if_empty or source is None
         self._offers: list[Offer] = []
-        # Files are known by their stamps.
+        # A stamp stands for one version of one file.
         self._current: Hashable = None
         self._refused: dict[Hashable, str] = {}
         self._hashes: dict[Hashable, str] = {}

@@ -50,7 +50,7 @@ def merge(statuses: Sequence[FleetStatus], now: float, own: FleetStatus | None =
     )
     merged = as_of(own, now)
     if own.standby and any(not status.of_run for status in others):
-        merged = merged.model_copy(update={"nodes": [], "jobs": []})  # the leader knows better
+        merged = merged.model_copy(update={"nodes": [], "jobs": []})  # a standby leaves these to the leader's status
     for other in others:
         merged = _joined(merged, as_of(other, now), is_current(other, now))
     return merged

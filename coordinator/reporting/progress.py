@@ -26,7 +26,7 @@ def describe(status: FleetStatus, view: JobView | None = None) -> tuple[str, str
         doing = job.state
     elif status.store_problem or doing == "paused":
         doing = "playing, but the store is out of reach" if doing == "playing" else "waiting for the store"
-    elif doing == "compiling":  # the engine says so itself on the one occasion that it compiles
+    elif doing == "compiling":  # the engine logs its own notice when it compiles
         doing = "preparing the engine and the net"
     elif phases == {"silent"}:
         doing = "the worker gives no answer"

@@ -106,7 +106,7 @@ def _share_out(
         largest_node[room.accelerator] = max(largest_node[room.accelerator], room.slots)
     usable = {demand.job: [label for label in pools if accepts(demand.accelerators, label)] for demand in demands}
     held = {label: Counter(w.job for w in members if not w.leaving) for label, members in pools.items()}
-    # Slots that only choosy jobs can use are handed to the others last.
+    # A job takes first from the accelerators that the fewest other jobs are limited to.
     contested = Counter(
         label for demand in demands if len(usable[demand.job]) < len(pools) for label in usable[demand.job]
     )

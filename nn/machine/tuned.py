@@ -56,6 +56,6 @@ def load_tuned(device: str) -> Tuned | None:
     except (OSError, ValidationError):
         log.warning("%s cannot be read, so the default settings are used: run `katafleet tune` again", path)
         return None
-    if tuned.format == 1:  # which counted the batches of each thread, and not of the device
+    if tuned.format == 1:  # it counted batches in flight per thread, not per device
         tuned.settings = tuned.settings.model_copy(update={"nn_batches_in_flight": None})
     return tuned

@@ -10,9 +10,9 @@ __all__ = ["open_backend"]
 
 def open_backend(spec: BackendSpec) -> Backend:
     if not spec.on_gpu:
-        from nn.torch_backend.cpu import CpuBackend
+        from nn.torch_backend.cpu import open_on_cpu
 
-        return CpuBackend(spec)
+        return open_on_cpu(spec)
     # Triton reads its whole compiler to name its cache, which can be done while torch is imported.
     with ThreadPoolExecutor(1) as pool:
         with contextlib.suppress(ImportError):  # the function is internal, and Triton calls it in any case

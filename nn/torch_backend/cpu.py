@@ -5,23 +5,17 @@ from functools import partial
 import torch
 
 from configs.errors import InputError
-from nn.backend import BackendSpec, CpuSlot
+from nn.backend import BackendSpec, CpuBackend, CpuSlot
 from nn.batch import Inputs, Outputs
 from nn.precision import Precision
 from nn.torch_backend.plain import PlainNet
 
 
-class CpuBackend:
-    """One net in plain torch on the CPU, in FP32."""
-
-    def __init__(self, spec: BackendSpec) -> None:
-        if spec.precision is Precision.FP16:
-            raise InputError("the torch back end computes in FP16 only on a GPU: set useFP16=auto or useFP16=false")
-        net = PlainNet(spec.net, spec.frame, torch.device("cpu"))
-        self.slots = [CpuSlot(partial(_run, net), spec) for _ in range(spec.slots)]
-
-    def close(self) -> None:
-        self.slots = []
+def open_on_cpu(spec: BackendSpec) -> CpuBackend:
+    if spec.precision is Precision.FP16:
+        raise InputError("the torch back end computes in FP16 only on a GPU: set useFP16=auto or useFP16=false")
+    run = partial(_run, PlainNet(spec.net, spec.frame, torch.device("cpu")))
+    return CpuBackend([CpuSlot(run, spec) for _ in range(spec.slots)])
 
 
 def _run(net: PlainNet, inputs: Inputs, outputs: Outputs, count: int) -> None:

@@ -14,24 +14,7 @@ import torch
 
 from configs.errors import InputError
 from nn.batch import VALUES
-from nn.model.description import (
-    Activation,
-    AttentionBlock,
-    Block,
-    Conv,
-    FeedForwardBlock,
-    Floats,
-    Matrix,
-    NestedBlock,
-    Net,
-    NormAct,
-    PolicyHead,
-    Pooling,
-    ResidualBlock,
-    RmsNorm,
-    RmsNormAct,
-    ValueHead,
-)
+from nn.model import description as parts
 from nn.symmetry import symmetry_tables
 from nn.torch_backend import kernels, tiles, weights
 from nn.torch_backend.launch import Buffer, Step
@@ -41,10 +24,10 @@ from nn.torch_backend.weights import CHANNEL_STEP, padded, padded_head
 
 MAX_HEAD_SIZE = 256
 
-_Reader: TypeAlias = Block | NormAct | RmsNormAct
+_Reader: TypeAlias = parts.Block | parts.NormAct | parts.RmsNormAct
 
 
-def fuse(net: Net, frame: int, full_frame: bool, device: torch.device) -> list[Step]:
+def fuse(net: parts.Net, frame: int, full_frame: bool, device: torch.device) -> list[Step]:
     """The steps from `Ports.inputs` to `Ports.outputs`, with their weights on the device."""
     fuser = _Fuser(frame, full_frame, device)
     fuser.net(net)
@@ -62,7 +45,7 @@ class _Fuser:
         self.extent = Buffer("extent", (3,), torch.int32)
         self.steps: list[Step] = []
 
-    def net(self, net: Net) -> None:
+    def net(self, net: parts.Net) -> None:
         turn, turn_back = (torch.from_numpy(table).to(self.device) for table in symmetry_tables(self.frame))
         features = self.grid("features", CHANNEL_STEP)
         self.per_board(
@@ -79,7 +62,7 @@ class _Fuser:
         trunk = self.results_for(net.blocks[0], net.channels, depth=0)
         self.conv(features, net.conv_in, trunk, board_bias=bias)
         trunk = self.blocks(trunk, net.blocks, net.tip, net.channels, depth=0)
-        tip = trunk.activated if isinstance(net.tip, NormAct) else self.rms_tip(trunk, net.tip)
+        tip = trunk.activated if isinstance(net.tip, parts.NormAct) else self.rms_tip(trunk, net.tip)
         assert tip
         point_logits, pass_logit = self.policy_head(tip, net.policy)
         self.per_board(
@@ -93,24 +76,26 @@ class _Fuser:
             ownership=self.ports.ownership,
         )
 
-    def blocks(self, trunk: Results, blocks: Sequence[Block], last: _Reader, channels: int, depth: int) -> Results:
+    def blocks(
+        self, trunk: Results, blocks: Sequence[parts.Block], last: _Reader, channels: int, depth: int
+    ) -> Results:
         for group, reader in _fusable_groups(blocks, last):
             results = self.results_for(reader, channels, depth)
             match group:
-                case [AttentionBlock() as attention, FeedForwardBlock() as feed_forward]:
+                case [parts.AttentionBlock() as attention, parts.FeedForwardBlock() as feed_forward]:
                     results = _from_one_tile(results)
                     self.transformer_layer(trunk, attention, feed_forward, results)
-                case [NestedBlock(), *_]:
-                    self.bottlenecks(trunk, cast(list[NestedBlock], group), results, depth)
-                case [ResidualBlock() as block]:
+                case [parts.NestedBlock(), *_]:
+                    self.bottlenecks(trunk, cast(list[parts.NestedBlock], group), results, depth)
+                case [parts.ResidualBlock() as block]:
                     bias = block.pooling and self.pooling(trunk.activated, block.pooling)[0]
                     middle = self.activated("middle", block.norm2)
                     self.conv(trunk.activated, block.conv1, middle, board_bias=bias)
                     self.conv(middle.activated, block.conv2, results, residual=trunk.raw)
-                case [AttentionBlock() as attention]:
+                case [parts.AttentionBlock() as attention]:
                     attended = self.attention(trunk, attention)
                     self.product(attended, weights.attention_output(attention), results, residual=trunk.raw)
-                case [FeedForwardBlock() as feed_forward]:
+                case [parts.FeedForwardBlock() as feed_forward]:
                     hidden = self.grid("hidden", padded(len(feed_forward.out)))
                     self.normed_product(
                         trunk, feed_forward.norm, weights.gated_expansion(feed_forward), hidden, gated=True
@@ -123,18 +108,18 @@ class _Fuser:
         width = padded(channels)
         raw = self.grid(f"trunk {depth}", width)
         match reader:
-            case NormAct():
+            case parts.NormAct():
                 return self.activated(f"activated trunk {depth}", reader)
-            case ResidualBlock():
+            case parts.ResidualBlock():
                 return replace(self.results_for(reader.norm1, channels, depth), raw=raw)
-            case NestedBlock():
+            case parts.NestedBlock():
                 return replace(self.results_for(reader.norm_in, channels, depth), raw=raw)
             case _:
-                parts = width // tiles.widest_span(width)
-                squares = Buffer(f"squares {depth}", (parts, self.frame * self.frame), torch.float32)
+                spans = width // tiles.widest_span(width)
+                squares = Buffer(f"squares {depth}", (spans, self.frame * self.frame), torch.float32)
                 return Results(raw, squares, mask=self.mask_if_needed)
 
-    def bottlenecks(self, trunk: Results, blocks: Sequence[NestedBlock], results: Results, depth: int) -> None:
+    def bottlenecks(self, trunk: Results, blocks: Sequence[parts.NestedBlock], results: Results, depth: int) -> None:
         """A run of nested blocks, each joined to the next by a bridge."""
         channels = len(blocks[0].conv_in)
         inner = self.results_for(blocks[0].blocks[0], channels, depth + 1)
@@ -151,7 +136,7 @@ class _Fuser:
                 )
                 self.steps.append(Bridge(source, widen, trunk.raw, self.affine(following.norm_in), narrow, inner))
 
-    def attention(self, trunk: Results, block: AttentionBlock) -> Buffer:
+    def attention(self, trunk: Results, block: parts.AttentionBlock) -> Buffer:
         if (size := max(block.key_size, block.value_size)) > MAX_HEAD_SIZE:
             raise InputError(
                 f"the net has attention heads of size {size}, and the FP16 kernels of the torch back end take at most "
@@ -167,7 +152,7 @@ class _Fuser:
         return attended
 
     def transformer_layer(
-        self, trunk: Results, attention: AttentionBlock, feed_forward: FeedForwardBlock, results: Results
+        self, trunk: Results, attention: parts.AttentionBlock, feed_forward: parts.FeedForwardBlock, results: Results
     ) -> None:
         assert trunk.raw
         projection, expand, contract = (
@@ -179,7 +164,7 @@ class _Fuser:
             FeedForward(attended, projection, trunk.raw, _rms(feed_forward.norm), expand, contract, results)
         )
 
-    def rms_tip(self, trunk: Results, tip: RmsNormAct) -> Buffer:
+    def rms_tip(self, trunk: Results, tip: parts.RmsNormAct) -> Buffer:
         assert trunk.raw and trunk.squares
         result = self.grid("activated trunk 0", trunk.raw.width)
         self.per_board(
@@ -199,7 +184,7 @@ class _Fuser:
         )
         return result
 
-    def policy_head(self, tip: Buffer, head: PolicyHead) -> tuple[Buffer, Buffer]:
+    def policy_head(self, tip: Buffer, head: parts.PolicyHead) -> tuple[Buffer, Buffer]:
         bias, vector = self.pooling(tip, head.pooling)
         middle = self.activated("middle", head.norm)
         self.conv(tip, head.conv, middle, board_bias=bias)
@@ -213,7 +198,7 @@ class _Fuser:
             vector = self.dense(vector, matrix, result, layer.bias[:outputs], layer.activation)
         return point_logits, vector
 
-    def value_head(self, tip: Buffer, head: ValueHead) -> Buffer:
+    def value_head(self, tip: Buffer, head: parts.ValueHead) -> Buffer:
         middle = self.activated("middle", head.norm)
         self.conv(tip, head.conv, middle)
         pooled = self.pool(middle.activated, with_maximum=False)
@@ -227,7 +212,7 @@ class _Fuser:
         self.conv(middle.activated, head.ownership, Results(point_ownership))
         return point_ownership
 
-    def pooling(self, source: Buffer | None, pooling: Pooling) -> tuple[Buffer, Buffer]:
+    def pooling(self, source: Buffer | None, pooling: parts.Pooling) -> tuple[Buffer, Buffer]:
         """Returns the bias, and the pooled vector from which it is made."""
         to_pool = self.activated("to pool", pooling.norm)
         self.conv(source, pooling.conv, to_pool)
@@ -245,10 +230,10 @@ class _Fuser:
     def dense(
         self,
         source: Buffer,
-        matrix: Matrix,
+        matrix: parts.Matrix,
         result: Buffer,
-        bias: Floats | None = None,
-        activation: Activation = "identity",
+        bias: parts.Floats | None = None,
+        activation: parts.Activation = "identity",
     ) -> Buffer:
         arguments = {
             "source": source,
@@ -262,24 +247,26 @@ class _Fuser:
         self.steps.append(PerBoard(kernels.dense, padded(result.width) // CHANNEL_STEP, arguments))
         return result
 
-    def conv(self, source: Buffer | None, conv: Conv, results: Results, **stages: Any) -> None:
+    def conv(self, source: Buffer | None, conv: parts.Conv, results: Results, **stages: Any) -> None:
         assert source
         self.steps.append(Convolution(source, self.upload(weights.conv_weights(conv)), results, **stages))
 
-    def product(self, source: Buffer | None, matrix: Matrix, results: Results, **stages: Any) -> None:
+    def product(self, source: Buffer | None, matrix: parts.Matrix, results: Results, **stages: Any) -> None:
         self.conv(source, matrix.T[:, :, None, None], results, **stages)
 
-    def normed_product(self, trunk: Results, norm: RmsNorm, matrix: Matrix, result: Buffer, **stages: Any) -> None:
+    def normed_product(
+        self, trunk: Results, norm: parts.RmsNorm, matrix: parts.Matrix, result: Buffer, **stages: Any
+    ) -> None:
         self.product(trunk.raw, matrix, Results(result), source_squares=trunk.squares, rms=_rms(norm), **stages)
 
     def per_board(self, kernel: Any, programs: int = 1, **arguments: Any) -> None:
         self.steps.append(PerBoard(kernel, programs, {**arguments, "side": self.frame, "POINTS": POINTS}))
 
-    def activated(self, name: str, norm: NormAct) -> Results:
+    def activated(self, name: str, norm: parts.NormAct) -> Results:
         buffer = self.grid(name, padded(len(norm.scale)))
         return Results(activated=buffer, affine=self.affine(norm), mask=self.mask_if_needed)
 
-    def affine(self, norm: NormAct) -> Affine:
+    def affine(self, norm: parts.NormAct) -> Affine:
         return Affine(self.upload(weights.scale_and_bias(norm), torch.float32), norm.activation)
 
     def grid(self, name: str, width: int) -> Buffer:
@@ -288,13 +275,13 @@ class _Fuser:
     def vector(self, name: str, width: int) -> Buffer:
         return Buffer(name, (width,), torch.float32)
 
-    def upload(self, array: Floats, dtype: torch.dtype = torch.float16) -> torch.Tensor:
+    def upload(self, array: parts.Floats, dtype: torch.dtype = torch.float16) -> torch.Tensor:
         # Reordering and rounding are left to the device, which does both far faster than the host.
         on_device = torch.from_numpy(array.copy(order="K")).to(self.device)
         return torch.empty(array.shape, dtype=dtype, device=self.device).copy_(on_device)
 
 
-def _fusable_groups(blocks: Sequence[Block], last: _Reader) -> list[tuple[list[Block], _Reader]]:
+def _fusable_groups(blocks: Sequence[parts.Block], last: _Reader) -> list[tuple[list[parts.Block], _Reader]]:
     """Runs of blocks in which each shares a kernel with the next, and what reads each run's result."""
     groups = [[blocks[0]]]
     for block, following in pairwise(blocks):
@@ -304,11 +291,11 @@ def _fusable_groups(blocks: Sequence[Block], last: _Reader) -> list[tuple[list[B
     return list(zip(groups, [*(group[0] for group in groups[1:]), last], strict=True))
 
 
-def _share_a_kernel(block: Block, following: Block) -> bool:
+def _share_a_kernel(block: parts.Block, following: parts.Block) -> bool:
     """Only where whole rows fit one tile."""
-    if isinstance(block, AttentionBlock) and isinstance(following, FeedForwardBlock):
+    if isinstance(block, parts.AttentionBlock) and isinstance(following, parts.FeedForwardBlock):
         return padded(len(block.norm.scale)) in tiles.SPANS
-    if isinstance(block, NestedBlock) and isinstance(following, NestedBlock):
+    if isinstance(block, parts.NestedBlock) and isinstance(following, parts.NestedBlock):
         wide, narrow, *_ = block.conv_out.shape
         pointwise = block.conv_out.shape[2:] == (1, 1) and following.conv_in.shape == (narrow, wide, 1, 1)
         return pointwise and padded(narrow) in tiles.SPANS
@@ -320,5 +307,5 @@ def _from_one_tile(results: Results) -> Results:
     return replace(results, squares=results.squares and replace(results.squares, shape=(1, results.squares.width)))
 
 
-def _rms(norm: RmsNorm) -> Rms:
+def _rms(norm: parts.RmsNorm) -> Rms:
     return Rms(len(norm.scale), norm.epsilon)
