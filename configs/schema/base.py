@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 
@@ -21,3 +21,8 @@ class Section(BaseModel):
     def conflicts(self) -> Iterator[str]:
         """Messages about values that are each in range but do not fit together. The loader reports all at once."""
         yield from ()
+
+
+def fraction(default: float, description: str) -> float:
+    """The field for a probability or a share, from 0 to 1."""
+    return Field(default, ge=0, le=1, description=description)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from pydantic import Field
 
-from configs.schema.base import Section
+from configs.schema.base import Section, fraction
 
 
 class PlayConfig(Section):
@@ -19,34 +19,30 @@ class PlayConfig(Section):
     switch_nets_mid_game: bool = Field(True, description="Let live games move on to a newer net.")
 
     init_games_with_policy: bool = Field(False, description="Open games with moves drawn from the raw policy.")
-    policy_init_area_prop: float = Field(
-        0.04, ge=0, le=1, description="Mean number of such moves, as a share of the board's area."
-    )
-    start_poses_policy_init_area_prop: float = Field(0.0, ge=0, le=1, description="The same after an SGF position.")
+    policy_init_area_prop: float = fraction(0.04, "Mean number of such moves, as a share of the board's area.")
+    start_poses_policy_init_area_prop: float = fraction(0.0, "The same after an SGF position.")
     policy_init_gamma_shape: float = Field(
         1.0, ge=0.5, le=10, description="Shape of the gamma distribution of that number. Higher varies less."
     )
     policy_init_area_temperature: float = Field(1.0, ge=0.1, le=5, description="Policy temperature for those moves.")
-    compensate_after_policy_init_prob: float = Field(
-        0.0, ge=0, le=1, description="Chance that komi is made fair again after them."
-    )
+    compensate_after_policy_init_prob: float = fraction(0.0, "Chance that komi is made fair again after them.")
     handicap_temperature: float = Field(1.0, ge=0.1, le=5, description="Policy temperature for handicap stones.")
 
     compensate_komi_visits: int = Field(20, ge=1, le=10_000, description="Visits in each search for a fair komi.")
     fancy_komi_varying: bool = Field(
         False, description="Move komi partway toward fair in some handicap and forked games that are not made fair."
     )
-    flip_komi_prob_when_no_compensate: float = Field(
-        0.0, ge=0, le=1, description="Chance that komiAuto finds the fair komi as if White moved first."
+    flip_komi_prob_when_no_compensate: float = fraction(
+        0.0, "Chance that komiAuto finds the fair komi as if White moved first."
     )
-    estimate_lead_prob: float = Field(0.0, ge=0, le=1, description="Chance that a recorded turn gets a lead target.")
+    estimate_lead_prob: float = fraction(0.0, "Chance that a recorded turn gets a lead target.")
     estimate_lead_visits: int = Field(6, ge=1, le=10_000, description="Visits in each search for that lead.")
 
     early_fork_game_prob: float = Field(
         0.0, ge=0, le=0.5, description="Chance that a finished game is replayed with an odd move in its opening."
     )
-    early_fork_game_expected_move_prop: float = Field(
-        0.025, ge=0, le=1, description="Mean turn of that move, as a share of the board's area."
+    early_fork_game_expected_move_prop: float = fraction(
+        0.025, "Mean turn of that move, as a share of the board's area."
     )
     fork_game_prob: float = Field(0.0, ge=0, le=0.5, description="Chance of such a fork at any turn instead.")
     fork_game_min_choices: int = Field(
@@ -54,20 +50,17 @@ class PlayConfig(Section):
     )
     early_fork_game_max_choices: int = Field(12, ge=1, le=100, description="At most this many in an early fork.")
     fork_game_max_choices: int = Field(36, ge=1, le=100, description="At most this many in another fork.")
-    seki_fork_hack_prob: float = Field(
-        0.0, ge=0, le=1, description="Chance that a game replays the end of one that had a seki, under other rules."
+    seki_fork_hack_prob: float = fraction(
+        0.0, "Chance that a game replays the end of one that had a seki, under other rules."
     )
-    side_position_prob: float = Field(
-        0.0,
-        ge=0,
-        le=1,
-        description="Chance per turn that a move not played is searched and recorded. Old name: forkSidePositionProb.",
+    side_position_prob: float = fraction(
+        0.0, "Chance per turn that a move not played is searched and recorded. Old name: forkSidePositionProb."
     )
 
-    cheap_search_prob: float = Field(0.0, ge=0, le=1, description="Chance that a turn gets a cheap search.")
+    cheap_search_prob: float = fraction(0.0, "Chance that a turn gets a cheap search.")
     cheap_search_visits: int = Field(100, ge=1, le=10_000_000, description="Visits in a cheap search.")
-    cheap_search_target_weight: float = Field(
-        0.0, ge=0, le=1, description="Weight of its row. At 0, it reuses the tree and has no root noise."
+    cheap_search_target_weight: float = fraction(
+        0.0, "Weight of its row. At 0, it reuses the tree and has no root noise."
     )
     reduce_visits: bool = Field(False, description="Search less once the winner is clear.")
     reduce_visits_threshold: float = Field(
@@ -75,25 +68,21 @@ class PlayConfig(Section):
     )
     reduce_visits_threshold_lookback: int = Field(3, ge=0, le=1000, description="Turns for which that must have held.")
     reduced_visits_min: int = Field(100, ge=1, le=10_000_000, description="Visits when the winner is certain.")
-    reduced_visits_weight: float = Field(0.1, ge=0, le=1, description="Weight of a row when the winner is certain.")
+    reduced_visits_weight: float = fraction(0.1, "Weight of a row when the winner is certain.")
 
-    normal_asymmetric_playout_prob: float = Field(
-        0.0, ge=0, le=1, description="Chance that one side of an even game gets more visits than the other."
+    normal_asymmetric_playout_prob: float = fraction(
+        0.0, "Chance that one side of an even game gets more visits than the other."
     )
-    handicap_asymmetric_playout_prob: float = Field(
-        0.0, ge=0, le=1, description="Chance that White gets more visits in a handicap game."
-    )
+    handicap_asymmetric_playout_prob: float = fraction(0.0, "Chance that White gets more visits in a handicap game.")
     max_asymmetric_ratio: float = Field(2.0, ge=1, le=100, description="Largest ratio of the two sides' visits.")
-    min_asymmetric_compensate_komi_prob: float = Field(
-        0.0, ge=0, le=1, description="Least chance that komi is set to make such a game fair."
+    min_asymmetric_compensate_komi_prob: float = fraction(
+        0.0, "Least chance that komi is set to make such a game fair."
     )
 
-    policy_surprise_data_weight: float = Field(
-        0.0, ge=0, le=1, description="Share of a game's weight given to turns where the search overruled the policy."
+    policy_surprise_data_weight: float = fraction(
+        0.0, "Share of a game's weight given to turns where the search overruled the policy."
     )
-    value_surprise_data_weight: float = Field(
-        0.0, ge=0, le=1, description="Share given to turns where the net misjudged the outcome."
-    )
+    value_surprise_data_weight: float = fraction(0.0, "Share given to turns where the net misjudged the outcome.")
     use_search_value_surprise: bool = Field(
         False, description="Measure that misjudgement against the turn's own search, not against later turns."
     )

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from configs.schema.base import Section
+from configs.schema.base import Section, fraction
 
 MOST_VISITS = 1_000_000
 """Every game in flight holds a tree with room for its largest search."""
@@ -13,23 +13,19 @@ class SearchConfig(Section):
 
     max_visits: int = Field(600, ge=1, le=MOST_VISITS, description="Visits in a full search.")
 
-    win_loss_utility_factor: float = Field(1.0, ge=0, le=1, description="Utility of a win.")
-    static_score_utility_factor: float = Field(0.1, ge=0, le=1, description="Utility of the score, counted from zero.")
-    dynamic_score_utility_factor: float = Field(
-        0.3, ge=0, le=1, description="Utility of the score, counted from the score expected at the root."
+    win_loss_utility_factor: float = fraction(1.0, "Utility of a win.")
+    static_score_utility_factor: float = fraction(0.1, "Utility of the score, counted from zero.")
+    dynamic_score_utility_factor: float = fraction(
+        0.3, "Utility of the score, counted from the score expected at the root."
     )
-    dynamic_score_center_zero_weight: float = Field(
-        0.2, ge=0, le=1, description="How far that expected score is pulled toward zero."
-    )
+    dynamic_score_center_zero_weight: float = fraction(0.2, "How far that expected score is pulled toward zero.")
     dynamic_score_center_scale: float = Field(
         0.75, ge=0.2, le=5, description="Width of the range of scores over which the dynamic utility rises."
     )
     no_result_utility_for_white: float = Field(
         0.0, ge=-1, le=1, description="White's utility for a game with no result."
     )
-    draw_equivalent_wins_for_white: float = Field(
-        0.5, ge=0, le=1, description="The share of a win that a draw is worth to White."
-    )
+    draw_equivalent_wins_for_white: float = fraction(0.5, "The share of a win that a draw is worth to White.")
 
     cpuct_exploration: float = Field(1.0, ge=0, le=10, description="Constant part of the exploration coefficient.")
     cpuct_exploration_log: float = Field(
@@ -38,9 +34,7 @@ class SearchConfig(Section):
     cpuct_exploration_base: float = Field(
         500.0, ge=10, le=100_000, description="Visits at which that growth starts to matter."
     )
-    cpuct_utility_stdev_scale: float = Field(
-        0.0, ge=0, le=1, description="How much more to explore at nodes whose utility varies widely."
-    )
+    cpuct_utility_stdev_scale: float = fraction(0.0, "How much more to explore at nodes whose utility varies widely.")
     cpuct_utility_stdev_prior: float = Field(
         0.4, ge=1e-8, le=10, description="The standard deviation of utility that counts as usual."
     )
@@ -51,28 +45,24 @@ class SearchConfig(Section):
     fpu_reduction_max: float = Field(
         0.2, ge=0, le=2, description="How far below its parent an unvisited move is valued, at most."
     )
-    fpu_loss_prop: float = Field(0.0, ge=0, le=1, description="How far that value is then moved toward a loss.")
+    fpu_loss_prop: float = fraction(0.0, "How far that value is then moved toward a loss.")
     fpu_parent_weight_by_visited_policy: bool = Field(
         True, description="Take the parent's value from the net at first, and from the search as policy is visited."
     )
     fpu_parent_weight_by_visited_policy_pow: float = Field(
         2.0, ge=0, le=5, description="Exponent on the visited policy in that blend."
     )
-    fpu_parent_weight: float = Field(
-        0.0, ge=0, le=1, description="Fixed share of the net's value, when fpuParentWeightByVisitedPolicy is false."
+    fpu_parent_weight: float = fraction(
+        0.0, "Fixed share of the net's value, when fpuParentWeightByVisitedPolicy is false."
     )
 
-    value_weight_exponent: float = Field(
-        0.25, ge=0, le=1, description="How strongly bad children are discounted in a node's average."
+    value_weight_exponent: float = fraction(0.25, "How strongly bad children are discounted in a node's average.")
+    subtree_value_bias_factor: float = fraction(
+        0.45, "Share of the net's error on like local patterns that is corrected."
     )
-    subtree_value_bias_factor: float = Field(
-        0.45, ge=0, le=1, description="Share of the net's error on like local patterns that is corrected."
-    )
-    subtree_value_bias_weight_exponent: float = Field(
-        0.85, ge=0, le=1, description="Exponent on a node's weight in that error's average."
-    )
-    subtree_value_bias_free_prop: float = Field(
-        0.8, ge=0, le=1, description="Share of a discarded node's part in that average that is forgotten."
+    subtree_value_bias_weight_exponent: float = fraction(0.85, "Exponent on a node's weight in that error's average.")
+    subtree_value_bias_free_prop: float = fraction(
+        0.8, "Share of a discarded node's part in that average that is forgotten."
     )
     use_graph_search: bool = Field(True, description="Let transpositions share one node.")
     graph_search_rep_bound: int = Field(
@@ -87,7 +77,7 @@ class SearchConfig(Section):
     root_dirichlet_noise_total_concentration: float = Field(
         10.83, ge=0.001, le=10_000, description="Sum of the noise's parameters over all moves. Lower is spikier."
     )
-    root_dirichlet_noise_weight: float = Field(0.25, ge=0, le=1, description="Share of noise in the root's policy.")
+    root_dirichlet_noise_weight: float = fraction(0.25, "Share of noise in the root's policy.")
     root_policy_temperature: float = Field(1.0, ge=0.01, le=100, description="Temperature of the root's policy.")
     root_policy_temperature_early: float = Field(
         default_factory=lambda earlier: earlier["root_policy_temperature"],
@@ -125,8 +115,8 @@ class SearchConfig(Section):
     chosen_move_temperature_halflife: float = Field(
         19.0, ge=0.1, le=100_000, description="Turns in which early temperatures fade by half, on 19x19."
     )
-    chosen_move_temperature_only_below_prob: float = Field(
-        1.0, ge=0, le=1, description="The temperature acts only on moves less likely than this."
+    chosen_move_temperature_only_below_prob: float = fraction(
+        1.0, "The temperature acts only on moves less likely than this."
     )
     chosen_move_subtract: float = Field(0.0, ge=0, le=1e10, description="Visits taken from each move before the draw.")
     chosen_move_prune: float = Field(1.0, ge=0, le=1e10, description="Moves with fewer visits are never drawn.")

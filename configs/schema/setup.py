@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from configs.schema.base import Section
+from configs.schema.base import Section, fraction
 
 LONGEST_SIDE = 19
 
@@ -44,30 +44,24 @@ class SetupConfig(Section):
         default_factory=lambda earlier: (1.0,) * len(earlier["b_sizes"] or earlier["b_sizes_xy"]),
         description="Weight of each size. Unless set, all are equal.",
     )
-    allow_rectangle_prob: float = Field(
-        0.0, ge=0, le=1, description="Chance that width and height are drawn from bSizes separately."
-    )
+    allow_rectangle_prob: float = fraction(0.0, "Chance that width and height are drawn from bSizes separately.")
 
     komi_auto: bool = Field(False, description="Centre komi on what the net finds fair, in place of komiMean.")
     komi_mean: float = Field(7.5, ge=-400, le=400, description="The centre of komi.")
     komi_stdev: float = Field(
         0.0, ge=0, le=60, description="Standard deviation of komi on 19x19; less on small boards."
     )
-    komi_big_stdev_prob: float = Field(0.0, ge=0, le=1, description="Chance of using komiBigStdev instead.")
+    komi_big_stdev_prob: float = fraction(0.0, "Chance of using komiBigStdev instead.")
     komi_big_stdev: float = Field(10.0, ge=0, le=60, description="A wider standard deviation of komi.")
-    komi_bigger_stdev_prob: float = Field(0.0, ge=0, le=1, description="Chance of using komiBiggerStdev instead.")
+    komi_bigger_stdev_prob: float = fraction(0.0, "Chance of using komiBiggerStdev instead.")
     komi_bigger_stdev: float = Field(30.0, ge=0, le=120, description="The widest standard deviation of komi.")
-    komi_allow_integer_prob: float = Field(
-        1.0, ge=0, le=1, description="Chance that komi may be a whole number, which allows draws."
-    )
+    komi_allow_integer_prob: float = fraction(1.0, "Chance that komi may be a whole number, which allows draws.")
 
-    handicap_prob: float = Field(0.0, ge=0, le=1, description="Chance of a handicap game.")
+    handicap_prob: float = fraction(0.0, "Chance of a handicap game.")
     num_extra_black_fixed: int = Field(
         0, ge=0, le=18, description="Black's extra stones in one. 0 draws them by board size: none up to 10x10."
     )
-    handicap_compensate_komi_prob: float = Field(
-        0.0, ge=0, le=1, description="Chance that komi is set to make a handicap game fair."
-    )
+    handicap_compensate_komi_prob: float = fraction(0.0, "Chance that komi is set to make a handicap game fair.")
     fork_compensate_komi_prob: float = Field(
         default_factory=lambda earlier: earlier["handicap_compensate_komi_prob"],
         ge=0,
@@ -80,23 +74,19 @@ class SetupConfig(Section):
         le=1,
         description="The same for a game from an SGF position. Unless set, it follows forkCompensateKomiProb.",
     )
-    handicap_komi_interp_zero_prob: float = Field(
-        0.0, ge=0, le=1, description="Chance that a handicap game's komi is moved a random part of the way to zero."
+    handicap_komi_interp_zero_prob: float = fraction(
+        0.0, "Chance that a handicap game's komi is moved a random part of the way to zero."
     )
-    sgf_komi_interp_zero_prob: float = Field(0.0, ge=0, le=1, description="The same for a game from an SGF position.")
+    sgf_komi_interp_zero_prob: float = fraction(0.0, "The same for a game from an SGF position.")
 
-    draw_rand_radius: float = Field(
-        0.0, ge=0, le=1, description="How far each game's drawEquivalentWinsForWhite may stray."
-    )
-    no_result_stdev: float = Field(
-        0.0, ge=0, le=1, description="Standard deviation of each game's noResultUtilityForWhite."
-    )
+    draw_rand_radius: float = fraction(0.0, "How far each game's drawEquivalentWinsForWhite may stray.")
+    no_result_stdev: float = fraction(0.0, "Standard deviation of each game's noResultUtilityForWhite.")
 
-    start_poses_prob: float = Field(0.0, ge=0, le=1, description="Chance that a game starts from an SGF position.")
+    start_poses_prob: float = fraction(0.0, "Chance that a game starts from an SGF position.")
     start_poses_from_sgf_dir: tuple[str, ...] = Field(
         (), description="Folders to search for SGF files. Every worker must be able to read them."
     )
-    start_poses_load_prob: float = Field(1.0, ge=0, le=1, description="Share of their positions that is kept.")
+    start_poses_load_prob: float = fraction(1.0, "Share of their positions that is kept.")
     start_poses_turn_weight_lambda: float = Field(
         0.0, ge=-10, le=10, description="A position at turn t has the weight exp(-t x this)."
     )
