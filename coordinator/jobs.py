@@ -80,11 +80,15 @@ def describe_job(store: Store, job: Job) -> dict[str, Any]:
 
 
 def jobs_table(jobs: list[dict[str, Any]]) -> str:
+    from rich.console import Console
+    from rich.table import Table
+
     def out_of(done: int, wanted: int | None) -> str:
         return f"{done:,} of {wanted:,}" if wanted else f"{done:,}"
 
-    lines = [["NAME", "STATE", "GAMES", "ROWS", "WORKERS", "PRIORITY", "NET"]] + [
-        [
+    table = Table("NAME", "STATE", "GAMES", "ROWS", "WORKERS", "PRIORITY", "NET", box=None, pad_edge=False)
+    for job in jobs:
+        table.add_row(
             job["name"],
             "at row cap" if job["capped"] else job["state"],
             out_of(job["games"], job["games_wanted"]),
@@ -92,8 +96,7 @@ def jobs_table(jobs: list[dict[str, Any]]) -> str:
             out_of(job["workers"], job["gpus"]),
             str(job["priority"]),
             job["net"] or "-",
-        ]
-        for job in jobs
-    ]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+        )
+    # Names stay as they were typed, and a job stays on one line, for scripts.
+    lines = Console(width=10_000, markup=False, emoji=False).render_lines(table, pad=False)
+    return "\n".join("".join(segment.text for segment in line).rstrip() for line in lines)

@@ -63,9 +63,9 @@ def run_command_line() -> None:
         _drop_output()
         _fail(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error))
     except ModuleNotFoundError as error:
-        from configs.system.installation import install_command
+        from configs.system.installation import install_advice
 
-        _fail(f"the Python module {error.name} is missing: complete the installation with `{install_command()}`")
+        _fail(f"the Python module {error.name} is missing: {install_advice()}")
     except MemoryError:
         _fail("out of memory: allow this process more, or give it less at once (gamesInFlight, maxVisits, the net)")
 

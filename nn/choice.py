@@ -12,14 +12,14 @@ from pathlib import Path
 
 from configs.errors import InputError, KatafleetError
 from configs.schema.evaluator import EvaluatorConfig
-from configs.system.installation import install_command
+from configs.system.installation import install_advice
 from nn.machine.devices import Gpu, find_gpus
 from nn.machine.host import cpu_name
 from nn.machine.tuned import TUNED_FIELDS, load_tuned
 
 BACKENDS = ("auto", "migraphx", "torch", "onnxruntime")
 ACCESS_REMEDY = "add this user to the groups that own /dev/kfd and /dev/dri/renderD* (render and video)"
-TORCH_REMEDY = f"install it with `{install_command('torch')}`"
+TORCH_REMEDY = f"to install it, {install_advice('torch')}"
 ROCM_TORCH_REMEDY = (
     f"install its ROCm build with `{shlex.quote(sys.executable)} -m pip install --force-reinstall torch "
     "--index-url https://download.pytorch.org/whl/rocm7.2`"

@@ -4,6 +4,8 @@ import os
 import tempfile
 from pathlib import Path
 
+from platformdirs import user_cache_path
+
 from configs.errors import InputError
 
 
@@ -21,8 +23,7 @@ def cache_dir(*parts: str) -> Path:
         if folder := _writable(Path(chosen, *parts)):
             return folder
         raise InputError(f"KATAFLEET_CACHE={chosen} cannot be written to: name a writable folder")
-    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111 (never raises)
-    if folder := _writable(user_cache.joinpath("katafleet", *parts)):
+    if folder := _writable(user_cache_path("katafleet").joinpath(*parts)):
         return folder
     private = Path(tempfile.gettempdir(), f"katafleet-{os.getuid()}")
     private.mkdir(mode=0o700, exist_ok=True)

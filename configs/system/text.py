@@ -1,29 +1,19 @@
 """Text files as people save them."""
 
 import codecs
+import json
+import math
 import re
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),  # before UTF-16, whose mark it starts with
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+from charset_normalizer import from_bytes
 
 
 def decode_text(data: bytes) -> str:
-    """Decode UTF-8, UTF-16 or UTF-32, with or without a byte-order mark, and anything else as Windows-1252."""
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return data.decode(encoding, errors="replace")
-    head = data[:400]
-    if head.count(0) > len(head) // 4:  # mostly ASCII in two bytes each
-        return data.decode("utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be", errors="replace")
+    """Decode UTF-8, UTF-16 or UTF-32, with or without a byte-order mark, or Windows-1252."""
     data = data.removeprefix(codecs.BOM_UTF8)
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
+    # Left to choose among all encodings, it misreads short files. Latin-1 admits comments in any other code page.
+    encodings = [json.detect_encoding(data), "cp1252", "latin_1"]
+    return str(from_bytes(data, cp_isolation=encodings, threshold=math.inf, preemptive_behaviour=False).best())
 
 
 def split_lines(text: str) -> list[str]:

@@ -1,15 +1,11 @@
 """Model sources: what nets a file, a folder, an https URL or an S3 prefix offers, and what each is called."""
 
-import http.client
 import os
 import re
-import urllib.request
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from configs.errors import InputError, KatafleetError
@@ -20,7 +16,6 @@ from storage.errors import StoreRefused
 
 _SUFFIXES = (".bin.gz", ".bin", ".txt.gz", "model.txt")
 _NAMELESS = re.compile(r"model\.(bin|txt)(\.gz)?", re.IGNORECASE)
-_HTTPS_TIMEOUT_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -134,45 +129,20 @@ def _s3_offers(bucket: Store, only: str) -> list[Offer]:
     return _newest_first(dated)
 
 
-class _HttpsOnly(urllib.request.HTTPRedirectHandler):
-    def redirect_request(self, req: Any, fp: Any, code: int, msg: str, headers: Any, newurl: str) -> Any:
-        if not newurl.lower().startswith("https://"):
-            raise ValueError("it redirects to an address that is not https")
-        return super().redirect_request(req, fp, code, msg, headers, newurl)
-
-
-@contextmanager
-def _get(url: str) -> Iterator[http.client.HTTPResponse]:
-    label = public_source(url)
-    if re.match(r"[^/]*//[^/]*@", url):
-        raise InputError(f"{label} has a user name in it, which is not supported: use a signed URL, or s3://")
-    try:
-        request = urllib.request.Request(url, headers={"User-Agent": "katafleet"})
-        with urllib.request.build_opener(_HttpsOnly).open(request, timeout=_HTTPS_TIMEOUT_SECONDS) as reply:
-            yield reply
-    except urllib.error.HTTPError as error:
-        kind = InputError if error.code in (400, 401, 403, 404, 410) else KatafleetError
-        raise kind(f"cannot fetch {label}: the server answers {error.code} {error.reason}. Check the URL") from None
-    except http.client.InvalidURL:
-        raise InputError(f"{label} is not a valid URL") from None
-    except (OSError, ValueError, http.client.HTTPException) as error:
-        raise KatafleetError(f"cannot fetch {label}: {getattr(error, 'reason', error)}") from None
-
-
 def _https_offers(url: str) -> list[Offer]:
+    from coordinator.nets.https import get  # urllib3 is slow to import
+
     label = public_source(url)
-    with _get(url) as reply:  # not HEAD, which a signed URL does not allow. The body is left unread.
-        stamp = (urlsplit(reply.url).path, *map(reply.headers.get, ("ETag", "Last-Modified", "Content-Length")))
+    with get(url, label) as (path, reply):  # not HEAD, which a signed URL does not allow. The body is left unread.
+        stamp = (path, *map(reply.headers.get, ("ETag", "Last-Modified", "Content-Length")))
 
     def read() -> bytes:
         data = bytearray()
-        with _get(url) as reply:
-            check_net_size(reply.length or 0, label)
-            while chunk := reply.read(1 << 20):
+        with get(url, label) as (_, reply):
+            check_net_size(reply.length_remaining or 0, label)
+            for chunk in reply.stream(1 << 20, decode_content=False):
                 data += chunk
                 check_net_size(len(data), label)
-            if reply.length:
-                raise KatafleetError(f"cannot fetch {label}: the download broke off")
         return bytes(data)
 
     return [Offer(label, model_name(PurePosixPath(unquote(urlsplit(url).path))), stamp, read)]

@@ -180,8 +180,7 @@ def test_a_missing_extra_names_the_command_that_installs_it(trial):
     assert_refused(result, "PyTorch is needed", status=1)
     python, *pip, requirement = shlex.split(re.search("`(.*? pip .*?)`", result.stderr)[1])
     assert (Path(python).parent, pip) == (installation.folder / "venv/bin", ["-m", "pip", "install"])
-    assert installation.source in requirement
-    assert "[torch]" in requirement
+    assert requirement == ".[torch]"
 
 
 def test_nothing_is_written_into_the_installation_or_beside_the_data(trial):

@@ -1,13 +1,12 @@
 """SGF files as servers and editors really write them, reduced to the properties that place stones."""
 
-import codecs
+import json
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from sgfmill import sgf_grammar
 
-from configs.system.text import decode_text
 from worker.go import BLACK, EMPTY, MIN_SIDE, PASS, SIDE, WHITE, move_at
 
 MOST_TOKENS = 500_000
@@ -23,95 +22,73 @@ Node = dict[str, list[bytes]]
 Tree = Any
 """sgfmill's: `.sequence` is a list of nodes, and `.children` the variations that follow them."""
 
-_USED = {b"GM", b"SZ", b"AB", b"AW", b"AE", b"PL", b"B", b"W"}
-_GAP = rb"(?:\s|\\r|\\n)*+"  # one server writes its line ends as the text \r\n
-_TOKEN = re.compile(rb"%b(?:([;()])|([A-Za-z]{1,64})((?:%b\[(?:[^\\\]]++|\\.)*+\])++))" % (_GAP, _GAP), re.DOTALL)
-_GAME_START = re.compile(rb"\(\s*+;")
-_ROOT_START = re.compile(rb"\(\s*+;\s*+(?:GM|FF|SZ|CA|AP)\[", re.IGNORECASE)
-_TWO_BYTE_LETTERS = (
-    re.compile(rb"[\x81-\xfe][\x40-\xfe]"),  # GBK, Big5 and Korean Windows
-    re.compile(rb"[\x81-\x9f\xe0-\xfc][\x40-\xfc]"),  # Shift JIS
-)
+_USED = {"GM", "SZ", "AB", "AW", "AE", "PL", "B", "W"}
+_GAP = r"(?:\s|\\r|\\n)*+"  # one server writes its line ends as the text \r\n
+_NAME = r"[A-Za-z]{1,64}"
+_UNICODE_VALUE = r"\[(?:[^\\\]\ufffd]++|\\.)*+\]"
+# In Shift JIS, GBK and Big5 a letter's second byte can be `]` or `\`, and CA[] is often missing or wrong.
+# So in a value that is not Unicode, a `]` after such a letter ends it only where the game goes on.
+_GAME_GOES_ON = rf"{_GAP}(?:(?:[;()]{_GAP})*+{_NAME}{_GAP}\[|[;\s]*+\)[^\]]*?(?:\(\s*+;|\Z))"
+_LEGACY_VALUE = rf"\[(?:[^\x00-\x7f]\\*+(?:\](?!{_GAME_GOES_ON}))?|[^\\\]]|\\.)*+\]"
+_VALUES = rf"(?:{_GAP}(?>{_UNICODE_VALUE}|{_LEGACY_VALUE}))++"
+_TOKEN = re.compile(rf"{_GAP}(?:([;()])|({_NAME})({_VALUES}))", re.ASCII | re.DOTALL)
+_GAME_START = re.compile(r"\(\s*+;", re.ASCII)
+_ROOT_START = re.compile(r"\(\s*+;\s*+(?:GM|FF|SZ|CA|AP)\[", re.ASCII | re.IGNORECASE)
 
 
 class BadSgf(Exception):
     """Why a game, or the rest of it, cannot be used."""
 
 
-class _Scan(NamedTuple):
-    """One game cut down to the properties that we use, and how many it had in all."""
-
-    text: bytes | BadSgf
-    properties: int
-
-
 def read_games(data: bytes) -> Iterator[Tree | BadSgf]:
     """Each game in a file, or what is wrong with it. Text around the games is skipped."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in data[:8]:
-        data = decode_text(data).encode(errors="replace")
     found = False
-    for scan in _scan(_unambiguous(data)):
+    for game in _plain_games(data.decode(json.detect_encoding(data), "replace")):  # only the ASCII matters to us
         found = True
         try:
-            yield scan.text if isinstance(scan.text, BadSgf) else sgf_grammar.parse_sgf_game(scan.text)
+            yield game if isinstance(game, BadSgf) else sgf_grammar.parse_sgf_game(game)
         except ValueError as error:
             yield BadSgf(f"it is not valid SGF: {error}")
     if not found:
         yield BadSgf("it holds no SGF game")
 
 
-def _unambiguous(data: bytes) -> bytes:
-    """In East Asian encodings a letter's second byte can be `]` or `\\`, which would hide or invent a value's end.
-
-    Files often state no encoding, or the wrong one. So we take the reading that finds the most properties in games
-    that are whole. Only the ASCII matters to us.
-    """
-    if not re.search(rb"[\x81-\xfe][\\\]]", data):
-        return data
-    try:
-        data.decode()
-    except UnicodeDecodeError:
-        readings = (data, *(letters.sub(b"?", data) for letters in _TWO_BYTE_LETTERS))
-        return max(readings, key=lambda reading: sum(scan.properties for scan in _scan(reading)))
-    return data
-
-
-def _scan(data: bytes) -> Iterator[_Scan]:
-    start, faults = _GAME_START.search(data), 0
+def _plain_games(text: str) -> Iterator[bytes | BadSgf]:
+    """Each game as strict SGF with only the properties that we use. sgfmill takes no dialects, and has no limits."""
+    start, faults = _GAME_START.search(text), 0
     while start:
-        kept: list[bytes] = []
-        at, depth, properties = start.start(), 0, 0
+        kept: list[str] = []
+        at, depth = start.start(), 0
         problem: str | None = f"it has over {MOST_TOKENS:,} nodes and properties"
         for _ in range(MOST_TOKENS):
-            if not (token := _TOKEN.match(data, at)):
+            if not (token := _TOKEN.match(text, at)):
                 problem = "it is cut short, or is not valid SGF"
                 break
             at, (mark, name, values) = token.end(), token.groups()
             if mark:
                 kept.append(mark)
-                depth += (mark == b"(") - (mark == b")")
+                depth += (mark == "(") - (mark == ")")
                 if not 0 < depth <= DEEPEST_NESTING:
                     problem = f"its variations nest over {DEEPEST_NESTING:,} deep" if depth else None
                     break
                 continue
-            properties += 1
             if (name := _short_name(name)) in _USED:
                 if len(values) > MOST_VALUE_BYTES:
-                    problem = f"its {name.decode()} property is too long"
+                    problem = f"its {name} property is too long"
                     break
-                kept.append(name + re.sub(_GAP, b"", values).lower())
-        yield _Scan(BadSgf(problem), 0) if problem else _Scan(b"".join(kept), properties)
+                kept.append(name + re.sub(_GAP, "", values).lower())
+        yield BadSgf(problem) if problem else "".join(kept).encode("ascii", "replace")
         faults += problem is not None
         if faults >= MOST_FAULTS:
-            yield _Scan(BadSgf(f"the rest of the file, after {MOST_FAULTS} broken games"), 0)
+            yield BadSgf(f"the rest of the file, after {MOST_FAULTS} broken games")
             return
         # Past a fault, a bracket may open one of the broken game's variations, which must not pass for a game.
-        start = (_ROOT_START if problem else _GAME_START).search(data, at)
+        start = (_ROOT_START if problem else _GAME_START).search(text, at)
 
 
-def _short_name(name: bytes) -> bytes:
+def _short_name(name: str) -> str:
     """`AB` from `AB`, from `ab`, and from the `AddBlack` of old files."""
-    return name.upper() if len(name) <= 2 else re.sub(rb"[a-z]", b"", name)
+    return name.upper() if len(name) <= 2 else re.sub("[a-z]", "", name)
 
 
 def board_size(root: Node) -> tuple[int, int]:

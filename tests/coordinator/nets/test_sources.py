@@ -135,6 +135,14 @@ class _Files(SimpleHTTPRequestHandler):
             self.send_response(302)
             self.send_header("Location", f"http://127.0.0.1:{self.server.server_port}/net.bin.gz")
             self.end_headers()
+        elif self.path == "/moved":
+            self.send_response(302)
+            self.send_header("Location", "/net.bin.gz")
+            self.end_headers()
+        elif self.path == "/cut":
+            self.send_response(200)
+            self.send_header("Content-Length", "100")
+            self.end_headers()
         else:
             super().do_GET()
 
@@ -176,6 +184,14 @@ def test_an_https_url_is_followed_and_its_signature_is_never_shown(tmp_path, htt
     assert "secret" not in str(refusal.value)
     with pytest.raises(KatafleetError, match="not https"):
         NetFeed(f"{https}/plain").look()
+    assert open_source(f"{https}/moved")()[0].read() == NETS[2]
+    with pytest.raises(KatafleetError, match="broke off"):
+        open_source(f"{https}/cut")()[0].read()
+    with monkeypatch.context() as patch, pytest.raises(KatafleetError, match="cannot fetch") as refusal:
+        patch.setenv("no_proxy", "elsewhere")
+        patch.setenv("https_proxy", https.replace("https://", "http://user:secret@"))  # which is no proxy
+        NetFeed(f"{https}/net.bin.gz?signature=secret").look()
+    assert "secret" not in str(refusal.value)
     monkeypatch.delenv("SSL_CERT_FILE")
     with pytest.raises(KatafleetError, match="CERTIFICATE_VERIFY_FAILED"):
         NetFeed(f"{https}/net.bin.gz").look()

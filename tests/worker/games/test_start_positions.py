@@ -88,6 +88,7 @@ def test_a_long_cycle_is_played_through_but_a_retaken_ko_ends_the_game(load):
         GAME.replace("name", "功").replace("note", "也好").encode("big5"),
         GAME.replace("name", "乗").replace("note", "乚x").encode("gbk"),
         *(GAME.replace("name", "José").replace("note", "é").encode(encoding) for encoding in ("latin-1", "utf-8")),
+        GAME.replace("name", "(展望)ルール").replace("note", "[三段\\] の表").encode("shift_jis"),
         GAME.lower(),
         GAME.upper(),
         GAME.replace(";", "\r\n ; ").replace("[", " ["),
