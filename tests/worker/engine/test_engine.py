@@ -40,13 +40,16 @@ def test_one_thread_repeats_exactly():
 
 
 @pytest.mark.parametrize("second_player", [False, True])
-def test_rows_that_wait_for_a_later_batch_still_get_their_own_answers(second_player):
+def test_rows_that_wait_for_a_later_batch_still_get_their_own_answers(second_player, hold):
     def play_with(buckets):
+        if second_player:
+            hold.at(games=8)
         with Play(tickets(12), gamesInFlight=8, nnBuckets=buckets, switchNetsMidGame=False, **SEED_ALONE) as play:
             if second_player:
                 again = play.load("first", 1)
                 play.until(lambda: play.engine.counters().live_games == 8)
                 play.engine.switch(again)
+                hold.release()
             play.until_finished(12)
         counters = play.engine.counters()
         return play.records(), counters.bucket_evals[8] / counters.bucket_batches[8]
@@ -56,9 +59,11 @@ def test_rows_that_wait_for_a_later_batch_still_get_their_own_answers(second_pla
     assert rows_when_held >= 7 > rows_when_padded  # of five or six rows, four go and the rest wait
 
 
-def test_saved_games_go_on_in_another_engine_and_a_damaged_one_starts_again():
+def test_saved_games_go_on_in_another_engine_and_a_damaged_one_starts_again(hold):
+    hold.at(moves=8)
     with Play(tickets(4)) as first:
         first.until(lambda: len(first.live) >= 3)
+    hold.release()
     saved = [Ticket(number, 1000 + number, game) for number, game in first.live.items()]
     with Play([*saved, Ticket(9, 1009, b"damaged")]) as second:
         second.until_finished(len(saved) + 1)
@@ -67,12 +72,14 @@ def test_saved_games_go_on_in_another_engine_and_a_damaged_one_starts_again():
 
 
 @pytest.mark.parametrize("mid_game", [True, False])
-def test_a_new_net_takes_over_and_the_old_one_is_closed(mid_game):
+def test_a_new_net_takes_over_and_the_old_one_is_closed(mid_game, hold):
+    hold.at(games=4)
     with Play(tickets(4), switchNetsMidGame=mid_game, bSizes=7, maxMovesPerGame=30, sidePositionProb=0) as play:
         play.until(lambda: play.engine.counters().live_games == 4)
         play.engine.pause()
         play.engine.switch(play.load("second", 2))
         play.engine.resume()
+        hold.release()
         play.until_finished(4)
         play.until(lambda: not play.player.evaluator.slots)
     assert {game.net_name for game in play.finished.values()} == {"second" if mid_game else "first"}

@@ -17,6 +17,7 @@ from tests.worker.lane.driving import assert_exactly, game_hash, has_played, net
 from worker.data import pack_shards
 from worker.games import GameMaker
 from worker.lane import committer, stopping
+from worker.lane.ticket_queue import TicketQueue
 from worker.verify import verify
 
 SLOW = ("maxVisits=40", "maxMovesPerGame=14")
@@ -36,11 +37,13 @@ def test_a_job_ends_with_exactly_its_games(store, start):
     assert start(store, job).outcome() == "finished"
 
 
-def test_a_stopped_run_finishes_the_very_same_games_from_their_moves(store, start):
+def test_a_stopped_run_finishes_the_very_same_games_from_their_moves(store, start, hold):
+    hold.at(moves=8)
     job = start_job(store, *SLOW, "commitSeconds=100", games=4)
     first = start(store, job)
     first.until(has_played(8))
     assert first.stop() == "stopped"
+    hold.release()
     maker = GameMaker(parse_config(job.spec.config_text), 0, None)
     saves = saved_games(store, job, last_commit(store, job, 0))
     reached = {game_hash(job, ticket): maker.restore(saved).moves_played for ticket, saved in saves.items()}
@@ -63,7 +66,8 @@ def test_a_seeded_run_repeats_exactly(tmp_path, start):
     assert records(stores[0]) == records(stores[1])
 
 
-def test_a_small_job_spreads_and_the_games_of_a_worker_that_leaves_are_taken_up(store, start):
+def test_a_small_job_spreads_and_the_games_of_a_worker_that_leaves_are_taken_up(store, start, hold):
+    hold.at(moves=3)
     job = start_job(store, *SLOW, net=False, games=4)
     stayer, leaver = start(store, job, workers=2), start(store, job, workers=2)
     for running in (stayer, leaver):
@@ -71,32 +75,38 @@ def test_a_small_job_spreads_and_the_games_of_a_worker_that_leaves_are_taken_up(
     announce_net(store, job.id, "first", net_file(1))
     assert leaver.until(has_played(3)).counters["live_games"] <= 2
     assert leaver.stop() == "stopped"
+    hold.release()
     assert stayer.outcome() == "finished"
     assert stayer.worker.status().resumed_games > 0
     assert_exactly(store, job, 4)
 
 
-def test_an_endless_job_takes_up_saved_games_before_it_starts_new_ones(store, start):
+def test_an_endless_job_takes_up_saved_games_before_it_starts_new_ones(store, start, hold):
+    hold.at(moves=8)
     job = start_job(store, *SLOW)
     leaver = start(store, job, lane=1)
     leaver.until(has_played(8))
     leaver.stop()
+    hold.at(games=4)
     waiting = set(last_commit(store, job, 1).saved)
     status = start(store, job, lane=0).until(lambda status: len(status.boards) == 4)
     assert waiting
     assert waiting <= {board["ticket"] for board in status.boards}
 
 
-def test_a_worker_whose_lane_is_taken_leaves(store, start):
+def test_a_worker_whose_lane_is_taken_leaves(store, start, hold):
+    hold.at(moves=4)
     job = start_job(store, *SLOW, games=5)
     zombie = start(store, job)
     release_lane(store, job, zombie.until(has_played(4)).lane)
+    hold.release()
     heir = start(store, job)
     assert (zombie.outcome(), heir.outcome()) == ("fenced", "finished")
     assert_exactly(store, job, 5)
 
 
-def test_pause_saves_the_live_games_and_cancel_gives_them_up(store, start):
+def test_pause_saves_the_live_games_and_cancel_gives_them_up(store, start, hold):
+    hold.at(moves=6)
     job = start_job(store, *SLOW)
     for state, snapshots in (("paused", 1), ("cancelled", 0)):
         running = start(store, Jobs(store).set_state(job.id, "active"))
@@ -106,7 +116,18 @@ def test_pause_saves_the_live_games_and_cancel_gives_them_up(store, start):
         assert len(leftovers(store)) == snapshots
 
 
-def test_a_job_of_rows_ends_soon_after_them(store, start):
+def test_a_job_of_rows_ends_soon_after_them(store, start, monkeypatch):
+    # One game may start each time that the worker looks at its rows, so a fast engine cannot outrun a slow store.
+    has_looked, refill, next_ticket = threading.Event(), TicketQueue.refill, TicketQueue.next_ticket
+
+    def one_for_each_look(queue):
+        if not has_looked.is_set():
+            return None
+        has_looked.clear()
+        return next_ticket(queue)
+
+    monkeypatch.setattr(TicketQueue, "refill", lambda *args, **options: has_looked.set() or refill(*args, **options))
+    monkeypatch.setattr(TicketQueue, "next_ticket", one_for_each_look)
     job = start_job(store, "commitSeconds=100", rows=30)
     assert start(store, job).outcome() == "finished"
     assert 30 <= verify(store.url).rows < 400
@@ -202,7 +223,9 @@ def test_in_an_outage_play_goes_on_then_pauses_then_resumes(proxy, s3_url, start
     assert status.upload_errors > 0
 
 
-def test_a_stop_on_a_full_disk_gives_up_in_time_and_loses_no_ticket(store, start, monkeypatch):
+def test_a_stop_on_a_full_disk_gives_up_in_time_and_loses_no_ticket(store, start, monkeypatch, hold):
+    hold.at(moves=2)
+
     def full(_):
         raise OSError(28, os.strerror(28))
 
@@ -218,5 +241,6 @@ def test_a_stop_on_a_full_disk_gives_up_in_time_and_loses_no_ticket(store, start
         for thread in threading.enumerate():
             if thread.name == "lane-committer":
                 thread.join()
+    hold.release()
     assert start(store, job, lane=0).outcome() == "finished"
     assert_exactly(store, job, 4)

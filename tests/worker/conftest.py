@@ -1,0 +1,26 @@
+import time
+
+import pytest
+
+from worker.engine.game_loop import GameLoop
+
+
+class Hold:
+    """Keeps engines at one point of play, so that their games cannot end before a test has acted on them."""
+
+    def __init__(self):
+        self.release()
+
+    def at(self, *, moves=0, games=0):
+        """Each engine stands still once it has made this many moves, with this many games live. It can still stop."""
+        self.applies = lambda loop: loop.moves >= moves and len(loop._games) >= games
+
+    def release(self):
+        self.applies = lambda loop: False
+
+
+@pytest.fixture
+def hold(monkeypatch):
+    hold, play_round = Hold(), GameLoop.play_round
+    monkeypatch.setattr(GameLoop, "play_round", lambda it: time.sleep(0.002) if hold.applies(it) else play_round(it))
+    return hold
