@@ -1,4 +1,5 @@
 import os
+from collections import Counter
 
 import pytest
 from hypothesis import settings
@@ -12,6 +13,17 @@ settings.load_profile("seeded")
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 # ONNX Runtime would otherwise send telemetry, also where a test imports it before our own packages.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Sum up the skips in two lines."""
+    reasons = Counter(
+        report.longrepr[2].removeprefix("Skipped: ") for report in terminalreporter.stats.get("skipped", [])
+    )
+    if reasons:
+        commonest = "; ".join(f"{reason} ({count})" for reason, count in reasons.most_common(3))
+        terminalreporter.line(f"{reasons.total()} skipped: {commonest}{'; and others' * (len(reasons) > 3)}.")
+        terminalreporter.line("`make test ARGS=-rs` lists them all, and .ci/run installs the servers that they need.")
 
 
 @pytest.fixture(scope="session")

@@ -69,7 +69,6 @@ def fingerprint(folder):
 @dataclass
 class Installation:
     folder: Path
-    source: str
     launcher: list
     files: dict
     """The environment's, as pip left them."""
@@ -101,7 +100,7 @@ def install(folder, python, source, launcher):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text("raise SystemExit('a module of the user was imported')")
     program, *flags = launcher.split()
-    return Installation(folder, source, [folder / "venv/bin" / program, *flags], fingerprint(folder / "venv"))
+    return Installation(folder, [folder / "venv/bin" / program, *flags], fingerprint(folder / "venv"))
 
 
 def play(installation):
