@@ -46,7 +46,7 @@ class Shard(Protocol):
 
 @dataclass(frozen=True)
 class Batch:
-    """What changed since the last commit."""
+    """What a lane's next commit stores: all that changed since its last."""
 
     finished: Sequence[int] = ()
     """The tickets of the games in `shards`."""

@@ -12,7 +12,7 @@ from storage import Fenced, Holder, ProgressReader, finish_job, release_lane
 from tests.storage.doubles import LAPSED, LEASE, HookedStore, MemoryStore, Player, new_job, published
 
 GAMES = 14
-SEATS = st.integers(0, 2)
+WORKERS = st.integers(0, 2)
 STEPS = st.none() | st.integers(0, 45)
 """How many requests an operation makes before its process freezes. None lets it run to its end."""
 
@@ -75,7 +75,7 @@ class Fleet(RuleBasedStateMachine):
         super().__init__()
         self.store = MemoryStore()
         self.job = None
-        self.seats, self.everyone = {}, []
+        self.processes, self.everyone = {}, []
         self.moves_committed = {}
         self.patch = mock.patch(
             "storage.progress.has_ended", lambda _, pid: pid < len(self.everyone) and self.everyone[pid].dead
@@ -85,15 +85,15 @@ class Fleet(RuleBasedStateMachine):
     @initialize(games=st.sampled_from([GAMES, GAMES, None]))
     def submit(self, games):
         self.job = new_job(self.store, games=games)
-        for seat in range(3):
-            self.start(seat, None, LEASE, None)
-            self.act(seat, "claim", 3, None)
+        for worker in range(3):
+            self.start(worker, None, LEASE, None)
+            self.act(worker, "claim", 3, None)
 
-    @rule(seat=SEATS, lane=st.none() | st.integers(0, 3), lease=st.sampled_from([LEASE, LAPSED]), steps=STEPS)
-    def start(self, seat, lane, lease, steps):
-        if seat in self.seats:
-            self.seats[seat].kill()
-        process = self.seats[seat] = Process(self.store, len(self.everyone))
+    @rule(worker=WORKERS, lane=st.none() | st.integers(0, 3), lease=st.sampled_from([LEASE, LAPSED]), steps=STEPS)
+    def start(self, worker, lane, lease, steps):
+        if worker in self.processes:
+            self.processes[worker].kill()
+        process = self.processes[worker] = Process(self.store, len(self.everyone))
         self.everyone.append(process)
 
         def take():
@@ -102,13 +102,13 @@ class Fleet(RuleBasedStateMachine):
         process.begin(take, steps)
 
     @rule(
-        seat=SEATS,
+        worker=WORKERS,
         what=st.sampled_from(["claim", "adopt", "adopt", "play", "leave"]),
         count=st.integers(1, 3),
         steps=STEPS,
     )
-    def act(self, seat, what, count, steps):
-        process = self.seats[seat]
+    def act(self, worker, what, count, steps):
+        process = self.processes[worker]
 
         def play():
             process.player.play(finish=count - 1, release=what == "leave")
@@ -119,7 +119,7 @@ class Fleet(RuleBasedStateMachine):
         if process.busy:
             process.wake(steps)
         elif process.dead:
-            self.start(seat, None, LEASE, steps)
+            self.start(worker, None, LEASE, steps)
         else:
             process.begin(play if what in ("play", "leave") else lambda: getattr(process.player, what)(count), steps)
 

@@ -143,7 +143,7 @@ def test_a_corrupt_snapshot_costs_its_play_and_no_ticket(damage, heir_lane, capl
     assert "start again" in caplog.text
 
 
-def test_a_game_that_waits_for_a_seat_keeps_its_save_and_its_snapshot():
+def test_a_game_that_waits_to_start_keeps_its_save_and_its_snapshot():
     store = MemoryStore()
     job = new_job(store, games=2)
     player = Player(store, job)

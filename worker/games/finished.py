@@ -13,6 +13,8 @@ from worker.go import BLACK, WHITE, Count, Position
 
 @dataclass(frozen=True)
 class Outcome:
+    """How a game ended."""
+
     count: Count | None
     """None for a game with no result. One at the move limit is counted as it stands."""
     white_values: NDArray[np.float64]
@@ -32,6 +34,8 @@ class Outcome:
 
 @dataclass(frozen=True)
 class FinishedGame:
+    """A game that is ready to become rows and an SGF record."""
+
     record: GameRecord
     outcome: Outcome
     weights: NDArray[np.float64]

@@ -49,6 +49,8 @@ class Start(Stored):
 
 
 class NetUse(NamedTuple):
+    """A net that played in a game, and from which search on."""
+
     name: str
     first_search: int
 

@@ -28,6 +28,8 @@ FAULTS_NAMED = 5
 
 
 class Chance(Protocol):
+    """A source of random numbers."""
+
     def random(self) -> float:
         """Uniform on [0, 1)."""
 

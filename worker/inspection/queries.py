@@ -58,6 +58,8 @@ class _Model(BaseModel):
 
 
 class QueryRules(_Model):
+    """The rules of a position given to `inspect`."""
+
     ko: Annotated[KoRule, BeforeValidator(_upper)]
     scoring: Annotated[ScoringRule, BeforeValidator(_upper)]
     tax: Annotated[TaxRule, BeforeValidator(_upper)]

@@ -91,7 +91,7 @@ class Committer:
         return games, rows
 
     def unfinished(self) -> int:
-        """How many of the lane's games are being played or wait for a seat."""
+        """How many of the lane's games are being played or wait to start."""
         return self._lane.open_tickets - self._host.waiting()[0]
 
     def is_spool_full(self) -> bool:
@@ -166,7 +166,7 @@ class Committer:
         self._tickets.take_arrivals()
         source = self._tickets.refill(
             self._reader.known(),
-            seats=plan.games,
+            capacity=plan.games,
             unfinished=self.unfinished(),
             repeatable=self._must_repeat(),
         )
@@ -180,12 +180,12 @@ class Committer:
         alone = plan is not None and plan.is_repeatable and self._spec.workers == 1
         return alone and job.is_run and job.spec.seed is not None
 
-    def _first_games(self, seats: int) -> int:
+    def _first_games(self, capacity: int) -> int:
         """About how many new games the engine will start with."""
         if games := self._job.spec.games:
             left = self._lane.open_tickets + self._lane.ledger.unclaimed
-            seats = min(seats, left, math.ceil(games / max(1, self._spec.workers)))
-        return max(0, seats - len(self._first.saved))
+            capacity = min(capacity, left, math.ceil(games / max(1, self._spec.workers)))
+        return max(0, capacity - len(self._first.saved))
 
     def _has_claimed_all(self) -> bool:
         return self._job.spec.games is not None and self._lane.ledger.unclaimed <= 0

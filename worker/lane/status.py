@@ -11,6 +11,8 @@ Phase = Literal["starting", "waiting", "compiling", "playing", "idle", "blocked"
 
 @dataclass(frozen=True)
 class LaneSpec:
+    """What a worker is told to play, and with what."""
+
     store_url: str
     job_id: int
     lane: int | None = None
@@ -40,6 +42,8 @@ class Rejection:
 
 @dataclass(frozen=True)
 class LaneStatus:
+    """What a worker reports about itself."""
+
     phase: Phase = "starting"
     outcome: Outcome | None = None
     error: str | None = None

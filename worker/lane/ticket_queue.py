@@ -43,18 +43,18 @@ class TicketQueue:
         """Play another game on a ticket whose game was discarded."""
         self._unstarted.append(Ticket(number, ticket_seed(self._job, number, replay)))
 
-    def refill(self, progress: Progress, *, seats: int, unfinished: int, repeatable: bool) -> int | None:
-        """Get tickets for an engine of `seats` games. Returns the lane that it tried to adopt from, if any.
+    def refill(self, progress: Progress, *, capacity: int, unfinished: int, repeatable: bool) -> int | None:
+        """Get tickets for an engine of `capacity` games. Returns the lane that it tried to adopt from, if any.
 
         `unfinished` is how many of the lane's tickets are being played or wait here.
         """
         if self._job.spec.games is not None:
-            seats = min(seats, math.ceil(self._job.spec.games / self._workers))
-        room = seats - unfinished
+            capacity = min(capacity, math.ceil(self._job.spec.games / self._workers))
+        room = capacity - unfinished
         orphans = progress.orphans
         self.may_mint = not orphans
         if not orphans:
-            self._claim(room, REPEATABLE_RESERVE if repeatable else self._reserve(progress, seats))
+            self._claim(room, REPEATABLE_RESERVE if repeatable else self._reserve(progress, capacity))
             self._look_for_unmarked_lanes()
             return None
         source = _pick(orphans)
@@ -63,7 +63,7 @@ class TicketQueue:
         if room <= 0 or self._saved:
             return None
         # Each adoption reads a whole snapshot, so a large engine takes more than one game at a time.
-        self._lane.adopt(source.lane, max(room, seats // 8))
+        self._lane.adopt(source.lane, max(room, capacity // 8))
         self.take_arrivals()
         return source.lane
 
@@ -77,10 +77,10 @@ class TicketQueue:
         else:
             self._idle_since = min(self._idle_since, time.monotonic())
 
-    def _reserve(self, progress: Progress, seats: int) -> int:
+    def _reserve(self, progress: Progress, capacity: int) -> int:
         """Enough to play on while a request is under way, and less and less as the job nears its end."""
         workers = max(self._workers, len(progress.lanes) - len(progress.released_lanes))
-        return min(math.ceil(seats / 2), max(0, self._lane.ledger.unclaimed - seats) // (4 * workers))
+        return min(math.ceil(capacity / 2), max(0, self._lane.ledger.unclaimed - capacity) // (4 * workers))
 
     def _claim(self, room: int, reserve: int) -> None:
         if self._lane.ledger.unclaimed <= 0 or room + reserve <= reserve // 2 or time.monotonic() < self._claim_due:
