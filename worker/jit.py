@@ -28,7 +28,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _KERNEL_FOLDERS = ("go", "search", "dispatch")
 _LAST_TO_COMPILE = {"go": "features", "dispatch": "run_searches"}
 # Compiled code also holds the constants that it takes from these.
-_OTHER_SOURCES = ("worker/jit.py", "worker/kernel_cache.py", "worker/native.py", "nn/batch.py", "nn/native.py")
+_OTHER_SOURCES = ("worker/channels", "worker/jit", "worker/kernel_cache", "worker/native", "nn/batch", "nn/native")
 
 # No fastmath: a NaN must stay visible. Without the runtime (_nrt) a kernel cannot allocate, and compiles sooner.
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
@@ -53,7 +53,7 @@ def inner(function: _Function) -> _Function:
 def compiled_code_folder(kernel_folder: str) -> Path:
     """Numba misses a change in a function called from another file, so the folder is named by all the sources."""
     root = Path(__file__).parents[1]
-    sources = [root / name for name in _OTHER_SOURCES]
+    sources = [root / f"{name}.py" for name in _OTHER_SOURCES]
     for name in _KERNEL_FOLDERS[: _KERNEL_FOLDERS.index(kernel_folder) + 1]:
         sources += sorted((root / "worker" / name).glob("*.py"))
     digest = hashlib.sha256(f"{numba.__version__} {sys.version}".encode())

@@ -17,7 +17,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from worker.data.row_faults import HASH_BITS, HASH_CHANNELS, SCORE_MARGIN, Array, Rows, game_faults
+from worker.channels import CHANNELS, HASH_PIECES, INPUTS, LARGEST_SIDE, MAPS, TARGETS, Layout, row_layout
+from worker.data.row_faults import Array, Rows, game_faults
 
 CHUNK_ROWS = 512
 """Rows are judged this many at a time, which bounds the memory and keeps them in the processor's cache."""
@@ -25,10 +26,7 @@ MOST_EXPANSION = 500
 """Real files expand some 10 times, and those of tiny boards in a large frame some 100 times. Deflate allows 1,032."""
 MOST_SGF_PROBLEMS = 10
 
-Layout = dict[str, tuple[np.dtype[Any], tuple[int, ...]]]
-"""The type and shape of each array, by name."""
-
-_FLOAT_ARRAYS = ("globalInputNC", "globalTargetsNC")
+_FLOAT_ARRAYS = (INPUTS, TARGETS)
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, struct.error, EOFError, OSError, RuntimeError, OverflowError),  # of the zip
     *(ValueError, TypeError, SyntaxError, tokenize.TokenError),  # of an array's header, which is Python text
@@ -41,6 +39,8 @@ _PROPERTY = re.compile(rb"([A-Z]++)((?:%b)++)" % _VALUE)
 
 @dataclass(frozen=True)
 class NpzReport:
+    """What a training file holds, and what is wrong with it."""
+
     rows: int = 0
     board_len: int | None = None
     game_hashes: frozenset[str] = frozenset()
@@ -49,30 +49,18 @@ class NpzReport:
 
 @dataclass(frozen=True)
 class SgfsReport:
+    """What a file of game records holds, and what is wrong with it."""
+
     games: int
     game_hashes: list[str]
     """One for each sound record, in the file's order."""
     problems: list[str]
 
 
-def row_layout(rows: int, board_len: int) -> Layout:
-    """The seven arrays of a training file."""
-    area = board_len**2
-    return {
-        "binaryInputNCHWPacked": (np.dtype(np.uint8), (rows, 22, (area + 7) // 8)),
-        "globalInputNC": (np.dtype(np.float32), (rows, 19)),
-        "policyTargetsNCMove": (np.dtype(np.int16), (rows, 2, area + 1)),
-        "globalTargetsNC": (np.dtype(np.float32), (rows, 80)),
-        "scoreDistrN": (np.dtype(np.int8), (rows, 2 * (area + SCORE_MARGIN))),
-        "valueTargetsNCHW": (np.dtype(np.int8), (rows, 5, board_len, board_len)),
-        "qValueTargetsNCMove": (np.dtype(np.int16), (rows, 3, area + 1)),
-    }
-
-
 def row_game_hashes(global_targets: Array) -> list[str]:
     """Each row's game, as the 32 hex digits that its SGF record has after `gameHash=`."""
-    distinct, which = np.unique(global_targets[:, HASH_CHANNELS], axis=0, return_inverse=True)
-    shifts = [sum(HASH_BITS[:part]) for part in range(len(HASH_BITS))]
+    distinct, which = np.unique(global_targets[:, CHANNELS["game_hash"].at], axis=0, return_inverse=True)
+    shifts = [first_bit for first_bit, _ in HASH_PIECES]
     names = [f"{sum(int(part) << by for part, by in zip(parts, shifts, strict=True)):032X}" for parts in distinct]
     return [names[index] for index in which.ravel()]
 
@@ -82,7 +70,7 @@ def check_rows(arrays: Mapping[str, Array]) -> list[str]:
     layout: Layout = {name: (array.dtype, array.shape) for name, array in arrays.items()}
     if problems := _layout_problems(layout):
         return problems
-    starts = range(0, len(arrays["globalInputNC"]), CHUNK_ROWS)
+    starts = range(0, len(arrays[INPUTS]), CHUNK_ROWS)
     return _judge({name: array[at : at + CHUNK_ROWS] for name, array in arrays.items()} for at in starts)[1]
 
 
@@ -94,7 +82,7 @@ def check_npz(data: bytes) -> NpzReport:
             layout = {name: _read_header(name, stream) for name, stream in streams.items()}
             if problems := _layout_problems(layout):
                 return NpzReport(problems=problems)
-            rows, _, board_len, _ = layout["valueTargetsNCHW"][1]
+            rows, _, board_len, _ = layout[MAPS][1]
             return NpzReport(rows, board_len, *_judge(_read_chunks(streams, layout, rows)))
     except _DAMAGE as error:
         return NpzReport(problems=[f"not a readable .npz file: {str(error)[:200] or type(error).__name__}"])
@@ -122,9 +110,9 @@ def _layout_problems(layout: Layout) -> list[str]:
     if layout.keys() != names:
         missing = [f"the array {name} is missing" for name in names if name not in layout]
         return missing + [f"the array {name!r:.60} does not belong" for name in layout if name not in names]
-    shape = layout["valueTargetsNCHW"][1]
-    if len(shape) != 4 or shape[0] < 1 or not 2 <= shape[3] <= 19:
-        return [f"valueTargetsNCHW has the shape {shape}, not (rows, 5, L, L) with some rows and L from 2 to 19"]
+    shape = layout[MAPS][1]
+    if len(shape) != 4 or shape[0] < 1 or not 2 <= shape[3] <= LARGEST_SIDE:
+        return [f"{MAPS} has the shape {shape}, not (rows, 5, L, L) with some rows and L from 2 to {LARGEST_SIDE}"]
     return [
         f"{name} is {layout[name][0]} {layout[name][1]}, not {dtype} {wanted}"
         for name, (dtype, wanted) in row_layout(shape[0], shape[3]).items()
@@ -180,7 +168,7 @@ def _judge(chunks: Iterable[Mapping[str, Array]]) -> tuple[frozenset[str], list[
 
     start, hashes, kept = 0, set(), []
     for chunk in chunks:
-        numbers = np.arange(start, start + len(chunk["globalInputNC"]))
+        numbers = np.arange(start, start + len(chunk[INPUTS]))
         start += len(numbers)
         unusable = np.array([~np.isfinite(chunk[name]).all(axis=1) for name in _FLOAT_ARRAYS])
         note(zip((f"{name} is not finite" for name in _FLOAT_ARRAYS), unusable, strict=True), numbers)
@@ -189,7 +177,7 @@ def _judge(chunks: Iterable[Mapping[str, Array]]) -> tuple[frozenset[str], list[
         if len(numbers):
             rows = Rows(chunk)
             note(rows.faults(), numbers)
-            hashes.update(row_game_hashes(rows.targets))
+            hashes.update(row_game_hashes(rows.arrays[TARGETS]))
             kept.append((numbers, *rows.game_columns()))
     if kept:
         numbers, *columns = (np.concatenate(column) for column in zip(*kept, strict=True))
@@ -210,8 +198,8 @@ def _record_hash(record: bytes) -> str:
     firsts = dict(reversed(properties))
     size = re.fullmatch(rb"\[(\d\d?)(?::(\d\d?))?\]", firsts.get(b"SZ", b""))
     width, height = (int(size[1]), int(size[2] or size[1])) if size else (0, 0)
-    if not (2 <= width <= 19 and 2 <= height <= 19):
-        raise ValueError("no board size from 2 to 19")
+    if not (2 <= width <= LARGEST_SIDE and 2 <= height <= LARGEST_SIDE):
+        raise ValueError(f"no board size from 2 to {LARGEST_SIDE}")
     moves = [name + value for name, value in properties if name in (b"B", b"W")]
     point = rb"\[(?:[a-%c][a-%c]|tt|)\]" % (ord("a") + width - 1, ord("a") + height - 1)
     if not re.fullmatch(rb"(?:W%b)?(?:B%bW%b)*+(?:B%b)?" % ((point,) * 4), b"".join(moves)):

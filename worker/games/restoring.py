@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from configs import Config
+from worker.channels import LARGEST_TOP_TARGET, Q_RANGE
 from worker.games import targets
 from worker.games.budget import most_playout_advantage
 from worker.games.journal import BadSave
@@ -125,10 +126,10 @@ def _check_root_targets(record: GameRecord) -> None:
     sizes = np.array([table.shape[1] for table in tables])
     _require(sizes.all(), "a search has no moves")
     table = np.concatenate(tables, axis=1)
-    win_loss, score = targets.WIN_LOSS_SCALE, targets.SCORE_LIMIT * targets.SCORE_SCALE
+    lows, highs = Q_RANGE
     _require(
-        (table.min(axis=1) >= (0, 0, -win_loss, -score, 1)).all()
-        and (table.max(axis=1) <= (MOVES - 1, 30_001, win_loss, score, 32_000)).all()
+        (table.min(axis=1) >= (0, 0, *lows[:2], 1)).all()
+        and (table.max(axis=1) <= (MOVES - 1, LARGEST_TOP_TARGET + 1, *highs)).all()
         and np.maximum.reduceat(table[targets.POLICY_TARGET], sizes.cumsum() - sizes).all(),
         "a search has a target out of range",
     )

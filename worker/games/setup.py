@@ -15,7 +15,7 @@ from configs.schema.setup import SetupConfig
 from worker.games.dice import Dice
 from worker.games.komi import KomiNoise
 from worker.games.line import Line
-from worker.go import Position, Rules
+from worker.go import SIDE, Position, Rules
 from worker.search.requests import Stakes
 
 if TYPE_CHECKING:
@@ -38,6 +38,8 @@ class Kind(IntEnum):
 
 @dataclass(frozen=True)
 class Setup:
+    """What was drawn for a game, from which its opening starts."""
+
     position: Position
     kind: Kind
     stakes: Stakes
@@ -73,7 +75,7 @@ def draw_setup(config: Config, starts: StartPositions | None, fork: Line | None,
         kind = Kind.ASYMMETRIC
 
     noise = KomiNoise(
-        stdev=_draw_komi_stdev(setup, dice) * mean_side(position) / 19,
+        stdev=_draw_komi_stdev(setup, dice) * mean_side(position) / SIDE,
         allow_integer=dice.chance(setup.komi_allow_integer_prob),
         toward_zero=dice.chance(toward_zero_chance),
     )

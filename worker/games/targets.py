@@ -6,31 +6,23 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from worker.go import PASS
+from worker.channels import MOST_Q_VISITS, Q_SCORE_SCALE, Q_WIN_LOSS_SCALE, SCORE_LIMIT
 from worker.search.requests import SearchResult
 from worker.search.rounding import to_fixed_point
 
-SCORE_LIMIT = PASS + 60
-"""KataGo clips score targets here: the largest board's area, and 60 points."""
-WIN_LOSS_SCALE = 32_000
-SCORE_SCALE = 60
-_MOST_VISITS = 32_000
-
-SUMMARY = np.dtype(
-    [
-        ("move", "<i2"),
-        ("side_move", "<i2"),  # NO_MOVE, or the move that leads on to a side position
-        ("visits", "<u4"),
-        ("weight", "<f4"),
-        ("white_values", "<f4", 4),  # win, loss, no result, score
-        ("white_root_net_values", "<f4", 3),  # win, loss, no result, as the search's root had them from the net
-        ("search_statistics", "<f4", 3),  # policy surprise, policy entropy, search entropy
-        ("white_net_statistics", "<f4", 3),  # win minus loss, score, policy entropy, from one plain evaluation
-    ]
+_FIELDS = (  # name, type and count
+    ("move", "h", 1),
+    ("side_move", "h", 1),  # NO_MOVE, or the move that leads on to a side position
+    ("visits", "I", 1),
+    ("weight", "f", 1),
+    ("white_values", "f", 4),  # win, loss, no result, score
+    ("white_root_net_values", "f", 3),  # win, loss, no result, as the search's root had them from the net
+    ("search_statistics", "f", 3),  # policy surprise, policy entropy, search entropy
+    ("white_net_statistics", "f", 3),  # win minus loss, score, policy entropy, from one plain evaluation
 )
-_SUMMARY = struct.Struct("<hhIf4f3f3f3f")
-_MOVES = struct.Struct("<hh")
-_WIN_AND_LOSS = struct.Struct("<12xff")
+SUMMARY = np.dtype([(name, f"<{kind}", (count,) if count > 1 else ()) for name, kind, count in _FIELDS])
+_SUMMARY = struct.Struct("<" + "".join(kind * count for _, kind, count in _FIELDS))  # quicker than NumPy for one
+_WHITE_WIN = [name for name, _, count in _FIELDS for _ in range(count)].index("white_values")
 
 MOVE, POLICY_TARGET, WHITE_WIN_LOSS, WHITE_SCORE, VISITS = range(5)
 """The rows of `root_moves`."""
@@ -42,22 +34,18 @@ def pack(result: SearchResult, *, weight: float, side_move: int, dither: float) 
     assert result.view is not None
     values, net, moves = result.values, result.net_values, result.moves
     summary = _SUMMARY.pack(
-        result.move,
-        side_move,
-        result.visits,
-        weight,
+        *(result.move, side_move, result.visits, weight),
         *(values.white_win, values.white_loss, values.no_result, values.white_score),
         *(net.white_win, net.white_loss, net.no_result),
         *(result.policy_surprise, result.policy_entropy, result.search_entropy),
         *result.view,
     )
-    played = moves.move
-    table = np.empty((5, len(played)), "<i2")
-    table[MOVE] = played
+    table = np.empty((5, len(moves.move)), "<i2")
+    table[MOVE] = moves.move
     table[POLICY_TARGET] = moves.policy_target
-    to_fixed_point(table[WHITE_WIN_LOSS], moves.white_win_loss, 1, WIN_LOSS_SCALE, dither)
-    to_fixed_point(table[WHITE_SCORE], moves.white_score, SCORE_LIMIT, SCORE_SCALE, dither)
-    table[VISITS] = np.minimum(moves.child_visits, _MOST_VISITS)
+    to_fixed_point(table[WHITE_WIN_LOSS], moves.white_win_loss, 1, Q_WIN_LOSS_SCALE, dither)
+    to_fixed_point(table[WHITE_SCORE], moves.white_score, SCORE_LIMIT, Q_SCORE_SCALE, dither)
+    table[VISITS] = np.minimum(moves.child_visits, MOST_Q_VISITS)
     return summary + table.tobytes()
 
 
@@ -72,10 +60,10 @@ def root_moves(search: bytes) -> NDArray[np.int16]:
 
 
 def move_and_side_move(search: bytes) -> tuple[int, int]:
-    move, side_move = _MOVES.unpack_from(search)
+    move, side_move = _SUMMARY.unpack_from(search)[:2]
     return move, side_move
 
 
 def white_win_loss(search: bytes) -> float:
-    win, loss = _WIN_AND_LOSS.unpack_from(search)
+    win, loss = _SUMMARY.unpack_from(search)[_WHITE_WIN : _WHITE_WIN + 2]
     return float(win - loss)

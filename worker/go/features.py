@@ -4,6 +4,7 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
+from worker.channels import CHANNELS, KOMI_MARGIN, KOMI_SCALE, first_channels
 from worker.go.areas import count_board
 from worker.go.board import build_board, chain_liberties, opponent, point_of
 from worker.go.coordinates import EMPTY, PASS
@@ -14,40 +15,16 @@ from worker.go.records import BITMAP_WORDS, END_POINT, FIRST_POINT, NO_POINT, ST
 from worker.go.rules import GROUP_TAX, NO_TAX, SIMPLE_KO, SITUATIONAL_KO
 from worker.jit import Record, inner
 
-# The first plane of each kind. Where a kind has a plane for each player, the mover's comes first.
-ON_BOARD = 0
-STONES = 1
-LIBERTIES = 3  # chains with one, two and three
-KO_BAN = 6
-KO_BLOCK = 7
-RECENT_MOVES = 9  # the last five, latest first
-LADDERED = 14  # now, one move ago and two moves ago
-LADDER_ATTACK = 17
-AREA = 18
-SECOND_ENCORE_STONES = 20
+ON_BOARD, STONES, LIBERTIES, KO_BAN, KO_BLOCK = first_channels("on_board", "stones", "liberties", "ko_ban", "ko_block")
+RECENT_MOVES, LADDERED, LADDER_ATTACK = first_channels("recent_moves", "laddered", "ladder_attack")
+AREA, SECOND_ENCORE_STONES = first_channels("area", "second_encore_stones")
 
-# The global features. The first five tell which of the recent moves were passes.
-(
-    KOMI,
-    SUPERKO,
-    POSITIONAL_SUPERKO,
-    SUICIDE,
-    TERRITORY_SCORING,
-    TAX_IN_SEKI,
-    TAX_ON_GROUPS,
-    IN_ENCORE,
-    IN_SECOND_ENCORE,
-    PASS_ENDS_PHASE,
-    HAS_ADVANTAGE,
-    ADVANTAGE,
-    BUTTON,
-    KOMI_PARITY,
-) = range(5, 19)
+RECENT_PASSES, KOMI, SUPERKO, SUPERKO_KIND = first_channels("recent_passes", "scaled_komi", "superko", "superko_kind")
+SUICIDE, TERRITORY_SCORING, TAX, ENCORE = first_channels("suicide", "territory_scoring", "tax", "encore")
+PASS_ENDS_PHASE, ADVANTAGE, BUTTON, PARITY = first_channels("pass_ends_phase", "advantage", "button", "komi_parity")
 
 _LIBERTY_BITS = np.array([0, 1, 2, 4, 0], np.int32) << LIBERTIES
-_MOVES_SHOWN = 5
-_KOMI_SCALE = 20.0
-_KOMI_MARGIN = 20.0  # beyond the board's area
+_MOVES_SHOWN = CHANNELS["recent_moves"].width
 
 
 @inner
@@ -113,21 +90,19 @@ def _komi_parity(komi: float, area: int) -> float:
 @inner
 def _fill_rule_features(pos: Record, komi: float, advantage: float, features: NDArray[np.float32]) -> None:
     area = pos.board.area
-    komi = min(max(komi, -area - _KOMI_MARGIN), area + _KOMI_MARGIN)
-    features[KOMI] = komi / _KOMI_SCALE
+    komi = min(max(komi, -area - KOMI_MARGIN), area + KOMI_MARGIN)
+    features[KOMI] = komi / KOMI_SCALE
     features[SUPERKO] = pos.ko_rule != SIMPLE_KO
-    features[POSITIONAL_SUPERKO] = 0.0 if pos.ko_rule == SIMPLE_KO else -0.5 if pos.ko_rule == SITUATIONAL_KO else 0.5
+    features[SUPERKO_KIND] = 0.0 if pos.ko_rule == SIMPLE_KO else -0.5 if pos.ko_rule == SITUATIONAL_KO else 0.5
     features[SUICIDE] = pos.suicide_legal
     features[TERRITORY_SCORING] = pos.territory_scoring
-    features[TAX_IN_SEKI] = pos.tax_rule != NO_TAX
-    features[TAX_ON_GROUPS] = pos.tax_rule == GROUP_TAX
-    features[IN_ENCORE] = pos.encore_phase > 0
-    features[IN_SECOND_ENCORE] = pos.encore_phase == 2
+    features[TAX], features[TAX + 1] = pos.tax_rule != NO_TAX, pos.tax_rule == GROUP_TAX
+    features[ENCORE], features[ENCORE + 1] = pos.encore_phase > 0, pos.encore_phase == 2
     features[PASS_ENDS_PHASE] = pass_would_end_phase(pos)
-    features[HAS_ADVANTAGE] = advantage != 0
-    features[ADVANTAGE] = 0.5 * advantage + 0.0  # adding zero turns -0.0 into 0.0
+    features[ADVANTAGE] = advantage != 0
+    features[ADVANTAGE + 1] = 0.5 * advantage + 0.0  # adding zero turns -0.0 into 0.0
     features[BUTTON] = pos.has_button
-    features[KOMI_PARITY] = _komi_parity(komi, area) if is_final_phase(pos) else 0.0
+    features[PARITY] = _komi_parity(komi, area) if is_final_phase(pos) else 0.0
 
 
 @inner
@@ -144,11 +119,11 @@ def fill_features(
     _fill_board_planes(pos, scratch)
     moves_shown = min(pos.phase_turns, 1 if pos.finished else _MOVES_SHOWN)
     for age in range(_MOVES_SHOWN):
-        global_features[age] = 0
+        global_features[RECENT_PASSES + age] = 0
         if age < moves_shown:
             move = pos.moves[pos.turn - 1 - age]
             if move == PASS:
-                global_features[age] = 1
+                global_features[RECENT_PASSES + age] = 1
             else:
                 scratch.planes[point_of(move)] |= 1 << (RECENT_MOVES + age)
     _fill_ladder_planes(pos, moves_shown, scratch)

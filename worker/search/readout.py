@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from worker.channels import LARGEST_TOP_TARGET
 from worker.go import MOVES
 from worker.jit import Record, double, inner
 from worker.search import records as r
@@ -16,7 +17,6 @@ from worker.search.utility import utility_range, utility_with_bonus
 Floats = NDArray[np.float64]
 
 SMALLEST_TOP_TARGET = 10
-LARGEST_TOP_TARGET = 30_000
 _MOST_WIDENING = 5
 _COLDEST = 1e-4
 """At this temperature or below, the best move is always played."""
