@@ -46,7 +46,7 @@ class PlayConfig(Section):
     )
     fork_game_prob: float = Field(0.0, ge=0, le=0.5, description="Chance of such a fork at any turn instead.")
     fork_game_min_choices: int = Field(
-        3, ge=1, le=100, description="The odd move is the best of at least this many random ones."
+        3, ge=1, le=100, description="Fewest legal moves drawn, of which the net picks the odd one."
     )
     early_fork_game_max_choices: int = Field(12, ge=1, le=100, description="At most this many in an early fork.")
     fork_game_max_choices: int = Field(36, ge=1, le=100, description="At most this many in another fork.")

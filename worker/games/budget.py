@@ -11,6 +11,8 @@ from worker.search.requests import WARM_UP_VISITS, SearchRequest, Stakes
 
 
 class Budget(NamedTuple):
+    """A turn's search, and how many rows it is worth."""
+
     request: SearchRequest
     weight: float
 
@@ -38,21 +40,16 @@ def draw_budget(
     last_win_losses: Callable[[int], list[float]],
 ) -> Budget:
     """`has_tree` says that the engine's last search for this game was of the turn before."""
-    play = config.play
-    visits, weight = config.search.max_visits, 1.0
-    altered = unrecorded = False
-    if dice.chance(play.cheap_search_prob):
+    play, advantage = config.play, stakes.white_playout_advantage
+    cheap, cut = dice.chance(play.cheap_search_prob), 0.0
+    if cheap:
         visits, weight = play.cheap_search_visits, play.cheap_search_target_weight
-        altered, unrecorded = True, weight == 0
-    elif play.reduce_visits and (cut := _reduction(config, last_win_losses(play.reduce_visits_threshold_lookback))):
-        visits = round(visits + cut * (play.reduced_visits_min - visits))
-        weight += cut * (play.reduced_visits_weight - weight)
-        altered = True
-
-    advantage = stakes.white_playout_advantage
-    if advantage:
-        visits = max(1, round(visits * _visit_factor(advantage if position.to_move == WHITE else -advantage)))
-        altered = True
+    else:
+        cut = _reduction(config, last_win_losses(play.reduce_visits_threshold_lookback)) if play.reduce_visits else 0.0
+        visits = round(config.search.max_visits + cut * (play.reduced_visits_min - config.search.max_visits))
+        weight = 1 + cut * (play.reduced_visits_weight - 1)
+    visits = max(1, round(visits * _visit_factor(advantage if position.to_move == WHITE else -advantage)))
+    unrecorded, is_full = cheap and weight == 0, not (cheap or cut or advantage)
     # A kept tree would hand the weaker side the visits of the stronger.
     fresh = bool(advantage) or not unrecorded
     request = SearchRequest(
@@ -62,7 +59,7 @@ def draw_budget(
         visits,
         plain_root=unrecorded,
         keep_tree=has_tree and not fresh,
-        warm_up=altered and fresh and visits > WARM_UP_VISITS,
+        warm_up=fresh and not is_full and visits > WARM_UP_VISITS,
     )
     return Budget(request, weight)
 

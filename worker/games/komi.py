@@ -1,25 +1,30 @@
-"""Random komi, fair komi, and the lead, which is how far komi is from fair."""
+"""Random komi, fair komi, and the lead, which is how far komi is from fair.
+
+Short searches give White's win minus loss at half points of komi. The *even* komi is where the straight line through
+two neighbouring values is zero. Noise can give several such places, so which one is meant belongs to the definition:
+it is the one that bisection finds between the komi that the net's leads point to and the nearest change of sign at 1,
+2, 4, 8, 16 or 32 points from there. With no change of sign, it is in the last half point that bisection leaves.
+"""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from worker.channels import KOMI_MARGIN
 from worker.games.dice import Dice
 from worker.games.steps import Steps, search
 from worker.go import Position
 from worker.search.requests import SearchRequest, Stakes
 
-_BEYOND_AREA = 20
-"""Komi may exceed the board's area by this much, which is where the net's komi input is clipped."""
 _MOST_JUMPS = 3
 _SMALL_JUMP = 16
-_BRACKETS = (1, 2, 4, 8, 16, 32)
+_REACHES = (1, 2, 4, 8, 16, 32)
 
 
 def playable_komi(komi: float, position: Position) -> float:
     """The nearest half point that suits the board."""
-    size = min(abs(komi), position.width * position.height + _BEYOND_AREA)
+    size = min(abs(komi), position.width * position.height + KOMI_MARGIN)
     half_points = math.floor(2 * size + 0.5)
     return (half_points if komi > 0 else -half_points) / 2
 
@@ -51,6 +56,26 @@ class Balance(NamedTuple):
 
     white_lead: float
     white_win_loss: float
+
+    def is_worse_than(self, before: "Balance") -> bool:
+        """Whether the side that was ahead is clearly further ahead, by its chances or, while those are open, points."""
+        by_points, by_chances = ((value > 0) - (value < 0) for value in before)
+        points, chances = by_points * self.white_lead, by_chances * self.white_win_loss
+        still_open = by_points * self.white_win_loss < 0.75
+        return chances > abs(before.white_win_loss) + 0.1 or (still_open and points > abs(before.white_lead) + 5)
+
+
+class _Sample(NamedTuple):
+    komi: float
+    white_win_loss: float
+
+
+def _zero(low: _Sample, high: _Sample, *, beyond: float) -> float:
+    """Where their line is zero, at most `beyond` outside them. If noise made it flat or falling, their middle."""
+    if high.white_win_loss <= low.white_win_loss + 1e-30:
+        return (low.komi + high.komi) / 2
+    zero = low.komi - (high.komi - low.komi) * low.white_win_loss / (high.white_win_loss - low.white_win_loss)
+    return min(max(zero, low.komi - beyond), high.komi + beyond)
 
 
 class KomiFinder:
@@ -90,58 +115,47 @@ class KomiFinder:
         return self._actual_komi - even
 
     def _even_komi(self) -> Steps[float]:
-        """Where White's chance of winning crosses that of losing."""
-        guess = yield from self._follow_lead()
-        guess_value = yield from self._win_loss(guess)
+        near = yield from self._sample((yield from self._komi_by_lead()))
+        ends = sorted([near, (yield from self._across_zero(near))])
+        while ends[1].komi - ends[0].komi > 0.5:
+            middle = yield from self._sample((ends[0].komi + ends[1].komi) / 2)
+            ends[middle.white_win_loss >= 0] = middle
+        return _zero(*ends, beyond=0)
 
-        direction = 1 if guess_value < 0 else -1
-        for distance in _BRACKETS:
-            far = guess + direction * distance
-            far_value = yield from self._win_loss(far)
-            if direction * far_value >= 0:
-                break
-        (low, low_value), (high, high_value) = sorted([(guess, guess_value), (far, far_value)])
-
-        while high - low > 0.5:
-            middle = (low + high) / 2
-            value = yield from self._win_loss(middle)
-            if value < 0:
-                low, low_value = middle, value
-            else:
-                high, high_value = middle, value
-        return min(max(_crossing(low, low_value, high_value), low), high)
-
-    def _follow_lead(self) -> Steps[float]:
-        """Get near the even komi in a few jumps, each as long as the lead that the net claims."""
-        komi = self._actual_komi
-        longest, jump = math.inf, 0.0
-        before: Balance | None = None
+    def _komi_by_lead(self) -> Steps[float]:
+        """The end of a few jumps that cancel the lead, none longer than the last. One that backfires is halved."""
+        komi, jump, before = self._actual_komi, math.inf, Balance(0, 0)
         for _ in range(_MOST_JUMPS):
             now = yield from self._balance(komi)
-            if before is not None and _got_worse(before, now):
+            if now.is_worse_than(before):
                 return playable_komi(komi - jump / 2, self._position)
-            jump = min(max(-now.white_lead, -longest), longest)
             # KataGo distrusts a lead that the win rate contradicts on this side only.
-            if jump > 0 and now.white_win_loss > 0:
+            if now.white_lead < 0 < now.white_win_loss:
                 break
+            jump, before = -math.copysign(min(abs(now.white_lead), abs(jump)), now.white_lead), now
             komi = playable_komi(komi + jump, self._position)
-            before, longest = now, abs(jump)
-            if longest < _SMALL_JUMP:
+            if abs(jump) < _SMALL_JUMP:
                 break
         return komi
 
-    def _smoothed(self, even: float) -> Steps[float]:
-        """Area scores go in steps of two points, so the win rate is a staircase in komi. Average over a whole point."""
-        low = math.floor(2 * even) / 2
-        values = []
-        for offset in (-0.5, 0.0, 0.5, 1.0):
-            values.append((yield from self._win_loss(low + offset)))
-        crossing = _crossing(low, (values[0] + values[2]) / 2, (values[1] + values[3]) / 2)
-        return min(max(crossing, low - 0.5), low + 1)
+    def _across_zero(self, near: _Sample) -> Steps[_Sample]:
+        """The nearest sample at which the side that is behind has caught up, or else the furthest."""
+        towards = 1 if near.white_win_loss < 0 else -1
+        for reach in _REACHES:
+            far = yield from self._sample(near.komi + towards * reach)
+            if towards * far.white_win_loss >= 0:
+                break
+        return far
 
-    def _win_loss(self, komi: float) -> Steps[float]:
-        balance = yield from self._balance(playable_komi(komi, self._position))
-        return balance.white_win_loss
+    def _smoothed(self, even: float) -> Steps[float]:
+        """Area scores go in steps of two points, so each value here is the mean of its two neighbours."""
+        low, values = math.floor(2 * even) / 2, []
+        for offset in (-0.5, 0.0, 0.5, 1.0):
+            values.append((yield from self._sample(low + offset)).white_win_loss)
+        return _zero(*(_Sample(low + end / 2, (values[end] + values[end + 2]) / 2) for end in (0, 1)), beyond=0.5)
+
+    def _sample(self, komi: float) -> Steps[_Sample]:
+        return _Sample(komi, (yield from self._balance(playable_komi(komi, self._position))).white_win_loss)
 
     def _balance(self, komi: float) -> Steps[Balance]:
         seed = self._dice.request_seed()  # drawn even for a known komi, so that a resumed game draws the same seeds
@@ -153,22 +167,3 @@ class KomiFinder:
             if self._on_answer is not None:
                 self._on_answer(komi, self._known[komi])
         return self._known[komi]
-
-
-def _crossing(low: float, low_value: float, high_value: float) -> float:
-    """The zero of the line through the values at `low` and half a point above. If noise made it fall, the middle."""
-    if high_value <= low_value + 1e-30:
-        return low + 0.25
-    return low - 0.5 * low_value / (high_value - low_value)
-
-
-def _got_worse(before: Balance, now: Balance) -> bool:
-    """Whether a jump in komi left the side that was ahead clearly further ahead."""
-    for side in (1, -1):
-        lead_before, win_loss_before = side * before.white_lead, side * before.white_win_loss
-        lead, win_loss = side * now.white_lead, side * now.white_win_loss
-        if lead_before > 0 and lead > lead_before + 5 and win_loss < 0.75:
-            return True
-        if win_loss_before > 0 and win_loss > win_loss_before + 0.1:
-            return True
-    return False

@@ -64,30 +64,44 @@ def _list_captures(branch: Record, prey: int) -> int:
 
 
 @inner
+def _has_sure_way_out(board: Record, exit_point: int, empty_sides: int, defender: int) -> bool:
+    """Whether extending here is sure of three liberties.
+
+    Each side on which it captures is one. The rest are the empty sides or one friend's liberties, which may overlap.
+    """
+    freed, others = 0, empty_sides
+    for step in STEPS:
+        if board.color[exit_point + step] == defender:
+            others = max(others, chain_liberties(board, exit_point + step) - 1)
+        elif board.color[exit_point + step] == opponent(defender):
+            freed += chain_liberties(board, exit_point + step) == 1
+    return freed + others >= 3
+
+
+@inner
+def _may_leave_atari(board: Record, exit_point: int, defender: int) -> bool:
+    """Whether the four sides could give two liberties between them, if none of those were the same."""
+    most = 0
+    for step in STEPS:
+        color, chain = board.color[exit_point + step], board.head[exit_point + step]
+        spare = board.liberties[chain] - 1
+        captured = board.size[chain] * ((color == opponent(defender)) & (spare == 0))
+        most += (color == EMPTY) + spare * (color == defender) + captured
+    return most >= 2
+
+
+@inner
 def _list_defences(branch: Record, prey: int) -> int:
-    """Fill `branch.moves`. Returns their number, or a verdict."""
+    """Fill `branch.moves`. Returns their number, or a verdict if one is certain without a move, as it mostly is."""
     board = branch.board
     if chain_liberties(board, prey) > 1 or board.ko != NO_POINT:
         return _FREE
-    defender = board.color[prey]
-    exit_point = _find_liberty(board, prey, NO_POINT)
-
-    # Bounds on the liberties after extending settle most ladders without a move.
-    empty = captures = captured_stones = best_friend = all_friends = 0
-    for step in STEPS:
-        color, chain = board.color[exit_point + step], board.head[exit_point + step]
-        if color == EMPTY:
-            empty += 1
-        elif color == defender:
-            best_friend = max(best_friend, board.liberties[chain] - 1)
-            all_friends += board.liberties[chain] - 1
-        elif color == opponent(defender) and board.liberties[chain] == 1:
-            captures += 1
-            captured_stones += board.size[chain]
-    if captures + max(empty, best_friend) >= 3:
+    defender, exit_point = board.color[prey], _find_liberty(board, prey, NO_POINT)
+    empty_sides = count_neighbors(board, exit_point, EMPTY)
+    if _has_sure_way_out(board, exit_point, empty_sides, defender):
         return _FREE
     count = _add_move(branch, _list_captures(branch, prey), exit_point)
-    return _CAUGHT if count == 1 and empty + captured_stones + all_friends <= 1 else count
+    return count if count > 1 or empty_sides > 1 or _may_leave_atari(board, exit_point, defender) else _CAUGHT
 
 
 @inner

@@ -4,17 +4,15 @@ import math
 
 import numpy as np
 
+from worker.go.keys import SPLITMIX_STEP, mix_hash
 from worker.jit import Record, inner
 
 
 @inner
 def uniform(search: Record) -> float:
     """Strictly between 0 and 1, by SplitMix64."""
-    search.random += np.uint64(0x9E3779B97F4A7C15)
-    bits = search.random
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    bits ^= bits >> np.uint64(31)
+    bits = mix_hash(search.random)
+    search.random += SPLITMIX_STEP
     return (float(bits >> np.uint64(12)) + 0.5) * 2.0**-52
 
 

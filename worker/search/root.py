@@ -74,30 +74,38 @@ def _apply_temperature(priors: NDArray[np.float32], length: int, temperature: fl
 
 
 @inner
+def _noise_share(prominence: float, total_prominence: float, legal_count: int) -> float:
+    """A move's share of the concentration: half is spread evenly, and half by prominence if any move has some."""
+    even = 1.0 / legal_count
+    return 0.5 * (prominence / total_prominence + even) if total_prominence > 0 else even
+
+
+@inner
 def _add_noise(workspace: Record, search: Record) -> None:
-    """Dirichlet noise. Half of it is spread evenly; the rest favours the moves whose log prior is above the mean."""
-    priors, shape = search.root_priors, workspace.weights
-    legal_count, log_total = 0, 0.0
-    for index in range(workspace.policy_length):
-        if priors[index] >= 0:
-            shape[index] = math.log(min(0.01, double(priors[index])) + 1e-20)
-            log_total += shape[index]
-            legal_count += 1
-    excess = 0.0
-    for index in range(workspace.policy_length):
-        if priors[index] >= 0:
-            shape[index] = max(0.0, shape[index] - log_total / legal_count)
-            excess += shape[index]
-    total = 0.0
-    for index in range(workspace.policy_length):
-        if priors[index] >= 0:
-            part = 0.5 * (shape[index] / excess + 1.0 / legal_count) if excess > 0 else 1.0 / legal_count
-            shape[index] = gamma(search, part * workspace.root_dirichlet_noise_total_concentration)
-            total += shape[index]
-    for index in range(workspace.policy_length):
+    """Move the priors towards one draw from a Dirichlet distribution over the legal moves.
+
+    A move's prominence is how far its log prior, with priors capped at 1%, lies above the mean of them all.
+    """
+    priors, slots = search.root_priors[: workspace.policy_length], workspace.weights  # a slot for each legal move
+    count, log_total = 0, 0.0
+    for prior in priors:
+        if prior >= 0:
+            slots[count] = math.log(min(0.01, double(prior)) + 1e-20)
+            log_total += slots[count]
+            count += 1
+    mean_log, total_prominence, total_drawn = log_total / count, 0.0, 0.0
+    for slot in range(count):
+        total_prominence += max(0.0, slots[slot] - mean_log)
+    for slot in range(count):
+        share = _noise_share(max(0.0, slots[slot] - mean_log), total_prominence, count)
+        slots[slot] = gamma(search, share * workspace.root_dirichlet_noise_total_concentration)
+        total_drawn += slots[slot]
+    slot = 0
+    for index in range(len(priors)):
         # With a tiny concentration every draw can underflow, and then there is no noise to add.
-        if priors[index] >= 0 and total > 0:
-            priors[index] += workspace.root_dirichlet_noise_weight * (shape[index] / total - priors[index])
+        if priors[index] >= 0 and total_drawn > 0:
+            priors[index] += workspace.root_dirichlet_noise_weight * (slots[slot] / total_drawn - priors[index])
+            slot += 1
 
 
 @inner
