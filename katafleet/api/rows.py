@@ -13,12 +13,13 @@ from numpy.typing import NDArray
 from configs.errors import InputError
 from katafleet.api.arguments import Location
 from storage import DamagedObject, connect, is_fleet_store
+from worker.channels import CHANNELS, INPUTS, MAPS, PLANES
 from worker.data.checks import check_npz
 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """The rows of one training file. `rows[name]` is one of its arrays, and `len(rows)` their first dimension."""
+    """The rows of one training file. `rows[name]` is an array or a channel, and `len(rows)` its first dimension."""
 
     file: str
     """Its path or URL."""
@@ -26,12 +27,21 @@ class Rows:
     """KataGo's seven arrays, by KataGo's names."""
 
     def __len__(self) -> int:
-        return len(self.arrays["globalInputNC"])
+        return len(self.arrays[INPUTS])
 
     def __getitem__(self, name: str) -> NDArray[Any]:
-        return self.arrays[name]
+        """A channel is a view of its array, but for the input planes, which are unpacked to uint8 [..., L, L]."""
+        if name in self.arrays:
+            return self.arrays[name]
+        channel = CHANNELS[name]
+        values = self.arrays[channel.array][:, channel.at]
+        if channel.array != PLANES:
+            return values
+        side = self.arrays[MAPS].shape[-1]
+        return np.unpackbits(values, axis=-1, count=side**2).reshape(*values.shape[:-1], side, side)
 
     def __iter__(self) -> Iterator[str]:
+        """The names of the seven arrays."""
         return iter(self.arrays)
 
 

@@ -123,6 +123,10 @@ def test_rows_are_the_files_own_and_a_damaged_file_is_named(tmp_path):
     with np.load(DATA / "selfplay/rows.npz") as arrays:
         assert [*rows] == arrays.files
         assert all(np.array_equal(rows[name], arrays[name]) for name in rows)
+        assert np.array_equal(rows["komi"], arrays["globalTargetsNC"][:, 47])
+    assert rows["stones"].shape == (len(rows), 2, *rows["ownership"].shape[1:])
+    assert rows["stones"].any() and (rows["stones"].sum(axis=1) <= rows["on_board"]).all()
+    assert not rows["ownership"][rows["on_board"] == 0].any()
     store = open_store(str(tmp_path), create=True)
     assert [*katafleet.read_rows(tmp_path)] == []
     _, key = commit_games(new_lane(store), 1)
