@@ -137,7 +137,7 @@ class Coordinator:
     def _hear(self) -> bool:
         before, self._stepped_at = self._stepped_at, time.monotonic()
         self._now += min(self._stepped_at - before, _LONGEST_STEP_SECONDS)
-        heard, endings = self._workers.poll(self._now)
+        heard, endings = self._workers.poll(self._now, store_works=not self._store_problem())
         for worker in heard:
             self._heard(worker)
         for ending in endings:
@@ -267,7 +267,7 @@ class Coordinator:
             starting=not self._watch.has_read or (not standby and (is_finding or bool(self._awaited))),
             standby=standby,
             stopped=self._closed,
-            store_problem=self._reader.problem or self._store_silence(),
+            store_problem=self._store_problem(),
             workers_waiting=self._placement.waiting,
             events=self._events.recent(),
         )
@@ -282,6 +282,9 @@ class Coordinator:
         finally:
             self._reading_since = None
             self._on_jobs_read()
+
+    def _store_problem(self) -> str:
+        return self._reader.problem or self._store_silence()
 
     def _store_silence(self) -> str:
         """The problem to show while a read hangs, as on a lost NFS server, which raises no error."""

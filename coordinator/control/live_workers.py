@@ -17,6 +17,8 @@ COMPILE_HANG_FACTOR = 60
 """A worker that answers may compile for this many hang limits."""
 SILENT_SECONDS = 15.0
 """A report that is older says nothing of the present. The worker keeps its place until the hang limit."""
+CUT_OFF_ERRORS = 10
+"""A new worker that fails this often to open a store that the coordinator can read has a fault of its own node."""
 _REPORTS_PER_SECOND = 250
 _SHORTEST_REPORT_INTERVAL = 0.5
 _ENDING_REPORT_INTERVAL = 0.1
@@ -41,6 +43,8 @@ class LiveWorker:
     asked_at: float = float("-inf")
     playing_since: float | None = None
     leaving_since: float | None = None
+    excused_errors: int = 0
+    """Its store errors so far that need not be its node's."""
 
     @property
     def device(self) -> Device:
@@ -118,7 +122,7 @@ class LiveWorkers:
             worker.leaving_since = now
             worker.link.stop()
 
-    def poll(self, now: float) -> tuple[list[LiveWorker], list[Ending]]:
+    def poll(self, now: float, store_works: bool) -> tuple[list[LiveWorker], list[Ending]]:
         """The workers with a new report, and those that have ended, which are now forgotten."""
         interval = self._report_interval
         is_small = len(self) <= _REPORTS_PER_SECOND * _ENDING_REPORT_INTERVAL
@@ -130,7 +134,7 @@ class LiveWorkers:
                     worker.asked_at = now
                     worker.link.ask()
                 if report := worker.link.answer():
-                    _take_report(worker, report, now)
+                    _take_report(worker, report, now, store_works)
                     heard.append(worker)
                 ending = _ending(worker, now, slack=interval)
             except WorkerLost as error:
@@ -143,7 +147,10 @@ class LiveWorkers:
         return heard, endings
 
 
-def _take_report(worker: LiveWorker, report: Report, now: float) -> None:
+def _take_report(worker: LiveWorker, report: Report, now: float, store_works: bool) -> None:
+    has_read_its_job = bool(report.lane.backend)
+    if has_read_its_job or not store_works:
+        worker.excused_errors = report.lane.upload_errors
     if _progress_of(report) != _progress_of(worker.report):
         worker.moved_at = now
     worker.report, worker.heard_at, worker.cpu_slot = report, now, report.order.cpu_slot
@@ -161,6 +168,8 @@ def _ending(worker: LiveWorker, now: float, slack: float) -> Ending | None:
         if now - worker.leaving_since > (STOP_SECONDS if report else 1.0):
             return Ending(worker, f"it did not stop within {STOP_SECONDS:g} s" if report else "", killed=True)
         return None
+    if report and report.lane.store_error and report.lane.upload_errors - worker.excused_errors >= CUT_OFF_ERRORS:
+        return Ending(worker, report.lane.store_error, ERROR_STRIKES, killed=True)
     silent, still = now - worker.heard_at, worker.heard_at - worker.moved_at
     if silent > slack + worker.hang_seconds * (1 if worker.has_evaluated else START_HANG_FACTOR):
         return Ending(worker, f"it gave no answer for {silent:.0f} s", ERROR_STRIKES, killed=True)

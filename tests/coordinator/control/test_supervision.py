@@ -4,7 +4,7 @@ import pytest
 
 from coordinator.cluster import Order, Report
 from coordinator.control.health import DEATH_STRIKES, ERROR_STRIKES, Failure, Health
-from coordinator.control.live_workers import START_HANG_FACTOR, STOP_SECONDS, LiveWorker, LiveWorkers
+from coordinator.control.live_workers import CUT_OFF_ERRORS, START_HANG_FACTOR, STOP_SECONDS, LiveWorker, LiveWorkers
 from worker.lane import LaneSpec, LaneStatus
 
 HANG = 10.0
@@ -28,7 +28,7 @@ class ScriptedLink:
         self.killed = True
 
 
-def ending_of(script, seconds, dismiss_at=None):
+def ending_of(script, seconds, dismiss_at=None, store_works=lambda now: True):
     """When and why a worker ends, whose status at each second is `script(second)`. None is silence."""
     workers, link = LiveWorkers(), ScriptedLink()
     worker = LiveWorker("worker", 1, "node", link, 0.0, 0.0, HANG)
@@ -37,7 +37,7 @@ def ending_of(script, seconds, dismiss_at=None):
         link.status = script(now)
         if now == dismiss_at:
             workers.dismiss(worker, now)
-        if endings := workers.poll(now)[1]:
+        if endings := workers.poll(now, store_works(now))[1]:
             assert link.killed
             return now, endings[0].reason
     return None
@@ -59,6 +59,15 @@ def test_a_silent_worker_is_replaced():
 @pytest.mark.parametrize("phase", ["compiling", "blocked", "idle", "waiting"])
 def test_compiling_and_waiting_for_the_store_are_not_hangs(phase):
     assert ending_of(lambda now: playing(7, phase) if now < 400 else playing(now), 500) is None
+
+
+def test_a_new_worker_fails_if_it_alone_cannot_read_the_store():
+    def refused(backend):
+        return lambda now: LaneStatus(backend=backend, store_error="refused", upload_errors=now)
+
+    assert ending_of(refused(""), 500) == (CUT_OFF_ERRORS, "refused")
+    assert ending_of(refused(""), 500, store_works=lambda now: now > 300) == (300 + CUT_OFF_ERRORS, "refused")
+    assert ending_of(refused("torch"), 500) is None  # it has read its job, and may hold games
 
 
 def test_a_slow_start_has_more_time_but_not_for_ever():
