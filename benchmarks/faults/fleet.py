@@ -92,15 +92,16 @@ class FaultyFleet:
         return "".join(path.read_text() for path in self.folder.glob("serve-*.log"))
 
     def victim(self, others: int = 0) -> tuple[psutil.Process, Job, Commit]:
-        """A worker that has live games in its last commit."""
+        """A worker that has live games in its last commit, while at least `others` more hold lanes."""
 
         def pick() -> tuple[psutil.Process, Job, Commit] | None:
             job = self.jobs[-1]
-            heads = [head for head in self.observer.progress(job).held_lanes() if head.saved_games]
+            heads = self.observer.progress(job).held_lanes()
             ours = {worker.pid: worker for worker in self.ray.workers()} if heads and job.id > 1 else {}
-            if len(heads := [head for head in heads if head.pid in ours]) <= others:
+            heads = [head for head in heads if head.pid in ours]
+            if len(heads) <= others or not (playing := [head for head in heads if head.saved_games]):
                 return None
-            head = self.dice.choice(heads)
+            head = self.dice.choice(playing)
             return ours[head.pid], job, last_commit(self.store, job, head.lane)
 
         found: tuple[psutil.Process, Job, Commit] = self.wait(pick, "a worker with live games")
