@@ -13,12 +13,13 @@ DATA = ROOT / "tests" / "fixtures"
 TOOLS = ROOT / "tools"
 SERVERS = ROOT / ".tools"
 """Where `.ci/run` installs the real servers and libraries."""
+IN_CI = bool(os.environ.get("CI"))
 
 
 def need(present, reason):
     """Skip a test that lacks a server or reference data, except in CI, which must have them all."""
     if not present:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+        (pytest.fail if IN_CI else pytest.skip)(reason)
 
 
 def katafleet(*arguments, timeout=500, **options):

@@ -15,8 +15,8 @@ from tests.nn.migraphx_backend import stand_ins
 from tests.nn.migraphx_backend.gpu_trials import BATCH, FRAME
 from tests.nn.migraphx_backend.installed import FOLDER, need_migraphx, with_migraphx
 from tests.nn.migraphx_backend.listing import instructions, kernels_by_part
+from tests.support import IN_CI
 
-IN_CI = bool(os.environ.get("CI"))
 SLEEP_WHILE_WAITING = 4
 """hipDeviceScheduleBlockingSync"""
 

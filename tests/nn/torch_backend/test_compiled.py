@@ -1,6 +1,5 @@
 """Compiles every kernel for real GPUs, which needs no device. Nothing here runs on one."""
 
-import os
 import re
 from dataclasses import dataclass, replace
 
@@ -13,10 +12,10 @@ from nn import random_net
 from nn.torch_backend import kernels
 from nn.torch_backend.fusion import fuse
 from nn.torch_backend.launch import Workspace
+from tests.support import IN_CI
 
 BOARDS = 256
 GFX942 = GPUTarget("hip", "gfx942", 64)
-IN_CI = bool(os.environ.get("CI"))
 LARGE_NETS = "b18c384nbt", "b10c384h6nbttflrs", "b28c512nbt", "b11c768h12nbt3tflrs-fson-silu"
 MATRIX_KERNELS = kernels.convolve, kernels.attend, kernels.feed_forward, kernels.bridge
 
