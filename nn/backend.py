@@ -42,6 +42,8 @@ class BackendSpec:
     precision: Precision
     config: EvaluatorConfig
     programs: ProgramCache | None = None
+    optimistic: bool = False
+    """Give the optimistic policy too. `Outputs.policy` is then [B, 2 (A + 1)]: the main logits, and then these."""
 
 
 class BackendSlot(Protocol):
@@ -71,7 +73,7 @@ class CpuSlot:
     """A slot that runs its batch at once, in the calling thread, by `run(inputs, outputs, rows)`."""
 
     def __init__(self, run: Callable[[Inputs, Outputs, int], None], spec: BackendSpec) -> None:
-        self.inputs, self.outputs = host_buffers(spec.buckets[-1], spec.frame)
+        self.inputs, self.outputs = host_buffers(spec.buckets[-1], spec.frame, optimistic=spec.optimistic)
         self._run, self._seconds = run, 0.0
 
     def launch(self, bucket: int) -> None:
@@ -103,14 +105,17 @@ class CpuBackend:
         self.slots.clear()
 
 
+def policy_count(optimistic: bool) -> int:
+    """How many policies lie side by side in `Outputs.policy`."""
+    return 2 if optimistic else 1
+
+
 def host_buffers(
-    rows: int, frame: int, zeros: Callable[[tuple[int, ...], Any], NDArray[Any]] = np.zeros
+    rows: int, frame: int, zeros: Callable[[tuple[int, ...], Any], NDArray[Any]] = np.zeros, *, optimistic: bool = False
 ) -> tuple[Inputs, Outputs]:
     """One slot's arrays. A GPU back end passes a `zeros(shape, dtype)` that gives pinned memory."""
     area = frame * frame
     return (
         Inputs(zeros((rows, area), np.int32), zeros((rows, GLOBALS), np.float32), zeros((rows,), np.int32)),
-        Outputs(
-            zeros((rows, area + 1), np.float32), zeros((rows, VALUES), np.float32), zeros((rows, area), np.float32)
-        ),
+        Outputs(*(zeros((rows, width), np.float32) for width in (policy_count(optimistic) * (area + 1), VALUES, area))),
     )

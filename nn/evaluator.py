@@ -121,7 +121,7 @@ class Evaluator:
     def __init__(self, backend: Backend, spec: BackendSpec, checked_buckets: tuple[int, ...]) -> None:
         self.net, self.buckets, self.precision = spec.net, spec.buckets, spec.precision
         self.half = spec.precision is Precision.FP16  # the first release had only this
-        self.checked_buckets = checked_buckets
+        self.checked_buckets, self.optimistic = checked_buckets, spec.optimistic
         self._backend: Backend | None = backend
         self._tally = _Tally(spec)
         self.slots = tuple(Slot(slot, spec, self._tally) for slot in backend.slots)
@@ -147,12 +147,16 @@ def open_evaluator(
     slots: int,
     samples: Inputs,
     programs: ProgramCache | None = None,
+    optimistic: bool = False,
 ) -> Evaluator:
-    """Compile every bucket and check it on `samples`, a few real positions. Another evaluator may play meanwhile."""
+    """Compile every bucket and check it on `samples`, a few real positions. Another evaluator may play meanwhile.
+
+    With `optimistic`, the slots give the optimistic policy too: see `BackendSpec.optimistic`.
+    """
     config = choice.completed(config)
     buckets = bucket_ladder(max_batch, config.nn_buckets, on_gpu=choice.on_gpu)
     precision = choose_precision(config.use_fp16, on_gpu=choice.on_gpu)
-    spec = BackendSpec(net, frame, full_frame, buckets, slots, choice.on_gpu, precision, config, programs)
+    spec = BackendSpec(net, frame, full_frame, buckets, slots, choice.on_gpu, precision, config, programs, optimistic)
     checked = buckets if choice.on_gpu else _affordable(spec)
     backend: Backend = importlib.import_module(f"nn.{choice.name}_backend").open_backend(spec)
     try:

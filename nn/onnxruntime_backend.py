@@ -46,5 +46,6 @@ def _suits_winograd(net: Net, frame: int) -> bool:
 
 def open_backend(spec: BackendSpec) -> Backend:
     winograd = spec.precision is Precision.FP32 and _suits_winograd(spec.net, spec.frame)
-    session = Session(spec.net, GraphStyle(spec.frame, spec.full_frame, spec.precision, winograd))
+    style = GraphStyle(spec.frame, spec.full_frame, spec.precision, winograd, optimistic=spec.optimistic)
+    session = Session(spec.net, style)
     return CpuBackend([CpuSlot(session.run, spec) for _ in range(spec.slots)])

@@ -69,7 +69,7 @@ def row_errors(sample: Sample, rows: NDArray[np.int64]) -> NDArray[np.float64]:
     tolerance = TOLERANCES[sample.precision]
     answers, largest = reference.answers(inputs), np.zeros(len(rows))
     with np.errstate(invalid="ignore"):
-        for name, meaningful in meaningful_outputs(inputs).items():
+        for name, meaningful in meaningful_outputs(inputs, reference.optimistic).items():
             expected = np.where(meaningful, getattr(answers, name), 0).astype(np.float64)
             errors = np.abs(np.where(meaningful, getattr(sample.outputs, name)[rows], 0) - expected)
             count = meaningful.sum(axis=1)
@@ -108,7 +108,8 @@ def _answers_in_range(net: Net, inputs: Inputs, precision: Precision) -> Outputs
     from nn.graph.onnx_graph import build_graph
     from nn.graph.onnx_layers import GraphStyle
 
-    model = build_graph(net, GraphStyle(_frame_of(inputs), precision=precision))
+    optimistic = net in REFERENCES and REFERENCES[net].optimistic  # a policy that was not asked for is no fault
+    model = build_graph(net, GraphStyle(_frame_of(inputs), precision=precision, optimistic=optimistic))
     kind = {Precision.FP16: onnx.TensorProto.FLOAT16, Precision.FP32: onnx.TensorProto.FLOAT}[precision]
     for step in onnx.shape_inference.infer_shapes(model).graph.value_info:
         if step.type.tensor_type.elem_type == kind:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from configs.errors import KatafleetError
-from nn.backend import BackendSlot, BackendSpec, host_buffers
+from nn.backend import BackendSlot, BackendSpec, host_buffers, policy_count
 from nn.batch import SYMMETRIES, VALUES, Inputs, Outputs
 from nn.buckets import pad
 from nn.model.description import Net
@@ -54,7 +54,8 @@ class Reference:
         from nn.onnxruntime_backend import Session
 
         # As little as possible is shared with the back end: no rewrites, masks always, and symmetries applied here.
-        self._session, self._frame = Session(spec.net, GraphStyle(spec.frame), optimise=False), spec.frame
+        self._session = Session(spec.net, GraphStyle(spec.frame, optimistic=spec.optimistic), optimise=False)
+        self._frame, self.optimistic = spec.frame, spec.optimistic
         self.inputs, _ = host_buffers(_PADDING + 1, spec.frame)
         chosen = np.arange(SYMMETRIES) * len(samples.planes) // SYMMETRIES
         self.inputs.planes[:_PADDING] = samples.planes[chosen]
@@ -63,11 +64,7 @@ class Reference:
         pad(self.inputs, _PADDING, _PADDING + 1)
 
         self.outputs = self.answers(self.inputs)
-        if not all(np.isfinite(array).all() for array in vars(self.outputs).values()):
-            raise SelfCheckError(
-                f"the net {spec.net.name} gives non-finite outputs even in FP32: use another net", inputs=self.inputs
-            )
-        self.meaningful = meaningful_outputs(self.inputs)
+        self.meaningful = meaningful_outputs(self.inputs, self.optimistic)
         self.typical = {
             name: max(rms(getattr(self.outputs, name)[meaningful]), _SMALLEST_TYPICAL_SIZE)
             for name, meaningful in self.meaningful.items()
@@ -76,11 +73,12 @@ class Reference:
 
     def answers(self, inputs: Inputs) -> Outputs:
         """Other threads run meanwhile."""
-        _, outputs = host_buffers(len(inputs.planes), self._frame)
+        _, outputs = host_buffers(len(inputs.planes), self._frame, optimistic=self.optimistic)
         turn, turn_back = (table[inputs.symmetry] for table in symmetry_tables(self._frame))
         planes = np.take_along_axis(inputs.planes, turn, axis=1)
         self._session.run(Inputs(planes, inputs.global_features, np.zeros_like(inputs.symmetry)), outputs, len(planes))
-        for points in (outputs.policy[:, :-1], outputs.ownership):
+        policies = np.split(outputs.policy, policy_count(self.optimistic), axis=1)
+        for points in (*(policy[:, :-1] for policy in policies), outputs.ownership):
             points[:] = np.take_along_axis(points, turn_back, axis=1)
         return outputs
 
@@ -109,11 +107,11 @@ REFERENCES: WeakKeyDictionary[Net, Reference] = WeakKeyDictionary()
 """Of each net's latest self-check. They are kept for the checks during play, since to make one holds up all threads."""
 
 
-def meaningful_outputs(inputs: Inputs) -> dict[str, NDArray[np.bool_]]:
+def meaningful_outputs(inputs: Inputs, optimistic: bool) -> dict[str, NDArray[np.bool_]]:
     """For each array of `Outputs`, which of its numbers are not for points off the board."""
     on_board = (inputs.planes & 1).astype(bool)
     return {
-        "policy": np.pad(on_board, ((0, 0), (0, 1)), constant_values=True),
+        "policy": np.tile(np.pad(on_board, ((0, 0), (0, 1)), constant_values=True), policy_count(optimistic)),
         "values": np.ones((len(on_board), VALUES), bool),
         "ownership": on_board,
     }
@@ -124,6 +122,10 @@ def self_check(
 ) -> None:
     """Run each bucket on all the slots at once, and then the last again until at least `rows` real rows were seen."""
     reference = REFERENCES[spec.net] = Reference(spec, samples)
+    if not all(np.isfinite(array).all() for array in vars(reference.outputs).values()):
+        raise SelfCheckError(
+            f"the net {spec.net.name} gives non-finite outputs even in FP32: use another net", inputs=reference.inputs
+        )
     order = _shuffled_rows()
     pending = list(buckets)
     while pending or rows > 0:

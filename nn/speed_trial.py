@@ -40,6 +40,7 @@ class SpeedTrial:
     open_programs: Callable[[], ProgramCache]
     """Called in the child."""
     seconds: float
+    optimistic: bool = False
 
     def run(self, while_waiting: Callable[[], None]) -> float:
         """Evaluations a second, or `KatafleetError`. Whatever `while_waiting` raises ends the child."""
@@ -105,6 +106,7 @@ def child_main(folder: str) -> None:
             slots=trial.slots,
             samples=trial.samples,
             programs=trial.open_programs(),
+            optimistic=trial.optimistic,
         )
         evals_per_second(evaluator, trial.samples, trial.seconds / 2)  # until the clocks have settled under load
         speed = evals_per_second(evaluator, trial.samples, trial.seconds)

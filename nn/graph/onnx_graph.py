@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import asdict, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -78,10 +79,11 @@ class _NetGraph:
         x = layers.add_to_every_point(layers.laid_out(x, channels_last), layers.product(global_features, net.global_in))
         x = self.blocks(layers.narrow(x), net.blocks)
         x = layers.norm_act(x, net.tip) if isinstance(net.tip, parts.NormAct) else layers.rms_norm_act(x, net.tip)
-        policy, value = net.policy, net.value
+        policy, value = net.policy.for_play(style.optimistic), net.value
         heads = (policy.conv, policy.norm), (policy.pooling.conv, policy.pooling.norm), (value.conv, value.norm)
         for_policy, for_pooling, for_value = layers.merged_convs(layers.narrow(x), *heads)
-        graph.output("policy", self.policy(for_policy, self.pooled(for_pooling, policy.pooling), policy), area + 1)
+        logits = self.policy(for_policy, self.pooled(for_pooling, policy.pooling), policy)
+        graph.output("policy", logits, len(policy.conv_out) * (area + 1))
         values, ownership = self.value(for_value, value)
         graph.output("values", values, VALUES)
         graph.output("ownership", ownership, area)
@@ -178,16 +180,16 @@ class _NetGraph:
 
     def policy(self, x: Points, pooled: str, head: parts.PolicyHead) -> str:
         layers = self.layers
-        *hidden, last = head.pass_layers
-        first, *others = *hidden, replace(last, matrix=last.matrix[:, :1], bias=last.bias[:1])
+        first, *others = head.pass_layers
         both = layers.product(pooled, np.concatenate([head.pooling.to_bias * head.norm.scale, first.matrix], axis=1))
         bias, passing = self.graph.split(both, 1, [x.channels, len(first.bias)])
-        x = layers.add_to_every_point(x, bias)
-        points = self.turned_back(layers.conv_to_one_channel(layers.act(x, head.norm.activation), head.conv_out[:1]))
+        x = layers.act(layers.add_to_every_point(x, bias), head.norm.activation)
+        points = [self.turned_back(layers.conv_to_one_channel(x, channel[None])) for channel in head.conv_out]
         passing = layers.finish_dense(passing, first)
         for layer in others:
             passing = layers.dense(passing, layer)
-        return self.graph.op("Concat", points, passing, axis=1)
+        passes = self.graph.split(passing, 1, [1] * len(points)) if len(points) > 1 else [passing]
+        return self.graph.op("Concat", *chain.from_iterable(zip(points, passes, strict=True)), axis=1)
 
     def value(self, x: Points, head: parts.ValueHead) -> tuple[str, str]:
         graph, layers, size = self.graph, self.layers, self.layers.size_term

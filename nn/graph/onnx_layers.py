@@ -31,6 +31,8 @@ class GraphStyle:
     """The graph is then the same for all nets of one shape."""
     filters_channels_last: bool = False
     """Store convolutions' weights in the order that a runtime wants if it lays its convolutions out as NHWC."""
+    optimistic: bool = False
+    """Give the optimistic policy too: see `BackendSpec.optimistic`."""
 
 
 @dataclass(frozen=True)

@@ -41,6 +41,7 @@ def open_backend(spec: BackendSpec) -> Backend:
         spec.precision,
         weights_as_inputs=spec.config.migraphx_weights_as_inputs is not False,
         filters_channels_last=channels_last(spec.config, os.environ),
+        optimistic=spec.optimistic,
     )
     graph, weights = graph_and_weights(spec.net, style)
     programs = Programs(spec, graph, platform, device_busy=_pool.in_use)

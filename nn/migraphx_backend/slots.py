@@ -56,7 +56,7 @@ def gpu_slots(
     hip: Hip, spec: BackendSpec, streams: Sequence[Stream], weights: Arrays, cleanup: ExitStack
 ) -> list["GpuSlot"]:
     """Uploads the weights once for all buckets and slots. All is freed by `cleanup`, also if this raises."""
-    like = host_buffers(spec.buckets[-1], spec.frame)
+    like = host_buffers(spec.buckets[-1], spec.frame, optimistic=spec.optimistic)
     on_device, on_host = _buffer_sizes(*like, streams[0].shapes, weights)
     numbers = range(spec.slots)
     uploaded = hip.upload(weights, cleanup)
@@ -177,7 +177,7 @@ class RefSlot:
     def __init__(
         self, migraphx: Migraphx, spec: BackendSpec, files: Mapping[int, Path], weights: Arrays, cleanup: ExitStack
     ) -> None:
-        self.inputs, self.outputs = host_buffers(spec.buckets[-1], spec.frame)
+        self.inputs, self.outputs = host_buffers(spec.buckets[-1], spec.frame, optimistic=spec.optimistic)
         self._weights = weights  # a binding holds only addresses
         self._programs = {}
         for bucket, path in files.items():

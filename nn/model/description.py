@@ -6,7 +6,7 @@ reads them, and attention ignores them as keys.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -146,7 +146,7 @@ Block: TypeAlias = ResidualBlock | NestedBlock | AttentionBlock | FeedForwardBlo
 class PolicyHead:
     """Points get `conv_out(norm(conv(x) + pooling(x)))`. The pass gets `pass_layers` applied to the pooled vector.
 
-    Both have 1, 2 or 4 channels. Channel 0 is the main policy, and the only one that selfplay uses.
+    Both have 1, 2 or 4 channels. Channel 0 is the main policy, and channel 1 the optimistic one.
     """
 
     conv: Conv
@@ -154,6 +154,17 @@ class PolicyHead:
     norm: NormAct
     conv_out: Conv
     pass_layers: tuple[Dense, ...]
+
+    def channels_for_play(self, optimistic: bool) -> list[int]:
+        """The main channel, and perhaps the optimistic one. In a net that has none, the main one stands in."""
+        return [0, min(1, len(self.conv_out) - 1)] if optimistic else [0]
+
+    def for_play(self, optimistic: bool) -> "PolicyHead":
+        """This head with only those channels."""
+        channels = self.channels_for_play(optimistic)
+        *hidden, last = self.pass_layers
+        last = replace(last, matrix=last.matrix[:, channels], bias=last.bias[channels])
+        return replace(self, conv_out=self.conv_out[channels], pass_layers=(*hidden, last))
 
 
 @dataclass(frozen=True, eq=False)

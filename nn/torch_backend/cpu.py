@@ -14,7 +14,7 @@ from nn.torch_backend.plain import PlainNet
 def open_on_cpu(spec: BackendSpec) -> CpuBackend:
     if spec.precision is Precision.FP16:
         raise InputError("the torch back end computes in FP16 only on a GPU: set useFP16=auto or useFP16=false")
-    run = partial(_run, PlainNet(spec.net, spec.frame, torch.device("cpu")))
+    run = partial(_run, PlainNet(spec.net, spec.frame, torch.device("cpu"), spec.optimistic))
     return CpuBackend([CpuSlot(run, spec) for _ in range(spec.slots)])
 
 

@@ -26,7 +26,7 @@ def capture_buckets(spec: BackendSpec, spaces: Sequence[Workspace], *, is_busy: 
     started = time.monotonic()
     if "TRITON_CACHE_DIR" not in os.environ:
         os.environ["TRITON_CACHE_DIR"] = str(cache_dir("triton"))
-    steps = fuse(spec.net, spec.frame, spec.full_frame, spaces[0].device)
+    steps = fuse(spec.net, spec.frame, spec.full_frame, spaces[0].device, spec.optimistic)
     tiles = tiles_for(steps, spaces[0], spec.frame, spec.full_frame, spec.programs, is_busy)
     runners = [BucketGraphs(steps, tiles, space, spec.buckets) for space in spaces]
     log.debug("Captured %d steps for buckets %s in %.1f s", len(steps), spec.buckets, time.monotonic() - started)

@@ -27,18 +27,18 @@ MAX_HEAD_SIZE = 256
 _Reader: TypeAlias = parts.Block | parts.NormAct | parts.RmsNormAct
 
 
-def fuse(net: parts.Net, frame: int, full_frame: bool, device: torch.device) -> list[Step]:
+def fuse(net: parts.Net, frame: int, full_frame: bool, device: torch.device, optimistic: bool = False) -> list[Step]:
     """The steps from `Ports.inputs` to `Ports.outputs`, with their weights on the device."""
-    fuser = _Fuser(frame, full_frame, device)
-    fuser.net(net)
+    fuser = _Fuser(frame, full_frame, device, optimistic)
+    fuser.net(replace(net, policy=net.policy.for_play(optimistic)))
     return fuser.steps
 
 
 class _Fuser:
-    def __init__(self, frame: int, full_frame: bool, device: torch.device) -> None:
+    def __init__(self, frame: int, full_frame: bool, device: torch.device, optimistic: bool) -> None:
         self.frame = frame
         self.device = device
-        self.ports = Ports.for_frame(frame)
+        self.ports = Ports.for_frame(frame, optimistic)
         self.mask = Buffer("mask", (frame * frame,), torch.float32)
         self.mask_if_needed = None if full_frame else self.mask
         self.key_bias = Buffer("key bias", (POINTS,), torch.float32)
@@ -64,16 +64,17 @@ class _Fuser:
         trunk = self.blocks(trunk, net.blocks, net.tip, net.channels, depth=0)
         tip = trunk.activated if isinstance(net.tip, parts.NormAct) else self.rms_tip(trunk, net.tip)
         assert tip
-        point_logits, pass_logit = self.policy_head(tip, net.policy)
+        point_logits, pass_logits = self.policy_head(tip, net.policy)
         self.per_board(
             kernels.read_out,
             point_logits=point_logits,
-            pass_logit=pass_logit,
+            pass_logits=pass_logits,
             point_ownership=self.value_head(tip, net.value),
             symmetry=self.ports.symmetry,
             turn_back=turn_back,
             policy=self.ports.policy,
             ownership=self.ports.ownership,
+            POLICIES=pass_logits.width,
         )
 
     def blocks(
@@ -189,13 +190,11 @@ class _Fuser:
         middle = self.activated("middle", head.norm)
         self.conv(tip, head.conv, middle, board_bias=bias)
         point_logits = self.grid("point logits", CHANNEL_STEP)
-        self.conv(middle.activated, head.conv_out[:1], Results(point_logits))
+        self.conv(middle.activated, head.conv_out, Results(point_logits))
         for index, layer in enumerate(head.pass_layers):
-            outputs = len(layer.bias) if index + 1 < len(head.pass_layers) else 1
-            matrix = layer.matrix[:, :outputs]
-            matrix = matrix if index else weights.pooled_matrix(matrix, outputs)
-            result = self.vector(f"pass {index}", outputs)
-            vector = self.dense(vector, matrix, result, layer.bias[:outputs], layer.activation)
+            result = self.vector(f"pass {index}", len(layer.bias))
+            matrix = layer.matrix if index else weights.pooled_matrix(layer.matrix, result.width)
+            vector = self.dense(vector, matrix, result, layer.bias, layer.activation)
         return point_logits, vector
 
     def value_head(self, tip: Buffer, head: parts.ValueHead) -> Buffer:

@@ -46,7 +46,7 @@ class _Memory:
     """One slot's stream, and its buffers on the host and the device."""
 
     def __init__(self, spec: BackendSpec) -> None:
-        self.ports = ports = Ports.for_frame(spec.frame)
+        self.ports = ports = Ports.for_frame(spec.frame, spec.optimistic)
         both, boards = (ports.inputs, ports.outputs), spec.buckets[-1]
         self._host = [Parcel(buffers, boards, torch.device("cpu"), pinned=True) for buffers in both]
         self._device = [Parcel(buffers, boards, _DEVICE) for buffers in both]
@@ -163,5 +163,5 @@ def _slots(spec: BackendSpec, memories: list[_Memory]) -> list[_Slot]:
     # TF32, the default for convolutions, is as coarse as FP16.
     torch.backends.cuda.matmul.fp32_precision = "ieee"
     torch.backends.cudnn.conv.fp32_precision = "ieee"  # type: ignore[attr-defined]
-    net = PlainNet(spec.net, spec.frame, _DEVICE)
+    net = PlainNet(spec.net, spec.frame, _DEVICE, spec.optimistic)
     return [_PlainSlot(memory, clock, net) for memory in memories]

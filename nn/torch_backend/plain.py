@@ -22,9 +22,10 @@ _ACTIVATIONS: dict[parts.Activation, Callable[[Tensor], Tensor]] = {
 class PlainNet:
     """A net in plain torch operations. It holds no state between calls, so several threads may call it at once."""
 
-    def __init__(self, net: parts.Net, frame: int, device: torch.device) -> None:
+    def __init__(self, net: parts.Net, frame: int, device: torch.device, optimistic: bool = False) -> None:
         self._net = net
         self._frame = frame
+        self._policy_channels = net.policy.channels_for_play(optimistic)
         self._tensors = {id(array): torch.tensor(array, device=device) for array in parts.arrays_of(net)}
         self._turn, self._turn_back = (torch.tensor(table, device=device).long() for table in symmetry_tables(frame))
         self._rotations = {
@@ -43,10 +44,13 @@ class PlainNet:
 
         trunk = self._conv(features, net.conv_in) + (global_features @ self._tensor(net.global_in))[:, :, None, None]
         tip = self._tip(self._blocks(trunk, net.blocks, mask), net.tip, mask)
-        point_logits, pass_logit = self._policy(tip, mask)
+        point_logits, pass_logits = self._policy(tip, mask)
         values, ownership = self._value(tip, mask)
         turn_back = self._turn_back[symmetry]
-        return values, ownership.gather(1, turn_back), torch.cat([point_logits.gather(1, turn_back), pass_logit], 1)
+        policies: list[Tensor] = []
+        for channel in self._policy_channels:
+            policies += point_logits[:, channel].gather(1, turn_back), pass_logits[:, channel, None]
+        return values, ownership.gather(1, turn_back), torch.cat(policies, 1)
 
     def _blocks(self, x: Tensor, blocks: Sequence[parts.Block], mask: Tensor) -> Tensor:
         for block in blocks:
@@ -103,12 +107,13 @@ class PlainNet:
         return self._norm(x * torch.rsqrt(squares + tip.epsilon), tip.after, mask)
 
     def _policy(self, tip: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """[B, channels, A] and [B, channels]"""
         head = self._net.policy
         bias, vector = self._pooling(tip, head.pooling, mask)
         logits = self._conv(self._norm(self._conv(tip, head.conv) + bias, head.norm, mask), head.conv_out)
         for layer in head.pass_layers:
             vector = self._dense(vector, layer)
-        return logits[:, 0].flatten(1), vector[:, :1]
+        return logits.flatten(2), vector
 
     def _value(self, tip: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         head = self._net.value

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
+from nn.backend import policy_count
 from nn.batch import GLOBALS, VALUES
 from nn.torch_backend.launch import Buffer
 
@@ -21,7 +22,7 @@ class Ports:
     policy: Buffer
 
     @staticmethod
-    def for_frame(frame: int) -> "Ports":
+    def for_frame(frame: int, optimistic: bool = False) -> "Ports":
         area = frame * frame
         return Ports(
             Buffer("symmetry", (), torch.int32),
@@ -29,7 +30,7 @@ class Ports:
             Buffer("planes", (area,), torch.int32),
             Buffer("values", (VALUES,), torch.float32),
             Buffer("ownership", (area,), torch.float32),
-            Buffer("policy", (area + 1,), torch.float32),
+            Buffer("policy", (policy_count(optimistic) * (area + 1),), torch.float32),
         )
 
     @property

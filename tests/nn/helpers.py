@@ -33,7 +33,17 @@ def boards(count, frame, *, full_frame=False, seed=0):
 
 
 def evaluator(
-    net=TINY, *, backend="onnxruntime", gpus=(), frame=7, full_frame=False, max_batch=8, slots=1, programs=None, **keys
+    net=TINY,
+    *,
+    backend="onnxruntime",
+    gpus=(),
+    frame=7,
+    full_frame=False,
+    max_batch=8,
+    slots=1,
+    programs=None,
+    optimistic=False,
+    **keys,
 ):
     config = EvaluatorConfig(**keys)
     return open_evaluator(
@@ -46,6 +56,7 @@ def evaluator(
         slots=slots,
         samples=boards(8, frame, full_frame=full_frame),
         programs=programs,
+        optimistic=optimistic,
     )
 
 
@@ -59,7 +70,7 @@ def collect(slot, rows):
     """A copy of the outputs, with zeros off the board."""
     slot.wait()
     policy, values, ownership = (array[: len(rows.planes)].copy() for array in vars(slot.outputs).values())
-    policy[:, :-1] *= rows.planes & 1
+    policy.reshape(len(policy), -1, ownership.shape[1] + 1)[:, :, :-1] *= rows.planes[:, None] & 1
     ownership *= rows.planes & 1
     return Outputs(policy, values, ownership)
 

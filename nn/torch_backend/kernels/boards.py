@@ -130,14 +130,15 @@ def normalize(
 
 @kernel
 def read_out(
-    point_logits: tl.tensor,  # [B, A, 32], of which column 0 counts
-    pass_logit: tl.tensor,  # [B, 1]
-    point_ownership: tl.tensor,  # [B, A, 32], likewise
+    point_logits: tl.tensor,  # [B, A, 32], of which the first POLICIES columns count
+    pass_logits: tl.tensor,  # [B, POLICIES]
+    point_ownership: tl.tensor,  # [B, A, 32], of which column 0 counts
     symmetry: tl.tensor,  # [B]
     turn_back: tl.tensor,  # [8, A]
-    policy: tl.tensor,  # [B, A + 1], FP32 and in true units
+    policy: tl.tensor,  # [B, POLICIES, A + 1], FP32 and in true units
     ownership: tl.tensor,  # [B, A], likewise
     side: tl.tensor,
+    POLICIES: tl.constexpr,
     POINTS: tl.constexpr,
 ) -> None:
     board = tl.program_id(0)
@@ -145,6 +146,9 @@ def read_out(
     point = tl.arange(0, POINTS)
     inside = point < area
     origin = (board * area + tl.load(turn_back + tl.load(symmetry + board) * area + point, mask=inside, other=0)) * 32
-    tl.store(policy + board * (area + 1) + point, tl.load(point_logits + origin).to(tl.float32) * HEADROOM, mask=inside)
-    tl.store(policy + board * (area + 1) + area, tl.load(pass_logit + board))
+    for channel in tl.static_range(POLICIES):
+        row = board * POLICIES + channel
+        logits = policy + row * (area + 1)
+        tl.store(logits + point, tl.load(point_logits + origin + channel).to(tl.float32) * HEADROOM, mask=inside)
+        tl.store(logits + area, tl.load(pass_logits + row))
     tl.store(ownership + board * area + point, tl.load(point_ownership + origin).to(tl.float32) * HEADROOM, mask=inside)

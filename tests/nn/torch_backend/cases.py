@@ -17,8 +17,10 @@ def load(name):
     return {"odd": odd_net, "wide": wide_net}[name]() if "." not in name else read_net(DATA / "nets" / name)
 
 
-def spec_for(net, frame, full_frame=False, precision=Precision.FP32):
-    return BackendSpec(net, frame, full_frame, (SYMMETRIES + 1,), 1, False, precision, EvaluatorConfig())
+def spec_for(net, frame, full_frame=False, precision=Precision.FP32, optimistic=False):
+    return BackendSpec(
+        net, frame, full_frame, (SYMMETRIES + 1,), 1, False, precision, EvaluatorConfig(), None, optimistic
+    )
 
 
 def samples(frame, full_frame=False):
