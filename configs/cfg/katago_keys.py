@@ -27,9 +27,6 @@ UNSUPPORTED: Mapping[str, Unsupported] = {
     **_each("a fixed symmetry", None, "nnForcedSymmetry"),
     **_each("shorter searches after passes", 1.0, "searchFactorAfterOnePass searchFactorAfterTwoPass"),
     **_each("skipping futile visits", 0.0, "futileVisitsThreshold"),
-    **_each("the optimistic policy", 0.0, "policyOptimism rootPolicyOptimism"),
-    **_each("noise pruning", False, "useNoisePruning"),
-    **_each("weighting by uncertainty", False, "useUncertainty"),
     **_each("leaks in graph search", 0.0, "graphSearchCatchUpLeakProb"),
     **_each("symmetry pruning", False, "rootSymmetryPruning"),
     **_each("wide root noise", 0.0, "wideRootNoise"),
@@ -70,7 +67,6 @@ NOT_APPLYING: Mapping[str, tuple[str, ...]] = {
         ),
         "KataGo's random numbers (see --seed)": "searchRandSeed",
         "features that are off": (
-            "noisePruneUtilityScale noisePruningCap uncertaintyCoeff uncertaintyExponent uncertaintyMaxWeight "
             "playoutDoublingAdvantagePla evalCacheMinVisits hintPosesDir reanalyzeProp reanalyzePolicySurpriseWeight "
             "reanalyzeValueSurpriseWeight reanalyzeSurpriseExponent reanalyzeUseOutcomeTargets recordTreeThreshold "
             "recordTreeTargetWeight humanSLProfile humanSLCpuctExploration humanSLCpuctPermanent "

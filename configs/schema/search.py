@@ -57,6 +57,23 @@ class SearchConfig(Section):
     )
 
     value_weight_exponent: float = fraction(0.25, "How strongly bad children are discounted in a node's average.")
+    use_noise_pruning: bool = Field(
+        False, description="Take weight from children that are worse than earlier ones, yet got more than their share."
+    )
+    noise_prune_utility_scale: float = Field(
+        0.15, ge=0.001, le=10, description="The gap in utility at which all but 1/e of that excess is taken."
+    )
+    noise_pruning_cap: float = Field(1e50, ge=0, le=1e50, description="The most weight taken from one child.")
+    use_uncertainty: bool = Field(
+        False, description="Weigh each evaluation by how sure the net is of it. Nets before version 9 cannot say."
+    )
+    uncertainty_coeff: float = Field(
+        0.25, ge=0.0001, le=1, description="The expected error of utility at which an evaluation weighs about 1."
+    )
+    uncertainty_exponent: float = Field(1.0, ge=0, le=2, description="Exponent on that error.")
+    uncertainty_max_weight: float = Field(
+        8.0, ge=1, le=100, description="The weight of a finished game, or of an evaluation with no error."
+    )
     subtree_value_bias_factor: float = fraction(
         0.45, "Share of the net's error on like local patterns that is corrected."
     )
@@ -69,6 +86,9 @@ class SearchConfig(Section):
         11, ge=3, le=50, description="Positions that could repeat within this many moves do not share nodes."
     )
     nn_policy_temperature: float = Field(1.0, ge=0.01, le=5, description="Temperature of the policy at every node.")
+    policy_optimism: float = fraction(
+        0.0, "Share of the optimistic policy below the root. Nets before version 12 have none."
+    )
     always_compute_pass_alive_under_suicide_rules: bool | None = Field(
         None, description="Judge pass-alive groups as if suicide were legal. `auto` follows the net's header."
     )
@@ -85,6 +105,7 @@ class SearchConfig(Section):
         le=100,
         description="The same on the first turn. Unless set, it follows rootPolicyTemperature.",
     )
+    root_policy_optimism: float = fraction(0.0, "policyOptimism at the root.")
     root_fpu_reduction_max: float = Field(
         default_factory=lambda earlier: 0.0 if earlier["root_noise_enabled"] else 0.1,
         ge=0,
@@ -134,3 +155,8 @@ class SearchConfig(Section):
     use_non_buggy_lcb: bool = Field(
         False, description="Let the first move searched win by LCB too, which KataGo's early runs did not."
     )
+
+    @property
+    def uses_optimism(self) -> bool:
+        """Whether the evaluator must give the optimistic policy too."""
+        return self.policy_optimism > 0 or self.root_policy_optimism > 0
