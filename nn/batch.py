@@ -36,7 +36,10 @@ class Outputs:
     """A net's raw answers to a batch of positions."""
 
     policy: NDArray[np.float32]
-    """[B, A + 1]. Logits of the main policy, pass last. Off the board they are finite and mean nothing."""
+    """[B, A + 1]. Logits of the main policy, pass last. Off the board they are finite and mean nothing.
+
+    From an optimistic evaluator it is [B, 2 (A + 1)]: the optimistic policy's logits follow, in the same order.
+    """
     values: NDArray[np.float32]
     """[B, VALUES]"""
     ownership: NDArray[np.float32]

@@ -68,7 +68,7 @@ class _Fuser:
         self.per_board(
             kernels.read_out,
             point_logits=point_logits,
-            pass_logits=pass_logits,
+            pass_logit=pass_logits,
             point_ownership=self.value_head(tip, net.value),
             symmetry=self.ports.symmetry,
             turn_back=turn_back,

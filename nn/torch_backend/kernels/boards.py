@@ -131,15 +131,15 @@ def normalize(
 @kernel
 def read_out(
     point_logits: tl.tensor,  # [B, A, 32], of which the first POLICIES columns count
-    pass_logits: tl.tensor,  # [B, POLICIES]
+    pass_logit: tl.tensor,  # [B, POLICIES]
     point_ownership: tl.tensor,  # [B, A, 32], of which column 0 counts
     symmetry: tl.tensor,  # [B]
     turn_back: tl.tensor,  # [8, A]
     policy: tl.tensor,  # [B, POLICIES, A + 1], FP32 and in true units
     ownership: tl.tensor,  # [B, A], likewise
     side: tl.tensor,
-    POLICIES: tl.constexpr,
     POINTS: tl.constexpr,
+    POLICIES: tl.constexpr = 1,
 ) -> None:
     board = tl.program_id(0)
     area = side * side
@@ -150,5 +150,5 @@ def read_out(
         row = board * POLICIES + channel
         logits = policy + row * (area + 1)
         tl.store(logits + point, tl.load(point_logits + origin + channel).to(tl.float32) * HEADROOM, mask=inside)
-        tl.store(logits + area, tl.load(pass_logits + row))
+        tl.store(logits + area, tl.load(pass_logit + row))
     tl.store(ownership + board * area + point, tl.load(point_ownership + origin).to(tl.float32) * HEADROOM, mask=inside)

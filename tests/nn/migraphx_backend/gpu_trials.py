@@ -32,8 +32,10 @@ def counted(action, *arguments, **options):
     return result, SimpleNamespace(**{name: count - before[name] for name, count in counters().items()})
 
 
-def open_net(net, *, masks=True, buckets=(BATCH,), slots=1, **keys):
-    spec = BackendSpec(net, FRAME, not masks, buckets, slots, True, Precision.FP16, EvaluatorConfig(**keys))
+def open_net(net, *, masks=True, optimistic=False, buckets=(BATCH,), slots=1, **keys):
+    spec = BackendSpec(
+        net, FRAME, not masks, buckets, slots, True, Precision.FP16, EvaluatorConfig(**keys), None, optimistic
+    )
     return backend.open_backend(spec)
 
 

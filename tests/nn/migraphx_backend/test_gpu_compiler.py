@@ -116,6 +116,11 @@ def test_weights_as_inputs_cost_no_kernel_and_so_may_be_the_default(trial, name)
     assert 0 < as_inputs <= built_in
 
 
+def test_the_optimistic_policy_compiles_and_runs_through_a_slot(trial):
+    ((listing, launches),) = trial("compile_and_run", shortened(TINY, slice(0)), [{"optimistic": True}])
+    assert launches == [sum(each.is_kernel for each in instructions(listing))] * 2
+
+
 def test_a_second_net_of_one_shape_compiles_and_loads_nothing_and_waits_for_no_other_batch(trial):
     first, second = (shortened(net, slice(0)) for net in (TINY, random_net("tiny", 1)))
     few, many = trial("change_nets", first, second, [(8,), (2, 4, 8)])

@@ -48,6 +48,16 @@ for net in (tiny_net(MIXED), TINY, random_net("tiny", 1)):
     assert result.stderr.count("compiling") == 2
 
 
+def test_the_optimistic_policy_matches_the_cpus(tmp_path):
+    text = """
+rows, net, options = boards(1, 3, seed=1), tiny_net("tiny-v16-nbt-mish-q"), {"frame": 3, "optimistic": True}
+ref = evaluator(net, backend="migraphx", migraphxTarget="ref", max_batch=1, **options)
+assert_close(run(ref.slots[0], rows), run(evaluator(net, **options).slots[0], rows))
+"""
+    result = script(text, tmp_path)
+    assert result.returncode == 0, result.stderr
+
+
 def test_the_librarys_own_words_reach_the_user(tmp_path):
     text = """
 from pathlib import Path

@@ -29,11 +29,11 @@ def patch_tensor(tensor, scope, original=interpreter._patch_lang_tensor):
 interpreter._patch_lang_tensor = patch_tensor
 
 
-def differences(name, frame, full_frame, rows, large_tiles, vendor):
+def differences(name, frame, full_frame, rows, large_tiles, vendor, optimistic):
     """From the FP32 reference, on these of its rows."""
-    spec = cases.spec_for(cases.load(name), frame, full_frame)
+    spec = cases.spec_for(cases.load(name), frame, full_frame, optimistic=optimistic)
     reference = Reference(spec, cases.samples(frame, full_frame))
-    ports = Ports.for_frame(frame)
+    ports = Ports.for_frame(frame, optimistic)
     space = Workspace(len(rows) + 1, torch.device("cpu"), vendor=vendor)
     for buffer, array in zip(
         (ports.planes, ports.global_features, ports.symmetry), vars(reference.inputs).values(), strict=True
@@ -41,11 +41,11 @@ def differences(name, frame, full_frame, rows, large_tiles, vendor):
         space[buffer][: len(rows)] = torch.from_numpy(array[rows])
 
     steps.FEWEST_ROWS_FOR_LARGE_TILES, steps.MOST_PADDING = 0, np.inf
-    for step in fuse(spec.net, frame, full_frame, space.device):
+    for step in fuse(spec.net, frame, full_frame, space.device, optimistic):
         tile = next(iter(step.candidates(vendor)), None) if large_tiles else None
         step.launch(space, len(rows), tile).run()
 
-    outputs = host_buffers(len(rows), frame)[1]
+    outputs = host_buffers(len(rows), frame, optimistic=optimistic)[1]
     for buffer, array in zip((ports.policy, ports.values, ports.ownership), vars(outputs).values(), strict=True):
         array[:] = space[buffer][: len(rows)].numpy()
         assert not space[buffer][len(rows) :].any(), "a kernel wrote beyond its bucket"

@@ -90,6 +90,8 @@ def test_the_light_kernels_fit_cdna():
     assert set(launches) == {it for it in exported if isinstance(it, triton.JITFunction)}
     for kernel in launches.keys() - MATRIX_KERNELS:
         check_fits_cdna(launches[kernel])
+    space = UntouchedWorkspace(BOARDS, torch.device("cpu"), vendor="amd")
+    check_fits_cdna(fuse(random_net("tiny"), 19, False, space.device, optimistic=True)[-1].launch(space, BOARDS, None))
 
 
 def test_one_compiled_kernel_serves_every_small_bucket_on_cdna():

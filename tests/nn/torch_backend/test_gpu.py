@@ -15,12 +15,20 @@ from tests.nn.torch_backend import cases
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
 
-def open_checked(net, frame, batch, half=True):
+def open_checked(net, frame, batch, half=True, optimistic=False):
     """Opening an evaluator compares every bucket with FP32 on the CPU."""
     config = EvaluatorConfig(useFP16=half)
     choice, samples = nn.choose_backend("torch", config), cases.samples(frame)
     return nn.open_evaluator(
-        net, choice, config, frame=frame, full_frame=False, max_batch=batch, slots=2, samples=samples
+        net,
+        choice,
+        config,
+        frame=frame,
+        full_frame=False,
+        max_batch=batch,
+        slots=2,
+        samples=samples,
+        optimistic=optimistic,
     )
 
 
@@ -31,6 +39,12 @@ def open_checked(net, frame, batch, half=True):
 def test_any_net_passes_its_self_check_in_any_frame(name, frame, batch, half):
     evaluator = open_checked(cases.load(name), frame, batch, half)
     assert evaluator.half == half
+    evaluator.close()
+
+
+def test_the_optimistic_policy_passes_its_self_check():
+    evaluator = open_checked(cases.load("tiny-v16-nbt-mish-q.bin.gz"), 9, 128, optimistic=True)
+    assert evaluator.slots[0].outputs.policy.shape[1] == 2 * 82
     evaluator.close()
 
 

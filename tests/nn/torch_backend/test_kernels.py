@@ -24,8 +24,8 @@ class Interpreted:
 @pytest.fixture(scope="module")
 def differences():
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        yield lambda *arguments, large_tiles, vendor="nvidia": pool.submit(
-            Interpreted(), *arguments, large_tiles, vendor
+        yield lambda *arguments, large_tiles, vendor="nvidia", optimistic=False: pool.submit(
+            Interpreted(), *arguments, large_tiles, vendor, optimistic
         ).result()
 
 
@@ -38,6 +38,11 @@ def test_every_kind_of_block_agrees_on_small_boards_and_padding(differences, nam
 @pytest.mark.parametrize(("name", "large_tiles"), [("tiny-v15-nbt-mish.bin.gz", True), ("odd", False)])
 def test_amds_views_and_tiles_agree(differences, name, large_tiles):
     assert differences(name, 3, False, [5, 8, 2], large_tiles=large_tiles, vendor="amd") == []
+
+
+@pytest.mark.parametrize("name", ["tiny-v11-res-mish.bin.gz", "tiny-v16-nbt-mish-q.bin.gz"])
+def test_the_optimistic_policy_agrees(differences, name):
+    assert differences(name, 3, False, [5, 2], large_tiles=False, optimistic=True) == []
 
 
 def test_all_symmetries_agree(differences):

@@ -10,8 +10,9 @@ from tests.nn.torch_backend import cases
 
 
 @pytest.mark.parametrize(("name", "frame"), [*((name, 9) for name in cases.TINY_NETS), ("odd", 19), ("wide", 2)])
-def test_plain_torch_agrees_with_the_reference_in_fp32(name, frame):
-    spec = cases.spec_for(cases.load(name), frame)
+@pytest.mark.parametrize("optimistic", [False, True])
+def test_plain_torch_agrees_with_the_reference_in_fp32(name, frame, optimistic):
+    spec = cases.spec_for(cases.load(name), frame, optimistic=optimistic)
     self_check(open_backend(spec).slots, spec, cases.samples(frame), spec.buckets, label="torch", rows=8)
 
 
