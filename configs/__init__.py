@@ -8,7 +8,7 @@ from configs.presets import DEFAULT_PRESET, preset_names
 if TYPE_CHECKING:
     from configs.cfg.loader import load_config, parse_config
     from configs.cfg.syntax import split_overrides
-    from configs.config import Config
+    from configs.config import Config, with_bot_names, with_bots, with_games
 
 __all__ = [
     "DEFAULT_PRESET",
@@ -18,6 +18,9 @@ __all__ = [
     "parse_config",
     "preset_names",
     "split_overrides",
+    "with_bot_names",
+    "with_bots",
+    "with_games",
 ]
 
 RANDOM_NET_NAME = "random"
@@ -28,6 +31,9 @@ _MODULES = {
     "load_config": "cfg.loader",
     "parse_config": "cfg.loader",
     "split_overrides": "cfg.syntax",
+    "with_bot_names": "config",
+    "with_bots": "config",
+    "with_games": "config",
 }
 
 

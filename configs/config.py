@@ -2,18 +2,21 @@
 
 import logging
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import NamedTuple, get_type_hints
 
 from pydantic.fields import FieldInfo
 
+from configs.cfg.syntax import LONGEST_VALUE
 from configs.cfg.values import to_words
+from configs.kinds import GAMES_KEY, Kind, reads
 from configs.schema.base import Section
 from configs.schema.engine import EngineConfig
 from configs.schema.evaluator import EvaluatorConfig
 from configs.schema.fleet import FleetConfig
+from configs.schema.match import GATE_BOT_NAMES, Bot, MatchConfig, MatchKeys
 from configs.schema.output import OutputConfig
 from configs.schema.play import PlayConfig
 from configs.schema.search import SearchConfig
@@ -35,6 +38,23 @@ class Config:
     fleet: FleetConfig = field(default_factory=FleetConfig)
     notices: tuple[str, ...] = field(default=(), compare=False)
     """What the user should hear once about keys that were read but not used as written."""
+    match: MatchConfig | None = None
+    """None for selfplay. In a match each bot has its own search settings, and `search` has only the plain keys."""
+
+    @property
+    def kind(self) -> Kind:
+        """The command that the config is for."""
+        return self.match.kind if self.match else "selfplay"
+
+    @property
+    def searches(self) -> tuple[SearchConfig, ...]:
+        """Each bot's settings. Selfplay has one bot."""
+        return tuple(bot.search for bot in self.match.bots) if self.match else (self.search,)
+
+    @property
+    def uses_optimism(self) -> bool:
+        """Whether the evaluators must give the optimistic policy too."""
+        return any(search.uses_optimism for search in self.searches)
 
     @property
     def frame(self) -> int:
@@ -57,12 +77,35 @@ class Config:
 
     def settings(self) -> dict[str, dict[str, object]]:
         """The value of each key in force, by section."""
-        sections: dict[str, dict[str, object]] = {name: {} for name in section_types()}
-        for key in all_keys().values():
+        sections: dict[str, dict[str, object]] = {}
+        for key in all_keys(self.kind).values():
             value = getattr(getattr(self, key.section), key.attribute)
             if value != () and not (key.name == "komiMean" and self.setup.komi_auto):
-                sections[key.section][key.name] = value
+                sections.setdefault(key.section, {})[key.name] = value
+        if bots := dict(self._bot_settings()):
+            sections["bots"] = bots
         return sections
+
+    def _bot_settings(self) -> Iterator[tuple[str, object]]:
+        search_keys = [key for key in all_keys().values() if key.section == "search"]
+        for index, bot in enumerate(self.match.bots if self.match else ()):
+            if self.kind == "match" or bot.name != GATE_BOT_NAMES[index]:
+                yield f"botName{index}", bot.name
+            if bot.model_file is not None:
+                yield f"nnModelFile{index}", bot.model_file
+            for key in search_keys:
+                if (value := getattr(bot.search, key.attribute)) != getattr(self.search, key.attribute):
+                    yield f"{key.name}{index}", value
+
+    def game_settings(self) -> dict[str, str]:
+        """By key, the words for all that decides what games are played. Where a net's file lies is not among it."""
+        keys = all_keys(self.kind)
+        return {
+            name: to_words(value)
+            for values in self.settings().values()
+            for name, value in values.items()
+            if (keys[name].shapes_data if name in keys else not name.startswith("nnModelFile"))
+        }
 
     def to_text(self) -> str:
         """The settings as a `.cfg` file, from which `parse_config` makes an equal config."""
@@ -84,7 +127,16 @@ class Config:
             )
         if self.evaluator.require_max_board_size and set(self.setup.listed_boards) != {(longest, longest)}:
             yield "requireMaxBoardSize = true allows only one, square size in bSizes or bSizesXY: set it to false"
-        yield from self._budget_conflicts()
+        yield from self._match_conflicts(self.match) if self.match else self._budget_conflicts()
+
+    def _match_conflicts(self, match: MatchConfig) -> Iterator[str]:
+        yield from match.conflicts()
+        for key, value in (
+            ("drawRandRadius", self.setup.draw_rand_radius),
+            ("noResultStdev", self.setup.no_result_stdev),
+        ):
+            if value:
+                yield f"{key} varies what a game is worth, which only selfplay may do: remove it"
 
     def _budget_conflicts(self) -> Iterator[str]:
         play, max_visits = self.play, self.search.max_visits
@@ -111,6 +163,40 @@ class Config:
                 )
 
 
+def with_bot_names(config: Config, names: Sequence[str]) -> Config:
+    """The same match with its bots renamed. What a config's text cannot hold becomes `?`."""
+    assert config.match is not None
+    bots = [bot.model_copy(update={"name": bot_name(name)}) for bot, name in zip(config.match.bots, names, strict=True)]
+    return replace(config, match=config.match.model_copy(update={"bots": tuple(bots)}))
+
+
+def with_bots(config: Config, names: Sequence[str], pairs: Sequence[tuple[int, int]], games: int) -> Config:
+    """A match with a gate's or match's settings, between bots that all search alike. `pairs` are (Black, White)."""
+    assert config.match is not None
+    changes = {
+        "kind": "match",
+        "games": games,
+        "num_bots": len(names),
+        "bots": [Bot(name=bot_name(name), search=config.search) for name in names],
+        "include_bots": (0,),  # which makes no pair
+        "secondary_bots": (),
+        "extra_pairs": pairs,
+        "extra_pairs_are_one_sided_bw": True,
+    }
+    return replace(config, match=MatchConfig.model_validate(dict(config.match) | changes))
+
+
+def with_games(config: Config, games: int) -> Config:
+    """The same match with another number of games."""
+    assert config.match is not None
+    return replace(config, match=config.match.model_copy(update={"games": games}))
+
+
+def bot_name(text: str) -> str:
+    """The nearest name that fits on one line of a config or a record."""
+    return "".join(letter if letter.isprintable() else "?" for letter in text[:LONGEST_VALUE]).strip() or "?"
+
+
 class Key(NamedTuple):
     """One key of the `.cfg` file, and where its value lives in a `Config`."""
 
@@ -122,20 +208,22 @@ class Key(NamedTuple):
     @property
     def shapes_data(self) -> bool:
         """Whether the key decides what games and rows are made, rather than how fast or in what files."""
-        return self.section in ("search", "setup", "play") or self.name in ("dataBoardLen", "nnRandomize")
+        return self.section in ("search", "setup", "play", "match") or self.name in ("dataBoardLen", "nnRandomize")
 
 
 @cache
 def section_types() -> Mapping[str, type[Section]]:
-    return {name: kind for name, kind in get_type_hints(Config).items() if name != "notices"}
+    """The sections that every config has."""
+    return {name: kind for name, kind in get_type_hints(Config).items() if name not in ("notices", "match")}
 
 
 @cache
-def all_keys() -> Mapping[str, Key]:
-    """Every key of the schema, by name, in the schema's order."""
+def all_keys(kind: Kind = "selfplay") -> Mapping[str, Key]:
+    """Every key that the command reads, by name, in the schema's order. A bot's own keys are not among them."""
+    schemas: dict[str, type[Section]] = {**section_types(), "match": MatchKeys}
     keys = [
-        Key(info.alias or attribute, section, attribute, info)
-        for section, kind in section_types().items()
-        for attribute, info in kind.model_fields.items()
+        Key(GAMES_KEY.get(kind, "") if attribute == "games" else info.alias or attribute, section, attribute, info)
+        for section, schema in schemas.items()
+        for attribute, info in schema.model_fields.items()
     ]
-    return {key.name: key for key in keys}
+    return {key.name: key for key in keys if reads(kind, key.section, key.name)}

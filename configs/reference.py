@@ -10,9 +10,13 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from configs.cfg import katago_keys as katago
 from configs.cfg.values import to_words
 from configs.config import Config, Key, all_keys, section_types
+from configs.kinds import DEFAULTS, GAMES_KEY, Kind
+from configs.schema.base import Section
+from configs.schema.match import MatchKeys
 
 MARK = "<!-- The rest of this page is written by `python -m configs.reference docs/config.md`. -->\n"
 
+_HEADINGS = ("Key", "Default", "Values", "Meaning")
 _BOUNDS = {"ge": "from", "gt": "over", "le": "to", "lt": "under"}
 _PLAIN_KINDS = {bool: "true, false", str: "text", int: "whole number", float: "number"}
 
@@ -26,9 +30,8 @@ def _lines() -> Iterator[str]:
     defaults = Config()
     for section in section_types():
         keys = (key for key in all_keys().values() if key.section == section)
-        yield from _table(
-            f"Keys: {section}", ("Key", "Default", "Values", "Meaning"), (_row(key, defaults) for key in keys)
-        )
+        yield from _table(f"Keys: {section}", _HEADINGS, (_row(key, getattr(defaults, section)) for key in keys))
+    yield from _match_lines()
 
     by_feature: dict[katago.Unsupported, list[str]] = defaultdict(list)
     for name, unsupported in katago.UNSUPPORTED.items():
@@ -46,6 +49,27 @@ def _lines() -> Iterator[str]:
     yield from _table("KataGo's keys that do not apply", ("They are about", "Keys"), unused)
 
 
+def _match_lines() -> Iterator[str]:
+    in_match, in_gate = all_keys("match"), all_keys("gatekeeper")
+    rows = []
+    for key in (key for key in {**in_gate, **in_match}.values() if key.section == "match"):
+        name, default, *rest = _row(key, MatchKeys())
+        readers = [kind for kind in GAMES_KEY if key.name in all_keys(kind)]
+        rows.append((name, "required" if key.name in GAMES_KEY.values() else default, *rest, ", ".join(readers)))
+    yield from _table("Keys: match and gatekeeper", (*_HEADINGS, "Read by"), rows)
+
+    def default_for(kind: Kind, key: Key) -> str:
+        usual = getattr(getattr(Config(), key.section), key.attribute)
+        return to_words(DEFAULTS[kind].get(key.name, usual)) if key.name in all_keys(kind) else "not read"
+
+    differing = [
+        (f"`{name}`", *(default_for(kind, key) for kind in DEFAULTS))
+        for name, key in all_keys().items()
+        if name in in_match and (key.section == "play" or name in DEFAULTS["match"])
+    ]
+    yield from _table("Defaults by command", ("Key", *DEFAULTS), differing)
+
+
 def _table(title: str, headings: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> Iterator[str]:
     yield from ("", f"## {title}", "")
     for row in (headings, ("---",) * len(headings), *rows):
@@ -56,8 +80,8 @@ def _code(names: Iterable[str]) -> str:
     return ", ".join(f"`{name}`" for name in names)
 
 
-def _row(key: Key, defaults: Config) -> tuple[str, ...]:
-    default = to_words(getattr(getattr(defaults, key.section), key.attribute))
+def _row(key: Key, defaults: Section) -> tuple[str, ...]:
+    default = to_words(getattr(defaults, key.attribute))
     return f"`{key.name}`", default, _values(key.field.annotation, key.field.metadata), key.field.description or ""
 
 

@@ -21,7 +21,7 @@ def _each(feature: str, off: bool | float | None, keys: str) -> dict[str, Unsupp
 
 UNSUPPORTED: Mapping[str, Unsupported] = {
     **_each("several threads in one search", 1, "numSearchThreads"),
-    **_each("several bots", 1, "numBots"),
+    **_each("several bots outside `katafleet match`", 1, "numBots"),
     **_each("other input features than version 7", 7, "inputsVersion"),
     **_each("playing without a net", False, "debugSkipNeuralNet"),
     **_each("a fixed symmetry", None, "nnForcedSymmetry"),
@@ -46,7 +46,6 @@ UNSUPPORTED: Mapping[str, Unsupported] = {
     **_each("hint positions", 0.0, "hintPosesProb"),
     **_each("reanalysis", False, "useReanalyze"),
     **_each("rows from inside the search tree", False, "recordTreePositions"),
-    **_each("matches (this is not a selfplay config)", None, "numGamesPerGating numGamesTotal"),
 }
 
 NO_TIME_LIMIT = 1e12

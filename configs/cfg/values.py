@@ -35,7 +35,7 @@ def from_words(words: str, kind: Any) -> object:
     if origin is tuple:
         sides = re.split("[-xX]", words)
         if len(sides) != len(parts):
-            raise ValueError("expected sizes such as 19-19,13-9")
+            raise ValueError("expected pairs with a dash, such as 9-9,13-9")
         return tuple(map(from_words, sides, parts))
     if kind is bool:
         if words.lower() not in _TRUTH:

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from configs.kinds import Kind
+
 __all__ = ["DEFAULT_PRESET", "MIDDLE_GAME", "find_preset", "preset_names"]
 
 DEFAULT_PRESET = "quick"
@@ -9,11 +11,14 @@ MIDDLE_GAME = ("initGamesWithPolicy=true", "policyInitAreaProp=0.4", "policyInit
 """Overrides under which the net's own policy plays a game to about move 145 on 19x19 before it is searched."""
 
 _FOLDER = Path(__file__).parent
+_NOT_FOR_SELFPLAY = {"gate": "gatekeeper", "match": "match"}
 
 
-def preset_names() -> list[str]:
-    return sorted(path.stem for path in _FOLDER.glob("*.cfg"))
+def preset_names(kind: Kind | None = "selfplay") -> list[str]:
+    """The presets for that command, or with None for any."""
+    names = (path.stem for path in _FOLDER.glob("*.cfg"))
+    return sorted(name for name in names if kind in (None, _NOT_FOR_SELFPLAY.get(name, "selfplay")))
 
 
 def find_preset(name: str) -> Path | None:
-    return _FOLDER / f"{name.lower()}.cfg" if name.lower() in preset_names() else None
+    return _FOLDER / f"{name.lower()}.cfg" if name.lower() in preset_names(None) else None

@@ -1,3 +1,3 @@
 """One frozen section for each group of keys."""
 
-__all__ = ["base", "engine", "evaluator", "fleet", "output", "play", "search", "setup"]
+__all__ = ["base", "engine", "evaluator", "fleet", "match", "output", "play", "search", "setup"]

@@ -3,12 +3,19 @@
 import contextlib
 import logging
 import sys
+from pathlib import Path
+
+from configs.errors import InputError
 
 PACKAGES = ("katafleet", "coordinator", "worker", "nn", "storage", "configs")
+FILE_ONLY = {"file_only": True}
+"""The `extra` of a message that the user has on standard output already."""
 
 
 class _StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
+        if hasattr(record, "file_only"):
+            return
         prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
         # Looked up for each message, because a live progress display replaces sys.stderr while it runs.
         # Ctrl-C ends a `tee` before it reaches us, and a broken pipe must not interrupt the saving of games.
@@ -23,3 +30,14 @@ def log_to_stderr(level: int) -> None:
         logger.setLevel(level)
         logger.handlers = [_StderrHandler()]
         logger.propagate = False
+
+
+def log_to_file(path: Path) -> None:
+    """Also append our messages to a file, each with its time."""
+    try:
+        handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
+    except OSError as error:
+        raise InputError(f"cannot write the log {path}: {error.strerror}") from None
+    handler.setFormatter(logging.Formatter("%(asctime)s: %(message)s"))
+    for package in PACKAGES:
+        logging.getLogger(package).addHandler(handler)

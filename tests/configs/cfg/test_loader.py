@@ -84,7 +84,7 @@ def test_board_chances_and_the_frame():
 def test_all_problems_come_in_one_message():
     message = refusal(
         "maxVisits=50\ncheapSearchProb=0.5\nmaxVisist=3\ncpuctExploration=11\nkoRules=SIMPLE,SUPER\n"
-        "useUncertainty=true\nnonsense\nbSizes=13\ndataBoardLen=9"
+        "antiMirror=true\nnonsense\nbSizes=13\ndataBoardLen=9"
     )
     for part in (
         "7 problems",
@@ -92,7 +92,7 @@ def test_all_problems_come_in_one_message():
         "line 3: unknown key maxVisist: did you mean maxVisits?",
         "line 4: cpuctExploration = 11: should be less than or equal to 10",
         "line 5: koRules = SIMPLE,SUPER: expected one of SIMPLE, POSITIONAL, SITUATIONAL",
-        "line 6: useUncertainty = true: katafleet does not implement",
+        "line 6: antiMirror = true: katafleet does not implement",
         "line 7: 'nonsense': expected `key = value`",
         "set dataBoardLen = 13",
     ):
@@ -146,7 +146,7 @@ def test_refusals_name_the_cause(settings, part):
     [
         "maxVisits=600 maxPlayouts=600 maxTime=1e20 maxVisits0=600",
         "useReanalyze=true reanalyzeProp=0",
-        "hintPosesProb=0 hintPosesDir=x uncertaintyCoeff=0.3",
+        "hintPosesProb=0 hintPosesDir=x evalCacheMinVisits=3",
         "cudaUseFP16=true trtDeviceToUseThread3=1 gpuToUseModel0Thread1=1 eigenUseFP16=false",
         "sidePositionProb=0 forkSidePositionProb=0.5",
     ],

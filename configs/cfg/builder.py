@@ -1,0 +1,230 @@
+"""From a config's entries to its sections. Every key is used, refused, or named in a notice."""
+
+import difflib
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from configs.cfg import katago_keys as katago
+from configs.cfg.syntax import Entry, Reader, excerpt, plain_key
+from configs.cfg.values import from_words, to_words
+from configs.config import Config, all_keys, section_types
+from configs.errors import InputError
+from configs.kinds import DEFAULTS, GAMES_KEY, Kind
+from configs.schema.base import Section
+from configs.schema.search import SearchConfig
+
+MOST_PROBLEMS_SHOWN = 20
+
+_PATH_KEYS = ("startPosesFromSgfDir", "startPosesSgfExcludes")
+
+SectionT = TypeVar("SectionT", bound=Section)
+
+
+@cache
+def known_names(kind: Kind) -> Mapping[str, str]:
+    """The proper name of every key, ours or KataGo's, by its plain spelling."""
+    unused = [name for names in katago.NOT_APPLYING.values() for name in names]
+    names = [*unused, *katago.UNSUPPORTED, "maxPlayouts", "maxTime", *katago.OTHER_NAMES, *all_keys()]
+    names += GAMES_KEY.values()
+    if kind != "selfplay":
+        names += [*all_keys("match"), "botName", "nnModelFile"]
+    return {plain_key(name): name for name in names}
+
+
+class Builder:
+    """Turns one reader's entries into a selfplay config. `MatchBuilder` adds the bots."""
+
+    def __init__(self, reader: Reader, kind: Kind) -> None:
+        self._kind = kind
+        self._keys = all_keys(kind)
+        self._names = known_names(kind)
+        self._problems = dict.fromkeys(reader.problems)  # a set in order: each bot meets a plain key's problem again
+        self._bad_keys: set[str] = set()
+        self._unused: dict[str, list[str]] = defaultdict(list)
+        self._entries: dict[str, Entry] = {}  # by proper name
+        self._strangers: list[Entry] = []
+        for plain, entry in reader.entries.items():
+            if plain not in self._names:
+                self._strangers.append(entry)
+            elif entry.words:
+                self._entries[self._names[plain]] = entry
+
+    def build(self, label: str) -> Config:
+        for entry in self._strangers:
+            self._place_stranger(entry)
+        for other, name in katago.OTHER_NAMES.items():
+            if entry_by_other_name := self._entries.pop(other, None):
+                self._stand_in(name, entry_by_other_name)
+        sections: dict[str, Any] = {
+            name: self._section(name, schema, self._entries) for name, schema in section_types().items()
+        }
+        config = self._complete(Config(**sections))
+        # A refused value has given way to its default, so a conflict that names its key would mislead.
+        for text in config.conflicts():
+            if self._bad_keys.isdisjoint(re.findall(r"\w+", text)):
+                self._note(text)
+        if self._problems:
+            raise InputError(_one_message(label, [*self._problems]))
+        return replace(config, notices=tuple(self._notices(config)))
+
+    def _complete(self, config: Config) -> Config:
+        self._judge_other_keys(self._entries, config.search)
+        return config
+
+    def _section(self, section: str, schema: type[SectionT], entries: Mapping[str, Entry]) -> SectionT:
+        aliases = {info.alias for info in schema.model_fields.values()}
+        defaults = {name: value for name, value in DEFAULTS[self._kind].items() if name in aliases}
+        values: dict[str, Any] = {}
+        names: dict[str, str] = {}  # by alias, which is the name for all but a gate's number of games
+        for name, entry in entries.items():
+            key = self._keys.get(name)
+            if key and key.section == section:
+                try:
+                    value: Any = from_words(entry.words, key.field.annotation)
+                    if name in _PATH_KEYS:  # workers and resumed jobs may run in another folder
+                        value = tuple(map(_listed_path, value))
+                except ValueError as error:
+                    self._refuse(name, entry, str(error))
+                else:
+                    alias = key.field.alias or name
+                    values[alias], names[alias] = value, name
+        while True:  # each round drops the values that are out of range, so that the rest can still be judged
+            try:
+                return schema.model_validate(defaults | values)
+            except ValidationError as error:
+                refused = {str(fault["loc"][0]): fault["msg"] for fault in error.errors() if fault["loc"][0] in values}
+                if not refused:
+                    raise
+                for alias, reason in refused.items():
+                    del values[alias]
+                    self._refuse(names[alias], entries[names[alias]], re.sub("^(Input|Value error,) ", "", reason))
+
+    def _note(self, problem: str) -> None:
+        self._problems[problem] = None
+
+    def _refuse(self, name: str, entry: Entry, reason: str) -> None:
+        self._bad_keys.add(name)
+        self._note(f"{entry}: {reason}")
+
+    def _stand_in(self, name: str, entry: Entry) -> None:
+        if self._entries.setdefault(name, entry) is not entry:
+            self._unused[f"what {name} already sets"].append(entry.key)
+
+    def _place_stranger(self, entry: Entry) -> None:
+        plain = plain_key(entry.key)
+        without_index = self._names.get(plain.rstrip("0123456789"))
+        if katago.PRECISION_KEY.fullmatch(plain) and entry.words.lower() == "false":
+            # Only "false" carries over. "true" was said of a GPU, where it is our default, and must not bind a CPU.
+            self._stand_in("useFP16", entry)
+        elif katago.PRECISION_KEY.fullmatch(plain) or katago.DEVICE_KEY.fullmatch(plain):
+            self._unused[katago.DEVICE_REASON].append(re.sub(r"(?i)(model|thread)\d.*", "*", entry.key))
+        elif without_index is None:
+            self._note(f"{entry.place}: unknown key {entry.key}{self._suggestion(plain)}")
+        elif reason := _reason_not_applying(without_index, self._kind):
+            self._unused[reason].append(entry.key)
+        else:
+            self._place_indexed(without_index, entry)
+
+    def _place_indexed(self, name: str, entry: Entry) -> None:
+        """A known key with a number after it."""
+        if plain_key(entry.key) in ("nnrandseed0", "requiremaxboardsize0"):  # for the only model, and they come first
+            if entry.words:
+                self._entries[name] = entry
+        else:
+            # `katago selfplay` ignores such a key, so neither using it nor skipping it would surely be what was meant.
+            self._allow_only_as_repeat(name, entry, "keys for one bot are for matches, not selfplay")
+
+    def _allow_only_as_repeat(self, name: str, entry: Entry, reason: str) -> None:
+        if entry.words and entry.words != self._entries.get(name, entry._replace(words="")).words:
+            self._note(f"{entry}: {reason}: set {name}")
+        else:
+            self._unused[f"what {name} already sets"].append(entry.key)
+
+    def _suggestion(self, plain: str) -> str:
+        if len(self._problems) >= MOST_PROBLEMS_SHOWN:  # it would not be shown, and the search is slow
+            return ""
+        nearest = difflib.get_close_matches(plain, self._names, n=1)
+        if not nearest:
+            return ": `katafleet config show` lists the keys"
+        index = re.sub(r".*\D", "", plain) if self._kind == "match" and nearest[0][-1].isalpha() else ""
+        return f": did you mean {self._names[nearest[0]]}{index}?"
+
+    def _judge_other_keys(self, entries: Mapping[str, Entry], search: SearchConfig) -> None:
+        """Those that no section has read."""
+        for name, entry in entries.items():
+            if name in self._keys:
+                continue
+            try:
+                if reason := _reason_not_applying(name, self._kind):
+                    self._unused[reason].append(name)
+                else:
+                    _check_turned_off(name, entries, search)
+            except ValueError as error:
+                self._refuse(name, entry, str(error))
+        if search.fpu_parent_weight_by_visited_policy and search.fpu_parent_weight > 0:
+            self._unused["what fpuParentWeightByVisitedPolicy = true replaces"].append("fpuParentWeight")
+
+    def _notices(self, config: Config) -> Iterator[str]:
+        if self._unused:
+            groups = (f"\n  {reason}: {', '.join(dict.fromkeys(keys))}" for reason, keys in self._unused.items())
+            yield "These config keys do not apply here. They are about:" + "".join(groups)
+
+
+def _check_turned_off(name: str, entries: Mapping[str, Entry], search: SearchConfig) -> None:
+    """Raises `ValueError` if the key asks for a feature that we lack."""
+    entry = entries[name]
+    if name == "maxPlayouts":
+        if "maxVisits" not in entries or _read(entry, int) < search.max_visits:
+            raise ValueError("katafleet limits a search by visits only: remove this key, and set maxVisits")
+    elif name == "maxTime":
+        if _read(entry, float) < katago.NO_TIME_LIMIT:
+            raise ValueError("katafleet does not implement time limits: remove this key, and set maxVisits")
+    elif name != "useReanalyze" or "reanalyzeProp" not in entries or _read(entries["reanalyzeProp"], float) != 0:
+        feature, off = katago.UNSUPPORTED[name]
+        if off is None or _read(entry, type(off)) != off:
+            remedy = "remove this key" + ("" if off is None else f", or set it to {to_words(off)}")
+            raise ValueError(f"katafleet does not implement {feature}: {remedy}")
+
+
+def _read(entry: Entry, kind: type) -> Any:
+    return from_words(entry.words, kind)
+
+
+def _reason_not_applying(name: str, kind: Kind) -> str | None:
+    """What a key is about, if it cannot change that command's games whatever its value."""
+    if name in all_keys(kind):
+        return None
+    others = (*all_keys(), *all_keys("match"), *GAMES_KEY.values(), "useReanalyze", "recordTreePositions")
+    if kind != "selfplay" and name in others and name != "numBots":
+        return f"what `katago {kind}` has no use for either"
+    reason = next((reason for reason, names in katago.NOT_APPLYING.items() if name in names), None)
+    return reason and reason.replace("`katago selfplay`", f"`katago {kind}`")
+
+
+def absolute_path(name: str) -> str:
+    try:
+        return str(Path(name).expanduser().absolute())
+    except RuntimeError:
+        raise ValueError(f"the home folder in {excerpt(name)} is unknown") from None
+
+
+def _listed_path(name: str) -> str:
+    if "," in (path := absolute_path(name)):
+        raise ValueError(f"the full path {path} has a comma, which would split it in two")
+    return path
+
+
+def _one_message(label: str, problems: Sequence[str]) -> str:
+    if len(problems) == 1:
+        return f"{label} cannot be used: {problems[0]}"
+    lines = [f"{label} has {len(problems)} problems:", *problems[:MOST_PROBLEMS_SHOWN]]
+    if len(problems) > MOST_PROBLEMS_SHOWN:
+        lines.append(f"and {len(problems) - MOST_PROBLEMS_SHOWN} more")
+    return "\n  ".join(lines)

@@ -1,0 +1,47 @@
+"""The commands that read a config, and how a match's or a gate's keys and defaults differ from selfplay's."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+Kind = Literal["selfplay", "match", "gatekeeper"]
+
+GAMES_KEY: Mapping[Kind, str] = {"gatekeeper": "numGamesPerGating", "match": "numGamesTotal"}
+"""The key that each must set, by which a config's kind can be told."""
+
+_GATE_KEYS = (
+    "maxMovesPerGame compensateKomiVisits numGamesPerGating allowResignation resignThreshold resignConsecTurns "
+    "clearBotBeforeSearch"
+)
+_MATCH_KEYS = (
+    "maxMovesPerGame compensateKomiVisits initGamesWithPolicy policyInitAreaProp startPosesPolicyInitAreaProp "
+    "policyInitGammaShape policyInitAreaTemperature compensateAfterPolicyInitProb"
+)
+
+_BETWEEN_BOTS = {"compensateKomiVisits": 100, "switchNetsMidGame": False}
+
+DEFAULTS: Mapping[Kind, Mapping[str, object]] = {
+    "selfplay": {},
+    "gatekeeper": {**_BETWEEN_BOTS, "numBots": 2},
+    "match": {
+        **_BETWEEN_BOTS,
+        "compensateAfterPolicyInitProb": 1.0,
+        "cpuctUtilityStdevScale": 0.85,
+        "policyOptimism": 1.0,
+        "rootPolicyOptimism": 0.2,
+        "useNoisePruning": True,
+        "useUncertainty": True,
+        "useNonBuggyLcb": True,
+    },
+}
+"""Where they are not the schema's. A match's default `rootPolicyOptimism` is also at most its `policyOptimism`."""
+
+
+def reads(kind: Kind, section: str, key: str) -> bool:
+    """Whether that command has a use for the key, as KataGo's command of the same name has."""
+    if kind == "selfplay":
+        return section != "match"
+    if section not in ("play", "output", "match"):
+        return True
+    if kind == "gatekeeper":
+        return key in _GATE_KEYS.split()
+    return section == "match" or key in _MATCH_KEYS.split()
