@@ -33,7 +33,8 @@ from worker.search.records import Rows
 
 @inner
 def _copy_row(target: NDArray[Any], source: NDArray[Any]) -> None:
-    for i in range(len(target)):
+    # Either side may have room for an optimistic policy that the other has no use for.
+    for i in range(min(len(target), len(source))):
         target[i] = source[i]
 
 

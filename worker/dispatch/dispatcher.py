@@ -136,6 +136,8 @@ class Dispatcher:
 
     def send(self, game: int, net: NetBatches) -> None:
         """A game that the forest has just started. It leaves with the next `receive`."""
+        if net.lacks_optimism and self._forest.needs_optimism(game):
+            raise ValueError("a search with policy optimism needs an evaluator that was opened with optimistic=True")
         self._requests[self._request_count, 0] = game
         self._requests[self._request_count, 1] = net.queue
         self._request_count += 1

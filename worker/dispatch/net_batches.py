@@ -24,6 +24,8 @@ class NetBatches:
     def __init__(self, evaluator: Evaluator, queue: int, traffic: r.Traffic, forest: Forest) -> None:
         self.evaluator, self.queue = evaluator, queue
         self._traffic, self._forest = traffic, forest
+        self.lacks_optimism = not evaluator.optimistic and any(bot.uses_optimism for bot in forest.bots)
+        """Whether some of the forest's bots cannot search with this evaluator."""
         buckets = evaluator.buckets
         counts = range(buckets[-1] + 1)
         self._tables = r.NetTables(
@@ -31,7 +33,7 @@ class NetBatches:
             bucket_of=np.array([bisect_left(buckets, count) for count in counts]),
             evals=np.zeros(len(buckets), np.int64),
             batches=np.zeros(len(buckets), np.int64),
-            samples=Rows.of(*host_buffers(SAMPLE_ROWS, forest.frame)),
+            samples=Rows.of(*host_buffers(SAMPLE_ROWS, forest.frame, optimistic=evaluator.optimistic)),
         )
         self._slots = [self._new_slot(number) for number in range(len(evaluator.slots))]
         self._batches_sampled = 0
@@ -70,7 +72,7 @@ class NetBatches:
 
     def take_sample(self) -> Sample | None:
         """A row from each of the latest batches, the newest last. None if there has been none since the last call."""
-        inputs, outputs = host_buffers(SAMPLE_ROWS, self._forest.frame)
+        inputs, outputs = host_buffers(SAMPLE_ROWS, self._forest.frame, optimistic=self.evaluator.optimistic)
         batches = copy_samples(self._traffic, self._tables, Rows.of(inputs, outputs))
         if batches == self._batches_sampled:
             return None

@@ -13,12 +13,12 @@ from worker.go import PASS, SIDE, WHITE, Position, to_gtp
 from worker.inspection.describe import describe
 from worker.inspection.queries import Query, to_position
 from worker.search.forest import Forest, NetTraits
+from worker.search.records import FIRST_VERSION_WITH_ERRORS
 from worker.search.requests import EvalRequest, EvalResult, Request, SearchRequest, SearchResult, Stakes, Values
 
 Json = dict[str, Any]
 
 GPU_BATCH = 64
-FIRST_VERSION_WITH_ERRORS = 9
 
 
 def describe_positions(queries: Sequence[Query], config: Config) -> Iterator[Json]:
@@ -50,7 +50,15 @@ def evaluate_positions(
 
     samples = sample_inputs(SIDE, full_frame=False)
     evaluator = open_evaluator(
-        net, choice, config.evaluator, frame=SIDE, full_frame=False, max_batch=games, slots=1, samples=samples
+        net,
+        choice,
+        config.evaluator,
+        frame=SIDE,
+        full_frame=False,
+        max_batch=games,
+        slots=1,
+        samples=samples,
+        optimistic=bool(visits) and config.search.uses_optimism,
     )
     try:
         for first in range(0, len(queries), games):

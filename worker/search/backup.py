@@ -14,16 +14,24 @@ from worker.jit import Record, double, inner
 from worker.search.records import CDF_TABLE_LENGTH, CDF_TABLE_RADIUS, NONE, ROOT, STRAGGLER_RATIO, Graph
 from worker.search.selection import edge_weight
 from worker.search.utility import outcome_utility, table_place
+from worker.search.weights import net_weight, prune_noise
 
 
 @inner
 def add_leaf_visit(
-    node: Record, utility: float, win_loss: float, no_result: float, score: float, score_sq: float, lead: float
+    node: Record,
+    weight: float,
+    utility: float,
+    win_loss: float,
+    no_result: float,
+    score: float,
+    score_sq: float,
+    lead: float,
 ) -> None:
-    node.weight += 1.0
-    node.weight_sq += 1.0
+    node.weight += weight
+    node.weight_sq += weight * weight
     node.visits += 1
-    share = 1.0 / node.weight
+    share = weight / node.weight
     node.utility += share * (utility - node.utility)
     node.utility_sq += share * (utility * utility - node.utility_sq)
     node.win_loss += share * (win_loss - node.win_loss)
@@ -55,10 +63,12 @@ def _corrected_net_utility(workspace: Record, node: Record, biases: NDArray[Any]
 
 
 @inner
-def add_net_visit(workspace: Record, node: Record, biases: NDArray[Any]) -> None:
+def add_net_visit(workspace: Record, search: Record, graph: Graph, node_index: int) -> None:
+    node = graph.nodes[node_index]
     add_leaf_visit(
         node,
-        _corrected_net_utility(workspace, node, biases),
+        net_weight(workspace, search, graph, node_index),
+        _corrected_net_utility(workspace, node, graph.biases),
         double(node.net_win_loss),
         double(node.net_no_result),
         double(node.net_score),
@@ -95,9 +105,13 @@ def refresh_node(workspace: Record, search: Record, graph: Graph, node_index: in
         total += weight
         heaviest = max(heaviest, weight)
         plain_utility += weight * child.utility
+    searched = total
+    if workspace.use_noise_pruning:
+        total, plain_utility = prune_noise(workspace, graph, node)
 
     # Noise sends single visits to moves that the net would never try. They are left out of the root's values.
     noisy = node_index == ROOT and workspace.root_noise_enabled != 0 and not search.plain_root
+    noisy = noisy and workspace.use_noise_pruning == 0  # which does that job in its own way
     subtracted = min(workspace.chosen_move_subtract, heaviest / STRAGGLER_RATIO) if noisy else 0.0
     lightest = min(workspace.chosen_move_prune, heaviest / STRAGGLER_RATIO) if noisy else 0.0
 
@@ -125,7 +139,7 @@ def refresh_node(workspace: Record, search: Record, graph: Graph, node_index: in
     # Trust moves weight between the children, and leaves their total as it was.
     scale = total / counted if counted > 0 else 0.0
     if node.bias != NONE and counted > 0:
-        bias_weight = double(np.float32(math.pow(total, workspace.subtree_value_bias_weight_exponent)))
+        bias_weight = double(np.float32(math.pow(searched, workspace.subtree_value_bias_weight_exponent)))
         bias_error = (utility / counted - node.net_utility) * bias_weight
         bias = graph.biases[node.bias]
         bias.error += bias_error - node.bias_error
@@ -133,16 +147,17 @@ def refresh_node(workspace: Record, search: Record, graph: Graph, node_index: in
         node.bias_error, node.bias_weight = bias_error, bias_weight
 
     own_utility = _corrected_net_utility(workspace, node, graph.biases)
-    node.weight = total + 1.0
-    node.weight_sq = scale * scale * weight_sq + 1.0
+    own = net_weight(workspace, search, graph, node_index)
+    node.weight = total + own
+    node.weight_sq = scale * scale * weight_sq + own * own
     share = 1.0 / node.weight
-    node.utility = share * (scale * utility + own_utility)
-    node.utility_sq = share * (scale * utility_sq + own_utility * own_utility)
-    node.win_loss = share * (scale * win_loss + node.net_win_loss)
-    node.no_result = share * (scale * no_result + node.net_no_result)
-    node.score = share * (scale * score + node.net_score)
-    node.score_sq = share * (scale * score_sq + node.net_score_sq)
-    node.lead = share * (scale * lead + node.net_lead)
+    node.utility = share * (scale * utility + own * own_utility)
+    node.utility_sq = share * (scale * utility_sq + own * own_utility * own_utility)
+    node.win_loss = share * (scale * win_loss + own * node.net_win_loss)
+    node.no_result = share * (scale * no_result + own * node.net_no_result)
+    node.score = share * (scale * score + own * node.net_score)
+    node.score_sq = share * (scale * score_sq + own * node.net_score_sq)
+    node.lead = share * (scale * lead + own * node.net_lead)
 
 
 @inner

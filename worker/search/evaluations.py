@@ -38,6 +38,13 @@ def _expected_error(version: int, raw: float, multiplier: float, early_multiplie
 
 
 @inner
+def mix_in_optimism(logits: NDArray[np.float32], length: int, optimism: float) -> None:
+    """`logits` [2P] has the main policy's and then the optimistic one's. The first half becomes their mix."""
+    for index in range(length):
+        logits[index] += (logits[length + index] - logits[index]) * np.float32(optimism)
+
+
+@inner
 def read_outputs(workspace: Record, search: Record, logits: NDArray[np.float32], raw: NDArray[np.float32]) -> None:
     """Fill `workspace.evaluation` from one row of the net's outputs: `logits` [P] and `raw` [VALUES]."""
     out, scales = workspace.evaluation, search.scales

@@ -2,6 +2,7 @@
 
 import hashlib
 import struct
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from configs import Config
+from configs.schema.search import SearchConfig
 from nn import Net
 from worker.search import records as r
 from worker.search.memory import new_forest_memory
@@ -20,12 +22,15 @@ from worker.search.requests import (
     Request,
     Result,
     RootMoves,
+    SearchRequest,
     SearchResult,
     Stakes,
     Values,
 )
 
 _REQUEST = struct.Struct("".join(np.dtype(kind).char for _, kind in r.REQUEST_FIELDS))
+_TEMPERATURE_SHIFT = 32
+"""In a cache key's salt, above what the kernels add."""
 
 
 class _StoredMoves(RootMoves):
@@ -62,16 +67,39 @@ class NetTraits:
 class Forest:
     """Writes each game's request to the memory that the search threads work in, and reads its result from there.
 
-    Games are numbered from 0. Between `start` and `result`, a `Dispatcher` has the game.
+    Games are numbered from 0. Between `start` and `result`, a `Dispatcher` has the game. A request names one of `bots`,
+    which by default is the config's search alone, and one of the game's `trees`, of which there are one or two.
     """
 
     def __init__(
-        self, config: Config, *, games: int, frame: int, most_visits: int, cache_entries: int, threads: int = 1
+        self,
+        config: Config,
+        *,
+        games: int,
+        frame: int,
+        most_visits: int,
+        cache_entries: int,
+        threads: int = 1,
+        bots: Sequence[SearchConfig] = (),
+        trees: int = 1,
     ) -> None:
+        if trees not in (1, 2):
+            raise ValueError(f"a game has one tree or two, not {trees}")
         self.games, self.threads, self.frame = games, threads, frame
-        self._most_visits = most_visits
+        self._most_visits, self._trees = most_visits, trees
+        self.bots = tuple(bots) or (config.search,)
+        # The cache keeps policies after their temperature, so only bots with the same one share entries.
+        temperatures = [bot.nn_policy_temperature for bot in self.bots]
+        self._bot_salts = [temperatures.index(each) << _TEMPERATURE_SHIFT for each in temperatures]
         self.memory = memory = new_forest_memory(
-            config, games=games, threads=threads, frame=frame, most_visits=most_visits, cache_entries=cache_entries
+            config,
+            self.bots,
+            games=games,
+            trees=trees,
+            threads=threads,
+            frame=frame,
+            most_visits=most_visits,
+            cache_entries=cache_entries,
         )
         # Views are made once, since making one takes as long as using it.
         self._search_bytes = memory.searches.view(np.uint8).data
@@ -80,7 +108,11 @@ class Forest:
         self._root_moves = memory.results["moves"].view(np.uint8)
         self._requests: dict[int, Request] = {}
         self._nets: dict[int, NetTraits] = {}
-        self._graph_terms: dict[int, tuple[NetTraits, Stakes]] = {}
+        self._graph_terms: dict[int, tuple[NetTraits, Stakes, int]] = {}
+        """By graph: the net, stakes and bot of its last search."""
+        self._graph_in_use = [threads + game * trees for game in range(games)]
+        self._graph_sizes = np.zeros((threads + games * trees, 2), np.int32)
+        """[graphs, 2]. The nodes and edges of a graph while its game works in the other."""
         text = config.evaluator.nn_rand_seed or ""
         self._seed_salt = int.from_bytes(hashlib.sha256(text.encode()).digest()[:8])
 
@@ -96,16 +128,20 @@ class Forest:
         position, stakes = request.position, request.stakes
         if position.width > self.frame or position.height > self.frame:
             raise ValueError(f"a {position.width}x{position.height} board does not fit a frame of {self.frame}")
+        bot = request.bot
+        if not 0 <= bot < len(self.bots):
+            raise ValueError(f"bot {bot} was asked of a forest with {len(self.bots)}")
         if isinstance(request, EvalRequest):
-            kind, view_seed = (r.NO_GRAPH, 0, False, True, False), None
+            kind, view_seed = (r.NO_GRAPH, 0, bot, self._graph_in_use[game], False, True, False), None
         else:
             if not 1 <= request.visits <= self._most_visits:
                 raise ValueError(f"a search of {request.visits} visits was asked of graphs for {self._most_visits}")
-            keeps = request.keep_tree and self._graph_terms.get(game) == (net, stakes)
-            self._graph_terms[game] = net, stakes
+            graph = self._use_tree(game, request.tree)
+            keeps = request.keep_tree and self._graph_terms.get(graph) == (net, stakes, bot)
+            self._graph_terms[graph] = net, stakes, bot
             warms_up = request.warm_up and not keeps and request.visits > WARM_UP_VISITS
-            start = r.SUBTREE if keeps else r.NEW_GRAPH
-            kind = start, request.visits, warms_up, request.plain_root, request.lcb_picks_move
+            start = r.NEW_GRAPH if not keeps else r.SUBTREE if self._trees == 1 else r.DEEP_SUBTREE
+            kind = start, request.visits, bot, graph, warms_up, request.plain_root, request.lcb_picks_move
             view_seed = request.view_seed
 
         if self._nets.get(game) is not net:
@@ -122,11 +158,28 @@ class Forest:
             view_seed is not None,
             (view_seed or 0) ^ self._seed_salt,
             request.seed ^ self._seed_salt,
-            net.cache_salt,
+            net.cache_salt + self._bot_salts[bot],
             stakes.draw_equivalent_wins_for_white,
             stakes.no_result_utility_for_white,
             stakes.white_playout_advantage,
         )
+
+    def _use_tree(self, game: int, tree: int) -> int:
+        """Returns its graph's place in the memory."""
+        if not 0 <= tree < self._trees:
+            raise ValueError(f"tree {tree} was asked of games with {self._trees}")
+        graph, last = self.threads + game * self._trees + tree, self._graph_in_use[game]
+        if graph != last:
+            search = self.memory.searches[game]
+            self._graph_sizes[last] = search["node_count"], search["edges_used"]
+            search["node_count"], search["edges_used"] = self._graph_sizes[graph]
+            self._graph_in_use[game] = graph
+        return graph
+
+    def needs_optimism(self, game: int) -> bool:
+        """Whether the request just started needs the optimistic policy."""
+        request = self._requests[game]
+        return isinstance(request, SearchRequest) and self.bots[request.bot].uses_optimism
 
     def result(self, game: int) -> Result:
         request, numbers = self._requests.pop(game), self._numbers[game].tolist()

@@ -10,10 +10,10 @@ from worker.search.records import NONE, Graph
 
 
 @inner
-def graph_of(graphs: Graph, game: int, thread: int) -> Graph:
-    nodes, edges = graphs.nodes[game], graphs.edges[game]
+def graph_of(graphs: Graph, place: int, thread: int) -> Graph:
+    nodes, edges, errors = graphs.nodes[place], graphs.edges[place], graphs.errors[place]
     policies, free_rows = graphs.policies[thread], graphs.free_rows[thread]
-    return Graph(nodes, edges, graphs.node_table[game], graphs.biases[game], policies, free_rows)
+    return Graph(nodes, edges, graphs.node_table[place], graphs.biases[place], errors, policies, free_rows)
 
 
 @inner
@@ -42,6 +42,13 @@ def new_node(workspace: Record, search: Record, graph: Graph, key: np.uint64, wh
     node.evaluated = False
     node.white_moves = white_moves
     return index
+
+
+@inner
+def copy_node(graph: Graph, target: int, source: int) -> None:
+    graph.nodes[target] = graph.nodes[source]
+    if len(graph.errors) > 0:
+        graph.errors[target] = graph.errors[source]
 
 
 @inner

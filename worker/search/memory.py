@@ -1,22 +1,24 @@
 """Allocating the records of `worker.search.records`, and how much memory they take."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from configs import Config
+from configs.schema.search import SearchConfig
 from nn.backend import host_buffers
 from worker.go import PASS, POSITION, move_at, new_scratch
 from worker.search.records import (
     BIAS,
-    CONFIG_INTEGERS,
-    CONFIG_NUMBERS,
     EDGE,
     EDGES_PER_NODE,
+    ERRORS,
     NET_POLICY,
     NODE,
+    NONE,
     RESULT,
     SEARCH,
     SORTING_COLUMNS,
@@ -27,6 +29,7 @@ from worker.search.records import (
     Graph,
     Rows,
 )
+from worker.search.settings import settings_words
 from worker.search.tables import cdf_table, score_table
 
 CACHE_LINE = 64
@@ -39,23 +42,25 @@ def node_capacity(most_visits: int) -> int:
     return most_visits + most_visits // 8 + 32
 
 
-def _graph_layout(games: int, threads: int, most_visits: int, frame: int) -> _Layout:
+def _graph_layout(games: int, threads: int, most_visits: int, frame: int, trees: int, errors: bool) -> _Layout:
     nodes = node_capacity(most_visits)
     places = 1 << (nodes + nodes // 2).bit_length()
-    graphs, pool = games + threads, math.ceil(games / threads) * nodes
+    graphs, pool = threads + games * trees, math.ceil(games / threads) * trees * nodes
     return [
         ((graphs, nodes), NODE),
         ((graphs, EDGES_PER_NODE * nodes), EDGE),
         ((graphs, places), np.dtype(np.int32)),
         ((graphs, places), BIAS),
+        ((graphs, nodes if errors else 0), ERRORS),
         ((threads, pool, frame * frame + 1), np.dtype(np.float32)),
         ((threads, pool), np.dtype(np.int32)),
     ]
 
 
 def bytes_per_game(most_visits: int, frame: int) -> int:
-    """At worst, when every game is at the end of its largest search."""
-    graph = sum(math.prod(shape[1:]) * dtype.itemsize for shape, dtype in _graph_layout(1, 1, most_visits, frame))
+    """At worst, when every game is at the end of its largest search. Uncertainty weights add 8 bytes to a node."""
+    layout = _graph_layout(1, 1, most_visits, frame, trees=1, errors=False)
+    graph = sum(math.prod(shape[1:]) * dtype.itemsize for shape, dtype in layout)
     return graph + SEARCH.itemsize + POSITION.itemsize + RESULT.itemsize
 
 
@@ -64,18 +69,29 @@ def bytes_per_cache_entry(frame: int) -> int:
 
 
 def new_forest_memory(
-    config: Config, *, games: int, threads: int, frame: int, most_visits: int, cache_entries: int
+    config: Config,
+    bots: Sequence[SearchConfig],
+    *,
+    games: int,
+    trees: int,
+    threads: int,
+    frame: int,
+    most_visits: int,
+    cache_entries: int,
 ) -> ForestMemory:
-    layout = _graph_layout(games, threads, most_visits, frame)
+    layout = _graph_layout(games, threads, most_visits, frame, trees, any(bot.use_uncertainty for bot in bots))
+    workspaces = _new_workspaces(config, threads, frame)
     return ForestMemory(
-        workspaces=_new_workspaces(config, threads, frame),
+        workspaces=workspaces,
+        workspace_words=workspaces.view(np.uint64).reshape(threads, -1),
+        settings=settings_words(bots),
         scratches=new_scratch(threads=threads),
         sorting=np.zeros((threads, node_capacity(most_visits), SORTING_COLUMNS), np.int32),
         positions=np.zeros(games + threads, POSITION),
         graphs=Graph(*(aligned_zeros(shape, dtype) for shape, dtype in layout)),
         searches=np.zeros(games, SEARCH),
         results=np.zeros(games, RESULT),
-        rows=Rows.of(*host_buffers(games, frame)),
+        rows=Rows.of(*host_buffers(games, frame, optimistic=any(bot.uses_optimism for bot in bots))),
         cache=_new_cache(cache_entries, frame),
     )
 
@@ -99,8 +115,7 @@ def _new_cache(entries: int, frame: int) -> Cache:
 
 def _new_workspaces(config: Config, threads: int, frame: int) -> NDArray[Any]:
     workspaces = np.zeros(threads, WORKSPACE)
-    for name in CONFIG_NUMBERS + CONFIG_INTEGERS:
-        workspaces[name] = getattr(config.search, name)
+    workspaces["bot"] = NONE
     moves = [move_at(x, y) for y in range(frame) for x in range(frame)] + [PASS]
     workspaces["frame"], workspaces["policy_length"] = frame, len(moves)
     workspaces["move_of_index"][:, : len(moves)] = moves

@@ -19,6 +19,7 @@ from worker.search.graph import add_edge, find_or_add_bias, new_node, node_place
 from worker.search.records import EXPANDING, MAX_DEPTH, NONE, PLAYING_OUT, REPAIRING, ROOT, Graph
 from worker.search.selection import NEW_EDGE, select_edge
 from worker.search.utility import outcome_utility
+from worker.search.weights import final_weight
 
 
 @inner
@@ -36,7 +37,7 @@ def _add_final_visit(workspace: Record, search: Record, node: Record, position: 
             # A whole score stands for the half points on either side of it, mixed as a draw is.
             score_sq = (counted - 0.5) * (counted - 0.5) + 2.0 * counted * search.white_draw_wins
     utility = outcome_utility(workspace, search, win_loss, no_result, score, score_sq)
-    add_leaf_visit(node, utility, win_loss, no_result, score, score_sq, score)
+    add_leaf_visit(node, final_weight(workspace, search), utility, win_loss, no_result, score, score_sq, score)
 
 
 @inner
@@ -84,7 +85,7 @@ def play_out(workspace: Record, search: Record, graph: Graph, root: Record, posi
             return EXPANDING
         edge = select_edge(workspace, search, nodes, edges, index)
         if edge == NONE:
-            add_net_visit(workspace, node, graph.biases)
+            add_net_visit(workspace, search, graph, index)
             break
         move = workspace.move_of_index[node.next_index] if edge == NEW_EDGE else edges[edge].move
         if not is_legal(position, move):

@@ -1,7 +1,8 @@
 """The memory that the search works in.
 
-Each game has a `SEARCH` record and a `Graph`. Each search thread has one `WORKSPACE`. Node 0 is the root. N is the most
-nodes that a game can hold, and P the length of a policy in the net's frame. All values take White's view.
+Each game has a `SEARCH` record, and a `Graph` for each of its trees. Each search thread has one `WORKSPACE`. Node 0 is
+the root. N is the most nodes that a graph can hold, and P the length of a policy in the net's frame. All values take
+White's view.
 """
 
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 from nn.batch import SYMMETRIES, VALUES, Inputs, Outputs
 from worker.go import MOVES
+from worker.search.settings import SETTINGS_FIELDS
 
 ROOT = 0
 NONE = -1
@@ -44,8 +46,10 @@ NET_POLICY = VALUES
     REPAIRING,  # a node whose policy, made on another path, offered a move that is illegal on this one
 ) = range(8)
 
-# What a request starts from.
-NO_GRAPH, NEW_GRAPH, SUBTREE, SAME_GRAPH = range(4)
+FIRST_VERSION_WITH_ERRORS = 9
+
+# What a request starts from. A SUBTREE is one move below the last root, and a DEEP_SUBTREE one or two.
+NO_GRAPH, NEW_GRAPH, SUBTREE, DEEP_SUBTREE, SAME_GRAPH = range(5)
 
 # Columns of the array in which a kept graph is sorted out. It has a row for each node.
 NEW_INDEX, POST_ORDER, STACK_NODE, STACK_EDGE = range(4)
@@ -87,12 +91,15 @@ NODE = np.dtype(
 
 EDGE = np.dtype([("child", "i4"), ("visits", "i4"), ("prior", "f4"), ("move", "i4")], align=True)
 
+ERRORS = np.dtype([("win_loss", "f4"), ("score", "f4")], align=True)
+"""How far the net expects its values of a node to move within a few turns."""
+
 BIAS = np.dtype([("key", "u8"), ("error", "f8"), ("weight", "f8")], align=True)
 """How wrong the net has been about the moves that share one local pattern. Key 0 marks a free place."""
 
 
 class Graph(NamedTuple):
-    """One game's nodes. In `ForestMemory` each array has a leading axis: of games, or for the last two of threads."""
+    """One tree's nodes. In `ForestMemory` each array has a leading axis: of trees, or for the last two of threads."""
 
     nodes: NDArray[Any]
     """[N]"""
@@ -102,6 +109,8 @@ class Graph(NamedTuple):
     """[a power of two above 1.5N]. Open addressing by key. The root is never in it, so 0 marks a free place."""
     biases: NDArray[Any]
     """[the same]. Open addressing by key."""
+    errors: NDArray[Any]
+    """[N], or [0] if no bot uses uncertainty. They are apart from the nodes, which fill two cache lines."""
     policies: NDArray[np.float32]
     """[R, P]. For a node, the priors of the moves that have no edge yet, and -1 for all others.
 
@@ -147,6 +156,10 @@ class ForestMemory(NamedTuple):
 
     workspaces: NDArray[Any]
     """[T]"""
+    workspace_words: NDArray[np.uint64]
+    """[T, a WORKSPACE's words]. The same memory, through which a thread takes up another bot's settings."""
+    settings: NDArray[np.uint64]
+    """[bots, W], from `settings_words`."""
     scratches: NDArray[Any]
     """[T]"""
     sorting: NDArray[np.int32]
@@ -154,7 +167,7 @@ class ForestMemory(NamedTuple):
     positions: NDArray[Any]
     """[G + T]. Each game's root, then each thread's spare for playouts."""
     graphs: Graph
-    """[G + T], likewise."""
+    """[T + G * trees]. Each thread's spare, then each game's trees."""
     searches: NDArray[Any]
     """[G]"""
     results: NDArray[Any]
@@ -171,6 +184,8 @@ REQUEST_FIELDS = [
     ("stage", "i4"),
     ("start", "i4"),
     ("visits", "i4"),
+    ("bot", "i4"),
+    ("graph", "i4"),  # its place in `ForestMemory.graphs`
     ("warming_up", "?"),
     ("plain_root", "?"),
     ("lcb_picks_move", "?"),
@@ -222,59 +237,10 @@ SCORE_TABLE_RADIUS = 421
 CDF_TABLE_LENGTH = 2000
 CDF_TABLE_RADIUS = 50.0
 
-CONFIG_NUMBERS = (
-    "win_loss_utility_factor",
-    "static_score_utility_factor",
-    "dynamic_score_utility_factor",
-    "dynamic_score_center_zero_weight",
-    "dynamic_score_center_scale",
-    "cpuct_exploration",
-    "cpuct_exploration_log",
-    "cpuct_exploration_base",
-    "cpuct_utility_stdev_prior",
-    "cpuct_utility_stdev_prior_weight",
-    "cpuct_utility_stdev_scale",
-    "fpu_reduction_max",
-    "fpu_loss_prop",
-    "fpu_parent_weight",
-    "fpu_parent_weight_by_visited_policy_pow",
-    "root_fpu_reduction_max",
-    "root_fpu_loss_prop",
-    "root_desired_per_child_visits_coeff",
-    "root_dirichlet_noise_total_concentration",
-    "root_dirichlet_noise_weight",
-    "root_ending_bonus_points",
-    "chosen_move_subtract",
-    "chosen_move_prune",
-    "value_weight_exponent",
-    "subtree_value_bias_factor",
-    "subtree_value_bias_weight_exponent",
-    "subtree_value_bias_free_prop",
-    "nn_policy_temperature",
-    "root_policy_temperature",
-    "root_policy_temperature_early",
-    "chosen_move_temperature",
-    "chosen_move_temperature_early",
-    "chosen_move_temperature_halflife",
-    "chosen_move_temperature_only_below_prob",
-    "lcb_stdevs",
-    "min_visit_prop_for_lcb",
-)
-CONFIG_INTEGERS = (
-    "fpu_parent_weight_by_visited_policy",
-    "root_noise_enabled",
-    "root_prune_useless_moves",
-    "use_graph_search",
-    "graph_search_rep_bound",
-    "root_num_symmetries_to_sample",
-    "use_lcb_for_selection",
-    "use_non_buggy_lcb",
-)
-
 WORKSPACE = np.dtype(
     [
-        *((name, "f8") for name in CONFIG_NUMBERS),
-        *((name, "i8") for name in CONFIG_INTEGERS),
+        *SETTINGS_FIELDS,
+        ("bot", "i8"),  # whose settings those are
         ("frame", "i8"),
         ("policy_length", "i8"),
         ("randomize_symmetry", "?"),

@@ -35,13 +35,13 @@ class EvalRequest:
     stakes: Stakes
     seed: int
     """63 bits from the game's random stream."""
-    net: str | None = None
-    """The name of the net that must answer, if it is not the game's own."""
+    bot: int = 0
+    """Whose net and settings answer it, among the forest's bots. The policy is never optimistic."""
 
 
 @dataclass(slots=True)
 class SearchRequest:
-    """One search with the config's settings. The position must not change until the result is back."""
+    """One search with a bot's settings. The position must not change until the result is back."""
 
     position: Position
     stakes: Stakes
@@ -52,15 +52,17 @@ class SearchRequest:
     plain_root: bool = False
     """Treat the root as any other node: no noise, temperature, forced visits, extra symmetries or FPU of its own."""
     keep_tree: bool = False
-    """Start from the last search's subtree, if this position is one move after that search's."""
+    """Start from what this tree's last search found below this position: one move on, or with two trees up to two."""
     warm_up: bool = False
     """Search WARM_UP_VISITS first, to centre the dynamic score utility."""
     lcb_picks_move: bool = False
     """Let the lower confidence bound shape `SearchResult.move`, as it does the policy target."""
-    net: str | None = None
-    """The name of the net that must answer, if it is not the game's own."""
     view_seed: int | None = None
     """Follow the search with a plain evaluation under this seed, with no playout advantage: `SearchResult.view`."""
+    bot: int = 0
+    """Whose net and settings answer it, among the forest's bots."""
+    tree: int = 0
+    """Which of the game's trees it works in. The other is left as it is."""
 
 
 class NetView(NamedTuple):
@@ -120,7 +122,7 @@ class SearchResult:
     """The answer to a `SearchRequest`."""
 
     move: int
-    """The move to play, drawn with the config's temperature."""
+    """The move to play, drawn with the bot's temperature."""
     visits: int
     values: Values
     white_utility: float

@@ -1,4 +1,4 @@
-"""Starting a search: on an empty graph, on the subtree of the move just played, or again on the same root."""
+"""Starting a search: on an empty graph, on the subtree of the moves just played, or again on the same root."""
 
 import math
 
@@ -12,6 +12,7 @@ from worker.search.backup import rate_net_values, refresh_node
 from worker.search.chance import uniform
 from worker.search.graph import (
     clear_tables,
+    copy_node,
     edge_block_length,
     find_or_add_bias,
     free_policy_row,
@@ -20,7 +21,9 @@ from worker.search.graph import (
 )
 from worker.search.records import (
     CENTRING,
+    DEEP_SUBTREE,
     EVALUATING,
+    NEW_GRAPH,
     NEW_INDEX,
     NO_GRAPH,
     NONE,
@@ -31,7 +34,6 @@ from worker.search.records import (
     SAMPLING_ROOT,
     STACK_EDGE,
     STACK_NODE,
-    SUBTREE,
     Graph,
 )
 from worker.search.requests import WARM_UP_VISITS
@@ -43,18 +45,34 @@ _HALFLIFE_SIDE = 19
 
 
 @inner
-def _promote_child(workspace: Record, search: Record, graph: Graph, position: Record, scratch: Record) -> bool:
-    """Make a root of the root's child that is at `position`, if there is one."""
+def _promote_child(
+    workspace: Record, search: Record, graph: Graph, parent: Record, position: Record, scratch: Record
+) -> bool:
+    """Make a root of the parent's child that is at `position`, if there is one."""
     nodes, edges = graph.nodes, graph.edges
-    key = graph_hash(nodes[ROOT].key, position, workspace.graph_search_rep_bound, search.white_draw_wins, scratch)
-    for i in range(nodes[ROOT].edge_count):
-        edge = edges[nodes[ROOT].first_edge + i]
+    key = graph_hash(parent.key, position, workspace.graph_search_rep_bound, search.white_draw_wins, scratch)
+    for i in range(parent.edge_count):
+        edge = edges[parent.first_edge + i]
         if nodes[edge.child].key == key and nodes[edge.child].evaluated:
             # A copy, since a cycle may still lead to the child, and nothing may lead to the root.
             own_row = nodes[ROOT].policy_row
-            nodes[ROOT] = nodes[edge.child]
+            copy_node(graph, ROOT, edge.child)
             nodes[ROOT].bias, nodes[ROOT].policy_row = NONE, own_row  # its policy is about to be made anew
             return True
+    return False
+
+
+@inner
+def _promote(workspace: Record, search: Record, graph: Graph, position: Record, scratch: Record) -> bool:
+    """Make a root of the node that the last move, or for a DEEP_SUBTREE the last two, led to from the root."""
+    root = graph.nodes[ROOT]
+    if _promote_child(workspace, search, graph, root, position, scratch):
+        return True
+    if search.start == DEEP_SUBTREE and position.turn >= 2:
+        for i in range(root.edge_count):
+            edge = graph.edges[root.first_edge + i]
+            if edge.move == position.moves[position.turn - 2]:
+                return _promote_child(workspace, search, graph, graph.nodes[edge.child], position, scratch)
     return False
 
 
@@ -124,7 +142,7 @@ def _compact(workspace: Record, search: Record, graph: Graph, old: Graph, work: 
         if new_index == NONE:
             continue
         if new_index != index:
-            nodes[new_index] = nodes[index]
+            copy_node(graph, new_index, index)
         node = nodes[new_index]
         count = 0
         for i in range(node.edge_count):
@@ -203,9 +221,11 @@ def start_search(
     search.playouts_left = WARM_UP_VISITS if search.warming_up else search.visits
     survey_root(workspace, search, root, scratch)
     search.stage = SAMPLING_ROOT
-    may_keep = start == SAME_GRAPH or (start == SUBTREE and _promote_child(workspace, search, graph, root, scratch))
+    may_keep = start == SAME_GRAPH or (start != NEW_GRAPH and _promote(workspace, search, graph, root, scratch))
     if may_keep and _keep_graph(workspace, search, graph, spare, work):
-        if start == SAME_GRAPH and search.samples_wanted == 1:
+        # As in KataGo, a root with an optimism of its own is evaluated again, and so gets new noise.
+        alike = workspace.root_policy_optimism == workspace.policy_optimism
+        if start == SAME_GRAPH and search.samples_wanted == 1 and alike:
             search.stage = PLAYING_OUT
         return
 

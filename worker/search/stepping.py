@@ -10,7 +10,7 @@ from worker.go import SIMPLE_KO, WHITE, evaluation_hash, fill_features, legal_mo
 from worker.jit import Record, double, inner
 from worker.search.backup import add_net_visit, back_up, rate_net_values
 from worker.search.chance import uniform
-from worker.search.evaluations import read_outputs, recall, remember
+from worker.search.evaluations import mix_in_optimism, read_outputs, recall, remember
 from worker.search.graph import graph_of, set_priors
 from worker.search.playout import play_out
 from worker.search.readout import read_out, read_view
@@ -24,8 +24,10 @@ from worker.search.records import (
     NET_NO_RESULT,
     NET_POLICY,
     NET_SCORE,
+    NET_SCORE_ERROR,
     NET_SCORE_SQ,
     NET_WIN,
+    NET_WINLOSS_ERROR,
     NO_GRAPH,
     PLAYING_OUT,
     REQUESTED,
@@ -43,6 +45,26 @@ from worker.search.utility import centre_score
 
 _ADVANTAGE_STEPS = 256.0
 """Playout advantages that differ by less than one part in this share their evaluations."""
+_OPTIMISM_STEPS = 1024.0
+"""Likewise for optimism."""
+_OPTIMISM_SHIFT = 16
+"""In a cache key's salt, the optimism's steps lie above the advantage's."""
+
+
+@inner
+def _optimism(workspace: Record, search: Record) -> float:
+    """The optimistic policy's share in the evaluation that the search waits for."""
+    if search.stage == EVALUATING:
+        return 0.0
+    return double(workspace.policy_optimism if search.stage >= EXPANDING else workspace.root_policy_optimism)
+
+
+@inner
+def _cache_key(workspace: Record, search: Record, position: Record, mover_advantage: float) -> np.uint64:
+    steps = math.floor(mover_advantage * _ADVANTAGE_STEPS + 0.5)
+    steps += math.ceil(_optimism(workspace, search) * _OPTIMISM_STEPS) << _OPTIMISM_SHIFT
+    salt = search.cache_salt + np.uint64(np.int64(steps))
+    return evaluation_hash(position, search.white_draw_wins) ^ mix_hash(salt)
 
 
 @inner
@@ -77,11 +99,14 @@ def _take_evaluation(workspace: Record, search: Record, graph: Graph, root: Reco
     node.net_score, node.net_score_sq = evaluation[NET_SCORE], evaluation[NET_SCORE_SQ]
     node.net_lead = evaluation[NET_LEAD]
     rate_net_values(workspace, search, node)
+    if workspace.use_uncertainty:
+        errors = graph.errors[search.leaf]
+        errors.win_loss, errors.score = evaluation[NET_WINLOSS_ERROR], evaluation[NET_SCORE_ERROR]
 
     is_new = not node.evaluated
     node.evaluated = True
     if is_new:
-        add_net_visit(workspace, node, graph.biases)
+        add_net_visit(workspace, search, graph, search.leaf)
     if is_new or stage != SAMPLING_ROOT:
         back_up(workspace, search, graph)
     search.stage = PLAYING_OUT
@@ -115,7 +140,10 @@ def _read_answer(workspace: Record, search: Record, cache: Cache, rows: Rows, ga
     # A root evaluated only for its ownership keeps the policy it had, so that its subtree stays in the cache.
     only_ownership = search.stage == SAMPLING_ROOT and search.samples_wanted == 1
     if not (only_ownership and recall(workspace, cache, search.cache_key)):
-        read_outputs(workspace, search, rows.policy[game], rows.values[game])
+        optimism = _optimism(workspace, search)
+        if optimism > 0:
+            mix_in_optimism(rows.policy[game], workspace.policy_length, optimism)
+        read_outputs(workspace, search, rows.policy[game][: workspace.policy_length], rows.values[game])
         remember(workspace, cache, search.cache_key)
     if search.wants_ownership:
         add_root_sample(workspace, search, rows.ownership[game])
@@ -145,9 +173,12 @@ def advance(memory: ForestMemory, thread: int, game: int) -> bool:
     Returns True if it has a question in `memory.rows`, and False if its result is in `memory.results`.
     """
     workspace, scratch, rows, cache = memory.workspaces[thread], memory.scratches[thread], memory.rows, memory.cache
-    search, root, graph = memory.searches[game], memory.positions[game], graph_of(memory.graphs, game, thread)
-    spare = len(memory.searches) + thread
-    leaf = memory.positions[spare]
+    search, root, leaf = memory.searches[game], memory.positions[game], memory.positions[len(memory.searches) + thread]
+    graph = graph_of(memory.graphs, search.graph, thread)
+    if workspace.bot != search.bot:
+        workspace.bot = search.bot
+        for word in range(memory.settings.shape[1]):
+            memory.workspace_words[thread, word] = memory.settings[search.bot, word]
     if search.stage == REQUESTED:
         take_request(workspace, search, root)
     else:
@@ -155,7 +186,7 @@ def advance(memory: ForestMemory, thread: int, game: int) -> bool:
 
     while True:
         if search.stage == REQUESTED:
-            spare_graph = graph_of(memory.graphs, spare, thread)
+            spare_graph = graph_of(memory.graphs, thread, thread)
             start_search(workspace, search, graph, root, scratch, spare_graph, memory.sorting[thread])
         else:
             _take_evaluation(workspace, search, graph, root)
@@ -168,8 +199,7 @@ def advance(memory: ForestMemory, thread: int, game: int) -> bool:
 
         position = leaf if search.stage >= EXPANDING else root
         mover_advantage = search.white_advantage if position.to_move == WHITE else -search.white_advantage
-        salt = search.cache_salt + np.uint64(np.int64(math.floor(mover_advantage * _ADVANTAGE_STEPS + 0.5)))
-        search.cache_key = evaluation_hash(position, search.white_draw_wins) ^ mix_hash(salt)
+        search.cache_key = _cache_key(workspace, search, position, mover_advantage)
         may_recall = search.stage == EXPANDING or search.stage == CENTRING or search.stage == EVALUATING
         if not (may_recall and recall(workspace, cache, search.cache_key)):
             rows.symmetry[game] = _write_inputs(

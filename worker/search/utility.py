@@ -48,6 +48,20 @@ def score_utility(workspace: Record, search: Record, score: float, score_sq: flo
 
 
 @inner
+def _squashed_slope(score: float, scale: float) -> float:
+    return scale / (scale * scale + score * score) * (2.0 / math.pi)
+
+
+@inner
+def score_utility_slope(workspace: Record, search: Record, score: float) -> float:
+    """What one more point is worth, if the score were certain."""
+    static = _squashed_slope(score, STATIC_SCALE * search.board_side)
+    dynamic = _squashed_slope(score - search.score_centre, workspace.dynamic_score_center_scale * search.board_side)
+    slope: float = static * workspace.static_score_utility_factor + dynamic * workspace.dynamic_score_utility_factor
+    return slope
+
+
+@inner
 def outcome_utility(
     workspace: Record, search: Record, win_loss: float, no_result: float, score: float, score_sq: float
 ) -> float:

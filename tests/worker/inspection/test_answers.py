@@ -46,10 +46,11 @@ def test_all_evaluations_are_katagos(name, backend, shared, tmp_path):
     compare(shared / "oracle" / f"net-{name}.jsonl.gz", name, backend, tmp_path, config)
 
 
-def test_sampled_searches_are_katagos(tmp_path):
+@pytest.mark.parametrize("sample", ["search", "match-search"])
+def test_sampled_searches_are_katagos(sample, tmp_path):
     name, folder = "tiny-v15-nbt-mish", DATA / "search-answers"
-    config = load_config(str(folder / "search.cfg"))
-    compare(folder / f"search-{name}.jsonl.gz", name, "onnxruntime", tmp_path, config, visits=200)
+    config = load_config(str(folder / f"{sample}.cfg"))
+    compare(folder / f"{sample}-{name}.jsonl.gz", name, "onnxruntime", tmp_path, config, visits=200)
 
 
 @pytest.mark.parametrize(("name", "count"), [("g170-b6c96", 30), ("b7c96h3tfrs-test5-cnorm", 5)])

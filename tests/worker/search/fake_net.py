@@ -16,12 +16,13 @@ TRAITS = NetTraits(np.array([(15, 20, 20, 20, 40, 0.25, 30)], OUTPUT_SCALES), 1,
 
 
 class FakeSlot:
-    def __init__(self, rows, frame, sharpness):
+    def __init__(self, rows, frame, sharpness, optimistic):
         area = frame * frame
         self.inputs = Inputs(
             np.zeros((rows, area), np.int32), np.zeros((rows, GLOBALS), np.float32), np.zeros(rows, np.int32)
         )
-        self.outputs = Outputs(*(np.zeros((rows, width), np.float32) for width in (area + 1, VALUES, area)))
+        widths = (area + 1) * (1 + optimistic), VALUES, area
+        self.outputs = Outputs(*(np.zeros((rows, width), np.float32) for width in widths))
         self.sharpness = sharpness
         self.symmetries = []
         self.global_features = []
@@ -30,9 +31,12 @@ class FakeSlot:
         for row in range(count):
             seen = (self.inputs.planes[row] & STONE_PLANES).tobytes() + self.inputs.global_features[row, 5].tobytes()
             generator = np.random.default_rng(zlib.crc32(seen))
-            self.outputs.policy[row] = self.sharpness * generator.normal(size=self.outputs.policy.shape[1])
+            main, *optimistic = self.outputs.policy[row].reshape(-1, self.outputs.ownership.shape[1] + 1)
+            main[:] = self.sharpness * generator.normal(size=len(main))
             self.outputs.values[row] = 0.2 * generator.normal(size=VALUES)
             self.outputs.ownership[row] = 2 * generator.normal(size=self.outputs.ownership.shape[1])
+            for logits in optimistic:
+                logits[:] = self.sharpness * generator.normal(size=len(logits))
             self.symmetries.append(int(self.inputs.symmetry[row]))
             self.global_features.append(self.inputs.global_features[row].copy())
 
@@ -48,12 +52,30 @@ class FakeSlot:
 
 
 class Searcher:
-    def __init__(self, config="", *, games=1, frame=7, most_visits=200, cache_entries=0, sharpness=2.0):
+    def __init__(
+        self,
+        config="",
+        *,
+        games=1,
+        frame=7,
+        most_visits=200,
+        cache_entries=0,
+        sharpness=2.0,
+        bots=(),
+        trees=1,
+        optimistic=False,
+    ):
         self.forest = Forest(
-            parse_config(config), games=games, frame=frame, most_visits=most_visits, cache_entries=cache_entries
+            parse_config(config),
+            games=games,
+            frame=frame,
+            most_visits=most_visits,
+            cache_entries=cache_entries,
+            bots=[parse_config(bot).search for bot in bots],
+            trees=trees,
         )
-        self.slot = FakeSlot(games, frame, sharpness)
-        self.evaluator = SimpleNamespace(slots=[self.slot], buckets=(games,))
+        self.slot = FakeSlot(games, frame, sharpness, optimistic)
+        self.evaluator = SimpleNamespace(slots=[self.slot], buckets=(games,), optimistic=optimistic)
 
     def __call__(self, request, traits=TRAITS):
         return answer(self.forest, self.evaluator, traits, [request])[0]

@@ -33,7 +33,7 @@ def favourite(result):
 
 def assert_every_policy_row_is_held_once(forest):
     workspace, graphs = forest.memory.workspaces[0], forest.memory.graphs
-    held = graphs.nodes[0, : forest.memory.searches["node_count"][0]]["policy_row"]
+    held = graphs.nodes[1, : forest.memory.searches["node_count"][0]]["policy_row"]
     assert sorted([*held, *graphs.free_rows[0, : workspace["rows_free"]]]) == list(range(workspace["rows_touched"]))
 
 
