@@ -3,9 +3,9 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from worker.data.shards import Shard, pack_shards
+    from worker.data.shards import Shard, pack_match, pack_shards
 
-__all__ = ["Shard", "pack_shards"]
+__all__ = ["Shard", "pack_match", "pack_shards"]
 
 if not TYPE_CHECKING:
 

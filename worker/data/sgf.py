@@ -1,10 +1,12 @@
 """A finished game as one line of SGF, with the comments that KataGo writes."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from worker.games import FinishedGame, targets
+from configs import Config
+from worker.games import FinishedGame, FinishedMatchGame, targets
 from worker.games.line import Line
+from worker.games.record import Start
 from worker.games.setup import Kind
 from worker.go import BLACK, PASS, WHITE, to_sgf
 
@@ -20,19 +22,61 @@ _LETTERS = {BLACK: "B", WHITE: "W"}
 
 
 def to_sgf_line(game: FinishedGame) -> str:
-    line, first_net = game.record.start.line, _escaped(game.record.nets[0].name)
+    record, count = game.record, game.outcome.count
+    turns = targets.summaries(record.searches[: len(record.moves)])
+    search_notes = [
+        f"{_search_note(white_values, visits)} weight={weight:.2f}"
+        for white_values, visits, weight in zip(
+            turns["white_values"].tolist(), turns["visits"].tolist(), game.weights[: len(turns)].tolist(), strict=True
+        )
+    ]
+    # There is no result at the move limit, although the rows have a score.
+    result = "" if record.hit_move_limit else _scored(None if count is None else count.white_score)
+    notes = [*_start_notes(record.start, game.game_hash), *_selfplay_notes(game)]
+    return _sgf([record.nets[0].name] * 2, record.start, record.moves, result, notes, search_notes)
+
+
+def match_sgf(game: FinishedMatchGame, config: Config) -> str:
+    """The record of a game between two of this config's bots."""
+    assert config.match is not None
+    record, turns = game.record, game.record.turns
+    search_notes = [
+        _search_note((it.white_win, it.white_loss, it.no_result, it.white_score), it.visits) for it in turns
+    ]
+    if game.ending == "resignation":
+        result = f"{game.winner}+R"
+    else:
+        result = "" if game.ending == "move_limit" else _scored(game.white_score)
+    notes = list(_start_notes(record.start, game.game_hash))
+    if turns and not config.match.is_gate:
+        line = record.start.line
+        blacks_first = (len(line.moves) + (line.first_player == WHITE)) % 2
+        for letter, first in (("b", blacks_first), ("w", 1 - blacks_first)):
+            notes.append(f"{letter}TimeUsed={sum(turn.seconds for turn in turns[first::2]):g}")
+    names = [config.match.bots[bot].name for bot in (game.black, game.white)]
+    return _sgf(names, record.start, record.moves, result, notes, search_notes)
+
+
+def _sgf(
+    names: Sequence[str],
+    start: Start,
+    searched_moves: list[int],
+    result: str,
+    notes: list[str],
+    search_notes: list[str],
+) -> str:
+    line, (black, white) = start.line, map(_escaped, names)
     size = str(line.width) if line.width == line.height else f"{line.width}:{line.height}"
-    result = _result(game)
     parts = [
-        f"(;FF[4]GM[1]SZ[{size}]PB[{first_net}]PW[{first_net}]HA[{_handicap(line, game.record.moves)}]",
+        f"(;FF[4]GM[1]SZ[{size}]PB[{black}]PW[{white}]HA[{_handicap(line, searched_moves)}]",
         f"KM[{line.komi:g}]RU[{line.rules}]",
         f"RE[{result}]" if result else "",
     ]
     for player, letter in _LETTERS.items():
         if points := sorted(move for colour, move in line.stones if colour == player):
             parts.append(f"A{letter}" + "".join(f"[{to_sgf(point)}]" for point in points))
-    parts.append(f"C[{','.join(_game_notes(game))}]")
-    parts.extend(_move_nodes(game, result))
+    parts.append(f"C[{','.join(notes)}]")
+    parts.extend(_move_nodes(start, searched_moves, result, search_notes))
     return "".join(parts) + ")\n"
 
 
@@ -41,14 +85,15 @@ def _escaped(text: str) -> str:
     return re.sub(r"([\\\]])", r"\\\1", "".join(letter if letter.isprintable() else " " for letter in text))
 
 
-def _result(game: FinishedGame) -> str:
-    """Empty at the move limit, although the rows have a score."""
-    count = game.outcome.count
-    if game.record.hit_move_limit:
-        return ""
-    if count is None:
+def _scored(white_score: float | None) -> str:
+    if white_score is None:
         return "Void"
-    return f"{_LETTERS[count.winner]}+{abs(count.white_score):g}" if count.white_score else "0"
+    return f"{'W' if white_score > 0 else 'B'}+{abs(white_score):g}" if white_score else "0"
+
+
+def _search_note(white_values: Sequence[float], visits: int) -> str:
+    white_win, white_loss, no_result, white_score = white_values
+    return f"{white_win:.2f} {white_loss:.2f} {no_result:.2f} {white_score:.1f} v={visits}"
 
 
 def _handicap(line: Line, searched_moves: list[int]) -> int:
@@ -65,13 +110,16 @@ def _handicap(line: Line, searched_moves: list[int]) -> int:
     return stones if stones > 1 else 0
 
 
-def _game_notes(game: FinishedGame) -> Iterator[str]:
+def _start_notes(start: Start, game_hash: str) -> Iterator[str]:
+    yield f"startTurnIdx={len(start.line.moves)}"
+    yield f"initTurnNum={start.line.initial_turn_number}"
+    yield f"gameHash={game_hash}"
+    yield f"gtype={_KIND_NAMES[start.kind]}"
+
+
+def _selfplay_notes(game: FinishedGame) -> Iterator[str]:
     record, start = game.record, game.record.start
     opening_moves = len(start.line.moves)
-    yield f"startTurnIdx={opening_moves}"
-    yield f"initTurnNum={start.line.initial_turn_number}"
-    yield f"gameHash={game.game_hash}"
-    yield f"gtype={_KIND_NAMES[start.kind]}"
     if start.kind is Kind.CLEANUP:
         yield f"beganInEncorePhase={start.line.encore_phase}"
     if record.fork is not None:
@@ -82,34 +130,28 @@ def _game_notes(game: FinishedGame) -> Iterator[str]:
         yield f"newNeuralNetTurn{opening_moves + min(first_search, len(record.moves))}={_escaped(name)}"
 
 
-def _move_nodes(game: FinishedGame, result: str) -> Iterator[str]:
-    record, line = game.record, game.record.start.line
-    turns = targets.summaries(record.searches[: len(record.moves)])
-    search_notes = [
-        f"{win:.2f} {loss:.2f} {no_result:.2f} {score:.1f} v={visits} weight={weight:.2f}"
-        for (win, loss, no_result, score), visits, weight in zip(
-            turns["white_values"].tolist(), turns["visits"].tolist(), game.weights[: len(turns)].tolist(), strict=True
-        )
-    ]
-    moves = [*line.moves, *record.moves]
-    ko_passes = _turns_that_pass_for_ko(game, moves)
+def _move_nodes(start: Start, searched_moves: list[int], result: str, search_notes: list[str]) -> Iterator[str]:
+    line = start.line
+    moves = [*line.moves, *searched_moves]
+    ko_passes = _turns_that_pass_for_ko(start, moves)
     letters = "BW" if line.first_player == BLACK else "WB"
     for turn, move in enumerate(moves):
-        letter = letters[turn % 2]
-        if turn in ko_passes:
+        letter, is_last = letters[turn % 2], turn == len(moves) - 1
+        if is_last and result.endswith("+R"):  # the bot resigned in place of this move, whose comment stays
+            node, notes = ";", []
+        elif turn in ko_passes:
             node, notes = f";{letter}[]TR[{to_sgf(move)}]", ["Pass for ko"]
         else:
             node, notes = f";{letter}[{to_sgf(move)}]", []
         if turn >= len(line.moves):
             notes.append(search_notes[turn - len(line.moves)])
-        if result and turn == len(moves) - 1:
+        if result and is_last:
             notes.append(f"result={result}")
         yield f"{node}C[{' '.join(notes)}]" if notes else node
 
 
-def _turns_that_pass_for_ko(game: FinishedGame, moves: list[int]) -> set[int]:
+def _turns_that_pass_for_ko(start: Start, moves: list[int]) -> set[int]:
     """They are all in the encore, which only a pass leads to."""
-    start = game.record.start
     first = 0 if start.line.encore_phase else [*moves, PASS].index(PASS)
     position = start.line.first_position(start.pass_alive_under_suicide_rules)
     position.play_all(moves[:first])

@@ -11,8 +11,8 @@ from configs import Config
 from configs.errors import KatafleetError
 from worker.data.checks import check_rows
 from worker.data.rows import Arrays, build_rows
-from worker.data.sgf import to_sgf_line
-from worker.games import FinishedGame
+from worker.data.sgf import match_sgf, to_sgf_line
+from worker.games import FinishedGame, FinishedMatchGame
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,12 @@ def pack_shards(games: Sequence[FinishedGame], config: Config) -> list[Shard]:
         for same_net in by_net.values()
         for group in _groups(same_net, config.output.max_rows_per_train_file)
     ]
+
+
+def pack_match(games: Sequence[FinishedMatchGame], config: Config) -> list[Shard]:
+    """Games between two bots give records and no rows, and are filed under no net."""
+    sgfs = "".join(match_sgf(game, config) for game in games).encode()
+    return [Shard("", None, sgfs, 0, tuple(game.game_hash for game in games))] if games else []
 
 
 def _groups(games: list[FinishedGame], most_rows: int) -> Iterator[list[FinishedGame]]:

@@ -4,7 +4,7 @@ from worker.engine.counters import BoardView, Counters
 from worker.engine.engine import Engine
 from worker.engine.plan import EnginePlan, plan_engine
 from worker.engine.player import Player, load_player
-from worker.engine.tickets import Checkpoint, Ticket
+from worker.engine.tickets import Checkpoint, Finished, Ticket
 
 __all__ = [
     "BoardView",
@@ -12,6 +12,7 @@ __all__ = [
     "Counters",
     "Engine",
     "EnginePlan",
+    "Finished",
     "Player",
     "Ticket",
     "load_player",

@@ -1,8 +1,9 @@
-"""Selfplay on one device: tickets go in, finished and saved games come out."""
+"""Selfplay or a match on one device: tickets go in, finished and saved games come out."""
 
 import gc
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from configs import Config
 from nn import Sample
@@ -11,13 +12,13 @@ from worker.engine.counters import BoardView, Counters
 from worker.engine.game_loop import IDLE_SECONDS, GameLoop
 from worker.engine.live_games import LiveGames
 from worker.engine.open_nets import OpenNets
-from worker.engine.plan import EnginePlan
+from worker.engine.plan import EnginePlan, trees_per_game
 from worker.engine.player import Player
 from worker.engine.tickets import Checkpoint, Ticket
-from worker.games import GameMaker, most_visits
+from worker.games import GameMaker, MatchGameMaker, most_visits
 from worker.games.forks import ForkPool
 from worker.games.start_positions import StartPositions, load_start_positions
-from worker.search.forest import Forest
+from worker.search.forest import Forest, NetTraits
 
 
 class Engine:
@@ -27,17 +28,35 @@ class Engine:
         self,
         config: Config,
         plan: EnginePlan,
-        player: Player,
+        player: Player | Sequence[Player],
         next_ticket: Callable[[], Ticket | None],
         *,
         seed: int,
+        pairing_seed: int = 0,
         starts: StartPositions | None = None,
         forks: ForkPool | None = None,
         on_idle: Callable[[], None] = lambda: None,
     ) -> None:
-        """`on_idle` is called when the last live game has ended, and when play has. It must not block."""
-        self._plan, self._on_idle = plan, on_idle
-        maker = GameMaker(config, seed, starts or load_start_positions(config), forks)
+        """A match takes one player for each bot, the same object where bots share a net, and a `pairing_seed` that is
+        the same on all its workers.
+
+        `on_idle` is called when the last live game has ended, and when play has. It must not block.
+        """
+        self._plan, self._on_idle, self._is_match = plan, on_idle, config.match is not None
+        players = [player] if isinstance(player, Player) else player
+        bots = [bot.search for bot in config.match.bots] if config.match else []
+        if len(players) != max(1, len(bots)):
+            raise ValueError(f"this config needs {max(1, len(bots))} players, and {len(players)} were given")
+        # Bots that share a net may still differ in how they judge pass-alive groups.
+        traits = [
+            NetTraits.of(it.evaluator.net, replace(config, search=bot)) for it, bot in zip(players, bots, strict=False)
+        ]
+        starts = starts or load_start_positions(config)
+        maker: GameMaker | MatchGameMaker
+        if config.match is None:
+            maker = GameMaker(config, seed, starts, forks)
+        else:
+            maker = MatchGameMaker(config, pairing_seed, [it.pass_alive_under_suicide_rules for it in traits], starts)
         self._games = LiveGames(maker, next_ticket, on_idle)
         self._forest = forest = Forest(
             config,
@@ -46,10 +65,14 @@ class Engine:
             frame=config.frame,
             most_visits=most_visits(config),
             cache_entries=plan.cache_entries,
+            bots=bots,
+            trees=trees_per_game(config),
         )
         self._dispatcher = Dispatcher(forest, slots=plan.slots, largest_batch=plan.max_batch)
-        self._nets = OpenNets(self._dispatcher, player)
-        self._loop = GameLoop(forest, self._dispatcher, self._games, self._nets, config.play.switch_nets_mid_game)
+        self._nets = OpenNets(self._dispatcher, players)
+        self._loop = GameLoop(
+            forest, self._dispatcher, self._games, self._nets, config.play.switch_nets_mid_game, traits
+        )
         self._thread = threading.Thread(target=self._play, name="engine-games", daemon=True)
         self._stopping = threading.Event()
         self._paused = False
@@ -97,11 +120,9 @@ class Engine:
 
     def switch(self, player: Player) -> None:
         """New games use this net. With `switchNetsMidGame`, live games do too, from their next turn."""
+        if self._is_match:
+            raise ValueError("the bots of a match keep their nets")
         self._nets.switch(player)
-
-    def keep(self, player: Player) -> None:
-        """Answer with this net the requests that name it, until the engine stops."""
-        self._nets.keep(player)
 
     def checkpoint(self) -> Checkpoint:
         """A ticket that was handed out and is in neither part has not got far enough to be worth saving."""
@@ -113,7 +134,7 @@ class Engine:
 
     def games_in_set_up(self) -> int:
         """How many live games are still choosing their komi or opening, with searches far shorter than a turn's."""
-        return sum(not (game.moves_played or game.may_switch_net) for _, game in self._games.live())
+        return sum(not game.is_set_up for _, game in self._games.live())
 
     def finished_games(self) -> int:
         """How many games wait for the next checkpoint."""

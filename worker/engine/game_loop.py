@@ -2,14 +2,15 @@
 
 import heapq
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 
 from worker.dispatch.dispatcher import Dispatcher
 from worker.engine.live_games import LiveGames
 from worker.engine.open_nets import OpenNet, OpenNets
-from worker.games import FinishedGame, Game
-from worker.search.forest import Forest
+from worker.engine.tickets import Finished
+from worker.games import Game, MatchGame
+from worker.search.forest import Forest, NetTraits
 from worker.search.requests import Request, Result
 
 IDLE_SECONDS = 0.02
@@ -19,22 +20,29 @@ IDLE_SECONDS = 0.02
 @dataclass(eq=False, slots=True)
 class _Running:
     ticket: int
-    game: Game
-    net: OpenNet
-    script: Generator[Request, Result, FinishedGame]
+    game: Game | MatchGame
+    net: OpenNet | None
+    """None between two bots, where each request names its bot."""
+    script: Generator[Request, Result, Finished]
 
 
 class GameLoop:
     """Keeps every place of a forest in play."""
 
     def __init__(
-        self, forest: Forest, dispatcher: Dispatcher, games: LiveGames, nets: OpenNets, switch_mid_game: bool
+        self,
+        forest: Forest,
+        dispatcher: Dispatcher,
+        games: LiveGames,
+        nets: OpenNets,
+        switch_mid_game: bool,
+        bot_traits: Sequence[NetTraits],
     ) -> None:
         self.moves = 0
         self.rows_earned = 0.0
         self.cpu_seconds = 0.0
         self._forest, self._dispatcher, self._games, self._nets = forest, dispatcher, games, nets
-        self._switch_mid_game = switch_mid_game
+        self._switch_mid_game, self._bot_traits = switch_mid_game, bot_traits
         self._running: dict[int, _Running] = {}
         self._ready: list[int] = []
         self._free = list(range(forest.games))
@@ -53,7 +61,8 @@ class GameLoop:
         while self._free and (begun := self._games.begin()):
             ticket, game = begun
             place = heapq.heappop(self._free)
-            self._running[place] = _Running(ticket, game, self._use_newest_net(game), game.play())
+            net = self._use_newest_net(game) if isinstance(game, Game) else None
+            self._running[place] = _Running(ticket, game, net, game.play())
             self._run_on(place, None)
 
     def _use_newest_net(self, game: Game) -> OpenNet:
@@ -71,14 +80,21 @@ class GameLoop:
             del self._running[place]
             heapq.heappush(self._free, place)
             self._games.finish(running.ticket, end.value)
-            self._nets.release(running.net)
+            if running.net is not None:
+                self._nets.release(running.net)
             return
         finally:
             self.moves += game.moves_played - moves
             self.rows_earned += game.rows_earned - rows
-        if running.net is not self._nets.newest and self._switch_mid_game and game.may_switch_net:
-            self._nets.release(running.net)
-            running.net = self._use_newest_net(game)
-        net = running.net if request.net is None else self._nets.kept(request.net)
-        self._forest.start(place, request, net.player.traits)
+        net, traits = self._net_for(running, request)
+        self._forest.start(place, request, traits)
         self._dispatcher.send(place, net.batches)
+
+    def _net_for(self, running: _Running, request: Request) -> tuple[OpenNet, NetTraits]:
+        game, net = running.game, running.net
+        if net is None or isinstance(game, MatchGame):
+            return self._nets.of_bots[request.bot], self._bot_traits[request.bot]
+        if net is not self._nets.newest and self._switch_mid_game and game.may_switch_net:
+            self._nets.release(net)
+            net = running.net = self._use_newest_net(game)
+        return net, net.player.traits

@@ -4,8 +4,8 @@ import logging
 import threading
 from collections.abc import Callable
 
-from worker.engine.tickets import Checkpoint, Ticket
-from worker.games import BadSave, FinishedGame, Game, GameMaker
+from worker.engine.tickets import Checkpoint, Finished, Ticket
+from worker.games import BadSave, Game, GameMaker, MatchGame, MatchGameMaker
 
 log = logging.getLogger(__name__)
 
@@ -13,7 +13,9 @@ log = logging.getLogger(__name__)
 class LiveGames:
     """Makes a game of each ticket, and holds it until a checkpoint has taken its result."""
 
-    def __init__(self, maker: GameMaker, next_ticket: Callable[[], Ticket | None], on_idle: Callable[[], None]) -> None:
+    def __init__(
+        self, maker: GameMaker | MatchGameMaker, next_ticket: Callable[[], Ticket | None], on_idle: Callable[[], None]
+    ) -> None:
         self.games = self.rows = self.bad_saves = 0
         self.waiting_rows = 0
         """Of the finished games that no checkpoint has taken yet."""
@@ -21,13 +23,13 @@ class LiveGames:
         self._maker = maker
         self._next_ticket = next_ticket
         self._lock = threading.Lock()
-        self._live: dict[int, Game] = {}
-        self._finished: dict[int, FinishedGame] = {}
+        self._live: dict[int, Game | MatchGame] = {}
+        self._finished: dict[int, Finished] = {}
 
     def __len__(self) -> int:
         return len(self._live)
 
-    def begin(self) -> tuple[int, Game] | None:
+    def begin(self) -> tuple[int, Game | MatchGame] | None:
         """The next ticket's number and game."""
         if (ticket := self._next_ticket()) is None:
             return None
@@ -36,16 +38,18 @@ class LiveGames:
             self._live[ticket.number] = game
         return ticket.number, game
 
-    def _game_of(self, ticket: Ticket) -> Game:
+    def _game_of(self, ticket: Ticket) -> Game | MatchGame:
         if ticket.saved is not None:
             try:
                 return self._maker.restore(ticket.saved)
             except BadSave as error:
                 log.warning(f"saved game {ticket.number} cannot be resumed, and starts again: {error}")
                 self.bad_saves += 1
+        if isinstance(self._maker, MatchGameMaker):
+            return self._maker.new(ticket.seed, ticket.number)
         return self._maker.new(ticket.seed)
 
-    def finish(self, ticket: int, result: FinishedGame) -> None:
+    def finish(self, ticket: int, result: Finished) -> None:
         with self._lock:
             del self._live[ticket]
             self._finished[ticket] = result
@@ -66,7 +70,7 @@ class LiveGames:
     def waiting_games(self) -> int:
         return len(self._finished)
 
-    def live(self) -> list[tuple[int, Game]]:
+    def live(self) -> list[tuple[int, Game | MatchGame]]:
         """Tickets and their games, the oldest first."""
         with self._lock:
             return list(self._live.items())

@@ -2,6 +2,7 @@
 
 import threading
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nn import Sample
@@ -17,22 +18,24 @@ class OpenNet:
     player: Player
     batches: NetBatches
     users: int = 1
-    """The games that play with it, and one more while it is the newest or is kept."""
+    """The games that play with it, and one more while it is the newest or a bot's."""
 
 
 class OpenNets:
     """Keeps each net open for as long as a game may ask for it. Any thread may use this."""
 
-    def __init__(self, dispatcher: Dispatcher, player: Player) -> None:
+    def __init__(self, dispatcher: Dispatcher, players: Sequence[Player]) -> None:
+        """One player for each bot, the same object where they share a net."""
         self._dispatcher = dispatcher
         self._lock = threading.Lock()
         self._open: set[OpenNet] = set()
-        self._kept: dict[str, OpenNet] = {}
         self._closed_evals: Counter[int] = Counter()
         self._closed_batches: Counter[int] = Counter()
         self._closed_samples: list[Sample] = []
         self._closers: list[threading.Thread] = []
-        self.newest = self._add(player)
+        opened = {player: self._add(player) for player in dict.fromkeys(players)}
+        self.of_bots = [opened[player] for player in players]
+        self.newest = self.of_bots[0]
 
     def __len__(self) -> int:
         return len(self._open)
@@ -48,14 +51,6 @@ class OpenNets:
         with self._lock:
             before, self.newest = self.newest, net
         self.release(before)
-
-    def keep(self, player: Player) -> None:
-        if player.name in self._kept:
-            raise ValueError(f"a net named {player.name} is kept already")
-        self._kept[player.name] = self._add(player)
-
-    def kept(self, name: str) -> OpenNet:
-        return self._kept[name]
 
     def use_newest(self) -> OpenNet:
         """It stays open until `release`."""

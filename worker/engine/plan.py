@@ -26,6 +26,7 @@ GAMES_PER_BUSY_CORE = 256
 FEWEST_GPU_GAMES = 512
 MOST_GPU_GAMES = 2048
 MOST_GPU_THREADS = 16
+MOST_NETS_WITH_FULL_BATCHES = 4
 CACHE_SHARE_OF_MEMORY = 0.25
 GIB = 2**30
 AMPLE_CACHE_BYTES = 9 * GIB // 2
@@ -86,15 +87,25 @@ def plan_engine(config: Config, choice: BackendChoice, cores: int | None = None,
         slots = threads = config.engine.engine_threads or cores
         batch = min(largest or CPU_BATCH, CPU_BATCH)
         games = threads * (in_flight or 1) * batch
+    if config.match:  # a batch holds one net's positions, and a match's games do not age as rows do
+        games = min(
+            games * min(len(config.match.playing_bots), MOST_NETS_WITH_FULL_BATCHES), max(games, MOST_GPU_GAMES)
+        )
     games = config.engine.games_in_flight or games
     threads, slots = min(threads, games), min(slots, games)
 
-    check_graphs_fit(games, most_visits(config), config.frame, remedy="lower gamesInFlight or maxVisits")
+    searches = games * trees_per_game(config)
+    check_graphs_fit(searches, most_visits(config), config.frame, remedy="lower gamesInFlight or maxVisits")
     entries = cache_entries(config, config.frame, share_of_machine=min(1.0, cores / available_cores()))
     entries = _useful_cache_entries(entries, games, config)
     if choice.on_gpu:
         return EnginePlan(games, threads, slots, entries, min(batch, games))
     return EnginePlan(games, threads, slots, entries, min(largest or games, math.ceil(games / slots)), on_cpu=True)
+
+
+def trees_per_game(config: Config) -> int:
+    """Between two bots, each colour has its own."""
+    return 1 if config.match is None else 2
 
 
 def _gpu_batch(largest: int | None, busy_cores: int) -> int:
@@ -105,7 +116,7 @@ def _gpu_batch(largest: int | None, busy_cores: int) -> int:
 
 def _useful_cache_entries(entries: int, games: int, config: Config) -> int:
     """A game mostly meets again what its own last searches saw, so a cache far larger than those only takes memory."""
-    for_games = int(games * CACHED_SEARCHES_PER_GAME * config.search.max_visits)
+    for_games = int(games * CACHED_SEARCHES_PER_GAME * max(search.max_visits for search in config.searches))
     useful = max(for_games, AMPLE_CACHE_BYTES // bytes_per_cache_entry(config.frame))
     if entries > useful:
         log.info(f"nnCacheSizePowerOfTwo is more than {games:,} games can use: keeping {useful:,} evaluations")

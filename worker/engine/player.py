@@ -63,5 +63,6 @@ def load_player(
         slots=plan.slots,
         samples=sample_inputs(config.frame, config.full_frame),
         programs=programs,
+        optimistic=config.uses_optimism,
     )
     return Player(name, evaluator, NetTraits.of(net, config))

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
-from worker.games import FinishedGame
+from worker.games import FinishedGame, FinishedMatchGame
+
+Finished = FinishedGame | FinishedMatchGame
 
 
 @dataclass(frozen=True)
@@ -10,7 +12,7 @@ class Ticket:
     """The right to play one game."""
 
     number: int
-    """Tells this game from the others of its job."""
+    """Tells this game from the others of its job. In a match, it decides who plays."""
     seed: int
     """128 bits that fix the game's random stream and its identity in the rows."""
     saved: bytes | None = None
@@ -21,6 +23,6 @@ class Ticket:
 class Checkpoint:
     """An engine's games at one instant, by ticket number. No number is in both."""
 
-    finished: dict[int, FinishedGame]
+    finished: dict[int, Finished]
     """The games that ended since the last checkpoint."""
     live: dict[int, bytes]

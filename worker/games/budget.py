@@ -20,6 +20,8 @@ class Budget(NamedTuple):
 def most_visits(config: Config) -> int:
     """The most visits that any search of a game under this config asks for."""
     play = config.play
+    if config.match is not None:
+        return max(play.compensate_komi_visits, *(bot.search.max_visits for bot in config.match.bots))
     turn = math.ceil(config.search.max_visits * _visit_factor(most_playout_advantage(config)))
     return max(turn, play.compensate_komi_visits, play.estimate_lead_visits)
 

@@ -6,7 +6,6 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from worker.games.dice import derived_bits
 from worker.games.record import GameRecord
 from worker.go import BLACK, WHITE, Count, Position
 
@@ -56,5 +55,4 @@ class FinishedGame:
 
     @property
     def game_hash(self) -> str:
-        """32 hexadecimal digits that identify the game. They depend on its seed alone."""
-        return f"{derived_bits(self.record.seed, 'identity'):032X}"
+        return self.record.game_hash

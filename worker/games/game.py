@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from configs import Config
+from nn import RANDOM_NET_NAME
 from worker.games import targets
 from worker.games.budget import draw_budget
 from worker.games.dice import Dice
@@ -19,7 +20,7 @@ from worker.games.opening import Opening
 from worker.games.record import GameRecord
 from worker.games.sampling import side_move
 from worker.games.setup import draw_setup
-from worker.games.steps import Steps, evaluate, search, without_advantage
+from worker.games.steps import Seat, Steps, evaluate, search, without_advantage
 from worker.games.weights import turn_weights
 from worker.go import MAX_MOVES, NO_MOVE, Position
 from worker.search.requests import SearchRequest, SearchResult
@@ -65,6 +66,10 @@ class Game:
         """Searched moves, those from before a restart included."""
         return len(self._record.moves)
 
+    @property
+    def is_set_up(self) -> bool:
+        return self._opening is None
+
     def use_net(self, name: str, pass_alive_under_suicide_rules: bool) -> None:
         """Name the net that answers from now on, the request just yielded included."""
         self._net = name, pass_alive_under_suicide_rules
@@ -79,7 +84,8 @@ class Game:
         record = self._record
         assert self._net is not None, "call use_net first"
         if self._opening is not None:
-            start = yield from self._opening.play(*self._net)
+            name, pass_alive_under_suicide_rules = self._net
+            start = yield from self._opening.play(pass_alive_under_suicide_rules, net_is_random=name == RANDOM_NET_NAME)
             record.add_start(start, self._net[0])
             self._position, self._opening = self._opening.position, None
 
@@ -166,7 +172,7 @@ class Game:
         for index in searches:
             finder = KomiFinder(
                 replay.at(*record.place(index)),
-                record.start.stakes,
+                [Seat(0, record.start.stakes)],
                 self._config.play.estimate_lead_visits,
                 Dice(record.seed, "lead", index),
                 known=record.balances.get(index),

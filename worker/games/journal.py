@@ -8,13 +8,18 @@ Numbers are little-endian. The chained CRC catches entries that are damaged, los
 
 import struct
 import zlib
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from typing import Self
 
 from configs.errors import KatafleetError
+from worker.games.dice import derived_bits
 
 VERSION = 1
 MOST_BYTES = 64 << 20
 """A game of 4,096 moves that visits every move on every turn takes 15 MB."""
+MOST_ENTRIES = 200_000
+"""A game of 4,096 moves, with a side position on every turn and a lead for each, has under 150,000."""
 
 _MAGIC = b"KFGAME"
 _HEADER = struct.Struct("<6sH16s")
@@ -46,6 +51,41 @@ class Journal:
         """None while there is no entry."""
         chunks = self._chunks.copy()  # atomic, whereas a large join lets go of the GIL
         return b"".join(chunks) if len(chunks) > 1 else None
+
+
+class Journaled(ABC):
+    """A game's record, which changes only by entries of its journal, so a live and a restored one cannot differ."""
+
+    def __init__(self, seed: int) -> None:
+        self.seed = seed
+        self._journal = Journal(seed)
+
+    @classmethod
+    def read(cls, saved: bytes) -> Self:
+        """Raises `BadSave` for a damaged journal, and `ValueError` for entries that make no sense."""
+        record = cls(read_seed(saved))
+        for count, entry in enumerate(read_entries(saved)):
+            if count >= MOST_ENTRIES:
+                raise ValueError(f"it has more than {MOST_ENTRIES} entries")
+            record._add(entry)
+        return record
+
+    def save(self) -> bytes | None:
+        return self._journal.to_bytes()
+
+    @property
+    def game_hash(self) -> str:
+        """32 hexadecimal digits that identify the game. They depend on its seed alone."""
+        return f"{derived_bits(self.seed, 'identity'):032X}"
+
+    def _add(self, *entries: tuple[int, bytes]) -> None:
+        for tag, payload in entries:
+            self._apply(tag, payload)
+        self._journal.append(*entries)
+
+    @abstractmethod
+    def _apply(self, tag: int, payload: bytes) -> None:
+        """Raises `ValueError` for an entry that makes no sense here."""
 
 
 def read_seed(saved: bytes) -> int:

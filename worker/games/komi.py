@@ -7,15 +7,15 @@ it is the one that bisection finds between the komi that the net's leads point t
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from worker.channels import KOMI_MARGIN
 from worker.games.dice import Dice
-from worker.games.steps import Steps, search
+from worker.games.steps import Seat, Steps, search
 from worker.go import Position
-from worker.search.requests import SearchRequest, Stakes
+from worker.search.requests import SearchRequest
 
 _MOST_JUMPS = 3
 _SMALL_JUMP = 16
@@ -79,7 +79,7 @@ def _zero(low: _Sample, high: _Sample, *, beyond: float) -> float:
 
 
 class KomiFinder:
-    """Looks for the komi at which a position is even, with one short search for each komi tried.
+    """Looks for the komi at which a position is even, with a short search by each judge at each komi tried.
 
     `known` holds the answers from before a restart, and `on_answer` is told each new one.
     """
@@ -87,7 +87,7 @@ class KomiFinder:
     def __init__(
         self,
         position: Position,
-        stakes: Stakes,
+        judges: Sequence[Seat],
         visits: int,
         dice: Dice,
         *,
@@ -96,7 +96,7 @@ class KomiFinder:
     ) -> None:
         self._position = position.copy()
         self._actual_komi = position.komi
-        self._stakes = stakes
+        self._judges = judges
         self._visits = visits
         self._dice = dice
         self._known = dict(known or {})
@@ -158,12 +158,17 @@ class KomiFinder:
         return _Sample(komi, (yield from self._balance(playable_komi(komi, self._position))).white_win_loss)
 
     def _balance(self, komi: float) -> Steps[Balance]:
-        seed = self._dice.request_seed()  # drawn even for a known komi, so that a resumed game draws the same seeds
+        # Drawn even for a known komi, so that a resumed game draws the same seeds.
+        seeds = [self._dice.request_seed() for _ in self._judges]
         if komi not in self._known:
             self._position.komi = komi
-            result = yield from search(SearchRequest(self._position, self._stakes, seed, self._visits, plain_root=True))
-            values = result.values
-            self._known[komi] = Balance(values.white_lead, values.white_win - values.white_loss)
+            white_lead = white_win_loss = 0.0
+            for (bot, stakes), seed in zip(self._judges, seeds, strict=True):
+                request = SearchRequest(self._position, stakes, seed, self._visits, plain_root=True, bot=bot)
+                values = (yield from search(request)).values
+                white_lead += values.white_lead / len(seeds)
+                white_win_loss += (values.white_win - values.white_loss) / len(seeds)
+            self._known[komi] = Balance(white_lead, white_win_loss)
             if self._on_answer is not None:
                 self._on_answer(komi, self._known[komi])
         return self._known[komi]

@@ -1,15 +1,17 @@
 """All that happens before a game's first search: handicap stones, komi, policy moves, and the jump into cleanup."""
 
+from collections.abc import Mapping
+
 from configs import Config
-from nn import RANDOM_NET_NAME
 from worker.games.dice import Dice
 from worker.games.komi import KomiFinder, playable_komi
 from worker.games.line import Line
 from worker.games.record import Start
 from worker.games.sampling import opening_move, policy_move
 from worker.games.setup import Kind, Setup, mean_side
-from worker.games.steps import Steps, evaluate
+from worker.games.steps import Seat, Steps, evaluate
 from worker.go import BLACK, MAX_MOVES, NO_MOVE, PASS, WHITE, Position
+from worker.search.requests import EvalResult
 
 _PASS_ALIVE_STOP_CHANCE = 0.98
 """The other games play on, so that the net also sees the positions that a search meets after that point."""
@@ -19,15 +21,18 @@ _CLEANUP_CHANCE = 0.04
 class Opening:
     """Turns a set-up into the position from which a game is searched and recorded."""
 
-    def __init__(self, config: Config, setup: Setup, dice: Dice) -> None:
+    def __init__(self, config: Config, setup: Setup, dice: Dice, seats: Mapping[int, Seat] | None = None) -> None:
+        """`seats` are a match's, by colour. Such a game gives no rows, so it gets none of what only serves them."""
         self._config = config
         self._setup = setup
         self._dice = dice
         self._komi_centre = setup.komi_centre
-        self._stops_when_pass_alive = dice.chance(_PASS_ALIVE_STOP_CHANCE)
+        self._gives_rows = seats is None
+        self._seats = seats or dict.fromkeys((BLACK, WHITE), Seat(0, setup.stakes))
+        self._stops_when_pass_alive = not self._gives_rows or dice.chance(_PASS_ALIVE_STOP_CHANCE)
         self.position = setup.position
 
-    def play(self, net_name: str, pass_alive_under_suicide_rules: bool) -> Steps[Start]:
+    def play(self, pass_alive_under_suicide_rules: bool, *, net_is_random: bool = False) -> Steps[Start]:
         setup, kind = self._setup, self._setup.kind
         self.position.pass_alive_under_suicide_rules = pass_alive_under_suicide_rules
 
@@ -35,7 +40,7 @@ class Opening:
             yield from self._take_komi_of_empty_board()
         yield from self._place_handicap()
         yield from self._compensate()
-        if self._config.play.fancy_komi_varying and net_name == RANDOM_NET_NAME:
+        if self._config.play.fancy_komi_varying and net_is_random:
             # The first net can learn what komi does only from games in which it varies a lot.
             self._centre_komi(self.position.komi + 1.5 * self._komi_spread())
         yield from self._open_with_policy()
@@ -68,7 +73,7 @@ class Opening:
 
     def _place_handicap(self) -> Steps[None]:
         for _ in range(self._setup.extra_black_stones):
-            view = yield from evaluate(self.position, self._setup.stakes, self._dice)
+            view = yield from self._movers_view()
             move = policy_move(view.policy, self._config.play.handicap_temperature, self._dice, banned=PASS)
             if move == NO_MOVE:
                 return
@@ -101,7 +106,8 @@ class Opening:
 
     def _may_clean_up(self) -> bool:
         position = self.position
-        return position.rules.scoring == "TERRITORY" and position.encore_phase == 0 and not position.finished
+        is_before_cleanup = position.rules.scoring == "TERRITORY" and position.encore_phase == 0
+        return self._gives_rows and is_before_cleanup and not position.finished
 
     def _jump_to_cleanup(self) -> Steps[bool]:
         """Restart from an unsettled middle game in an encore phase, which ordinary games reach with nothing to do."""
@@ -116,17 +122,22 @@ class Opening:
         position = self.position
         count = int(self._dice.gamma(area_share * position.width * position.height, gamma_shape))
         for _ in range(min(count, MAX_MOVES - position.turn)):
-            view = yield from evaluate(position, self._setup.stakes, self._dice)
+            view = yield from self._movers_view()
             position.play(opening_move(view.policy, temperature, self._dice))
             if self._stops_when_pass_alive:
                 position.end_if_all_pass_alive()
             if position.finished:
                 return
 
+    def _movers_view(self) -> Steps[EvalResult]:
+        bot, stakes = self._seats[self.position.to_move]
+        return evaluate(self.position, stakes, self._dice, bot)
+
     def _fair_komi(self, position: Position) -> Steps[float]:
         if position.finished:  # such a game gives no rows, whatever its komi
             return position.komi
-        finder = KomiFinder(position, self._setup.stakes, self._config.play.compensate_komi_visits, self._dice)
+        judges = list(dict.fromkeys(self._seats.values()))
+        finder = KomiFinder(position, judges, self._config.play.compensate_komi_visits, self._dice)
         return (yield from finder.fair_komi())
 
     def _centre_komi(self, centre: float) -> None:

@@ -7,15 +7,12 @@ from typing import NamedTuple, Self
 from pydantic import Field
 
 from worker.games import targets
-from worker.games.journal import Journal, read_entries, read_seed
+from worker.games.journal import Journaled
 from worker.games.komi import Balance
 from worker.games.line import Line, Replay, Stored
 from worker.games.setup import Kind
 from worker.go import NO_MOVE, Position
 from worker.search.requests import Stakes
-
-MOST_ENTRIES = 200_000
-"""A game of 4,096 moves, with a side position on every turn and a lead for each, has under 150,000."""
 
 
 class Fork(Stored):
@@ -78,11 +75,11 @@ _BALANCE = struct.Struct("<Iddd")  # the search whose lead is wanted, komi, lead
 _AT_LIMIT = {b"\0": False, b"\1": True}
 
 
-class GameRecord:
+class GameRecord(Journaled):
     """A game so far. Searches are numbered in the order in which they are made: its turns, then its side positions."""
 
     def __init__(self, seed: int) -> None:
-        self.seed = seed
+        super().__init__(seed)
         self.fork: Fork | None = None
         self.nets: list[NetUse] = []
         self.moves: list[int] = []
@@ -96,22 +93,13 @@ class GameRecord:
         self.balances: dict[int, dict[float, Balance]] = {}
         """For the lead at a search's position, the answers so far by komi."""
         self._start: Start | None = None
-        self._journal = Journal(seed)
 
     @classmethod
     def read(cls, saved: bytes) -> Self:
-        """Raises `BadSave` for a damaged journal, and `ValueError` for entries that make no sense."""
-        record = cls(read_seed(saved))
-        for count, entry in enumerate(read_entries(saved)):
-            if count >= MOST_ENTRIES:
-                raise ValueError(f"it has more than {MOST_ENTRIES} entries")
-            record._add(entry)
+        record = super().read(saved)
         if record.started and not record.nets:
             raise ValueError("it names no net")
         return record
-
-    def save(self) -> bytes | None:
-        return self._journal.to_bytes()
 
     @property
     def started(self) -> bool:
@@ -157,13 +145,7 @@ class GameRecord:
     def add_balance(self, search: int, komi: float, balance: Balance) -> None:
         self._add((_Tag.BALANCE, _BALANCE.pack(search, komi, *balance)))
 
-    def _add(self, *entries: tuple[int, bytes]) -> None:
-        for tag, payload in entries:
-            self._apply(tag, payload)
-        self._journal.append(*entries)
-
     def _apply(self, tag: int, payload: bytes) -> None:
-        """A live game and a restored one are built by this same code, so they cannot differ."""
         playing = bool(self.nets) and self.hit_move_limit is None
         sides_wait = self.hit_move_limit is not None and len(self.searches) < self.places
         if tag == _Tag.TURN and playing:

@@ -1,6 +1,8 @@
 """Reading a saved game, with every check needed for it to play on and give valid rows."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +13,7 @@ from worker.games import targets
 from worker.games.budget import most_playout_advantage
 from worker.games.journal import BadSave
 from worker.games.line import Line
+from worker.games.match.record import MatchRecord
 from worker.games.record import Fork, GameRecord
 from worker.go import MAX_MOVES, MOVES
 
@@ -23,7 +26,7 @@ _MOST_POINTS = 1e6
 
 
 def read_record(saved: bytes, config: Config) -> GameRecord:
-    try:
+    with _as_bad_save("the saved game cannot be resumed"):
         record = GameRecord.read(saved)
         if record.fork is not None:
             _check_line(record.fork.line, config)
@@ -34,22 +37,42 @@ def read_record(saved: bytes, config: Config) -> GameRecord:
                 _check_root_targets(record)
             _check_balances(record)
             _check_moves(record)
-    except ValueError as error:  # which pydantic's errors and illegal moves are too
-        raise BadSave(f"the saved game cannot be resumed: {_gist(error)}") from error
+    return record
+
+
+def read_match_record(saved: bytes, config: Config) -> MatchRecord:
+    with _as_bad_save("the saved game cannot be resumed"):
+        record = MatchRecord.read(saved)
+        assert config.match is not None and record.meeting is not None
+        _require((record.meeting.black, record.meeting.white) in config.match.pairs, "its bots do not meet here")
+        _check_line(record.start.line, config)
+        position = record.start.position()
+        for turn in record.turns:
+            _require(not position.finished, "it has a search after the end of the game")
+            position.play(turn.move)
+            chances = turn.white_win, turn.white_loss, turn.no_result
+            _require(
+                all(-_SLACK <= chance <= 1 + _SLACK for chance in chances)
+                and all(abs(points) <= _MOST_POINTS for points in (turn.white_score, turn.mover_komi_bonus))
+                and 0 <= turn.seconds < math.inf,
+                "a search has a value out of range",
+            )
     return record
 
 
 def read_fork(saved: bytes, config: Config) -> Fork:
-    try:
+    with _as_bad_save("a stored fork cannot be played"):
         fork = Fork.model_validate_json(saved)
         _check_line(fork.line, config)
-    except ValueError as error:
-        raise BadSave(f"a stored fork cannot be played: {_gist(error)}") from error
     return fork
 
 
-def _gist(error: ValueError) -> str:
-    return " ".join(str(error).split())[:300]
+@contextmanager
+def _as_bad_save(trouble: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:  # which pydantic's errors and illegal moves are too
+        raise BadSave(f"{trouble}: {' '.join(str(error).split())[:300]}") from error
 
 
 def _require(holds: bool | np.bool_, otherwise: str) -> None:

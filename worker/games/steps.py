@@ -1,7 +1,7 @@
 """Typed ways for a game to wait on the engine: `result = yield from search(request)`."""
 
 from collections.abc import Generator
-from typing import TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from worker.games.dice import Dice
 from worker.go import Position
@@ -13,15 +13,22 @@ Steps: TypeAlias = Generator[Request, Result, _Value]
 """A part of a game that needs the engine, and ends in a value."""
 
 
+class Seat(NamedTuple):
+    """The bot that plays a colour, and what the results are worth to it. In selfplay, bot 0 has both colours."""
+
+    bot: int
+    stakes: Stakes
+
+
 def search(request: SearchRequest) -> Steps[SearchResult]:
     result = yield request
     assert isinstance(result, SearchResult)
     return result
 
 
-def evaluate(position: Position, stakes: Stakes, dice: Dice) -> Steps[EvalResult]:
+def evaluate(position: Position, stakes: Stakes, dice: Dice, bot: int = 0) -> Steps[EvalResult]:
     """The net's own view. As in KataGo, it is not told of a playout advantage outside a search."""
-    result = yield EvalRequest(position, without_advantage(stakes), dice.request_seed())
+    result = yield EvalRequest(position, without_advantage(stakes), dice.request_seed(), bot=bot)
     assert isinstance(result, EvalResult)
     return result
 

@@ -7,9 +7,6 @@ import pytest
 from nn import NonFiniteError
 from tests.worker.engine.playing import SEED_ALONE, Play, tickets
 from worker.engine import Ticket
-from worker.games import Game
-from worker.go import Position, Rules
-from worker.search.requests import EvalRequest, Stakes
 
 
 def test_several_threads_play_every_ticket_once():
@@ -103,27 +100,6 @@ def test_a_non_finite_answer_stops_play_before_any_game_sees_it():
         again.until_finished(4)
     assert again.engine.counters().bad_saves == 0
     assert sum(shard.games for shard in again.shards()) == 4
-
-
-@pytest.mark.parametrize("threads", [1, 3])
-def test_a_request_is_answered_by_the_net_that_it_names(threads, monkeypatch):
-    answers = {}
-
-    def ask_each_net(game):
-        for name in (None, "same", "other"):
-            request = EvalRequest(Position(5, 5, Rules(), 7), Stakes(), seed=5, net=name)
-            answers[name] = (yield request).policy
-        return (yield from own_play(game))
-
-    own_play = Game.play
-    monkeypatch.setattr(Game, "play", ask_each_net)
-    play = Play(tickets(1), engineThreads=threads, nnRandomize=False)
-    play.engine.keep(play.load("same", 1))
-    play.engine.keep(play.load("other", 2))
-    with play:
-        play.until_finished(1)
-    assert np.array_equal(answers[None], answers["same"])
-    assert not np.allclose(answers[None], answers["other"])
 
 
 @pytest.mark.parametrize("threads", [1, 3])

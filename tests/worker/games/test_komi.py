@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from tests.worker.games.fake_search import answer, run
 from worker.games.dice import Dice
 from worker.games.komi import KomiFinder, KomiNoise, playable_komi
+from worker.games.steps import Seat
 from worker.go import Position, Rules
 from worker.search.requests import Stakes, Values
 
@@ -31,7 +32,7 @@ def judge(lead, win_loss, tried=None):
 
 
 def finder(komi, rules=TERRITORY, seed=0, **options):
-    return KomiFinder(Position(9, 9, rules, komi), Stakes(), 2, Dice(seed, "test"), **options)
+    return KomiFinder(Position(9, 9, rules, komi), [Seat(0, Stakes())], 2, Dice(seed, "test"), **options)
 
 
 @pytest.mark.parametrize(("komi", "playable"), [(7.24, 7), (7.25, 7.5), (-7.25, -7.5), (500, 101), (-500, -101)])

@@ -1,0 +1,138 @@
+"""Games between two bots, against a stand-in for the search."""
+
+import dataclasses
+import re
+from collections import Counter
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sgfmill import sgf
+
+from configs import parse_config, with_bot_names
+from tests.worker.games.fake_search import answer, run, small_config, values_for
+from worker.data import pack_match
+from worker.data.checks import check_sgfs
+from worker.games import BadSave, GameMaker, MatchGameMaker
+from worker.games.match.pairing import pair_of
+from worker.go import BLACK, PASS
+from worker.search.requests import SearchRequest
+
+MATCH = (
+    "numGamesTotal = 8\nnumBots = 2\nbSizes = 5\nkomiMean = 0.5\nmaxMovesPerGame = 40\nmaxVisits0 = 10\nmaxVisits1 = 30"
+)
+RESIGNING = ("allowResignation=true", "resignThreshold=-0.9", "resignConsecTurns=3")
+
+
+def maker_for(*overrides, modes=(False, False)):
+    config = parse_config(MATCH, overrides)
+    return config, MatchGameMaker(config, 1, modes)
+
+
+def record_of(game, config):
+    (shard,) = pack_match([game], config)
+    assert check_sgfs(shard.sgfs).problems == []
+    return shard.sgfs.decode()
+
+
+def seeing(white_lead_at):
+    """Nobody passes, and each search sees the lead that its request gives."""
+
+    def respond(request):
+        result = answer(request)
+        move = next(move for move in [*result.moves.move.tolist(), PASS] if move != PASS or len(result.moves.move) == 1)
+        return dataclasses.replace(result, move=move, values=values_for(white_lead_at(request)))
+
+    return respond
+
+
+def requests_of(game):
+    seen = []
+
+    def respond(request):
+        seen.append(dataclasses.replace(request, position=request.position.copy()))
+        return answer(request)
+
+    return run(game.play(), respond), seen
+
+
+@given(st.integers(2, 5), st.integers(0, 2**63), st.integers(0, 10**9))
+def test_each_round_has_every_pair_once(bots, seed, round_number):
+    pairs = parse_config(f"numGamesTotal = 1\nnumBots = {bots}").match.pairs
+    numbers = range(round_number * len(pairs), (round_number + 1) * len(pairs))
+    assert Counter(pair_of(pairs, seed, number) for number in numbers) == Counter(pairs)
+    assert len(pairs) == bots * (bots - 1)
+
+
+@pytest.mark.parametrize("clears", [False, True])
+def test_each_bot_searches_its_own_turns_in_its_own_tree(clears):
+    game, requests = requests_of(maker_for(f"clearBotBeforeSearch={clears}")[1].new(5, 0))
+    assert {game.black, game.white} == {0, 1}
+    for turn, request in enumerate(requests):
+        is_black = request.position.to_move == BLACK
+        assert (request.bot, request.tree) == ((game.black, 0) if is_black else (game.white, 1))
+        assert (request.visits, request.keep_tree) == ((10, 30)[request.bot], turn >= 2 and not clears)
+
+
+def test_both_bots_judge_the_fair_komi_and_both_must_want_the_pass_alive_mode():
+    for modes in [(True, False), (True, True)]:
+        game, requests = requests_of(maker_for("komiMean=", "komiAuto=true", modes=modes)[1].new(5, 0))
+        judged = Counter(it.bot for it in requests if isinstance(it, SearchRequest) and it.plain_root)
+        assert judged[0] == judged[1] > 0
+        assert game.record.start.pass_alive_under_suicide_rules == all(modes)
+
+
+@pytest.mark.parametrize(("white_lead", "winner", "turns"), [(50, "W", 7), (-50, "B", 8)])
+def test_the_loser_resigns_after_a_fifth_of_the_board_and_its_last_move_is_left_out(white_lead, winner, turns):
+    config, maker = maker_for(*RESIGNING)
+    game = run(maker.new(5, 0).play(), seeing(lambda _: white_lead))
+    assert (game.ending, game.winner, game.white_points, len(game.record.turns)) == (
+        "resignation",
+        winner,
+        winner == "W",
+        turns,
+    )
+    record = record_of(game, config)
+    assert f"RE[{winner}+R]" in record
+    assert len(re.findall(r";[BW]\[", record)) == turns - 1
+    assert "weight=" not in record
+
+
+def test_nobody_resigns_unless_both_bots_agree_and_the_move_limit_has_points_but_no_winner():
+    config, maker = maker_for(*RESIGNING, "maxMovesPerGame=14")
+    game = run(maker.new(5, 0).play(), seeing(lambda request: 50 * request.bot))
+    assert (game.ending, game.winner, game.white_points) == ("move_limit", None, game.white_score > 0)
+    assert "RE[" not in record_of(game, config)
+
+
+@settings(max_examples=25)
+@given(seed=st.integers(0, 2**64), stop=st.integers(1, 30))
+def test_a_game_that_is_saved_at_any_request_ends_as_it_would_have(seed, stop):
+    maker = maker_for(*RESIGNING, "scoringRules=AREA,TERRITORY", "initGamesWithPolicy=true", "policyInitAreaProp=0.1")[
+        1
+    ]
+    game, saves = maker.new(seed, 3), []
+    whole = run(game.play(), lambda request: (saves.append(game.save()), answer(request))[1])
+    saved = [*saves, game.save()][min(stop, len(saves))]
+    resumed = run((maker.restore(saved) if saved else maker.new(seed, 3)).play())
+    assert (resumed.record.meeting, resumed.record.moves) == (whole.record.meeting, whole.record.moves)
+    assert (resumed.ending, resumed.white_points) == (whole.ending, whole.white_points)
+
+
+def test_neither_kind_of_saved_game_passes_for_the_other():
+    maker = maker_for()[1]
+    match, selfplay = maker.new(5, 0), GameMaker(small_config(), 0).new(5)
+    selfplay.use_net("net", False)
+    for game, other in ((match, GameMaker(small_config(), 0)), (selfplay, maker)):
+        run(game.play())
+        with pytest.raises(BadSave):
+            other.restore(game.save())
+
+
+def test_a_bots_name_stays_text_in_its_config_and_its_record():
+    config, maker = maker_for()
+    names = ['a]C[b\\ # "c", d', "网 = @include"]
+    config = parse_config(with_bot_names(config, names).to_text())
+    game = run(maker.new(5, 0).play())
+    root = sgf.Sgf_game.from_bytes(record_of(game, config).encode(), override_encoding="utf-8").get_root()
+    assert [root.get("PB"), root.get("PW")] == [names[game.black], names[game.white]]

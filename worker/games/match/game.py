@@ -1,0 +1,146 @@
+"""One game between two bots, as a generator of requests to the engine."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from configs import Config
+from configs.schema.match import MatchConfig
+from worker.games.dice import Dice
+from worker.games.komi import playable_komi
+from worker.games.match.finished import Ending, FinishedMatchGame
+from worker.games.match.record import MatchRecord, Meeting, Turn
+from worker.games.opening import Opening
+from worker.games.setup import draw_setup
+from worker.games.steps import Seat, Steps, search
+from worker.go import BLACK, MAX_MOVES, WHITE, Position
+from worker.search.requests import SearchRequest, Stakes
+
+if TYPE_CHECKING:
+    from worker.games.start_positions import StartPositions
+
+TREES = 2
+"""Black's and White's."""
+_KOMI_BONUS_STEP = 0.5
+
+
+class MatchGame:
+    """Made by a `MatchGameMaker`. Run `play` once. Each of its requests names the bot that must answer it."""
+
+    rows_earned = 0.0
+
+    def __init__(
+        self,
+        config: Config,
+        record: MatchRecord,
+        pair: tuple[int, int],
+        pass_alive_under_suicide_rules: bool,
+        starts: StartPositions | None,
+    ) -> None:
+        assert config.match is not None
+        self._config, self._match, self._record = config, config.match, record
+        self._pass_alive_under_suicide_rules = pass_alive_under_suicide_rules
+        self._seats = {BLACK: _seat(config.match, pair[0]), WHITE: _seat(config.match, pair[1])}
+        self._opening: Opening | None = None
+        if record.meeting is None:
+            dice = Dice(record.seed, "setup")
+            self._opening = Opening(config, draw_setup(config, starts, None, dice), dice, self._seats)
+            self._position = self._opening.position
+        else:
+            self._position = record.start.position()
+            self._position.play_all(record.moves)
+
+    @property
+    def position(self) -> Position:
+        """The board of the game itself, whatever is being searched."""
+        opening = self._opening
+        return self._position if opening is None else opening.position
+
+    @property
+    def moves_played(self) -> int:
+        """Searched moves, those from before a restart included."""
+        return len(self._record.turns)
+
+    @property
+    def is_set_up(self) -> bool:
+        return self._opening is None
+
+    def save(self) -> bytes | None:
+        """The game so far, or None if its seed alone says as much. Any thread may call this at any time."""
+        return self._record.save()
+
+    def play(self) -> Steps[FinishedMatchGame]:
+        record, black, white = self._record, self._seats[BLACK].bot, self._seats[WHITE].bot
+        if self._opening is not None:
+            start = yield from self._opening.play(self._pass_alive_under_suicide_rules)
+            record.add_meeting(Meeting(black=black, white=white, start=start))
+            self._position, self._opening = self._opening.position, None
+
+        keeps_trees = black != white and not self._match.clear_bot_before_search
+        most_turns = min(self._config.play.max_moves_per_game, MAX_MOVES - len(record.start.line.moves))
+        first_turn = len(record.turns)
+        while (ending := self._ending(most_turns)) is None:
+            yield from self._play_turn(has_tree=keeps_trees and len(record.turns) >= first_turn + TREES)
+        return FinishedMatchGame.of(record, self._position, ending, self._config.search)
+
+    def _ending(self, most_turns: int) -> Ending | None:
+        position, turns = self._position, self._record.turns
+        if last_mover_resigns(self._match, turns, position):  # even after a move that ended the game
+            return "resignation"
+        if position.finished:
+            return "no_result" if position.no_result else "score"
+        if len(turns) >= most_turns:
+            return "move_limit"
+        return "score" if position.end_if_all_pass_alive() else None
+
+    def _play_turn(self, *, has_tree: bool) -> Steps[None]:
+        position, turns = self._position, self._record.turns
+        is_white, (bot, stakes) = position.to_move == WHITE, self._seats[position.to_move]
+        own_last = turns[-2] if len(turns) >= 2 else None
+        bonus = next_komi_bonus(self._match, own_last, is_white)
+        believed = position
+        if bonus:
+            believed = position.copy()
+            believed.komi = playable_komi(position.komi + (bonus if is_white else -bonus), position)
+        request = SearchRequest(
+            believed,
+            stakes,
+            Dice(self._record.seed, "turn", len(turns)).request_seed(),
+            self._match.bots[bot].search.max_visits,
+            keep_tree=has_tree and own_last is not None and bonus == own_last.mover_komi_bonus,
+            lcb_picks_move=True,
+            bot=bot,
+            tree=int(is_white),
+        )
+        began = time.perf_counter()
+        result = yield from search(request)
+        seconds, values = time.perf_counter() - began, result.values
+        position.play(result.move)
+        chances = values.white_win, values.white_loss, values.no_result
+        self._record.add_turn(Turn(result.move, result.visits, *chances, values.white_score, bonus, seconds))
+
+
+def _seat(match: MatchConfig, bot: int) -> Seat:
+    search = match.bots[bot].search
+    return Seat(bot, Stakes(search.draw_equivalent_wins_for_white, search.no_result_utility_for_white))
+
+
+def last_mover_resigns(match: MatchConfig, turns: Sequence[Turn], position: Position) -> bool:
+    """Both bots must have seen it lose on each of the last turns, and a fifth of the board must have been played."""
+    fewest_turns = max(match.resign_consec_turns, 2 + position.width * position.height // 5)
+    if not match.allow_resignation or len(turns) < fewest_turns:
+        return False
+    sign = 1 if position.to_move == BLACK else -1
+    return all(sign * turn.white_win_loss < match.resign_threshold for turn in turns[-match.resign_consec_turns :])
+
+
+def next_komi_bonus(match: MatchConfig, own_last: Turn | None, is_white: bool) -> float:
+    """A bot that despaired on its last turn believes in a better komi, and one that was too sure in a worse."""
+    bonus = 0.0
+    if own_last is not None:
+        win_loss = own_last.white_win_loss if is_white else -own_last.white_win_loss
+        steps = (win_loss < match.dynamic_self_komi_win_loss_min) - (win_loss > match.dynamic_self_komi_win_loss_max)
+        bonus = own_last.mover_komi_bonus + steps * _KOMI_BONUS_STEP
+    return min(max(bonus, match.dynamic_self_komi_bonus_min), match.dynamic_self_komi_bonus_max)

@@ -1,0 +1,41 @@
+"""Where an engine gets the games of a match."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from configs import Config
+from worker.games.match.game import MatchGame
+from worker.games.match.pairing import pair_of
+from worker.games.match.record import MatchRecord
+from worker.games.restoring import read_match_record
+
+if TYPE_CHECKING:
+    from worker.games.start_positions import StartPositions
+
+
+class MatchGameMaker:
+    """Makes all of one engine's games between two bots."""
+
+    def __init__(
+        self, config: Config, pairing_seed: int, pass_alive_modes: Sequence[bool], starts: StartPositions | None = None
+    ) -> None:
+        """`pass_alive_modes` says, for each bot, whether it judges pass-alive groups as if suicide were legal."""
+        assert config.match is not None
+        self._config, self._pairs, self._pairing_seed = config, config.match.pairs, pairing_seed
+        self._pass_alive_modes = pass_alive_modes
+        self._starts = starts
+
+    def new(self, seed: int, number: int) -> MatchGame:
+        """The 128 bits of `seed` fix the game's random draws and its hash, and `number` who plays it."""
+        return self._game(MatchRecord(seed), pair_of(self._pairs, self._pairing_seed, number))
+
+    def restore(self, saved: bytes) -> MatchGame:
+        """Take up a game from `MatchGame.save`. Raises `BadSave`."""
+        record = read_match_record(saved, self._config)
+        assert record.meeting is not None
+        return self._game(record, (record.meeting.black, record.meeting.white))
+
+    def _game(self, record: MatchRecord, pair: tuple[int, int]) -> MatchGame:
+        return MatchGame(self._config, record, pair, all(self._pass_alive_modes[bot] for bot in pair), self._starts)
