@@ -9,6 +9,8 @@ from storage.errors import DamagedObject, Fenced, NameTaken, StoreUnavailable
 from storage.forks import StoredPositions
 from storage.jobs import Job, Jobs, JobSpec, check_spec
 from storage.lanes import Batch, Lane
+from storage.match_specs import BotNet, BrokenNet, GateSpec, MatchSpec, RateSpec
+from storage.matches import bot_nets, net_to_play, submit_match
 from storage.nets import (
     NetRef,
     StoredPrograms,
@@ -27,18 +29,25 @@ from storage.nets import (
 from storage.opening import connect, is_fleet_store, open_job, open_store
 from storage.progress import LaneHead, Progress, ProgressReader
 from storage.recovery import count_commits, finish_job, last_commit, release_if_abandoned, release_lane
+from storage.results import BASELINE, CANDIDATE, GameResult, Tally, Verdict, verdict
 from storage.status import read_status, write_status
 from storage.summaries import JobState, JobSummary
 from storage.tickets import engine_seed, ticket_seed
 from storage.totals import JobSummaries
 
 __all__ = [
+    "BASELINE",
+    "CANDIDATE",
     "Batch",
+    "BotNet",
+    "BrokenNet",
     "Commit",
     "DamagedObject",
     "DataFile",
     "Entry",
     "Fenced",
+    "GameResult",
+    "GateSpec",
     "Holder",
     "Job",
     "JobSpec",
@@ -48,18 +57,23 @@ __all__ = [
     "Jobs",
     "Lane",
     "LaneHead",
+    "MatchSpec",
     "NameTaken",
     "NetRef",
     "Progress",
     "ProgressReader",
+    "RateSpec",
     "Store",
     "StoreUnavailable",
     "StoredPositions",
     "StoredPrograms",
+    "Tally",
+    "Verdict",
     "Withdrawal",
     "announce_last_good",
     "announce_net",
     "announced_net",
+    "bot_nets",
     "check_spec",
     "connect",
     "count_commits",
@@ -69,6 +83,7 @@ __all__ = [
     "finish_job",
     "is_fleet_store",
     "last_commit",
+    "net_to_play",
     "open_job",
     "open_store",
     "read_commit",
@@ -78,7 +93,9 @@ __all__ = [
     "release_lane",
     "repair_announcement",
     "repair_net",
+    "submit_match",
     "ticket_seed",
+    "verdict",
     "withdraw_net",
     "withdrawal_of",
     "write_status",

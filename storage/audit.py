@@ -7,9 +7,11 @@ from storage.base import Store
 from storage.commits import Commit, DataFile, read_commit
 from storage.errors import DamagedObject
 from storage.jobs import Job, Jobs
+from storage.match_specs import gate_verdict
 from storage.prefetch import SMALL_REQUESTS_AT_ONCE, prefetched
 from storage.progress import LaneHead, Progress, last_commit_numbers
 from storage.recovery import publish
+from storage.results import GameResult, Tally
 from storage.tickets import Ledger
 
 
@@ -20,15 +22,18 @@ def confirm_games(store: Store, job: Job) -> tuple[int, int]:
     """
     places = [(lane, n + 1) for lane, last in last_commit_numbers(store, job.id).items() for n in range(last)]
     tickets: set[int] = set()
+    results: list[GameResult] = []
     by_folder: defaultdict[str, list[tuple[DataFile, int, int]]] = defaultdict(list)
     for place, commit in prefetched(lambda at: read_commit(store, job.id, *at), places, SMALL_REQUESTS_AT_ONCE):
         if twice := tickets.intersection(commit.finished):
             raise DamagedObject(f"game {min(twice)} of {job.name} is committed twice. {_see_verify(store)}")
         tickets.update(commit.finished)
+        results += commit.results
         for file in commit.files:
             if file.games or file.rows:
-                by_folder[file.key.rpartition("/")[0] + "/"].append((file, *place))
-    if job.spec.games not in (None, len(tickets)):
+                by_folder[file.key[: file.key.rfind("/") + 1]].append((file, *place))
+    is_decided = gate_verdict(job.spec.match, job.spec.games, Tally.of(results), None) is not None
+    if job.spec.games not in (None, len(tickets)) and not is_decided:
         raise DamagedObject(
             f"the commits of {job.name} hold {len(tickets):,} of its {job.spec.games:,} games. {_see_verify(store)}"
         )
@@ -62,10 +67,13 @@ def check_tickets(store: Store, job: Job, progress: Progress) -> None:
         return
     numbers = last_commit_numbers(store, job.id)
     commits = [read_commit(store, job.id, lane, number) for lane, number in numbers.items() if number]
+    heads = {commit.lane: LaneHead.of(commit) for commit in commits}
+    if Progress(heads).reached_end(job):  # the workers of a gate that is decided give up their tickets
+        return
     ledger.refresh(sure=True)
     # A transfer that is under way may be in neither lane's tickets.
     asked = sum(len(commit.request.saved + commit.request.unstarted) for commit in commits if commit.request)
-    lost = job.spec.games - asked - _accounted_for(ledger, [LaneHead.of(commit) for commit in commits])
+    lost = job.spec.games - asked - _accounted_for(ledger, list(heads.values()))
     if lost > 0 and numbers == last_commit_numbers(store, job.id) and not Jobs(store).get(job.id).is_over:
         raise DamagedObject(
             f"{lost:,} games of {job.name} are in no commit and no claim, so a claim, a commit or a job record is "

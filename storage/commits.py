@@ -13,8 +13,9 @@ from pydantic import AfterValidator, Field
 
 from storage import keys
 from storage.base import Store
-from storage.documents import Count, Document, DocumentPart, Sha256, Time, sha256_of
+from storage.documents import Count, Document, DocumentPart, Sha256, Time, added, sha256_of
 from storage.errors import DamagedObject
+from storage.results import GameResult, Tally
 
 Tag = Annotated[str, Field(pattern=r"^[0-9a-f]{8}$")]
 NO_TAG = "00000000"
@@ -112,6 +113,8 @@ class Commit(Document):
     finished: tuple[Count, ...] = ()
     """The tickets of the games in `files`."""
     files: tuple[DataFile, ...] = ()
+    results: tuple[GameResult, ...] = added(())
+    """In a match, one for each of `finished`."""
 
     saved: tuple[Count, ...] = ()
     """The lane's open tickets whose games are in `snapshots`."""
@@ -132,6 +135,10 @@ class Commit(Document):
     net_tag: Tag = NO_TAG
     net_rows: Count = 0
     """The lane's rows from the net in play."""
+    tally: Tally = added(Tally())
+    """All the lane's results."""
+    device_ms: Count = added(0)
+    """How long workers have held the lane, in a job that `is_timed`."""
 
     @property
     def place(self) -> CommitRef:
@@ -139,7 +146,8 @@ class Commit(Document):
 
     def following(self, time: float, **changes: Any) -> "Commit":
         """The next commit: the same tickets, saved games and totals, nothing finished, and no holder."""
-        carried = ("saved", "unstarted", "snapshots", "received_below", "games", "rows", "net_tag", "net_rows")
+        totals = ("games", "rows", "net_tag", "net_rows", "tally", "device_ms")
+        carried = ("saved", "unstarted", "snapshots", "received_below", *totals)
         fields = {name: getattr(self, name) for name in carried} | changes
         return Commit(lane=self.lane, number=self.number + 1, time=time, **fields)
 

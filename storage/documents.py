@@ -4,7 +4,7 @@ import hashlib
 import re
 import zlib
 from collections.abc import Callable, Iterable
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -23,6 +23,11 @@ Time = Annotated[float, Field(ge=0, lt=1e11)]
 
 _DOCUMENT = re.compile(rb'\{"format":(\d{1,9}),(?:"crc32":"([0-9a-f]{8})","body":)?')
 _BLOB = re.compile(rb"katafleet (\d{1,9}) ([0-9a-f]{64})\n")
+
+
+def added(default: Any) -> Any:
+    """A field that the first release refuses. It is written only where it is used, so that release reads the rest."""
+    return Field(default, exclude_if=lambda value: value == default)
 
 
 class DocumentPart(BaseModel):

@@ -14,8 +14,9 @@ from configs.errors import InputError
 from storage import keys
 from storage.base import Store
 from storage.board_len import check_board_len
-from storage.documents import Count, Document, DocumentPart, Time, last_in_log, numbers_in, read_expected
+from storage.documents import Count, Document, DocumentPart, Time, added, last_in_log, numbers_in, read_expected
 from storage.errors import DamagedObject, NameTaken, NotThere, StoreUnavailable
+from storage.match_specs import BrokenNet, GateSpec, MatchSpec, RateSpec
 from storage.prefetch import SMALL_REQUESTS_AT_ONCE, prefetched
 from storage.summaries import JobState, JobSummary, read_ended
 
@@ -24,6 +25,7 @@ log = logging.getLogger(__name__)
 MAX_NAME_LENGTH = 100
 MAX_CONFIG_LENGTH = 1 << 20
 MAX_AMOUNT = 10**15
+_CHILD_NAME = re.compile(r"(.*)/(?:gate|rating)-\d+", re.IGNORECASE)
 
 
 class JobSpec(DocumentPart):
@@ -41,6 +43,19 @@ class JobSpec(DocumentPart):
     rows: int | None = None
     rows_per_net: int | None = None
     seed: int | None = None
+    match: MatchSpec | None = added(None)
+    """None for selfplay."""
+    gate: GateSpec | None = added(None)
+    rate: RateSpec | None = added(None)
+
+    @property
+    def parent(self) -> int | None:
+        return self.match.parent if self.match else None
+
+    @property
+    def required_share(self) -> float | None:
+        """None unless the job is a gate."""
+        return self.match.required_share if self.match else None
 
 
 class Job(Document):
@@ -57,6 +72,13 @@ class Job(Document):
     state: JobState
     created: Time
     changed: Time
+    broken_net: BrokenNet | None = added(None)
+    """Why a match was cancelled, if no user did it."""
+
+    @property
+    def is_timed(self) -> bool:
+        """Whether its commits count device time. Those of plain selfplay stay readable by the first release."""
+        return bool(self.spec.match or self.spec.gate or self.spec.rate)
 
     @property
     def is_run(self) -> bool:
@@ -73,7 +95,10 @@ class Job(Document):
     @property
     def folder(self) -> str:
         """What the keys of its data start with."""
-        return "" if self.spec.name is None else keys.folder_for(self.spec.name)
+        name, match = self.spec.name, self.spec.match
+        if name is None:
+            return keys.folder_for(match.folder) if match and match.folder is not None else ""
+        return keys.match_folder(name, is_child=match.parent is not None) if match else keys.folder_for(name)
 
     def summary(self) -> JobSummary:
         """With no totals."""
@@ -86,6 +111,8 @@ class Job(Document):
             changed=self.changed,
             games_wanted=self.spec.games,
             rows_wanted=self.spec.rows,
+            match=self.spec.match,
+            broken_net=self.broken_net,
         )
 
 
@@ -139,6 +166,9 @@ class Jobs:
             jobs = self.overview()
             if spec.name is not None and _named(jobs, spec.name):
                 raise NameTaken(f"{self._store.url} already has a job named {spec.name!r}: choose another name")
+            child = _CHILD_NAME.fullmatch(spec.name or "")
+            if child and spec.parent is None and _named(jobs, child[1]):
+                raise InputError(f"names such as {spec.name!r} are kept for the matches of {child[1]}: choose another")
             if job := self._add(self._next_id(job.id for job in jobs), spec):
                 return job
 
@@ -160,6 +190,14 @@ class Jobs:
         while True:
             job = self.get(job_id)
             if revised := job if job.is_over else self._revise(job, state, job.spec):
+                return revised
+
+    def give_up(self, job_id: int, broken_net: BrokenNet) -> Job:
+        """Cancel a match and say why, in one step, so that all who see it over agree. An ended one stays as it is."""
+        while True:
+            job = self.get(job_id)
+            why = job.model_copy(update={"broken_net": broken_net})
+            if revised := job if job.is_over else self._revise(why, "cancelled", job.spec):
                 return revised
 
     def change(self, job_id: int, **settings: int | None) -> Job:
@@ -268,9 +306,11 @@ class Jobs:
         seed = secrets.randbits(63) if spec.seed is None else spec.seed
         uid = secrets.token_hex(8)
         job = Job(id=job_id, revision=1, uid=uid, spec=spec, seed=seed, state="active", created=now, changed=now)
-        others = {other.folder for other in self._known.values()}
-        others |= {keys.folder_for(other.name) for other in self.ended.values()}
-        check_board_len(self._store, job.folder, configs.parse_config(spec.config_text).output.data_board_len, others)
+        if spec.match is None:
+            others = {keys.MATCHES, *(other.folder for other in self._known.values() if not other.spec.match)}
+            others |= {keys.folder_for(other.name) for other in self.ended.values()}
+            board_len = configs.parse_config(spec.config_text).output.data_board_len
+            check_board_len(self._store, job.folder, board_len, others)
         return self._write(job)
 
     def _revise(self, job: Job, state: JobState, spec: JobSpec) -> Job | None:
@@ -281,6 +321,12 @@ class Jobs:
 
     def _check_same_games(self, job: Job, spec: JobSpec) -> None:
         """Its saved games were played under its settings, and its tickets were counted for its end."""
+        give_up = f"give up its live games with `katafleet job cancel {job.name} --store {self._store.url}`"
+        if (kind := _kind(job.spec)) != _kind(spec):
+            raise InputError(
+                f"{self._store.url} holds the unfinished {kind} {job.name}. Repeat its command to finish it, use "
+                f"another folder, or {give_up}"
+            )
         old, new = _game_settings(job.spec), _game_settings(spec)
         if spec.seed is None:
             new["--seed"] = old["--seed"]
@@ -293,8 +339,7 @@ class Jobs:
             more = f"; and {len(changes) - 5} more" if len(changes) > 5 else ""
             raise InputError(
                 f"{self._store.url} holds the unfinished job {job.name}, with saved games from another config "
-                f"({'; '.join(changes[:5])}{more}). Repeat its settings to finish it, use another store, or give up "
-                f"its live games with `katafleet job cancel {job.name} --store {self._store.url}`"
+                f"({'; '.join(changes[:5])}{more}). Repeat its settings to finish it, use another store, or {give_up}"
             )
 
 
@@ -303,19 +348,24 @@ def _named(jobs: Sequence[JobSummary], name: str) -> JobSummary | None:
     return next((job for job in jobs if job.name.casefold() == name.casefold()), None)
 
 
-def _game_settings(spec: JobSpec) -> dict[str, str]:
-    from configs.cfg.values import to_words
-    from configs.config import all_keys
+def _kind(spec: JobSpec) -> str:
+    return spec.match.purpose if spec.match else "selfplay job"
 
-    sections = configs.parse_config(spec.config_text).settings().values()
-    settings = {key: to_words(value) for part in sections for key, value in part.items() if all_keys()[key].shapes_data}
+
+def _game_settings(spec: JobSpec) -> dict[str, str]:
+    settings = configs.parse_config(spec.config_text).game_settings()
     flags = {"--games": spec.games, "--rows": spec.rows, "--seed": spec.seed}
+    if spec.match:
+        settings |= {f"bot {bot}'s net": f"{it.name} ({it.sha256[:12]})" for bot, it in enumerate(spec.match.nets)}
+        settings["the required share"] = str(spec.required_share)
     return {flag: "not set" if value is None else str(value) for flag, value in flags.items()} | settings
 
 
 def check_spec(spec: JobSpec) -> None:
     """Raises `InputError` for a name or an amount that no job may have."""
-    if spec.name is not None:
+    if spec.match:
+        _check_match(spec, spec.match)
+    if spec.name is not None and spec.parent is None:
         if not (0 < len(spec.name) <= MAX_NAME_LENGTH and spec.name.isprintable() and spec.name == spec.name.strip()):
             raise InputError(f"a job's name needs 1 to {MAX_NAME_LENGTH} printable characters, with no space at an end")
         if re.fullmatch(r"run-\d+", spec.name.casefold()):
@@ -326,8 +376,25 @@ def check_spec(spec: JobSpec) -> None:
             raise InputError(f"{flag} is {amount}: give a number from 1 to {MAX_AMOUNT:,}, or leave it out")
     if spec.games is not None and spec.rows is not None:
         raise InputError("a job ends by --games or by --rows: give only one")
-    if len(spec.config_text) > MAX_CONFIG_LENGTH:
+    for flag, part in (("--gate", spec.gate), ("--rate", spec.rate)):
+        if part and spec.model is None:
+            raise InputError(f"{flag} plays new nets against earlier ones, so it needs a --model to take them from")
+    config_texts = [part.config_text for part in (spec, spec.gate, spec.rate) if part]
+    if max(map(len, config_texts)) > MAX_CONFIG_LENGTH:
         raise InputError(f"the job's config is over {MAX_CONFIG_LENGTH >> 20} MiB")
-    for text in (spec.config_text, spec.model or ""):
+    net_names = [net.name for net in spec.match.nets] if spec.match else []
+    for text in (*config_texts, *net_names, spec.model or ""):
         if re.search(r"[\ud800-\udfff]", text):
             raise InputError("a path in the job's config or model source is not UTF-8: rename it")
+
+
+def _check_match(spec: JobSpec, match: MatchSpec) -> None:
+    for_selfplay = {"--model": spec.model, "--rows": spec.rows, "--rows-per-net": spec.rows_per_net}
+    for flag, value in (for_selfplay | {"--gate": spec.gate, "--rate": spec.rate}).items():
+        if value is not None:
+            raise InputError(f"{flag} is for selfplay, and this job is a match: leave it out")
+    is_gate = match.purpose == "gate"
+    if is_gate != (match.required_share is not None) or (is_gate and (len(match.nets) != 2 or spec.games is None)):
+        raise ValueError("a gate needs two nets, a number of games and a required share, which no other match has")
+    if (match.parent if spec.name is None else match.folder) is not None:
+        raise ValueError("a child needs a name, and a match with a name has a folder of its own")

@@ -11,6 +11,8 @@ JOBS = f"{FLEET}jobs/"
 COORDINATOR = f"{FLEET}coordinator/"
 ENDED_JOBS = f"{FLEET}ended.json"
 WORK = f"{FLEET}work/"
+MATCHES = "_matches/"
+"""No folder of a job or a net can have this name, since `folder_for` encodes a leading underscore."""
 
 # In a folder that `sync` writes.
 MIRROR_JOURNAL = ".katafleet-sync/journal.jsonl"
@@ -18,7 +20,7 @@ MIRROR_SCRATCH = ".katafleet-sync/scratch/"
 
 _LONGEST_FOLDER = 200
 _JOB_RECORD = re.compile(rf"{JOBS}(\d+)-(\d+)\.json")
-_DATA_KEY = re.compile(r"(?:[A-Za-z0-9%][A-Za-z0-9%._+=@,-]*/){1,3}[A-Za-z0-9-]+\.(?:npz|sgfs|cfg)")
+_DATA_KEY = re.compile(rf"(?:{MATCHES})?(?:[A-Za-z0-9%][A-Za-z0-9%._+=@,-]*/){{0,3}}[A-Za-z0-9-]+\.(?:npz|sgfs|cfg)")
 
 
 def folder_for(name: str) -> str:
@@ -45,12 +47,25 @@ def config_file(job_folder: str, net_name: str, stem: str) -> str:
     return f"{job_folder}{folder_for(net_name)}selfplay-{stem}.cfg"
 
 
+def match_folder(job_name: str, is_child: bool) -> str:
+    """A job's gates and rating matches share a folder, so that the store's root does not grow with them."""
+    return MATCHES + "".join(map(folder_for, job_name.rsplit("/", maxsplit=int(is_child))))
+
+
+def match_records_file(job_folder: str, stem: str) -> str:
+    return f"{job_folder}{stem}.sgfs"
+
+
+def match_config_file(job_folder: str, is_gate: bool, stem: str) -> str:
+    return f"{job_folder}{'gatekeeper' if is_gate else 'match'}-{stem}.cfg"
+
+
 def rows_folder(model_folder: str) -> str:
     return f"{model_folder}tdata/"
 
 
 def is_data_key(key: str) -> bool:
-    """Whether one of the three functions above could have made it. Such a key cannot lead out of a folder."""
+    """Whether one of the functions above could have made it. Such a key cannot lead out of a folder."""
     return _DATA_KEY.fullmatch(key) is not None
 
 
@@ -104,6 +119,10 @@ def _safeguards(job_id: int) -> str:
 
 def announcement(job_id: int, number: int) -> str:
     return f"{_work(job_id)}nets/{number:06d}.json"
+
+
+def verdict_carried_out(job_id: int) -> str:
+    return f"{_work(job_id)}carried-out.json"
 
 
 def claims(job_id: int) -> str:

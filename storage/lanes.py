@@ -1,15 +1,17 @@
 """A lane, as the worker that holds it sees it."""
 
+import math
 import random
 import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol, Self
+from typing import Self
 
 from storage import keys
 from storage.base import ASKS, Store
-from storage.commits import Commit, CommitRef, DataFile, Holder, Request, Snapshot, read_commit
+from storage.commits import Commit, CommitRef, Holder, Request, Snapshot, read_commit
+from storage.data_files import Shard, data_files
 from storage.documents import sha256_of
 from storage.errors import DamagedObject, Fenced, StoreUnavailable
 from storage.jobs import Job
@@ -25,23 +27,9 @@ from storage.recovery import (
     saved_games,
     succeed,
 )
+from storage.results import GameResult, Tally
 from storage.snapshots import pack_snapshot
 from storage.tickets import Ledger
-
-
-class Shard(Protocol):
-    """Whole games of one net, as the two files that a trainer reads."""
-
-    @property
-    def net_name(self) -> str: ...
-    @property
-    def npz(self) -> bytes | None: ...
-    @property
-    def sgfs(self) -> bytes: ...
-    @property
-    def games(self) -> int: ...
-    @property
-    def rows(self) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -57,6 +45,8 @@ class Batch:
     """The net in play."""
     discarded: Sequence[int] = ()
     """Tickets that stay open and lose their saves."""
+    results: Sequence[GameResult] = ()
+    """In a match, one for each of `finished`."""
 
 
 @dataclass
@@ -85,7 +75,8 @@ class Lane:
         self._received_below = last.received_below
         self._arrivals = {ticket: self._saves.get(ticket) for ticket in (*last.saved, *last.unstarted)}
         self._pending: _Pending | None = None
-        self._nets_with_config: set[str] = set()
+        self._config_keys: set[str] = set()
+        self._taken_at, self._earlier_ms = time.monotonic(), last.device_ms
         self._ticket_lock = threading.Lock()
 
     @classmethod
@@ -182,6 +173,8 @@ class Lane:
         finished = set(batch.finished)
         if not finished <= self._tickets or sum(shard.games for shard in batch.shards) != len(finished):
             raise ValueError("a batch must hold one game for each of its tickets, and they must be the lane's")
+        if len(batch.results) != (len(finished) if self._job.spec.match else 0):
+            raise ValueError("a match's batch must hold one result for each of its games, and any other none")
         with self._ticket_lock:
             self._tickets = set() if drop_open else self._tickets - finished
             kept = self._tickets.difference(batch.discarded)
@@ -190,7 +183,7 @@ class Lane:
         snapshots = self.last.snapshots if saves and saves == self._saves else self._snapshot(saves, uploads)
         self._saves = saves
 
-        files = dict(self._files(batch.shards))
+        files = dict(data_files(self._job, batch.shards, self._config_keys))
         net_tag, net_rows = self.last.net_tag, self.last.net_rows
         if batch.net:
             net_rows = net_rows if net_tag == batch.net.tag else 0
@@ -206,6 +199,8 @@ class Lane:
             rows=self.last.rows + sum(file.rows for file in files),
             net_tag=net_tag,
             net_rows=net_rows,
+            results=tuple(batch.results),
+            tally=Tally.sum([self.last.tally, Tally.of(batch.results)]),
         ).commit
         uploads |= {commit.staged_key(self._job.id, file): data for file, data in files.items()}
 
@@ -279,7 +274,7 @@ class Lane:
             raise ValueError("a commit needs a lane that is held, with nothing pending")
         with self._ticket_lock:
             tickets, received_below = sorted(self._tickets), self._received_below
-        now = time.time()
+        now, held_ms = time.time(), math.ceil(1000 * (time.monotonic() - self._taken_at))
         commit = self.last.following(
             now,
             node=self._holder.node,
@@ -288,6 +283,7 @@ class Lane:
             saved=tuple(ticket for ticket in tickets if ticket in self._saves),
             unstarted=tuple(ticket for ticket in tickets if ticket not in self._saves),
             received_below=received_below,
+            device_ms=self._earlier_ms + held_ms if self._job.is_timed else 0,
             **changes,
         )
         self._pending = _Pending(commit, uploads)
@@ -300,29 +296,6 @@ class Lane:
         snapshot = Snapshot(commit=self.last.number + 1, sha256=sha256_of(data))
         uploads[keys.staged(self._job.id, self.number, snapshot.commit, snapshot.sha256)] = data
         return (snapshot,)
-
-    def _files(self, shards: Sequence[Shard]) -> Iterator[tuple[DataFile, bytes]]:
-        """Records come before their rows, so that no row is ever published without its game."""
-        folder = self._job.folder
-        for shard in shards:
-            net = shard.net_name
-            if net not in self._nets_with_config:
-                self._nets_with_config.add(net)
-                config = self._job.spec.config_text.encode()
-                yield _data_file(keys.config_file(folder, net, _stem(config)), config, net)
-            stem = _stem(shard.sgfs)
-            yield _data_file(keys.records_file(folder, net, stem), shard.sgfs, net, games=shard.games)
-            if shard.npz is not None:
-                yield _data_file(keys.rows_file(folder, net, stem), shard.npz, net, rows=shard.rows)
-
-
-def _stem(data: bytes) -> str:
-    """Sixteen hex digits, as KataGo names its files."""
-    return sha256_of(data)[:16].upper()
-
-
-def _data_file(key: str, data: bytes, net: str, games: int = 0, rows: int = 0) -> tuple[DataFile, bytes]:
-    return DataFile(key=key, sha256=sha256_of(data), size=len(data), net=net, games=games, rows=rows), data
 
 
 def _free_lanes(lanes: Mapping[int, LaneHead], holder: Holder) -> Iterator[int]:

@@ -144,7 +144,7 @@ class Mirror:
 
     def _name_lost_games(self, job: JobSummary) -> None:
         """Where whole logs are gone, only the job's record tells of them."""
-        wanted = job.games or (job.games_wanted if job.state == "finished" else 0) or 0
+        wanted = job.games or job.fewest_games
         if self._games_read[job.uid] < wanted and not any(entry.job == job.uid for entry in self._failed):
             self._report.problems.append(
                 f"{job.name} ended with {wanted:,} games, and its commits hold {self._games_read[job.uid]:,}: "

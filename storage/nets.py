@@ -7,8 +7,9 @@ from functools import partial
 
 from storage import keys
 from storage.base import Store
-from storage.documents import Count, Document, Sha256, Time, last_in_log, sha256_of, unwrap_blob, wrap_blob
+from storage.documents import Count, Document, Sha256, Time, added, last_in_log, sha256_of, unwrap_blob, wrap_blob
 from storage.errors import DamagedObject, StoreUnavailable
+from storage.match_specs import BotNet
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +23,9 @@ class NetRef(Document):
     """Names the folder of the games that it plays."""
     sha256: Sha256
     announced: Time
+    rows: Count | None = added(None)
+    device_seconds: float | None = added(None)
+    """The job's totals when the net came."""
 
     @property
     def tag(self) -> str:
@@ -96,20 +100,39 @@ def repair_net(store: Store, data: bytes) -> bool:
     return True
 
 
-def announce_net(store: Store, job_id: int, name: str, data: bytes) -> NetRef:
-    """Store a net file that the caller has validated, and have the job's workers switch to it."""
+def announce_net(
+    store: Store,
+    job_id: int,
+    name: str,
+    data: bytes,
+    *,
+    rows: int | None = None,
+    device_seconds: float | None = None,
+    as_first: bool = False,
+) -> NetRef:
+    """Store a net file that the caller has validated, and have the job's workers switch to it.
+
+    `as_first` is for a net that may play only if the job has never had one. The write itself proves that.
+    """
     repair_net(store, data)
     sha256, current = sha256_of(data), None
     while True:
         last, current = _end_of_log(store, job_id, current)
         if current and (current.name, current.sha256) == (name, sha256):
             return current
-        net = NetRef(number=last + 1, name=name, sha256=sha256, announced=time.time())
+        if as_first and last:
+            raise DamagedObject(
+                f"{store.url}/{keys.announcement(job_id, last)} was not found or is damaged, so the net in play is "
+                "not known. If that lasts, restore it from a backup"
+            )
+        net = NetRef(
+            number=last + 1, name=name, sha256=sha256, announced=time.time(), rows=rows, device_seconds=device_seconds
+        )
         if store.create(keys.announcement(job_id, net.number), net.to_bytes()):
             return net
 
 
-def withdraw_net(store: Store, net: NetRef, reason: str, *, only_in_fp16: bool) -> Withdrawal:
+def withdraw_net(store: Store, net: NetRef | BotNet, reason: str, *, only_in_fp16: bool) -> Withdrawal:
     withdrawal = Withdrawal(
         sha256=net.sha256, name=net.name, reason=reason, only_in_fp16=only_in_fp16, time=time.time()
     )
@@ -141,7 +164,7 @@ def announce_last_good(store: Store, job_id: int, use_fp16: bool | None) -> NetR
             return again
 
 
-def read_net_file(store: Store, net: NetRef) -> bytes:
+def read_net_file(store: Store, net: NetRef | BotNet) -> bytes:
     key = keys.net(net.sha256)
     data = unwrap_blob(store.get_expected(key), f"{store.url}/{key}")
     if sha256_of(data) != net.sha256:

@@ -3,6 +3,7 @@
 After publishing a commit, a lane writes a marker whose *name* sums the commit up, and deletes its older markers. So a
 listing gives a thousand lanes a page, however many commits they have. A marker may lag behind its lane but is never
 ahead, and nothing is decided from one that the commits do not confirm. A lane with no marker is read from its commits.
+A match's tally does not fit in a name, so it is read from the last commit of each lane that has new games.
 """
 
 import math
@@ -10,7 +11,7 @@ import re
 import time
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Self
 
@@ -20,15 +21,17 @@ from storage.commits import NO_TAG, Commit, has_ended, read_commit
 from storage.documents import Count, Document, last_in_log, numbers_in, wrap_blob
 from storage.errors import DamagedObject
 from storage.jobs import Job
+from storage.match_specs import gate_verdict
 from storage.nets import NetRef
 from storage.prefetch import SMALL_REQUESTS_AT_ONCE, prefetched
+from storage.results import Tally, Verdict
 
-_MARKER = re.compile(r"(\d+)/((?:\d+-){9})([0-9a-f]{8})-([0-9a-f]{8})-([0-9a-f]{16}|)")
+_MARKER = re.compile(r"(\d+)/((?:\d+-){9})([0-9a-f]{8})-([0-9a-f]{8})-([0-9a-f]{16}|)(?:-(\d+)-(results|))?")
 
 
 @dataclass(frozen=True)
 class LaneHead:
-    """The fields are in the order of the marker's name."""
+    """The fields from `commit` to `has_results` are in the order of the marker's name."""
 
     lane: int
     commit: int
@@ -45,6 +48,9 @@ class LaneHead:
     net_tag: str
     holder: str
     """The token. Empty if the lane is released."""
+    device_ms: int = 0
+    has_results: bool = False
+    tally: Tally = field(default_factory=Tally)
 
     @classmethod
     def of(cls, commit: Commit) -> Self:
@@ -63,7 +69,19 @@ class LaneHead:
             machine=holder.machine if holder else NO_TAG,
             net_tag=commit.net_tag,
             holder=holder.token if holder else "",
+            device_ms=commit.device_ms,
+            has_results=bool(commit.tally),
+            tally=commit.tally,
         )
+
+    @property
+    def marker_name(self) -> str:
+        parts = [self.commit, self.games, self.rows, self.open_tickets, self.saved_games, self.received_below]
+        parts += [self.net_rows, self.expires, self.pid]
+        name = "-".join([*map(str, parts), self.machine, self.net_tag, self.holder])
+        if self.device_ms or self.has_results:
+            return f"{name}-{self.device_ms}-{'results' if self.has_results else ''}"
+        return name
 
     @property
     def is_released(self) -> bool:
@@ -87,7 +105,7 @@ def _markers(store: Store, job_id: int, lane: int | None = None) -> Iterator[tup
         if found := _MARKER.fullmatch(entry.key, start):
             commit, games, rows, tickets, saved, below, net_rows, expires, pid = map(int, found[2].split("-")[:-1])
             numbers = (int(found[1]), commit, games, rows, tickets, saved, below, net_rows, expires, pid)
-            yield entry.key, LaneHead(*numbers, found[3], found[4], found[5])
+            yield entry.key, LaneHead(*numbers, found[3], found[4], found[5], int(found[6] or 0), bool(found[7]))
 
 
 def marked_commit(store: Store, job_id: int, lane: int) -> int:
@@ -132,9 +150,8 @@ def last_commit_numbers(store: Store, job_id: int, *, trust_markers: bool = Fals
 
 def mark(store: Store, job_id: int, commit: Commit) -> None:
     """Say that the commit, and so every one before it, is published."""
-    name = "-".join(map(str, astuple(LaneHead.of(commit))[1:]))
     store.put(keys.used_lane(job_id, commit.lane), _UsedLane(commit=commit.number).to_bytes())
-    store.put(keys.heads(job_id, commit.lane) + name, wrap_blob(b""))
+    store.put(keys.heads(job_id, commit.lane) + LaneHead.of(commit).marker_name, wrap_blob(b""))
     markers = list(_markers(store, job_id, commit.lane))
     latest = max((head.commit for _, head in markers), default=0)
     for key, head in markers:
@@ -155,6 +172,15 @@ class Progress:
     @cached_property
     def rows(self) -> int:
         return sum(head.rows for head in self.lanes.values())
+
+    @cached_property
+    def tally(self) -> Tally:
+        return Tally.sum(head.tally for head in self.lanes.values())
+
+    @property
+    def device_seconds(self) -> float:
+        """How long workers have had a device for a job that `is_timed`, each up to its last commit."""
+        return sum(head.device_ms for head in self.lanes.values()) / 1000
 
     @property
     def open_tickets(self) -> int:
@@ -190,7 +216,12 @@ class Progress:
         return [head for head in self.released_lanes if head.open_tickets]
 
     def reached_end(self, job: Job) -> bool:
-        return self.games >= (job.spec.games or math.inf) or self.rows >= (job.spec.rows or math.inf)
+        has_all = self.games >= (job.spec.games or math.inf) or self.rows >= (job.spec.rows or math.inf)
+        return has_all or self.verdict(job) is not None
+
+    def verdict(self, job: Job) -> Verdict | None:
+        """A gate's, once it is sure. It is final if the job is over: until then a net may yet prove broken."""
+        return gate_verdict(job.spec.match, job.spec.games, self.tally, job.broken_net) if job.spec.match else None
 
     def capped(self, job: Job, net: NetRef | None) -> bool:
         """Whether the job has all the rows that it wants from this net."""
@@ -223,10 +254,21 @@ class ProgressReader:
 
     def _read_markers(self) -> set[int]:
         began, heads = time.time(), [head for _, head in _markers(self._store, self._job_id)]
-        for head in heads:
+        news = [head for head in heads if self._is_news(head)]
+        if any(head.has_results for head in news):
+            news = [head for _, head in prefetched(self._with_tally, news, SMALL_REQUESTS_AT_ONCE)]
+        for head in news:
             self.note(head)
         self._listed_at = began
         return {head.lane for head in heads}
+
+    def _with_tally(self, head: LaneHead) -> LaneHead:
+        if (before := self._lanes.get(head.lane)) and before.games == head.games:
+            return replace(head, tally=before.tally)
+        return LaneHead.of(read_commit(self._store, self._job_id, head.lane, head.commit)) if head.has_results else head
+
+    def _is_news(self, head: LaneHead) -> bool:
+        return head.lane not in self._lanes or self._lanes[head.lane].commit < head.commit
 
     def _read_unmarked(self, marked: set[int]) -> Progress:
         store, job_id = self._store, self._job_id
@@ -236,7 +278,7 @@ class ProgressReader:
         return self.known()
 
     def note(self, head: LaneHead) -> None:
-        if head.lane not in self._lanes or self._lanes[head.lane].commit < head.commit:
+        if self._is_news(head):
             self._lanes[head.lane] = self._on_our_clock(head)
             self._known = None
 

@@ -8,8 +8,10 @@ from typing import Literal
 
 from storage import keys
 from storage.base import Store
-from storage.documents import Count, Document, DocumentPart, Time
+from storage.documents import Count, Document, DocumentPart, Time, added
 from storage.errors import DamagedObject
+from storage.match_specs import BrokenNet, MatchSpec, gate_verdict
+from storage.results import Tally, Verdict
 
 JobState = Literal["active", "paused", "finished", "cancelled"]
 
@@ -30,6 +32,29 @@ class JobSummary(DocumentPart):
     saved_games: Count = 0
     problem: str = ""
     """Names the object that is damaged."""
+    match: MatchSpec | None = added(None)
+    broken_net: BrokenNet | None = added(None)
+    tally: Tally = added(Tally())
+    device_seconds: float = added(0.0)
+
+    @property
+    def parent(self) -> int | None:
+        return self.match.parent if self.match else None
+
+    @property
+    def parent_name(self) -> str:
+        return "" if self.parent is None else self.name.rpartition("/")[0]
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """Given the totals."""
+        return gate_verdict(self.match, self.games_wanted, self.tally, self.broken_net)
+
+    @property
+    def fewest_games(self) -> int:
+        """That it must have played, going by its record alone. A gate ends once its verdict is sure."""
+        is_gate = self.match is not None and self.match.purpose == "gate"
+        return 0 if self.state != "finished" else 1 if is_gate else self.games_wanted or 0
 
     @property
     def is_over(self) -> bool:

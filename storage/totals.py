@@ -12,24 +12,26 @@ from storage.summaries import JobSummary, save_ended
 
 
 def with_totals(job: JobSummary, progress: Progress) -> JobSummary:
-    return job.model_copy(update={"games": progress.games, "rows": progress.rows, "saved_games": progress.saved_games})
+    totals = ("games", "rows", "saved_games", "tally", "device_seconds")
+    return job.model_copy(update={name: getattr(progress, name) for name in totals})
 
 
 class JobSummaries:
     """Every job with its totals, which never go back. For one thread.
 
-    With `save`, it also publishes what ended jobs left behind, and spares later readers those jobs.
+    With `save`, it also publishes what ended jobs left behind, and spares later readers those jobs. With
+    `parent`, it reads only that job's gates and rating matches.
     """
 
-    def __init__(self, store: Store, save: bool = False) -> None:
-        self._store, self._save = store, save
+    def __init__(self, store: Store, save: bool = False, *, parent: int | None = None) -> None:
+        self._store, self._save, self._parent = store, save, parent
         self._jobs = Jobs(store)
         self._readers: dict[int, ProgressReader] = {}
         self._closed: dict[int, JobSummary] = {}
 
     def read(self) -> list[JobSummary]:
         """Oldest first."""
-        jobs = {job.id: job for job in self._jobs.overview()}
+        jobs = {job.id: job for job in self._jobs.overview() if self._parent in (None, job.parent)}
         before = len(self._closed)
         changing = [job for job in jobs.values() if job.id not in self._jobs.ended and job.id not in self._closed]
         jobs |= {job.id: counted for job, counted in prefetched(self._count, changing, SMALL_REQUESTS_AT_ONCE)}

@@ -8,16 +8,20 @@ import pytest
 from configs import Config
 from storage import (
     Batch,
+    BotNet,
     Entry,
+    GameResult,
     Holder,
     Jobs,
     JobSpec,
     Lane,
+    MatchSpec,
     ProgressReader,
     Store,
     StoreUnavailable,
     keys,
     release_if_abandoned,
+    submit_match,
 )
 
 CONFIG_TEXT = Config().to_text()
@@ -28,6 +32,27 @@ LAPSED = -10.0
 
 def new_job(store, name="job", **settings):
     return Jobs(store).submit(JobSpec(name=name, config_text=CONFIG_TEXT, **settings))
+
+
+NETS = {"old": b"old weights", "new": b"new weights"}
+
+
+def match_spec(name="match", games=None, **settings):
+    """A gate, if it has a `required_share`."""
+    settings.setdefault("purpose", "gate" if "required_share" in settings else "match")
+    match = MatchSpec(nets=tuple(BotNet.of(*net) for net in NETS.items()), **settings)
+    return JobSpec(name=name, config_text=CONFIG_TEXT, games=games, match=match)
+
+
+def new_match(store, *arguments, **settings):
+    return submit_match(store, match_spec(*arguments, **settings), NETS.values())
+
+
+def result_of(ticket):
+    """Bot 1 wins two games in three. No two tickets give the same points, so a tally tells which games are in it."""
+    white, bot_1_wins, margin = ticket % 2, ticket % 3 > 0, ticket % 997 / 2**20
+    winner, white_points = ("W", 1 - margin) if white == bot_1_wins else ("B", margin)
+    return GameResult(black=1 - white, white=white, winner=winner, white_points=white_points)
 
 
 @dataclass(frozen=True)
@@ -97,7 +122,8 @@ class Player:
         self.moves = {ticket: moves + 1 for ticket, moves in self.moves.items() if ticket not in finished}
         live = {ticket: b"%d" % moves for ticket, moves in self.moves.items()}
         shards = [TicketShard(finished, net.name if net else "net")] if finished else []
-        self.lane.commit(Batch(finished, shards, live, net), release=release)
+        results = [result_of(ticket) for ticket in finished if self.job.spec.match]
+        self.lane.commit(Batch(finished, shards, live, net, results=results), release=release)
 
     def drain(self):
         """Finish every game that it can get, and return the moves that each had when it came."""

@@ -8,8 +8,18 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
-from storage import Fenced, Holder, ProgressReader, finish_job, release_lane
-from tests.storage.doubles import LAPSED, LEASE, HookedStore, MemoryStore, Player, new_job, published
+from storage import Fenced, Holder, ProgressReader, Tally, finish_job, release_lane
+from tests.storage.doubles import (
+    LAPSED,
+    LEASE,
+    HookedStore,
+    MemoryStore,
+    Player,
+    new_job,
+    new_match,
+    published,
+    result_of,
+)
 
 GAMES = 14
 WORKERS = st.integers(0, 2)
@@ -82,9 +92,10 @@ class Fleet(RuleBasedStateMachine):
         )
         self.patch.start()
 
-    @initialize(games=st.sampled_from([GAMES, GAMES, None]))
-    def submit(self, games):
-        self.job = new_job(self.store, games=games)
+    @initialize(games=st.sampled_from([GAMES, GAMES, None]), new=st.sampled_from([new_job, new_match]))
+    def submit(self, games, new):
+        self.job = new(self.store, games=games)
+        self.follower = ProgressReader(self.store, self.job.id)
         for worker in range(3):
             self.start(worker, None, LEASE, None)
             self.act(worker, "claim", 3, None)
@@ -134,6 +145,12 @@ class Fleet(RuleBasedStateMachine):
         assert len(set(rows)) == len(rows)
         assert set(rows) <= set(records)
         assert ProgressReader(self.store, self.job.id).read().games <= len(rows)
+        progress = self.follower.read()
+        if self.job.spec.match:
+            assert progress.tally.games == progress.games
+            assert (
+                set(progress.tally.counts) <= set(Tally.of(map(result_of, records)).counts) or not self.job.spec.games
+            )
 
     def teardown(self):
         try:
@@ -154,6 +171,8 @@ class Fleet(RuleBasedStateMachine):
         games = published(self.store, ".npz")
         assert games == published(self.store, ".sgfs")
         assert ProgressReader(self.store, self.job.id).read().games == len(games)
+        if self.job.spec.match:
+            assert self.follower.read().tally == Tally.of(map(result_of, games))
         assert self.moves_committed.keys() <= set(games)
         assert all(moves >= self.moves_committed.get(ticket, 0) for ticket, moves in resumed.items())
         if self.job.spec.games:
