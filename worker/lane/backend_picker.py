@@ -166,7 +166,16 @@ class BackendPicker:
         frame, full_frame, plan = self._config.frame, self._config.full_frame, subject.plan
         programs = partial(_open_programs, self._store.url, self._store.witnesses)
         trial = SpeedTrial(
-            subject.net, choice, frame, full_frame, plan.max_batch, plan.slots, subject.samples, programs, TRIAL_SECONDS
+            subject.net,
+            choice,
+            frame,
+            full_frame,
+            plan.max_batch,
+            plan.slots,
+            subject.samples,
+            programs,
+            TRIAL_SECONDS,
+            self._config.uses_optimism,
         )
         try:
             return BackendSpeed(backend=choice.name, evals_per_s=trial.run(while_waiting))

@@ -5,8 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 
-from worker.engine import Checkpoint, Ticket
-from worker.games import FinishedGame
+from worker.engine import Checkpoint, Finished, Ticket
 
 
 class CheckedGames:
@@ -17,7 +16,7 @@ class CheckedGames:
         self._lock = threading.Lock()
         self._started: dict[int, Ticket] = {}
         self._returned: deque[Ticket] = deque()
-        self._finished: dict[int, FinishedGame] = {}
+        self._finished: dict[int, Finished] = {}
         self.finished_games = self.finished_rows = 0
         """That wait for `take`."""
 

@@ -9,22 +9,21 @@ from collections.abc import Callable
 from configs import Config
 from configs.errors import KatafleetError
 from storage import (
-    Batch,
     Job,
     Jobs,
     Lane,
     LaneHead,
     ProgressReader,
     Store,
-    current_net,
     finish_job,
     last_commit,
+    net_to_play,
     release_if_abandoned,
 )
-from worker.data import Shard, pack_shards
-from worker.games import FinishedGame
+from storage.results import games_to_verdict
 from worker.lane.engine_host import EngineHost
 from worker.lane.fork_exchange import ForkExchange
+from worker.lane.packing import pack_batch
 from worker.lane.status import LaneSpec, Outcome, SharedStatus
 from worker.lane.stopping import StopDeadline
 from worker.lane.store_retry import TICK_SECONDS, StoreRetry
@@ -117,7 +116,7 @@ class Committer:
         now = time.monotonic()
         if now >= self._poll_due:
             self._job = self._jobs.get(self._job.id)
-            self._host.want(current_net(self._store, self._job.id, self._host.wanted))
+            self._host.want(net_to_play(self._store, self._job, self._host.wanted))
             self._poll_due = now + self._fleet.store_poll_seconds
         self._host.recover()
         ready = self._host.net is not None
@@ -201,8 +200,10 @@ class Committer:
         near_end = self._has_claimed_all() and games >= 3 * (self._lane.open_tickets - games)
         if near_end and rows >= EARLY_COMMIT_ROWS and not self._must_repeat():
             return True
-        # Other workers have about as many rows waiting, and an end or cap must not be passed by a whole interval.
+        # Other workers have about as much waiting, and a verdict, end or cap must not be passed by a whole interval.
         spec, progress = self._job.spec, self._reader.known()
+        if spec.games and spec.required_share is not None:
+            return games * self._spec.workers >= games_to_verdict(progress.tally, spec.games, spec.required_share)
         wanted = (spec.rows or math.inf) - progress.rows
         if spec.rows_per_net and self._host.net:
             wanted = min(wanted, spec.rows_per_net - progress.rows_of(self._host.net))
@@ -210,12 +211,11 @@ class Committer:
 
     def _prepare(self, *, release: bool = False, drop_open: bool = False) -> None:
         checkpoint = self._host.checkpoint()
-        sound, shards, faults = _pack_sound_games(checkpoint.finished, self._config)
-        batch = Batch(sound, shards, checkpoint.live, self._host.net, discarded=list(faults))
+        batch, faults = pack_batch(checkpoint, self._config, self._host.net)
         for ticket, error in faults.items():
-            self._discard(ticket, error, games=self._lane.last.games - self._first.games + len(sound))
+            self._discard(ticket, error, games=self._lane.last.games - self._first.games + len(batch.finished))
         self._lane.prepare(batch, release=release, drop_open=drop_open)
-        self._pending_seeds = {checkpoint.finished[ticket].record.seed for ticket in sound}
+        self._pending_seeds = {checkpoint.finished[ticket].record.seed for ticket in batch.finished}
         self._prepared_at = time.monotonic()
 
     def _discard(self, ticket: int, error: KatafleetError, games: int) -> None:
@@ -255,20 +255,3 @@ class Committer:
             job = self._retry.until_done(lambda: finish_job(self._store, self._job, quick=True))
             return "cancelled" if job.state == "cancelled" else "finished"
         return outcome
-
-
-def _pack_sound_games(
-    games: dict[int, FinishedGame], config: Config
-) -> tuple[list[int], list[Shard], dict[int, KatafleetError]]:
-    """The tickets whose games pass their checks, those games' shards, and what is wrong with each of the others."""
-    try:
-        return list(games), pack_shards(list(games.values()), config), {}
-    except KatafleetError:
-        faults = {}
-        for ticket, game in games.items():
-            try:
-                pack_shards([game], config)
-            except KatafleetError as error:
-                faults[ticket] = error
-    sound = [ticket for ticket in games if ticket not in faults]
-    return sound, pack_shards([games[ticket] for ticket in sound], config), faults

@@ -3,8 +3,8 @@
 import logging
 import threading
 from collections import Counter, deque
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass, fields, replace
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -14,7 +14,7 @@ from nn import Net, NonFiniteError
 from nn.batch import Inputs
 from nn.play_check import NetFault, find_mismatch, find_net_fault
 from nn.precision import Precision
-from storage import Job, NetRef, Store, StoreUnavailable
+from storage import Job, NetRef, Store, StoreUnavailable, bot_nets
 from worker.engine import BoardView, Checkpoint, Counters, Engine, EnginePlan, Player, Ticket
 from worker.games.forks import ForkPool
 from worker.lane.backend_picker import BackendPicker, WorkerMustEnd
@@ -58,13 +58,14 @@ class EngineHost:
         self.plan: EnginePlan | None = None
         """Known before the first net has been compiled."""
         self.net: NetRef | None = None
-        """The net that new games use. None while there is no engine."""
+        """The net that new games use, which in a match is the last bot's. None while there is no engine."""
         self.wanted: NetRef | None = None
         self.is_timing = False
         """While the back ends are timed, play must leave the device alone."""
         self.must_end = False
         """The worker is to save its games and end, so that another process can take its place."""
         self._config, self._shared, self._on_change = config, shared, on_change
+        self._bots, self._pairing_seed = bot_nets(job), job.seed
         self._engine: Engine | None = None
         self._games: _Games | None = None
         self._loaded: WeakKeyDictionary[Net, tuple[NetRef, Precision]] = WeakKeyDictionary()
@@ -209,11 +210,12 @@ class EngineHost:
         try:
             picker = BackendPicker(spec, store, self._config, self._shared, lambda: self._halted, self._set_timing)
             loader = NetLoader(spec, picker, store, job, self._config, self._shared, self._set_plan)
-            while not self._halted:
-                with suppress(StoreUnavailable):  # which the thread that commits reports
-                    self._catch_up(loader)
-                    picker.review()
-                self._news.wait(self._config.fleet.store_poll_seconds)
+            with closing(loader):
+                while not self._halted:
+                    with suppress(StoreUnavailable):  # which the thread that commits reports
+                        self._catch_up(loader)
+                        picker.review()
+                    self._news.wait(self._config.fleet.store_poll_seconds)
         except WorkerMustEnd:
             self.must_end = True
         except Exception as error:
@@ -235,37 +237,45 @@ class EngineHost:
             self._to_withdraw.popleft()
         if wanted is None:
             return
-        if playing is None:
+        if self._bots:
+            if playing is None and (players := loader.load_bots(self._bots)):
+                self._play(self._bots, players)
+        elif playing is None:
             if loaded := loader.load_latest_usable(wanted):
-                self._play(*loaded)
+                self._play([loaded[0]], [loaded[1]])
         elif playing.tag == wanted.tag:
             with self._lock:
                 if self.net is playing:
                     self.net = wanted
                     self._shared.update(net_announced=wanted.announced)
         elif player := loader.load(wanted):
-            self._play(wanted, player)
+            self._play([wanted], [player])
 
-    def _play(self, ref: NetRef, player: Player) -> None:
+    def _play(self, refs: Sequence[NetRef], players: Sequence[Player]) -> None:
+        """One of each for each bot."""
         while not (self._games or self._halted):
             self._news.wait(self._config.fleet.store_poll_seconds)
-        self._loaded[player.evaluator.net] = ref, player.evaluator.precision
+        for ref, player in zip(refs, players, strict=True):
+            self._loaded[player.evaluator.net] = ref, player.evaluator.precision
+        ref = refs[-1]
         with self._changing_engine, self._lock:
             if self._engine and not self._halted:
-                self._engine.switch(player)
+                self._engine.switch(players[-1])
                 self._note_net(ref)
                 log.info(f"switched to the net {ref.name}")
                 return
         if self._halted or not (self._games and self.plan):
-            player.evaluator.close()
+            for player in set(players):
+                player.evaluator.close()
             return
         games, plan = self._games, self.plan
         engine = Engine(
             self._config,
             plan,
-            player,
+            players,
             games.checked.next_ticket,
             seed=games.seed,
+            pairing_seed=self._pairing_seed,
             forks=games.forks,
             on_idle=self._on_change,
         )

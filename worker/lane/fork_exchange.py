@@ -5,8 +5,6 @@ import logging
 import math
 
 from configs import Config
-from configs.cfg.values import to_words
-from configs.config import all_keys
 from storage import Store, StoredPositions, StoreUnavailable
 from worker.games import BadSave
 from worker.games.forks import ForkPool, WaitingFork, fork_chance
@@ -55,8 +53,5 @@ class ForkExchange:
 
 def _settings_hash(config: Config) -> str:
     """The same for all configs that make the same data."""
-    sections = config.settings().values()
-    lines = [
-        f"{key}={to_words(value)}" for part in sections for key, value in part.items() if all_keys()[key].shapes_data
-    ]
+    lines = [f"{key}={words}" for key, words in config.game_settings().items()]
     return hashlib.sha256("\n".join(sorted(lines)).encode()).hexdigest()[:16]

@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from configs import Config
@@ -12,8 +12,10 @@ from nn import Net, SelfCheckError, parse_net
 from nn.play_check import NetFault, find_net_fault
 from nn.precision import choose_precision
 from storage import (
+    BrokenNet,
     DamagedObject,
     Job,
+    Jobs,
     NetRef,
     ProgressReader,
     Store,
@@ -37,7 +39,7 @@ REJECTIONS_SHOWN = 10
 PROVEN_NETS_TRIED = 3
 """When this many nets that have played elsewhere fail here, the trouble is not with the nets."""
 REMEDY_SECONDS = 10.0
-"""How long a worker with no net waits for the coordinator to repair one, or to find another in the model source."""
+"""How long a worker with no net waits for the coordinator to repair one or find another, or for a match to end."""
 LONGEST_PAUSE_SECONDS = 60.0
 """Between two tries of a net that is damaged, or for which the disk had no room."""
 
@@ -75,6 +77,8 @@ class NetLoader:
         self._failures: dict[int, _Failure] = {}
         """By the announcement's number."""
         self._rejections: dict[str, Rejection] = {}
+        self._waiting: dict[str, Player] = {}
+        """By hash, the nets of a match that are ready before the others."""
 
     def load(self, ref: NetRef, *, is_newest: bool = True) -> Player | None:
         """Compile and check a net. None if it is rejected, now or before."""
@@ -108,11 +112,31 @@ class NetLoader:
                 tries -= proven
             if not tries:
                 break
-        failure = self._failures[wanted.number]
-        has_remedy = isinstance(failure.error, UnusableNet) and (self._job.spec.model or failure.retry_at < math.inf)
-        if has_remedy and time.monotonic() < failure.since + REMEDY_SECONDS:
-            return None
-        raise failure.error
+        self._raise_unless_remedy_may_come(wanted)
+        return None
+
+    def load_bots(self, refs: Sequence[NetRef]) -> list[Player] | None:
+        """A player for each, the same where they share a net. None while there is hope, and then it raises."""
+        for ref in refs:
+            if ref.sha256 not in self._waiting:
+                if (player := self.load(ref, is_newest=not self._waiting)) is None:
+                    self._raise_unless_remedy_may_come(ref)
+                    return None
+                self._waiting[ref.sha256] = player
+        players, self._waiting = self._waiting, {}
+        return [players[ref.sha256] for ref in refs]
+
+    def close(self) -> None:
+        for player in self._waiting.values():
+            player.evaluator.close()
+
+    def _raise_unless_remedy_may_come(self, rejected: NetRef) -> None:
+        failure, spec = self._failures[rejected.number], self._job.spec
+        has_remedy = isinstance(failure.error, UnusableNet) and (
+            spec.model or spec.match or failure.retry_at < math.inf
+        )
+        if not has_remedy or time.monotonic() >= failure.since + REMEDY_SECONDS:
+            raise failure.error
 
     def withdraw(self, ref: NetRef, fault: NetFault) -> None:
         """For the whole fleet."""
@@ -145,7 +169,11 @@ class NetLoader:
         return player
 
     def _leave_withdrawn(self, ref: NetRef, withdrawal: Withdrawal) -> None:
-        announce_last_good(self._store, self._job.id, self._config.evaluator.use_fp16)
+        if match := self._job.spec.match:  # no other net can stand in
+            bots = tuple(bot for bot, net in enumerate(match.nets) if net.sha256 == ref.sha256)
+            Jobs(self._store).give_up(self._job.id, BrokenNet(bots=bots, name=ref.name, reason=withdrawal.reason))
+        else:
+            announce_last_good(self._store, self._job.id, self._config.evaluator.use_fp16)
         self._reject(ref, _Failure(UnusableNet(withdrawal.message(ref.name)), time.monotonic()))
 
     def _reject(self, ref: NetRef, failure: _Failure, *, damaged: bool = False) -> None:

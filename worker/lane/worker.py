@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from configs import parse_config
 from configs.errors import KatafleetError
-from storage import Fenced, Holder, Lane, StoreUnavailable, current_net, engine_seed, open_job
+from storage import Fenced, Holder, Lane, StoreUnavailable, engine_seed, net_to_play, open_job
 from worker.lane.status import LaneSpec, LaneStatus, Outcome, Phase, SharedStatus
 from worker.lane.stopping import StopDeadline
 from worker.lane.store_retry import TICK_SECONDS, StoreRetry
@@ -143,7 +143,7 @@ class LaneWorker:
         config = parse_config(job.spec.config_text)
         # The net loads while the lane is taken.
         host = self._host = self._host or EngineHost(spec, store, job, config, shared, self._wake)
-        host.want(current_net(store, job.id, host.wanted))
+        host.want(net_to_play(store, job, host.wanted))
         lane = Lane.take(store, job, self._holder, config.fleet.lane_timeout_seconds, spec.lane)
         shared.update(lane=lane.number, holder=self._holder.token)
         seed = engine_seed(job, lane.number, lane.last.number)

@@ -3,7 +3,7 @@
 import shutil
 
 from configs import parse_config
-from storage import Jobs, open_store
+from storage import Jobs, ProgressReader, open_store
 from tests.support import DATA
 from worker.verify import verify
 
@@ -22,3 +22,15 @@ def test_a_store_of_format_1_is_resumed(tmp_path, start):
     status, after = running.worker.status(), verify(store.url)
     assert (status.resumed_games, status.counters["bad_saves"]) == (4, 0)
     assert (after.games, after.duplicate_games, after.problems) == (7, 0, [])
+
+
+def test_a_gate_of_format_1_is_resumed(tmp_path, start):
+    """It was stopped with some games finished, some saved, and no verdict."""
+    store = open_store(str(shutil.copytree(DATA / "store-v1-gate", tmp_path / "old")), create=True)
+    before, job = ProgressReader(store, 1).read(), Jobs(store).get(1)
+    assert before.tally.games == verify(store.url).games > 0
+    running = start(store, job)
+    assert running.outcome() == "finished"
+    status, after = running.worker.status(), ProgressReader(store, 1).read()
+    assert (status.resumed_games, status.counters["bad_saves"]) == (before.saved_games, 0)
+    assert (before.saved_games > 0, after.verdict(job) is not None, verify(store.url).problems) == (True, True, [])
