@@ -5,9 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from configs.errors import KatafleetError
+from configs.system.tables import plain_table
 from coordinator.nets.feed import NetFeed
 from coordinator.nets.sources import absolute_source, public_source
-from storage import DamagedObject, Job, Jobs, ProgressReader, Store, current_net, finish_job
+from coordinator.reporting.matches import bot_scores
+from storage import DamagedObject, Job, Jobs, ProgressReader, Store, finish_job, net_to_play
 from storage.prefetch import SMALL_REQUESTS_AT_ONCE, prefetched
 from storage.summaries import save_ended
 from storage.totals import with_totals
@@ -53,7 +55,7 @@ def describe_job(store: Store, job: Job) -> dict[str, Any]:
     reader, net, spec = ProgressReader(store, job.id), None, job.spec
     try:
         reader.read_whole()
-        net = current_net(store, job.id)
+        net = net_to_play(store, job)
     except DamagedObject as error:
         log.warning("%s", error)
     progress = reader.known()
@@ -76,27 +78,25 @@ def describe_job(store: Store, job: Job) -> dict[str, Any]:
         "seed": job.seed,
         "created": job.created,
         "data": f"{store.url}/{job.folder}",
+        "bots": [bot.model_dump() for bot in bot_scores(spec.match, progress.tally)],
+        "verdict": progress.verdict(job) if job.is_over else None,
     }
 
 
 def jobs_table(jobs: list[dict[str, Any]]) -> str:
-    from rich.console import Console
-    from rich.table import Table
-
     def out_of(done: int, wanted: int | None) -> str:
         return f"{done:,} of {wanted:,}" if wanted else f"{done:,}"
 
-    table = Table("NAME", "STATE", "GAMES", "ROWS", "WORKERS", "PRIORITY", "NET", box=None, pad_edge=False)
-    for job in jobs:
-        table.add_row(
+    rows = [
+        (
             job["name"],
-            "at row cap" if job["capped"] else job["state"],
+            "at row cap" if job["capped"] else job["verdict"] or job["state"],
             out_of(job["games"], job["games_wanted"]),
             out_of(job["rows"], job["rows_wanted"]),
             out_of(job["workers"], job["gpus"]),
             str(job["priority"]),
             job["net"] or "-",
         )
-    # Names stay as they were typed, and a job stays on one line, for scripts.
-    lines = Console(width=10_000, markup=False, emoji=False).render_lines(table, pad=False)
-    return "\n".join("".join(segment.text for segment in line).rstrip() for line in lines)
+        for job in jobs
+    ]
+    return plain_table(("NAME", "STATE", "GAMES", "ROWS", "WORKERS", "PRIORITY", "NET"), rows)

@@ -1,8 +1,8 @@
-"""`run` and `selfplay`: one job from start to end."""
+"""`run`, `selfplay` and `match`: one job from start to end."""
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -26,6 +26,7 @@ from storage import (
     Job,
     Jobs,
     JobSpec,
+    MatchSpec,
     ProgressReader,
     Store,
     StoreUnavailable,
@@ -33,6 +34,7 @@ from storage import (
     finish_job,
     keys,
     open_store,
+    repair_net,
 )
 from storage.audit import confirm_games
 from storage.recovery import publish_all
@@ -46,7 +48,7 @@ _CONFIRM_SECONDS = 300.0
 
 @dataclass(frozen=True)
 class RunRequest:
-    """What `run` or `selfplay` was asked to do."""
+    """What `run`, `selfplay` or `match` was asked to do."""
 
     config: Config
     store: str
@@ -60,6 +62,9 @@ class RunRequest:
     address: str | None = None
     no_ray: bool = False
     dashboard: str | None = None
+    match: MatchSpec | None = None
+    net_files: Sequence[bytes] = ()
+    """The match's."""
 
 
 def run_job(request: RunRequest) -> RunSummary:
@@ -80,21 +85,27 @@ def play_job(
         hosting = Hosting.choose(request.backend, config.evaluator, request.address, request.no_ray)
         settings = hosting.settings(total_workers=request.workers)
         model = None if request.model is None else absolute_source(request.model)
-        spec = JobSpec(config_text=config.to_text(), model=model, games=request.games, seed=request.seed)
+        spec = JobSpec(
+            config_text=config.to_text(), model=model, games=request.games, seed=request.seed, match=request.match
+        )
         check_spec(spec)
         if request.address is None:
             _check_sgf_folders(config)
-        feed = NetFeed(model, random_if_empty=request.random_if_empty)
-        feed.look()
+        feed = None if request.match else NetFeed(model, random_if_empty=request.random_if_empty)
+        if feed:
+            feed.look()
         source = StatusSource(request.store, events)
         if request.dashboard is not None:
             stack.enter_context(source.serve_at(request.dashboard))
         store = open_store(request.store, create=True)
         config.log_notices()
+        for data in request.net_files:
+            repair_net(store, data)
 
         job, resumed = _resume_or_start(store, spec)
         stop = stack.enter_context(stopping)
-        feed.announce(store, job)
+        if feed:
+            feed.announce(store, job)
         news = Wakeup()
         cluster = stack.enter_context(hosting.start(store.url, outlive=False, on_worker_end=news.ring))
         coordinator = source.coordinator = Coordinator(store, cluster, settings, events, (job.id, feed), news.ring)
@@ -144,7 +155,7 @@ def _resume_or_start(store: Store, spec: JobSpec) -> tuple[Job, bool]:
     jobs = Jobs(store)
     unfinished = jobs.unfinished_run()
     try:
-        if unfinished:
+        if unfinished and not (unfinished.spec.match or spec.match):
             _check_same_kind_of_net(store, unfinished, spec)
         job, resumed = jobs.resume_or_start(spec)
     except InputError:

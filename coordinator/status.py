@@ -147,6 +147,56 @@ class RejectedNet(_Frozen):
     """Whether the file has yet to be replaced or removed. If None, it stands until a net is announced after it."""
 
 
+class BotScore(_Frozen):
+    """What one bot of a match has earned in its committed games."""
+
+    name: str
+    games: int
+    wins: int
+    points: float
+    """As a gate counts them: a draw is half, and a game at the move limit is scored as it stands."""
+
+
+class GateStatus(_Frozen):
+    """One test of a candidate net against the net in play."""
+
+    job: str
+    candidate: str
+    baseline: str
+    games: int
+    games_wanted: int
+    points: float
+    """The candidate's."""
+    required_share: float
+    """Of `games_wanted`."""
+    verdict: Literal["open", "passed", "failed", "cancelled"]
+    problem: str = ""
+    time: float
+    """Of its end, or else of its start."""
+
+    def text(self) -> str:
+        what = {"open": "is in its gate", "cancelled": "was not judged in its gate"}.get(self.verdict)
+        score = f"{self.points:g} to {self.games - self.points:g} in {self.games:,} of {self.games_wanted:,} games"
+        return f"{self.candidate} {what or f'{self.verdict} its gate'} against {self.baseline}: {self.problem or score}"
+
+
+class NetRating(_Frozen):
+    """One point of a job's Elo curve. An error is one standard error."""
+
+    name: str
+    rows: int
+    """What the job had made when the net came."""
+    gpu_hours: float
+    """What its selfplay had taken by then."""
+    games: int
+    elo: float
+    """Above the job's first net."""
+    elo_error: float
+    gain: float | None = None
+    """Above the net that was rated before it."""
+    gain_error: float | None = None
+
+
 JobState = Literal["running", "waiting", "capped", "paused", "cancelled", "finished"]
 """`waiting`: open, but with no worker. `capped`: it has its rows for this net, and waits for a newer one."""
 
@@ -183,6 +233,23 @@ class JobStatus(_Frozen):
     """The last few."""
     nets_rejected: int = 0
     """How many since the coordinator started."""
+    bots: list[BotScore] = []
+    """Empty unless it is a match."""
+    parent: str = ""
+    """The selfplay job that it is a gate or a rating match of."""
+    gates: list[GateStatus] = []
+    """A selfplay job's last few, oldest first."""
+    gates_failed: int = 0
+    """How many candidates in a row have not passed."""
+    elo_curve: list[NetRating] = []
+    rating_share: float | None = None
+    """Of the job's GPU time, what `--rate` may take."""
+    rating_share_used: float = 0.0
+
+    @property
+    def waits_for_gate(self) -> bool:
+        """Whether it stands at its row cap while candidates fail."""
+        return self.state == "capped" and self.gates_failed > 0
 
     @property
     def is_over(self) -> bool:

@@ -14,7 +14,8 @@ from coordinator.control.job_watch import JobView, JobWatch
 from coordinator.control.leadership import Leadership
 from coordinator.control.live_workers import SILENT_SECONDS, Ending, LiveWorker, LiveWorkers
 from coordinator.control.repeat import Repeater
-from coordinator.nets.feed import NetFeed, NetFeeds
+from coordinator.nets.feed import NetFeed
+from coordinator.nets.feeds import NetFeeds
 from coordinator.reporting.events import EventLog
 from coordinator.reporting.published import Publisher, starting_status
 from coordinator.reporting.status_builder import StatusBuilder
@@ -43,15 +44,15 @@ class Coordinator:
         cluster: Cluster,
         settings: Settings,
         events: EventLog,
-        run: tuple[int, NetFeed] | None = None,
+        run: tuple[int, NetFeed | None] | None = None,
         on_jobs_read: Callable[[], None] = lambda: None,
     ) -> None:
-        """Serve the store's submitted jobs or, given `run`, only the job with that id and feed of nets."""
+        """Serve the store's submitted jobs or, given `run`, only the job with that id and any feed of nets."""
         self.store, self._cluster, self._events, self._is_run = store, cluster, events, run is not None
         self._workers, self._health = LiveWorkers(), Health()
         self._machines = Machines(announce=cluster.may_grow)
         self._placement = Placement(store.url, settings, cluster, self._machines, self._workers, self._health)
-        self._feeds = NetFeeds(store, dict([run] if run else []))
+        self._feeds = NetFeeds(store, {run[0]: run[1]} if run and run[1] else {})
         self._watch = JobWatch(store, run[0] if run else None)
         self._leadership = None if run else Leadership(store, cluster.id)
         self._on_jobs_read = on_jobs_read
@@ -162,8 +163,8 @@ class Coordinator:
         for event in worker.report.log:
             log.log(logging.getLevelNamesMapping()[event.level.upper()], "%s%s", where, event.text)
         self._tell_of_backend(worker.report)
-        self._feeds.note_worker(worker.job_id, worker.report.lane)
         view = self.views.get(worker.job_id)
+        self._feeds.note_worker((view and view.job.spec.parent) or worker.job_id, worker.report.lane)
         if view and worker.playing_since is not None and worker.phase == "playing":
             for_long = self._now - worker.playing_since > _PROVEN_COMMITS * view.fleet.commit_seconds
             self._health.plays(worker.job_id, worker.device, for_long=for_long)
@@ -238,7 +239,8 @@ class Coordinator:
             # Start none until every adopted worker has reported its CPU slot, or two could get the same one.
             is_unsure = self._reader.problem or any(worker.report is None for worker in self._awaited)
             self._placement.step(views, set(views) if is_unsure else stale, self._now)
-            self._feeds.follow(views, self._reader.wake)
+            blocked = {key for key, view in views.items() if view.job.spec.parent and (view.problem or self.blame(key))}
+            self._feeds.follow(views, self._reader.wake, blocked)
         self._update_status()
 
     def _adopt_workers(self) -> None:

@@ -23,8 +23,8 @@ from storage import (
     ProgressReader,
     Store,
     StoreUnavailable,
-    current_net,
     finish_job,
+    net_to_play,
     release_lane,
 )
 from storage.audit import check_tickets
@@ -53,11 +53,14 @@ class JobView:
     """On the monotonic clock. What happened before this is in the view."""
     problem: str = ""
     board_areas: dict[int, float] = field(default_factory=dict)
+    parent_is_paused: bool = False
 
     @cached_property
     def state(self) -> JobState:
         if self.job.state != "active":
             return self.job.state
+        if self.parent_is_paused:
+            return "paused"
         return "capped" if self.progress.capped(self.job, self.net) else "waiting"
 
     @cached_property
@@ -146,9 +149,10 @@ class JobWatch:
         try:
             fleet, areas = _read_config(job.spec.config_text)
             reader = self._readers.setdefault(job.id, ProgressReader(self._store, job.id, fleet.lane_timeout_seconds))
-            net = current_net(self._store, job.id, before.net if before else None)
+            net = net_to_play(self._store, job, before.net if before else None)
+            job, parent_is_paused = self._follow_parent(job)
             job = self._tend(job, reader, fleet)
-            view = JobView(job, fleet, net, reader.known(), began, board_areas={} if job.is_over else areas)
+            view = JobView(job, fleet, net, reader.known(), began, "", {} if job.is_over else areas, parent_is_paused)
         except (InputError, DamagedObject) as error:  # this job's problem must not stop the others
             if not (before and before.problem):
                 log.error("%s cannot be played: %s", job.name, error)
@@ -157,6 +161,15 @@ class JobWatch:
         if before and before.state != view.state and not self._only:
             log.info("%s is %s", job.name, "open again" if view.state == "waiting" else view.state)
         return view
+
+    def _follow_parent(self, job: Job) -> tuple[Job, bool]:
+        """A gate ends with its selfplay job. A rating match still tells something of one that has finished."""
+        if job.is_over or (match := job.spec.match) is None or match.parent is None:
+            return job, False
+        state = self._jobs.get(match.parent).state
+        if state == "cancelled" or (state == "finished" and match.purpose == "gate"):
+            job = self._jobs.set_state(job.id, "cancelled")
+        return job, state == "paused"
 
     def _tend(self, job: Job, reader: ProgressReader, fleet: FleetConfig) -> Job:
         """Read a job's progress, mend what can be mended, and end and close the job when it is time."""

@@ -58,7 +58,7 @@ def forecast(job: JobStatus, workers: Sequence[WorkerStatus]) -> Forecast:
         ends.append(3600 * max(0, job.rows_wanted - rows) / rows_per_hour)
 
     first_rows = None
-    if not job.rows:
+    if not (job.rows or job.bots):
         shortest = _MOVES_PER_POINT * _smallest_area(job.board_areas, live)
         to_play = 0.0 if rows else max(shortest - moves / live, (1 - _NEARLY_DONE) * shortest)
         first_rows = min([to_play * live / moves_per_s + job.commit_seconds / 2, *ends])

@@ -85,6 +85,18 @@ _LISTED_JOB: list[_Family[JobStatus]] = [
     _Family("job_rows_wanted", "Rows at which the job ends.", lambda j: j.rows_wanted),
     _Family("job_workers", "Workers that the job has.", lambda j: j.workers),
     _Family("job_blocked", "1 if a problem keeps the job from playing.", lambda j: bool(j.problem) and not j.is_over),
+    _Family(
+        "job_gates_failed",
+        "Candidates in a row that have not passed the gate.",
+        lambda j: j.gates_failed if j.gates else None,
+    ),
+    _Family("job_waits_for_gate", "1 while the job is at its row cap and candidates fail.", lambda j: j.waits_for_gate),
+    _Family(
+        "job_elo",
+        "The last rated net's Elo above the job's first.",
+        lambda j: j.elo_curve[-1].elo if j.elo_curve else None,
+    ),
+    _Family("job_elo_error", "Its standard error.", lambda j: j.elo_curve[-1].elo_error if j.elo_curve else None),
     _Family("job_rejected_nets_total", "Nets that could not be read or failed a check.", lambda j: j.nets_rejected),
     _Family(
         "job_net_rejected", "1 until a rejected net file is replaced or removed.", lambda j: bool(j.standing_rejections)
@@ -152,7 +164,7 @@ class _Snapshot(Collector):
         if status.standby or status.starting:
             return
         nodes = [({"node": node.name}, node) for node in status.nodes]
-        jobs = [({"job_name": job.name}, job) for job in status.jobs]
+        jobs = [({"job_name": job.name}, job) for job in status.jobs if not job.parent]
         listed = [({"job_name": job.name}, job) for job in listed_jobs(status.jobs)]
         workers = [
             ({"node": node.name, "gpu": worker.gpu, "job_name": worker.job}, worker)

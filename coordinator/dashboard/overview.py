@@ -162,8 +162,9 @@ def never_served(store: str, jobs: Sequence[JobStatus] = ()) -> Overview:
 
 
 def listed_jobs(jobs: Sequence[JobStatus]) -> list[JobStatus]:
-    """The open ones, and then the last to have ended."""
-    return [job for job in jobs if not job.is_over] + [job for job in jobs if job.is_over][-_OVER_JOBS_LISTED:]
+    """The open ones, and then the last to have ended. What a gate or rating match found is shown with its job."""
+    ended = [job for job in jobs if job.is_over and not job.parent]
+    return [job for job in jobs if not job.is_over] + ended[-_OVER_JOBS_LISTED:]
 
 
 def submit_command(store: str, name: str = "NAME") -> str:
@@ -291,6 +292,9 @@ def _job(job: JobStatus, workers: Sequence[WorkerStatus]) -> JobOverview:
     shares = [done / wanted for done, wanted in ((job.games, job.games_wanted), (job.rows, job.rows_wanted)) if wanted]
     rejected = {net.name: net.reason for net in job.standing_rejections if net.reason != job.problem}
     notes = [job.problem, *(_rejection_note(name, reason) for name, reason in rejected.items())]
+    if job.waits_for_gate:
+        failed = "its last candidate has" if job.gates_failed == 1 else f"its last {job.gates_failed} candidates have"
+        notes.append(f"it waits at its row cap, since {failed} not passed the gate")
     return JobOverview(
         **dict(job),
         **asdict(ahead),
@@ -308,7 +312,7 @@ def _rejection_note(name: str, reason: str) -> str:
 
 def _outlook(job: JobStatus, ahead: Forecast, workers: Sequence[WorkerStatus]) -> str:
     if job.state == "capped":
-        return "waits for a newer net"
+        return "waits for a net that passes its gate" if job.gates else "waits for a newer net"
     if job.waits_for:
         return f"waits for `katafleet {job.waits_for}`"
     if job.state == "waiting" and not job.problem:

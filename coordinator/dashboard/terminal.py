@@ -32,7 +32,7 @@ _WATCH_SECONDS = 2.0
 _PIPE_COLUMNS = 200
 _MOST_WORKERS_LISTED = 16
 """In a larger fleet, only a worker that is in trouble while others on its node are not gets a line."""
-_EVENTS, _BOARDS = 6, 3
+_EVENTS, _BOARDS, _BOTS, _GATES = 6, 3, 8, 3
 _LEVEL_STYLES = {"info": "", "warning": "yellow", "error": "red"}
 
 _Cell = str | Text
@@ -184,8 +184,18 @@ def _jobs(jobs: list[JobOverview], is_live: bool) -> Iterator[RenderableType]:
         facts = [job.outlook, job.net and f"its net is {job.net}", job.next_net and f"loading {job.next_net}"]
         if job.outlook and (is_live or job.waits_for):
             yield _text(f"{job.name}: {'; '.join(filter(None, facts))}")
+        yield from (_text(f"{job.name}: {fact}") for fact in _results(job))
         if job.note:
             yield _text(f"{job.name}: {job.note}", "red")
+
+
+def _results(job: JobOverview) -> Iterator[str]:
+    if not job.parent and (scores := [f"{it.name} has {it.points:g} of {it.games:,}" for it in job.bots if it.games]):
+        yield ", ".join(scores[:_BOTS]) + (f", and {len(scores) - _BOTS} more bots" if len(scores) > _BOTS else "")
+    yield from (gate.text() for gate in job.gates[-_GATES:])
+    for net in job.elo_curve[-1:]:
+        cost = f"rating has taken {job.rating_share_used:.1%} of its GPU time"
+        yield f"{net.name} is at {net.elo:+,.0f} +/- {net.elo_error:,.0f} Elo from {job.elo_curve[0].name}; {cost}"
 
 
 def _nodes(nodes: list[NodeOverview], most: int | None) -> Iterator[RenderableType]:

@@ -4,20 +4,20 @@ import hashlib
 import logging
 import time
 from collections import deque
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable
 from functools import lru_cache
+from typing import NamedTuple
 
 import nn
 from configs import parse_config
 from configs.errors import InputError
-from coordinator.control.job_watch import JobView
-from coordinator.control.repeat import Repeater
 from coordinator.nets.rejections import NetRejections
-from coordinator.nets.sources import Offer, open_source, public_source
+from coordinator.nets.sources import Offer, open_source, public_source, untrained_net_file
 from coordinator.status import RejectedNet
 from storage import (
     Job,
     NetRef,
+    Progress,
     Store,
     announce_last_good,
     announce_net,
@@ -36,6 +36,20 @@ _FROM_THE_STORE = object()
 """In place of a file's stamp: the job plays a net that was announced before."""
 
 
+class NewNet(NamedTuple):
+    """A net file that has been read and checked."""
+
+    name: str
+    data: bytes
+    sha256: str
+    as_first: bool = False
+    """It may play only if the job has never had a net."""
+
+
+Admit = Callable[[NewNet | None], NewNet | None]
+"""From the source's newest net, to one that may play now."""
+
+
 class NetFeed:
     """Finds, checks and announces one job's new nets. One thread at a time may use it."""
 
@@ -52,7 +66,7 @@ class NetFeed:
         self._superseded: set[Hashable] = set()
         self._superseded_before: set[Hashable] = set()
         """As it was before the current file came."""
-        self._unannounced: tuple[str, bytes] | None = None
+        self._unannounced: NewNet | None = None
         self._announced: NetRef | None = None
         self._rejections = NetRejections()
         self._damaged: deque[Rejection] = deque()
@@ -91,9 +105,9 @@ class NetFeed:
                 self._rejections.add(offer.stamp, offer.name, str(error))
                 fresh.append(offer)
             else:
-                self._current, self._unannounced = offer.stamp, (offer.name, data)
-                self._hashes[offer.stamp] = hashlib.sha256(data).hexdigest()
-                self._rejections.note_taken(self._hashes[offer.stamp], offer.name)
+                sha256 = self._hashes[offer.stamp] = hashlib.sha256(data).hexdigest()
+                self._current, self._unannounced = offer.stamp, NewNet(offer.name, data, sha256)
+                self._rejections.note_taken(sha256, offer.name)
                 self._superseded_before = self._superseded
                 self._superseded = {older.stamp for older in self._offers[place + 1 :]}
                 break
@@ -121,22 +135,29 @@ class NetFeed:
                 self._rejections.add(name, name, reason)
         return is_new
 
-    def announce(self, store: Store, job: Job) -> bool:
-        """Hand the workers what `look` took, or else the random net if they have no other. False if nothing is new."""
+    def announce(self, store: Store, job: Job, progress: Progress | None = None, admit: Admit | None = None) -> bool:
+        """Hand the workers what `look` took, or else the random net if they have no other. False if nothing is new.
+
+        With a gate, they get only what it admits.
+        """
         if self._announced and repair_announcement(store, job.id, self._announced):
             log.warning("the announcement of the net %s was damaged, and is repaired", self._announced.name)
         went_back = self._pass_over_withdrawn(store, job)
         while self._damaged:
             self._repair(store, job, self._damaged.popleft())
-        if self._unannounced:
-            name, data = self._unannounced
-            net = self._announced = announce_net(store, job.id, name, data)
-            self._unannounced = None
-            log.info("%s plays the net %s (sha256 %s) if it passes the self-check", job.name, name, net.sha256[:12])
+        if admitted := admit(self._unannounced) if admit else self._unannounced:
+            name, data, sha256, as_first = admitted
+            rows, seconds = (progress.rows, progress.device_seconds) if progress and job.is_timed else (None, None)
+            self._announced = announce_net(
+                store, job.id, name, data, rows=rows, device_seconds=seconds, as_first=as_first
+            )
+            if self._unannounced and self._unannounced.sha256 == sha256:
+                self._unannounced = None
+            log.info("%s plays the net %s (sha256 %s) if it passes the self-check", job.name, name, sha256[:12])
         elif self._current is None:
             playing = current_net(store, job.id) if self._source else None
             playing = self._announced = playing or announce_net(
-                store, job.id, nn.RANDOM_NET_NAME, _random_net_file(job)
+                store, job.id, nn.RANDOM_NET_NAME, untrained_net_file(job.seed)
             )
             self._current = _FROM_THE_STORE
             self._tell_of_no_net(job, playing.name)
@@ -167,7 +188,7 @@ class NetFeed:
         """Store it again, from the source."""
         readers = [offer.read for offer in self._offers if offer.name == net.name]
         if net.name == nn.RANDOM_NET_NAME:
-            readers.append(lambda: _random_net_file(job))
+            readers.append(lambda: untrained_net_file(job.seed))
         for read in readers:
             if hashlib.sha256(data := read()).hexdigest() == net.sha256:
                 if repair_net(store, data):
@@ -182,46 +203,6 @@ class NetFeed:
         log.log(logging.WARNING if self._source else logging.INFO, "%s, so %s plays %s", where, job.name, what)
 
 
-def _random_net_file(job: Job) -> bytes:
-    return nn.net_bytes(nn.random_net(nn.DEFAULT_ARCHITECTURE, job.seed), compressed=False)
-
-
 @lru_cache(maxsize=256)
 def _use_fp16(config_text: str) -> bool | None:
     return parse_config(config_text).evaluator.use_fp16
-
-
-class NetFeeds:
-    """Keeps each open job's feed running, each on its own thread, so that a slow source delays no other job."""
-
-    def __init__(self, store: Store, feeds: dict[int, NetFeed]) -> None:
-        self._store, self._feeds = store, feeds
-        self._threads: dict[int, Repeater] = {}
-
-    def get(self, job_id: int) -> NetFeed | None:
-        return self._feeds.get(job_id)
-
-    def problem(self, job_id: int) -> str:
-        return self._threads[job_id].problem if job_id in self._threads else ""
-
-    def follow(self, views: Mapping[int, JobView], on_announce: Callable[[], None] = lambda: None) -> None:
-        open_jobs = {key: view for key, view in views.items() if not (view.job.is_over or view.problem)}
-        for job_id in self._threads.keys() - open_jobs.keys():
-            self._threads.pop(job_id).close()
-        for job_id in open_jobs.keys() - self._threads.keys():
-            self._threads[job_id] = self._start(open_jobs[job_id], on_announce)
-
-    def note_worker(self, job_id: int, lane: LaneStatus) -> None:
-        if (feed := self.get(job_id)) and feed.note_worker(lane) and (thread := self._threads.get(job_id)):
-            thread.wake()
-
-    def _start(self, view: JobView, on_announce: Callable[[], None]) -> Repeater:
-        feed = self._feeds.setdefault(view.job.id, NetFeed(view.job.spec.model))
-
-        def step() -> float:
-            feed.look()
-            if feed.announce(self._store, view.job):
-                on_announce()
-            return view.fleet.model_poll_seconds
-
-        return Repeater(f"get a net for {view.job.name}", step, retry=view.fleet.model_poll_seconds)

@@ -10,7 +10,7 @@ from urllib.parse import unquote, urlsplit
 
 from configs.errors import InputError, KatafleetError
 from configs.system.paths import user_path
-from nn import RANDOM_NET_NAME, check_net_size
+from nn import DEFAULT_ARCHITECTURE, RANDOM_NET_NAME, check_net_size, net_bytes, random_net
 from storage import Store, connect
 from storage.errors import StoreRefused
 
@@ -34,6 +34,10 @@ def model_name(path: PurePosixPath) -> str:
     """As KataGo names a model: `NAME/model.bin.gz` is NAME, and any other file keeps its whole name."""
     name = (path.parent.name if _NAMELESS.fullmatch(path.name) else "") or path.name or "model"
     return f"{name}-net" if name.endswith(RANDOM_NET_NAME) and name != RANDOM_NET_NAME else name
+
+
+def untrained_net_file(seed: int = 0) -> bytes:
+    return net_bytes(random_net(DEFAULT_ARCHITECTURE, seed), compressed=False)
 
 
 def absolute_source(source: str) -> str:

@@ -66,6 +66,9 @@ def with_stored_jobs(status: FleetStatus, stored: Sequence[JobStatus], now: floa
 
 def _checked(told: JobStatus, stored: JobStatus, is_live: bool) -> JobStatus:
     changes: dict[str, object] = {"games": max(told.games, stored.games), "rows": max(told.rows, stored.rows)}
+    changes |= {key: getattr(stored, key) for key in ("gates", "gates_failed", "elo_curve", "rating_share_used")}
+    if stored.games > told.games:
+        changes["bots"] = stored.bots
     if (stored.is_over and not told.is_over) or (not is_live and "paused" in (told.state, stored.state)):
         changes |= {key: getattr(stored, key) for key in ("state", "workers", "live_games", "problem", "waits_for")}
     return told.model_copy(update=changes)

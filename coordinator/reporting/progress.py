@@ -36,6 +36,8 @@ def describe(status: FleetStatus, view: JobView | None = None) -> tuple[str, str
     rows = job.rows + sum(worker.spool_rows for worker in workers)
     wanted = f" of {job.games_wanted:,}" if job.games_wanted else ""
     figures = [f"{min(games, job.games_wanted or games):,}{wanted} games", f"{rows:,} rows"]
+    if job.bots:
+        figures[1:] = [f"score {job.bots[0].points:g} to {job.bots[1].points:g}"] if len(job.bots) == 2 else []
     if "playing" in phases:
         figures += [f"{job.live_games:,} in play", f"{sum(worker.evals_per_s for worker in workers):,.0f} evals/s"]
     if job.workers > 1:

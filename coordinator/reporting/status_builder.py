@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from coordinator.control.health import Health
 from coordinator.control.job_watch import JobView
 from coordinator.control.live_workers import LiveWorker, LiveWorkers
-from coordinator.nets.feed import NetFeeds
+from coordinator.nets.feeds import NetFeeds
 from coordinator.reporting.device_stats import DeviceStats
+from coordinator.reporting.matches import bot_scores
 from coordinator.scheduling.machines import Machines
 from coordinator.status import FleetStatus, JobStatus, NodeStatus
 
@@ -87,6 +88,9 @@ class StatusBuilder:
             next_net="" if announced[0] == net else announced[0],
             rejected_nets=list(feed.rejected) if feed else [],
             nets_rejected=feed.rejections if feed else 0,
+            bots=bot_scores(job.spec.match, progress.tally),
+            parent=job.summary().parent_name,
+            rating_share=job.spec.rate.share if job.spec.rate else None,
         )
 
 

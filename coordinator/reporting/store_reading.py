@@ -1,7 +1,9 @@
 """The status of a whole store: what its coordinators say, with every job as the store itself has it."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
+from coordinator.reporting.matches import bot_scores, learning_fields
 from coordinator.reporting.merging import merge, with_stored_jobs
 from coordinator.reporting.published import read_statuses
 from coordinator.status import FleetStatus, JobStatus
@@ -34,13 +36,16 @@ class StoreReader:
 
     def read(self) -> StoreReading:
         summaries = self._summaries.read()
-        jobs = [_job_status(summary) for summary in sorted(summaries, key=lambda summary: summary.changed)]
+        children = defaultdict(list)
+        for summary in summaries:
+            children[summary.parent].append(summary)
+        jobs = [_job_status(it, children[it.id]) for it in sorted(summaries, key=lambda summary: summary.changed)]
         return StoreReading(*read_statuses(self._store), jobs)
 
 
-def _job_status(summary: JobSummary) -> JobStatus:
+def _job_status(summary: JobSummary, children: list[JobSummary]) -> JobStatus:
     is_active = summary.state == "active"
-    return JobStatus(
+    status = JobStatus(
         name=summary.name,
         state="waiting" if summary.state == "active" else summary.state,
         problem=summary.problem,
@@ -50,4 +55,7 @@ def _job_status(summary: JobSummary) -> JobStatus:
         games=summary.games,
         rows=summary.rows,
         live_games=summary.saved_games,
+        bots=bot_scores(summary.match, summary.tally),
+        parent=summary.parent_name,
     )
+    return status.model_copy(update=learning_fields(summary, children)) if children else status

@@ -67,7 +67,11 @@ class Placement:
         self._choose_devices()
         workers = [worker for worker in self._workers if not worker.parked]
         running = Counter(worker.job_id for worker in workers if not worker.leaving)
-        demands = [self._demand(view, running[view.job.id], now) for view in views.values()]
+        # A gate goes just before its job, or on a single GPU it would never be played.
+        in_turn = sorted(
+            views.values(), key=lambda view: (view.job.spec.parent or view.job.id, not view.job.spec.parent)
+        )
+        demands = [self._demand(view, running[view.job.id], now) for view in in_turn]
         placed = [Placed(w.name, str(w.job_id), w.node, w.leaving, idle=w.phase == "idle") for w in workers]
         plan = make_plan(self._rooms(), demands, placed, repack=now - self._changed_at > REPACK_SECONDS)
 

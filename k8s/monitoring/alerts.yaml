@@ -70,6 +70,14 @@ spec:
             summary: "The newest net of {{ $labels.job_name }} was rejected."
             description: The last good net plays on. `katafleet status` gives the reason.
 
+        - alert: KatafleetGateStalled
+          expr: katafleet_job_waits_for_gate == 1
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.job_name }} waits at its row cap while candidates fail their gate."
+            description: It makes no rows until a net passes. `katafleet status` gives the scores.
+
         - alert: KatafleetJobBlocked
           expr: katafleet_job_blocked == 1
           for: 10m

@@ -66,6 +66,10 @@ CASES = {
         "fires": {f"job_net_rejected{JOB}": "0x25 1x4"},
         "is quiet once a newer net plays": {f"job_net_rejected{JOB}": "1x25 0x4"},
     },
+    "KatafleetGateStalled": {
+        "fires": {f"job_waits_for_gate{JOB}": "0x10 1x19"},
+        "is quiet once a net has passed": {f"job_waits_for_gate{JOB}": "1x25 0x4"},
+    },
     "KatafleetJobBlocked": {
         "fires": {f"job_blocked{JOB}": "0x10 1x19"},
         "is quiet at first": {f"job_blocked{JOB}": "0x25 1x4"},

@@ -3,7 +3,7 @@
 import { h } from "./dom.js";
 import { clock } from "./format.js";
 
-const STRETCH = { viewBox: "0 0 100 100", preserveAspectRatio: "none", "aria-hidden": true };
+export const STRETCH = { viewBox: "0 0 100 100", preserveAspectRatio: "none", "aria-hidden": true };
 
 // `lines` have a name and values. `pointer` is the share of the width that the mouse is at, or null.
 export function chart({ title, lines, format, top }, times, pointer) {
@@ -56,7 +56,7 @@ function round(value) {
   return Math.round(10 * value) / 10;
 }
 
-function roundUp(value) {
+export function roundUp(value) {
   if (!(value > 2)) return 2;
   const power = 10 ** Math.floor(Math.log10(value));
   return power * [1.2, 1.6, 2, 3, 4, 5, 6, 8, 10].find((step) => step * power >= value);

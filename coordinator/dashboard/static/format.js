@@ -10,6 +10,7 @@ const orDash = (format) => (value) => (value === null || value === undefined ? "
 export const count = orDash((value) => WHOLE.format(value));
 export const short = orDash((value) => SHORT.format(value));
 export const percent = orDash((share) => `${Math.round(100 * share)}%`);
+export const signed = (value) => `${value < 0 ? "−" : "+"}${count(Math.abs(value))}`;
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const outOf = (done, wanted) => (wanted ? `${count(done)} / ${count(wanted)}` : count(done));
 export const deviceName = (gpu) => (gpu.startsWith("cpu") ? gpu : `GPU ${gpu}`);

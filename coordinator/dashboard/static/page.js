@@ -4,6 +4,7 @@ import { board } from "./boards.js";
 import { chart } from "./charts.js";
 import { h, patch } from "./dom.js";
 import { clock, count, deviceName, percent, plural, short } from "./format.js";
+import { learning } from "./learning.js";
 import { badge, currentWorkers, empty, jobTable, nodeState, nodeTable } from "./tables.js";
 
 const POLL_MILLISECONDS = 2000;
@@ -58,6 +59,8 @@ function draw() {
   patch(part("troubles"), !isCutOff && troubles(status.nodes));
   patch(part("totals"), tiles(isStarting() ? {} : status.totals));
   patch(part("jobs"), jobs());
+  const tested = status.jobs.filter((job) => job.gates.length || job.elo_curve.length);
+  patch(part("learning"), tested.map((job) => learning(job, status.time)));
   patch(part("boards"), status.boards.length ? status.boards.map(board) : nothing("No game is in play."));
   patch(part("events"), status.events.length ? h("ol", {}, status.events.map(event).reverse()) : empty("Nothing yet."));
   drawCharts();

@@ -5,9 +5,10 @@ import { h } from "./dom.js";
 import { count, deviceName, duration, outOf, percent, plural } from "./format.js";
 
 const TONES = {
-  running: "good", playing: "good", alive: "good", finished: "info",
+  running: "good", playing: "good", alive: "good", finished: "info", passed: "good", failed: "bad",
   draining: "warn", paused: "warn", capped: "warn", stale: "bad", dead: "bad", "set-aside": "bad", silent: "bad",
 };
+const MOST_BOTS = 8;
 const TROUBLES = { silent: "worker silent", failed: "worker failed", "set-aside": "device set aside" };
 
 export const badge = (text, tone = TONES[text] ?? "plain") => h("span", { class: `badge ${tone}` }, text);
@@ -46,6 +47,13 @@ function row(columns, item, attributes) {
 export function jobTable(jobs, now) {
   const isOver = (job) => job.state === "finished" || job.state === "cancelled";
   const whileOpen = (text) => (job) => number(!isOver(job) && text(job));
+  const net = (job) => [
+    (job.net || !isOver(job)) && name(job.net || "–"),
+    job.net && small(`${duration(now - job.net_announced_at)} old`),
+    job.next_net && small(`loading ${job.next_net}`),
+  ];
+  const scores = (bots) =>
+    bots.slice(0, MOST_BOTS).map((bot) => small(`${bot.name}: ${bot.points} of ${count(bot.games)}`));
   const columns = {
     Job: (job) => head(name(job.name), note(job.note)),
     State: (job) => cell("state", badge(job.state, job.problem ? "bad" : undefined)),
@@ -56,20 +64,27 @@ export function jobTable(jobs, now) {
         small(job.outlook),
       ),
     "#Games": (job) => number(outOf(job.games, job.games_wanted)),
-    "#Rows": (job) => number(outOf(job.rows, job.rows_wanted)),
+    "#Rows": (job) => number(job.bots.length ? "–" : outOf(job.rows, job.rows_wanted)),
     "#In play": whileOpen((job) => count(job.live_games)),
     "#Workers": whileOpen((job) => outOf(job.workers, job.gpu_limit)),
     "#Evals/s": whileOpen((job) => count(job.evals_per_s)),
-    Net: (job) =>
-      cell(
-        "net wide",
-        (job.net || !isOver(job)) && name(job.net || "–"),
-        job.net && small(`${duration(now - job.net_announced_at)} old`),
-        job.next_net && small(`loading ${job.next_net}`),
-      ),
+    Net: (job) => cell("net wide", job.bots.length ? scores(job.bots) : net(job)),
   };
   const latestEndsFirst = [...jobs.filter((job) => !isOver(job)), ...jobs.filter(isOver).reverse()];
   return table(columns, latestEndsFirst.map((job) => row(columns, job, { class: "job", "data-key": job.name })));
+}
+
+export function gateTable(gates, now) {
+  const columns = {
+    Candidate: (gate) => head(name(gate.candidate), note(gate.problem)),
+    Verdict: (gate) => cell("state", badge(gate.verdict)),
+    Against: (gate) => cell("wide", name(gate.baseline)),
+    "#Score": (gate) => number(`${gate.points} to ${gate.games - gate.points}`),
+    "#Needs": (gate) => number(Number((gate.required_share * gate.games_wanted).toFixed(1))),
+    "#Games": (gate) => number(outOf(gate.games, gate.games_wanted)),
+    "#When": (gate) => number(`${duration(now - gate.time)} ago`),
+  };
+  return table(columns, gates.map((gate) => row(columns, gate, { class: "gate", "data-key": gate.job })).reverse());
 }
 
 export function nodeTable(nodes, opened, history, now) {

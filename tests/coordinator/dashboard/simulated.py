@@ -3,7 +3,17 @@
 import random
 import time
 
-from coordinator.status import Board, Event, FleetStatus, JobStatus, NodeStatus, Totals, WorkerStatus
+from coordinator.status import (
+    Board,
+    Event,
+    FleetStatus,
+    GateStatus,
+    JobStatus,
+    NetRating,
+    NodeStatus,
+    Totals,
+    WorkerStatus,
+)
 
 MARKUP = "<img src=x onerror=alert(1)><b>\"'&amp;[red]x[/]\\n</td>"
 
@@ -59,6 +69,27 @@ def job(name="main", **changes):
     return JobStatus(name=name, **fields | changes)
 
 
+def learning(net="net", points=12):
+    """The fields of a job with gates and ratings."""
+    curve = [
+        NetRating(
+            name=f"{net}-{n}",
+            rows=n * 10**6,
+            gpu_hours=n**1.5,
+            games=600,
+            elo=300 * n**0.5 - 350 * (n == 1),
+            elo_error=15 * n**0.5,
+        )
+        for n in range(points)
+    ]
+    same = {"baseline": f"{net}-0", "games_wanted": 200, "required_share": 0.5, "time": time.time() - 600}
+    gates = [
+        GateStatus(job=f"main/gate-{n}", candidate=f"{net}-{n}", games=games, points=won, verdict=verdict, **same)
+        for n, (games, won, verdict) in enumerate([(171, 100, "passed"), (180, 79.5, "failed"), (20, 9, "open")], 1)
+    ]
+    return {"elo_curve": curve, "gates": gates, "gates_failed": 1, "rating_share": 0.05, "rating_share_used": 0.04}
+
+
 def board(job_name="main", width=19, height=19):
     chance = random.Random(width * height)
     rows = ["".join(chance.choices("XO.", (1, 1, 3), k=width)) for _ in range(height)]
@@ -90,5 +121,5 @@ def fleet_named(text):
     """Everything that a user or a driver can name is `text`."""
     named = node(text, gpus=1, job=text, net=text, device=text, store_problem=text)
     events = [Event(time=time.time(), level="error", text=text)]
-    jobs = [job(text, net=text, problem=text)]
+    jobs = [job(text, net=text, problem=text, **learning(text))]
     return fleet([named], jobs, store=text, store_problem=text, events=events, boards=[board(text)])

@@ -10,7 +10,17 @@ from playwright.sync_api import expect
 from coordinator.dashboard import serve_dashboard
 from coordinator.status import RejectedNet, Totals
 from tests.coordinator.dashboard.browser import open_page, tile
-from tests.coordinator.dashboard.simulated import MARKUP, dead_node, fleet, fleet_named, job, large_fleet, node, worker
+from tests.coordinator.dashboard.simulated import (
+    MARKUP,
+    dead_node,
+    fleet,
+    fleet_named,
+    job,
+    large_fleet,
+    learning,
+    node,
+    worker,
+)
 from tests.support import katafleet
 
 _A_LINE = re.compile("M.+L")
@@ -34,6 +44,23 @@ def test_no_nodes(chromium):
         expect(page.locator("#jobs")).to_contain_text("waits for a worker")
         for nonsense in ("NaN", "undefined", "null", "Infinity"):
             assert nonsense not in page.content()
+
+
+@pytest.mark.parametrize("width", [390, 1400])
+def test_a_jobs_elo_and_gates(chromium, width):
+    status = fleet([node("a")], [job(state="capped", **learning())])
+    with showing(chromium, lambda: status, width=width) as page:
+        for title in ("Elo by rows", "Elo by GPU-hours"):
+            chart = page.locator("#learning figure", has_text=title)
+            expect(chart.locator(".error-bar")).to_have_count(12)
+            expect(chart.locator(".legend")).to_have_text("+995 ± 50")
+        expect(page.locator("tr.gate .badge")).to_have_text(["open", "failed", "passed"])
+        expect(page.locator("tr.gate").nth(1)).to_contain_text("79.5 to 100.5")
+        expect(page.locator("#jobs")).to_contain_text(
+            "it waits at its row cap, since its last candidate has not passed"
+        )
+        assert "NaN" not in page.content()
+        assert not page.evaluate(_SCROLLS_SIDEWAYS)
 
 
 def test_a_node_dies_and_then_the_coordinator(chromium):

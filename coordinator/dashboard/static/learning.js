@@ -1,0 +1,57 @@
+// Whether a run is learning: its Elo against what it has made and spent, and its gates.
+
+import { STRETCH, roundUp } from "./charts.js";
+import { h } from "./dom.js";
+import { count, percent, short, signed } from "./format.js";
+import { gateTable } from "./tables.js";
+
+export function learning(job, now) {
+  const curve = job.elo_curve;
+  const allowed = job.rating_share === null ? "" : `, and may take ${percent(job.rating_share)}`;
+  const cost = `Rating has taken ${percent(job.rating_share_used)} of the GPU time${allowed}.`;
+  const charts = [eloChart("Elo by rows", curve, "rows"), eloChart("Elo by GPU-hours", curve, "gpu_hours")];
+  return h(
+    "section",
+    { class: "card learning", "data-key": job.name },
+    h("h2", {}, `Strength of ${job.name}`),
+    curve.length > 0 && [
+      h("div", { class: "curves" }, charts),
+      h("p", { class: "empty" }, `Above ${curve[0].name}, with one standard error. ${cost}`),
+    ],
+    job.gates.length > 0 && h("div", { class: "scroll" }, gateTable(job.gates, now)),
+  );
+}
+
+function eloChart(title, curve, field) {
+  const last = curve.at(-1);
+  const highest = Math.max(0, ...curve.map((net) => net.elo + net.elo_error));
+  const lowest = Math.min(0, ...curve.map((net) => net.elo - net.elo_error));
+  const [top, bottom] = [roundUp(highest), lowest < 0 ? -roundUp(-lowest) : 0];
+  const end = Math.max(0, ...curve.map((net) => net[field]));
+  const x = (net) => ((100 * net[field]) / (end || 1)).toFixed(2);
+  const y = (elo) => ((100 * (top - elo)) / (top - bottom)).toFixed(2);
+  const words = (net) => `${signed(net.elo)} ± ${count(net.elo_error)}`;
+  const point = (net) =>
+    h(
+      "g",
+      { class: "rated" },
+      h("title", {}, `${net.name}: ${words(net)}, from ${count(net.games)} games`),
+      h("path", { class: "error-bar", d: `M${x(net)} ${y(net.elo - net.elo_error)}V${y(net.elo + net.elo_error)}` }),
+      h("path", { class: "dot", d: `M${x(net)} ${y(net.elo)}h0` }),
+    );
+  const drawing = h(
+    "svg",
+    { ...STRETCH, class: "plot tone-0" },
+    h("path", { class: "grid", d: "M0 0H100M0 50H100M0 100H100" }),
+    h("path", { class: "line", d: `M${curve.map((net) => `${x(net)} ${y(net.elo)}`).join("L")}` }),
+    curve.map(point),
+  );
+  return h(
+    "figure",
+    { class: "chart" },
+    h("figcaption", {}, h("h2", {}, title), h("span", { class: "legend tone-0" }, h("b", {}, last && words(last)))),
+    h("div", { class: "y-axis" }, [top, (top + bottom) / 2, bottom].map((value) => h("span", {}, short(value)))),
+    drawing,
+    h("div", { class: "x-axis" }, [0, end / 2, end].map((value) => h("span", {}, short(value)))),
+  );
+}

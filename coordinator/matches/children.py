@@ -1,0 +1,41 @@
+"""A selfplay job's gates and rating matches, as the store has them."""
+
+import logging
+from collections.abc import Container
+
+from coordinator.jobs import cancel_job
+from storage import Job, Jobs, JobSpec, JobSummaries, JobSummary, Store, submit_match
+from storage.match_specs import Purpose
+
+log = logging.getLogger(__name__)
+
+
+class Children:
+    """For one thread. All that a gate or a rating decides follows from these, so a restart loses nothing."""
+
+    def __init__(self, store: Store, parent: Job) -> None:
+        self._store, self._jobs = store, Jobs(store)
+        self._summaries = JobSummaries(store, parent=parent.id)
+        self.all: list[JobSummary] = []
+        """Oldest first, as of `refresh`."""
+        self._blocked: Container[int] = ()
+
+    def refresh(self, blocked: Container[int]) -> None:
+        """`blocked` has the ids of the jobs that no device can play."""
+        self.all, self._blocked = self._summaries.read(), blocked
+
+    def of(self, purpose: Purpose) -> list[JobSummary]:
+        return [job for job in self.all if job.match and job.match.purpose == purpose]
+
+    def is_busy(self, purpose: Purpose, newest_sha256: str | None) -> bool:
+        """Whether one is still open. One that cannot be played gives way to a newer net."""
+        *_, last = None, *self.of(purpose)
+        if last is None or last.match is None or last.is_over or last.problem:
+            return False
+        if last.id in self._blocked and newest_sha256 not in (None, *(net.sha256 for net in last.match.nets)):
+            log.warning("%s cannot be played, and is cancelled in favour of a newer net", last.name)
+            cancel_job(self._store, self._jobs.get(last.id))
+        return True
+
+    def submit(self, spec: JobSpec, *net_files: bytes) -> Job:
+        return submit_match(self._store, spec, net_files, self._jobs)

@@ -1,0 +1,66 @@
+"""`match`, and each gate of `gatekeeper`: one match from start to end, in a store at the folder of its records."""
+
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from tempfile import TemporaryDirectory
+
+from configs.system.tables import plain_table
+from coordinator.hosts.signals import StopRequest
+from coordinator.matches.specs import ReadyMatch
+from coordinator.reporting.matches import bot_scores
+from coordinator.reporting.progress import progress_display
+from coordinator.run import RunRequest, play_job
+from coordinator.status import BotScore
+from storage import Jobs, JobSummary, ProgressReader, Store, open_store
+from storage.totals import with_totals
+
+
+@dataclass(frozen=True)
+class MatchSummary:
+    """How a match ended, as `--json` prints it."""
+
+    state: str
+    """`finished`, `cancelled`, or `stopped` if the same command will resume it."""
+    resumed: bool
+    games: int
+    saved_games: int
+    bots: list[BotScore]
+    records: str | None
+    """The folder, unless they were not kept."""
+    seconds: float
+    evals: int
+    """In this run."""
+
+    def text(self) -> str:
+        rows = [
+            (bot.name, f"{bot.games:,}", f"{bot.wins:,}", f"{bot.points / bot.games:.1%}")
+            for bot in self.bots
+            if bot.games
+        ]
+        lines = [f"match {self.state}: {self.games:,} games, after {self.seconds:,.0f} s"]
+        lines += [plain_table(("BOT", "GAMES", "WINS", "SCORE"), rows)] if rows else []
+        if self.records and self.state == "stopped":
+            lines.append(f"{self.saved_games:,} live games are saved, and the same command resumes them")
+        return "\n".join([*lines, f"records: {self.records}"] if self.records and self.games else lines)
+
+
+def play_match(match: ReadyMatch, request: RunRequest, stop: StopRequest) -> tuple[MatchSummary, JobSummary]:
+    """`request` says where it is played. With no store, nothing is kept."""
+    assert match.config.match is not None
+    with nullcontext(request.store) if request.store else TemporaryDirectory(prefix="katafleet-match-") as url:
+        games = match.config.match.games
+        whole = replace(
+            request, config=match.config, store=url, games=games, match=match.spec, net_files=match.net_files
+        )
+        run = play_job(whole, nullcontext(stop), progress_display())
+        store = open_store(url)
+        job = read_summary(store, Jobs(store).find(run.job).summary())
+    records = store.url if request.store else None
+    scores = bot_scores(match.spec, job.tally)
+    return MatchSummary(
+        run.state, run.resumed, job.games, job.saved_games, scores, records, run.seconds, run.evals
+    ), job
+
+
+def read_summary(store: Store, job: JobSummary) -> JobSummary:
+    return with_totals(job, ProgressReader(store, job.id).read_whole())

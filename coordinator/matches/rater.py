@@ -1,0 +1,67 @@
+"""`--rate`: plays a job's new nets against earlier ones, within a share of its GPU time."""
+
+import logging
+from collections.abc import Sequence
+
+from configs import parse_config, with_bots
+from coordinator.matches.children import Children
+from coordinator.matches.specs import child_spec
+from storage import BotNet, Job, JobSummary, MatchSpec, NetRef, Store, earlier_nets, withdrawal_of
+
+log = logging.getLogger(__name__)
+
+OPPONENTS_BACK = (1, 2, 4)
+"""Which of the rated nets a new one meets, counted from the latest. The longer links keep errors from adding up."""
+
+
+class Rater:
+    """Plays one rating match at a time for a job, always for the net in play. For one thread."""
+
+    def __init__(self, store: Store, job: Job, children: Children) -> None:
+        assert job.spec.rate is not None
+        self._store, self._children, self._share = store, children, job.spec.rate.share
+        self._config = parse_config(job.spec.rate.config_text)
+
+    def step(self, job: Job, net: NetRef, selfplay_seconds: float) -> bool:
+        """True if it has submitted a match."""
+        matches = self._children.of("rating")
+        met = {bot.sha256 for it in matches if it.match for bot in it.match.nets}
+        if self._children.is_busy("rating", net.sha256) or net.sha256 in met:
+            return False
+        gate_seconds = sum(gate.device_seconds for gate in self._children.of("gate"))
+        if not can_afford(matches, selfplay_seconds + gate_seconds, self._share):
+            return False
+        if not (opponents := self._opponents(job, net, matches)):
+            return False
+        assert self._config.match is not None
+        nets = (_bot_net(net), *opponents)
+        pairs = [pair for bot in range(1, len(nets)) for pair in ((0, bot), (bot, 0))]
+        games = max(1, round(self._config.match.games / len(pairs))) * len(pairs)  # whole rounds
+        config = with_bots(self._config, [bot.name for bot in nets], pairs, games)
+        match = MatchSpec(nets=nets, purpose="rating", parent=job.id)
+        child = self._children.submit(child_spec(job, matches, config, match))
+        log.info("%s rates the net %s against %s", child.name, net.name, ", ".join(bot.name for bot in opponents))
+        return True
+
+    def _opponents(self, job: Job, net: NetRef, matches: Sequence[JobSummary]) -> list[BotNet]:
+        played = [it.match.nets for it in matches if it.match and it.state == "finished"]
+        rated = [played[0][-1], *(nets[0] for nets in played)] if played else []
+        if chosen := [rated[-back] for back in OPPONENTS_BACK if back <= len(rated) and self._is_sound(rated[-back])]:
+            return chosen
+        earlier = map(_bot_net, reversed(list(earlier_nets(self._store, job.id, net))))
+        first = next(filter(self._is_sound, [*reversed(rated), *earlier]), None)
+        return [first] if first else []
+
+    def _is_sound(self, net: BotNet) -> bool:
+        return not withdrawal_of(self._store, net.sha256, self._config.evaluator.use_fp16)
+
+
+def can_afford(matches: Sequence[JobSummary], other_seconds: float, share: float) -> bool:
+    """Whether one more match, as dear as the last, keeps rating within its share. The first one's cost is unknown."""
+    last_cost = next((it.device_seconds for it in reversed(matches) if it.state == "finished"), 0.0)
+    seconds = sum(it.device_seconds for it in matches) + last_cost
+    return seconds <= share * (seconds + other_seconds)
+
+
+def _bot_net(net: NetRef) -> BotNet:
+    return BotNet(name=net.name, sha256=net.sha256, rows=net.rows, device_seconds=net.device_seconds)

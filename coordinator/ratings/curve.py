@@ -1,0 +1,50 @@
+"""A selfplay job's Elo curve, from its rating matches."""
+
+import math
+from functools import lru_cache
+from itertools import pairwise
+
+from coordinator.ratings.elo import MOST_PLAYERS, Pairing, fit_elo, pairings_of
+from coordinator.status import NetRating
+from storage import BotNet, JobSummary
+
+MOST_POINTS = 200
+_ANCHOR_GAMES = 0.001
+"""The usual prior draws every net towards one Elo, which would flatten a curve that spans thousands."""
+
+
+@lru_cache(maxsize=64)
+def elo_curve(matches: tuple[JobSummary, ...]) -> list[NetRating]:
+    """Oldest first, from finished matches. A long curve is thinned out, and keeps its ends."""
+    nets: dict[str, BotNet] = {}
+    games: dict[str, int] = {}
+    pairings: list[Pairing] = []
+    for job in matches[-MOST_PLAYERS // 2 :]:
+        assert job.match is not None
+        newest, *opponents = job.match.nets
+        for bot, net in reversed(list(enumerate(job.match.nets))):
+            nets.setdefault(net.sha256, net)
+            games[net.sha256] = games.get(net.sha256, 0) + job.tally.games_of(bot)
+        pairings += pairings_of(job.tally, [net.sha256 for net in job.match.nets])
+        # One drawn game with each opponent keeps the gap finite where one side won them all.
+        pairings += [Pairing(newest.sha256, opponent.sha256, 1, 0.5) for opponent in opponents]
+    if not nets:
+        return []
+    fit, order = fit_elo(pairings, prior_games=_ANCHOR_GAMES), list(nets)
+    gains = [(None, None), *(fit.difference(later, earlier) for earlier, later in pairwise(order))]
+    points = []
+    for net, (gain, gain_error) in zip(nets.values(), gains, strict=True):
+        elo, elo_error = fit.difference(net.sha256, order[0])
+        points.append(
+            NetRating(
+                name=net.name,
+                rows=net.rows or 0,
+                gpu_hours=(net.device_seconds or 0) / 3600,
+                games=games[net.sha256],
+                elo=elo,
+                elo_error=elo_error,
+                gain=gain,
+                gain_error=gain_error,
+            )
+        )
+    return [points[0], *points[: 0 : -math.ceil(len(points) / MOST_POINTS)][::-1]]

@@ -1,0 +1,87 @@
+"""Gathers the results that `rate` is pointed at: a fleet's tallies, or files of records."""
+
+import logging
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import PurePosixPath
+
+from configs.errors import InputError
+from configs.system.paths import user_path
+from coordinator.matches.specs import net_labels
+from coordinator.ratings.elo import Pairing, pairings_of
+from coordinator.ratings.records import MOST_FILE_BYTES, read_pairings
+from storage import Entry, Jobs, JobSummaries, Store, connect, is_fleet_store
+from storage.prefetch import prefetched
+
+log = logging.getLogger(__name__)
+
+_PROBLEMS_SHOWN = 5
+
+
+def gather_results(sources: Sequence[str], job: str | None) -> tuple[list[Pairing], int]:
+    """The games of each two players in each choice of colours, and how many records could not be read."""
+    games: Counter[tuple[str, str]] = Counter()
+    black_points: dict[tuple[str, str], float] = {}
+    unread, seen = 0, set[str]()
+    for found in (found for source in sources for found in _read(source, job, seen)):
+        if isinstance(found, str):
+            unread += 1
+            if unread <= _PROBLEMS_SHOWN:
+                log.warning("%s, and is left out", found)
+        elif found.black != found.white:
+            pair = found.black, found.white
+            games[pair] += int(found.games)
+            black_points[pair] = black_points.get(pair, 0) + found.black_points
+    return [Pairing(*pair, count, black_points[pair]) for pair, count in games.items()], unread
+
+
+def _read(source: str, job: str | None, seen: set[str]) -> Iterable[Pairing | str]:
+    path = None if "://" in source else user_path(source)
+    if path and not path.exists():
+        raise InputError(f"{source} does not exist: give a store, or a folder or file of SGF records")
+    if path and path.is_file() and not job:
+        entry = Entry(path.name, path.stat().st_size, 0)
+        return _records(connect(str(path.parent)), [entry], seen)
+    store = connect(source)
+    is_fleet = is_fleet_store(store)
+    if job and not is_fleet:
+        raise InputError(f"--job names a job of a katafleet store, and {source} is none: leave it out")
+    # The folder that `match` or `gatekeeper` writes is a store too, but KataGo's own records may lie in it.
+    if is_fleet and (job or not all(it.is_run and it.match for it in Jobs(store).overview())):
+        return _tallies(store, job) if _is_new(store.url, seen) else ()
+    return _records(store, filter(_is_record_file, store.list()), seen)
+
+
+def _is_new(place: str, seen: set[str]) -> bool:
+    """Sources may overlap."""
+    place = place if "://" in place else os.path.realpath(place)
+    is_new = place not in seen
+    seen.add(place)
+    return is_new
+
+
+def _tallies(store: Store, job: str | None) -> Iterator[Pairing | str]:
+    chosen = Jobs(store).find(job).id if job else None
+    jobs = [it for it in JobSummaries(store).read() if it.match and (not chosen or chosen in (it.id, it.parent))]
+    labels = net_labels(net for it in jobs if it.match for net in it.match.nets)
+    for it in jobs:
+        assert it.match is not None
+        yield from pairings_of(it.tally, [labels[net.name, net.sha256] for net in it.match.nets])
+        if it.problem:
+            yield f"a part of {it.name} cannot be read ({it.problem})"
+
+
+def _is_record_file(entry: Entry) -> bool:
+    path = PurePosixPath(entry.key)
+    return path.suffix.lower() in (".sgf", ".sgfs") and not any(part.startswith(".") for part in path.parts)
+
+
+def _records(store: Store, entries: Iterable[Entry], seen: set[str]) -> Iterator[Pairing | str]:
+    new = (entry for entry in entries if _is_new(f"{store.url}/{entry.key}", seen))
+    for entry, data in prefetched(lambda it: store.get(it.key) if it.size <= MOST_FILE_BYTES else None, new):
+        name = f"{store.url}/{entry.key}"
+        if data is None:
+            yield f"{name} is gone, or is over {MOST_FILE_BYTES >> 30} GiB"
+        else:
+            yield from read_pairings(name, data)

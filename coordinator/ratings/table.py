@@ -1,0 +1,88 @@
+"""What `rate` finds: each player's Elo, the strongest first."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from configs.errors import InputError
+from configs.system.tables import plain_table
+from coordinator.ratings.elo import PRIOR_GAMES, check_prior, fit_elo, groups
+from coordinator.ratings.results import gather_results
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class PlayerRating:
+    """One player's line. An error is one standard error."""
+
+    name: str
+    elo: float
+    """The mean of all players is near 0."""
+    error: float
+    """With the other players' ratings taken as known."""
+    games: int
+    points: float
+    """A game that nobody won is half a point."""
+    lead: float | None
+    """Over the next player. None for the last."""
+    lead_error: float | None
+
+
+@dataclass(frozen=True)
+class Ratings:
+    """The result of `rate`, as `--json` prints it."""
+
+    players: list[PlayerRating]
+    games: int
+    unread_records: int
+    black_advantage: float | None
+    """In Elo, if it was asked for."""
+    black_advantage_error: float | None
+
+    def text(self) -> str:
+        def amount(elo: float | None, error: float | None) -> str:
+            return "-" if elo is None else f"{elo:+.1f} +/- {error:.1f}"
+
+        rows = [
+            (
+                it.name,
+                amount(it.elo, it.error),
+                f"{it.games:,}",
+                f"{it.points / it.games:.1%}",
+                amount(it.lead, it.lead_error),
+            )
+            for it in self.players
+        ]
+        lines = [plain_table(("PLAYER", "ELO", "GAMES", "SCORE", "LEAD OVER THE NEXT"), rows)]
+        if self.black_advantage is not None:
+            lines.append(f"playing Black is worth {amount(self.black_advantage, self.black_advantage_error)}")
+        unread = f", and {self.unread_records:,} records left out" if self.unread_records else ""
+        return "\n".join([*lines, f"{self.games:,} games{unread}; +/- is one standard error"])
+
+
+def rate_players(
+    sources: Sequence[str], job: str | None = None, prior_games: float = PRIOR_GAMES, black_advantage: bool = False
+) -> Ratings:
+    check_prior(prior_games)
+    pairings, unread = gather_results(sources, job)
+    if not pairings:
+        raise InputError(
+            f"there is no finished game between two players in {', '.join(sources)}: play a match, or submit a job "
+            "with --gate or --rate"
+        )
+    if len(linked := groups(pairings)) > 1:
+        log.warning("no games link %r with %r, so their ratings cannot be compared", min(linked[0]), min(linked[1]))
+    fit = fit_elo(pairings, prior_games=prior_games, first_player_advantage=black_advantage)
+    games, points = dict.fromkeys(fit.players, 0), dict.fromkeys(fit.players, 0.0)
+    for black, white, count, black_points in pairings:
+        for name, earned in ((black, black_points), (white, count - black_points)):
+            games[name] += int(count)
+            points[name] += earned
+    names = sorted(fit.players, key=lambda name: -fit.rating(name).elo)
+    leads = [*map(fit.difference, names, names[1:]), (None, None)]
+    players = [
+        PlayerRating(name, *fit.rating(name), games[name], points[name], *lead)
+        for name, lead in zip(names, leads, strict=True)
+    ]
+    return Ratings(players, sum(games.values()) // 2, unread, *(fit.black_advantage or (None, None)))
