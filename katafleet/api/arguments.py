@@ -13,6 +13,8 @@ Location: TypeAlias = str | os.PathLike[str]
 MOST_SEED = 2**63 - 1
 MOST_PRIORITY = 1_000_000
 MOST_WORKERS = 10_000
+GATE_WIN_PROP = 0.5
+RATE_SHARE = 0.05
 
 
 def override_texts(overrides: object) -> list[str]:

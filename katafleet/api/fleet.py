@@ -2,14 +2,23 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
 
 import configs
 from configs.errors import InputError
 from coordinator.jobs import cancel_job, checked_source, describe_job, describe_jobs
-from katafleet.api.arguments import MOST_PRIORITY, MOST_SEED, Location, override_texts, whole_number
-from storage import Jobs, JobSpec, JobState, check_spec, open_store
+from coordinator.matches.specs import gate_spec, rate_spec, read_match
+from katafleet.api.arguments import (
+    GATE_WIN_PROP,
+    MOST_PRIORITY,
+    MOST_SEED,
+    RATE_SHARE,
+    Location,
+    override_texts,
+    whole_number,
+)
+from storage import Jobs, JobSpec, JobState, Verdict, check_spec, open_store, submit_match
 
 if TYPE_CHECKING:
     from coordinator.dashboard.overview import Overview
@@ -41,6 +50,10 @@ class JobInfo:
     """Seconds since 1970."""
     data: str
     """The folder or prefix with its data."""
+    bots: list[dict[str, Any]] = field(default_factory=list)
+    """In a match, each one's `name`, `games`, `wins` and `points`."""
+    verdict: Verdict | None = None
+    """Of a gate that is over."""
 
 
 def submit(
@@ -56,24 +69,51 @@ def submit(
     gpus: int | None = None,
     priority: int = 0,
     seed: int | None = None,
+    gate: Location | None = None,
+    gate_win_prop: float | None = None,
+    rate: bool = False,
+    rate_config: Location | None = None,
+    rate_share: float | None = None,
 ) -> JobInfo:
-    """Add a job, and make the store if need be. Raises `NameTaken` if a job has the name, whatever its state."""
-    loaded = configs.load_config(os.fspath(config), override_texts(overrides))
+    """Add a job, and make the store if need be. Raises `NameTaken` if a job has the name, whatever its state.
+
+    A config with `numGamesTotal` makes it a match.
+    """
+    loaded = configs.load_config(os.fspath(config), override_texts(overrides), kind=None)
+    if loaded.kind == "gatekeeper":
+        raise InputError(f"--config {config} is a gatekeeper's config: give it as --gate, beside a selfplay config")
+    if gate_win_prop is not None and gate is None:
+        raise InputError("--gate-win-prop needs --gate: add that, or leave it out")
     loaded.log_notices()
+    games, match = whole_number("--games", games), None
+    if loaded.match:
+        games = loaded.match.games if games is None else games
+        match = read_match(configs.with_games(loaded, games))
+    win_prop = GATE_WIN_PROP if gate_win_prop is None else gate_win_prop
+    rating = None
+    if rate or rate_config is not None or rate_share is not None:
+        source = None if rate_config is None else os.fspath(rate_config)
+        rating = rate_spec(source, loaded, RATE_SHARE if rate_share is None else rate_share)
     spec = JobSpec(
         name=name,
-        config_text=loaded.to_text(),
-        model=checked_source(None if model is None else os.fspath(model), os.fspath(store)),
+        config_text=(match.config if match else loaded).to_text(),
+        model=None
+        if match and model is None
+        else checked_source(None if model is None else os.fspath(model), os.fspath(store)),
         priority=whole_number("--priority", priority, (-MOST_PRIORITY, MOST_PRIORITY)) or 0,
         max_gpus=whole_number("--gpus", gpus),
-        games=whole_number("--games", games),
+        games=games,
         rows=whole_number("--rows", rows),
         rows_per_net=whole_number("--rows-per-net", rows_per_net),
         seed=whole_number("--seed", seed, (0, MOST_SEED)),
+        match=match.spec if match else None,
+        gate=None if gate is None else gate_spec(os.fspath(gate), loaded, win_prop),
+        rate=rating,
     )
     check_spec(spec)
     opened = open_store(os.fspath(store), create=True)
-    return JobInfo(**describe_job(opened, Jobs(opened).submit(spec)))
+    job = submit_match(opened, spec, match.net_files) if match else Jobs(opened).submit(spec)
+    return JobInfo(**describe_job(opened, job))
 
 
 def get_job(store: Location, name: str) -> JobInfo:

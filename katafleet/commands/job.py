@@ -10,7 +10,7 @@ import typer
 import configs
 import katafleet
 from configs.errors import InputError
-from katafleet.api.arguments import MOST_PRIORITY, MOST_SEED
+from katafleet.api.arguments import GATE_WIN_PROP, MOST_PRIORITY, MOST_SEED, RATE_SHARE
 from katafleet.options import ConfigOption, JsonOption, SetOption, StoreOption
 
 log = logging.getLogger(__name__)
@@ -38,12 +38,32 @@ def submit(
     gpus: Annotated[int | None, typer.Option(metavar="N", help="Use at most this many workers.")] = None,
     priority: Annotated[int, _PRIORITY] = 0,
     seed: Annotated[int | None, typer.Option(metavar="N", min=0, max=MOST_SEED, help="Default: random.")] = None,
+    gate: Annotated[
+        str | None,
+        typer.Option(
+            metavar="CFG", help="A gatekeeper config, or `gate`. A new net must pass against the one in play."
+        ),
+    ] = None,
+    gate_win_prop: Annotated[
+        float | None, typer.Option(metavar="P", help=f"The share of the points that passes. Default: {GATE_WIN_PROP}.")
+    ] = None,
+    rate: Annotated[
+        bool, typer.Option("--rate", help="Play each new net against a few earlier ones, for Elo.")
+    ] = False,
+    rate_config: Annotated[
+        str | None,
+        typer.Option(metavar="CFG", help="A gatekeeper config to rate by. Default: the job's boards and rules."),
+    ] = None,
+    rate_share: Annotated[
+        float | None,
+        typer.Option(metavar="P", help=f"Of the job's GPU time, what rating takes. Default: {RATE_SHARE}."),
+    ] = None,
     if_absent: Annotated[
         bool, typer.Option("--if-absent", help="If a job has this name, leave it as it is and succeed.")
     ] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Add a job. With neither --games nor --rows it goes on until it is cancelled."""
+    """Add a selfplay job, or a match. With neither --games nor --rows, selfplay goes on until it is cancelled."""
     try:
         job = katafleet.submit(
             store,
@@ -57,6 +77,11 @@ def submit(
             gpus=gpus,
             priority=priority,
             seed=seed,
+            gate=gate,
+            gate_win_prop=gate_win_prop,
+            rate=rate,
+            rate_config=rate_config,
+            rate_share=rate_share,
         )
         _show(job, as_json, f"submitted {job.name}: `katafleet serve` writes its data to {job.data}")
     except katafleet.NameTaken:

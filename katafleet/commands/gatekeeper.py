@@ -1,0 +1,78 @@
+"""`katafleet gatekeeper`"""
+
+import contextlib
+import logging
+import secrets
+import time
+from typing import Annotated
+
+import typer
+
+from configs.system.logs import FILE_ONLY, log_to_file
+from katafleet.api.arguments import GATE_WIN_PROP
+from katafleet.katago_options import ConfigFiles, Overrides, add_katago_command, katago_option, load_katago_config
+from katafleet.options import BackendOption, NoRayOption
+
+log = logging.getLogger(__name__)
+
+
+def gatekeeper(
+    config: ConfigFiles,
+    test_models_dir: Annotated[str, katago_option("test-models-dir", metavar="DIR", help="Watched for candidates.")],
+    accepted_models_dir: Annotated[
+        str,
+        katago_option("accepted-models-dir", metavar="DIR", help="Gets those that pass. Its newest is the baseline."),
+    ],
+    rejected_models_dir: Annotated[str, katago_option("rejected-models-dir", metavar="DIR", help="Gets the others.")],
+    sgf_output_dir: Annotated[str, katago_option("sgf-output-dir", metavar="DIR", help="Gets the records and a log.")],
+    selfplay_dir: Annotated[
+        str, katago_option("selfplay-dir", metavar="DIR", help="Gets the empty data folders of a net that passes.")
+    ] = "",
+    required_candidate_win_prop: Annotated[
+        float, katago_option("required-candidate-win-prop", metavar="P", help="The share of the points that passes.")
+    ] = GATE_WIN_PROP,
+    no_autoreject_old_models: Annotated[
+        bool, katago_option("no-autoreject-old-models", help="Also test candidates that are older than the baseline.")
+    ] = False,
+    quit_if_no_nets_to_test: Annotated[
+        bool, katago_option("quit-if-no-nets-to-test", help="End rather than wait for a candidate.")
+    ] = False,
+    override_config: Overrides = None,
+    backend: BackendOption = "auto",
+    no_ray: NoRayOption = False,
+) -> None:
+    """Test new nets against the last accepted one, under the flags of `katago gatekeeper`."""
+    from coordinator.hosts.signals import stop_request
+    from coordinator.matches.gatekeeper import GateFolders, Gatekeeper
+    from coordinator.matches.net_folders import NetFolder
+    from coordinator.matches.specs import check_share
+    from coordinator.run import RunRequest
+    from nn.choice import check_backend_name
+
+    loaded = load_katago_config(config, override_config, "gatekeeper")
+    share = check_share("-required-candidate-win-prop", required_candidate_win_prop)
+    check_backend_name(backend)
+    records = NetFolder("-sgf-output-dir", sgf_output_dir)
+    folders = GateFolders(
+        NetFolder("-test-models-dir", test_models_dir),
+        NetFolder("-accepted-models-dir", accepted_models_dir),
+        NetFolder("-rejected-models-dir", rejected_models_dir),
+        NetFolder("-selfplay-dir", selfplay_dir) if selfplay_dir else None,
+    )
+    folders.prepare()
+    records.make()
+    log_to_file(records.path / f"log{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(8).upper()}.log")
+    request = RunRequest(loaded, str(records.path), backend=backend, no_ray=no_ray)
+    keeper = Gatekeeper(request, folders, share, rejects_old=not no_autoreject_old_models, say=_say)
+    with stop_request() as stop:
+        keeper.run(stop, quit_when_idle=quit_if_no_nets_to_test)
+
+
+def _say(text: str) -> None:
+    log.info("%s", text, extra=FILE_ONLY)
+    with contextlib.suppress(OSError):  # Ctrl-C ends a `tee` first
+        print(text, flush=True)
+
+
+def register(app: typer.Typer) -> None:
+    add_katago_command(app, gatekeeper)

@@ -1,0 +1,52 @@
+"""`katafleet match`"""
+
+import dataclasses
+import json
+import logging
+from typing import Annotated
+
+import typer
+
+from configs.errors import KatafleetError
+from configs.system.logs import log_to_file
+from configs.system.paths import user_path
+from katafleet.api.arguments import MOST_SEED
+from katafleet.katago_options import ConfigFiles, Overrides, add_katago_command, katago_option, load_katago_config
+from katafleet.options import BackendOption, JsonOption, NoRayOption
+
+log = logging.getLogger(__name__)
+
+
+def match(
+    config: ConfigFiles,
+    sgf_output_dir: Annotated[
+        str, katago_option("sgf-output-dir", metavar="DIR", help="Gets the records, and lets a stopped match resume.")
+    ] = "",
+    log_file: Annotated[str, katago_option("log-file", metavar="FILE", help="Gets a copy of the messages.")] = "",
+    override_config: Overrides = None,
+    seed: Annotated[int | None, typer.Option(metavar="N", min=0, max=MOST_SEED, help="Default: random.")] = None,
+    backend: BackendOption = "auto",
+    no_ray: NoRayOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Play bots against each other, under the flags of `katago match`."""
+    from coordinator.hosts.signals import stop_request
+    from coordinator.matches.playing import play_match
+    from coordinator.matches.specs import read_match
+    from coordinator.run import RunRequest
+
+    ready = read_match(load_katago_config(config, override_config, "match"))
+    if log_file:
+        log_to_file(user_path(log_file))
+    if not sgf_output_dir:
+        log.warning("with no -sgf-output-dir, no record is kept and a stopped match cannot resume")
+    request = RunRequest(ready.config, sgf_output_dir, seed=seed, backend=backend, no_ray=no_ray)
+    with stop_request() as stop:
+        summary, job = play_match(ready, request, stop)
+    if job.broken_net:
+        raise KatafleetError(f"the net of {job.broken_net.name} cannot play: {job.broken_net.reason}. Give it another")
+    print(json.dumps(dataclasses.asdict(summary), default=dict) if as_json else summary.text())
+
+
+def register(app: typer.Typer) -> None:
+    add_katago_command(app, match)

@@ -1,0 +1,38 @@
+"""What the commands that stand in for KataGo's have in common."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from configs.errors import InputError
+from configs.kinds import Kind
+
+if TYPE_CHECKING:
+    from configs import Config
+
+
+def katago_option(name: str, **settings: Any) -> Any:
+    """Under KataGo's spelling with one dash, and ours with two."""
+    return typer.Option(f"-{name}", f"--{name}", **settings)
+
+
+ConfigFiles = Annotated[
+    list[str], katago_option("config", metavar="CFG", help="A KataGo .cfg file, or a preset's name.")
+]
+Overrides = Annotated[
+    list[str] | None, katago_option("override-config", metavar="KEY=VALUE,...", help="May be repeated.")
+]
+
+
+def load_katago_config(files: list[str], override_config: list[str] | None, kind: Kind) -> "Config":
+    from configs import load_config, split_overrides
+
+    if len(files) > 1:
+        raise InputError("-config is given more than once: give one file that has an @include line for each of them")
+    overrides = [override for text in override_config or () for override in split_overrides(text)]
+    return load_config(files[0], overrides, kind=kind)
+
+
+def add_katago_command(app: typer.Typer, command: Callable[..., None]) -> None:
+    app.command(context_settings={"help_option_names": ["--help", "-help"]})(command)

@@ -1,0 +1,231 @@
+"""What a job's gate and ratings decide, on a real store. The tests commit the results in place of workers."""
+
+import itertools
+import json
+import math
+from types import SimpleNamespace
+
+import pytest
+
+import katafleet
+from configs import parse_config
+from coordinator.control.job_watch import JobWatch
+from coordinator.dashboard.overview import survey
+from coordinator.matches.children import Children
+from coordinator.matches.gate import Gate
+from coordinator.matches.rater import Rater
+from coordinator.nets.feed import NetFeed
+from coordinator.reporting.published import starting_status
+from coordinator.reporting.store_reading import StoreReader
+from storage import (
+    Batch,
+    BrokenNet,
+    GameResult,
+    Holder,
+    Jobs,
+    Lane,
+    current_net,
+    finish_job,
+    open_store,
+    withdraw_net,
+)
+from storage.progress import LaneHead, Progress
+from tests.match_nets import gate_file, put_net, sound_net
+from tests.support import katafleet as command
+
+
+class Run:
+    """A job with a coordinator that starts anew for every step, so that all it knows must be in the store."""
+
+    def __init__(self, folder, **options):
+        self.models, self._clock = folder / "models", itertools.count(10**9)
+        self.add("a")
+        self.url = str(folder / "store")
+        katafleet.submit(self.url, "main", model=self.models, **options)
+        self.store = open_store(self.url)
+        self.jobs = Jobs(self.store)
+        self.job, self.seconds = self.jobs.find("main"), 0
+        self.step()
+
+    def add(self, *names):
+        for name in names:
+            put_net(self.models, name, sound_net(name), next(self._clock))
+
+    def step(self, blocked=()):
+        """Returns the net in play."""
+        store, job, feed = self.store, self.job, NetFeed(str(self.models))
+        for _ in range(2):  # one turn acts on a verdict, and the next starts a gate
+            children = Children(store, job)
+            children.refresh(blocked)
+            feed.look()
+            gate = job.spec.gate and Gate(store, job, children)
+            head = LaneHead(0, 1, 0, 10 * self.seconds, *[0] * 6, "", "", "", device_ms=1000 * self.seconds)
+            feed.announce(
+                store, job, Progress({0: head}), gate and (lambda *net, it=gate: it.admit(job, *net, is_capped=True))
+            )
+            if job.spec.rate:
+                Rater(store, job, children).step(job, current_net(store, job.id), self.seconds)
+        return current_net(store, job.id).name
+
+    def children(self):
+        return [job for job in self.jobs.list() if job.spec.parent]
+
+    def nets(self):
+        return ["".join(net.name for net in job.spec.match.nets) for job in self.children()]
+
+    def play(self, elos, seconds=0):
+        """Finish the last match, with the scores that these ratings give."""
+        job = self.children()[-1]
+        pairs, nets, results = parse_config(job.spec.config_text).match.pairs, job.spec.match.nets, []
+        for black, white in pairs:
+            games = job.spec.games // len(pairs)
+            won = round(games / (1 + 10 ** ((elos[nets[black].name] - elos[nets[white].name]) / 400)))
+            for winner in "W" * won + "B" * (games - won):
+                results.append(GameResult(black=black, white=white, winner=winner, white_points=float(winner == "W")))
+        lane = Lane.take(self.store, job, Holder.new(), 60)
+        lane._taken_at -= seconds
+        lane.claim(len(results))
+        shard = SimpleNamespace(net_name="", npz=None, sgfs=job.uid.encode(), games=len(results), rows=0)
+        lane.commit(Batch(list(lane.arrivals()), [shard], results=results), release=True)
+        finish_job(self.store, job)
+
+    def status(self):
+        return next(job for job in StoreReader(self.store).read().jobs if job.name == "main")
+
+
+@pytest.fixture
+def gated(tmp_path):
+    return Run(tmp_path, gate=gate_file(tmp_path / "gate.cfg"))
+
+
+def test_a_net_plays_only_after_it_has_passed_and_gets_one_try(gated, caplog):
+    gated.add("b")
+    assert (gated.step(), gated.nets()) == ("a", ["ab"])
+    gated.play({"a": 0, "b": -100})
+    assert (gated.step(), gated.nets()) == ("a", ["ab"])
+    assert "main waits at its row cap, since b did not pass its gate" in caplog.text
+    assert gated.status().gates_failed == 1
+    capped = gated.status().model_copy(update={"state": "capped"})
+    shown = starting_status(gated.url).model_copy(update={"jobs": [capped]})
+    assert "its last candidate has not passed the gate" in survey(shown, shown.time).jobs[0].note
+
+    gated.add("c")
+    gated.step()
+    gated.add("d", "e")
+    assert (gated.step(), gated.nets()) == ("a", ["ab", "ac"])
+    gated.play({"a": 0, "c": 0})  # a tie passes
+    assert (gated.step(), gated.nets()) == ("c", ["ab", "ac", "ce"])
+    status = gated.status()
+    assert ([gate.verdict for gate in status.gates], status.gates_failed) == (["failed", "passed", "open"], 0)
+    assert katafleet.get_job(gated.url, "main/gate-2").verdict == "passed"
+
+    gated.play({"c": 0, "e": -900})
+    put_net(gated.models, "b-again", sound_net("b"))
+    assert (gated.step(), len(gated.nets())) == ("c", 3)
+
+
+def test_a_net_in_play_that_seems_to_be_absent_lets_no_candidate_through(gated, monkeypatch):
+    gated.add("b")
+    monkeypatch.setattr("coordinator.matches.gate.current_net", lambda *_: None)
+    with pytest.raises(katafleet.DamagedObject, match="the net in play is not known"):
+        gated.step()
+    monkeypatch.undo()
+    assert (gated.step(), gated.nets()) == ("a", ["ab"])
+
+
+def test_a_net_that_is_withdrawn_after_it_passed_does_not_come_back(gated):
+    gated.add("b")
+    gated.step()
+    gated.play({"a": 0, "b": 100})
+    assert gated.step() == "b"
+    withdraw_net(gated.store, current_net(gated.store, gated.job.id), "it overflows", only_in_fp16=False)
+    assert (gated.step(), gated.step(), gated.nets()) == ("a", "a", ["ab"])
+
+
+def test_a_candidate_whose_baseline_broke_meets_the_last_good_net(gated):
+    gated.add("b")
+    gated.step()
+    gated.play({"a": 0, "b": 100})
+    gated.add("c")
+    gated.step()
+    withdraw_net(gated.store, current_net(gated.store, gated.job.id), "it overflows", only_in_fp16=False)
+    gated.jobs.give_up(gated.children()[-1].id, BrokenNet(bots=(0,), name="b", reason="it overflows"))
+    assert (gated.step(), gated.nets()) == ("a", ["ab", "bc", "ac"])
+
+
+def test_a_gate_that_is_cancelled_stays_so_and_one_that_cannot_play_gives_way(gated):
+    gated.add("b")
+    gated.step()
+    katafleet.cancel(gated.url, "main/gate-1")
+    assert (gated.step(), gated.nets()) == ("a", ["ab"])
+    gated.add("c")
+    gated.step()
+    blocked = [gated.children()[-1].id]
+    assert (gated.step(blocked), gated.nets()) == ("a", ["ab", "ac"])
+    gated.add("d")
+    assert (gated.step(blocked), gated.nets()) == ("a", ["ab", "ac", "ad"])
+
+
+def test_a_gate_pauses_and_ends_with_its_job(gated):
+    gated.add("b")
+    gated.step()
+    watch, gate = JobWatch(gated.store), gated.children()[0]
+    for act, state, workers in (
+        (katafleet.pause, "paused", 0),
+        (katafleet.resume, "waiting", 20),
+        (katafleet.cancel, "cancelled", 0),
+    ):
+        act(gated.url, "main")
+        watch.refresh()
+        assert (watch.views[gate.id].state, watch.views[gate.id].useful_workers) == (state, workers)
+
+
+def test_ratings_keep_to_their_share_and_give_the_curve(tmp_path):
+    run, elos = Run(tmp_path, rate_share=0.1), {name: 40 * place for place, name in enumerate("abcdefghijklmnopqrs")}
+    for name in list(elos)[1:]:
+        run.add(name)
+        run.seconds += 500
+        assert run.step() == name
+        if not run.children()[-1].is_over:
+            run.play(elos, seconds=100)
+    status = run.status()
+    assert run.nets()[:5] == ["ba", "eba", "geb", "igea", "kigb"]
+    assert run.seconds / 10 / 0.9 - 200 < 100 * len(run.nets()) <= run.seconds / 10 / 0.9
+    assert status.rating_share_used > 0
+    for net in status.elo_curve:
+        assert abs(net.elo - elos[net.name]) <= net.elo_error / 2  # the scores are exact, but for rounding to games
+        assert (net.rows, net.gpu_hours) == (elos[net.name] * 125, pytest.approx(elos[net.name] * 12.5 / 3600))
+    assert [net.elo_error > 0 for net in status.elo_curve] == [False] + [True] * len(run.nets())
+
+    rated = json.loads(command("rate", run.url, "--job", "main", "--json", "--prior-games", 0).stdout)["players"]
+    assert [it["name"] for it in rated] == [net.name for net in reversed(status.elo_curve)]
+    assert math.isclose(rated[0]["elo"] - rated[-1]["elo"], status.elo_curve[-1].elo, abs_tol=5)
+
+
+def test_a_jobs_matches_run_where_and_on_the_boards_that_it_does(tmp_path):
+    overrides = ["bSizes=7", "accelerators=MI300X", "useFP16=false", "commitSeconds=7"]
+    spec = Run(tmp_path, overrides=overrides, gate=gate_file(tmp_path / "g.cfg", commitSeconds=9), rate=True).job.spec
+    gate, rating = parse_config(spec.gate.config_text), parse_config(spec.rate.config_text)
+    assert (gate.frame, gate.fleet.commit_seconds, rating.frame, rating.fleet.commit_seconds) == (5, 9, 7, 7)
+    for config in (gate, rating):
+        assert (config.fleet.accelerators, config.evaluator.use_fp16) == (("MI300X",), False)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"gate": "gate", "model": None}, "needs a --model"),
+        ({"rate": True, "model": None}, "needs a --model"),
+        ({"gate": "quick"}, "numGamesPerGating is not set"),
+        ({"config": "gate"}, "give it as --gate"),
+        ({"gate_win_prop": 0.6}, "needs --gate"),
+        ({"gate": "gate", "gate_win_prop": math.nan}, "from 0 to 1"),
+        ({"rate_share": 5}, "such as 0.05"),
+        ({"config": "match", "model": None}, "set nnModelFile0"),
+        ({"config": "match", "overrides": ["nnModelFile=/dev/null"]}, "--model is for selfplay"),
+    ],
+)
+def test_bad_input_is_refused_before_a_store_is_made(tmp_path, options, message):
+    with pytest.raises(katafleet.InputError, match=message):
+        katafleet.submit(tmp_path / "store", "main", **{"model": tmp_path} | options)
+    assert not (tmp_path / "store").exists()
