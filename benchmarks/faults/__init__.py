@@ -1,8 +1,9 @@
-"""The seeded fault run: `python -m benchmarks.faults [--faults 1000] [--seed 0]`.
+"""The seeded fault run: `python -m benchmarks.faults [--faults 1000] [--seed 0] [--gated]`.
 
 `katafleet serve` plays small jobs, one after another, on a three-node Ray cluster with MinIO as the store, while
 everything around it is broken in a seeded order. Each job must end with exactly its games, none twice, all files valid.
 What cannot be rebuilt must be named by `verify`, and is then put back as from a backup.
+With `--gated` the jobs are gates, and each must give the right verdict before its net plays.
 """
 
 import contextlib
@@ -14,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.faults.fleet import FaultyFleet, worker_environment
+from benchmarks.faults.gated_fleet import GatedFleet
 from benchmarks.faults.process_faults import PROCESS_FAULTS
 from benchmarks.faults.store_faults import STORE_FAULTS
 from tests.coordinator.clusters import RayOnLoopback
@@ -47,15 +49,18 @@ def strike(fleet: FaultyFleet, kinds: list[str]) -> None:
             pass
 
 
-def run_faults(folder: Path, minio: Any, faults: int, seed: int, games: int) -> dict[str, Any]:
+def run_faults(
+    folder: Path, minio: Any, rounds: list[list[str]], seed: int, games: int, gated: bool = False
+) -> dict[str, Any]:
     """This process's environment must point boto3 at `minio`."""
     began, struck = time.monotonic(), Counter[str]()
-    rounds = schedule(faults, random.Random(seed))
     with (
         FaultProxy(minio.endpoint) as proxy,
         RayOnLoopback(minio.environment(proxy.endpoint) | worker_environment(folder)) as ray,
     ):
-        fleet = FaultyFleet(folder, minio.new_bucket(), proxy, ray, games, random.Random(seed))
+        fleet = (GatedFleet if gated else FaultyFleet)(
+            folder, minio.new_bucket(), proxy, ray, games, random.Random(seed)
+        )
         try:
             for kinds in rounds:
                 print(

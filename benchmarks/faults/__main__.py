@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import random
 import signal
 import tempfile
 from pathlib import Path
@@ -16,6 +17,7 @@ def main() -> None:
     parser.add_argument("--faults", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--games", type=int, default=500, help="in each job")
+    parser.add_argument("--gated", action="store_true", help="strike the gates of one job")
     parser.add_argument("--keep", type=Path, help="a new folder in which to keep the store and the logs")
     options = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the cluster is taken down
@@ -24,7 +26,8 @@ def main() -> None:
         (folder / "minio").mkdir(parents=True)
         with Minio(folder / "minio") as minio:
             os.environ.update(minio.environment())
-            result = benchmarks.faults.run_faults(folder, minio, options.faults, options.seed, options.games)
+            rounds = benchmarks.faults.schedule(options.faults, random.Random(options.seed))
+            result = benchmarks.faults.run_faults(folder, minio, rounds, options.seed, options.games, options.gated)
             print(json.dumps(result, indent=2))
 
 

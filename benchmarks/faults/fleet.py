@@ -79,13 +79,16 @@ class FaultyFleet:
         """While waiting, keep a job open, and restart a coordinator that has exited, as Kubernetes would."""
 
         def check() -> Any:
-            if not self.jobs or self.is_over(self.jobs[-1]):
-                games, model = self.games if self.jobs else FIRST_JOB_GAMES, str(self.folder / "models")
-                self.jobs.append(self.observer.submit(f"job{len(self.jobs) + 1}", KEYS, games=games, model=model))
+            self._keep_job_open()
             self._supervise()
             return condition()
 
         return wait_for(check, what, PATIENCE_SECONDS)
+
+    def _keep_job_open(self) -> None:
+        if not self.jobs or self.is_over(self.jobs[-1]):
+            games, model = self.games if self.jobs else FIRST_JOB_GAMES, str(self.folder / "models")
+            self.jobs.append(self.observer.submit(f"job{len(self.jobs) + 1}", KEYS, games=games, model=model))
 
     def messages(self) -> str:
         """Of every coordinator so far."""
@@ -95,9 +98,11 @@ class FaultyFleet:
         """A worker that has live games in its last commit, while at least `others` more hold lanes."""
 
         def pick() -> tuple[psutil.Process, Job, Commit] | None:
+            if len(self.jobs) < 2:
+                return None
             job = self.jobs[-1]
             heads = self.observer.progress(job).held_lanes()
-            ours = {worker.pid: worker for worker in self.ray.workers()} if heads and job.id > 1 else {}
+            ours = {worker.pid: worker for worker in self.ray.workers()} if heads else {}
             heads = [head for head in heads if head.pid in ours]
             if len(heads) <= others or not (playing := [head for head in heads if head.saved_games]):
                 return None
@@ -107,20 +112,23 @@ class FaultyFleet:
         found: tuple[psutil.Process, Job, Commit] = self.wait(pick, "a worker with live games")
         return found
 
-    def finish(self) -> dict[str, Any]:
+    def wait_until_closed(self, jobs: list[Job]) -> None:
         def is_closed(job: Job) -> bool:
             self._supervise()
             return self.is_over(job) and self.observer.progress(job).is_closed
 
-        for job in self.jobs:
+        for job in jobs:
             wait_for(lambda job=job: is_closed(job), f"the end of {job.name}", PATIENCE_SECONDS)
+
+    def finish(self) -> dict[str, Any]:
+        self.wait_until_closed(self.jobs)
         self._restore_what_verify_names()
         report = verified(self.store.url)
         games = {job.id: game_hashes(self.store.url, job.folder).total() for job in self.jobs}
         for job in self.jobs:
             assert games[job.id] == self.observer.progress(job).games, f"{job.name} has lost a committed game"
             if job.id not in self.cancelled:
-                assert (self.observer.jobs.get(job.id).state, games[job.id]) == ("finished", job.spec.games), job.name
+                self._check_end(self.observer.jobs.get(job.id), games[job.id])
         assert (report["games"], report["unpublished_files"], report["foreign_files"]) == (sum(games.values()), 0, 0)
         return {
             "jobs": len(self.jobs),
@@ -130,6 +138,9 @@ class FaultyFleet:
             "named_as_damaged": len(self.backup),
             **report,
         }
+
+    def _check_end(self, job: Job, games: int) -> None:
+        assert (job.state, games) == ("finished", job.spec.games), job.name
 
     def _restore_what_verify_names(self) -> None:
         problems = "\n".join(json.loads(katafleet("verify", self.store.url, "--json").stdout)["problems"])

@@ -7,7 +7,7 @@ from functools import partial
 
 from benchmarks.faults.fleet import FaultyFleet
 from nn import net_bytes, random_net
-from storage import Job, current_net, keys, withdrawal_of
+from storage import Job, keys, net_to_play, withdrawal_of
 from storage.documents import sha256_of
 from tests.bad_answers import net_file_bad_after_a_pass
 
@@ -74,7 +74,7 @@ def _commits(fleet: FaultyFleet, job: Job) -> list[str]:
 
 
 def _rows(fleet: FaultyFleet, job: Job) -> list[str]:
-    return [key for key in _keys_in(fleet, job.folder) if key.endswith(".npz")]
+    return [key for key in _keys_in(fleet, job.folder) if key.endswith(".sgfs" if job.spec.match else ".npz")]
 
 
 @contextmanager
@@ -98,7 +98,7 @@ def non_finite_net(fleet: FaultyFleet) -> Iterator[None]:
 @contextmanager
 def damage_stored_net(fleet: FaultyFleet) -> Iterator[None]:
     """The next worker to start meets it."""
-    net = fleet.wait(lambda: current_net(fleet.store, fleet.jobs[-1].id), "a net")
+    net = fleet.wait(lambda: net_to_play(fleet.store, fleet.jobs[-1]), "a net")
     fleet.store.put(keys.net(net.sha256), b"damaged")
     yield
 

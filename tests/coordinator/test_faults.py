@@ -1,8 +1,10 @@
 """A short fault run: each kind once. `python -m benchmarks.faults` is the full one."""
 
+import random
+
 import pytest
 
-from benchmarks.faults import PROCESS_FAULTS, STORE_FAULTS, run_faults
+from benchmarks.faults import PROCESS_FAULTS, STORE_FAULTS, run_faults, schedule
 from benchmarks.faults.fleet import KEYS
 
 
@@ -11,7 +13,15 @@ def test_every_kind_of_fault_leaves_exactly_the_games_asked_for(tmp_path, minio,
     # On a busy machine, shorter games all end between two commits, and a fault waits long for a victim.
     monkeypatch.setitem(KEYS, "maxVisits", 100)
     monkeypatch.setitem(KEYS, "cheapSearchProb", 0)
-    result = run_faults(tmp_path, minio, faults=1, seed=1, games=100)
+    result = run_faults(tmp_path, minio, schedule(1, random.Random(1)), seed=1, games=100)
     assert result["kinds"].keys() == PROCESS_FAULTS.keys() | STORE_FAULTS.keys()
     games = result["games_asked"] + result["games_of_cancelled_jobs"]
     assert (result["games"], result["duplicate_games"], result["problems"]) == (games, 0, [])
+
+
+@pytest.mark.timeout(900)
+def test_gates_give_the_right_verdicts_through_faults(tmp_path, minio, s3_url):
+    rounds = [["lost markers", "lost reply", "killed worker"], ["false not found", "lost claims", "killed coordinator"]]
+    result = run_faults(tmp_path, minio, rounds, seed=1, games=30, gated=True)
+    assert (result["duplicate_games"], result["problems"]) == (0, [])
+    assert min(result["passed"], result["failed"]) > 0
