@@ -80,7 +80,8 @@ def test_commands_parse(page):
         if not {"--help", "--version"} & set(rest):
             given = command.make_context("katafleet", rest).params
             if given.get("overrides"):
-                load_config(given["config"] if given["config"] in preset_names() else "mi300x", given["overrides"])
+                config = given["config"] if given["config"] in preset_names(None) else "mi300x"
+                load_config(config, given["overrides"], kind=None)
     for words in commands_in(spans):  # a sentence may name only a part of a command
         command, rest = resolve(words)
         assert {word for word in rest if word.startswith("-")} <= flags_of(command), words
@@ -125,8 +126,8 @@ def test_the_commands_that_play_nothing_succeed(page, command_line, s3_url):
                 Path(word).parent.mkdir(parents=True, exist_ok=True)
                 Path(word).write_text("@include mi300x")
             elif word.endswith(".bin.gz") and "new" not in words:
-                Path(word).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy(DATA / "nets/tiny-v11-res-mish.bin.gz", word)
+                (net := Path(word.rpartition("=")[2])).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(DATA / "nets/tiny-v11-res-mish.bin.gz", net)
         if words[:2] == ["model", "new"]:
             words[2] = "tiny"
         if words[0] == "run":
