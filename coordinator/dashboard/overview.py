@@ -290,6 +290,8 @@ def _failure_note(failures: Sequence[NodeFailure], now: float) -> str:
 def _job(job: JobStatus, workers: Sequence[WorkerStatus]) -> JobOverview:
     ahead = forecast(job, workers)
     shares = [done / wanted for done, wanted in ((job.games, job.games_wanted), (job.rows, job.rows_wanted)) if wanted]
+    if job.bots and job.state == "finished":  # a gate ends once its verdict is sure
+        shares = [1.0]
     rejected = {net.name: net.reason for net in job.standing_rejections if net.reason != job.problem}
     notes = [job.problem, *(_rejection_note(name, reason) for name, reason in rejected.items())]
     if job.waits_for_gate:

@@ -28,7 +28,11 @@ def inspect(
     check_backend_name(backend)
     if visits and not model:
         raise InputError("--visits needs a net to search with: add --model NET")
-    settings = load_config(config, overrides or ()) if config else parse_config("", overrides=overrides or ())
+    settings = (
+        load_config(config, overrides or (), kind=None) if config else parse_config("", overrides=overrides or ())
+    )
+    if any(search != settings.search for search in settings.searches):
+        raise InputError("this config's bots search in different ways, and inspect has one: remove their own keys")
     net = read_net(model) if model else None
 
     from worker.inspection import answers
