@@ -8,7 +8,7 @@ from storage import StoredPositions, keys
 from tests.worker.lane.driving import records, start_job
 from worker.data import pack_shards
 from worker.games.forks import ForkPool
-from worker.lane import committer
+from worker.lane import packing
 
 GAMES = 48
 AT_ONCE = (
@@ -25,7 +25,7 @@ AT_ONCE = (
 def played(monkeypatch):
     """Every game that a worker packs."""
     games = []
-    monkeypatch.setattr(committer, "pack_shards", lambda some, config: games.extend(some) or pack_shards(some, config))
+    monkeypatch.setattr(packing, "pack_shards", lambda some, config: games.extend(some) or pack_shards(some, config))
     return games
 
 

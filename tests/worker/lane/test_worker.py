@@ -16,7 +16,7 @@ from tests.storage.doubles import leftovers
 from tests.worker.lane.driving import assert_exactly, game_hash, has_played, net_file, records, start_job
 from worker.data import pack_shards
 from worker.games import GameMaker
-from worker.lane import committer, stopping
+from worker.lane import committer, packing, stopping
 from worker.lane.ticket_queue import TicketQueue
 from worker.verify import verify
 
@@ -180,7 +180,7 @@ def test_rows_that_fail_their_check_are_not_published_and_keep_their_tickets(sto
 
     job = start_job(store, games=3)
     with monkeypatch.context() as patch, pytest.raises(KatafleetError, match="bad rows"):
-        patch.setattr(committer, "pack_shards", refuse)
+        patch.setattr(packing, "pack_shards", refuse)
         start(store, job).outcome()
     assert records(store) == {}
     assert start(store, job).outcome() == "finished"
@@ -197,7 +197,7 @@ def test_one_game_that_fails_its_check_is_replaced_and_reported(store, start, mo
 
     warnings = io.StringIO()
     monkeypatch.setattr(committer.log, "handlers", [logging.StreamHandler(warnings)])
-    monkeypatch.setattr(committer, "pack_shards", refuse_one)
+    monkeypatch.setattr(packing, "pack_shards", refuse_one)
     assert start(store, job).outcome() == "finished"
     assert (verify(store.url).games, verify(store.url).problems) == (3, [])
     assert [game_hash(job, ticket) in records(store) for ticket in range(3)] == [True, False, True]
