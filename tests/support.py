@@ -14,6 +14,7 @@ TOOLS = ROOT / "tools"
 SERVERS = ROOT / ".tools"
 """Where `.ci/run` installs the real servers and libraries."""
 IN_CI = bool(os.environ.get("CI"))
+only_in_ci = pytest.mark.skipif(not IN_CI, reason="it is slow, and is left to CI")
 
 
 def need(present, reason):

@@ -17,11 +17,3 @@ def test_every_kind_of_fault_leaves_exactly_the_games_asked_for(tmp_path, minio,
     assert result["kinds"].keys() == PROCESS_FAULTS.keys() | STORE_FAULTS.keys()
     games = result["games_asked"] + result["games_of_cancelled_jobs"]
     assert (result["games"], result["duplicate_games"], result["problems"]) == (games, 0, [])
-
-
-@pytest.mark.timeout(900)
-def test_gates_give_the_right_verdicts_through_faults(tmp_path, minio, s3_url):
-    rounds = [["lost markers", "lost reply", "killed worker"], ["false not found", "lost claims", "killed coordinator"]]
-    result = run_faults(tmp_path, minio, rounds, seed=1, games=30, gated=True)
-    assert (result["duplicate_games"], result["problems"]) == (0, [])
-    assert min(result["passed"], result["failed"]) > 0

@@ -13,7 +13,7 @@ from tests.coordinator.clusters import Katafleet
 from tests.coordinator.fleet import game_hashes, verified
 from tests.coordinator.test_run import wait_for_saved_games
 from tests.match_nets import GATE, gate_file, put_net, sound_net, weak_net
-from tests.support import DATA, katafleet
+from tests.support import DATA, katafleet, only_in_ci
 
 SLOW = {"maxVisits": 300, "commitSeconds": 0.5}
 
@@ -64,6 +64,7 @@ def test_the_gatekeeper_sorts_nets_as_they_come_and_writes_katagos_folders(tmp_p
     verified(tmp_path / "sgf")
 
 
+@only_in_ci
 def test_a_stopped_gate_resumes_before_a_newer_net_and_a_verdict_outlives_a_failed_move(tmp_path):
     put_net(tmp_path / "models", "s1", sound_net("s1"), modified=1000)
     put_net(tmp_path / "new", "s2", sound_net("s2"), modified=2000)
@@ -87,6 +88,7 @@ def test_a_stopped_gate_resumes_before_a_newer_net_and_a_verdict_outlives_a_fail
     assert observer.store.exists(keys.verdict_carried_out(job.id))
 
 
+@only_in_ci
 def test_only_the_file_that_was_tested_is_accepted(tmp_path):
     put_net(tmp_path / "models", "s1", sound_net("s1"), modified=1000)
     (tmp_path / "new/batch").mkdir(parents=True)
@@ -108,19 +110,19 @@ def match_command(folder, **keys):
     return ["match", "-config", "match", "-override-config", overrides]
 
 
-def test_a_match_of_three_bots_on_ray_survives_a_stop_and_is_rated(tmp_path):
+def test_a_match_of_three_bots_survives_a_stop_and_is_rated(tmp_path):
     (tmp_path / "weak.bin.gz").write_bytes(weak_net("weak"))
     bots = {"numBots": 3, "botName0": "deep", "botName1": "blind", "nnModelFile2": tmp_path / "weak.bin.gz"}
     command = match_command(tmp_path, **bots, numGamesTotal=24, maxVisits0=600, commitSeconds=0.5)
-    command += ["-sgf-output-dir", tmp_path / "sgf", "-log-file", tmp_path / "log", "--json"]
+    command += ["-sgf-output-dir", tmp_path / "sgf", "-log-file", tmp_path / "log", "--json", "--no-ray"]
     with Katafleet(tmp_path, *command) as first:
         wait_for_saved_games(tmp_path / "sgf")
         stopped = json.loads(first.end(signal.SIGTERM)[1])
     assert (stopped["state"], stopped["saved_games"] > 0) == ("stopped", True)
-    changed = katafleet(*command, "-override-config", "maxVisits1=3", "--no-ray")
+    changed = katafleet(*command, "-override-config", "maxVisits1=3")
     assert (changed.returncode, "maxVisits1" in changed.stderr) == (2, True)
 
-    done = json.loads(katafleet(*command, "--no-ray").stdout)
+    done = json.loads(katafleet(*command).stdout)
     assert (done["state"], done["resumed"], done["games"]) == ("finished", True, 24)
     assert [(bot["name"], bot["games"]) for bot in done["bots"]] == [("deep", 16), ("blind", 16), ("weak.bin.gz", 16)]
     assert verified(tmp_path / "sgf")["games"] == 24

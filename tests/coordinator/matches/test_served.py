@@ -5,9 +5,10 @@ import json
 from tests.coordinator.clusters import Katafleet, wait_for
 from tests.coordinator.fleet import Observer, set_flags, verified
 from tests.match_nets import gate_file, put_net, sound_net, weak_net
-from tests.support import katafleet
+from tests.support import katafleet, only_in_ci
 
 
+@only_in_ci
 def test_a_weak_net_never_plays_selfplay_and_the_job_says_why_it_waits(tmp_path):
     store, models, gate = tmp_path / "store", tmp_path / "models", gate_file(tmp_path / "gate.cfg")
     put_net(models, "first", sound_net("first"))

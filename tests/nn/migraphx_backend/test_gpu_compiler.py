@@ -54,6 +54,11 @@ LAYOUTS = {
     ("NHWC", False): {"migraphxChannelsLast": True},
 }
 """By layout and masks. Without rocMLIR, MIOpen gets every convolution whatever `migraphxWinograd` says."""
+VARIANTS = {
+    **dict.fromkeys(("b18c384nbt", "b10c384"), (("NCHW", True), ("NHWC", False))),
+    **dict.fromkeys(("v11", "v17"), (("NHWC", True), ("NCHW", False))),
+}
+"""Each net gets both layouts, with masks and without. Convolutions and attention each get all four pairs."""
 
 
 @pytest.fixture(scope="module")
@@ -95,7 +100,7 @@ def test_the_shortened_nets_have_every_kind_of_block_and_every_versions_heads():
 
 @pytest.mark.parametrize("name", NETS if IN_CI else ["b10c384"])
 def test_a_net_compiles_into_few_kernels_and_runs_through_a_slot(trial, name):
-    net, variants = NETS[name](), list(LAYOUTS)[: None if IN_CI else 1]
+    net, variants = NETS[name](), VARIANTS[name][: None if IN_CI else 1]
     cases = [{"masks": masks, **LAYOUTS[layout, masks]} for layout, masks in variants]
     reports = trial("compile_and_run", net, cases)
     attentions = sum(isinstance(block, AttentionBlock) for block in every_block(net.blocks))

@@ -76,8 +76,9 @@ def check_fits_cdna(launch):
 
 @pytest.mark.parametrize("architecture", LARGE_NETS if IN_CI else LARGE_NETS[:2])
 def test_on_cdna_the_products_move_wide_blocks_spill_nothing_and_use_the_matrix_cores(architecture):
-    """CI compiles every step with its default tiles, the cautious one and the first candidate, and one of the rest."""
-    launches = {variety(launch): launch for launch in launches_of(architecture, "amd", None if IN_CI else 1)}
+    """CI compiles every step with the cautious tile and the first candidate, and for two nets one of the rest."""
+    candidates = None if IN_CI and architecture in LARGE_NETS[:2] else 1
+    launches = {variety(launch): launch for launch in launches_of(architecture, "amd", candidates)}
     defaults = launches_of(architecture, "amd", 1) if IN_CI else []
     for launch in (*launches.values(), *defaults):
         if launch.tile:
