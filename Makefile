@@ -13,7 +13,9 @@ unexport PYTHONDONTWRITEBYTECODE
 run: install
 	$(BIN)/katafleet run $(ARGS)
 
+# The engine is compiled first, or each test process would do that at the same time.
 test: install-dev
+	$(BIN)/katafleet bench --seconds 0.1 >/dev/null
 	$(BIN)/python -m pytest $(SIDE_BY_SIDE) $(ARGS)
 
 lint: install-dev

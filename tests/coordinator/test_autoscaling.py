@@ -2,11 +2,12 @@
 
 from tests.coordinator.clusters import AutoscalingRay, Katafleet, wait_for
 from tests.coordinator.fleet import Observer, verified
-from tests.support import katafleet
+from tests.support import katafleet, only_in_ci
 
 GAMES = 400
 
 
+@only_in_ci
 def test_a_job_takes_the_fleet_to_its_maximum_then_to_one_node_then_to_none(tmp_path):
     fleet = Observer(tmp_path / "store")
     with (

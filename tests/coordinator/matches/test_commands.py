@@ -110,6 +110,7 @@ def match_command(folder, **keys):
     return ["match", "-config", "match", "-override-config", overrides]
 
 
+@only_in_ci
 def test_a_match_of_three_bots_survives_a_stop_and_is_rated(tmp_path):
     (tmp_path / "weak.bin.gz").write_bytes(weak_net("weak"))
     bots = {"numBots": 3, "botName0": "deep", "botName1": "blind", "nnModelFile2": tmp_path / "weak.bin.gz"}
