@@ -51,6 +51,12 @@ class Config:
         """Each bot's settings. Selfplay has one bot."""
         return tuple(bot.search for bot in self.match.bots) if self.match else (self.search,)
 
+    def for_bot(self, bot: int) -> "Config":
+        """With that bot's search settings and precision as the plain ones."""
+        precision = self.match.bots[bot].precision if self.match else None
+        changes = {"nn_precision": precision, "use_fp16": None} if precision else {}
+        return replace(self, search=self.searches[bot], evaluator=self.evaluator.model_copy(update=changes))
+
     @property
     def uses_optimism(self) -> bool:
         """Whether the evaluators must give the optimistic policy too."""
@@ -93,6 +99,8 @@ class Config:
                 yield f"botName{index}", bot.name
             if bot.model_file is not None:
                 yield f"nnModelFile{index}", bot.model_file
+            if bot.precision is not None:
+                yield f"nnPrecision{index}", bot.precision
             for key in search_keys:
                 if (value := getattr(bot.search, key.attribute)) != getattr(self.search, key.attribute):
                     yield f"{key.name}{index}", value

@@ -63,4 +63,5 @@ def _self_check(config: Config, net: Net, backend: str) -> Finding:
     evaluator = load_player(net.name, net, config, choice, plan_engine(config, choice, net=net)).evaluator
     evaluator.close()
     where = f"{choice.name} on {choice.device} in {evaluator.precision} ({choice.reason})"
-    return Finding("self-check", "ok", f"{net.name} passes with {where}, buckets {list(evaluator.checked_buckets)}")
+    detail = f"{net.name} passes with {where}, buckets {list(evaluator.checked_buckets)}"
+    return Finding("self-check", "ok", f"{detail}; {rounding}" if (rounding := evaluator.net.rounding) else detail)

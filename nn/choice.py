@@ -58,6 +58,21 @@ def check_backend_name(name: str) -> None:
 def choose_backend(name: str, config: EvaluatorConfig, gpus: Sequence[Gpu] | None = None) -> BackendChoice:
     """For the first of `gpus`, by default the visible ones. A GPU that cannot be used is an error, never a CPU run."""
     check_backend_name(name)
+    choice = _choose(name, config, gpus)
+    if config.nn_precision == "8bit":
+        require_eight_bits(choice.name)
+    return choice
+
+
+def require_eight_bits(name: str) -> None:
+    if name != "torch":
+        raise InputError(
+            f"the {name} back end has no nnPrecision = 8bit: remove that key, or use --backend torch, which on a CPU "
+            "only simulates it"
+        )
+
+
+def _choose(name: str, config: EvaluatorConfig, gpus: Sequence[Gpu] | None) -> BackendChoice:
     if config.migraphx_target == "ref":
         return _choose_ref(name, config)
     gpu = next(iter(find_gpus() if gpus is None else gpus), None)
@@ -68,6 +83,8 @@ def choose_backend(name: str, config: EvaluatorConfig, gpus: Sequence[Gpu] | Non
     if tuned := load_tuned(gpu.name if gpu else cpu_name()):
         name, reason = tuned.backend, f"`katafleet tune` found it fastest here, with {tuned.net}"
         config = _fill_in(config, tuned.settings)
+    if gpu and config.nn_precision == "8bit":
+        return _checked("torch", "only it has eight bits", gpu, config)
     if gpu and gpu.vendor == "amd" and name != "onnxruntime" and (torch_build := rocm_torch_build()):
         return _with_other(name, reason, gpu, config, torch_build)
     return _checked(name, reason, gpu, config)

@@ -2,10 +2,12 @@
 
 import importlib
 import itertools
+import logging
 import threading
 from bisect import bisect_left
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,14 +16,17 @@ from configs.schema.evaluator import EvaluatorConfig
 from nn.backend import Backend, BackendSlot, BackendSpec, ProgramCache
 from nn.batch import SYMMETRIES, Inputs, Outputs
 from nn.buckets import bucket_ladder, pad
-from nn.choice import BackendChoice
+from nn.choice import BackendChoice, require_eight_bits
 from nn.model.description import Net
 from nn.model.summary import flops_per_eval
 from nn.native import NativeCall, NativeSlot
 from nn.precision import Precision, choose_precision
 from nn.self_check import self_check
 
+log = logging.getLogger(__name__)
+
 _CPU_CHECK_FLOPS = 2e11
+_CALIBRATION_BATCH, _CALIBRATION_SLOTS = 16, 4
 
 
 class NonFiniteError(KatafleetError):
@@ -107,7 +112,11 @@ class Slot:
         for name, array in vars(self.outputs).items():
             if not (finite := np.isfinite(array[:count])).all():
                 net, rows = self._spec.net, np.flatnonzero(~finite.all(axis=1))
-                remedy = "try --set useFP16=false" if self._spec.precision is Precision.FP16 else "use another net"
+                remedy = (
+                    "use another net"
+                    if self._spec.precision is Precision.FP32
+                    else f"try {self._spec.precision.remedy}"
+                )
                 raise NonFiniteError(
                     f"the net {net.name} gave non-finite {name} during play: {remedy}",
                     net=net,
@@ -120,7 +129,7 @@ class Evaluator:
 
     def __init__(self, backend: Backend, spec: BackendSpec, checked_buckets: tuple[int, ...]) -> None:
         self.net, self.buckets, self.precision = spec.net, spec.buckets, spec.precision
-        self.half = spec.precision is Precision.FP16  # the first release had only this
+        self.half = spec.precision is not Precision.FP32  # the first release had only this
         self.checked_buckets, self.optimistic = checked_buckets, spec.optimistic
         self._backend: Backend | None = backend
         self._tally = _Tally(spec)
@@ -148,15 +157,22 @@ def open_evaluator(
     samples: Inputs,
     programs: ProgramCache | None = None,
     optimistic: bool = False,
+    play_games: Callable[[Evaluator], Inputs] | None = None,
 ) -> Evaluator:
     """Compile every bucket and check it on `samples`, a few real positions. Another evaluator may play meanwhile.
 
-    With `optimistic`, the slots give the optimistic policy too: see `BackendSpec.optimistic`.
+    With `optimistic`, the slots give the optimistic policy too: see `BackendSpec.optimistic`. Eight bits need
+    `play_games`, which plays a game on each row of an evaluator's slots, and returns their positions game by game.
     """
     config = choice.completed(config)
     buckets = bucket_ladder(max_batch, config.nn_buckets, on_gpu=choice.on_gpu)
-    precision = choose_precision(config.use_fp16, on_gpu=choice.on_gpu)
+    precision = choose_precision(config, on_gpu=choice.on_gpu)
     spec = BackendSpec(net, frame, full_frame, buckets, slots, choice.on_gpu, precision, config, programs, optimistic)
+    if precision is Precision.INT8:
+        require_eight_bits(choice.name)
+        if play_games is None:
+            raise ValueError("eight bits need `play_games`, for positions to calibrate on")
+        spec, samples = _calibrated(spec, play_games)
     checked = buckets if choice.on_gpu else _affordable(spec)
     backend: Backend = importlib.import_module(f"nn.{choice.name}_backend").open_backend(spec)
     try:
@@ -172,6 +188,27 @@ def open_evaluator(
         backend.close()
         raise
     return Evaluator(backend, spec, checked)
+
+
+def _calibrated(spec: BackendSpec, play_games: Callable[[Evaluator], Inputs]) -> tuple[BackendSpec, Inputs]:
+    """With the eight-bit net, and positions like those that its errors were measured on."""
+    from nn import torch_backend
+
+    # Unchecked, since it only picks moves. Batches this small need no tuning.
+    precision = Precision.FP16 if spec.on_gpu else Precision.FP32
+    small = replace(
+        spec, buckets=(_CALIBRATION_BATCH,), slots=_CALIBRATION_SLOTS, precision=precision, optimistic=False
+    )
+    with closing(Evaluator(torch_backend.open_backend(small), small, ())) as evaluator:
+        positions = play_games(evaluator)
+    net = torch_backend.calibrate(spec.net, positions, on_gpu=spec.on_gpu)
+    assert net.rounding
+    level = logging.INFO if net.rounding.layers else logging.WARNING
+    log.log(
+        level,
+        f"{net.name}: {net.rounding}" + ("" if spec.on_gpu else ". A CPU only simulates them, and gains no speed"),
+    )
+    return replace(spec, net=net), positions
 
 
 def _affordable(spec: BackendSpec) -> tuple[int, ...]:

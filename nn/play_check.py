@@ -11,7 +11,7 @@ from nn.evaluator import Sample
 from nn.model.description import Net
 from nn.model.summary import flops_per_eval
 from nn.precision import Precision
-from nn.self_check import REFERENCES, TOLERANCES, meaningful_outputs
+from nn.self_check import REFERENCES, meaningful_outputs, tolerance_for
 
 USUAL_ROWS, MOST_ROWS = 4, 8
 """Of a sample: checked at first, and once one of those is suspect."""
@@ -66,7 +66,7 @@ def find_mismatch(sample: Sample, most_rows: int = USUAL_ROWS) -> Mismatch | Non
 def row_errors(sample: Sample, rows: NDArray[np.int64]) -> NDArray[np.float64]:
     """[len(rows)]. In multiples of the self-check's tolerance, and infinite where either answer is not finite."""
     reference, inputs = REFERENCES[sample.net], _rows_of(sample.inputs, rows)
-    tolerance = TOLERANCES[sample.precision]
+    tolerance = tolerance_for(sample.net, sample.precision)
     answers, largest = reference.answers(inputs), np.zeros(len(rows))
     with np.errstate(invalid="ignore"):
         for name, meaningful in meaningful_outputs(inputs, reference.optimistic).items():
@@ -95,7 +95,8 @@ def find_net_fault(net: Net, inputs: Inputs, precision: Precision) -> NetFault |
     remedy = "on some positions, so it can play only with useFP16=false"
     if (outputs := _answers_in_range(net, inputs, Precision.FP16)) is None:
         return NetFault(f"it overflows FP16 {remedy}", only_in_fp16=True)
-    if row_errors(Sample(net, Precision.FP16, inputs, outputs), rows).max() > 1:
+    # With eight bits, FP16 turns some roundings, which says nothing against the net in FP16.
+    if precision is Precision.FP16 and row_errors(Sample(net, Precision.FP16, inputs, outputs), rows).max() > 1:
         return NetFault(f"FP16 is too coarse for it {remedy}", only_in_fp16=True)
     return None
 

@@ -39,8 +39,20 @@ class Tolerance:
 
 FP32_TOLERANCE = Tolerance(worst=1e-3, average=3e-4)
 FP16_TOLERANCE = Tolerance(worst=0.08, average=0.025)
-TOLERANCES = {Precision.FP16: FP16_TOLERANCE, Precision.FP32: FP32_TOLERANCE}
-_SMALLEST_TYPICAL_SIZE = 0.01
+SMALLEST_TYPICAL_SIZE = 0.01
+_ROUNDING_MARGIN = 3
+
+
+def tolerance_for(net: Net, precision: Precision) -> Tolerance:
+    """The reference of an eight-bit net has its weights, steps and limits, and yet cannot match it bit for bit.
+
+    The least difference turns a few roundings, and those turn more in the next layer. So the tolerance is FP16's,
+    unless that is too near to what rounding was measured to do to this net.
+    """
+    if precision is Precision.FP32:
+        return FP32_TOLERANCE
+    factor = max(1.0, _ROUNDING_MARGIN * net.rounding.raw_error / FP16_TOLERANCE.average) if net.rounding else 1.0
+    return Tolerance(factor * FP16_TOLERANCE.worst, factor * FP16_TOLERANCE.average)
 
 
 class Reference:
@@ -66,7 +78,7 @@ class Reference:
         self.outputs = self.answers(self.inputs)
         self.meaningful = meaningful_outputs(self.inputs, self.optimistic)
         self.typical = {
-            name: max(rms(getattr(self.outputs, name)[meaningful]), _SMALLEST_TYPICAL_SIZE)
+            name: max(rms(getattr(self.outputs, name)[meaningful]), SMALLEST_TYPICAL_SIZE)
             for name, meaningful in self.meaningful.items()
         }
         """The size of each output."""
@@ -126,7 +138,7 @@ def self_check(
         raise SelfCheckError(
             f"the net {spec.net.name} gives non-finite outputs even in FP32: use another net", inputs=reference.inputs
         )
-    order = _shuffled_rows()
+    order, tolerance = _shuffled_rows(), tolerance_for(spec.net, spec.precision)
     pending = list(buckets)
     while pending or rows > 0:
         bucket = pending.pop(0) if pending else buckets[-1]
@@ -142,9 +154,8 @@ def self_check(
         for slot in slots:
             slot.wait()
         for slot, batch in zip(slots, batches, strict=True):
-            tolerance = TOLERANCES[spec.precision]
             if problems := list(reference.differences(slot.outputs, batch, tolerance)):
-                remedy = "--set useFP16=false or " if spec.precision is Precision.FP16 else ""
+                remedy = "" if spec.precision is Precision.FP32 else f"{spec.precision.remedy} or "
                 raise SelfCheckError(
                     f"the net {spec.net.name} failed its self-check on {label} with a batch of {bucket}: "
                     f"{'; '.join(problems)}. Try {remedy}another --backend",

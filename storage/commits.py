@@ -115,6 +115,8 @@ class Commit(Document):
     files: tuple[DataFile, ...] = ()
     results: tuple[GameResult, ...] = added(())
     """In a match, one for each of `finished`."""
+    precision: str = added("")
+    """What the worker that finished those games computed in. A match's bots may have several, between commas."""
 
     saved: tuple[Count, ...] = ()
     """The lane's open tickets whose games are in `snapshots`."""

@@ -47,6 +47,7 @@ class Batch:
     """Tickets that stay open and lose their saves."""
     results: Sequence[GameResult] = ()
     """In a match, one for each of `finished`."""
+    precision: str = ""
 
 
 @dataclass
@@ -200,6 +201,7 @@ class Lane:
             net_tag=net_tag,
             net_rows=net_rows,
             results=tuple(batch.results),
+            precision=batch.precision if finished else "",
             tally=Tally.sum([self.last.tally, Tally.of(batch.results)]),
         ).commit
         uploads |= {commit.staged_key(self._job.id, file): data for file, data in files.items()}

@@ -11,8 +11,9 @@ from configs import RANDOM_NET_NAME
 from configs.cfg import katago_keys as katago
 from configs.cfg.builder import Builder, absolute_path
 from configs.cfg.syntax import MOST_KEYS, Entry, Reader, plain_key
-from configs.config import Config, bot_name
+from configs.config import Config, Key, bot_name
 from configs.kinds import GAMES_KEY
+from configs.schema.evaluator import EvaluatorConfig, PrecisionName
 from configs.schema.match import GATE_BOT_NAMES, RANDOM_MODEL_FILE, Bot, MatchConfig, MatchKeys
 from configs.schema.search import SearchConfig
 
@@ -35,7 +36,9 @@ class MatchBuilder(Builder):
         if _PATTERN_KEY.fullmatch(plain):
             self._note(f"{entry}: katafleet does not implement avoiding patterns: remove this key")
         elif _PRECISION_OF_ONE_NET.fullmatch(plain) and entry.words.lower() == "false":
-            self._allow_only_as_repeat("useFP16", entry, "all the nets of a match run in one precision")
+            self._allow_only_as_repeat(
+                "useFP16", entry, "one bot's own precision is a key such as nnPrecision1 = FP32. For all"
+            )
         else:
             super()._place_stranger(entry)
 
@@ -43,7 +46,7 @@ class MatchBuilder(Builder):
         digits = plain_key(entry.key).removeprefix(plain_key(name))
         if digits != str(int(digits)):
             self._note(f"{entry.place}: unknown key {entry.key}: did you mean {name}{int(digits)}?")
-        elif name in katago.OTHER_NAMES or (name in self._keys and self._keys[name].section != "search"):
+        elif name in katago.OTHER_NAMES or (name in self._keys and not _is_for_one_bot(self._keys[name])):
             self._allow_only_as_repeat(name, entry, "this key holds for all bots and nets alike")
         elif self._kind == "gatekeeper" and name not in ("botName", "nnModelFile"):
             self._allow_only_as_repeat(name, entry, "both nets of a gate get the same settings")
@@ -59,8 +62,8 @@ class MatchBuilder(Builder):
         files = self._model_files(keys.num_bots)
         names = self._bot_names(files)
         bots = [
-            Bot(name=names[index], model_file=files[index], search=self._bot_search(self._own[index]))
-            for index in range(keys.num_bots)
+            Bot(name=name, model_file=file, precision=self._precision(index), search=self._bot_search(self._own[index]))
+            for index, (name, file) in enumerate(zip(names, files, strict=True))
         ]
         match = MatchConfig(**dict(keys), kind=self._match_kind, bots=tuple(bots))
         config = replace(config, search=self._search(self._entries), match=match)
@@ -103,6 +106,10 @@ class MatchBuilder(Builder):
             usual = [net if nets.count(net) == 1 else f"{net}-{index}" for index, net in enumerate(nets)]
         return [bot_name(entry.words if entry else name) for entry, name in zip(entries, usual, strict=True)]
 
+    def _precision(self, index: int) -> PrecisionName | None:
+        entry = self._take("nnPrecision", index)
+        return entry and self._section("evaluator", EvaluatorConfig, {"nnPrecision": entry}).nn_precision
+
     def _bot_search(self, own: Mapping[str, Entry]) -> SearchConfig:
         entries = {**self._entries, **own}
         search = self._search(entries)
@@ -127,6 +134,10 @@ class MatchBuilder(Builder):
         names = Counter(match.bots[index].name for index in match.playing_bots)
         if shared := [name for name, count in names.items() if count > 1]:
             yield f"Several bots are named {shared[0]}, so ratings from the records will count them as one."
+
+
+def _is_for_one_bot(key: Key) -> bool:
+    return key.section == "search" or key.name == "nnPrecision"
 
 
 def _keys_of(entries: Mapping[str, Entry]) -> list[str]:

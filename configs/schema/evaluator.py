@@ -10,6 +10,8 @@ from configs.schema.base import Section
 MAX_BATCH = 65536
 MAX_BUCKETS = 32
 
+PrecisionName = Literal["FP32", "FP16", "8bit"]
+
 
 class EvaluatorConfig(Section):
     """How nets are run: batches, the cache, precision and the back ends' switches."""
@@ -24,6 +26,9 @@ class EvaluatorConfig(Section):
     nn_rand_seed: str | None = Field(None, description="Text that is mixed into the seed of those symmetries.")
     use_fp16: bool | None = Field(
         None, alias="useFP16", description="Compute in FP16. With auto, a GPU does and a CPU does not."
+    )
+    nn_precision: PrecisionName | None = Field(
+        None, description="With auto, as `useFP16` says. 8bit rounds the layers that bear it, on the torch back end."
     )
     require_max_board_size: bool = Field(
         False, description="Refuse boards that do not fill the net's frame. Masks are dropped whenever all boards do."
@@ -49,6 +54,13 @@ class EvaluatorConfig(Section):
         None, description="Try every kernel variant when compiling, which takes far longer."
     )
 
+    @property
+    def wants_fp16(self) -> bool | None:
+        """`useFP16`, or what `nnPrecision` implies for it: an eight-bit net has its other layers in FP16."""
+        return self.nn_precision != "FP32" if self.nn_precision else self.use_fp16
+
     def conflicts(self) -> Iterator[str]:
+        if self.use_fp16 not in (None, self.wants_fp16):
+            yield f"nnPrecision = {self.nn_precision} contradicts useFP16 = {str(self.use_fp16).lower()}: remove one"
         if self.nn_buckets is not None and len(self.nn_buckets) > MAX_BUCKETS:
             yield f"nnBuckets lists {len(self.nn_buckets)} sizes: each is compiled, so list at most {MAX_BUCKETS}"

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from configs.schema.base import Section
+from configs.schema.evaluator import PrecisionName
 from configs.schema.search import SearchConfig
 
 MOST_BOTS = 256
@@ -27,6 +28,8 @@ class Bot(Section):
     model_file: str | None = None
     """An absolute path or a URL. None where the config names none, as in a gate."""
     search: SearchConfig
+    precision: PrecisionName | None = None
+    """In place of the config's `nnPrecision`."""
 
 
 class MatchKeys(Section):

@@ -31,7 +31,7 @@ class Gate:
         assert job.spec.gate is not None
         self._store, self._children = store, children
         self._config, self._required_share = parse_config(job.spec.gate.config_text), job.spec.gate.required_share
-        self._use_fp16 = parse_config(job.spec.config_text).evaluator.use_fp16
+        self._use_fp16 = parse_config(job.spec.config_text).evaluator.wants_fp16
         self._told: set[str] = set()
 
     def admit(self, job: Job, newest: NewNet | None, *, is_capped: bool) -> NewNet | None:

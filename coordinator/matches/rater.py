@@ -53,7 +53,7 @@ class Rater:
         return [first] if first else []
 
     def _is_sound(self, net: BotNet) -> bool:
-        return not withdrawal_of(self._store, net.sha256, self._config.evaluator.use_fp16)
+        return not withdrawal_of(self._store, net.sha256, self._config.evaluator.wants_fp16)
 
 
 def can_afford(matches: Sequence[JobSummary], other_seconds: float, share: float) -> bool:

@@ -109,7 +109,10 @@ def _config_for(selfplay: Config, config: Config) -> str:
     """Where it says nothing of the fleet or of precision, a job's match runs as the job does."""
     config.log_notices()
     fleet = _filled_in(config.fleet, selfplay.fleet, type(config.fleet).model_fields)
-    evaluator = _filled_in(config.evaluator, selfplay.evaluator, ["use_fp16"])
+    precision = {"use_fp16", "nn_precision"}
+    evaluator = config.evaluator
+    if precision.isdisjoint(evaluator.model_fields_set):
+        evaluator = _filled_in(evaluator, selfplay.evaluator, precision)
     return parse_config(replace(config, fleet=fleet, evaluator=evaluator).to_text()).to_text()
 
 

@@ -205,4 +205,4 @@ class NetFeed:
 
 @lru_cache(maxsize=256)
 def _use_fp16(config_text: str) -> bool | None:
-    return parse_config(config_text).evaluator.use_fp16
+    return parse_config(config_text).evaluator.wants_fp16

@@ -108,14 +108,15 @@ class _NetGraph:
 
     def residual(self, x: Points, block: parts.ResidualBlock) -> Points:
         layers = self.layers
-        x = layers.narrow(layers.norm_act(x, block.norm1))
+        x = layers.narrow(layers.rounded(layers.norm_act(x, block.norm1), block.norm1.steps))
         if pooling := block.pooling:
             middle, for_pooling = layers.merged_convs(x, (block.conv1, block.norm2), (pooling.conv, pooling.norm))
             to_bias = pooling.to_bias * block.norm2.scale
             middle = layers.add_to_every_point(middle, layers.product(self.pooled(for_pooling, pooling), to_bias))
         else:
             middle = layers.conv(x, block.conv1, block.norm2)
-        return layers.conv(layers.narrow(layers.act(middle, block.norm2.activation)), block.conv2)
+        middle = layers.rounded(layers.act(middle, block.norm2.activation), block.norm2.steps)
+        return layers.conv(layers.narrow(middle), block.conv2)
 
     def pooled(self, x: Points, pooling: parts.Pooling) -> str:
         """Here and in the heads, `x` has been through the first convolution and its norm's scale and bias."""
@@ -128,7 +129,8 @@ class _NetGraph:
         """One product for all the matrices, with the norm's scale folded in."""
         graph, layers = self.graph, self.layers
         merged = graph.weight(np.concatenate(matrices, axis=1) * norm.scale[:, None], layers.dtype)
-        product = graph.op("MatMul", layers.narrow(layers.unit_rms(x, norm.epsilon)).name, merged)
+        normed = layers.rounded(layers.unit_rms(x, norm.epsilon), norm.steps, by_point=True)
+        product = graph.op("MatMul", layers.narrow(normed).name, merged)
         return graph.split(product, 2, [matrix.shape[1] for matrix in matrices])
 
     def project_out(self, x: str, matrix: parts.Matrix) -> Points:
@@ -137,7 +139,10 @@ class _NetGraph:
 
     def feed_forward(self, x: Points, block: parts.FeedForwardBlock) -> Points:
         activated, gate = self.projections(x, block.norm, block.activated, block.gate)
-        return self.project_out(self.graph.op("Mul", self.layers.activation(activated, "silu"), gate), block.out)
+        layers = self.layers
+        name = self.graph.op("Mul", layers.activation(activated, "silu"), gate)
+        hidden = layers.rounded(Points(name, len(block.out), channels_last=True, half=layers.half), block.steps)
+        return self.project_out(layers.narrow(hidden).name, block.out)
 
     def attention(self, x: Points, block: parts.AttentionBlock) -> Points:
         graph, layers, area = self.graph, self.layers, self.layers.area

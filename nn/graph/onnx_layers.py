@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 from nn.graph.onnx_builder import OnnxBuilder
 from nn.graph.winograd import winograd_conv
 from nn.model.description import Activation, Conv, Dense, Floats, NormAct, RmsNormAct
+from nn.model.eight_bits import MOST_STEPS
 from nn.precision import Precision
 
 HALF_CHANNEL_MULTIPLE = 32
@@ -176,6 +177,19 @@ class Layers:
         """FP32, and zero off the board."""
         x = self.widen(x)
         return self._masked(replace(x, name=self.activation(x.name, activation)))
+
+    def rounded(self, x: Points, steps: Floats | None, *, by_point: bool = False) -> Points:
+        """As the `steps` of a `NormAct` say, or `by_point` those of an `RmsNorm`. With steps it gives FP32."""
+        if steps is None:
+            return x
+        graph, x = self.graph, self.widen(x)
+        step = graph.weight(steps.reshape((-1,) if x.channels_last else (-1, 1, 1)))
+        if by_point:
+            peak = graph.reduce("Max", graph.op("Abs", graph.op("Div", x.name, step)), 2)
+            step = graph.op("Mul", step, graph.op("Max", graph.affine(peak, 1 / MOST_STEPS), graph.constant(1e-20)))
+        count = graph.op("Round", graph.op("Div", x.name, step))
+        count = graph.op("Clip", count, graph.constant(-MOST_STEPS - 1), graph.constant(MOST_STEPS))
+        return replace(x, name=graph.op("Mul", count, step))
 
     def activation(self, x: str, activation: Activation) -> str:
         graph = self.graph

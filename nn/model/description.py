@@ -6,7 +6,7 @@ reads them, and attention ignores them as keys.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields, is_dataclass, replace
+from dataclasses import astuple, dataclass, fields, is_dataclass, replace
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -31,6 +31,8 @@ class NormAct:
     bias: Floats
     """[C]"""
     activation: Activation
+    steps: Floats | None = None
+    """[C]. In an eight-bit net: each channel is then rounded to a whole number of these, from -128 to 127."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +42,11 @@ class RmsNorm:
     scale: Floats
     """[C]"""
     epsilon: float
+    steps: Floats | None = None
+    """[C]. In an eight-bit net: before `scale`, each channel is rounded to a whole number of these.
+
+    They give only the proportions. At each point they are multiplied so that the largest count is 127.
+    """
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,6 +144,8 @@ class FeedForwardBlock:
     activated: Matrix
     gate: Matrix
     out: Matrix
+    steps: Floats | None = None
+    """[H]. In an eight-bit net: what `out` reads is first rounded, as after a `NormAct`."""
 
 
 Block: TypeAlias = ResidualBlock | NestedBlock | AttentionBlock | FeedForwardBlock
@@ -198,6 +207,45 @@ class Scales:
     score_error: float = 30.0
 
 
+@dataclass(frozen=True)
+class Differences:
+    """How far two sets of answers to the same positions are apart, each as a root mean square."""
+
+    policy: float
+    """The root of the Kullback-Leibler divergence."""
+    win_rate: float
+    score: float
+    """In points."""
+
+
+@dataclass(frozen=True)
+class Rounding:
+    """What was measured when a net was given eight bits."""
+
+    layers: int
+    """Those that got them."""
+    possible_layers: int
+    error: Differences
+    """From the net as it was."""
+    symmetry_noise: Differences
+    """Between two symmetries of the net as it was."""
+    raw_error: float
+    """Of the raw output that moved most, over its typical size."""
+
+    @property
+    def shares_of_noise(self) -> Differences:
+        pairs = zip(astuple(self.error), astuple(self.symmetry_noise), strict=True)
+        return Differences(*(error / max(noise, 1e-12) for error, noise in pairs))
+
+    def __str__(self) -> str:
+        shares = self.shares_of_noise
+        return (
+            f"{self.layers} of {self.possible_layers} layers have eight bits, which moves the policy by "
+            f"{shares.policy:.0%} of the noise between symmetries, the win rate by {shares.win_rate:.0%} and the "
+            f"score by {shares.score:.0%}"
+        )
+
+
 @dataclass(frozen=True, eq=False)
 class Net:
     """A whole net. Both heads read `tip(blocks(conv_in(planes) + global_features @ global_in))`."""
@@ -214,6 +262,8 @@ class Net:
     tip: NormAct | RmsNormAct
     policy: PolicyHead
     value: ValueHead
+    rounding: Rounding | None = None
+    """Only for a net that `nn.model.eight_bits` has made."""
 
     def __post_init__(self) -> None:
         for array in arrays_of(self):
@@ -222,6 +272,10 @@ class Net:
     @property
     def channels(self) -> int:
         return int(self.conv_in.shape[0])
+
+
+def as_conv(matrix: Matrix) -> Conv:
+    return matrix.T[:, :, None, None]
 
 
 def arrays_of(part: object) -> Iterator[Floats]:

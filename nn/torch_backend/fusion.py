@@ -15,28 +15,60 @@ import torch
 from configs.errors import InputError
 from nn.batch import VALUES
 from nn.model import description as parts
+from nn.model.eight_bits import Source, whole_weights
 from nn.symmetry import symmetry_tables
 from nn.torch_backend import kernels, tiles, weights
-from nn.torch_backend.launch import Buffer, Step
+from nn.torch_backend.launch import VENDOR, Buffer, Step
 from nn.torch_backend.ports import Ports
-from nn.torch_backend.steps import POINTS, Affine, Attention, Bridge, Convolution, FeedForward, PerBoard, Results, Rms
+from nn.torch_backend.steps import (
+    POINTS,
+    Affine,
+    Attention,
+    Bridge,
+    Convolution,
+    FeedForward,
+    PerBoard,
+    Results,
+    Rms,
+    WholeHeads,
+)
 from nn.torch_backend.weights import CHANNEL_STEP, padded, padded_head
 
 MAX_HEAD_SIZE = 256
 
 _Reader: TypeAlias = parts.Block | parts.NormAct | parts.RmsNormAct
+_Steps: TypeAlias = parts.Floats | None
+"""Those of a layer's input, if it has eight bits."""
 
 
-def fuse(net: parts.Net, frame: int, full_frame: bool, device: torch.device, optimistic: bool = False) -> list[Step]:
+def fuse(
+    net: parts.Net, frame: int, full_frame: bool, device: torch.device, optimistic: bool = False, vendor: str = VENDOR
+) -> list[Step]:
     """The steps from `Ports.inputs` to `Ports.outputs`, with their weights on the device."""
-    fuser = _Fuser(frame, full_frame, device, optimistic)
+    fuser = _Fuser(frame, full_frame, device, optimistic, vendor)
     fuser.net(replace(net, policy=net.policy.for_play(optimistic)))
     return fuser.steps
 
 
+def layers_for_eight_bits(net: parts.Net) -> dict[Source, parts.ResidualBlock | parts.FeedForwardBlock]:
+    """The layers that the kernels can give eight bits, and that gain by it, each with its block."""
+    layers: dict[Source, parts.ResidualBlock | parts.FeedForwardBlock] = {}
+    nested = [block.blocks for block in parts.every_block(net.blocks) if isinstance(block, parts.NestedBlock)]
+    for before, block in (pair for blocks in (net.blocks, *nested) for pair in pairwise([None, *blocks])):
+        if isinstance(block, parts.ResidualBlock):
+            convs = {block.norm1: block.conv1, block.norm2: block.conv2}
+            layers |= {norm: block for norm, conv in convs.items() if conv.shape[2:] == (3, 3)}
+        elif isinstance(block, parts.FeedForwardBlock) and isinstance(before, parts.AttentionBlock):
+            if padded(len(block.norm.scale)) in tiles.WHOLE_ROW_SPANS:
+                layers[block.norm] = block
+            if not _share_a_kernel(before, block):  # else the hidden layer never leaves the registers
+                layers[block] = block
+    return layers
+
+
 class _Fuser:
-    def __init__(self, frame: int, full_frame: bool, device: torch.device, optimistic: bool) -> None:
-        self.frame = frame
+    def __init__(self, frame: int, full_frame: bool, device: torch.device, optimistic: bool, vendor: str) -> None:
+        self.frame, self.vendor = frame, vendor
         self.device = device
         self.ports = Ports.for_frame(frame, optimistic)
         self.mask = Buffer("mask", (frame * frame,), torch.float32)
@@ -89,19 +121,16 @@ class _Fuser:
                 case [parts.NestedBlock(), *_]:
                     self.bottlenecks(trunk, cast(list[parts.NestedBlock], group), results, depth)
                 case [parts.ResidualBlock() as block]:
-                    bias = block.pooling and self.pooling(trunk.activated, block.pooling)[0]
+                    bias = block.pooling and self.pooling(trunk.activated, block.pooling, block.norm1.steps)[0]
                     middle = self.activated("middle", block.norm2)
-                    self.conv(trunk.activated, block.conv1, middle, board_bias=bias)
-                    self.conv(middle.activated, block.conv2, results, residual=trunk.raw)
+                    self.conv(trunk.activated, block.conv1, middle, block.norm1.steps, board_bias=bias)
+                    self.conv(middle.activated, block.conv2, results, block.norm2.steps, residual=trunk.raw)
                 case [parts.AttentionBlock() as attention]:
                     attended = self.attention(trunk, attention)
                     self.product(attended, weights.attention_output(attention), results, residual=trunk.raw)
                 case [parts.FeedForwardBlock() as feed_forward]:
-                    hidden = self.grid("hidden", padded(len(feed_forward.out)))
-                    self.normed_product(
-                        trunk, feed_forward.norm, weights.gated_expansion(feed_forward), hidden, gated=True
-                    )
-                    self.product(hidden, feed_forward.out, results, residual=trunk.raw)
+                    hidden = self.hidden_layer(trunk, feed_forward)
+                    self.product(hidden, feed_forward.out, results, feed_forward.steps, residual=trunk.raw)
             trunk = results
         return trunk
 
@@ -115,10 +144,13 @@ class _Fuser:
                 return replace(self.results_for(reader.norm1, channels, depth), raw=raw)
             case parts.NestedBlock():
                 return replace(self.results_for(reader.norm_in, channels, depth), raw=raw)
+            case parts.FeedForwardBlock(norm=parts.RmsNorm(steps=steps)) if steps is not None:
+                squares, point_steps = (self.per_point(f"{name} {depth}") for name in ("squares", "point steps"))
+                rounded = self.grid("rounded trunk", width, steps)
+                return Results(raw, squares, rounded, None, self.mask_if_needed, self.gains(steps), point_steps)
             case _:
                 spans = width // tiles.widest_span(width)
-                squares = Buffer(f"squares {depth}", (spans, self.frame * self.frame), torch.float32)
-                return Results(raw, squares, mask=self.mask_if_needed)
+                return Results(raw, self.per_point(f"squares {depth}", spans), mask=self.mask_if_needed)
 
     def bottlenecks(self, trunk: Results, blocks: Sequence[parts.NestedBlock], results: Results, depth: int) -> None:
         """A run of nested blocks, each joined to the next by a bridge."""
@@ -143,27 +175,49 @@ class _Fuser:
                 f"the net has attention heads of size {size}, and the FP16 kernels of the torch back end take at most "
                 f"{MAX_HEAD_SIZE}: set useFP16=false"
             )
+        assert trunk.raw and trunk.squares
+        attended, scale = self.grid("attended", block.heads * padded_head(block.value_size)), block.key_size**-0.5
+        if self.vendor == "nvidia" and size <= kernels.HEAD_SIZE.value:
+            query_key, value, turns = map(self.upload, weights.heads_in_turn(block, self.frame))
+            source, key_bias = (trunk.raw, trunk.squares, _rms(block.norm)), self.mask_if_needed and self.key_bias
+            self.steps.append(WholeHeads(*source, query_key, value, turns, attended, key_bias, self.extent, scale))
+            return attended
         matrix = weights.query_key_value(block)
         projected = self.grid("projected", matrix.shape[1])
         rotation = None if block.rotary is None else self.upload(weights.rotation(block, self.frame), torch.float32)
-        self.normed_product(trunk, block.norm, matrix, projected, rotation=rotation)
-        attended = self.grid("attended", block.heads * padded_head(block.value_size))
+        normed: dict[str, Any] = {"source_squares": trunk.squares, "rms": _rms(block.norm)}
+        self.product(trunk.raw, matrix, Results(projected), rotation=rotation, **normed)
         sizes = block.heads, block.kv_heads, padded_head(block.key_size)
-        self.steps.append(Attention(projected, attended, self.key_bias, self.extent, *sizes, block.key_size**-0.5))
+        self.steps.append(Attention(projected, attended, self.key_bias, self.extent, *sizes, scale))
         return attended
 
     def transformer_layer(
         self, trunk: Results, attention: parts.AttentionBlock, feed_forward: parts.FeedForwardBlock, results: Results
     ) -> None:
         assert trunk.raw
-        projection, expand, contract = (
+        projection, contract = (
             self.upload(weights.matrix_weights(matrix)).flatten(1)
-            for matrix in (weights.attention_output(attention), weights.gated_expansion(feed_forward), feed_forward.out)
+            for matrix in (weights.attention_output(attention), feed_forward.out)
         )
-        attended = self.attention(trunk, attention)
-        self.steps.append(
-            FeedForward(attended, projection, trunk.raw, _rms(feed_forward.norm), expand, contract, results)
-        )
+        norm, attended = feed_forward.norm, self.attention(trunk, attention)
+        expand, units = self.filters(parts.as_conv(weights.gated_expansion(feed_forward)), norm.steps)
+        step = FeedForward(attended, projection, trunk.raw, _rms(norm), expand.flatten(1), contract, results)
+        if norm.steps is not None:
+            step = replace(step, input_gains=self.gains(norm.steps), sum_scales=self.upload(units, torch.float32))
+        self.steps.append(step)
+
+    def hidden_layer(self, trunk: Results, block: parts.FeedForwardBlock) -> Buffer:
+        source, norm = trunk.activated or trunk.raw, block.norm
+        assert source
+        expand, units = self.filters(parts.as_conv(weights.gated_expansion(block)), norm.steps)
+        if block.steps is not None:  # the gate leaves the linear half's units as they are
+            gains = kernels.HEADROOM.value / block.steps[None]
+            units = units * weights.gate_order(np.ones_like(gains), gains)[0]
+        hidden = self.grid("hidden", padded(len(block.out)), block.steps)
+        scales = None if norm.steps is None and block.steps is None else self.upload(units, torch.float32)
+        normed: dict[str, Any] = {"source_squares": trunk.squares, "source_steps": trunk.steps, "rms": _rms(norm)}
+        self.steps.append(Convolution(source, expand, Results(hidden), gated=True, sum_scales=scales, **normed))
+        return hidden
 
     def rms_tip(self, trunk: Results, tip: parts.RmsNormAct) -> Buffer:
         assert trunk.raw and trunk.squares
@@ -211,10 +265,10 @@ class _Fuser:
         self.conv(middle.activated, head.ownership, Results(point_ownership))
         return point_ownership
 
-    def pooling(self, source: Buffer | None, pooling: parts.Pooling) -> tuple[Buffer, Buffer]:
+    def pooling(self, source: Buffer | None, pooling: parts.Pooling, steps: _Steps = None) -> tuple[Buffer, Buffer]:
         """Returns the bias, and the pooled vector from which it is made."""
         to_pool = self.activated("to pool", pooling.norm)
-        self.conv(source, pooling.conv, to_pool)
+        self.conv(source, pooling.conv, to_pool, steps)
         pooled = self.pool(to_pool.activated, with_maximum=True)
         bias = self.vector("bias", padded(pooling.to_bias.shape[1]))
         return self.dense(pooled, weights.pooled_matrix(pooling.to_bias, bias.width), bias), pooled
@@ -246,30 +300,44 @@ class _Fuser:
         self.steps.append(PerBoard(kernels.dense, padded(result.width) // CHANNEL_STEP, arguments))
         return result
 
-    def conv(self, source: Buffer | None, conv: parts.Conv, results: Results, **stages: Any) -> None:
-        assert source
-        self.steps.append(Convolution(source, self.upload(weights.conv_weights(conv)), results, **stages))
-
-    def product(self, source: Buffer | None, matrix: parts.Matrix, results: Results, **stages: Any) -> None:
-        self.conv(source, matrix.T[:, :, None, None], results, **stages)
-
-    def normed_product(
-        self, trunk: Results, norm: parts.RmsNorm, matrix: parts.Matrix, result: Buffer, **stages: Any
+    def conv(
+        self, source: Buffer | None, conv: parts.Conv, results: Results, steps: _Steps = None, **stages: Any
     ) -> None:
-        self.product(trunk.raw, matrix, Results(result), source_squares=trunk.squares, rms=_rms(norm), **stages)
+        assert source
+        filters, units = self.filters(conv, steps)
+        scales = None if steps is None else self.upload(units / kernels.HEADROOM.value, torch.float32)
+        self.steps.append(Convolution(source, filters, results, sum_scales=scales, **stages))
+
+    def product(
+        self, source: Buffer | None, matrix: parts.Matrix, results: Results, steps: _Steps = None, **stages: Any
+    ) -> None:
+        self.conv(source, parts.as_conv(matrix), results, steps, **stages)
+
+    def filters(self, conv: parts.Conv, steps: _Steps) -> tuple[torch.Tensor, parts.Floats]:
+        """The weights as the kernels read them, and what a unit of each output's sum is worth."""
+        if steps is None:
+            return self.upload(weights.conv_weights(conv)), np.ones(padded(len(conv)), np.float32)
+        whole, units = whole_weights(conv, steps)
+        return self.upload(weights.conv_weights(whole), torch.int8), weights.pad_to(units, padded(len(units)))
 
     def per_board(self, kernel: Any, programs: int = 1, **arguments: Any) -> None:
         self.steps.append(PerBoard(kernel, programs, {**arguments, "side": self.frame, "POINTS": POINTS}))
 
     def activated(self, name: str, norm: parts.NormAct) -> Results:
-        buffer = self.grid(name, padded(len(norm.scale)))
+        buffer = self.grid(name, padded(len(norm.scale)), norm.steps)
         return Results(activated=buffer, affine=self.affine(norm), mask=self.mask_if_needed)
 
     def affine(self, norm: parts.NormAct) -> Affine:
         return Affine(self.upload(weights.scale_and_bias(norm), torch.float32), norm.activation)
 
-    def grid(self, name: str, width: int) -> Buffer:
-        return Buffer(name, (self.frame, self.frame, width))
+    def gains(self, steps: parts.Floats) -> torch.Tensor:
+        return self.upload(weights.pad_to(np.reciprocal(steps), padded(len(steps))), torch.float32)
+
+    def grid(self, name: str, width: int, steps: _Steps = None) -> Buffer:
+        return Buffer(name, (self.frame, self.frame, width), torch.float16 if steps is None else torch.int8)
+
+    def per_point(self, name: str, count: int = 1) -> Buffer:
+        return Buffer(name, (count, self.frame * self.frame), torch.float32)
 
     def vector(self, name: str, width: int) -> Buffer:
         return Buffer(name, (width,), torch.float32)

@@ -7,7 +7,8 @@ copies, and the ragged ends of its kernels, are hidden behind the others' work.
 import importlib.util
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING
 from weakref import WeakSet
@@ -23,7 +24,7 @@ from nn.precision import Precision
 from nn.torch_backend import runtime
 from nn.torch_backend.clock import BusyClock
 from nn.torch_backend.launch import Workspace
-from nn.torch_backend.plain import PlainNet
+from nn.torch_backend.plain import PlainNet, forbid_tf32
 from nn.torch_backend.ports import Parcel, Ports
 
 if TYPE_CHECKING:
@@ -151,17 +152,29 @@ class GpuBackend:
             torch.cuda.empty_cache()
 
 
+@contextmanager
+def beside_play() -> Iterator[torch.device]:
+    """For plain torch work while other nets may be playing or loading. Its memory is freed afterwards."""
+    forbid_tf32()
+    with _setting_up:
+        try:
+            with torch.cuda.stream(_set_up_stream()):
+                yield _DEVICE
+        finally:
+            torch.cuda.empty_cache()
+
+
 def _slots(spec: BackendSpec, memories: list[_Memory]) -> list[_Slot]:
     clock = BusyClock()
-    if spec.precision is Precision.FP16:
+    if spec.precision is not Precision.FP32:
         if importlib.util.find_spec("triton") is None:
-            raise KatafleetError(f"FP16 on the torch back end needs Triton: {TORCH_REMEDY}, or set useFP16=false")
+            raise KatafleetError(
+                f"{spec.precision} on the torch back end needs Triton: {TORCH_REMEDY}, or set nnPrecision=FP32"
+            )
         from nn.torch_backend.fused import capture_buckets
 
         captured = capture_buckets(spec, [memory.space for memory in memories], is_busy=bool(_open_backends))
         return [_FusedSlot(memory, clock, graphs) for memory, graphs in zip(memories, captured, strict=True)]
-    # TF32, the default for convolutions, is as coarse as FP16.
-    torch.backends.cuda.matmul.fp32_precision = "ieee"
-    torch.backends.cudnn.conv.fp32_precision = "ieee"  # type: ignore[attr-defined]
+    forbid_tf32()
     net = PlainNet(spec.net, spec.frame, _DEVICE, spec.optimistic)
     return [_PlainSlot(memory, clock, net) for memory in memories]

@@ -120,9 +120,17 @@ class Launch:
     def signature(self) -> str:
         """Launches with the same signature run the same compiled code."""
         described = (
-            f"{name}={value}" if name.isupper() else name for name, value in self.arguments.items() if value is not None
+            f"{name}={value}" if name.isupper() else name + _type_of(value)
+            for name, value in self.arguments.items()
+            if value is not None
         )
         return f"{self.kernel.fn.__name__}({', '.join(described)}) {self.options}"
+
+
+def _type_of(argument: Any) -> str:
+    """Of a tensor or a view. Only eight bits need saying: all else has one type wherever it is used."""
+    tensor = argument[0] if isinstance(argument, tuple) else getattr(argument, "base", argument)
+    return ":int8" if getattr(tensor, "dtype", None) is torch.int8 else ""
 
 
 class Step(Protocol):

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from nn.batch import PLANES, VALUES
 from nn.model import description as parts
+from nn.model.eight_bits import MOST_STEPS, Source
 from nn.symmetry import symmetry_tables
 
 _ACTIVATIONS: dict[parts.Activation, Callable[[Tensor], Tensor]] = {
@@ -19,11 +20,25 @@ _ACTIVATIONS: dict[parts.Activation, Callable[[Tensor], Tensor]] = {
 }
 
 
+def forbid_tf32() -> None:
+    """It is a GPU's default for convolutions, and as coarse as FP16."""
+    torch.backends.cuda.matmul.fp32_precision = "ieee"
+    torch.backends.cudnn.conv.fp32_precision = "ieee"  # type: ignore[attr-defined]
+
+
 class PlainNet:
     """A net in plain torch operations. It holds no state between calls, so several threads may call it at once."""
 
-    def __init__(self, net: parts.Net, frame: int, device: torch.device, optimistic: bool = False) -> None:
-        self._net = net
+    def __init__(
+        self,
+        net: parts.Net,
+        frame: int,
+        device: torch.device,
+        optimistic: bool = False,
+        observe: Callable[[Source, Tensor], None] = lambda source, values: None,
+    ) -> None:
+        """`observe` is shown all that could have eight bits, with channels last and zero off the board."""
+        self._net, self._observe = net, observe
         self._frame = frame
         self._policy_channels = net.policy.channels_for_play(optimistic)
         self._tensors = {id(array): torch.tensor(array, device=device) for array in parts.arrays_of(net)}
@@ -69,16 +84,28 @@ class PlainNet:
                 inner = self._blocks(self._conv(self._norm(x, block.norm_in, mask), block.conv_in), block.blocks, mask)
                 return self._conv(self._norm(inner, block.norm_out, mask), block.conv_out)
             case parts.AttentionBlock():
-                points = self._attend(self._normed_points(x, block.norm), block, mask)
+                points = self._attend(self._normed_points(x * mask, block.norm), block, mask)
             case parts.FeedForwardBlock():
-                points = self._normed_points(x, block.norm)
+                points = self._normed_points(x * mask, block.norm)
                 points = functional.silu(points @ self._tensor(block.activated)) * (points @ self._tensor(block.gate))
+                points = self._rounded(points, block)
         return (points @ self._tensor(block.out)).transpose(1, 2).reshape(x.shape) * mask
 
     def _normed_points(self, x: Tensor, norm: parts.RmsNorm) -> Tensor:
         """[B, A, C]"""
         points = x.flatten(2).transpose(1, 2)
-        return points * torch.rsqrt(points.square().mean(2, keepdim=True) + norm.epsilon) * self._tensor(norm.scale)
+        points = points * torch.rsqrt(points.square().mean(2, keepdim=True) + norm.epsilon)
+        return self._rounded(points, norm) * self._tensor(norm.scale)
+
+    def _rounded(self, values: Tensor, source: Source) -> Tensor:
+        """With channels last."""
+        self._observe(source, values)
+        if source.steps is None:
+            return values
+        steps = self._tensor(source.steps)
+        if isinstance(source, parts.RmsNorm):
+            steps = steps * ((values / steps).abs().amax(-1, keepdim=True) / MOST_STEPS).clamp_min(1e-20)
+        return (values / steps).round().clamp(-MOST_STEPS - 1, MOST_STEPS) * steps
 
     def _attend(self, points: Tensor, block: parts.AttentionBlock, mask: Tensor) -> Tensor:
         def by_head(matrix: parts.Floats, size: int) -> Tensor:
@@ -135,7 +162,8 @@ class PlainNet:
 
     def _norm(self, x: Tensor, norm: parts.NormAct, mask: Tensor) -> Tensor:
         scale, bias = self._tensor(norm.scale)[:, None, None], self._tensor(norm.bias)[:, None, None]
-        return _ACTIVATIONS[norm.activation](torch.addcmul(bias, x, scale)) * mask
+        x = _ACTIVATIONS[norm.activation](torch.addcmul(bias, x, scale)) * mask
+        return self._rounded(x.movedim(1, 3), norm).movedim(3, 1)
 
     def _dense(self, x: Tensor, layer: parts.Dense) -> Tensor:
         return _ACTIVATIONS[layer.activation](x @ self._tensor(layer.matrix) + self._tensor(layer.bias))

@@ -38,10 +38,14 @@ class Results:
     affine: Affine | None = None
     """What makes `activated`."""
     mask: Buffer | None = None
+    input_gains: torch.Tensor | None = None
+    """[C]. Instead of `affine`: `activated` is the sum times these, in eight bits with a step for each point."""
+    steps: Buffer | None = None
+    """Those steps."""
 
     @property
     def buffers(self) -> list[Buffer]:
-        return [buffer for buffer in (self.raw, self.squares, self.activated) if buffer]
+        return [buffer for buffer in (self.raw, self.squares, self.activated, self.steps) if buffer]
 
     def arguments(self, space: Workspace) -> dict[str, Any]:
         return {
@@ -74,6 +78,9 @@ class Convolution:
     rms: Rms | None = None
     rotation: torch.Tensor | None = None
     gated: bool = False
+    sum_scales: torch.Tensor | None = None
+    """[N], if the source and the weights are INT8."""
+    source_steps: Buffer | None = None
 
     @property
     def writes(self) -> Sequence[Buffer]:
@@ -87,7 +94,7 @@ class Convolution:
             fitting = [span for span in tiles.SPANS if columns % span == 0]
             spans = [span for span in fitting if span >= 128] or fitting[:1]
         by_point = self.weights.shape[1:3] != (1, 1) or self.rotation is not None
-        return tiles.conv_tiles(vendor, self.source.width, spans, by_point)
+        return tiles.conv_tiles(vendor, self.source, spans, by_point)
 
     def launch(self, space: Workspace, boards: int, tile: Tile | None) -> Launch:
         columns, taps_y, taps_x, inputs = self.weights.shape
@@ -113,6 +120,10 @@ class Convolution:
             source_squares=space.get(self.source_squares),
             board_bias=space.get(self.board_bias),
             rotation=self.rotation,
+            sum_scales=self.sum_scales,
+            source_steps=space.get(self.source_steps),
+            input_gains=self.results.input_gains,
+            steps=space.get(self.results.steps),
             epsilon=self.rms and self.rms.epsilon,
             boards=boards,
             side=side,
@@ -173,7 +184,7 @@ class Attention:
             "key_bias": space[self.key_bias],
             "extent": space[self.extent],
             "result": _view(space, space[self.result][:boards].flatten(1, 2), 1, tile.rows, value_size),
-            "score_scale": self.score_scale * kernels.HEADROOM.value**2 * math.log2(math.e),
+            "score_scale": _to_powers_of_two(self.score_scale),
             "side": side,
             "HEADS": self.heads,
             "KEY_HEADS": self.key_heads,
@@ -185,6 +196,63 @@ class Attention:
             "DIES": tiles.DIES[space.vendor],
         }
         return Launch(kernels.attend, boards * self.heads * _blocks_to_cover(side * side, tile.rows), arguments, tile)
+
+
+@dataclass(frozen=True, eq=False)
+class WholeHeads:
+    """The step that runs `kernels.whole_head`: the norm, the three projections and the attention."""
+
+    source: Buffer
+    source_squares: Buffer
+    rms: Rms
+    query_key: torch.Tensor
+    """[heads * 2 * HEAD_SIZE, C]"""
+    value: torch.Tensor
+    """[heads * HEAD_SIZE, C]"""
+    rotation: torch.Tensor
+    """[heads, A, HEAD_SIZE]"""
+    result: Buffer
+    key_bias: Buffer | None
+    extent: Buffer
+    score_scale: float
+
+    @property
+    def writes(self) -> Sequence[Buffer]:
+        return [self.result]
+
+    def candidates(self, vendor: str) -> Sequence[Tile]:
+        return ()
+
+    def launch(self, space: Workspace, boards: int, tile: Tile | None) -> Launch:
+        heads, area, size = self.rotation.shape
+        tile = tiles.whole_head_tile(self.source.width)
+        arguments = {
+            "source": _view(space, space[self.source][:boards].flatten(1, 2), 1, tile.rows, tile.depth),
+            "source_squares": space[self.source_squares],
+            "query_key": _view(space, self.query_key, 2 * size, tile.depth),
+            "value": _view(space, self.value, size, tile.depth),
+            "rotation": _view(space, self.rotation, 1, tile.rows, size),
+            "key_bias": space.get(self.key_bias),
+            "extent": space[self.extent],
+            "result": _view(space, space[self.result][:boards].flatten(1, 2), 1, tile.rows, size),
+            "score_scale": _to_powers_of_two(self.score_scale),
+            "epsilon": self.rms.epsilon,
+            "boards": boards,
+            "AREA": area,
+            "HEADS": heads,
+            "C": self.source.width,
+            "SOURCE_CHANNELS": self.rms.channels,
+            "SOURCE_PARTS": self.source_squares.shape[0],
+            "KEY_STRIDE": POINTS,
+            "M": tile.rows,
+            "DEPTH": tile.depth,
+        }
+        return Launch(kernels.whole_head, boards * heads, arguments, tile)
+
+
+def _to_powers_of_two(score_scale: float) -> float:
+    """The same scale, for a product of stored values and for base 2."""
+    return float(score_scale * kernels.HEADROOM.value**2 * math.log2(math.e))
 
 
 @dataclass(frozen=True, eq=False)
@@ -201,6 +269,10 @@ class FeedForward:
     contract: torch.Tensor
     """[C, H]"""
     results: Results
+    input_gains: torch.Tensor | None = None
+    """[C], if `expand` is INT8."""
+    sum_scales: torch.Tensor | None = None
+    """[2 H], likewise."""
 
     @property
     def writes(self) -> Sequence[Buffer]:
@@ -226,6 +298,8 @@ class FeedForward:
             arguments[f"activated{index}"] = view(self.results.activated, width)
         arguments.update(
             attended=view(self.attended, depth),
+            input_gains=self.input_gains,
+            sum_scales=self.sum_scales,
             epsilon=self.rms.epsilon,
             rows=rows,
             K=self.attended.width,

@@ -148,10 +148,12 @@ def _contest(step: Step, rivals: dict[Tile, Launch], space: Workspace, device: D
 
 def _agree(result: torch.Tensor, expected: torch.Tensor) -> bool:
     """Judges the worst element, since a race may spoil only a few. NaN never agrees."""
+    if result.dtype is torch.int8:  # the least difference can turn a rounding
+        return bool((result.short() - expected).abs().max() <= 1)
     return bool((result - expected).abs().max() <= _TOLERANCE * expected.abs().max())
 
 
 def _cache_path(shapes: Sequence[str], space: Workspace, device: Device) -> Path:
     sources = [path.read_text() for path in sorted(Path(__file__).parent.rglob("*.py"))]
-    key = json.dumps([_FORMAT, device.name, triton.__version__, space.layout, shapes, sources])
+    key = json.dumps([_FORMAT, device.name, triton.__version__, space.layout, sorted(set(shapes)), sources])
     return cache_dir("tiles") / f"{hashlib.sha256(key.encode()).hexdigest()}.json"

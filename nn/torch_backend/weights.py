@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from nn.model.description import AttentionBlock, Conv, FeedForwardBlock, Floats, Matrix, NormAct
-from nn.torch_backend.kernels import GATE_GROUP
+from nn.model.description import AttentionBlock, Conv, FeedForwardBlock, Floats, Matrix, NormAct, as_conv
+from nn.torch_backend.kernels import GATE_GROUP, HEAD_SIZE
 
 CHANNEL_STEP = 32
 
@@ -30,12 +30,13 @@ def conv_weights(conv: Conv) -> Floats:
 
 def matrix_weights(matrix: Matrix) -> Floats:
     """[N, 1, 1, K]"""
-    return conv_weights(matrix.T[:, :, None, None])
+    return conv_weights(as_conv(matrix))
 
 
 def scale_and_bias(norm: NormAct) -> Floats:
-    """[2, C]"""
-    return pad_to(np.stack([norm.scale, norm.bias]), 2, padded(len(norm.scale)))
+    """[2, C], or [3, C] with the reciprocals of its steps."""
+    rows = [norm.scale, norm.bias] + ([] if norm.steps is None else [np.reciprocal(norm.steps)])
+    return pad_to(np.stack(rows), len(rows), padded(len(norm.scale)))
 
 
 def pooled_matrix(matrix: Matrix, outputs: int) -> Matrix:
@@ -49,6 +50,18 @@ def query_key_value(block: AttentionBlock) -> Matrix:
     parts = (block.query, block.heads), (block.key, block.kv_heads), (block.value, block.kv_heads)
     merged: Matrix = np.concatenate([_pad_heads(matrix, heads) for matrix, heads in parts], axis=1)
     return merged * block.norm.scale[:, None]
+
+
+def heads_in_turn(block: AttentionBlock, frame: int) -> tuple[Floats, Floats, Floats]:
+    """The `query_key`, `value` and `rotation` of `kernels.whole_head`. Heads that share keys each get a copy."""
+    channels, sharers = padded(len(block.query)), block.heads // block.kv_heads
+    merged = pad_to(query_key_value(block).T, (block.heads + 2 * block.kv_heads) * HEAD_SIZE.value, channels)
+    query, shared = np.split(merged.reshape(-1, HEAD_SIZE.value, channels), [block.heads])
+    key, value = np.split(shared.repeat(sharers, axis=0), 2)
+    shape = block.kv_heads, frame * frame, HEAD_SIZE.value // 2
+    angles = np.zeros(shape, np.float32) if block.rotary is None else pad_to(block.angles(frame), *shape)
+    turns = np.stack([np.cos(angles), np.sin(angles)], axis=3).reshape(*shape[:2], -1).repeat(sharers, axis=0)
+    return np.stack([query, key], axis=1).reshape(-1, channels), value.reshape(-1, channels), turns
 
 
 def attention_output(block: AttentionBlock) -> Matrix:
@@ -67,13 +80,13 @@ def rotation(block: AttentionBlock, frame: int) -> Floats:
 
 def gated_expansion(block: FeedForwardBlock) -> Matrix:
     """Both expanding matrices after the norm's scale, in alternating groups of columns."""
-    channels, hidden = block.gate.shape
-    groups = [
-        pad_to(matrix, channels, padded(hidden)).reshape(channels, -1, GATE_GROUP.value)
-        for matrix in (block.activated, block.gate)
-    ]
-    merged: Matrix = np.stack(groups, axis=2).reshape(channels, -1)
-    return merged * block.norm.scale[:, None]
+    return gate_order(block.activated, block.gate) * block.norm.scale[:, None]
+
+
+def gate_order(activated: Matrix, linear: Matrix) -> Matrix:
+    rows, hidden = linear.shape
+    groups = [pad_to(it, rows, padded(hidden)).reshape(rows, -1, GATE_GROUP.value) for it in (activated, linear)]
+    return np.stack(groups, axis=2).reshape(rows, -1)
 
 
 def _pad_heads(matrix: Matrix, heads: int) -> Matrix:

@@ -9,7 +9,7 @@ import statistics
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from importlib import metadata
 from typing import Any
 
@@ -55,6 +55,7 @@ class _Runner:
         self._arm, self._net = arm, net
         self._plan = plan_engine(arm.config, arm.choice, net=net)
         player = load(net.name, net, arm.config, arm.choice, self._plan)
+        self._precision, self._rounding = player.evaluator.precision, player.evaluator.net.rounding
         numbers = itertools.count()
         self.engine = Engine(arm.config, self._plan, player, lambda: Ticket(n := next(numbers), seed=n), seed=0)
         self._windows: list[tuple[_Reading, _Reading]] = []
@@ -130,6 +131,8 @@ class _Runner:
             "net": self._net.name,
             "backend": self._arm.choice.name,
             "device": self._arm.choice.device,
+            "precision": self._precision,
+            "eight_bits": self._rounding and asdict(self._rounding),
             "games_in_flight": self._plan.games,
             "engine_threads": self._plan.threads,
             "batches_in_flight": self._plan.slots,
@@ -181,8 +184,10 @@ def format_report(report: Json) -> str:
         sizes = ", ".join(f"{size} ({count})" for size, count in arm["board_sizes"].items())
         enough = math.ceil(FULL_SEARCHES_FOR_ROWS * arm["seconds_per_full_search"])
         doubt = f" (rough: these count as searches end, which takes --seconds {enough})" * (arm["seconds"] < enough)
+        layers = f", in {it['layers']} of {it['possible_layers']} layers" if (it := arm["eight_bits"]) else ""
         lines += [
             f"{arm['label']}: {arm['net']} with {arm['backend']} on {arm['device']}",
+            f"  precision   {arm['precision']}{layers}",
             f"  evals/s     {arm['evals_per_s']:,.0f} (median; 98% interval {low:,.0f} to {high:,.0f})",
             f"  visits/s    {arm['visits_per_s']:,.0f}",
             f"  an hour     {arm['moves_per_hour']:,.0f} moves and {arm['rows_per_hour']:,.0f} rows{doubt}",

@@ -3,7 +3,6 @@
 import gc
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 from configs import Config
 from nn import Sample
@@ -44,13 +43,10 @@ class Engine:
         """
         self._plan, self._on_idle, self._is_match = plan, on_idle, config.match is not None
         players = [player] if isinstance(player, Player) else player
-        bots = [bot.search for bot in config.match.bots] if config.match else []
-        if len(players) != max(1, len(bots)):
-            raise ValueError(f"this config needs {max(1, len(bots))} players, and {len(players)} were given")
+        if len(players) != len(config.searches):
+            raise ValueError(f"this config needs {len(config.searches)} players, and {len(players)} were given")
         # Bots that share a net may still differ in how they judge pass-alive groups.
-        traits = [
-            NetTraits.of(it.evaluator.net, replace(config, search=bot)) for it, bot in zip(players, bots, strict=False)
-        ]
+        traits = [NetTraits.of(it.evaluator.net, config.for_bot(bot)) for bot, it in enumerate(players) if config.match]
         starts = starts or load_start_positions(config)
         maker: GameMaker | MatchGameMaker
         if config.match is None:
@@ -65,7 +61,7 @@ class Engine:
             frame=config.frame,
             most_visits=most_visits(config),
             cache_entries=plan.cache_entries,
-            bots=bots,
+            bots=config.searches,
             trees=trees_per_game(config),
         )
         self._dispatcher = Dispatcher(forest, slots=plan.slots, largest_batch=plan.max_batch)

@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from configs import Config
 from nn import BackendChoice, Evaluator, Net, ProgramCache, open_evaluator
 from nn.batch import Inputs
 from worker.engine.plan import EnginePlan
+from worker.engine.policy_games import policy_positions
 from worker.engine.preloading import preload_kernels
 from worker.go import PASS, Position, Rules
 from worker.jit import announce_compiling
@@ -64,5 +66,6 @@ def load_player(
         samples=sample_inputs(config.frame, config.full_frame),
         programs=programs,
         optimistic=config.uses_optimism,
+        play_games=partial(policy_positions, config=config),
     )
     return Player(name, evaluator, NetTraits.of(net, config))

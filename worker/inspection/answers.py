@@ -9,6 +9,7 @@ from nn import BackendChoice, Net, open_evaluator
 from worker.dispatch.dispatcher import answer
 from worker.engine.plan import CPU_BATCH, cache_entries, check_graphs_fit
 from worker.engine.player import sample_inputs
+from worker.engine.policy_games import policy_positions
 from worker.go import PASS, SIDE, WHITE, Position, to_gtp
 from worker.inspection.describe import describe
 from worker.inspection.queries import Query, to_position
@@ -59,6 +60,7 @@ def evaluate_positions(
         slots=1,
         samples=samples,
         optimistic=bool(visits) and config.search.uses_optimism,
+        play_games=lambda plain: policy_positions(plain, config),
     )
     try:
         for first in range(0, len(queries), games):

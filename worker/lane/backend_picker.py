@@ -111,7 +111,11 @@ class BackendPicker:
             sorted((name, choice.build) for name, choice in self._choices.items()),
             shape_of(net),
             (self._config.frame, self._config.full_frame, plan.max_batch, plan.slots),
-            [(key, value) for key, value in settings.items() if key.startswith(("migraphx", "use_fp16"))],
+            [
+                (key, value)
+                for key, value in settings.items()
+                if key.startswith(("migraphx", "use_fp16", "nn_precision"))
+            ],
         )
         samples = sample_inputs(self._config.frame, self._config.full_frame)
         return _Subject(ref, net, plan, samples, Timings(self._store, repr(facts), self._token))

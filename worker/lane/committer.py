@@ -5,6 +5,7 @@ import math
 import random
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 from configs import Config
 from configs.errors import KatafleetError
@@ -214,7 +215,7 @@ class Committer:
         batch, faults = pack_batch(checkpoint, self._config, self._host.net)
         for ticket, error in faults.items():
             self._discard(ticket, error, games=self._lane.last.games - self._first.games + len(batch.finished))
-        self._lane.prepare(batch, release=release, drop_open=drop_open)
+        self._lane.prepare(replace(batch, precision=self._host.precision), release=release, drop_open=drop_open)
         self._pending_seeds = {checkpoint.finished[ticket].record.seed for ticket in batch.finished}
         self._prepared_at = time.monotonic()
 

@@ -60,6 +60,8 @@ class EngineHost:
         self.net: NetRef | None = None
         """The net that new games use, which in a match is the last bot's. None while there is no engine."""
         self.wanted: NetRef | None = None
+        self.precision = ""
+        """As a commit records it."""
         self.is_timing = False
         """While the back ends are timed, play must leave the device alone."""
         self.must_end = False
@@ -69,7 +71,7 @@ class EngineHost:
         self._engine: Engine | None = None
         self._games: _Games | None = None
         self._loaded: WeakKeyDictionary[Net, tuple[NetRef, Precision]] = WeakKeyDictionary()
-        """Each net's announcement, and whether it plays in FP16."""
+        """Each net's announcement, and the precision that it plays in."""
         self._to_withdraw: deque[tuple[NetRef, NetFault]] = deque()
         self._earlier_counters: Counters | None = None
         self._evals_checked = 0
@@ -257,7 +259,7 @@ class EngineHost:
             self._news.wait(self._config.fleet.store_poll_seconds)
         for ref, player in zip(refs, players, strict=True):
             self._loaded[player.evaluator.net] = ref, player.evaluator.precision
-        ref = refs[-1]
+        ref, self.precision = refs[-1], ",".join(sorted({player.evaluator.precision for player in players}))
         with self._changing_engine, self._lock:
             if self._engine and not self._halted:
                 self._engine.switch(players[-1])

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from configs import Config
 from configs.errors import KatafleetError
-from nn import Net, SelfCheckError, parse_net
+from nn import Net, NonFiniteError, SelfCheckError, parse_net
 from nn.play_check import NetFault, find_net_fault
 from nn.precision import choose_precision
 from storage import (
@@ -77,18 +77,19 @@ class NetLoader:
         self._failures: dict[int, _Failure] = {}
         """By the announcement's number."""
         self._rejections: dict[str, Rejection] = {}
-        self._waiting: dict[str, Player] = {}
-        """By hash, the nets of a match that are ready before the others."""
+        self._waiting: dict[tuple[str, str | None], Player] = {}
+        """By hash and precision, the nets of a match that are ready before the others."""
 
-    def load(self, ref: NetRef, *, is_newest: bool = True) -> Player | None:
+    def load(self, ref: NetRef, *, is_newest: bool = True, bot: int = 0) -> Player | None:
         """Compile and check a net. None if it is rejected, now or before."""
         if (failure := self._failures.get(ref.number)) and time.monotonic() < failure.retry_at:
             return None
+        config = self._config.for_bot(bot)
         try:
-            if withdrawal := withdrawal_of(self._store, ref.sha256, self._config.evaluator.use_fp16):
+            if withdrawal := withdrawal_of(self._store, ref.sha256, config.evaluator.wants_fp16):
                 self._leave_withdrawn(ref, withdrawal)
                 return None
-            return self._compile(ref, parse_net(read_net_file(self._store, ref), ref.name), is_newest)
+            return self._compile(ref, parse_net(read_net_file(self._store, ref), ref.name), config, is_newest)
         except (StoreUnavailable, WorkerMustEnd):
             raise
         except DamagedObject as error:
@@ -117,14 +118,15 @@ class NetLoader:
 
     def load_bots(self, refs: Sequence[NetRef]) -> list[Player] | None:
         """A player for each, the same where they share a net. None while there is hope, and then it raises."""
-        for ref in refs:
-            if ref.sha256 not in self._waiting:
-                if (player := self.load(ref, is_newest=not self._waiting)) is None:
+        keys = [(ref.sha256, self._config.for_bot(bot).evaluator.nn_precision) for bot, ref in enumerate(refs)]
+        for bot, (ref, key) in enumerate(zip(refs, keys, strict=True)):
+            if key not in self._waiting:
+                if (player := self.load(ref, is_newest=not self._waiting, bot=bot)) is None:
                     self._raise_unless_remedy_may_come(ref)
                     return None
-                self._waiting[ref.sha256] = player
+                self._waiting[key] = player
         players, self._waiting = self._waiting, {}
-        return [players[ref.sha256] for ref in refs]
+        return [players[key] for key in keys]
 
     def close(self) -> None:
         for player in self._waiting.values():
@@ -145,7 +147,7 @@ class NetLoader:
     def _may_play_elsewhere(self, rejected: NetRef) -> bool:
         return not isinstance(self._failures[rejected.number].error, UnusableNet)
 
-    def _compile(self, ref: NetRef, net: Net, is_newest: bool) -> Player | None:
+    def _compile(self, ref: NetRef, net: Net, config: Config, is_newest: bool) -> Player | None:
         plan = self._plan or plan_engine(self._config, self._picker.default, self._spec.cores, net)
         # Before the plan is told, so that no tickets wait for a timing.
         choice = self._picker.pick(ref, net, plan, is_newest=is_newest)
@@ -153,10 +155,10 @@ class NetLoader:
             self._plan = plan
             self._on_plan(plan)
         try:
-            player = load_player(ref.name, net, self._config, choice, plan, StoredPrograms(self._store))
+            player = load_player(ref.name, net, config, choice, plan, StoredPrograms(self._store))
         except Exception as error:
-            precision = choose_precision(self._config.evaluator.use_fp16, on_gpu=choice.on_gpu)
-            inputs = error.inputs if isinstance(error, SelfCheckError) else None
+            precision = choose_precision(config.evaluator, on_gpu=choice.on_gpu)
+            inputs = error.inputs if isinstance(error, SelfCheckError | NonFiniteError) else None
             # Any other failure may be this device's, which must not take a good net from the fleet.
             if fault := inputs and find_net_fault(net, inputs, precision):
                 self.withdraw(ref, fault)
@@ -173,7 +175,7 @@ class NetLoader:
             bots = tuple(bot for bot, net in enumerate(match.nets) if net.sha256 == ref.sha256)
             Jobs(self._store).give_up(self._job.id, BrokenNet(bots=bots, name=ref.name, reason=withdrawal.reason))
         else:
-            announce_last_good(self._store, self._job.id, self._config.evaluator.use_fp16)
+            announce_last_good(self._store, self._job.id, self._config.evaluator.wants_fp16)
         self._reject(ref, _Failure(UnusableNet(withdrawal.message(ref.name)), time.monotonic()))
 
     def _reject(self, ref: NetRef, failure: _Failure, *, damaged: bool = False) -> None:

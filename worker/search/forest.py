@@ -2,6 +2,7 @@
 
 import hashlib
 import struct
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -59,9 +60,9 @@ class NetTraits:
     def of(net: Net, config: Config) -> "NetTraits":
         scales = np.array([(net.version, *(getattr(net.scales, name) for name in r.SCALE_NAMES))], r.OUTPUT_SCALES)
         forced = config.search.always_compute_pass_alive_under_suicide_rules
-        return NetTraits(
-            scales, int(net.sha256[:15], 16), net.pass_alive_under_suicide_rules if forced is None else forced
-        )
+        # Bots that play one net in different precisions must not share its answers.
+        salt = int(net.sha256[:15], 16) ^ zlib.crc32((config.evaluator.nn_precision or "").encode())
+        return NetTraits(scales, salt, net.pass_alive_under_suicide_rules if forced is None else forced)
 
 
 class Forest:

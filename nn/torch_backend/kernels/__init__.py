@@ -2,6 +2,7 @@
 
 B is the number of boards, L the side of the frame, A = L * L, and C, K and N count channels. Activations are FP16
 arrays [B, L, L, C] that hold their values divided by `HEADROOM`. The trunk is zero off the board. All sums are FP32.
+The inputs of an eight-bit layer are INT8 arrays that count steps instead, and their sums are INT32.
 The number of boards and the frame are run-time arguments, so one compiled kernel serves every bucket.
 
 A product in a loop may take a computed left operand only if that loop also reads the result of an earlier product.
@@ -16,10 +17,12 @@ from nn.torch_backend.kernels.common import GATE_GROUP, HEADROOM
 from nn.torch_backend.kernels.conv import convolve
 from nn.torch_backend.kernels.feed_forward import feed_forward
 from nn.torch_backend.kernels.views import Strided
+from nn.torch_backend.kernels.whole_head import HEAD_SIZE, whole_head
 
 __all__ = [
     "GATE_GROUP",
     "HEADROOM",
+    "HEAD_SIZE",
     "Strided",
     "attend",
     "bridge",
@@ -30,4 +33,5 @@ __all__ = [
     "pool",
     "read_out",
     "unpack",
+    "whole_head",
 ]

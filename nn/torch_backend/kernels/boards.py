@@ -2,7 +2,8 @@
 
 import triton.language as tl
 
-from nn.torch_backend.kernels.common import HEADROOM, activate, kernel, rms_factor, scale_and_activate
+from nn.torch_backend.kernels.common import HEADROOM, activate, rms_factor, scale_and_activate
+from nn.torch_backend.kernels.options import kernel
 
 
 @kernel
@@ -87,7 +88,7 @@ def dense(
         wanted = (k < K)[:, None] & (column < N)[None, :]
         products += vector[:, None] * tl.load(matrix + k[:, None] * N + column[None, :], mask=wanted, other=0.0)
     total = tl.sum(products, 0) + tl.load(bias + column, mask=column < N, other=0.0)
-    tl.store(result + board * N + column, activate(total, ACTIVATION), mask=column < N)
+    tl.store(result + board * N + column, activate(total, 1.0, 0.0, 1.0, ACTIVATION), mask=column < N)
 
 
 @kernel

@@ -1,58 +1,67 @@
-"""What all kernels share: the compile options, the storage scale and the activations."""
+"""What all kernels share: the storage scale, the activations and the norms."""
 
-from collections.abc import Callable
-from typing import Any
-
-import triton
 import triton.language as tl
+
+from nn.torch_backend.kernels.arithmetic import LOG2_E, one_plus_tanh, reciprocal
+from nn.torch_backend.kernels.options import inner
 
 # The trunks of large trained nets outgrow FP16, whose small end has range to spare.
 HEADROOM = tl.constexpr(8.0)
 # A gated layer's weights alternate between this many gate columns and as many linear ones. Both halves of a pair then
 # land in the registers of one thread.
 GATE_GROUP = tl.constexpr(16)
-LOG2_E = tl.constexpr(1.4426950408889634)
-
-
-def kernel(function: Callable[..., Any]) -> Any:
-    """Triton would otherwise compile anew whenever one of these sizes is 1 or a multiple of 16."""
-    return triton.jit(function, do_not_specialize=["boards", "side", "rows"])
-
-
-def inner(function: Callable[..., Any]) -> Any:
-    return triton.jit(function)
 
 
 @inner
-def reciprocal(x: tl.tensor) -> tl.tensor:
-    """1 / x for positive x, infinity included, in two instructions. A true division takes about eight."""
-    root = tl.rsqrt(x)
-    return root * root
-
-
-@inner
-def activate(x: tl.tensor, ACTIVATION: tl.constexpr) -> tl.tensor:
+def activate(x: tl.tensor, scale: tl.tensor, bias: tl.tensor, gain: tl.tensor, ACTIVATION: tl.constexpr) -> tl.tensor:
+    """`activation(x * scale + bias) * gain`. Constants join the last three, which are far smaller than `x`."""
     if ACTIVATION == "relu":
-        x = tl.maximum(x, 0.0, propagate_nan=tl.PropagateNan.ALL)
+        x = tl.maximum(x * (scale * gain) + bias * gain, 0.0, propagate_nan=tl.PropagateNan.ALL)
     elif ACTIVATION == "silu":
-        x = x * reciprocal(1.0 + tl.exp2(x * -LOG2_E))
+        half = x * (scale * 0.5) + bias * 0.5
+        x = half * one_plus_tanh(half, gain)
     elif ACTIVATION == "mish":
-        # tanh(softplus(x)) = 1 - 2 / (e (e + 2) + 2) with e = exp(x)
-        e = tl.exp2(x * LOG2_E)
-        x = x * (1.0 - 2.0 * reciprocal(e * (e + 2.0) + 2.0))
+        # tanh(softplus(x)) = 1 - 1 / (e (e / 2 + 1) + 1) with e = exp(x)
+        power = x * (scale * LOG2_E) + bias * LOG2_E
+        e, gain = tl.exp2(power), gain * (1.0 / LOG2_E)
+        x = power * (gain - gain * reciprocal(e * (e * 0.5 + 1.0) + 1.0))
     else:
         tl.static_assert(ACTIVATION == "identity")
+        x = x * (scale * gain) + bias * gain
     return x
 
 
 @inner
 def scale_and_activate(
-    stored: tl.tensor, affine: tl.tensor, columns: tl.tensor, C: tl.constexpr, ACTIVATION: tl.constexpr
+    stored: tl.tensor,
+    affine: tl.tensor,
+    columns: tl.tensor,
+    C: tl.constexpr,
+    ACTIVATION: tl.constexpr,
+    IN_STEPS: tl.constexpr = False,
 ) -> tl.tensor:
-    """A norm's scale and bias, `affine` [2, C], and its activation, from stored units to stored units."""
-    scale = tl.load(affine + columns) * HEADROOM
-    bias = tl.load(affine + C + columns)
-    return activate(stored * scale[None, :] + bias[None, :], ACTIVATION) * (1.0 / HEADROOM)
+    """A norm's scale and bias, `affine` [2, C], and its activation, from stored units to stored units.
+
+    IN_STEPS, it gives counts of each channel's step instead, and `affine` has a third row with their reciprocals.
+    """
+    scale = tl.load(affine + columns)[None, :] * HEADROOM
+    bias = tl.load(affine + C + columns)[None, :]
+    gain = tl.load(affine + 2 * C + columns)[None, :] if IN_STEPS else 1.0 / HEADROOM
+    return activate(stored, scale, bias, gain, ACTIVATION)
+
+
+@inner
+def scale_columns(block: tl.tensor, scales: tl.tensor, first_column: tl.tensor) -> tl.tensor:
+    return block.to(tl.float32) * tl.load(scales + first_column + tl.arange(0, block.shape[1]))[None, :]
+
+
+@inner
+def point_steps(block0: tl.tensor, block1: tl.tensor) -> tl.tensor:
+    """For whole rows in one or two blocks of columns, the step of which each row's largest number has 127."""
+    peak = tl.max(tl.abs(block0), 1)
+    if block1 is not None:
+        peak = tl.maximum(peak, tl.max(tl.abs(block1), 1))
+    return tl.maximum(peak * (1.0 / 127), 1e-30)
 
 
 @inner
@@ -62,13 +71,21 @@ def rms_factor(squares: tl.tensor, count: tl.tensor, epsilon: tl.tensor) -> tl.t
 
 
 @inner
+def rotate(block: tl.tensor, cos: tl.tensor, sin: tl.tensor) -> tl.tensor:
+    """Turns each pair of neighbouring columns."""
+    even, odd = block.reshape(block.shape[0], block.shape[1] // 2, 2).split()
+    return tl.join(even * cos - odd * sin, even * sin + odd * cos).reshape(block.shape)
+
+
+@inner
 def swiglu(both: tl.tensor) -> tl.tensor:
     """[M, N] of interleaved gate and linear columns to [M, N / 2], in stored units."""
     M: tl.constexpr = both.shape[0]
     N: tl.constexpr = both.shape[1]
     groups = both.reshape(M, N // (2 * GATE_GROUP), 2, GATE_GROUP).permute(0, 1, 3, 2)
     gate, linear = groups.split()
-    return (activate(gate * HEADROOM, "silu") * linear).reshape(M, N // 2)
+    half = gate * (HEADROOM / 2)
+    return (half * one_plus_tanh(half, 1.0) * linear).reshape(M, N // 2)
 
 
 @inner

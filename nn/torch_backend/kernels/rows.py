@@ -3,7 +3,8 @@
 import triton.language as tl
 
 from nn.torch_backend.kernels import views
-from nn.torch_backend.kernels.common import inner, scale_and_activate
+from nn.torch_backend.kernels.common import scale_and_activate
+from nn.torch_backend.kernels.options import inner
 
 
 @inner
@@ -53,7 +54,8 @@ def _store_block(
     if raw is not None:
         views.store(raw, [row0, n0], rows, block)
     if activated is not None:
-        after = scale_and_activate(block, affine, n0 + tl.arange(0, block.shape[1]), C, ACTIVATION)
+        columns = n0 + tl.arange(0, block.shape[1])
+        after = scale_and_activate(block, affine, columns, C, ACTIVATION, views.holds_steps(activated))
         if on_board is not None:
             after *= on_board
         views.store(activated, [row0, n0], rows, after)

@@ -1,20 +1,39 @@
 """Nets and rows that reach every path of the torch back end."""
 
 import numpy as np
+import torch
 
 from configs.schema.evaluator import EvaluatorConfig
 from nn import read_net
 from nn.backend import BackendSpec, host_buffers
 from nn.batch import GLOBALS, PLANES, SYMMETRIES
 from nn.model import description as parts
+from nn.model.eight_bits import choose_steps, weights_after, with_eight_bits
 from nn.precision import Precision
+from nn.torch_backend.fusion import layers_for_eight_bits
+from nn.torch_backend.plain import PlainNet
 from tests.support import DATA
 
 TINY_NETS = sorted(path.name for path in (DATA / "nets").iterdir())
 
 
 def load(name):
-    return {"odd": odd_net, "wide": wide_net}[name]() if "." not in name else read_net(DATA / "nets" / name)
+    made = {"odd": odd_net, "wide": wide_net, "wide layers": wide_layers_net}
+    return made[name]() if name in made else read_net(DATA / "nets" / name)
+
+
+def in_eight_bits(net, frame, layers=slice(None)):
+    """With those of the layers that can have them, whatever the error. Some inputs are out of range."""
+    blocks, ranges, rows = layers_for_eight_bits(net), {}, samples(frame)
+
+    def observe(source, values):
+        ranges[source] = 0.8 * values.abs().flatten(0, -2).amax(0).numpy()
+
+    plain = PlainNet(net, frame, torch.device("cpu"), observe=observe)
+    plain(*map(torch.from_numpy, (rows.symmetry, rows.global_features, rows.planes)))
+    chosen = list(blocks)[layers]
+    assert chosen
+    return with_eight_bits(net, {it: choose_steps(it, ranges[it], weights_after(it, blocks[it])) for it in chosen})
 
 
 def spec_for(net, frame, full_frame=False, precision=Precision.FP32, optimistic=False):
@@ -47,6 +66,12 @@ def wide_net():
     make = _Maker()
     layer = make.attention(290, 2, 2, 8, 8), make.feed_forward(290, 20)
     return make.net(290, layer, over_board=True, gain=3e4)
+
+
+def wide_layers_net():
+    """Its feed-forward block is too wide to share a kernel, and its query heads share their keys."""
+    make = _Maker()
+    return make.net(370, (make.attention(370, 4, 2, 30, 9), make.feed_forward(370, 70)), over_board=False)
 
 
 class _Maker:

@@ -29,9 +29,10 @@ def patch_tensor(tensor, scope, original=interpreter._patch_lang_tensor):
 interpreter._patch_lang_tensor = patch_tensor
 
 
-def differences(name, frame, full_frame, rows, large_tiles, vendor, optimistic):
+def differences(name, frame, full_frame, rows, large_tiles, vendor, optimistic, eight_bits):
     """From the FP32 reference, on these of its rows."""
-    spec = cases.spec_for(cases.load(name), frame, full_frame, optimistic=optimistic)
+    net = cases.in_eight_bits(cases.load(name), frame, eight_bits) if eight_bits else cases.load(name)
+    spec = cases.spec_for(net, frame, full_frame, optimistic=optimistic)
     reference = Reference(spec, cases.samples(frame, full_frame))
     ports = Ports.for_frame(frame, optimistic)
     space = Workspace(len(rows) + 1, torch.device("cpu"), vendor=vendor)
@@ -41,7 +42,7 @@ def differences(name, frame, full_frame, rows, large_tiles, vendor, optimistic):
         space[buffer][: len(rows)] = torch.from_numpy(array[rows])
 
     steps.FEWEST_ROWS_FOR_LARGE_TILES, steps.MOST_PADDING = 0, np.inf
-    for step in fuse(spec.net, frame, full_frame, space.device, optimistic):
+    for step in fuse(spec.net, frame, full_frame, space.device, optimistic, vendor):
         tile = next(iter(step.candidates(vendor)), None) if large_tiles else None
         step.launch(space, len(rows), tile).run()
 

@@ -51,7 +51,7 @@ def launches_of(architecture, vendor, candidates=None, boards=BOARDS):
     """The net's first blocks and both its ends: every step with the cautious tile, and with its first candidates."""
     net = random_net(architecture)
     space = UntouchedWorkspace(BOARDS, torch.device("cpu"), vendor=vendor)
-    steps = fuse(replace(net, blocks=net.blocks[:3]), 19, False, space.device)
+    steps = fuse(replace(net, blocks=net.blocks[:3]), 19, False, space.device, vendor=vendor)
     return [
         step.launch(space, boards, tile) for step in steps for tile in (None, *step.candidates(vendor)[:candidates])
     ]

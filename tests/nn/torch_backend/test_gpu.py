@@ -9,8 +9,10 @@ import torch
 import triton
 
 import nn
+from configs import parse_config
 from configs.schema.evaluator import EvaluatorConfig
 from tests.nn.torch_backend import cases
+from worker.engine import load_player, plan_engine
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
@@ -39,6 +41,15 @@ def open_checked(net, frame, batch, half=True, optimistic=False):
 def test_any_net_passes_its_self_check_in_any_frame(name, frame, batch, half):
     evaluator = open_checked(cases.load(name), frame, batch, half)
     assert evaluator.half == half
+    evaluator.close()
+
+
+@pytest.mark.parametrize("name", ["tiny-v15-nbt-mish.bin.gz", "tiny-v17-mixed-q-passalive.bin.gz", "wide layers"])
+def test_every_kind_of_eight_bit_layer_passes_its_self_check(name):
+    config = parse_config("bSizes = 7,9\nbSizeRelProbs = 1,1\nnnPrecision = 8bit")
+    net, choice = cases.load(name), nn.choose_backend("auto", config.evaluator)
+    evaluator = load_player(net.name, net, config, choice, plan_engine(config, choice, net=net)).evaluator
+    assert evaluator.net.rounding.layers == evaluator.net.rounding.possible_layers > 0
     evaluator.close()
 
 

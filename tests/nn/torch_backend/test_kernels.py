@@ -24,8 +24,8 @@ class Interpreted:
 @pytest.fixture(scope="module")
 def differences():
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        yield lambda *arguments, large_tiles, vendor="nvidia", optimistic=False: pool.submit(
-            Interpreted(), *arguments, large_tiles, vendor, optimistic
+        yield lambda *arguments, large_tiles, vendor="nvidia", optimistic=False, eight_bits=None: pool.submit(
+            Interpreted(), *arguments, large_tiles, vendor, optimistic, eight_bits
         ).result()
 
 

@@ -1,0 +1,48 @@
+"""The few operations for which NVIDIA has one instruction that Triton does not choose by itself."""
+
+import triton
+import triton.language as tl
+from triton.language.target_info import is_cuda
+
+from nn.torch_backend.kernels.options import inner
+
+LOG2_E = tl.constexpr(1.4426950408889634)
+_INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
+# In a sum with this, a small number is rounded to a whole one, which then stands in the lowest bits.
+_ROUNDER = tl.constexpr(1.5 * 2**23)
+_FOUR_TO_BYTES = tl.constexpr("""{
+    .reg .s32 a, b, c, d, upper;
+    cvt.rni.s32.f32 a, $1; cvt.rni.s32.f32 b, $2; cvt.rni.s32.f32 c, $3; cvt.rni.s32.f32 d, $4;
+    cvt.pack.sat.s8.s32.b32 upper, d, c, 0; cvt.pack.sat.s8.s32.b32 $0, b, a, upper;
+}""")
+
+
+@inner
+def reciprocal(x: tl.tensor) -> tl.tensor:
+    """1 / x for positive x, infinity included. A true division takes about eight instructions."""
+    if not _INTERPRETED and is_cuda():
+        result = tl.inline_asm_elementwise("rcp.approx.ftz.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1)
+    else:
+        root = tl.rsqrt(x)
+        result = root * root
+    return result
+
+
+@inner
+def one_plus_tanh(x: tl.tensor, gain: tl.tensor) -> tl.tensor:
+    """Times `gain`, and within 0.0005 times it."""
+    if not _INTERPRETED and is_cuda():
+        result = tl.inline_asm_elementwise("tanh.approx.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1) * gain + gain
+    else:
+        result = reciprocal(1.0 + tl.exp2(x * (-2 * LOG2_E))) * (2.0 * gain)
+    return result
+
+
+@inner
+def to_int8(x: tl.tensor) -> tl.tensor:
+    """The nearest number from -128 to 127. Ties go to the even one."""
+    if not _INTERPRETED and is_cuda():
+        result = tl.inline_asm_elementwise(_FOUR_TO_BYTES, "=r,f,f,f,f", [x], tl.int8, True, 4)
+    else:
+        result = (tl.clamp(x, -128.0, 127.0) + _ROUNDER).to(tl.int32, bitcast=True).to(tl.int8)
+    return result
