@@ -11,14 +11,16 @@ import threading
 import time
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 
 import nn
-from configs.schema.evaluator import EvaluatorConfig
+from configs import parse_config
 from nn.backend import host_buffers
 from nn.batch import PLANES, SYMMETRIES, Inputs
 from nn.model.summary import flops_per_eval
+from worker.engine.policy_games import policy_positions
 
 FRAME = 19
 THREADS = 2
@@ -33,13 +35,24 @@ def fill(inputs: Inputs) -> Inputs:
     return inputs
 
 
-def open_evaluator(net: nn.Net, batch: int, masked: bool, backend: str = "torch") -> nn.Evaluator:
-    config = EvaluatorConfig()
+def open_evaluator(
+    net: nn.Net, batch: int, masked: bool, backend: str = "torch", precision: str = "auto"
+) -> nn.Evaluator:
+    job = parse_config(f"bSizes = {FRAME}", [f"nnPrecision={precision}"])
+    config = job.evaluator
     samples = fill(host_buffers(SYMMETRIES, FRAME)[0])
     choice = nn.choose_backend(backend, config)
     slots = THREADS * SLOTS_PER_THREAD
     evaluator = nn.open_evaluator(
-        net, choice, config, frame=FRAME, full_frame=not masked, max_batch=batch, slots=slots, samples=samples
+        net,
+        choice,
+        config,
+        frame=FRAME,
+        full_frame=not masked,
+        max_batch=batch,
+        slots=slots,
+        samples=samples,
+        play_games=partial(policy_positions, config=job),
     )
     for slot in evaluator.slots:
         fill(slot.inputs)
@@ -90,13 +103,13 @@ def report_repeats(evaluator: nn.Evaluator, rows: int, seconds: float) -> None:
     print(f"batch {rows}: {answers.total() - max(answers.values())} of {answers.total()} repeats differ")
 
 
-def report_switch(playing: nn.Evaluator, masked: bool, backend: str, rate: float) -> None:
+def report_switch(playing: nn.Evaluator, net: nn.Net, masked: bool, backend: str, rate: float) -> None:
     batch, stop = playing.buckets[-1], threading.Event()
     with ThreadPoolExecutor(1) as pool:
         play = pool.submit(keep_busy, playing, batch, stop)
         started = time.perf_counter()
         try:
-            open_evaluator(playing.net, batch, masked, backend).close()
+            open_evaluator(net, batch, masked, backend, playing.precision).close()
         finally:
             stop.set()
     seconds = time.perf_counter() - started
@@ -105,7 +118,7 @@ def report_switch(playing: nn.Evaluator, masked: bool, backend: str, rate: float
 
 
 def report_kernels(net: nn.Net, batch: int, masked: bool) -> None:
-    """Each kernel timed by itself, so with no overlap between streams and with its inputs partly in the cache."""
+    """Each kernel timed by itself, on two streams, and with its inputs partly in the cache."""
     import torch
 
     from nn.torch_backend import fused, graphs
@@ -139,6 +152,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("net", metavar="NET")
     parser.add_argument("--backend", default="torch")
+    parser.add_argument("--precision", default="auto", help="as for the key nnPrecision")
     parser.add_argument("--batch", type=int, default=256)
     parser.add_argument("--seconds", type=float, default=3)
     parser.add_argument("--masked", action="store_true", help="keep the masks that smaller boards need")
@@ -150,7 +164,7 @@ def main() -> None:
 
     net = nn.random_net(options.net) if options.net in nn.ARCHITECTURES else nn.read_net(options.net)
     started = time.perf_counter()
-    evaluator = open_evaluator(net, options.batch, options.masked, options.backend)
+    evaluator = open_evaluator(net, options.batch, options.masked, options.backend, options.precision)
     print(f"{net.name}: opened and checked in {time.perf_counter() - started:.1f} s")
     for bucket in evaluator.buckets if options.buckets else evaluator.buckets[-1:]:
         rate = evals_per_second(evaluator, bucket, options.seconds / (1 if bucket == options.batch else 4))
@@ -158,10 +172,10 @@ def main() -> None:
         if options.repeats:
             report_repeats(evaluator, bucket, options.seconds / 4)
     if options.switch:
-        report_switch(evaluator, options.masked, options.backend, rate)
+        report_switch(evaluator, net, options.masked, options.backend, rate)
     evaluator.close()
     if options.kernels:
-        report_kernels(net, options.batch, options.masked)
+        report_kernels(evaluator.net, options.batch, options.masked)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache
 from itertools import pairwise
 
 import torch
@@ -10,7 +11,7 @@ import torch
 from nn.torch_backend import runtime
 from nn.torch_backend.launch import Launch
 
-_REPEATS = 4
+_REPEATS = 6
 _REPLAYS = 4
 _SECONDS_FROM_CACHE = 0.03
 _SECONDS_FOR_FIRST = 1.0
@@ -34,27 +35,43 @@ def compile_all(launches: Iterable[Launch]) -> dict[str, BaseException]:
     return failures
 
 
-def capture(launches: Sequence[Launch]) -> torch.cuda.CUDAGraph:
-    """Record compiled launches on the current stream, which no other thread may be using.
+@cache
+def _second_stream() -> torch.cuda.Stream:
+    return runtime.new_stream(torch.cuda.current_stream().device)
+
+
+def capture(launches: Sequence[Launch], beside: Sequence[Launch] = ()) -> torch.cuda.CUDAGraph:
+    """Record compiled launches on the current stream, which no other thread may be using, and `beside` on a second.
 
     `torch.cuda.graph` would wait for the whole device, and by default makes other threads' calls fail meanwhile.
     """
-    graph = torch.cuda.CUDAGraph()
+    graph, first, second = torch.cuda.CUDAGraph(), torch.cuda.current_stream(), _second_stream()
     graph.capture_begin(capture_error_mode="thread_local")
     try:
+        if beside:
+            second.wait_stream(first)
+            with torch.cuda.stream(second):
+                for launch in beside:
+                    launch.run()
         for launch in launches:
             launch.run()
+        if beside:
+            first.wait_stream(second)
     finally:
         graph.capture_end()
     return graph
 
 
 def seconds_for(launch: Launch) -> float:
-    """The best of a few replays: the device may be playing another net, which can only add time."""
-    graph, stream = capture([launch] * _REPEATS), torch.cuda.current_stream()
+    """The best of a few replays: the device may be playing another net, which can only add time.
+
+    It runs on two streams, as in play, where one batch fills the ragged ends of another's kernels. Timed on one, small
+    tiles win that lose up to a fifth in play. What it writes is left meaningless.
+    """
+    graph, stream = capture([launch] * _REPEATS, beside=[launch] * _REPEATS), torch.cuda.current_stream()
     marks = []
     for _ in range(1 + _REPLAYS):
         runtime.replay(graph, stream).run()
         marks.append(runtime.Mark(stream))
     marks[-1].wait()
-    return min(end.seconds_since(start) for start, end in pairwise(marks)) / _REPEATS
+    return min(end.seconds_since(start) for start, end in pairwise(marks)) / (2 * _REPEATS)

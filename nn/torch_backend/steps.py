@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -100,6 +100,8 @@ class Convolution:
         columns, taps_y, taps_x, inputs = self.weights.shape
         side = self.source.shape[0]
         rows = boards * side * side
+        if tile and _mostly_empty(tile, boards):
+            tile = replace(tiles.cautious_conv_tile(space.vendor, inputs, tile.columns), by_point=True)
         if tile is None or rows < FEWEST_ROWS_FOR_LARGE_TILES or _mostly_empty(tile, boards):
             span = columns // self.results.squares.shape[0] if self.results.squares else tiles.widest_span(columns, 96)
             tile = tiles.cautious_conv_tile(space.vendor, inputs, span)
