@@ -11,7 +11,7 @@ from contextlib import closing
 
 import nn
 from configs import DEFAULT_PRESET, load_config
-from nn import torch_backend
+from nn.torch_backend.calibration import calibrate
 from worker.engine.player import sample_inputs
 from worker.engine.policy_games import policy_positions
 
@@ -29,7 +29,7 @@ def main():
     sizes = {"max_batch": options.games // 2, "slots": 2, "samples": sample_inputs(**shape)}
     with closing(nn.open_evaluator(player, choice, config.evaluator, **shape, **sizes)) as evaluator:
         positions = policy_positions(evaluator, config)
-    rounding = torch_backend.calibrate(nn.read_net(options.net), positions, on_gpu=choice.on_gpu).rounding
+    rounding = calibrate(nn.read_net(options.net), positions, on_gpu=choice.on_gpu).net.rounding
     print(f"on {len(positions.planes) // 2} positions, {rounding}")
     for name in ("error", "symmetry_noise"):
         policy, win_rate, score = dataclasses.astuple(getattr(rounding, name))

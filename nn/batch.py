@@ -30,6 +30,10 @@ class Inputs:
     symmetry: NDArray[np.int32]
     """[B]. The net sees the frame under this one of KataGo's symmetries, and its outputs are turned back."""
 
+    def rows(self, numbers: NDArray[np.int64]) -> "Inputs":
+        """A copy of these."""
+        return Inputs(self.planes[numbers], self.global_features[numbers], self.symmetry[numbers])
+
 
 @dataclass(frozen=True)
 class Outputs:

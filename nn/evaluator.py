@@ -120,7 +120,7 @@ class Slot:
                 raise NonFiniteError(
                     f"the net {net.name} gave non-finite {name} during play: {remedy}",
                     net=net,
-                    inputs=Inputs(*(array[rows] for array in vars(self.inputs).values())),
+                    inputs=self.inputs.rows(rows),
                 )
 
 
@@ -191,24 +191,21 @@ def open_evaluator(
 
 
 def _calibrated(spec: BackendSpec, play_games: Callable[[Evaluator], Inputs]) -> tuple[BackendSpec, Inputs]:
-    """With the eight-bit net, and positions like those that its errors were measured on."""
-    from nn import torch_backend
+    """With the eight-bit net, and the samples to check it on."""
+    from nn.torch_backend import open_backend
 
     # Unchecked, since it only picks moves. Batches this small need no tuning.
     precision = Precision.FP16 if spec.on_gpu else Precision.FP32
-    small = replace(
-        spec, buckets=(_CALIBRATION_BATCH,), slots=_CALIBRATION_SLOTS, precision=precision, optimistic=False
-    )
-    with closing(Evaluator(torch_backend.open_backend(small), small, ())) as evaluator:
+    small = replace(spec, buckets=(_CALIBRATION_BATCH,), slots=_CALIBRATION_SLOTS, precision=precision)
+    with closing(Evaluator(open_backend(small), small, ())) as evaluator:
         positions = play_games(evaluator)
-    net = torch_backend.calibrate(spec.net, positions, on_gpu=spec.on_gpu)
-    assert net.rounding
-    level = logging.INFO if net.rounding.layers else logging.WARNING
-    log.log(
-        level,
-        f"{net.name}: {net.rounding}" + ("" if spec.on_gpu else ". A CPU only simulates them, and gains no speed"),
-    )
-    return replace(spec, net=net), positions
+
+    from nn.torch_backend.calibration import calibrate
+
+    calibration = calibrate(spec.net, positions, on_gpu=spec.on_gpu)
+    rounding, doubt = calibration.net.rounding, "" if spec.on_gpu else ". A CPU only simulates them, and gains no speed"
+    log.log(logging.INFO if rounding and rounding.layers else logging.WARNING, f"{spec.net.name}: {rounding}{doubt}")
+    return replace(spec, net=calibration.net), calibration.samples
 
 
 def _affordable(spec: BackendSpec) -> tuple[int, ...]:

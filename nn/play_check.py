@@ -59,13 +59,13 @@ def find_mismatch(sample: Sample, most_rows: int = USUAL_ROWS) -> Mismatch | Non
     return Mismatch(
         f"its answers differ from FP32 on the CPU in {suspect.sum()} of {len(rows)} positions, "
         f"by up to {errors.max():.3g} times what the self-check allows",
-        _rows_of(sample.inputs, rows[suspect]),
+        sample.inputs.rows(rows[suspect]),
     )
 
 
 def row_errors(sample: Sample, rows: NDArray[np.int64]) -> NDArray[np.float64]:
     """[len(rows)]. In multiples of the self-check's tolerance, and infinite where either answer is not finite."""
-    reference, inputs = REFERENCES[sample.net], _rows_of(sample.inputs, rows)
+    reference, inputs = REFERENCES[sample.net], sample.inputs.rows(rows)
     tolerance = tolerance_for(sample.net, sample.precision)
     answers, largest = reference.answers(inputs), np.zeros(len(rows))
     with np.errstate(invalid="ignore"):
@@ -87,7 +87,7 @@ def find_net_fault(net: Net, inputs: Inputs, precision: Precision) -> NetFault |
     It builds the net anew, which holds up all threads.
     """
     rows = np.arange(min(len(inputs.planes), MOST_ROWS + 1))
-    inputs = _rows_of(inputs, rows)
+    inputs = inputs.rows(rows)
     if _answers_in_range(net, inputs, Precision.FP32) is None:
         return NetFault("it gives non-finite outputs on some positions, even in FP32 on the CPU", only_in_fp16=False)
     if precision is Precision.FP32:
@@ -123,14 +123,10 @@ def _answers_in_range(net: Net, inputs: Inputs, precision: Precision) -> Outputs
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
     # A row at a time, since every step's result may be kept.
-    results = [session.run(None, vars(_rows_of(inputs, np.array([row])))) for row in range(len(inputs.planes))]
+    results = [session.run(None, vars(inputs.rows(np.array([row])))) for row in range(len(inputs.planes))]
     if not all((np.abs(array) < _LIMITS[precision]).all() for arrays in results for array in arrays):
         return None
     return Outputs(*(np.concatenate([arrays[output] for arrays in results]) for output in range(3)))
-
-
-def _rows_of(inputs: Inputs, rows: NDArray[np.int64]) -> Inputs:
-    return Inputs(*(array[rows] for array in vars(inputs).values()))
 
 
 def _frame_of(inputs: Inputs) -> int:

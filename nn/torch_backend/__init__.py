@@ -4,20 +4,8 @@ import contextlib
 from concurrent.futures import ThreadPoolExecutor
 
 from nn.backend import Backend, BackendSpec
-from nn.batch import Inputs
-from nn.model.description import Net
 
-__all__ = ["calibrate", "open_backend"]
-
-
-def calibrate(net: Net, positions: Inputs, *, on_gpu: bool) -> Net:
-    """The net with eight bits in the layers that bear it. `positions` is as for `calibration.calibrate`."""
-    import torch
-
-    from nn.torch_backend import calibration, gpu
-
-    with gpu.beside_play() if on_gpu else contextlib.nullcontext(torch.device("cpu")) as device:
-        return calibration.calibrate(net, positions, device)
+__all__ = ["open_backend"]
 
 
 def open_backend(spec: BackendSpec) -> Backend:

@@ -3,7 +3,8 @@
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from dataclasses import astuple, replace
+from contextlib import nullcontext
+from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from nn.model.description import Differences, Floats, Net, Rounding
 from nn.model.eight_bits import Source, choose_steps, weights_after, with_eight_bits
 from nn.self_check import SMALLEST_TYPICAL_SIZE, meaningful_outputs, rms
 from nn.torch_backend.fusion import layers_for_eight_bits
+from nn.torch_backend.gpu import beside_play
 from nn.torch_backend.plain import PlainNet
 
 MOST_SHARE_OF_NOISE = 0.5
@@ -22,11 +24,29 @@ _GROUPS = 12
 _ROWS_AT_ONCE = 32
 
 
-def calibrate(net: Net, positions: Inputs, device: torch.device) -> Net:
+@dataclass(frozen=True)
+class Calibration:
+    """A net with eight bits in some layers, and positions for its self-check."""
+
+    net: Net
+    samples: Inputs
+    """Where rounding mattered least. On a sharp position, two sound back ends can be far apart."""
+
+    @property
+    def share_of_noise(self) -> float:
+        """The worst of the policy's, the win rate's and the score's. NaN if any is."""
+        assert self.net.rounding
+        return float(np.max(astuple(self.net.rounding.shares_of_noise)))
+
+
+def calibrate(net: Net, positions: Inputs, *, on_gpu: bool) -> Calibration:
     """The first half of the positions sets the steps, and the second judges them. No game may be in both."""
-    first, second = (
-        Inputs(*it) for it in zip(*(np.array_split(it, 2) for it in vars(positions).values()), strict=True)
-    )
+    with beside_play() if on_gpu else nullcontext(torch.device("cpu")) as device:
+        return _calibrate(net, positions, device)
+
+
+def _calibrate(net: Net, positions: Inputs, device: torch.device) -> Calibration:
+    first, second = map(positions.rows, np.array_split(np.arange(len(positions.planes)), 2))
     blocks, ranges = layers_for_eight_bits(net), dict[Source, torch.Tensor]()
 
     def observe(source: Source, values: torch.Tensor) -> None:
@@ -34,32 +54,30 @@ def calibrate(net: Net, positions: Inputs, device: torch.device) -> Net:
             largest = values.abs().flatten(0, -2).amax(0)
             ranges[source] = torch.maximum(ranges.get(source, largest), largest)
 
-    first_answers = _answers(net, first, device, observe)
+    _answers(net, first, device, observe)
     steps, sizes = dict[Source, Floats](), dict[Source, int]()
     for source, block in blocks.items():
         weights = weights_after(source, block)
         steps[source], sizes[source] = choose_steps(source, ranges[source].cpu().numpy(), weights), weights.size
 
-    judge = _Judge(net, steps, second, _answers(net, second, device), device)
-    if _share_of_noise(rounding := judge.measure(list(blocks))) < MOST_SHARE_OF_NOISE:
-        return replace(with_eight_bits(net, steps), rounding=rounding)
+    judge = _Judge(net, steps, second, device)
+    if (everywhere := judge.measure(list(blocks))).share_of_noise < MOST_SHARE_OF_NOISE:
+        return everywhere
+    scout = _Judge(net, steps, first, device)
 
-    # Squared errors about add up, so the best groups are those with the least of it for the arithmetic that they have.
-    scout = _Judge(net, steps, first, first_answers, device)
-    groups = sorted(
-        _groups(list(blocks)), key=lambda it: _share_of_noise(scout.measure(it)) ** 2 / sum(map(sizes.__getitem__, it))
-    )
-    tried = {0: Rounding(0, len(blocks), Differences(0, 0, 0), rounding.symmetry_noise, 0)}
+    def error_for_gain(group: Sequence[Source]) -> float:
+        """Squared errors about add up, and so does the arithmetic."""
+        return scout.measure(group).share_of_noise ** 2 / sum(sizes[source] for source in group)
 
-    def layers_of(count: int) -> list[Source]:
-        return [source for group in groups[:count] for source in group]
+    groups = sorted(_groups(list(blocks)), key=error_for_gain)
+
+    def with_best(count: int) -> Calibration:
+        return judge.measure([source for group in groups[:count] for source in group])
 
     def is_too_many(count: int) -> bool:
-        tried[count] = judge.measure(layers_of(count))
-        return not _share_of_noise(tried[count]) < MOST_SHARE_OF_NOISE
+        return not with_best(count).share_of_noise < MOST_SHARE_OF_NOISE
 
-    count = bisect_left(range(1, len(groups)), True, key=is_too_many)
-    return replace(with_eight_bits(net, {source: steps[source] for source in layers_of(count)}), rounding=tried[count])
+    return with_best(bisect_left(range(1, len(groups)), True, key=is_too_many))
 
 
 def _groups(layers: Sequence[Source]) -> list[list[Source]]:
@@ -69,31 +87,32 @@ def _groups(layers: Sequence[Source]) -> list[list[Source]]:
     return [kind[start : start + size] for kind in kinds for start in range(0, len(kind), size)]
 
 
-def _share_of_noise(rounding: Rounding) -> float:
-    """Of the worst of the three. NaN if any is."""
-    return float(np.max(astuple(rounding.shares_of_noise)))
-
-
 class _Judge:
     """Measures what eight bits in some layers do to a net's answers on one set of positions."""
 
-    def __init__(
-        self, net: Net, steps: dict[Source, Floats], positions: Inputs, answers: Outputs, device: torch.device
-    ) -> None:
-        self._net, self._steps, self._positions, self._answers, self._device = net, steps, positions, answers, device
+    def __init__(self, net: Net, steps: dict[Source, Floats], positions: Inputs, device: torch.device) -> None:
+        self._net, self._steps, self._positions, self._device = net, steps, positions, device
+        self._answers = _answers(net, positions, device)
         self._meaningful = meaningful_outputs(positions, optimistic=False)
-        others = (
-            positions.symmetry + 1 + np.arange(len(positions.symmetry), dtype=np.int32) % (SYMMETRIES - 1)
-        ) % SYMMETRIES
-        self._noise = self._differences(_answers(net, replace(positions, symmetry=others), device))
+        turns = 1 + np.arange(len(positions.symmetry), dtype=np.int32) % (SYMMETRIES - 1)
+        turned = replace(positions, symmetry=(positions.symmetry + turns) % SYMMETRIES)
+        self._noise = self._differences(_answers(net, turned, device))
 
-    def measure(self, layers: Sequence[Source]) -> Rounding:
+    def measure(self, layers: Sequence[Source]) -> Calibration:
         rounded = with_eight_bits(self._net, {source: self._steps[source] for source in layers})
-        answers, raw_errors = _answers(rounded, self._positions, self._device), []
+        answers = _answers(rounded, self._positions, self._device)
+        raw_error, worst_of_rows = 0.0, np.zeros(len(answers.values))
         for name, meaningful in self._meaningful.items():
-            expected, found = getattr(self._answers, name)[meaningful], getattr(answers, name)[meaningful]
-            raw_errors.append(rms(found - expected) / max(rms(expected), SMALLEST_TYPICAL_SIZE))
-        return Rounding(len(layers), len(self._steps), self._differences(answers), self._noise, max(raw_errors))
+            expected, found = (getattr(it, name) * meaningful for it in (self._answers, answers))
+            errors = np.abs(found - expected)
+            raw_error = max(raw_error, rms(errors[meaningful]) / max(rms(expected[meaningful]), SMALLEST_TYPICAL_SIZE))
+            row_sizes = np.sqrt(np.square(expected).sum(axis=1) / meaningful.sum(axis=1)) + SMALLEST_TYPICAL_SIZE
+            worst_of_rows = np.maximum(worst_of_rows, errors.max(axis=1) / row_sizes)
+        rounding = Rounding(len(layers), len(self._steps), self._differences(answers), self._noise, raw_error)
+        # From each range of board sizes, so that the masks are checked too.
+        by_size = np.array_split(np.argsort(self._meaningful["ownership"].sum(axis=1), kind="stable"), SYMMETRIES)
+        calmest = np.array([rows[worst_of_rows[rows].argmin()] for rows in by_size])
+        return Calibration(replace(rounded, rounding=rounding), self._positions.rows(calmest))
 
     def _differences(self, other: Outputs) -> Differences:
         both = self._answers, other
@@ -117,9 +136,8 @@ def _answers(
     observe: Callable[[Source, torch.Tensor], None] = lambda source, values: None,
 ) -> Outputs:
     plain = PlainNet(net, math.isqrt(positions.planes.shape[1]), device, observe=observe)
-    arrays = [
-        torch.tensor(it, device=device) for it in (positions.symmetry, positions.global_features, positions.planes)
-    ]
-    batches = [plain(*batch) for batch in zip(*(torch.split(it, _ROWS_AT_ONCE) for it in arrays), strict=True)]
+    arrays = positions.symmetry, positions.global_features, positions.planes
+    parts = (torch.split(torch.tensor(array, device=device), _ROWS_AT_ONCE) for array in arrays)
+    batches = [plain(*batch) for batch in zip(*parts, strict=True)]
     values, ownership, policy = (torch.cat(it).cpu().numpy() for it in zip(*batches, strict=True))
     return Outputs(policy, values, ownership)

@@ -7,7 +7,7 @@ import numpy as np
 
 from nn import Evaluator, Sample
 from nn.backend import host_buffers
-from nn.batch import Inputs, Outputs
+from nn.batch import Outputs
 from nn.buckets import pad, rows_worth_sending
 from nn.native import CALL_ARGUMENTS
 from worker.dispatch import records as r
@@ -81,6 +81,6 @@ class NetBatches:
         return Sample(
             self.evaluator.net,
             self.evaluator.precision,
-            Inputs(*(array[rows] for array in vars(inputs).values())),
+            inputs.rows(rows),
             Outputs(*(array[rows] for array in vars(outputs).values())),
         )
