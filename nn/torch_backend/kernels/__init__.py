@@ -35,3 +35,8 @@ __all__ = [
     "unpack",
     "whole_head",
 ]
+
+# Triton 3.6 names a kernel in its cache differently once another has been hashed. Left to the threads that compile, the
+# order would vary, and so a later run would compile again.
+for _name in __all__:
+    hash(globals()[_name])
