@@ -318,7 +318,8 @@ class _Fuser:
         if steps is None:
             return self.upload(weights.conv_weights(conv)), np.ones(padded(len(conv)), np.float32)
         whole, units = whole_weights(conv, steps)
-        return self.upload(weights.conv_weights(whole), torch.int8), weights.pad_to(units, padded(len(units)))
+        filters = weights.in_int8_order(weights.conv_weights(whole))
+        return self.upload(filters, torch.int8), weights.pad_to(units, padded(len(units)))
 
     def per_board(self, kernel: Any, programs: int = 1, **arguments: Any) -> None:
         self.steps.append(PerBoard(kernel, programs, {**arguments, "side": self.frame, "POINTS": POINTS}))

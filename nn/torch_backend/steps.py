@@ -281,7 +281,7 @@ class FeedForward:
         return self.results.buffers
 
     def candidates(self, vendor: str) -> Sequence[Tile]:
-        return tiles.chain_tiles(vendor, *self.contract.shape)
+        return tiles.chain_tiles(vendor, *self.contract.shape, rounds=self.input_gains is not None)
 
     def launch(self, space: Workspace, boards: int, tile: Tile | None) -> Launch:
         channels, hidden = self.contract.shape
@@ -334,7 +334,8 @@ class Bridge:
         return [self.trunk, *self.results.buffers]
 
     def candidates(self, vendor: str) -> Sequence[Tile]:
-        return tiles.chain_tiles(vendor, *self.narrow.shape)
+        rounds = any(buffer.dtype is torch.int8 for buffer in self.writes)
+        return tiles.chain_tiles(vendor, *self.narrow.shape, rounds=rounds)
 
     def launch(self, space: Workspace, boards: int, tile: Tile | None) -> Launch:
         rows = boards * self.source.shape[0] ** 2

@@ -28,6 +28,11 @@ def conv_weights(conv: Conv) -> Floats:
     return pad_to(conv.transpose(0, 2, 3, 1), padded(outputs), taps_y, taps_x, padded(inputs))
 
 
+def in_int8_order(filters: Floats) -> Floats:
+    """With the inputs, which are the last axis, shuffled in each 16 as the kernels store INT8 activations."""
+    return filters.reshape(-1, 2, 4, 2).swapaxes(1, 2).reshape(filters.shape)
+
+
 def matrix_weights(matrix: Matrix) -> Floats:
     """[N, 1, 1, K]"""
     return conv_weights(as_conv(matrix))

@@ -40,7 +40,13 @@ def one_plus_tanh(x: tl.tensor, gain: tl.tensor) -> tl.tensor:
 
 @inner
 def to_int8(x: tl.tensor) -> tl.tensor:
-    """The nearest number from -128 to 127. Ties go to the even one."""
+    """A block rounded to the nearest numbers from -128 to 127, with ties to the even one.
+
+    Its columns come out in the order of `weights.in_int8_order`, in which one thread holds four neighbours.
+    """
+    M: tl.constexpr = x.shape[0]
+    N: tl.constexpr = x.shape[1]
+    x = x.reshape(M, N // 16, 2, 4, 2).permute(0, 1, 3, 2, 4).reshape(M, N)
     if not _INTERPRETED and is_cuda():
         result = tl.inline_asm_elementwise(_FOUR_TO_BYTES, "=r,f,f,f,f", [x], tl.int8, True, 4)
     else:

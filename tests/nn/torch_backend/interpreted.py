@@ -18,6 +18,8 @@ from tests.nn.torch_backend import cases
 
 # Some times the error of FP16's rounding on these nets, and far less than the self-check lets pass.
 TOLERANCE = Tolerance(worst=0.015, average=0.003)
+# For eight-bit nets, in which FP16 also turns a few roundings. It is far less than all their rounding does.
+EIGHT_BIT_TOLERANCE = Tolerance(worst=0.04, average=0.008)
 
 
 def patch_tensor(tensor, scope, original=interpreter._patch_lang_tensor):
@@ -50,4 +52,4 @@ def differences(name, frame, full_frame, rows, large_tiles, vendor, optimistic, 
     for buffer, array in zip((ports.policy, ports.values, ports.ownership), vars(outputs).values(), strict=True):
         array[:] = space[buffer][: len(rows)].numpy()
         assert not space[buffer][len(rows) :].any(), "a kernel wrote beyond its bucket"
-    return list(reference.differences(outputs, np.array(rows), TOLERANCE))
+    return list(reference.differences(outputs, np.array(rows), EIGHT_BIT_TOLERANCE if eight_bits else TOLERANCE))

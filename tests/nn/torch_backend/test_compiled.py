@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from functools import cache
 
 import pytest
 import torch
@@ -12,6 +13,7 @@ from nn import random_net
 from nn.torch_backend import kernels
 from nn.torch_backend.fusion import fuse
 from nn.torch_backend.launch import Workspace
+from tests.nn.torch_backend import cases
 from tests.support import IN_CI
 
 BOARDS = 256
@@ -47,11 +49,17 @@ def compiled_for(target, launch):
         return launch.kernel.warmup(grid=(1,), **launch.arguments, **launch.options)
 
 
-def launches_of(architecture, vendor, candidates=None, boards=BOARDS):
-    """The net's first blocks and both its ends: every step with the cautious tile, and with its first candidates."""
+@cache
+def first_blocks(architecture):
     net = random_net(architecture)
+    return replace(net, blocks=net.blocks[:3])
+
+
+def launches_of(architecture, vendor, candidates=None, boards=BOARDS, eight_bits=False):
+    """The net's first blocks and both its ends: every step with the cautious tile, and with its first candidates."""
+    net = cases.in_eight_bits(first_blocks(architecture), 2) if eight_bits else first_blocks(architecture)
     space = UntouchedWorkspace(BOARDS, torch.device("cpu"), vendor=vendor)
-    steps = fuse(replace(net, blocks=net.blocks[:3]), 19, False, space.device, vendor=vendor)
+    steps = fuse(net, 19, False, space.device, vendor=vendor)
     return [
         step.launch(space, boards, tile) for step in steps for tile in (None, *step.candidates(vendor)[:candidates])
     ]
@@ -68,7 +76,9 @@ def check_fits_cdna(launch):
     assert compiled.metadata.shared <= 64 * 1024, launch.signature
     assert re.findall(r"\.wavefront_size:\s*(\d+)", assembly) == ["64"], launch.signature
     assert re.findall(r"\.[sv]gpr_spill_count:\s*(\d+)", assembly) == ["0", "0"], launch.signature
-    assert ("v_mfma_f32" in assembly) == (launch.kernel in MATRIX_KERNELS), launch.signature
+    assert ("v_mfma_" in assembly) == (launch.kernel in MATRIX_KERNELS), launch.signature
+    has_eight_bits = re.search("(weights|expand)0:int8", launch.signature)
+    assert bool(re.search(r"v_mfma_i32_\w+_i8", assembly)) == bool(has_eight_bits), launch.signature
     if launch.kernel in MATRIX_KERNELS:
         widths = set(re.findall(r"(?:global|buffer|flat)_(?:load|store)_(\w+)", assembly))
         assert "dwordx4" in widths and all(width.startswith("dword") for width in widths), launch.signature
@@ -85,10 +95,19 @@ def test_on_cdna_the_products_move_wide_blocks_spill_nothing_and_use_the_matrix_
             check_fits_cdna(launch)
 
 
+@pytest.mark.parametrize("architecture", LARGE_NETS if IN_CI else LARGE_NETS[1:2])
+def test_on_cdna_eight_bit_layers_use_its_own_matrix_instructions_and_fit_too(architecture):
+    launches = launches_of(architecture, "amd", None if IN_CI else 0, eight_bits=True)
+    rounding = {(variety(it), it.signature.count("int8")): it for it in launches if "int8" in it.signature}
+    assert rounding
+    for launch in rounding.values():
+        check_fits_cdna(launch)
+
+
 def test_the_light_kernels_fit_cdna():
     launches = {launch.kernel: launch for launch in launches_of("b10c384h6nbttflrs", "amd", 0)}
     exported = [getattr(kernels, name) for name in kernels.__all__]
-    assert set(launches) == {it for it in exported if isinstance(it, triton.JITFunction)}
+    assert {*launches, kernels.whole_head} == {it for it in exported if isinstance(it, triton.JITFunction)}
     for kernel in launches.keys() - MATRIX_KERNELS:
         check_fits_cdna(launches[kernel])
     space = UntouchedWorkspace(BOARDS, torch.device("cpu"), vendor="amd")
@@ -106,8 +125,12 @@ def test_one_compiled_kernel_serves_every_small_bucket_on_cdna():
 def test_hopper_finishes_all_products_before_a_loop_computes_their_next_operands():
     """The rule in the docstring of `kernels`. Breaking it gives errors too rare for any comparison to be sure of."""
     launches = {launch.kernel: launch for launch in launches_of("b10c384h6nbttflrs", "nvidia")}
-    for kernel in MATRIX_KERNELS:
-        code = compiled_for(GPUTarget("cuda", 90, 32), launches[kernel]).asm["ttgir"]
+    rounded = {it.kernel: it for it in launches_of("b10c384h6nbttflrs", "nvidia", eight_bits=True)}
+    space = UntouchedWorkspace(BOARDS, torch.device("cpu"))
+    large_heads = (step.launch(space, BOARDS, None) for step in fuse(cases.odd_net(), 19, False, space.device))
+    launches[kernels.attend] = next(launch for launch in large_heads if launch.kernel is kernels.attend)
+    for launch in (*(launches[it] for it in (*MATRIX_KERNELS, kernels.whole_head)), rounded[kernels.feed_forward]):
+        code = compiled_for(GPUTarget("cuda", 90, 32), launch).asm["ttgir"]
         loops = re.findall(r"scf\.for .*?\n    }", code, re.DOTALL)
         assert any("warp_group_dot" in loop for loop in loops)
         for loop in loops:

@@ -12,6 +12,7 @@ import torch
 from configs.errors import InputError
 from nn.torch_backend.fusion import fuse
 from tests.nn.torch_backend import cases
+from tests.support import only_in_ci
 
 
 class Interpreted:
@@ -43,6 +44,25 @@ def test_amds_views_and_tiles_agree(differences, name, large_tiles):
 @pytest.mark.parametrize("name", ["tiny-v11-res-mish.bin.gz", "tiny-v16-nbt-mish-q.bin.gz"])
 def test_the_optimistic_policy_agrees(differences, name):
     assert differences(name, 3, False, [5, 2], large_tiles=False, optimistic=True) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "layers", "large_tiles", "vendor"),
+    [
+        ("tiny-v17-mixed-q-passalive.bin.gz", slice(None), True, "nvidia"),
+        ("tiny-v11-res-mish.bin.gz", slice(None, None, 2), False, "amd"),
+        ("wide layers", slice(None), False, "nvidia"),
+        pytest.param("wide layers", slice(1), True, "amd", marks=only_in_ci),
+        pytest.param("wide layers", slice(1, 2), True, "nvidia", marks=only_in_ci),
+        pytest.param("tiny-v15-nbt-mish.bin.gz", slice(None), False, "nvidia", marks=only_in_ci),
+    ],
+)
+def test_any_choice_of_eight_bit_layers_agrees(differences, name, layers, large_tiles, vendor):
+    assert differences(name, 3, False, [5, 8, 2], large_tiles=large_tiles, vendor=vendor, eight_bits=layers) == []
+
+
+def test_a_whole_head_agrees_over_three_blocks_of_points_without_masks(differences):
+    assert differences("tiny-v17-mixed-q-passalive.bin.gz", 17, True, [6], large_tiles=False) == []
 
 
 def test_all_symmetries_agree(differences):
