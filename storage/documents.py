@@ -26,7 +26,7 @@ _BLOB = re.compile(rb"katafleet (\d{1,9}) ([0-9a-f]{64})\n")
 
 
 def added(default: Any) -> Any:
-    """A field that the first release refuses. It is written only where it is used, so that release reads the rest."""
+    """A field that the first release refuses. It is written only where it is used."""
     return Field(default, exclude_if=lambda value: value == default)
 
 

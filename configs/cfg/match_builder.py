@@ -37,7 +37,7 @@ class MatchBuilder(Builder):
             self._note(f"{entry}: katafleet does not implement avoiding patterns: remove this key")
         elif _PRECISION_OF_ONE_NET.fullmatch(plain) and entry.words.lower() == "false":
             self._allow_only_as_repeat(
-                "useFP16", entry, "one bot's own precision is a key such as nnPrecision1 = FP32. For all"
+                "useFP16", entry, "use a key such as nnPrecision1 for one bot, or for one precision for all"
             )
         else:
             super()._place_stranger(entry)

@@ -162,6 +162,13 @@ def test_each_missing_feature_is_accepted_when_off_and_refused_by_name_when_on()
         assert name in refusal(f"{name} = {'true' if off is False else 3}")
 
 
+def test_the_two_keys_of_precision_must_agree():
+    assert parse_config("useFP16 = true\nnnPrecision = 8bit").evaluator.wants_fp16 is True
+    assert parse_config("nnPrecision = fp32").evaluator.wants_fp16 is False
+    for text in ("useFP16 = false\nnnPrecision = 8bit", "useFP16 = true\nnnPrecision = FP32"):
+        assert "contradicts useFP16" in refusal(text)
+
+
 def test_turning_fp16_off_for_a_gpu_carries_over():
     assert parse_config("cudaUseFP16 = false").evaluator.use_fp16 is False
     assert parse_config("cudaUseFP16 = false\nuseFP16 = true").evaluator.use_fp16 is True

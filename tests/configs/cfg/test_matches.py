@@ -105,6 +105,8 @@ def test_the_pairs_of_a_round(keys, pairs):
         (MATCH, "maxTime2=5", "time limits"),
         (MATCH, "komiMean1=5", "all bots and nets alike: set komiMean"),
         (MATCH, "cudaUseFP16-1=false", "one precision"),
+        (MATCH, "nnPrecision1=4bit", "expected one of FP32, FP16, 8bit"),
+        (GATE, "nnPrecision1=8bit", "same settings: set nnPrecision"),
         (MATCH, "avoidSgf2PatternUtility0=0.1", "avoiding patterns"),
         (MATCH, "dynamicSelfKomiBonusMin=1", "above dynamicSelfKomiBonusMax"),
         (MATCH, "dynamicSelfKomiBonusMax=0.3", "multiple of 0.5"),
@@ -119,6 +121,13 @@ def test_refusals_name_the_cause_once(text, keys, part):
     with pytest.raises(InputError, match="cannot be used") as caught:
         parse_config(text, keys.split())
     assert part in str(caught.value)
+
+
+def test_a_bot_may_have_its_own_precision():
+    config = parse_config(MATCH, ["useFP16=false", "nnPrecision1=8BIT"])
+    assert [config.for_bot(bot).evaluator.wants_fp16 for bot in (0, 1)] == [False, True]
+    assert config.for_bot(1).evaluator.nn_precision == "8bit"
+    assert parse_config(config.to_text()) == config
 
 
 def test_a_feature_that_we_lack_is_refused_for_one_bot_too():
