@@ -65,6 +65,11 @@ NOT_APPLYING: Mapping[str, tuple[str, ...]] = {
             "logDir logDirDated maxDataQueueSize firstFileRandMinProp"
         ),
         "KataGo's random numbers (see --seed)": "searchRandSeed",
+        "what KataGo has retired, and now ignores too": (
+            "fpuUseParentAverage visitsExponent parentValueWeightFactor scaleParentWeight localExplore dataPosLen "
+            "noCompensateKomiProb earlyForkGameMinChoices blackPriority matchRepFactor"
+        ),
+        "the number of games, which selfplay takes from --games or -max-games-total": "numGamesTotal",
         "features that are off": (
             "playoutDoublingAdvantagePla evalCacheMinVisits hintPosesDir reanalyzeProp reanalyzePolicySurpriseWeight "
             "reanalyzeValueSurpriseWeight reanalyzeSurpriseExponent reanalyzeUseOutcomeTargets recordTreeThreshold "
@@ -84,10 +89,14 @@ NOT_APPLYING: Mapping[str, tuple[str, ...]] = {
 
 DEVICE_REASON = next(iter(NOT_APPLYING))
 
+_BACK_ENDS = "cuda|trt|metal|opencl|rocm|onnx|coreml"
+
 DEVICE_KEY = re.compile(
-    r"(cuda|trt|metal|opencl|eigen|dummybackend).+|(device|gpu)touse(model\d+)?(thread\d+)?|(inputs)?usenhwc\d*"
+    rf"({_BACK_ENDS}|eigen|tensorflow|dummybackend).+|(device|gpu)touse(model\d+)?(thread\d+)?|(inputs)?usenhwc\d*"
 )
 """Matches the plain spelling of a key for one of KataGo's back ends or devices."""
 
-PRECISION_KEY = re.compile(r"(cuda|trt|metal|opencl|)usefp160?")
+PRECISION_KEY = re.compile(rf"({_BACK_ENDS}|)usefp160?")
 """Matches the plain spelling of `useFP16` for a GPU back end, or for model 0."""
+
+PRECISION_OF_ONE_NET = re.compile(rf"({_BACK_ENDS}|)usefp16\d+")

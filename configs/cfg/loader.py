@@ -39,6 +39,9 @@ def parse_config(text: str, overrides: Sequence[str] = (), *, kind: Kind | None 
 def _build(reader: Reader, kind: Kind | None, label: str) -> Config:
     given = {plain for plain, entry in reader.entries.items() if entry.words}
     told: list[Kind] = [command for command, key in GAMES_KEY.items() if plain_key(key) in given]
+    # Up to KataGo 1.3, a selfplay config also said how many games to play.
+    if kind in (None, "selfplay") and "databoardlen" in given and not any(it.startswith("nnmodelfile") for it in given):
+        told = [command for command in told if command != "match"]
     kind = kind or (told[0] if told else "selfplay")
     if told and kind not in told:
         raise InputError(

@@ -17,7 +17,6 @@ from configs.schema.evaluator import EvaluatorConfig, PrecisionName
 from configs.schema.match import GATE_BOT_NAMES, RANDOM_MODEL_FILE, Bot, MatchConfig, MatchKeys
 from configs.schema.search import SearchConfig
 
-_PRECISION_OF_ONE_NET = re.compile(r"(cuda|trt|metal|opencl|)usefp16\d+")
 _PATTERN_KEY = re.compile(r"avoidsgf\d*pattern.+")
 
 
@@ -31,11 +30,11 @@ class MatchBuilder(Builder):
 
     def _place_stranger(self, entry: Entry) -> None:
         plain = plain_key(entry.key)
-        if not entry.words and (_PATTERN_KEY.fullmatch(plain) or _PRECISION_OF_ONE_NET.fullmatch(plain)):
+        if not entry.words and (_PATTERN_KEY.fullmatch(plain) or katago.PRECISION_OF_ONE_NET.fullmatch(plain)):
             return
         if _PATTERN_KEY.fullmatch(plain):
             self._note(f"{entry}: katafleet does not implement avoiding patterns: remove this key")
-        elif _PRECISION_OF_ONE_NET.fullmatch(plain) and entry.words.lower() == "false":
+        elif katago.PRECISION_OF_ONE_NET.fullmatch(plain) and entry.words.lower() == "false":
             self._allow_only_as_repeat(
                 "useFP16", entry, "use a key such as nnPrecision1 for one bot, or for one precision for all"
             )

@@ -162,6 +162,14 @@ def test_each_missing_feature_is_accepted_when_off_and_refused_by_name_when_on()
         assert name in refusal(f"{name} = {'true' if off is False else 3}")
 
 
+def test_retired_keys_and_those_of_newer_back_ends_are_listed():
+    keys = "fpuUseParentAverage numGamesTotal rocmDeviceToUseThread0 onnxProvider coremlDeviceToUse"
+    config = parse_config("dataBoardLen = 19\n" + "".join(f"{key} = 1\n" for key in keys.split()))
+    assert config == Config()
+    assert all(key[:12] in config.notices[0] for key in keys.split())
+    assert parse_config("rocmUseFP16 = false").evaluator.use_fp16 is False
+
+
 def test_the_two_keys_of_precision_must_agree():
     assert parse_config("useFP16 = true\nnnPrecision = 8bit").evaluator.wants_fp16 is True
     assert parse_config("nnPrecision = fp32").evaluator.wants_fp16 is False
