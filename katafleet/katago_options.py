@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from configs.errors import InputError
 from configs.kinds import Kind
 
 if TYPE_CHECKING:
@@ -18,7 +17,8 @@ def katago_option(name: str, **settings: Any) -> Any:
 
 
 ConfigFiles = Annotated[
-    list[str], katago_option("config", metavar="CFG", help="A KataGo .cfg file, or a preset's name.")
+    list[str],
+    katago_option("config", metavar="CFG", help="A KataGo .cfg file, or a preset's name. A later one overrides."),
 ]
 Overrides = Annotated[
     list[str] | None, katago_option("override-config", metavar="KEY=VALUE,...", help="May be repeated.")
@@ -28,10 +28,8 @@ Overrides = Annotated[
 def load_katago_config(files: list[str], override_config: list[str] | None, kind: Kind) -> "Config":
     from configs import load_config, split_overrides
 
-    if len(files) > 1:
-        raise InputError("-config is given more than once: give one file that has an @include line for each of them")
     overrides = [override for text in override_config or () for override in split_overrides(text)]
-    return load_config(files[0], overrides, kind=kind)
+    return load_config(files, overrides, kind=kind)
 
 
 def add_katago_command(app: typer.Typer, command: Callable[..., None]) -> None:

@@ -12,20 +12,23 @@ from configs.kinds import GAMES_KEY, Kind
 from configs.presets import preset_names
 
 
-def load_config(source: str, overrides: Sequence[str] = (), *, kind: Kind | None = "selfplay") -> Config:
+def load_config(source: str | list[str], overrides: Sequence[str] = (), *, kind: Kind | None = "selfplay") -> Config:
     """Read a `.cfg` file or a preset, then apply `KEY=VALUE` overrides. Raises `InputError`.
+
+    Of a list of files or presets, the later ones override the earlier.
 
     `kind` is the command whose keys and defaults hold. With None, `numGamesPerGating` or `numGamesTotal` tells.
     """
-    path = find_config(str(source), Path())
-    if path is None:
-        raise InputError(f"'{source}' is neither a config file nor a preset ({', '.join(preset_names(kind))})")
-    reader = Reader()
-    reader.read_file(path)
+    names, reader = source if isinstance(source, list) else [str(source)], Reader()
+    for name in names:
+        if (path := find_config(name, Path())) is None:
+            raise InputError(f"'{name}' is neither a config file nor a preset ({', '.join(preset_names(kind))})")
+        reader.read_file(path)
+    label = " with ".join(names)
     if not reader.entries and not reader.problems:
-        raise InputError(f"{path} sets no keys: give a KataGo {kind or 'selfplay'} config, or a preset's name")
+        raise InputError(f"{label} sets no keys: give a KataGo {kind or 'selfplay'} config, or a preset's name")
     reader.override(overrides)
-    return _build(reader, kind, str(source))
+    return _build(reader, kind, label)
 
 
 def parse_config(text: str, overrides: Sequence[str] = (), *, kind: Kind | None = None) -> Config:

@@ -11,6 +11,7 @@ from configs.cfg.syntax import plain_key
 from configs.config import all_keys, section_types
 from configs.errors import InputError
 from configs.presets import find_preset
+from katafleet.katago_options import load_katago_config
 from tests.support import ROOT, katafleet
 
 
@@ -168,6 +169,16 @@ def test_retired_keys_and_those_of_newer_back_ends_are_listed():
     assert config == Config()
     assert all(key[:12] in config.notices[0] for key in keys.split())
     assert parse_config("rocmUseFP16 = false").evaluator.use_fp16 is False
+
+
+def test_several_configs_combine_in_order(tmp_path):
+    (tmp_path / "main.cfg").write_text("maxVisits = 8\nnnMaxBatchSize = 9")
+    (tmp_path / "machine.cfg").write_text("nnMaxBatchSize = 4\nmaxMovesPerGame = 3")
+    files = [str(tmp_path / "main.cfg"), str(tmp_path / "machine.cfg")]
+    config = load_katago_config(files, ["maxMovesPerGame=2"], "selfplay")
+    assert (config.search.max_visits, config.evaluator.nn_max_batch_size, config.play.max_moves_per_game) == (8, 4, 2)
+    with pytest.raises(InputError, match=r"'absent\.cfg' is neither"):
+        load_katago_config([files[0], "absent.cfg"], None, "selfplay")
 
 
 def test_the_two_keys_of_precision_must_agree():
