@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from worker.games.fox_handicap import restore_fox_handicap
 from worker.games.sgf_reader import BadSgf, Node, Tree, board_size, moves, placements, player_named
 from worker.go import BLACK, EMPTY, MAX_MOVES, PASS, WHITE, Position, Rules, move_at, to_gtp
 
@@ -141,6 +142,7 @@ class Walk:
 
 def walk_game(game: Tree) -> Iterator[Walk]:
     """Every position in which play goes on, depth first, up to a `BadSgf`. Use each before taking the next."""
+    restore_fox_handicap(game)
     root = game.sequence[0]
     size = board_size(root)
     start = Walk(Position(*size, _RULES, 0, to_move=player_named(root) or BLACK))

@@ -23,6 +23,9 @@ Tree = Any
 """sgfmill's: `.sequence` is a list of nodes, and `.children` the variations that follow them."""
 
 _USED = {"GM", "SZ", "AB", "AW", "AE", "PL", "B", "W"}
+_ABOUT_THE_GAME = {"AP", "GN", "HA", "DT"}
+"""They tell which games need a repair. Only short ASCII values can matter."""
+_PLAIN_VALUES = re.compile(r"(?:\[[!-Z^-~]{0,64}\]){1,8}")
 _GAP = r"(?:\s|\\r|\\n)*+"  # one server writes its line ends as the text \r\n
 _NAME = r"[A-Za-z]{1,64}"
 _UNICODE_VALUE = r"\[(?:[^\\\]\ufffd]++|\\.)*+\]"
@@ -66,6 +69,8 @@ def _plain_games(text: str) -> Iterator[bytes | BadSgf]:
                 break
             at, (mark, name, values) = token.end(), token.groups()
             if mark:
+                if kept[-1:] == ["("] and mark != ";":  # editors leave variations that have no node
+                    kept.append(";")
                 kept.append(mark)
                 depth += (mark == "(") - (mark == ")")
                 if not 0 < depth <= DEEPEST_NESTING:
@@ -77,6 +82,9 @@ def _plain_games(text: str) -> Iterator[bytes | BadSgf]:
                     problem = f"its {name} property is too long"
                     break
                 kept.append(name + re.sub(_GAP, "", values).lower())
+            elif name in _ABOUT_THE_GAME:
+                values = re.sub(_GAP, "", values[:MOST_VALUE_BYTES]).lower()
+                kept.append(name + (values if _PLAIN_VALUES.fullmatch(values) else "[?]"))
         yield BadSgf(problem) if problem else "".join(kept).encode("ascii", "replace")
         faults += problem is not None
         if faults >= MOST_FAULTS:

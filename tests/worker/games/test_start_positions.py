@@ -51,6 +51,33 @@ def test_variations_are_followed_and_transpositions_count_once(load):
     assert len(load(tree)) == len(load(tree, tree)) == 7
 
 
+def test_a_variation_with_no_node_costs_nothing(load):
+    starts = load("(;GM[1]FF[4]SZ[9];B[ee];W[cc](;B[gg];W[gc])()((;B[aa])()))")
+    assert (len(starts), starts.skipped) == (6, 0)
+
+
+@pytest.mark.parametrize(
+    ("root", "stones"),
+    [
+        ("HA[4]AP[GNU Go:3.8]RE[W+R]AP[foxwq]", "dd pd dp pp"),
+        ("HA[2]AP[foxwq]GN[名人戦]", "pd dp"),
+        ("HA[3]GN[]AP[GNU Go:3.8]", "dd pd dp"),
+        ("HA[5]AP[foxwq]", "dd pd dp pp jj"),
+        ("HA[6]AP[foxwq]DT[2018-01-01]", "dd pd dp pp dj pj"),
+        ("HA[7]AP[foxwq]DT[2017-12-31]", "dd pd dp pp jd jp jj"),
+        ("HA[9]AP[foxwq]DT[2017-12-31]", "dd pd dp pp jd jp dj pj jj"),
+        ("HA[2]AP[foxwq]AB[aa][bb]", "aa bb"),
+        ("HA[4]AP[GNU Go:3.8]", ""),
+        ("HA[4]AP[CGoban:3]GN[]", ""),
+        ("HA[1]AP[foxwq]", ""),
+    ],
+)
+def test_a_fox_game_gets_its_handicap_stones_and_keeps_its_colours(load, root, stones):
+    *_, last = load(f"(;GM[1]SZ[19]{root};W[qf];B[nc])", settings="bSizes=19")
+    assert sorted(last.stones) == sorted((BLACK, point(it)) for it in stones.split())
+    assert (last.to_move, last.moves) == (WHITE if stones else BLACK, (point("qf"), point("nc")))
+
+
 def test_set_up_stones_restart_the_history(load):
     first, _, edited, last = load("(;SZ[9]AB[aa:ba][ii]PL[W];W[ee];AE[ii]AW[ff]PL[W];W[gg])")
     assert (len(first.stones), first.to_move, first.initial_turn_number) == (3, WHITE, 3)

@@ -1,0 +1,34 @@
+"""The Fox server leaves the handicap stones out of its records. Without them, the game would be another."""
+
+import re
+
+from worker.games.sgf_reader import Node, Tree
+
+_CORNERS = (b"dp", b"pd", b"dd", b"pp")
+_WEST_AND_EAST, _NORTH_AND_SOUTH = (b"dj", b"pj"), (b"jd", b"jp")
+_CENTRE = b"jj"
+_FIRST_YEAR_OF_WEST_AND_EAST = 2018
+"""Before it, Fox put the fifth and sixth stones north and south."""
+
+
+def restore_fox_handicap(game: Tree) -> None:
+    root = game.sequence[0]
+    if len(game.sequence) < 2 or "W" not in game.sequence[1] or root.keys() & {"AB", "AW", "AE", "B", "W"}:
+        return
+    count = re.fullmatch(rb"[2-9]", root.get("HA", [b""])[0])
+    if count and root.get("SZ") == [b"19"] and _is_from_fox(root):
+        root["AB"] = _stones(int(count[0]), root.get("DT", [b""])[0])
+
+
+def _is_from_fox(root: Node) -> bool:
+    """Its older records name only GNU Go, which itself would not write an empty name for the game."""
+    programs = root.get("AP", [])
+    return b"foxwq" in programs or (b"gnugo:3.8" in programs and root.get("GN") == [b""])
+
+
+def _stones(count: int, date: bytes) -> list[bytes]:
+    has_centre = count > len(_CORNERS) and count % 2
+    day = re.fullmatch(rb"(\d{4})-\d\d-\d\d", date)
+    is_old = day and int(day[1]) < _FIRST_YEAR_OF_WEST_AND_EAST
+    sides = _NORTH_AND_SOUTH + _WEST_AND_EAST if is_old else _WEST_AND_EAST + _NORTH_AND_SOUTH
+    return [*(_CORNERS + sides)[: count - has_centre], *[_CENTRE] * has_centre]
