@@ -1,14 +1,16 @@
 import io
+import shutil
 
 import numpy as np
 import pytest
 
 from configs.errors import InputError
 from storage import Jobs, StoreUnavailable, connect, keys, open_store
+from storage.mirror import open_mirror
 from tests.servers import minio, s3_url  # noqa: F401 (fixtures)
 from tests.storage.real_games import batch_of, commit_games, new_lane, rows_of
 from tests.support import DATA
-from worker.data.checks import row_game_hashes
+from worker.data.checks import check_npz, row_game_hashes
 from worker.verify import verify
 
 
@@ -39,6 +41,31 @@ def test_a_copied_file_is_a_repeat(store, which):
     verdict = verify(store.url)
     assert (verdict.games, verdict.duplicate_games, verdict.foreign_files) == (3, 3, 1)
     assert any(key in problem and "in both" in problem for problem in verdict.problems)
+
+
+def test_rows_of_older_katagos_may_lie_beside_ours_in_a_store_and_a_mirror(tmp_path):
+    store = open_store(str(tmp_path / "store"), create=True)
+    commit_games(new_lane(store), 1)
+    for folder in ("store", "mirror"):
+        shutil.copytree(DATA / "selfplay-1.16", tmp_path / folder, dirs_exist_ok=True)
+    with open_mirror(store, tmp_path / "mirror") as mirror:
+        assert mirror.update().problems == []
+    for folder in ("store", "mirror"):
+        verdict = verify(str(tmp_path / folder))
+        assert (verdict.games, verdict.rows, verdict.problems) == (3 + 2, rows_of(1) + 7, [])
+
+
+@pytest.mark.parametrize(
+    ("row_format", "channel", "value", "problem"),
+    [(2, 23, 0, None), (1, 62, 0, None), (2, 0, 0.5, "sum to 1"), (3, 23, 0, "channel 63"), (1, 0, np.nan, "finite")],
+)
+def test_rows_from_before_q_values_are_checked_as_far_as_their_format_allows(row_format, channel, value, problem):
+    (path,) = (DATA / "selfplay-1.16").rglob("*.npz")
+    arrays = {name: array for name, array in np.load(path).items() if name != "qValueTargetsNCMove"}
+    arrays["globalTargetsNC"][:, 63], arrays["globalTargetsNC"][:, channel] = row_format, value
+    report = check_npz(npz_of(arrays, slice(None)))
+    assert report.rows == 7
+    assert any(problem in it for it in report.problems) if problem else report.problems == []
 
 
 def test_games_that_two_jobs_committed_are_repeats(store):

@@ -11,13 +11,15 @@ import tokenize
 import zipfile
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import IO, Any
 
 import numpy as np
 
-from worker.channels import CHANNELS, HASH_PIECES, INPUTS, LARGEST_SIDE, MAPS, TARGETS, Layout, row_layout
+from worker.channels import CHANNELS, HASH_PIECES, INPUTS, LARGEST_SIDE, MAPS, Q_VALUES, TARGETS, Layout, row_layout
+from worker.data.older_rows import OLDER_TARGETS, in_present_format, older_layout
 from worker.data.row_faults import Array, Rows, game_faults
 
 CHUNK_ROWS = 512
@@ -80,7 +82,7 @@ def check_npz(data: bytes) -> NpzReport:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             streams = _open_members(archive, len(data))
             layout = {name: _read_header(name, stream) for name, stream in streams.items()}
-            if problems := _layout_problems(layout):
+            if problems := _layout_problems(layout, may_be_older=True):
                 return NpzReport(problems=problems)
             rows, _, board_len, _ = layout[MAPS][1]
             return NpzReport(rows, board_len, *_judge(_read_chunks(streams, layout, rows)))
@@ -105,8 +107,11 @@ def check_sgfs(data: bytes) -> SgfsReport:
     return SgfsReport(games, hashes, problems)
 
 
-def _layout_problems(layout: Layout) -> list[str]:
-    names = row_layout(0, 0).keys()
+def _layout_problems(layout: Layout, *, may_be_older: bool = False) -> list[str]:
+    layout_for: Callable[[int, int], Layout] = row_layout
+    if may_be_older and TARGETS in layout and layout[TARGETS][1][1:] == (OLDER_TARGETS,):
+        layout_for = partial(older_layout, has_q_values=Q_VALUES in layout)
+    names = layout_for(0, 0).keys()
     if layout.keys() != names:
         missing = [f"the array {name} is missing" for name in names if name not in layout]
         return missing + [f"the array {name!r:.60} does not belong" for name in layout if name not in names]
@@ -115,7 +120,7 @@ def _layout_problems(layout: Layout) -> list[str]:
         return [f"{MAPS} has the shape {shape}, not (rows, 5, L, L) with some rows and L from 2 to {LARGEST_SIDE}"]
     return [
         f"{name} is {layout[name][0]} {layout[name][1]}, not {dtype} {wanted}"
-        for name, (dtype, wanted) in row_layout(shape[0], shape[3]).items()
+        for name, (dtype, wanted) in layout_for(shape[0], shape[3]).items()
         if layout[name] != (dtype, wanted)
     ]
 
@@ -175,9 +180,10 @@ def _judge(chunks: Iterable[Mapping[str, Array]]) -> tuple[frozenset[str], list[
         if (dropped := np.asarray(unusable.any(axis=0))).any():
             numbers, chunk = numbers[~dropped], {name: array[~dropped] for name, array in chunk.items()}
         if len(numbers):
-            rows = Rows(chunk)
+            hashes.update(row_game_hashes(chunk[TARGETS]))
+        if len(numbers) and (present := in_present_format(chunk)):
+            rows = Rows(present)
             note(rows.faults(), numbers)
-            hashes.update(row_game_hashes(rows.arrays[TARGETS]))
             kept.append((numbers, *rows.game_columns()))
     if kept:
         numbers, *columns = (np.concatenate(column) for column in zip(*kept, strict=True))
