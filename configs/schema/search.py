@@ -85,7 +85,9 @@ class SearchConfig(Section):
     graph_search_rep_bound: int = Field(
         11, ge=3, le=50, description="Positions that could repeat within this many moves do not share nodes."
     )
-    nn_policy_temperature: float = Field(1.0, ge=0.01, le=5, description="Temperature of the policy at every node.")
+    nn_policy_temperature: float = Field(
+        1.0, ge=0.01, le=5, description="Temperature of the policy at every node of a search."
+    )
     policy_optimism: float = fraction(
         0.0, "Share of the optimistic policy below the root. Nets before version 12 have none."
     )

@@ -36,11 +36,7 @@ def evaluate_positions(
         return
     games = min(len(queries), choice.config.nn_max_batch_size or (GPU_BATCH if choice.on_gpu else CPU_BATCH))
     traits = NetTraits.of(net, config)
-    plain = dataclasses.replace(
-        config,
-        search=config.search.model_copy(update={"nn_policy_temperature": 1.0}),
-        evaluator=config.evaluator.model_copy(update={"nn_randomize": False}),
-    )
+    plain = dataclasses.replace(config, evaluator=config.evaluator.model_copy(update={"nn_randomize": False}))
     evaluating = Forest(plain, games=games, frame=SIDE, most_visits=1, cache_entries=0)
     searching = None
     if visits:

@@ -9,6 +9,7 @@ from nn.batch import LEAD, LOSS, NO_RESULT, SCORE_ERROR, SCORE_MEAN, SCORE_STDEV
 from worker.jit import Record, double, inner
 from worker.native import count_up, give_back, try_to_take
 from worker.search.records import (
+    EVALUATING,
     NET_LEAD,
     NET_LOSS,
     NET_NO_RESULT,
@@ -45,6 +46,12 @@ def mix_in_optimism(logits: NDArray[np.float32], length: int, optimism: float) -
 
 
 @inner
+def policy_temperature(workspace: Record, search: Record) -> float:
+    """For the evaluation that the search waits for. It acts only within a search."""
+    return 1.0 if search.stage == EVALUATING else double(workspace.nn_policy_temperature)
+
+
+@inner
 def read_outputs(workspace: Record, search: Record, logits: NDArray[np.float32], raw: NDArray[np.float32]) -> None:
     """Fill `workspace.evaluation` from one row of the net's outputs: `logits` [P] and `raw` [VALUES]."""
     out, scales = workspace.evaluation, search.scales
@@ -52,7 +59,7 @@ def read_outputs(workspace: Record, search: Record, logits: NDArray[np.float32],
     for index in range(len(logits)):
         if search.leaf_legal[workspace.move_of_index[index]]:
             top = max(top, logits[index])
-    sharpness, total = 1.0 / workspace.nn_policy_temperature, 0.0
+    sharpness, total = 1.0 / policy_temperature(workspace, search), 0.0
     for index in range(len(logits)):
         out[NET_POLICY + index] = -1
         if search.leaf_legal[workspace.move_of_index[index]]:

@@ -30,8 +30,6 @@ from worker.search.requests import (
 )
 
 _REQUEST = struct.Struct("".join(np.dtype(kind).char for _, kind in r.REQUEST_FIELDS))
-_TEMPERATURE_SHIFT = 32
-"""In a cache key's salt, above what the kernels add."""
 
 
 class _StoredMoves(RootMoves):
@@ -89,9 +87,6 @@ class Forest:
         self.games, self.threads, self.frame = games, threads, frame
         self._most_visits, self._trees = most_visits, trees
         self.bots = tuple(bots) or (config.search,)
-        # The cache keeps policies after their temperature, so only bots with the same one share entries.
-        temperatures = [bot.nn_policy_temperature for bot in self.bots]
-        self._bot_salts = [temperatures.index(each) << _TEMPERATURE_SHIFT for each in temperatures]
         self.memory = memory = new_forest_memory(
             config,
             self.bots,
@@ -159,7 +154,7 @@ class Forest:
             view_seed is not None,
             (view_seed or 0) ^ self._seed_salt,
             request.seed ^ self._seed_salt,
-            net.cache_salt + self._bot_salts[bot],
+            net.cache_salt,
             stakes.draw_equivalent_wins_for_white,
             stakes.no_result_utility_for_white,
             stakes.white_playout_advantage,

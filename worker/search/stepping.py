@@ -10,7 +10,7 @@ from worker.go import SIMPLE_KO, WHITE, evaluation_hash, fill_features, legal_mo
 from worker.jit import Record, double, inner
 from worker.search.backup import add_net_visit, back_up, rate_net_values
 from worker.search.chance import uniform
-from worker.search.evaluations import mix_in_optimism, read_outputs, recall, remember
+from worker.search.evaluations import mix_in_optimism, policy_temperature, read_outputs, recall, remember
 from worker.search.graph import graph_of, set_priors
 from worker.search.playout import play_out
 from worker.search.readout import read_out, read_view
@@ -49,6 +49,8 @@ _OPTIMISM_STEPS = 1024.0
 """Likewise for optimism."""
 _OPTIMISM_SHIFT = 16
 """In a cache key's salt, the optimism's steps lie above the advantage's."""
+_TEMPERATURE_STEPS, _TEMPERATURE_SHIFT = 2.0**20, 32
+"""The temperature's lie above those, since the cache keeps a policy after its temperature."""
 
 
 @inner
@@ -63,6 +65,7 @@ def _optimism(workspace: Record, search: Record) -> float:
 def _cache_key(workspace: Record, search: Record, position: Record, mover_advantage: float) -> np.uint64:
     steps = math.floor(mover_advantage * _ADVANTAGE_STEPS + 0.5)
     steps += math.ceil(_optimism(workspace, search) * _OPTIMISM_STEPS) << _OPTIMISM_SHIFT
+    steps += math.ceil((policy_temperature(workspace, search) - 1) * _TEMPERATURE_STEPS) << _TEMPERATURE_SHIFT
     salt = search.cache_salt + np.uint64(np.int64(steps))
     return evaluation_hash(position, search.white_draw_wins) ^ mix_hash(salt)
 

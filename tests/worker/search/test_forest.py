@@ -130,6 +130,24 @@ def test_the_root_is_seen_in_different_symmetries():
     assert sorted(searcher.slot.symmetries[-8:]) == list(range(8))
 
 
+def test_the_roots_symmetries_follow_from_the_seed_and_not_from_earlier_searches():
+    used, fresh = (Searcher("rootNumSymmetriesToSample = 4") for _ in range(2))
+    used(search(empty(), visits=1, seed=5))
+    for searcher in (used, fresh):
+        searcher(search(empty(), visits=1, seed=9))
+    assert used.slot.symmetries[-4:] == fresh.slot.symmetries[-4:]
+
+
+def test_the_policys_temperature_acts_only_within_a_search():
+    """Openings, handicap stones and a row's raw entropy come from plain evaluations, also through the cache."""
+    hot, plain = (Searcher(text, cache_entries=1000) for text in ("nnPolicyTemperature = 2", ""))
+    searched, expected = hot(search(empty(), 5, view_seed=1)), plain(EvalRequest(empty(), Stakes(), 1))
+    np.testing.assert_array_equal(hot(EvalRequest(empty(), Stakes(), 1)).policy, expected.policy)
+    assert searched.view.policy_entropy == pytest.approx(expected.policy_entropy)
+    flatter = np.sqrt(np.maximum(expected.policy, 0))
+    np.testing.assert_allclose(np.maximum(searched.net_policy, 0), flatter / flatter.sum(), rtol=1e-4)
+
+
 def test_the_playout_advantage_is_shown_from_each_movers_side():
     searcher = Searcher()
     searcher(search(empty(), 30, stakes=Stakes(white_playout_advantage=2.0)))
