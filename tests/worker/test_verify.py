@@ -47,7 +47,7 @@ def test_rows_of_older_katagos_may_lie_beside_ours_in_a_store_and_a_mirror(tmp_p
     store = open_store(str(tmp_path / "store"), create=True)
     commit_games(new_lane(store), 1)
     for folder in ("store", "mirror"):
-        shutil.copytree(DATA / "selfplay-1.16", tmp_path / folder, dirs_exist_ok=True)
+        shutil.copytree(DATA / "selfplay-1.16", tmp_path / folder / "older")
     with open_mirror(store, tmp_path / "mirror") as mirror:
         assert mirror.update().problems == []
     for folder in ("store", "mirror"):

@@ -1,4 +1,4 @@
-"""Rows of KataGo 1.16 and before, which its shuffler still takes. They have fewer targets, and before 1.16 no Q values."""
+"""Rows of KataGo 1.16 and before, which its shuffler still takes. They have fewer targets, and may lack Q values."""
 
 from collections.abc import Mapping
 
