@@ -40,6 +40,8 @@ class Config:
     """What the user should hear once about keys that were read but not used as written."""
     match: MatchConfig | None = None
     """None for selfplay. In a match each bot has its own search settings, and `search` has only the plain keys."""
+    start_boards: frozenset[tuple[int, int]] = frozenset()
+    """The widths and heights in the position files, once those have been read."""
 
     @property
     def kind(self) -> Kind:
@@ -75,7 +77,7 @@ class Config:
     def _boards(self) -> set[tuple[int, int]]:
         # A size of weight 0 is how a config makes room for SGF positions of a size that it does not draw itself.
         for_sgfs = self.setup.listed_boards if self.setup.start_poses_prob > 0 else ()
-        return {*self.setup.board_chances, *for_sgfs}
+        return {*self.setup.board_chances, *for_sgfs, *self.start_boards}
 
     def log_notices(self) -> None:
         for notice in self.notices:
@@ -145,6 +147,8 @@ class Config:
         ):
             if value:
                 yield f"{key} varies what a game is worth, which only selfplay may do: remove it"
+        if self.setup.hint_poses_prob:
+            yield "hintPosesProb is for selfplay only: remove it, or start from SGF files with startPosesProb"
 
     def _budget_conflicts(self) -> Iterator[str]:
         play, max_visits = self.play, self.search.max_visits
@@ -222,7 +226,8 @@ class Key(NamedTuple):
 @cache
 def section_types() -> Mapping[str, type[Section]]:
     """The sections that every config has."""
-    return {name: kind for name, kind in get_type_hints(Config).items() if name not in ("notices", "match")}
+    others = "notices", "match", "start_boards"
+    return {name: kind for name, kind in get_type_hints(Config).items() if name not in others}
 
 
 @cache

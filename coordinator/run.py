@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from configs import Config
 from configs.errors import InputError, KatafleetError
@@ -16,6 +15,7 @@ from coordinator.hosts.signals import StopRequest, stop_request
 from coordinator.jobs import cancel_job
 from coordinator.nets.feed import NetFeed
 from coordinator.nets.sources import absolute_source, public_source
+from coordinator.positions import ready_positions
 from coordinator.reporting.events import EventLog
 from coordinator.reporting.progress import progress_display
 from coordinator.reporting.status_source import StatusSource
@@ -89,8 +89,8 @@ def play_job(
             config_text=config.to_text(), model=model, games=request.games, seed=request.seed, match=request.match
         )
         check_spec(spec)
-        if request.address is None:
-            _check_sgf_folders(config)
+        positions = ready_positions(config, plays_elsewhere=request.address is not None)
+        spec = spec.model_copy(update={"positions": positions.sha256})
         feed = None if request.match else NetFeed(model, random_if_empty=request.random_if_empty)
         if feed:
             feed.look()
@@ -101,6 +101,7 @@ def play_job(
         config.log_notices()
         for data in request.net_files:
             repair_net(store, data)
+        positions.put(store)
 
         job, resumed = _resume_or_start(store, spec)
         stop = stack.enter_context(stopping)
@@ -142,13 +143,6 @@ def _confirm(store: Store, job: Job) -> tuple[int, int]:
                 log.warning("%s. Trying again", error)
             told = True
             time.sleep(1)
-
-
-def _check_sgf_folders(config: Config) -> None:
-    """A worker would find this out only after the engine has been compiled."""
-    for folder in config.setup.start_poses_from_sgf_dir if config.setup.start_poses_prob else ():
-        if not Path(folder).is_dir():
-            raise InputError(f"startPosesFromSgfDir: {folder} is not a folder: name one that holds SGF files")
 
 
 def _resume_or_start(store: Store, spec: JobSpec) -> tuple[Job, bool]:

@@ -116,6 +116,15 @@ def wrap_blob(payload: bytes) -> bytes:
     return b"".join((f"katafleet {FORMAT_VERSION} {sha256_of(payload)}\n".encode(), payload))
 
 
+def put_blob(store: Store, key: str, payload: bytes) -> bool:
+    """Write it, unless a sound copy is there. False if one was."""
+    blob = wrap_blob(payload)
+    if store.get(key) == blob:
+        return False
+    store.put(key, blob)
+    return True
+
+
 def unwrap_blob(data: bytes | None, label: str) -> bytes:
     if data is None:
         raise DamagedObject(f"{label} is missing")

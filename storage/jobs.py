@@ -14,7 +14,7 @@ from configs.errors import InputError
 from storage import keys
 from storage.base import Store
 from storage.board_len import check_board_len
-from storage.documents import Count, Document, DocumentPart, Time, added, last_in_log, numbers_in, read_expected
+from storage.documents import Count, Document, DocumentPart, Sha256, Time, added, last_in_log, numbers_in, read_expected
 from storage.errors import DamagedObject, NameTaken, NotThere, StoreUnavailable
 from storage.match_specs import BrokenNet, GateSpec, MatchSpec, RateSpec
 from storage.prefetch import SMALL_REQUESTS_AT_ONCE, prefetched
@@ -47,6 +47,8 @@ class JobSpec(DocumentPart):
     """None for selfplay."""
     gate: GateSpec | None = added(None)
     rate: RateSpec | None = added(None)
+    positions: Sha256 | None = added(None)
+    """Of its start positions in the store. With None, each worker reads the config's folders itself."""
 
     @property
     def parent(self) -> int | None:

@@ -90,6 +90,10 @@ def forks(settings_hash: str, kind: str) -> str:
     return f"{FLEET}forks/{settings_hash}/{kind}/"
 
 
+def positions(sha256: str) -> str:
+    return f"{FLEET}positions/{sha256}.positions"
+
+
 def program(cache_key: str) -> str:
     return f"{FLEET}programs/{hashlib.sha256(cache_key.encode()).hexdigest()}.program"
 

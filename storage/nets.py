@@ -7,7 +7,18 @@ from functools import partial
 
 from storage import keys
 from storage.base import Store
-from storage.documents import Count, Document, Sha256, Time, added, last_in_log, sha256_of, unwrap_blob, wrap_blob
+from storage.documents import (
+    Count,
+    Document,
+    Sha256,
+    Time,
+    added,
+    last_in_log,
+    put_blob,
+    sha256_of,
+    unwrap_blob,
+    wrap_blob,
+)
 from storage.errors import DamagedObject, StoreUnavailable
 from storage.match_specs import BotNet
 
@@ -93,11 +104,7 @@ def repair_announcement(store: Store, job_id: int, net: NetRef) -> bool:
 
 def repair_net(store: Store, data: bytes) -> bool:
     """Write a net file, unless a sound copy is there. False if one was."""
-    key, blob = keys.net(sha256_of(data)), wrap_blob(data)
-    if store.get(key) == blob:
-        return False
-    store.put(key, blob)
-    return True
+    return put_blob(store, keys.net(sha256_of(data)), data)
 
 
 def announce_net(

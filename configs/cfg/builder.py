@@ -22,7 +22,7 @@ from configs.schema.search import SearchConfig
 
 MOST_PROBLEMS_SHOWN = 20
 
-_PATH_KEYS = ("startPosesFromSgfDir", "startPosesSgfExcludes")
+_PATH_KEYS = ("startPosesFromSgfDir", "startPosesSgfExcludes", "hintPosesDir")
 
 SectionT = TypeVar("SectionT", bound=Section)
 
@@ -76,7 +76,18 @@ class Builder:
 
     def _complete(self, config: Config) -> Config:
         self._judge_other_keys(self._entries, config.search)
+        if not config.setup.hint_poses_prob:
+            config = replace(config, setup=self._set_aside(config.setup, "hint_poses_dir"))
+        if not config.play.use_reanalyze:
+            config = replace(config, play=self._set_aside(config.play, "reanalyze_"))
         return config
+
+    def _set_aside(self, section: SectionT, prefix: str) -> SectionT:
+        """Give the keys of a feature that is off their defaults, so that they cannot make two configs differ."""
+        fields = {name: field for name, field in type(section).model_fields.items() if name.startswith(prefix)}
+        if given := [field.alias for field in fields.values() if field.alias and field.alias in self._entries]:
+            self._unused["features that are off"] += given
+        return section.model_copy(update={name: field.default for name, field in fields.items()})
 
     def _section(self, section: str, schema: type[SectionT], entries: Mapping[str, Entry]) -> SectionT:
         aliases = {info.alias for info in schema.model_fields.values()}
@@ -186,7 +197,7 @@ def _check_turned_off(name: str, entries: Mapping[str, Entry], search: SearchCon
     elif name == "maxTime":
         if _read(entry, float) < katago.NO_TIME_LIMIT:
             raise ValueError("katafleet does not implement time limits: remove this key, and set maxVisits")
-    elif name != "useReanalyze" or "reanalyzeProp" not in entries or _read(entries["reanalyzeProp"], float) != 0:
+    else:
         feature, off = katago.UNSUPPORTED[name]
         if off is None or _read(entry, type(off)) != off:
             remedy = "remove this key" + ("" if off is None else f", or set it to {to_words(off)}")
@@ -201,7 +212,7 @@ def _reason_not_applying(name: str, kind: Kind) -> str | None:
     """What a key is about, if it cannot change that command's games whatever its value."""
     if name in all_keys(kind):
         return None
-    others = (*all_keys(), *all_keys("match"), *GAMES_KEY.values(), "useReanalyze", "recordTreePositions")
+    others = (*all_keys(), *all_keys("match"), *GAMES_KEY.values(), "recordTreePositions")
     if kind != "selfplay" and name in others and name != "numBots":
         return f"what `katago {kind}` has no use for either"
     reason = next((reason for reason, names in katago.NOT_APPLYING.items() if name in names), None)
@@ -216,7 +227,7 @@ def absolute_path(name: str) -> str:
 
 
 def _listed_path(name: str) -> str:
-    if "," in (path := absolute_path(name)):
+    if "," in (path := name if "://" in name else absolute_path(name)):
         raise ValueError(f"the full path {path} has a comma, which would split it in two")
     return path
 

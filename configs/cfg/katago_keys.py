@@ -43,8 +43,6 @@ UNSUPPORTED: Mapping[str, Unsupported] = {
         "humanSLPlaExploreProbWeightless humanSLPlaExploreProbWeightful "
         "humanSLOppExploreProbWeightless humanSLOppExploreProbWeightful",
     ),
-    **_each("hint positions", 0.0, "hintPosesProb"),
-    **_each("reanalysis", False, "useReanalyze"),
     **_each("rows from inside the search tree", False, "recordTreePositions"),
 }
 
@@ -71,8 +69,7 @@ NOT_APPLYING: Mapping[str, tuple[str, ...]] = {
         ),
         "the number of games, which selfplay takes from --games or -max-games-total": "numGamesTotal",
         "features that are off": (
-            "playoutDoublingAdvantagePla evalCacheMinVisits hintPosesDir reanalyzeProp reanalyzePolicySurpriseWeight "
-            "reanalyzeValueSurpriseWeight reanalyzeSurpriseExponent reanalyzeUseOutcomeTargets recordTreeThreshold "
+            "playoutDoublingAdvantagePla evalCacheMinVisits recordTreeThreshold "
             "recordTreeTargetWeight humanSLProfile humanSLCpuctExploration humanSLCpuctPermanent "
             "humanSLChosenMoveIgnorePass humanSLChosenMovePiklLambda"
         ),

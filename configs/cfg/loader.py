@@ -43,7 +43,10 @@ def _build(reader: Reader, kind: Kind | None, label: str) -> Config:
     given = {plain for plain, entry in reader.entries.items() if entry.words}
     told: list[Kind] = [command for command, key in GAMES_KEY.items() if plain_key(key) in given]
     # Up to KataGo 1.3, a selfplay config also said how many games to play.
-    if kind in (None, "selfplay") and "databoardlen" in given and not any(it.startswith("nnmodelfile") for it in given):
+    has_bots = any(
+        it.startswith("nnmodelfile") or (it == "numbots" and reader.entries[it].words != "1") for it in given
+    )
+    if kind in (None, "selfplay") and "databoardlen" in given and not has_bots:
         told = [command for command in told if command != "match"]
     kind = kind or (told[0] if told else "selfplay")
     if told and kind not in told:

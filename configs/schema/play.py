@@ -70,6 +70,19 @@ class PlayConfig(Section):
     reduced_visits_min: int = Field(100, ge=1, le=10_000_000, description="Visits when the winner is certain.")
     reduced_visits_weight: float = fraction(0.1, "Weight of a row when the winner is certain.")
 
+    use_reanalyze: bool = Field(
+        False, description="Search some cheap turns in full once the game is over. The rest then earn no more weight."
+    )
+    reanalyze_prop: float = fraction(0.0, "Mean share of the cheap turns that are searched again.")
+    reanalyze_policy_surprise_weight: float = Field(
+        1.0, ge=0, le=100, description="Weight of a turn's policy surprise in its claim to that."
+    )
+    reanalyze_value_surprise_weight: float = Field(1.0, ge=0, le=100, description="Weight of its value surprise.")
+    reanalyze_surprise_exponent: float = Field(1.0, ge=0, le=10, description="Power to which their sum is raised.")
+    reanalyze_use_outcome_targets: bool = Field(
+        True, description="Give such a row the targets that come from later boards and moves."
+    )
+
     normal_asymmetric_playout_prob: float = fraction(
         0.0, "Chance that one side of an even game gets more visits than the other."
     )

@@ -84,7 +84,7 @@ class SetupConfig(Section):
 
     start_poses_prob: float = fraction(0.0, "Chance that a game starts from an SGF position.")
     start_poses_from_sgf_dir: tuple[str, ...] = Field(
-        (), description="Folders to search for SGF files. Every worker must be able to read them."
+        (), description="Folders or `s3://` prefixes to search for SGF files."
     )
     start_poses_load_prob: float = fraction(1.0, "Share of their positions that is kept.")
     start_poses_turn_weight_lambda: float = Field(
@@ -93,6 +93,12 @@ class SetupConfig(Section):
     start_poses_sgf_excludes: tuple[str, ...] = Field(
         (), description="Files that list SGFs to leave out, each by the first 32 hex digits of its SHA-256."
     )
+    hint_poses_prob: float = fraction(0.0, "Chance that any other game starts from a line of a position file.")
+    hint_poses_dir: tuple[str, ...] = Field((), description="Folders or `s3://` prefixes to search for such files.")
+
+    @property
+    def has_start_positions(self) -> bool:
+        return self.start_poses_prob > 0 or self.hint_poses_prob > 0
 
     @property
     def listed_boards(self) -> tuple[tuple[int, int], ...]:
@@ -124,6 +130,8 @@ class SetupConfig(Section):
         yield from self._size_conflicts()
         if self.start_poses_prob > 0 and not self.start_poses_from_sgf_dir:
             yield "startPosesProb is above 0, but startPosesFromSgfDir names no folder"
+        if self.hint_poses_prob > 0 and not self.hint_poses_dir:
+            yield "hintPosesProb is above 0, but hintPosesDir names no folder"
         if self.start_poses_from_sgf_dir and "start_poses_prob" not in self.model_fields_set:
             yield "startPosesFromSgfDir needs startPosesProb, the share of games that start from its positions"
         if self.start_poses_prob > 0 and self.start_poses_load_prob == 0:

@@ -9,6 +9,7 @@ import configs
 from configs.errors import InputError
 from coordinator.jobs import cancel_job, checked_source, describe_job, describe_jobs
 from coordinator.matches.specs import gate_spec, rate_spec, read_match
+from coordinator.positions import ready_positions
 from katafleet.api.arguments import (
     GATE_WIN_PROP,
     MOST_PRIORITY,
@@ -111,7 +112,10 @@ def submit(
         rate=rating,
     )
     check_spec(spec)
+    positions = ready_positions(loaded, plays_elsewhere="://" in os.fspath(store))
+    spec = spec.model_copy(update={"positions": positions.sha256})
     opened = open_store(os.fspath(store), create=True)
+    positions.put(opened)
     job = submit_match(opened, spec, match.net_files) if match else Jobs(opened).submit(spec)
     return JobInfo(**describe_job(opened, job))
 

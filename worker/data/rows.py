@@ -34,11 +34,11 @@ def build_rows(game: FinishedGame, frame: int) -> Arrays:
     seen = _replay(game, searches.tolist(), frame, once[c.INPUTS])
     once[c.PLANES][:] = _packed_planes(seen.planes)
     out = c.by_name(once)
-    _fill_move_targets(out, game, searches.tolist(), seen.mover_sign, frame)
+    _fill_move_targets(out, game, searches.tolist(), seen, frame)
     _fill_global_targets(out, game, searches, seen)
     once[c.TARGETS] += 0  # which turns -0 into 0
     _fill_score_distribution(once[c.SCORES], out["final_score"])
-    _fill_point_targets(out, game, searches, seen)
+    _fill_point_targets(out, game, seen)
     rows: Arrays = {name: np.repeat(array, game.copies[searches], axis=0) for name, array in once.items()}
     _draw_for_each_copy(c.by_name(rows), game, np.repeat(seen.mover_sign, game.copies[searches]))
     return rows
@@ -57,8 +57,10 @@ class _Seen:
     mover_komi: NDArray[np.float64]
     white_bonus: NDArray[np.float64]
     counts_as_area: NDArray[np.bool_]
+    sees_outcome: NDArray[np.bool_]
+    """Whether the row gets the targets that come from later boards and moves. No side position does."""
     future_boards: NDArray[np.uint8]
-    """[N, 2, height, width]. Empty for side positions."""
+    """[N, 2, height, width]. Empty where it does not."""
 
 
 def _replay(game: FinishedGame, searches: list[int], frame: int, global_features: NDArray[Any]) -> _Seen:
@@ -66,6 +68,7 @@ def _replay(game: FinishedGame, searches: list[int], frame: int, global_features
     record, start = game.record, game.record.start
     count, turns = len(searches), len(record.moves)
     draw_value = start.draw_equivalent_wins_for_white
+    blind = () if game.reanalysis_sees_outcome else record.reanalyses
     seen = _Seen(
         planes=np.empty((count, frame * frame), np.int32),
         mover_sign=np.empty(count, np.int8),
@@ -73,6 +76,7 @@ def _replay(game: FinishedGame, searches: list[int], frame: int, global_features
         mover_komi=np.empty(count),
         white_bonus=np.empty(count),
         counts_as_area=np.empty(count, np.bool_),
+        sees_outcome=np.array([search < turns and search not in blind for search in searches], np.bool_),
         future_boards=np.zeros((count, len(c.FUTURE_TURNS), start.line.height, start.line.width), np.uint8),
     )
     replay = record.replay()
@@ -88,9 +92,8 @@ def _replay(game: FinishedGame, searches: list[int], frame: int, global_features
         seen.white_bonus[row] = position.white_bonus
         seen.counts_as_area[row] = position.rules.scoring == "AREA" or position.encore_phase == 2
 
-    in_game = [search for search in searches if search < turns]
-    later_turns = np.minimum(np.add.outer(np.array(in_game, np.int64), c.FUTURE_TURNS), turns)
-    seen.future_boards[: len(in_game)] = replay.at(0).boards_along(record.moves)[later_turns]
+    later_turns = np.minimum(np.add.outer(np.array(searches, np.int64)[seen.sees_outcome], c.FUTURE_TURNS), turns)
+    seen.future_boards[seen.sees_outcome] = replay.at(0).boards_along(record.moves)[later_turns]
     return seen
 
 
@@ -101,37 +104,35 @@ def _packed_planes(planes: NDArray[np.int32]) -> NDArray[np.uint8]:
     return np.packbits(by_plane, axis=2)
 
 
-def _fill_move_targets(
-    out: Channels, game: FinishedGame, searches: list[int], mover_sign: NDArray[np.int8], frame: int
-) -> None:
+def _fill_move_targets(out: Channels, game: FinishedGame, searches: list[int], seen: _Seen, frame: int) -> None:
     record, area = game.record, frame * frame
     y, x = np.divmod(np.arange(MOVES), SIDE)
     column = y * frame + x
     column[PASS] = area
 
     for row, search in enumerate(searches):
-        table = targets.root_moves(record.searches[search])
+        table = targets.root_moves(record.final_search(search))
         columns = column[table[targets.MOVE]]
         out["policy"][row][columns] = table[targets.POLICY_TARGET]
         out["q_win_loss"][row][columns] = table[targets.WHITE_WIN_LOSS]
         out["q_score"][row][columns] = table[targets.WHITE_SCORE]
         out["q_visits"][row][columns] = table[targets.VISITS]
-        if search + 1 < len(record.moves):
-            reply = targets.root_moves(record.searches[search + 1])
+        if seen.sees_outcome[row] and search + 1 < len(record.moves):
+            reply = targets.root_moves(record.final_search(search + 1))
             out["next_policy"][row][column[reply[targets.MOVE]]] = reply[targets.POLICY_TARGET]
         else:
             out["next_policy"][row] = 1  # it has no weight, but the trainer still divides by its sum
-    out["q_win_loss"] *= mover_sign[:, None]
-    out["q_score"] *= mover_sign[:, None]
+    out["q_win_loss"] *= seen.mover_sign[:, None]
+    out["q_score"] *= seen.mover_sign[:, None]
 
 
 def _fill_global_targets(out: Channels, game: FinishedGame, searches: NDArray[np.int64], seen: _Seen) -> None:
     """All but the history mask."""
     record, start, outcome = game.record, game.record.start, game.outcome
-    every_summary = targets.summaries(record.searches)
+    every_summary = game.summaries
     summaries, turns, sign = every_summary[searches], len(record.moves), seen.mover_sign
     in_game = searches < turns
-    scored = in_game & (outcome.count is not None)
+    scored = seen.sees_outcome & (outcome.count is not None)
     white_values = np.vstack([every_summary["white_values"][:turns], outcome.white_values])
 
     # [N, 5, 4]: the result, then the blends. A side position has no future, so its own search stands for all five.
@@ -149,12 +150,12 @@ def _fill_global_targets(out: Channels, game: FinishedGame, searches: NDArray[np
     out["final_score"][:] = np.where(scored, sign * outcome.white_values[3], 0)
     out["lead"][:] = _clipped_score(np.nan_to_num(sign * white_leads))
     out["variance_time"][in_game] = _variance_time(white_values)[searches[in_game]]
-    out["row_weight"][:] = out["policy_weight"][:] = 1
+    out["row_weight"][:], out["policy_weight"][:] = start.training_weight, 1
     out["ownership_weight"][:] = out["scoring_weight"][:] = scored
-    out["next_policy_weight"][:] = searches + 1 < turns
+    out["next_policy_weight"][:] = seen.sees_outcome & (searches + 1 < turns)
     out["lead_weight"][:] = ~np.isnan(white_leads)
     out["search_statistics"][:] = summaries["search_statistics"]
-    out["future_weight"][:] = in_game
+    out["future_weight"][:] = seen.sees_outcome
     out["game_hash"][:] = [(game_hash >> first) & ((1 << length) - 1) for first, length in c.HASH_PIECES]
     out["komi"][:], out["counts_area"][:], out["turn"][:] = seen.mover_komi, seen.counts_as_area, seen.turn
     out["net_changed"][:] = bool(first_searches)
@@ -170,6 +171,10 @@ def _fill_global_targets(out: Channels, game: FinishedGame, searches: NDArray[np
     out["finished"][:] = in_game & (not record.hit_move_limit)
     out["format"][:] = c.FORMAT_VERSION
     out["pass_alive_under_suicide"][:] = start.pass_alive_under_suicide_rules
+    for row, search in enumerate(searches.tolist()):
+        if search in record.reanalyses:
+            out["reanalysed"][row], out["before_reanalysis"][row] = 1, game.before_reanalysis[search]
+            out["nets_behind"][row] = len(first_searches) - record.reanalyses[search].net
 
 
 def _clipped_score(points: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -193,12 +198,12 @@ def _fill_score_distribution(distribution: NDArray[Any], scores: NDArray[np.floa
     distribution[rows, lower + 1] = upper_share
 
 
-def _fill_point_targets(out: Channels, game: FinishedGame, searches: NDArray[np.int64], seen: _Seen) -> None:
+def _fill_point_targets(out: Channels, game: FinishedGame, seen: _Seen) -> None:
     """All but the scoring."""
     height, width = seen.future_boards.shape[2:]
     out["future_boards"][..., :height, :width] = _WHITE_SIGN[seen.future_boards] * seen.mover_sign[:, None, None, None]
     if (count := game.outcome.count) is not None:
-        sign = (seen.mover_sign * (searches < len(game.record.moves)))[:, None, None]  # 0 for a side position
+        sign = (seen.mover_sign * seen.sees_outcome)[:, None, None]
         uncounted = np.where(count.ownership == EMPTY, count.full_area, EMPTY)
         out["ownership"][:, :height, :width] = sign * _WHITE_SIGN[count.ownership]
         out["uncounted_area"][:, :height, :width] = sign * _WHITE_SIGN[uncounted]

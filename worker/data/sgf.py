@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from configs import Config
-from worker.games import FinishedGame, FinishedMatchGame, targets
+from worker.games import FinishedGame, FinishedMatchGame
 from worker.games.line import Line
 from worker.games.record import Start
 from worker.games.setup import Kind
@@ -16,6 +16,8 @@ _KIND_NAMES = {
     Kind.FORK: "fork",
     Kind.HANDICAP: "handicap",
     Kind.SGF: "sgfpos",
+    Kind.HINT: "hintpos",
+    Kind.HINT_FORK: "hintfork",
     Kind.ASYMMETRIC: "asym",
 }
 _LETTERS = {BLACK: "B", WHITE: "W"}
@@ -23,13 +25,11 @@ _LETTERS = {BLACK: "B", WHITE: "W"}
 
 def to_sgf_line(game: FinishedGame) -> str:
     record, count = game.record, game.outcome.count
-    turns = targets.summaries(record.searches[: len(record.moves)])
-    search_notes = [
-        f"{_search_note(white_values, visits)} weight={weight:.2f}"
-        for white_values, visits, weight in zip(
-            turns["white_values"].tolist(), turns["visits"].tolist(), game.weights[: len(turns)].tolist(), strict=True
-        )
-    ]
+    turns, search_notes = game.summaries[: len(record.moves)], []
+    for turn, (values, visits) in enumerate(zip(turns["white_values"].tolist(), turns["visits"].tolist(), strict=True)):
+        before = game.before_reanalysis.get(turn)
+        note = f"{_search_note(values, before[2])} rv={visits}" if before else _search_note(values, visits)
+        search_notes.append(f"{note} weight={game.weights[turn]:.2f}")
     # There is no result at the move limit, although the rows have a score.
     result = "" if record.hit_move_limit else _scored(None if count is None else count.white_score)
     notes = [*_start_notes(record.start, game.game_hash), *_selfplay_notes(game)]

@@ -9,7 +9,7 @@ import statistics
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from importlib import metadata
 from typing import Any
 
@@ -20,6 +20,7 @@ from worker.engine.engine import Engine
 from worker.engine.plan import EnginePlan, plan_engine
 from worker.engine.player import Player, load_player
 from worker.engine.tickets import Ticket
+from worker.games.start_positions import load_start_positions, with_room_for
 
 log = logging.getLogger(__name__)
 
@@ -52,12 +53,16 @@ class _Reading:
 
 class _Runner:
     def __init__(self, arm: Arm, net: Net, load: Loader) -> None:
+        starts = load_start_positions(arm.config)
+        arm = replace(arm, config=with_room_for(arm.config, starts))
         self._arm, self._net = arm, net
         self._plan = plan_engine(arm.config, arm.choice, net=net)
         player = load(net.name, net, arm.config, arm.choice, self._plan)
         self._precision, self._rounding = player.evaluator.precision, player.evaluator.net.rounding
         numbers = itertools.count()
-        self.engine = Engine(arm.config, self._plan, player, lambda: Ticket(n := next(numbers), seed=n), seed=0)
+        self.engine = Engine(
+            arm.config, self._plan, player, lambda: Ticket(n := next(numbers), seed=n), seed=0, starts=starts
+        )
         self._windows: list[tuple[_Reading, _Reading]] = []
 
     def _next_batch(self) -> _Reading:

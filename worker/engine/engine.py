@@ -47,7 +47,7 @@ class Engine:
             raise ValueError(f"this config needs {len(config.searches)} players, and {len(players)} were given")
         # Bots that share a net may still differ in how they judge pass-alive groups.
         traits = [NetTraits.of(it.evaluator.net, config.for_bot(bot)) for bot, it in enumerate(players) if config.match]
-        starts = starts or load_start_positions(config)
+        starts = load_start_positions(config) if starts is None else starts
         maker: GameMaker | MatchGameMaker
         if config.match is None:
             maker = GameMaker(config, seed, starts, forks)

@@ -6,8 +6,13 @@ from typing import NamedTuple
 
 from configs import Config
 from worker.games.dice import Dice
-from worker.go import WHITE, Position
+from worker.games.setup import Kind
+from worker.go import NO_MOVE, WHITE, Position
 from worker.search.requests import WARM_UP_VISITS, SearchRequest, Stakes
+
+_HINT_VISITS_FACTOR = 4
+_TURNS_AFTER_HINT = 6
+"""Cheap searches are half as likely for these, so that what follows a hint is recorded more often."""
 
 
 class Budget(NamedTuple):
@@ -22,7 +27,8 @@ def most_visits(config: Config) -> int:
     play = config.play
     if config.match is not None:
         return max(play.compensate_komi_visits, *(bot.search.max_visits for bot in config.match.bots))
-    turn = math.ceil(config.search.max_visits * _visit_factor(most_playout_advantage(config)))
+    full = config.search.max_visits * (_HINT_VISITS_FACTOR if config.setup.hint_poses_prob else 1)
+    turn = math.ceil(full * _visit_factor(most_playout_advantage(config)))
     return max(turn, play.compensate_komi_visits, play.estimate_lead_visits)
 
 
@@ -32,19 +38,31 @@ def most_playout_advantage(config: Config) -> float:
     return math.log2(play.max_asymmetric_ratio) if possible else 0.0
 
 
+def cheap_chance(config: Config, kind: Kind, turn: int) -> float:
+    """For a game's `turn`-th searched move."""
+    if kind is Kind.HINT and turn == 0:
+        return 0.0
+    follows_hint = kind in (Kind.HINT, Kind.HINT_FORK) and turn < _TURNS_AFTER_HINT
+    return config.play.cheap_search_prob / (2 if follows_hint else 1)
+
+
 def draw_budget(
     config: Config,
     position: Position,
     stakes: Stakes,
     dice: Dice,
     *,
+    cheap: bool,
     has_tree: bool,
     last_win_losses: Callable[[int], list[float]],
+    hint_move: int = NO_MOVE,
 ) -> Budget:
     """`has_tree` says that the engine's last search for this game was of the turn before."""
     play, advantage = config.play, stakes.white_playout_advantage
-    cheap, cut = dice.chance(play.cheap_search_prob), 0.0
-    if cheap:
+    is_hinted, cut = hint_move != NO_MOVE, 0.0
+    if is_hinted:
+        visits, weight = _HINT_VISITS_FACTOR * config.search.max_visits, 1.0
+    elif cheap:
         visits, weight = play.cheap_search_visits, play.cheap_search_target_weight
     else:
         cut = _reduction(config, last_win_losses(play.reduce_visits_threshold_lookback)) if play.reduce_visits else 0.0
@@ -61,7 +79,8 @@ def draw_budget(
         visits,
         plain_root=unrecorded,
         keep_tree=has_tree and not fresh,
-        warm_up=fresh and not is_full and visits > WARM_UP_VISITS,
+        warm_up=fresh and not (is_full or is_hinted) and visits > WARM_UP_VISITS,
+        hint_move=hint_move,
     )
     return Budget(request, weight)
 

@@ -1,13 +1,15 @@
 """A game that is over, with all that its rows and its SGF record are made from. S is the number of its searches."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from worker.games import targets
 from worker.games.record import GameRecord
-from worker.go import BLACK, WHITE, Count, Position
+from worker.go import BLACK, NO_MOVE, WHITE, Count, Position
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,16 @@ class Outcome:
         return cls(count, np.array([win, 1 - win, 0.0, score]), position.white_bonus)
 
 
+def summaries_of(record: GameRecord, outcome: Outcome, *, reanalysed: bool = True) -> NDArray[np.void]:
+    """[S] of `targets.SUMMARY`, as they count for rows, or else as they stood before any reanalysis."""
+    numbers = range(len(record.searches))
+    summaries = targets.summaries([record.final_search(it) for it in numbers] if reanalysed else record.searches).copy()
+    if record.start.hint_move != NO_MOVE and record.moves:  # the visits that were forced on the hint bias that search
+        values = summaries["white_values"]
+        values[0] = values[1] if len(record.moves) > 1 else outcome.white_values
+    return summaries
+
+
 @dataclass(frozen=True)
 class FinishedGame:
     """A game that is ready to become rows and an SGF record."""
@@ -43,6 +55,14 @@ class FinishedGame:
     """[S]. How many it gets: its weight, rounded at random."""
     white_leads: dict[int, float]
     """By search, where it was estimated."""
+    before_reanalysis: dict[int, tuple[float, float, int]] = field(default_factory=dict)
+    """By turn, where it was searched again: the first search's policy surprise, value surprise and visits."""
+    reanalysis_sees_outcome: bool = True
+    """Whether the rows of those turns get the targets that come from later boards and moves."""
+
+    @cached_property
+    def summaries(self) -> NDArray[np.void]:
+        return summaries_of(self.record, self.outcome)
 
     @property
     def net_name(self) -> str:

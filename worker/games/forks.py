@@ -14,7 +14,7 @@ from worker.games.line import Line
 from worker.games.record import Fork, GameRecord
 from worker.games.setup import with_random_scoring
 from worker.games.steps import Steps, evaluate
-from worker.go import EMPTY, WHITE, Position, Rules
+from worker.go import EMPTY, NO_MOVE, WHITE, Position, Rules
 from worker.search.requests import Stakes
 
 SEKI_POOL_SIZE = 1000
@@ -88,14 +88,16 @@ def fork_chance(config: Config) -> float:
 
 
 def find_forks(config: Config, record: GameRecord, outcome: Outcome, dice: Dice) -> Steps[list[WaitingFork]]:
-    start_phase = record.start.position().encore_phase
+    start_phase, weight = record.start.position().encore_phase, record.start.training_weight
     forks = []
     if start_phase == 0 and (position := (yield from _with_odd_move(config, record, dice))):
-        forks.append(Fork(line=Line.of(position), from_seki=False))
+        forks.append(Fork(line=Line.of(position), from_seki=False, training_weight=weight))
     if start_phase < 2 and config.play.seki_fork_hack_prob > 0 and _leaves_seki(record, outcome):
         for _ in range(2):
             if position := _rescored_ending(config, record, dice):
-                forks.append(Fork(line=Line.of(position), from_seki=True))
+                forks.append(Fork(line=Line.of(position), from_seki=True, training_weight=weight))
+    if start_phase == 0 and (position := _with_missed_hint(record)):
+        forks.append(Fork(line=Line.of(position), from_seki=False, from_hint=True, training_weight=weight))
     return [WaitingFork(fork, record.seed) for fork in forks]
 
 
@@ -125,6 +127,15 @@ def _with_odd_move(config: Config, record: GameRecord, dice: Dice) -> Steps[Posi
         if mover_score > best_score:
             best, best_score = after, mover_score
     return None if best.finished else best
+
+
+def _with_missed_hint(record: GameRecord) -> Position | None:
+    """So that the net also learns what follows a hint that it does not yet believe in."""
+    hint = record.start.hint_move
+    if hint == NO_MOVE or record.moves[:1] in ([], [hint]) or not (position := record.start.position()).is_legal(hint):
+        return None
+    position.play(hint)
+    return None if position.finished else position
 
 
 def _leaves_seki(record: GameRecord, outcome: Outcome) -> bool:

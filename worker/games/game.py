@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -11,17 +12,18 @@ from numpy.typing import NDArray
 from configs import Config
 from nn import RANDOM_NET_NAME
 from worker.games import targets
-from worker.games.budget import draw_budget
+from worker.games.budget import cheap_chance, draw_budget
 from worker.games.dice import Dice
-from worker.games.finished import FinishedGame, Outcome
+from worker.games.finished import FinishedGame, Outcome, summaries_of
 from worker.games.forks import ForkPool, find_forks
 from worker.games.komi import KomiFinder
 from worker.games.opening import Opening
+from worker.games.reanalysis import pick_turns
 from worker.games.record import GameRecord
 from worker.games.sampling import side_move
-from worker.games.setup import draw_setup
+from worker.games.setup import Kind, draw_setup
 from worker.games.steps import Seat, Steps, evaluate, search, without_advantage
-from worker.games.weights import turn_weights
+from worker.games.weights import turn_weights, value_surprise
 from worker.go import MAX_MOVES, NO_MOVE, Position
 from worker.search.requests import SearchRequest, SearchResult
 
@@ -44,7 +46,7 @@ class Game:
         self._net: tuple[str, bool] | None = None
         self._opening: Opening | None = None
         self.may_switch_net = False
-        """Whether the request just yielded starts a turn or a side position."""
+        """Whether the request just yielded starts a turn, a reanalysis or a side position."""
         self.rows_earned = 0.0
         """What the searches made by `play` are worth. The game's end only moves that weight between its turns."""
         if record.started:
@@ -52,6 +54,9 @@ class Game:
         else:
             dice = Dice(record.seed, "setup")
             setup = draw_setup(config, starts, record.fork.line if record.fork else None, dice)
+            if fork := record.fork:
+                kind = Kind.HINT_FORK if fork.from_hint else Kind.FORK
+                setup = replace(setup, kind=kind, training_weight=fork.training_weight)
             self._opening = Opening(config, setup, dice)
             self._position = setup.position
 
@@ -93,22 +98,31 @@ class Game:
             yield from self._play_turns()
         elif not record.hit_move_limit and not self._position.finished:
             self._position.end_if_all_pass_alive()  # the one way to end that the moves alone do not replay
+        play, outcome = self._config.play, Outcome.of(self._position, record.start.draw_equivalent_wins_for_white)
+        cheap_turns = [turn for turn in range(len(record.moves)) if play.use_reanalyze and self._roll_turn(turn)[1]]
+        before_reanalysis = yield from self._reanalyse(cheap_turns, outcome)
         yield from self._search_sides()
 
-        outcome = Outcome.of(self._position, record.start.draw_equivalent_wins_for_white)
-        summaries = targets.summaries(record.searches)
-        weights = self._weights(summaries, outcome)
+        summaries = summaries_of(record, outcome)
+        weights = self._weights(summaries, outcome, [turn for turn in cheap_turns if turn not in record.reanalyses])
         dice = Dice(record.seed, "weights")
         copies = np.array([dice.rounded(weight) for weight in weights.tolist()], np.int64)
         wants_lead = (copies > 0) & (summaries["white_values"][:, 2] < _MOST_NO_RESULT_FOR_LEAD)
-        lead_chance = 0.0 if outcome.count is None else self._config.play.estimate_lead_prob
+        lead_chance = 0.0 if outcome.count is None else play.estimate_lead_prob
         leads = yield from self._leads(
             [index for index in np.flatnonzero(wants_lead).tolist() if dice.chance(lead_chance)]
         )
 
         for fork in (yield from find_forks(self._config, record, outcome, Dice(record.seed, "forks"))):
             self._pool.add(fork)
-        return FinishedGame(record, outcome, weights, copies, leads)
+        return FinishedGame(
+            record, outcome, weights, copies, leads, before_reanalysis, play.reanalyze_use_outcome_targets
+        )
+
+    def _roll_turn(self, turn: int) -> tuple[Dice, bool]:
+        """A turn's random stream, and its first draw: whether the search is cheap."""
+        dice = Dice(self._record.seed, "turn", turn)
+        return dice, dice.chance(cheap_chance(self._config, self._record.start.kind, turn))
 
     def _play_turns(self) -> Steps[None]:
         config, record, position = self._config, self._record, self._position
@@ -118,9 +132,16 @@ class Game:
         for turn in range(first_turn, most_turns):
             if position.finished or (record.start.stops_when_pass_alive and position.end_if_all_pass_alive()):
                 break
-            dice = Dice(record.seed, "turn", turn)
+            dice, cheap = self._roll_turn(turn)
             request, weight = draw_budget(
-                config, position, stakes, dice, has_tree=turn > first_turn, last_win_losses=record.last_win_losses
+                config,
+                position,
+                stakes,
+                dice,
+                cheap=cheap,
+                has_tree=turn > first_turn,
+                last_win_losses=partial(record.win_losses_before, turn),
+                hint_move=NO_MOVE if turn else record.start.hint_move,
             )
             result = yield from self._search(request, dice)
             side = NO_MOVE
@@ -130,6 +151,35 @@ class Game:
             record.add_turn(targets.pack(result, weight=weight, side_move=side, dither=dice.random()))
             self.rows_earned += weight * config.play.scale_data_weight
         record.add_end(hit_move_limit=not position.finished)
+
+    def _reanalyse(self, cheap_turns: list[int], outcome: Outcome) -> Steps[dict[int, tuple[float, float, int]]]:
+        """Returns `FinishedGame.before_reanalysis`."""
+        config, record = self._config, self._record
+        if not (cheap_turns or record.reanalyses):
+            return {}
+        turns, replay = summaries_of(record, outcome, reanalysed=False)[: len(record.moves)], record.replay()
+        of_value = value_surprise(turns, outcome.white_values[:3], self._area, config.play)
+        surprises = np.column_stack([np.maximum(turns["search_statistics"][:, 0], 0), of_value])
+        for turn in pick_turns(cheap_turns, surprises, config.play, Dice(record.seed, "reanalysis picks")):
+            if turn not in record.reanalyses:
+                dice, before = Dice(record.seed, "reanalysis", turn), partial(record.win_losses_before, turn)
+                request, weight = draw_budget(
+                    config,
+                    replay.at(turn),
+                    record.start.stakes,
+                    dice,
+                    cheap=False,
+                    has_tree=False,
+                    last_win_losses=before,
+                )
+                result = yield from self._search(request, dice)
+                record.add_reanalysis(
+                    turn, targets.pack(result, weight=weight, side_move=NO_MOVE, dither=dice.random())
+                )
+                self.rows_earned += max(0.0, weight - float(turns["weight"][turn])) * config.play.scale_data_weight
+        return {
+            turn: (surprises[turn, 0], surprises[turn, 1], int(turns["visits"][turn])) for turn in record.reanalyses
+        }
 
     def _search_sides(self) -> Steps[None]:
         record = self._record
@@ -158,11 +208,14 @@ class Game:
         self.may_switch_net = False
         return result
 
-    def _weights(self, summaries: NDArray[np.void], outcome: Outcome) -> NDArray[np.float64]:
+    @property
+    def _area(self) -> int:
+        return self._position.width * self._position.height
+
+    def _weights(self, summaries: NDArray[np.void], outcome: Outcome, passed_over: list[int]) -> NDArray[np.float64]:
         turns, play = len(self._record.moves), self._config.play
-        area = self._position.width * self._position.height
         weights = np.ones(len(summaries))
-        weights[:turns] = turn_weights(summaries[:turns], outcome.white_values[:3], area, play)
+        weights[:turns] = turn_weights(summaries[:turns], outcome.white_values[:3], self._area, play, passed_over)
         return weights * play.scale_data_weight
 
     def _leads(self, searches: list[int]) -> Steps[dict[int, float]]:

@@ -36,7 +36,7 @@ class Opening:
         setup, kind = self._setup, self._setup.kind
         self.position.pass_alive_under_suicide_rules = pass_alive_under_suicide_rules
 
-        if self._config.setup.komi_auto and not setup.make_fair and kind is not Kind.FORK:
+        if self._config.setup.komi_auto and not setup.make_fair and not kind.is_fork:
             yield from self._take_komi_of_empty_board()
         yield from self._place_handicap()
         yield from self._compensate()
@@ -56,6 +56,8 @@ class Opening:
             white_playout_advantage=setup.stakes.white_playout_advantage,
             stops_when_pass_alive=self._stops_when_pass_alive,
             pass_alive_under_suicide_rules=pass_alive_under_suicide_rules,
+            hint_move=setup.hint_move,
+            training_weight=setup.training_weight,
         )
 
     def _take_komi_of_empty_board(self) -> Steps[None]:
@@ -83,7 +85,7 @@ class Opening:
     def _compensate(self) -> Steps[None]:
         """Make up for a handicap, a fork or uneven playouts: in full, in part or not at all."""
         setup = self._setup
-        partial_chance = 0.5 if setup.extra_black_stones else 0.25 if setup.kind is Kind.FORK else 0.0
+        partial_chance = 0.5 if setup.extra_black_stones else 0.25 if setup.kind.is_fork else 0.0
         if not (setup.make_fair or (self._config.play.fancy_komi_varying and self._dice.chance(partial_chance))):
             return
         unfair = self.position.komi
@@ -94,7 +96,8 @@ class Opening:
     def _open_with_policy(self) -> Steps[None]:
         play, setup = self._config.play, self._setup
         share = play.start_poses_policy_init_area_prop if setup.kind is Kind.SGF else play.policy_init_area_prop
-        if not play.init_games_with_policy or setup.kind is Kind.FORK or share == 0 or self.position.finished:
+        is_fixed = setup.kind.is_fork or setup.kind is Kind.HINT
+        if not play.init_games_with_policy or is_fixed or share == 0 or self.position.finished:
             return
         # The moves are chosen under a komi of their own, so that an opening is not tied to the komi that favours it.
         komi = self.position.komi
@@ -107,7 +110,7 @@ class Opening:
     def _may_clean_up(self) -> bool:
         position = self.position
         is_before_cleanup = position.rules.scoring == "TERRITORY" and position.encore_phase == 0
-        return self._gives_rows and is_before_cleanup and not position.finished
+        return self._gives_rows and is_before_cleanup and not (position.finished or self._setup.kind is Kind.HINT)
 
     def _jump_to_cleanup(self) -> Steps[bool]:
         """Restart from an unsettled middle game in an encore phase, which ordinary games reach with nothing to do."""

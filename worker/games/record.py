@@ -2,17 +2,20 @@
 
 import struct
 from enum import IntEnum
-from typing import NamedTuple, Self
+from typing import Annotated, NamedTuple, Self
 
 from pydantic import Field
 
+from storage.documents import added
 from worker.games import targets
 from worker.games.journal import Journaled
 from worker.games.komi import Balance
 from worker.games.line import Line, Replay, Stored
 from worker.games.setup import Kind
-from worker.go import NO_MOVE, Position
+from worker.go import NO_MOVE, PASS, Position
 from worker.search.requests import Stakes
+
+_TrainingWeight = Annotated[float, Field(gt=0, le=5)]
 
 
 class Fork(Stored):
@@ -20,6 +23,9 @@ class Fork(Stored):
 
     line: Line
     from_seki: bool
+    from_hint: bool = added(False)
+    """Its last move is a hint that the earlier game did not play."""
+    training_weight: _TrainingWeight = added(1.0)
 
 
 class Start(Stored):
@@ -34,6 +40,8 @@ class Start(Stored):
     stops_when_pass_alive: bool
     pass_alive_under_suicide_rules: bool
     """The first net's way. The game is scored by it to the end, whichever net plays."""
+    hint_move: Annotated[int, Field(ge=NO_MOVE, le=PASS)] = added(NO_MOVE)
+    training_weight: _TrainingWeight = added(1.0)
 
     @property
     def stakes(self) -> Stakes:
@@ -52,6 +60,14 @@ class NetUse(NamedTuple):
     first_search: int
 
 
+class Reanalysis(NamedTuple):
+    """The full search of a cheap turn, made after the game."""
+
+    search: bytes
+    net: int
+    """Its index among the game's nets."""
+
+
 class Place(NamedTuple):
     """Where a search was made: after `turn` searched moves of the game, and `then` some others."""
 
@@ -67,11 +83,13 @@ class _Tag(IntEnum):
     NET = 3
     TURN = 4
     END = 5
+    REANALYSIS = 8
     SIDE = 6
     BALANCE = 7
 
 
 _BALANCE = struct.Struct("<Iddd")  # the search whose lead is wanted, komi, lead, win minus loss
+_TURN = struct.Struct("<I")
 _AT_LIMIT = {b"\0": False, b"\1": True}
 
 
@@ -86,6 +104,8 @@ class GameRecord(Journaled):
         """The searched moves."""
         self.searches: list[bytes] = []
         """As `targets.pack` makes them."""
+        self.reanalyses: dict[int, Reanalysis] = {}
+        """By turn. In rows and records they stand in for that turn's own search."""
         self.sides: list[Place] = []
         """The side positions, searched or waiting."""
         self.hit_move_limit: bool | None = None
@@ -121,8 +141,12 @@ class GameRecord(Journaled):
     def replay(self) -> Replay:
         return Replay(self.start.position(), self.moves)
 
-    def last_win_losses(self, count: int) -> list[float]:
-        return [targets.white_win_loss(search) for search in self.searches[max(0, len(self.searches) - count) :]]
+    def final_search(self, search: int) -> bytes:
+        return self.reanalyses[search].search if search in self.reanalyses else self.searches[search]
+
+    def win_losses_before(self, turn: int, count: int) -> list[float]:
+        """White's, as the game's own searches had them."""
+        return [targets.white_win_loss(search) for search in self.searches[max(0, turn - count) : turn]]
 
     def add_fork(self, fork: Fork) -> None:
         self._add((_Tag.FORK, fork.model_dump_json().encode()))
@@ -138,6 +162,9 @@ class GameRecord(Journaled):
 
     def add_end(self, *, hit_move_limit: bool) -> None:
         self._add((_Tag.END, bytes([hit_move_limit])))
+
+    def add_reanalysis(self, turn: int, search: bytes) -> None:
+        self._add((_Tag.REANALYSIS, _TURN.pack(turn) + search))
 
     def add_side(self, search: bytes) -> None:
         self._add((_Tag.SIDE, search))
@@ -158,6 +185,12 @@ class GameRecord(Journaled):
             reply, side_move = self._take_search(payload)
             if side_move != NO_MOVE:
                 self.sides.append(Place(turn, (*then, reply, side_move)))
+        elif tag == _Tag.REANALYSIS and self.hit_move_limit is not None:
+            search = _checked(payload[_TURN.size :])
+            (turn,) = _TURN.unpack_from(payload)
+            if turn >= len(self.moves) or turn in self.reanalyses:
+                raise ValueError(f"turn {turn} cannot be searched again")
+            self.reanalyses[turn] = Reanalysis(search, len(self.nets) - 1)
         elif tag == _Tag.BALANCE and self.hit_move_limit is not None and len(payload) == _BALANCE.size:
             search, komi, *balance = _BALANCE.unpack(payload)
             self.balances.setdefault(search, {})[komi] = Balance(*balance)
@@ -173,11 +206,15 @@ class GameRecord(Journaled):
             raise ValueError(f"an entry with tag {tag} is unknown, malformed or out of place")
 
     def _take_search(self, payload: bytes) -> tuple[int, int]:
-        table_bytes = len(payload) - targets.SUMMARY.itemsize
-        if table_bytes < 0 or table_bytes % targets.BYTES_PER_ROOT_MOVE:
-            raise ValueError("a search has the wrong length")
-        self.searches.append(payload)
+        self.searches.append(_checked(payload))
         return targets.move_and_side_move(payload)
+
+
+def _checked(search: bytes) -> bytes:
+    table_bytes = len(search) - targets.SUMMARY.itemsize
+    if table_bytes < 0 or table_bytes % targets.BYTES_PER_ROOT_MOVE:
+        raise ValueError("a search has the wrong length")
+    return search
 
 
 def _net_entry(name: str) -> tuple[int, bytes]:

@@ -15,7 +15,7 @@ from worker.games.journal import BadSave
 from worker.games.line import Line
 from worker.games.match.record import MatchRecord
 from worker.games.record import Fork, GameRecord
-from worker.go import MAX_MOVES, MOVES
+from worker.go import MAX_MOVES, MOVES, NO_MOVE
 
 MOST_SIDE_POSITIONS = 4 * MAX_MOVES
 MOST_SIDE_MOVES = 101
@@ -33,8 +33,9 @@ def read_record(saved: bytes, config: Config) -> GameRecord:
         if record.started:
             _check_start(record, config)
             if record.searches:
-                _check_summaries(record)
-                _check_root_targets(record)
+                searches = [*record.searches, *(it.search for it in record.reanalyses.values())]
+                _check_summaries(searches)
+                _check_root_targets(searches)
             _check_balances(record)
             _check_moves(record)
     return record
@@ -93,10 +94,11 @@ def _check_start(record: GameRecord, config: Config) -> None:
         abs(record.start.white_playout_advantage) <= most_playout_advantage(config),
         "its playouts are more uneven than this config allows",
     )
+    _require(record.start.hint_move == NO_MOVE or config.setup.hint_poses_prob > 0, "this config has no hints")
 
 
-def _check_summaries(record: GameRecord) -> None:
-    summaries = targets.summaries(record.searches)
+def _check_summaries(searches: list[bytes]) -> None:
+    summaries = targets.summaries(searches)
     for name in ("white_values", "white_root_net_values"):
         chances = summaries[name][:, :3]
         _require(_all_within(chances, 0, 1), "a chance is outside 0 to 1")
@@ -134,8 +136,9 @@ def _check_moves(record: GameRecord) -> None:
         position = replay.at(*record.place(search))
         _require(not position.finished, "it has a search after the end of the game")
         if search < len(record.searches):
-            moves = targets.root_moves(record.searches[search])[targets.MOVE]
-            _require(position.legal_mask()[moves].all(), "a search has an illegal move")
+            for made in {record.searches[search], record.final_search(search)}:
+                moves = targets.root_moves(made)[targets.MOVE]
+                _require(position.legal_mask()[moves].all(), "a search has an illegal move")
 
     position = replay.at(len(record.moves))
     if record.hit_move_limit is False and not position.finished:
@@ -144,8 +147,8 @@ def _check_moves(record: GameRecord) -> None:
         _require(position.finished != record.hit_move_limit, "it does not end as it says")
 
 
-def _check_root_targets(record: GameRecord) -> None:
-    tables = [targets.root_moves(search) for search in record.searches]
+def _check_root_targets(searches: list[bytes]) -> None:
+    tables = [targets.root_moves(search) for search in searches]
     sizes = np.array([table.shape[1] for table in tables])
     _require(sizes.all(), "a search has no moves")
     table = np.concatenate(tables, axis=1)

@@ -15,7 +15,7 @@ from configs.schema.setup import SetupConfig
 from worker.games.dice import Dice
 from worker.games.komi import KomiNoise
 from worker.games.line import Line
-from worker.go import SIDE, Position, Rules
+from worker.go import NO_MOVE, SIDE, Position, Rules
 from worker.search.requests import Stakes
 
 if TYPE_CHECKING:
@@ -26,14 +26,20 @@ _HANDICAP_STEPS = (10, 14, 16, 17, 18)
 
 
 class Kind(IntEnum):
-    """How a game began, numbered as in the rows. KataGo's 5 and 6 are for hint positions."""
+    """How a game began, numbered as in the rows."""
 
     NORMAL = 0
     CLEANUP = 1
     FORK = 2
     HANDICAP = 3
     SGF = 4
+    HINT = 5
+    HINT_FORK = 6
     ASYMMETRIC = 7
+
+    @property
+    def is_fork(self) -> bool:
+        return self in (Kind.FORK, Kind.HINT_FORK)
 
 
 @dataclass(frozen=True)
@@ -48,6 +54,8 @@ class Setup:
     extra_black_stones: int
     make_fair: bool
     """Centre komi on what is fair for this game's own first position and playouts."""
+    hint_move: int = NO_MOVE
+    training_weight: float = 1.0
 
 
 def draw_setup(config: Config, starts: StartPositions | None, fork: Line | None, dice: Dice) -> Setup:
@@ -55,11 +63,14 @@ def draw_setup(config: Config, starts: StartPositions | None, fork: Line | None,
     komi_centre = setup.komi_mean
     extra_black_stones = 0
     toward_zero_chance = fair_chance = 0.0
+    hint_move, training_weight = NO_MOVE, 1.0
     if fork is not None:
         kind, position, komi_centre = Kind.FORK, fork.last_position(), fork.komi
         fair_chance = setup.fork_compensate_komi_prob
-    elif starts and dice.chance(setup.start_poses_prob):
-        kind, position = Kind.SGF, _under_rules(starts.draw(dice), _draw_rules(setup, dice))
+    elif starts is not None and (start := _draw_start(setup, starts, dice)):
+        position, training_weight = _under_rules(start, _draw_rules(setup, dice)), start.training_weight
+        hint_move = start.hint_move if position.turn == len(start.moves) else NO_MOVE
+        kind = Kind.SGF if hint_move == NO_MOVE else Kind.HINT
         toward_zero_chance, fair_chance = setup.sgf_komi_interp_zero_prob, setup.sgf_compensate_komi_prob
     else:
         kind, position = Kind.NORMAL, Position(*_draw_board(setup, dice), _draw_rules(setup, dice), 0.0)
@@ -71,7 +82,7 @@ def draw_setup(config: Config, starts: StartPositions | None, fork: Line | None,
     white_advantage = None if kind is Kind.FORK else _draw_white_advantage(config, kind is Kind.HANDICAP, dice)
     if white_advantage is not None:
         fair_chance = max(fair_chance, config.play.min_asymmetric_compensate_komi_prob)
-    if white_advantage and kind is not Kind.SGF:
+    if white_advantage and kind not in (Kind.SGF, Kind.HINT):
         kind = Kind.ASYMMETRIC
 
     noise = KomiNoise(
@@ -88,7 +99,16 @@ def draw_setup(config: Config, starts: StartPositions | None, fork: Line | None,
         komi_noise=noise,
         extra_black_stones=extra_black_stones,
         make_fair=dice.chance(fair_chance),
+        hint_move=hint_move,
+        training_weight=training_weight,
     )
+
+
+def _draw_start(setup: SetupConfig, starts: StartPositions, dice: Dice) -> StartPosition | None:
+    for positions, chance in ((starts, setup.start_poses_prob), (starts.from_files, setup.hint_poses_prob)):
+        if positions and dice.chance(chance):
+            return positions.draw(dice)
+    return None
 
 
 def mean_side(position: Position) -> float:

@@ -1,6 +1,5 @@
 """The positions along every variation of an SGF game, each with the last few moves that led to it."""
 
-import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -8,38 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from worker.games.fox_handicap import restore_fox_handicap
+from worker.games.packed_positions import pack_position
 from worker.games.sgf_reader import BadSgf, Node, Tree, board_size, moves, placements, player_named
-from worker.go import BLACK, EMPTY, MAX_MOVES, PASS, WHITE, Position, Rules, move_at, to_gtp
+from worker.go import BLACK, EMPTY, MAX_MOVES, PASS, WHITE, Position, Rules, to_gtp
 
 HISTORY_MOVES = 5
 """As many as the net sees."""
 
 _RULES = Rules(ko="SITUATIONAL", suicide=True)
-_HEAD = struct.Struct(f"<4B3I{HISTORY_MOVES}H")
-
-
-@dataclass(frozen=True)
-class StartPosition:
-    """A board, and a few moves to play on it so that the net sees a history. The game's own rules may forbid one."""
-
-    width: int
-    height: int
-    stones: tuple[tuple[int, int], ...]
-    """(player, move) pairs."""
-    stones_lost: tuple[int, int]
-    """Black's and White's, captured before `stones`."""
-    to_move: int
-    moves: tuple[int, ...]
-    initial_turn_number: int
-
-    @classmethod
-    def unpack(cls, packed: bytes) -> "StartPosition":
-        """The inverse of `Walk.pack`."""
-        width, height, to_move, count, turn, black_lost, white_lost, *last_moves = _HEAD.unpack_from(packed)
-        bits = np.unpackbits(np.frombuffer(packed, np.uint8, offset=_HEAD.size), count=2 * height * width)
-        found = np.argwhere(bits.reshape(2, height, width)).tolist()
-        stones = tuple((BLACK + plane, move_at(x, y)) for plane, y, x in found)
-        return cls(width, height, stones, (black_lost, white_lost), to_move, tuple(last_moves[:count]), turn)
 
 
 class _Moment(NamedTuple):
@@ -79,10 +54,9 @@ class Walk:
         if self.white_began or self.passes == (1, 0):
             # White has taken Black's place as the first player. KataGo swaps them back, and forgets the captures.
             colors, to_move, stones_lost = colors[::-1], BLACK + WHITE - to_move, (0, 0)
-        last_moves = [moment.move for moment in self.recent] + [0] * (HISTORY_MOVES - count)
-        turn = self.turn_number - count
-        head = _HEAD.pack(position.width, position.height, to_move, count, turn, *stones_lost, *last_moves)
-        return head + np.packbits(np.frombuffer(board, np.uint8) == colors).tobytes()
+        planes = np.packbits(np.frombuffer(board, np.uint8) == colors).tobytes()
+        last_moves, size = [moment.move for moment in self.recent], (position.width, position.height)
+        return pack_position(size, planes, to_move, last_moves, self.turn_number - count, stones_lost)
 
     def through(self, node: Node) -> Iterator["Walk"]:
         """Apply a node, stopping at each position that it makes."""

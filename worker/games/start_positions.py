@@ -1,20 +1,24 @@
-"""Positions from folders of SGF files, for games to start from."""
+"""Positions for games to start from: those along SGF games, and those of position files."""
 
 import hashlib
+import io
 import logging
-import os
 import re
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Protocol
+from typing import Self
 
 import numpy as np
 
 from configs import Config
 from configs.errors import InputError
 from configs.system.text import decode_text, split_lines
-from worker.games.sgf_positions import StartPosition, walk_game
+from worker.games.packed_positions import PositionArrays, PositionList, StartPosition, WeightedPositions
+from worker.games.position_files import read_position_files
+from worker.games.position_sources import Faults, PositionFile, find_files
+from worker.games.sgf_positions import walk_game
 from worker.games.sgf_reader import BadSgf, Tree, board_size, read_games
 
 __all__ = ["StartPosition", "StartPositions", "load_start_positions"]
@@ -23,60 +27,68 @@ log = logging.getLogger(__name__)
 
 MOST_FILE_BYTES = 256 << 20
 MOST_POSITIONS = 2_000_000
-"""Every worker holds those that are kept."""
-FAULTS_NAMED = 5
+"""Of SGF games. Every worker holds those that are kept."""
 
 
-class Chance(Protocol):
-    """A source of random numbers."""
-
-    def random(self) -> float:
-        """Uniform on [0, 1)."""
-
-
-class StartPositions:
-    """Distinct positions, weighted by their turn."""
+class StartPositions(WeightedPositions):
+    """The distinct positions of SGF games, weighted by their turn. Those of position files are `from_files`."""
 
     def __init__(self, packed: Sequence[bytes], turns: Sequence[int], turn_weight_lambda: float, skipped: int) -> None:
-        self._packed = packed
-        exponents = -turn_weight_lambda * np.array(turns, np.float64)
-        self._cumulative_weights = np.exp(exponents - exponents.max()).cumsum()
+        exponents, positions = -turn_weight_lambda * np.array(turns, np.float64), PositionList()
+        for position, weight in zip(packed, np.exp(exponents - exponents.max(initial=-np.inf)), strict=True):
+            positions.add(position, weight)
+        super().__init__(positions.arrays())
+        self.from_files = WeightedPositions(PositionList().arrays())
         self.skipped = skipped
         """Games that could not be used, or not to their end."""
 
-    def __len__(self) -> int:
-        return len(self._packed)
+    def to_bytes(self) -> bytes:
+        """Six arrays in NumPy's format."""
+        buffer = io.BytesIO()
+        for array in (*self.arrays, *self.from_files.arrays):
+            np.save(buffer, array)
+        return buffer.getvalue()
 
-    def __iter__(self) -> Iterator[StartPosition]:
-        return map(StartPosition.unpack, self._packed)
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        buffer, starts = io.BytesIO(data), cls((), (), 0, 0)
+        for positions in (starts, starts.from_files):
+            positions.arrays = PositionArrays(*(np.load(buffer) for _ in PositionArrays._fields))
+        return starts
 
-    def draw(self, rng: Chance) -> StartPosition:
-        index = np.searchsorted(self._cumulative_weights, rng.random() * self._cumulative_weights[-1], side="right")
-        return StartPosition.unpack(self._packed[min(int(index), len(self) - 1)])
+
+def with_room_for(config: Config, starts: StartPositions | None) -> Config:
+    """A position file may widen the net's frame, as in KataGo."""
+    return config if starts is None else replace(config, start_boards=starts.from_files.boards())
 
 
 def load_start_positions(config: Config) -> StartPositions | None:
     """The config's start positions, the same in every process, or None if it uses none. Raises `InputError`."""
-    setup = config.setup
-    if setup.start_poses_prob == 0:
+    if not config.setup.has_start_positions:
         return None
-    gatherer = _Gatherer(config, _read_excludes(setup.start_poses_sgf_excludes))
-    paths = [path for folder in setup.start_poses_from_sgf_dir for path in _sgf_files(Path(folder))]
-    for path in paths:
-        gatherer.add_file(path)
+    starts = _read_sgfs(config) if config.setup.start_poses_prob else StartPositions((), (), 0, 0)
+    if config.setup.hint_poses_prob:
+        starts.from_files = read_position_files(config)
+    return starts
 
-    counts = (
-        f"{len(paths):,} SGF files; games skipped or cut short: {gatherer.skipped:,}, excluded: {gatherer.excluded:,}"
-    )
-    faults = "".join(f"\n  {fault}" for fault in gatherer.first_faults)
+
+def _read_sgfs(config: Config) -> StartPositions:
+    setup = config.setup
+    gatherer = _Gatherer(config, _read_excludes(setup.start_poses_sgf_excludes))
+    files = find_files("startPosesFromSgfDir", setup.start_poses_from_sgf_dir, (".sgf", ".sgfs"), MOST_FILE_BYTES)
+    for file in files:
+        gatherer.add_file(file)
+
+    faults = gatherer.faults
+    counts = f"{len(files):,} SGF files; games skipped or cut short: {faults.count:,}, excluded: {gatherer.excluded:,}"
     if not gatherer.packed:
         remedy = "raise startPosesLoadProb, or add games" if setup.start_poses_load_prob < 1 else "add some games"
         folders = ", ".join(setup.start_poses_from_sgf_dir)
         raise InputError(f"startPosesFromSgfDir gives no position from {folders} ({counts}): {remedy}{faults}")
-    level = logging.WARNING if gatherer.skipped else logging.INFO
+    level = logging.WARNING if faults.count else logging.INFO
     log.log(level, "%s start positions from %s%s", f"{len(gatherer.packed):,}", counts, faults)
     packed = list(gatherer.packed.values())
-    return StartPositions(packed, gatherer.turns, setup.start_poses_turn_weight_lambda, gatherer.skipped)
+    return StartPositions(packed, gatherer.turns, setup.start_poses_turn_weight_lambda, faults.count)
 
 
 class _Gatherer:
@@ -86,25 +98,23 @@ class _Gatherer:
         self._excludes = excludes
         self.packed: dict[int, bytes] = {}
         self.turns: list[int] = []
-        self.skipped = self.excluded = 0
-        self.first_faults: list[str] = []
+        self.excluded = 0
+        self.faults = Faults()
 
-    def add_file(self, path: Path) -> None:
+    def add_file(self, file: PositionFile) -> None:
         try:
-            if not path.is_file() or path.stat().st_size > MOST_FILE_BYTES:
-                self._skip(str(path), f"it is not a plain file of at most {MOST_FILE_BYTES >> 20} MiB")
-                return
-            data = path.read_bytes()
+            with file.open() as binary:
+                data = binary.read()
         except OSError as error:
-            self._skip(str(path), f"it cannot be read: {error.strerror}")
+            self.faults.note(file.name, f"it cannot be read: {error.strerror}")
             return
         # With one game to a line, a line that is cut short costs only its own game.
-        if path.suffix.lower() == ".sgfs" and re.match(rb"\(;[^\n]*\)\r?\n", data):
+        if file.name.lower().endswith(".sgfs") and re.match(rb"\(;[^\n]*\)\r?\n", data):
             for number, line in enumerate(re.finditer(rb"[^\n]*\n?", data), 1):
                 if text := line[0].strip():
-                    self._add_text(text, f"{path} line {number}")
+                    self._add_text(text, f"{file.name} line {number}")
         else:
-            self._add_text(data, str(path))
+            self._add_text(data, file.name)
 
     def _add_text(self, text: bytes, place: str) -> None:
         if self._excludes and hashlib.sha256(text).hexdigest()[:32] in self._excludes:
@@ -116,7 +126,7 @@ class _Gatherer:
                     raise game
                 self._add_game(game)
             except BadSgf as fault:
-                self._skip(place, str(fault))
+                self.faults.note(place, str(fault))
 
     def _add_game(self, game: Tree) -> None:
         width, height = board_size(game.sequence[0])
@@ -133,19 +143,6 @@ class _Gatherer:
                     )
                 self.packed[key] = walk.pack()
                 self.turns.append(walk.turn_number)
-
-    def _skip(self, place: str, reason: str) -> None:
-        self.skipped += 1
-        if len(self.first_faults) < FAULTS_NAMED:
-            self.first_faults.append(f"{place}: {reason}")
-
-
-def _sgf_files(folder: Path) -> list[Path]:
-    def refuse(error: OSError) -> None:
-        raise InputError(f"startPosesFromSgfDir: cannot read the folder {error.filename}: {error.strerror}")
-
-    found = (Path(parent, name) for parent, _, names in os.walk(folder, onerror=refuse) for name in names)
-    return sorted(path for path in found if path.suffix.lower() in (".sgf", ".sgfs"))
 
 
 def _read_excludes(files: Sequence[str]) -> set[str]:

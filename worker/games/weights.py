@@ -3,6 +3,8 @@
 Part of the game's weight moves to the turns that surprised the net, from which it has the most to learn.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -29,8 +31,13 @@ def look_ahead(values: Floats, horizons: Floats) -> Floats:
     return blends
 
 
-def turn_weights(turns: NDArray[np.void], white_result: Floats, area: int, play: PlayConfig) -> Floats:
-    """[T], from the turns' summaries and the game's win, loss and no-result."""
+def turn_weights(
+    turns: NDArray[np.void], white_result: Floats, area: int, play: PlayConfig, passed_over: Sequence[int] = ()
+) -> Floats:
+    """[T], from the turns' summaries and the game's win, loss and no-result.
+
+    The cheap turns that reanalysis has `passed_over` earn nothing beyond their own weight by a notable surprise.
+    """
     weights = turns["weight"].astype(np.float64)
     total = weights.sum()
     if total < 1:
@@ -38,8 +45,10 @@ def turn_weights(turns: NDArray[np.void], white_result: Floats, area: int, play:
 
     policy_surprise = np.maximum(turns["search_statistics"][:, 0].astype(np.float64), 0)
     threshold = _NOTABLE_SURPRISE * (weights * policy_surprise).sum() / total
-    policy_claims = weights * policy_surprise + (1 - weights) * np.maximum(policy_surprise - threshold, 0)
-    value_claims = weights * _value_surprise(turns, white_result, area, play)
+    notable = np.maximum(policy_surprise - threshold, 0)
+    notable[list(passed_over)] = 0
+    policy_claims = weights * policy_surprise + (1 - weights) * notable
+    value_claims = weights * value_surprise(turns, white_result, area, play)
 
     policy_share = play.policy_surprise_data_weight
     value_share = play.value_surprise_data_weight * min(1.0, value_claims.sum() / total / _FAINT_VALUE_SURPRISE)
@@ -49,7 +58,7 @@ def turn_weights(turns: NDArray[np.void], white_result: Floats, area: int, play:
     return weights
 
 
-def _value_surprise(turns: NDArray[np.void], white_result: Floats, area: int, play: PlayConfig) -> Floats:
+def value_surprise(turns: NDArray[np.void], white_result: Floats, area: int, play: PlayConfig) -> Floats:
     """[T]. The KL divergence from the net's own guess to what turned out, at most 1."""
     truth = turns["white_values"][:, :3].astype(np.float64)
     if not play.use_search_value_surprise:

@@ -17,6 +17,7 @@ from nn.precision import Precision
 from storage import Job, NetRef, Store, StoreUnavailable, bot_nets
 from worker.engine import BoardView, Checkpoint, Counters, Engine, EnginePlan, Player, Ticket
 from worker.games.forks import ForkPool
+from worker.games.start_positions import StartPositions
 from worker.lane.backend_picker import BackendPicker, WorkerMustEnd
 from worker.lane.checked_games import CheckedGames
 from worker.lane.faults import DeviceFault
@@ -52,6 +53,7 @@ class EngineHost:
         store: Store,
         job: Job,
         config: Config,
+        starts: StartPositions | None,
         shared: SharedStatus,
         on_change: Callable[[], None],
     ) -> None:
@@ -66,7 +68,7 @@ class EngineHost:
         """While the back ends are timed, play must leave the device alone."""
         self.must_end = False
         """The worker is to save its games and end, so that another process can take its place."""
-        self._config, self._shared, self._on_change = config, shared, on_change
+        self.config, self._starts, self._shared, self._on_change = config, starts, shared, on_change
         self._bots, self._pairing_seed = bot_nets(job), job.seed
         self._engine: Engine | None = None
         self._games: _Games | None = None
@@ -210,14 +212,14 @@ class EngineHost:
 
     def _follow_nets(self, spec: LaneSpec, store: Store, job: Job) -> None:
         try:
-            picker = BackendPicker(spec, store, self._config, self._shared, lambda: self._halted, self._set_timing)
-            loader = NetLoader(spec, picker, store, job, self._config, self._shared, self._set_plan)
+            picker = BackendPicker(spec, store, self.config, self._shared, lambda: self._halted, self._set_timing)
+            loader = NetLoader(spec, picker, store, job, self.config, self._shared, self._set_plan)
             with closing(loader):
                 while not self._halted:
                     with suppress(StoreUnavailable):  # which the thread that commits reports
                         self._catch_up(loader)
                         picker.review()
-                    self._news.wait(self._config.fleet.store_poll_seconds)
+                    self._news.wait(self.config.fleet.store_poll_seconds)
         except WorkerMustEnd:
             self.must_end = True
         except Exception as error:
@@ -256,7 +258,7 @@ class EngineHost:
     def _play(self, refs: Sequence[NetRef], players: Sequence[Player]) -> None:
         """One of each for each bot."""
         while not (self._games or self._halted):
-            self._news.wait(self._config.fleet.store_poll_seconds)
+            self._news.wait(self.config.fleet.store_poll_seconds)
         for ref, player in zip(refs, players, strict=True):
             self._loaded[player.evaluator.net] = ref, player.evaluator.precision
         ref, self.precision = refs[-1], ",".join(sorted({player.evaluator.precision for player in players}))
@@ -272,12 +274,13 @@ class EngineHost:
             return
         games, plan = self._games, self.plan
         engine = Engine(
-            self._config,
+            self.config,
             plan,
             players,
             games.checked.next_ticket,
             seed=games.seed,
             pairing_seed=self._pairing_seed,
+            starts=self._starts,
             forks=games.forks,
             on_idle=self._on_change,
         )

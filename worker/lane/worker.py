@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from configs import parse_config
 from configs.errors import KatafleetError
 from storage import Fenced, Holder, Lane, StoreUnavailable, engine_seed, net_to_play, open_job
+from storage.positions import read_positions
 from worker.lane.status import LaneSpec, LaneStatus, Outcome, Phase, SharedStatus
 from worker.lane.stopping import StopDeadline
 from worker.lane.store_retry import TICK_SECONDS, StoreRetry
@@ -135,14 +136,19 @@ class LaneWorker:
         if job.state != "active":
             return job.state
         from worker.games.forks import ForkPool
+        from worker.games.start_positions import StartPositions, load_start_positions, with_room_for
         from worker.lane.committer import Committer
         from worker.lane.engine_host import EngineHost
         from worker.lane.fork_exchange import ForkExchange
         from worker.lane.ticket_queue import TicketQueue
 
-        config = parse_config(job.spec.config_text)
-        # The net loads while the lane is taken.
-        host = self._host = self._host or EngineHost(spec, store, job, config, shared, self._wake)
+        if self._host is None:  # the net loads while the lane is taken
+            config, stored = parse_config(job.spec.config_text), job.spec.positions
+            starts = (
+                StartPositions.from_bytes(read_positions(store, stored)) if stored else load_start_positions(config)
+            )
+            self._host = EngineHost(spec, store, job, with_room_for(config, starts), starts, shared, self._wake)
+        host, config = self._host, self._host.config
         host.want(net_to_play(store, job, host.wanted))
         lane = Lane.take(store, job, self._holder, config.fleet.lane_timeout_seconds, spec.lane)
         shared.update(lane=lane.number, holder=self._holder.token)

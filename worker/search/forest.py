@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from configs import Config
 from configs.schema.search import SearchConfig
 from nn import Net
+from worker.go import NO_MOVE
 from worker.search import records as r
 from worker.search.memory import new_forest_memory
 from worker.search.requests import (
@@ -128,7 +129,7 @@ class Forest:
         if not 0 <= bot < len(self.bots):
             raise ValueError(f"bot {bot} was asked of a forest with {len(self.bots)}")
         if isinstance(request, EvalRequest):
-            kind, view_seed = (r.NO_GRAPH, 0, bot, self._graph_in_use[game], False, True, False), None
+            kind, view_seed = (r.NO_GRAPH, 0, bot, self._graph_in_use[game], NO_MOVE, False, True, False), None
         else:
             if not 1 <= request.visits <= self._most_visits:
                 raise ValueError(f"a search of {request.visits} visits was asked of graphs for {self._most_visits}")
@@ -137,7 +138,16 @@ class Forest:
             self._graph_terms[graph] = net, stakes, bot
             warms_up = request.warm_up and not keeps and request.visits > WARM_UP_VISITS
             start = r.NEW_GRAPH if not keeps else r.SUBTREE if self._trees == 1 else r.DEEP_SUBTREE
-            kind = start, request.visits, bot, graph, warms_up, request.plain_root, request.lcb_picks_move
+            kind = (
+                start,
+                request.visits,
+                bot,
+                graph,
+                request.hint_move,
+                warms_up,
+                request.plain_root,
+                request.lcb_picks_move,
+            )
             view_seed = request.view_seed
 
         if self._nets.get(game) is not net:

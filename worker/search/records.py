@@ -186,6 +186,7 @@ REQUEST_FIELDS = [
     ("visits", "i4"),
     ("bot", "i4"),
     ("graph", "i4"),  # its place in `ForestMemory.graphs`
+    ("hint_move", "i4"),
     ("warming_up", "?"),
     ("plain_root", "?"),
     ("lcb_picks_move", "?"),

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from worker.go import Position
+from worker.go import NO_MOVE, Position
 
 WARM_UP_VISITS = 10
 
@@ -63,6 +63,8 @@ class SearchRequest:
     """Whose net and settings answer it, among the forest's bots."""
     tree: int = 0
     """Which of the game's trees it works in. The other is left as it is."""
+    hint_move: int = NO_MOVE
+    """A move that gets a little more prior at the root and, once tried, nearly as many visits as any other."""
 
 
 class NetView(NamedTuple):

@@ -1,4 +1,4 @@
-"""What is special at the root: averaged symmetries, temperature, noise, barred moves and the ending bonus."""
+"""What is special at the root: averaged symmetries, temperature, noise, the hint, barred moves and the ending bonus."""
 
 import math
 
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from worker.go import (
     EMPTY,
     MOVES,
+    NO_MOVE,
     PASS,
     WHITE,
     connects_unsettled_chains,
@@ -24,6 +25,8 @@ from worker.search.records import NET_POLICY, ROOT, Graph
 
 SETTLED = 0.95
 """Ownership beyond this marks a point as settled."""
+_HINT_SHARE = 0.02
+"""Of the root's prior: about what lucky noise would give a move."""
 
 
 @inner
@@ -109,6 +112,14 @@ def _add_noise(workspace: Record, search: Record) -> None:
 
 
 @inner
+def _favour_hint(workspace: Record, search: Record) -> None:
+    for index in range(workspace.policy_length):
+        if search.root_priors[index] >= 0:
+            wanted = 1.0 if workspace.move_of_index[index] == search.hint_move else 0.0
+            search.root_priors[index] += _HINT_SHARE * (wanted - search.root_priors[index])
+
+
+@inner
 def _ending_penalty(search: Record, position: Record, move: int, white_ownership: float) -> float:
     """From 0 to 1: how surely this move only prolongs a settled game, or passes before the neutral points are full."""
     counts_stones = not position.territory_scoring or position.encore_phase >= 2
@@ -137,6 +148,8 @@ def shape_root(workspace: Record, search: Record, graph: Graph, position: Record
         _apply_temperature(search.root_priors, workspace.policy_length, temperature)
         if workspace.root_noise_enabled:
             _add_noise(workspace, search)
+    if search.hint_move != NO_MOVE and is_legal(position, search.hint_move):
+        _favour_hint(workspace, search)
 
     policy = graph.policies[graph.nodes[ROOT].policy_row]
     white_points = workspace.root_ending_bonus_points * (-1.0 if position.to_move == WHITE else 1.0)

@@ -10,6 +10,7 @@ from worker.search.records import NONE, ROOT
 from worker.search.utility import utility_range, utility_with_bonus
 
 NEW_EDGE = -2
+_HINT_SHARE_OF_HEAVIEST = 0.8
 
 
 @inner
@@ -52,6 +53,16 @@ def _first_play_utility(workspace: Record, node: Record, prior_visited: float, s
 
 
 @inner
+def _hint_trails(workspace: Record, root: Record, child: Record, weight: float) -> bool:
+    """Whether one more visit would still leave the hint short of its share. `workspace.weights` has every move's."""
+    heaviest = 0.0
+    for i in range(root.edge_count):
+        heaviest = max(heaviest, workspace.weights[i])
+    one_visit = (weight + root.weight / root.visits) / (child.visits + 1)
+    return bool(weight + one_visit < _HINT_SHARE_OF_HEAVIEST * heaviest)
+
+
+@inner
 def select_edge(workspace: Record, search: Record, nodes: NDArray[Any], edges: NDArray[Any], node_index: int) -> int:
     """The most urgent edge, NEW_EDGE for the node's `next_index`, or NONE if the node has no move at all."""
     node = nodes[node_index]
@@ -77,6 +88,8 @@ def select_edge(workspace: Record, search: Record, nodes: NDArray[Any], edges: N
         if forcing > 0 and weight < math.sqrt(edge.prior * forcing):
             return int(first + i)
         child = nodes[edge.child]
+        if special_root and edge.move == search.hint_move and _hint_trails(workspace, node, child, weight):
+            return int(first + i)
         white_utility = utility_with_bonus(workspace, search, child, edge.move) if node_index == ROOT else child.utility
         urgency = scale * edge.prior / (1.0 + weight) + sign * white_utility
         if urgency > best_urgency:

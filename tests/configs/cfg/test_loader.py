@@ -131,8 +131,7 @@ def test_a_refused_value_causes_no_false_conflict():
         ("maxVisits=100 maxPlayouts=99", "by visits only"),
         ("maxPlayouts=9999", "by visits only"),
         ("maxTime=5", "time limits"),
-        ("useReanalyze=true reanalyzeProp=0.1", "reanalysis"),
-        ("hintPosesDir=x hintPosesProb=0.1", "hint positions"),
+        ("hintPosesProb=0.1", "hintPosesDir names no folder"),
         ("numSearchThreads=2", "set it to 1"),
         ("useEvalCache=maybe", "true or false"),
         ("maxVisits=100 maxVisits0=50", "set maxVisits"),
@@ -146,7 +145,7 @@ def test_refusals_name_the_cause(settings, part):
     "settings",
     [
         "maxVisits=600 maxPlayouts=600 maxTime=1e20 maxVisits0=600",
-        "useReanalyze=true reanalyzeProp=0",
+        "useReanalyze=false reanalyzeProp=0.5",
         "hintPosesProb=0 hintPosesDir=x evalCacheMinVisits=3",
         "cudaUseFP16=true trtDeviceToUseThread3=1 gpuToUseModel0Thread1=1 eigenUseFP16=false",
         "sidePositionProb=0 forkSidePositionProb=0.5",

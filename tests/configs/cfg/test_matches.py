@@ -131,7 +131,7 @@ def test_a_bot_may_have_its_own_precision():
 
 
 def test_a_feature_that_we_lack_is_refused_for_one_bot_too():
-    for name in katago.UNSUPPORTED.keys() - {"numBots", "useReanalyze", "recordTreePositions"}:
+    for name in katago.UNSUPPORTED.keys() - {"numBots", "recordTreePositions"}:
         with pytest.raises(InputError, match=f"{name}1 = .*does not implement"):
             parse_config(MATCH, [f"{name}1={'true' if katago.UNSUPPORTED[name].off is False else 3}"])
 

@@ -113,7 +113,7 @@ REFUSALS = [
     (with_line(PLAIN, 2, b"13"), "input planes is 13, but must be 22"),
     (with_line(PLAIN, 5, b"nan"), "score_mean multiplier"),
     (with_line(PLAIN, 11, b"1"), "needs SGF metadata"),
-    (with_line(PLAIN, 13, b"1"), "an option at the header"),
+    (with_line(PLAIN, 14, b"1"), "an option at the header"),
     (with_line(PLAIN, 20, b"2000000000"), "number of blocks is 2000000000"),
     (with_line(PLAIN, 21, b"-16"), "width is -16"),
     (with_line(PLAIN, 33, b"2"), "has no centre"),

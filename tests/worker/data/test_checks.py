@@ -149,7 +149,7 @@ def test_wrong_layouts_are_named(arrays):
     for wrong, part in (
         (arrays | {"extra": arrays[Q]}, "'extra' does not belong"),
         ({name: array for name, array in arrays.items() if name != Q}, f"{Q} is missing"),
-        (arrays | {TARGETS: arrays[TARGETS][:, :64]}, "64), not float32"),
+        (arrays | {TARGETS: arrays[TARGETS][:, :70]}, "70), not float32"),
         (arrays | {POLICY: arrays[POLICY].astype(np.int32)}, "is int32"),
         (arrays | {SCORES: arrays[SCORES][1:]}, SCORES),
         (arrays | {INPUTS: arrays[INPUTS].astype(object)}, "is object"),

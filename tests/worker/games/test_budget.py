@@ -15,6 +15,7 @@ def budget(history=(), advantage=0.0, to_move=BLACK, has_tree=True, **settings):
         Position(5, 5, Rules(), 7, to_move=to_move),
         Stakes(white_playout_advantage=advantage),
         Dice(0, "test"),
+        cheap=config.play.cheap_search_prob == 1,
         has_tree=has_tree,
         last_win_losses=lambda count: list(history[-count:]),
     )

@@ -42,7 +42,7 @@ def games():
 
 
 def test_every_kind_of_game_is_played_and_passes_the_checks(games):
-    assert {game.record.start.kind for game in games} == set(Kind) - {Kind.SGF}
+    assert {game.record.start.kind for game in games} == set(Kind) - {Kind.SGF, Kind.HINT, Kind.HINT_FORK}
     assert {game.record.hit_move_limit for game in games} == {False, True}
     assert {len(side.then) for game in games for side in game.record.sides} >= {1, 3, 5}
     (shard,) = pack_shards(games, small_config())

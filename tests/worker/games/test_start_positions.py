@@ -11,7 +11,8 @@ from configs import parse_config
 from configs.errors import InputError
 from tests.support import DATA
 from worker.games import sgf_reader, start_positions
-from worker.games.sgf_positions import StartPosition, walk_game
+from worker.games.packed_positions import StartPosition
+from worker.games.sgf_positions import walk_game
 from worker.games.sgf_reader import BadSgf, read_games
 from worker.games.start_positions import load_start_positions
 from worker.go import BLACK, PASS, WHITE, Position, Rules, move_at

@@ -148,6 +148,17 @@ def test_the_policys_temperature_acts_only_within_a_search():
     np.testing.assert_allclose(np.maximum(searched.net_policy, 0), flatter / flatter.sum(), rtol=1e-4)
 
 
+def test_a_hint_gets_two_percent_of_the_prior_and_keeps_up_with_the_favourite():
+    plain = Searcher(sharpness=1.0)(search(empty(), 200))
+    hint = int(plain.moves.move[plain.moves.edge_visits.argmin()])
+    moves = Searcher(sharpness=1.0)(search(empty(), 200, hint_move=hint)).moves
+    (at,) = np.flatnonzero(moves.move == hint)
+    np.testing.assert_allclose(
+        moves.prior, 0.98 * plain.net_policy[moves.move] + 0.02 * (moves.move == hint), rtol=1e-5
+    )
+    assert plain.moves.edge_visits.min() + 5 < 0.8 * moves.edge_visits.max() - 2 <= moves.edge_visits[at]
+
+
 def test_the_playout_advantage_is_shown_from_each_movers_side():
     searcher = Searcher()
     searcher(search(empty(), 30, stakes=Stakes(white_playout_advantage=2.0)))

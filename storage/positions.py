@@ -1,0 +1,15 @@
+"""Jobs' start positions, kept by their hash so that nodes need no shared disk."""
+
+from storage import keys
+from storage.base import Store
+from storage.documents import put_blob, sha256_of, unwrap_blob
+
+
+def put_positions(store: Store, data: bytes) -> None:
+    """Unless a sound copy is there."""
+    put_blob(store, keys.positions(sha256_of(data)), data)
+
+
+def read_positions(store: Store, sha256: str) -> bytes:
+    key = keys.positions(sha256)
+    return unwrap_blob(store.get_expected(key), f"{store.url}/{key}, which holds the job's start positions,")

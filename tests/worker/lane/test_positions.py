@@ -1,0 +1,54 @@
+"""A job's start positions reach its workers through the store."""
+
+import shutil
+
+import pytest
+
+import katafleet
+from configs.errors import InputError
+from storage import Jobs, announce_net, connect, open_store
+from tests.position_files import position_line
+from tests.worker.lane.driving import CONFIG, assert_exactly, net_file
+
+GAME = b"(;SZ[5];B[bb];W[cc];B[dd])"
+
+
+def submit(tmp_path, store, name, folder):
+    (tmp_path / "job.cfg").write_text(CONFIG)
+    keys = ["startPosesProb=0.5", f"startPosesFromSgfDir={folder}", "hintPosesProb=1", f"hintPosesDir={folder}"]
+    katafleet.submit(
+        store.url, name, config=tmp_path / "job.cfg", overrides=[*keys, "dataBoardLen=7"], games=12, seed=1
+    )
+    return Jobs(store).find(name)
+
+
+def fill(folder):
+    folder.put("deep/a.sgf", GAME)
+    folder.put("b.hintposes.txt", position_line(xSize=7, board="......./" * 5).encode())
+
+
+def test_they_are_stored_once_and_a_worker_needs_no_folder(tmp_path, store, start):
+    fill(connect(str(tmp_path / "positions")))
+    job, again = (submit(tmp_path, store, name, tmp_path / "positions") for name in ("first", "second"))
+    assert job.spec.positions == again.spec.positions and len(list(store.list("_fleet/positions/"))) == 1
+    shutil.rmtree(tmp_path / "positions")
+    announce_net(store, job.id, "net", net_file(1))
+    assert start(store, job).outcome() == "finished"
+    assert_exactly(store, job, 12)
+    records = b"".join(store.get(it.key) for it in store.list(job.folder) if it.key.endswith(".sgfs"))
+    assert all(part in records for part in (b"gtype=sgfpos", b"gtype=hintpos", b"SZ[7:5]"))
+
+
+def test_a_missing_folder_is_refused_before_there_is_a_job(tmp_path, store):
+    with pytest.raises(InputError, match=r"startPosesFromSgfDir: cannot read the folder .*absent"):
+        submit(tmp_path, store, "job", tmp_path / "absent")
+    assert Jobs(store).list() == []
+
+
+def test_a_bucket_gives_what_a_folder_does_and_a_clusters_own_folder_is_left_to_it(tmp_path, s3_url, caplog):
+    store, places = open_store(f"{s3_url}/fleet", create=True), (f"{s3_url}/positions", str(tmp_path / "positions"))
+    for place in places:
+        fill(connect(place))
+    jobs = [submit(tmp_path, store, f"job{number}", it) for number, it in enumerate([*places, tmp_path / "absent"])]
+    assert jobs[0].spec.positions == jobs[1].spec.positions is not None
+    assert jobs[2].spec.positions is None and "every worker must be able to read" in caplog.text

@@ -1,0 +1,71 @@
+"""The positions in `hintPosesDir`."""
+
+import io
+import json
+import logging
+from collections.abc import Iterator
+from functools import partial
+
+from configs import Config
+from configs.errors import InputError
+from worker.games.packed_positions import PositionList, WeightedPositions
+from worker.games.position_lines import read_position_line
+from worker.games.position_sources import Faults, PositionFile, find_files
+
+log = logging.getLogger(__name__)
+
+SUFFIXES = (".hintposes.txt", ".startposes.txt", ".bookposes.txt")
+MOST_FILE_BYTES = 8 << 30
+MOST_POSITIONS = 10_000_000
+"""Every worker holds them all."""
+LONGEST_LINE = 1 << 20
+
+
+def read_position_files(config: Config) -> WeightedPositions:
+    folders, positions, faults = config.setup.hint_poses_dir, PositionList(), Faults()
+    files = find_files("hintPosesDir", folders, SUFFIXES, MOST_FILE_BYTES)
+    for file in files:
+        for number, text in _lines(file, faults):
+            try:
+                size, packed, weight = read_position_line(text)
+                _check_size(size, config)
+            except ValueError as error:
+                faults.note(f"{file.name} line {number}", str(error))
+                continue
+            if weight:
+                positions.add(packed, weight)
+            if len(positions) > MOST_POSITIONS:
+                raise InputError(f"hintPosesDir gives over {MOST_POSITIONS:,} positions: name fewer folders")
+    counts = f"{len(files):,} position files; lines or files skipped: {faults.count:,}"
+    if not positions:
+        raise InputError(
+            f"hintPosesDir gives no position with a weight from {', '.join(folders)} ({counts}): add files whose names "
+            f"end in {' or '.join(SUFFIXES)}{faults}"
+        )
+    level = logging.WARNING if faults.count else logging.INFO
+    log.log(level, "%s start positions from %s%s", f"{len(positions):,}", counts, faults)
+    return WeightedPositions(positions.arrays())
+
+
+def _lines(file: PositionFile, faults: Faults) -> Iterator[tuple[int, str]]:
+    """Those that are not blank, with their numbers."""
+    try:
+        with file.open() as binary:
+            encoding = json.detect_encoding(binary.read(4))
+            binary.seek(0)
+            text = io.TextIOWrapper(binary, encoding, "replace")
+            for number, line in enumerate(iter(partial(text.readline, LONGEST_LINE), ""), 1):
+                if len(line) == LONGEST_LINE:
+                    faults.note(f"{file.name} from line {number}", f"a line is over {LONGEST_LINE >> 20} MiB long")
+                    return
+                if line := line.strip("\ufeff\x1a \t\n"):  # with the marks that joined files and DOS leave
+                    yield number, line
+    except OSError as error:
+        faults.note(file.name, f"it cannot be read: {error.strerror}")
+
+
+def _check_size(size: tuple[int, int], config: Config) -> None:
+    if max(size) > config.output.data_board_len:
+        raise ValueError(f"its board does not fit rows of dataBoardLen = {config.output.data_board_len}")
+    if config.evaluator.require_max_board_size and size != (config.frame, config.frame):
+        raise ValueError("its board is not the one that requireMaxBoardSize allows")
