@@ -149,7 +149,8 @@ CHANNELS |= _declare(
     (64, 1, "reanalysed", "Whether the turn was searched again after the game", _FLAG),
     (65, 3, "before_reanalysis", "The first search's two surprises and visits", _SIZE, _SIZE, _COUNT),
     (68, 1, "pass_alive_under_suicide", "Whether pass-alive areas were found as if suicide were legal", _FLAG),
-    (69, 11, "spare_targets", "0", _ZERO),
+    (69, 1, "no_territory_beside_atari", "Whether `excludeTerritoryAdjacentToAtari` was on", _FLAG),
+    (70, 10, "spare_targets", "0", _ZERO),
 )
 CHANNELS |= _declare(
     MAPS,

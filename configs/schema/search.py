@@ -94,6 +94,10 @@ class SearchConfig(Section):
     always_compute_pass_alive_under_suicide_rules: bool | None = Field(
         None, description="Judge pass-alive groups as if suicide were legal. `auto` follows the net's header."
     )
+    exclude_territory_adjacent_to_atari: bool | None = Field(
+        None,
+        description="Under territory scoring with no tax, count no last liberty. `auto` follows the net's header.",
+    )
 
     root_noise_enabled: bool = Field(False, description="Add Dirichlet noise to the root's policy.")
     root_dirichlet_noise_total_concentration: float = Field(

@@ -264,6 +264,7 @@ class Net:
     value: ValueHead
     rounding: Rounding | None = None
     """Only for a net that `nn.model.eight_bits` has made."""
+    exclude_territory_adjacent_to_atari: bool = False
 
     def __post_init__(self) -> None:
         for array in arrays_of(self):

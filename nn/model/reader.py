@@ -67,14 +67,15 @@ class _Parser:
         stream = self.stream
         self.size("the number of input planes", PLANES)
         self.size("the number of global inputs", GLOBALS)
-        scales, pass_alive = parts.Scales(), False
+        scales, pass_alive, excludes_territory = parts.Scales(), False, False
         if self.version >= 13:
             scales = parts.Scales(*(stream.positive(f"the {field.name} multiplier") for field in fields(parts.Scales)))
         if self.version >= 15:
             if stream.integer("the metadata encoder's version", 0, 1000):
                 raise self.unsupported("needs SGF metadata as input, as the nets that imitate human players do")
             pass_alive = stream.flag("the pass-alive flag")
-            self.reserved(6)
+            excludes_territory = stream.flag("the flag for territory beside ataris")
+            self.reserved(5)
 
         stream.start_layer()
         block_count = stream.integer("the number of blocks", 1, MAX_BLOCKS)
@@ -91,6 +92,7 @@ class _Parser:
             sha256=sha256,
             scales=scales,
             pass_alive_under_suicide_rules=pass_alive,
+            exclude_territory_adjacent_to_atari=excludes_territory,
             conv_in=self.conv(PLANES, channels),
             global_in=self.matrix(GLOBALS, channels),
             blocks=self.blocks(block_count, channels, depth=0),
@@ -264,7 +266,7 @@ class _Parser:
     def reserved(self, count: int) -> None:
         for _ in range(count):
             if self.stream.required_word() != "0":
-                raise self.unsupported(f"sets an option at {self.stream.layer} that KataGo 1.17 does not have")
+                raise self.unsupported(f"sets an option at {self.stream.layer} that KataGo 1.18 does not have")
 
     def unsupported(self, problem: str) -> InputError:
         return InputError(f"{self.stream.label} {problem}: use another net")

@@ -48,6 +48,7 @@ def summarise(net: Net) -> dict[str, Any]:
         "parameters": sum(array.size for array in arrays_of(net)),
         "gflop_per_eval": round(flops_per_eval(net, 19) / 1e9, 3),
         "pass_alive_under_suicide_rules": net.pass_alive_under_suicide_rules,
+        "exclude_territory_adjacent_to_atari": net.exclude_territory_adjacent_to_atari,
         "multipliers": asdict(net.scales),
     }
 

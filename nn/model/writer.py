@@ -41,7 +41,9 @@ class _Writer:
         if self.version >= 13:
             self.words(*astuple(net.scales))
         if self.version >= 15:
-            self.words(0, int(net.pass_alive_under_suicide_rules), *[0] * 6)
+            self.words(
+                0, int(net.pass_alive_under_suicide_rules), int(net.exclude_territory_adjacent_to_atari), *[0] * 5
+            )
         self.trunk(net)
         self.policy_head(net)
         self.value_head(net)

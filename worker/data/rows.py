@@ -171,6 +171,7 @@ def _fill_global_targets(out: Channels, game: FinishedGame, searches: NDArray[np
     out["finished"][:] = in_game & (not record.hit_move_limit)
     out["format"][:] = c.FORMAT_VERSION
     out["pass_alive_under_suicide"][:] = start.pass_alive_under_suicide_rules
+    out["no_territory_beside_atari"][:] = start.exclude_territory_adjacent_to_atari
     for row, search in enumerate(searches.tolist()):
         if search in record.reanalyses:
             out["reanalysed"][row], out["before_reanalysis"][row] = 1, game.before_reanalysis[search]

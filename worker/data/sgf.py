@@ -153,7 +153,7 @@ def _move_nodes(start: Start, searched_moves: list[int], result: str, search_not
 def _turns_that_pass_for_ko(start: Start, moves: list[int]) -> set[int]:
     """They are all in the encore, which only a pass leads to."""
     first = 0 if start.line.encore_phase else [*moves, PASS].index(PASS)
-    position = start.line.first_position(start.pass_alive_under_suicide_rules)
+    position = start.line.first_position(*start.area_modes)
     position.play_all(moves[:first])
     turns = set()
     for turn, move in enumerate(moves[first:], first):

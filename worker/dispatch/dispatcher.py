@@ -189,16 +189,12 @@ class Dispatcher:
 
 
 def answer(forest: Forest, evaluator: Evaluator, net: NetTraits, requests: Sequence[Request]) -> list[Result]:
-    """Run one request for each of a forest's first games. Each position keeps its own way of judging pass-alive."""
+    """Run one request for each of a forest's first games. Each position keeps its own ways of judging areas."""
     dispatcher = Dispatcher(forest, slots=1, largest_batch=evaluator.buckets[-1])
     batches = dispatcher.add_net(evaluator)
     for game, request in enumerate(requests):
-        mode = request.position.pass_alive_under_suicide_rules
-        own = (
-            net
-            if mode == net.pass_alive_under_suicide_rules
-            else dataclasses.replace(net, pass_alive_under_suicide_rules=mode)
-        )
+        modes = request.position.area_modes
+        own = net if modes == net.area_modes else dataclasses.replace(net, **modes._asdict())
         forest.start(game, request, own)
         dispatcher.send(game, batches)
     waiting = len(requests)

@@ -52,7 +52,7 @@ class Engine:
         if config.match is None:
             maker = GameMaker(config, seed, starts, forks)
         else:
-            maker = MatchGameMaker(config, pairing_seed, [it.pass_alive_under_suicide_rules for it in traits], starts)
+            maker = MatchGameMaker(config, pairing_seed, [it.area_modes for it in traits], starts)
         self._games = LiveGames(maker, next_ticket, on_idle)
         self._forest = forest = Forest(
             config,

@@ -67,7 +67,7 @@ class GameLoop:
 
     def _use_newest_net(self, game: Game) -> OpenNet:
         net = self._nets.use_newest()
-        game.use_net(net.player.name, net.player.traits.pass_alive_under_suicide_rules)
+        game.use_net(net.player.name, *net.player.traits.area_modes)
         return net
 
     def _run_on(self, place: int, result: Result | None) -> None:

@@ -155,7 +155,7 @@ def _replayed(record: GameRecord, turn: int, rules: Rules) -> Position | None:
     """The game under `rules`, up to `turn`, its last move or one they forbid. None if they end it before that."""
     line = record.start.line
     encore_phase = line.encore_phase if rules.scoring == "TERRITORY" else 0
-    first = line.first_position(record.start.pass_alive_under_suicide_rules)
+    first = line.first_position(*record.start.area_modes)
     position = first.restarted(encore_phase=encore_phase, rules=rules)
     for move in [*line.moves, *record.moves][:-1][: max(turn, 0)]:
         if not position.is_legal(move):

@@ -24,7 +24,7 @@ from worker.games.sampling import side_move
 from worker.games.setup import Kind, draw_setup
 from worker.games.steps import Seat, Steps, evaluate, search, without_advantage
 from worker.games.weights import turn_weights, value_surprise
-from worker.go import MAX_MOVES, NO_MOVE, Position
+from worker.go import MAX_MOVES, NO_MOVE, AreaModes, Position
 from worker.search.requests import SearchRequest, SearchResult
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ class Game:
         self._config = config
         self._record = record
         self._pool = pool
-        self._net: tuple[str, bool] | None = None
+        self._net: tuple[str, AreaModes] | None = None
         self._opening: Opening | None = None
         self.may_switch_net = False
         """Whether the request just yielded starts a turn, a reanalysis or a side position."""
@@ -75,9 +75,11 @@ class Game:
     def is_set_up(self) -> bool:
         return self._opening is None
 
-    def use_net(self, name: str, pass_alive_under_suicide_rules: bool) -> None:
+    def use_net(
+        self, name: str, pass_alive_under_suicide_rules: bool, exclude_territory_adjacent_to_atari: bool = False
+    ) -> None:
         """Name the net that answers from now on, the request just yielded included."""
-        self._net = name, pass_alive_under_suicide_rules
+        self._net = name, AreaModes(pass_alive_under_suicide_rules, exclude_territory_adjacent_to_atari)
         if self._record.started and name != self._record.nets[-1].name:
             self._record.add_net(name)
 
@@ -89,8 +91,8 @@ class Game:
         record = self._record
         assert self._net is not None, "call use_net first"
         if self._opening is not None:
-            name, pass_alive_under_suicide_rules = self._net
-            start = yield from self._opening.play(pass_alive_under_suicide_rules, net_is_random=name == RANDOM_NET_NAME)
+            name, modes = self._net
+            start = yield from self._opening.play(modes, net_is_random=name == RANDOM_NET_NAME)
             record.add_start(start, self._net[0])
             self._position, self._opening = self._opening.position, None
 

@@ -49,7 +49,9 @@ class Line(Stored):
             moves=tuple(position.moves),
         )
 
-    def first_position(self, pass_alive_under_suicide_rules: bool = False) -> Position:
+    def first_position(
+        self, pass_alive_under_suicide_rules: bool = False, exclude_territory_adjacent_to_atari: bool = False
+    ) -> Position:
         return Position(
             self.width,
             self.height,
@@ -61,10 +63,13 @@ class Line(Stored):
             stones_lost=self.stones_lost,
             initial_turn_number=self.initial_turn_number,
             pass_alive_under_suicide_rules=pass_alive_under_suicide_rules,
+            exclude_territory_adjacent_to_atari=exclude_territory_adjacent_to_atari,
         )
 
-    def last_position(self, pass_alive_under_suicide_rules: bool = False) -> Position:
-        position = self.first_position(pass_alive_under_suicide_rules)
+    def last_position(
+        self, pass_alive_under_suicide_rules: bool = False, exclude_territory_adjacent_to_atari: bool = False
+    ) -> Position:
+        position = self.first_position(pass_alive_under_suicide_rules, exclude_territory_adjacent_to_atari)
         position.play_all(self.moves)
         return position
 

@@ -10,7 +10,7 @@ from worker.games.record import Start
 from worker.games.sampling import opening_move, policy_move
 from worker.games.setup import Kind, Setup, mean_side
 from worker.games.steps import Seat, Steps, evaluate
-from worker.go import BLACK, MAX_MOVES, NO_MOVE, PASS, WHITE, Position
+from worker.go import BLACK, MAX_MOVES, NO_MOVE, PASS, WHITE, AreaModes, Position
 from worker.search.requests import EvalResult
 
 _PASS_ALIVE_STOP_CHANCE = 0.98
@@ -32,9 +32,9 @@ class Opening:
         self._stops_when_pass_alive = not self._gives_rows or dice.chance(_PASS_ALIVE_STOP_CHANCE)
         self.position = setup.position
 
-    def play(self, pass_alive_under_suicide_rules: bool, *, net_is_random: bool = False) -> Steps[Start]:
+    def play(self, modes: AreaModes, *, net_is_random: bool = False) -> Steps[Start]:
         setup, kind = self._setup, self._setup.kind
-        self.position.pass_alive_under_suicide_rules = pass_alive_under_suicide_rules
+        self.position.area_modes = modes
 
         if self._config.setup.komi_auto and not setup.make_fair and not kind.is_fork:
             yield from self._take_komi_of_empty_board()
@@ -55,7 +55,7 @@ class Opening:
             no_result_utility_for_white=setup.stakes.no_result_utility_for_white,
             white_playout_advantage=setup.stakes.white_playout_advantage,
             stops_when_pass_alive=self._stops_when_pass_alive,
-            pass_alive_under_suicide_rules=pass_alive_under_suicide_rules,
+            **modes._asdict(),
             hint_move=setup.hint_move,
             training_weight=setup.training_weight,
         )
@@ -69,7 +69,7 @@ class Opening:
             playable_komi(self._komi_centre, position),
             to_move=WHITE if self._dice.chance(self._config.play.flip_komi_prob_when_no_compensate) else BLACK,
             encore_phase=position.encore_phase,
-            pass_alive_under_suicide_rules=position.pass_alive_under_suicide_rules,
+            **position.area_modes._asdict(),
         )
         self._centre_komi((yield from self._fair_komi(empty)))
 

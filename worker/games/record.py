@@ -12,7 +12,7 @@ from worker.games.journal import Journaled
 from worker.games.komi import Balance
 from worker.games.line import Line, Replay, Stored
 from worker.games.setup import Kind
-from worker.go import NO_MOVE, PASS, Position
+from worker.go import NO_MOVE, PASS, AreaModes, Position
 from worker.search.requests import Stakes
 
 _TrainingWeight = Annotated[float, Field(gt=0, le=5)]
@@ -40,6 +40,8 @@ class Start(Stored):
     stops_when_pass_alive: bool
     pass_alive_under_suicide_rules: bool
     """The first net's way. The game is scored by it to the end, whichever net plays."""
+    exclude_territory_adjacent_to_atari: bool = added(False)
+    """Likewise."""
     hint_move: Annotated[int, Field(ge=NO_MOVE, le=PASS)] = added(NO_MOVE)
     training_weight: _TrainingWeight = added(1.0)
 
@@ -49,8 +51,12 @@ class Start(Stored):
             self.draw_equivalent_wins_for_white, self.no_result_utility_for_white, self.white_playout_advantage
         )
 
+    @property
+    def area_modes(self) -> AreaModes:
+        return AreaModes(self.pass_alive_under_suicide_rules, self.exclude_territory_adjacent_to_atari)
+
     def position(self) -> Position:
-        return self.line.last_position(self.pass_alive_under_suicide_rules)
+        return self.line.last_position(*self.area_modes)
 
 
 class NetUse(NamedTuple):

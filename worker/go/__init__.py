@@ -35,6 +35,7 @@ from worker.go.records import MAX_MOVES, POSITION, SCRATCH, new_scratch
 from worker.go.rules import (
     MAX_KOMI,
     SIMPLE_KO,
+    AreaModes,
     KoRule,
     Rules,
     ScoringRule,
@@ -61,6 +62,7 @@ __all__ = [
     "SIDE",
     "SIMPLE_KO",
     "WHITE",
+    "AreaModes",
     "Count",
     "IllegalMove",
     "KoRule",

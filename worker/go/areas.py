@@ -166,6 +166,20 @@ def find_independent_life(board: Record, scratch: Record) -> int:
 
 
 @inner
+def leaves_out_last_liberties(pos: Record) -> bool:
+    """Whether KataGo 1.18's rule applies. Under any other scoring or tax it changes nothing."""
+    return bool(pos.exclude_territory_adjacent_to_atari & pos.territory_scoring & (pos.tax_rule == NO_TAX))
+
+
+@inner
+def _is_last_liberty(board: Record, point: int, player: int) -> bool:
+    found = False
+    for step in STEPS:
+        found |= (board.color[point + step] == player) & (chain_liberties(board, point + step) == 1)
+    return found
+
+
+@inner
 def count_board(pos: Record, scratch: Record) -> int:
     """Fill `scratch.owner` with the points that score under the rules. Returns White's lead on the board, after tax."""
     find_area(pos, True, scratch)
@@ -173,6 +187,7 @@ def count_board(pos: Record, scratch: Record) -> int:
     white_groups = find_independent_life(pos.board, scratch) if taxed or territory else 0
     # Outside independent life, a stone played in the second encore earns nothing: it was not paid for.
     all_stones_count = pos.encore_phase < 2
+    strict = leaves_out_last_liberties(pos)
     white_lead = -2 * white_groups if pos.tax_rule == GROUP_TAX else 0
     for point in range(FIRST_POINT, END_POINT):
         color, owner = pos.board.color[point], scratch.area[point]
@@ -180,6 +195,8 @@ def count_board(pos: Record, scratch: Record) -> int:
             stone_counts = (color != WALL) & (all_stones_count | (pos.second_encore_color[point] == color))
             if scratch.independent[point] == EMPTY and (taxed or owner == color):
                 owner = color * (stone_counts & (territory | (owner == color)))
+        if strict and color == EMPTY and owner != EMPTY and _is_last_liberty(pos.board, point, owner):
+            owner = EMPTY
         scratch.owner[point] = owner
         white_lead += (owner == WHITE) - (owner == BLACK)
     return white_lead

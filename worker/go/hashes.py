@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from worker.go.areas import leaves_out_last_liberties
 from worker.go.board import chain_liberties, point_of
 from worker.go.coordinates import EMPTY, NO_MOVE, PASS, SIDE
 from worker.go.history import mover_komi, pass_would_end_phase
@@ -10,6 +11,7 @@ from worker.go.legality import settle_bans
 from worker.go.records import STEPS, STRIDE
 from worker.jit import Record, inner
 
+_LAST_LIBERTIES_BIT = 60
 _KOMI_STEPS_PER_POINT = 256
 _PATTERN_RADIUS = 2
 
@@ -29,6 +31,7 @@ def evaluation_hash(pos: Record, draw_equivalent_wins_for_white: float) -> np.ui
         pass_would_end_phase(pos),
     ):
         terms = terms * 2 + flag
+    terms ^= int(leaves_out_last_liberties(pos)) << _LAST_LIBERTIES_BIT
     kos = pos.ban_hash ^ pos.blocked_hash
     stones = pos.board.hash ^ pos.second_encore_hash
     result: np.uint64 = stones ^ kos ^ PLAYER_KEYS[pos.to_move] ^ mix_hash(np.uint64(terms))

@@ -12,7 +12,7 @@ from worker.go import entry_points
 from worker.go.coordinates import BLACK, EMPTY, GTP_COLUMNS, MIN_SIDE, MOVES, PASS, SIDE, WHITE, move_at, to_gtp
 from worker.go.count import Count, white_point_values
 from worker.go.records import FIRST_POINT, MAX_MOVES, POINTS, POSITION, STRIDE, WALL, new_scratch
-from worker.go.rules import KO_RULES, TAX_RULES, Rules
+from worker.go.rules import KO_RULES, TAX_RULES, AreaModes, Rules
 from worker.jit import Record
 
 _NO_MOVES = np.empty(0, np.int16)
@@ -50,6 +50,7 @@ class Position:
         stones_lost: tuple[int, int] = (0, 0),
         initial_turn_number: int = 0,
         pass_alive_under_suicide_rules: bool = False,
+        exclude_territory_adjacent_to_atari: bool = False,
     ) -> None:
         """`stones` are (player, move) pairs. `stones_lost` are Black's and White's, captured before the start."""
         if not (MIN_SIDE <= width <= SIDE and MIN_SIDE <= height <= SIDE):
@@ -60,7 +61,7 @@ class Position:
             raise ValueError(f"{rules.scoring} scoring has no encore phase {encore_phase}")
         self._adopt(np.zeros(1, POSITION), rules, int(width), int(height))
         self.komi = komi
-        self.pass_alive_under_suicide_rules = pass_alive_under_suicide_rules
+        self.area_modes = AreaModes(pass_alive_under_suicide_rules, exclude_territory_adjacent_to_atari)
         record = self.record
         record["width"], record["height"] = width, height
         record["ko_rule"], record["tax_rule"] = KO_RULES.index(rules.ko), TAX_RULES.index(rules.tax)
@@ -126,6 +127,15 @@ class Position:
     @pass_alive_under_suicide_rules.setter
     def pass_alive_under_suicide_rules(self, enabled: bool) -> None:
         self.record["pass_alive_under_suicide_rules"] = enabled
+
+    @property
+    def area_modes(self) -> AreaModes:
+        return AreaModes(*(bool(self.record[name]) for name in AreaModes._fields))
+
+    @area_modes.setter
+    def area_modes(self, modes: AreaModes) -> None:
+        for name, enabled in modes._asdict().items():
+            self.record[name] = enabled
 
     @property
     def initial_turn_number(self) -> int:
@@ -209,7 +219,7 @@ class Position:
             to_move=to_move or self.to_move,
             encore_phase=encore_phase,
             stones_lost=self.stones_lost,
-            pass_alive_under_suicide_rules=self.pass_alive_under_suicide_rules,
+            **self.area_modes._asdict(),
         )
 
     def play(self, move: int) -> None:

@@ -63,6 +63,7 @@ POSITION = _record(
     ("suicide_legal", "?"),
     ("button_rule", "?"),
     ("pass_alive_under_suicide_rules", "?"),
+    ("exclude_territory_adjacent_to_atari", "?"),
     ("initial_player", "i8"),
     ("initial_encore_phase", "i8"),
     ("initial_turn_number", "i8"),

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 KoRule = Literal["SIMPLE", "POSITIONAL", "SITUATIONAL", "SPIGHT"]
 ScoringRule = Literal["AREA", "TERRITORY"]
@@ -52,3 +52,11 @@ class Rules:
             raise ValueError(f"{text[:100]!r} is not a rule string such as {cls()}")
         parts: tuple[Any, ...] = match.groups()
         return cls(parts[0], parts[1], parts[2], suicide=parts[3] == "1", has_button=parts[4] == "1")
+
+
+class AreaModes(NamedTuple):
+    """The two ways of judging areas that depend on what a net was trained with, and not on a game's rules."""
+
+    pass_alive_under_suicide_rules: bool = False
+    exclude_territory_adjacent_to_atari: bool = False
+    """Under territory scoring with no tax, the last liberty of a chain is not its owner's territory."""

@@ -10,10 +10,10 @@ from worker.dispatch.dispatcher import answer
 from worker.engine.plan import CPU_BATCH, cache_entries, check_graphs_fit
 from worker.engine.player import sample_inputs
 from worker.engine.policy_games import policy_positions
-from worker.go import PASS, SIDE, WHITE, Position, to_gtp
+from worker.go import PASS, SIDE, WHITE, AreaModes, Position, to_gtp
 from worker.inspection.describe import describe
 from worker.inspection.queries import Query, to_position
-from worker.search.forest import Forest, NetTraits
+from worker.search.forest import Forest, NetTraits, forced_modes
 from worker.search.records import FIRST_VERSION_WITH_ERRORS
 from worker.search.requests import EvalRequest, EvalResult, Request, SearchRequest, SearchResult, Stakes, Values
 
@@ -23,9 +23,9 @@ GPU_BATCH = 64
 
 
 def describe_positions(queries: Sequence[Query], config: Config) -> Iterator[Json]:
-    default_mode = bool(config.search.always_compute_pass_alive_under_suicide_rules)
+    modes = forced_modes(config, AreaModes())
     for query in queries:
-        yield {"id": query.id, **describe(to_position(query, default_mode), query)}
+        yield {"id": query.id, **describe(to_position(query, *modes), query)}
 
 
 def evaluate_positions(
@@ -61,7 +61,7 @@ def evaluate_positions(
     try:
         for first in range(0, len(queries), games):
             part = queries[first : first + games]
-            positions = [to_position(query, traits.pass_alive_under_suicide_rules) for query in part]
+            positions = [to_position(query, *traits.area_modes) for query in part]
             asked = [
                 (position, _stakes(query, position, config)) for query, position in zip(part, positions, strict=True)
             ]

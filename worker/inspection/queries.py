@@ -87,12 +87,15 @@ class Query(_Model):
     initial_stones_lost: dict[_Player, Annotated[_Integer, Field(ge=0, le=MAX_STONES_LOST)]] = {}
     always_compute_pass_alive_under_suicide_rules: StrictBool | None = None
     """If absent, the net decides."""
+    exclude_territory_adjacent_to_atari: StrictBool | None = None
+    """Likewise."""
 
 
-def to_position(query: Query, default_pass_alive_mode: bool) -> Position:
+def to_position(query: Query, default_pass_alive_mode: bool, default_atari_mode: bool = False) -> Position:
     """Set up the board and play the moves. A ValueError names the field at fault."""
     width, height = query.board_x_size, query.board_y_size
     pass_alive_mode = query.always_compute_pass_alive_under_suicide_rules
+    atari_mode = query.exclude_territory_adjacent_to_atari
     field = "rules"
     try:
         rules = Rules(**query.rules.model_dump())
@@ -116,6 +119,7 @@ def to_position(query: Query, default_pass_alive_mode: bool) -> Position:
             encore_phase=query.initial_encore_phase,
             stones_lost=(query.initial_stones_lost.get("B", 0), query.initial_stones_lost.get("W", 0)),
             pass_alive_under_suicide_rules=default_pass_alive_mode if pass_alive_mode is None else pass_alive_mode,
+            exclude_territory_adjacent_to_atari=default_atari_mode if atari_mode is None else atari_mode,
         )
         field = "komi"
         position.komi = query.komi

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from configs import Config
 from configs.schema.search import SearchConfig
 from nn import Net
-from worker.go import NO_MOVE
+from worker.go import NO_MOVE, AreaModes
 from worker.search import records as r
 from worker.search.memory import new_forest_memory
 from worker.search.requests import (
@@ -46,6 +46,13 @@ class _StoredMoves(RootMoves):
         return array
 
 
+def forced_modes(config: Config, of_net: AreaModes) -> AreaModes:
+    """The config's, and the net's where it says `auto`."""
+    search = config.search
+    forced = search.always_compute_pass_alive_under_suicide_rules, search.exclude_territory_adjacent_to_atari
+    return AreaModes(*(own if mode is None else mode for mode, own in zip(forced, of_net, strict=True)))
+
+
 @dataclass(frozen=True, eq=False)
 class NetTraits:
     """What the search must know of the net that answers it."""
@@ -54,14 +61,21 @@ class NetTraits:
     """[1] of OUTPUT_SCALES."""
     cache_salt: int
     pass_alive_under_suicide_rules: bool
+    exclude_territory_adjacent_to_atari: bool = False
+
+    @property
+    def area_modes(self) -> AreaModes:
+        return AreaModes(self.pass_alive_under_suicide_rules, self.exclude_territory_adjacent_to_atari)
 
     @staticmethod
     def of(net: Net, config: Config) -> "NetTraits":
         scales = np.array([(net.version, *(getattr(net.scales, name) for name in r.SCALE_NAMES))], r.OUTPUT_SCALES)
-        forced = config.search.always_compute_pass_alive_under_suicide_rules
+        modes = forced_modes(
+            config, AreaModes(net.pass_alive_under_suicide_rules, net.exclude_territory_adjacent_to_atari)
+        )
         # Bots that play one net in different precisions must not share its answers.
         salt = int(net.sha256[:15], 16) ^ zlib.crc32((config.evaluator.nn_precision or "").encode())
-        return NetTraits(scales, salt, net.pass_alive_under_suicide_rules if forced is None else forced)
+        return NetTraits(scales, salt, *modes)
 
 
 class Forest:
@@ -161,6 +175,7 @@ class Forest:
             r.REQUESTED,
             *kind,
             net.pass_alive_under_suicide_rules,
+            net.exclude_territory_adjacent_to_atari,
             view_seed is not None,
             (view_seed or 0) ^ self._seed_salt,
             request.seed ^ self._seed_salt,

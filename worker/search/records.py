@@ -191,6 +191,7 @@ REQUEST_FIELDS = [
     ("plain_root", "?"),
     ("lcb_picks_move", "?"),
     ("pass_alive_under_suicide_rules", "?"),  # as the net judges it
+    ("exclude_territory_adjacent_to_atari", "?"),  # likewise
     ("wants_view", "?"),
     ("view_random", "u8"),
     ("random", "u8"),

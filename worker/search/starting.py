@@ -192,6 +192,7 @@ def _keep_graph(workspace: Record, search: Record, graph: Graph, spare: Graph, w
 def take_request(workspace: Record, search: Record, root: Record) -> None:
     """Work out what follows from the fields that Python has written."""
     root.pass_alive_under_suicide_rules = search.pass_alive_under_suicide_rules
+    root.exclude_territory_adjacent_to_atari = search.exclude_territory_adjacent_to_atari
     search.move_draw = uniform(search)
     for symmetry in range(SYMMETRIES):
         search.symmetries[symmetry] = symmetry

@@ -138,6 +138,7 @@ def read_start(root, nodes, notes, rows):
         white_playout_advantage=float(notes.get("pdaWhite", 0)),
         stops_when_pass_alive=True,
         pass_alive_under_suicide_rules=bool(first[68]),
+        exclude_territory_adjacent_to_atari=bool(first[69]),
     )
     return start, moves[opening:]
 

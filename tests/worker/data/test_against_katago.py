@@ -64,3 +64,13 @@ def test_katagos_games_give_katagos_rows_and_records(source, request):
     assert sum(compared) == in_game.sum()
     # A side position can be placed only if its history planes reach back to the game.
     assert compared.count(0) >= 0.95 * (in_game == 0).sum()
+
+
+def test_games_whose_score_the_rule_of_1_18_changes_give_its_rows_and_records():
+    games = list(rebuild_folder(DATA / "selfplay-1.18"))
+    assert len(games) == 6
+    for rebuilt in games:
+        assert_same(rebuilt)
+        without_rule = rebuilt.game.record.start.line.last_position()
+        without_rule.play_all(rebuilt.game.record.moves)
+        assert without_rule.count().white_score != rebuilt.game.outcome.count.white_score

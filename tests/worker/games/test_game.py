@@ -108,7 +108,7 @@ def test_only_turns_and_leads_are_told_of_a_playout_advantage():
 def test_a_change_of_net_is_recorded_and_leaves_the_scoring_as_it_was():
     config = small_config(**PLAIN, maxMovesPerGame=6, sidePositionProb=1)
     game, starts = GameMaker(config, 0).new(1), []
-    game.use_net("first", True)
+    game.use_net("first", True, True)
 
     def switch(request):
         if game.may_switch_net:
@@ -121,7 +121,7 @@ def test_a_change_of_net_is_recorded_and_leaves_the_scoring_as_it_was():
     row_targets = build_rows(finished, 7)["globalTargetsNC"]
     assert finished.net_name == "third"
     assert row_targets[:, 50].tolist() == [2, 2, 1, 1, 1, 1, 1] + [0] * (len(starts) - 7)
-    assert (row_targets[:, [49, 68]] == 1).all()
+    assert (row_targets[:, [49, 68, 69]] == 1).all()
     assert "PB[first]" in to_sgf_line(finished)
     assert ",newNeuralNetTurn2=second,newNeuralNetTurn6=third]" in to_sgf_line(finished)
 

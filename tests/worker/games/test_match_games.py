@@ -15,7 +15,7 @@ from worker.data import pack_match
 from worker.data.checks import check_sgfs
 from worker.games import BadSave, GameMaker, MatchGameMaker
 from worker.games.match.pairing import pair_of
-from worker.go import BLACK, PASS
+from worker.go import BLACK, PASS, AreaModes
 from worker.search.requests import SearchRequest
 
 MATCH = (
@@ -26,7 +26,7 @@ RESIGNING = ("allowResignation=true", "resignThreshold=-0.9", "resignConsecTurns
 
 def maker_for(*overrides, modes=(False, False)):
     config = parse_config(MATCH, overrides)
-    return config, MatchGameMaker(config, 1, modes)
+    return config, MatchGameMaker(config, 1, [AreaModes(mode, mode) for mode in modes])
 
 
 def record_of(game, config):
@@ -74,12 +74,12 @@ def test_each_bot_searches_its_own_turns_in_its_own_tree(clears):
         assert (request.visits, request.keep_tree) == ((10, 30)[request.bot], turn >= 2 and not clears)
 
 
-def test_both_bots_judge_the_fair_komi_and_both_must_want_the_pass_alive_mode():
+def test_both_bots_judge_the_fair_komi_and_both_must_want_an_area_mode():
     for modes in [(True, False), (True, True)]:
         game, requests = requests_of(maker_for("komiMean=", "komiAuto=true", modes=modes)[1].new(5, 0))
         judged = Counter(it.bot for it in requests if isinstance(it, SearchRequest) and it.plain_root)
         assert judged[0] == judged[1] > 0
-        assert game.record.start.pass_alive_under_suicide_rules == all(modes)
+        assert game.record.start.area_modes == (all(modes), all(modes))
 
 
 @pytest.mark.parametrize(("white_lead", "winner", "turns"), [(50, "W", 7), (-50, "B", 8)])

@@ -69,12 +69,14 @@ def test_the_evaluation_hash_tells_apart_all_that_the_net_is_told():
         *(drawn(KO, territory, encore_phase=phase) for phase in range(3)),
         *(drawn(KO, rules) for rules in (Rules("SIMPLE"), Rules(tax="ALL"), Rules(suicide=False))),
         drawn(KO, Rules(has_button=True)),
+        drawn(KO, territory, exclude_territory_adjacent_to_atari=True),
     ]
     hashes = [*map(evaluation_hash, positions), evaluation_hash(drawn(KO), draw=0.6)]
     assert len(set(hashes)) == len(hashes)
 
 
 def test_settings_without_an_effect_share_an_evaluation():
+    assert evaluation_hash(drawn(KO, exclude_territory_adjacent_to_atari=True)) == evaluation_hash(drawn(KO))
     assert evaluation_hash(drawn(KO, pass_alive_under_suicide_rules=True)) == evaluation_hash(drawn(KO))
     assert evaluation_hash(drawn(KO, komi=0.5), draw=0.9) == evaluation_hash(drawn(KO, komi=0.5))
 

@@ -15,7 +15,7 @@ from worker.games.match.record import MatchRecord, Meeting, Turn
 from worker.games.opening import Opening
 from worker.games.setup import draw_setup
 from worker.games.steps import Seat, Steps, search
-from worker.go import BLACK, MAX_MOVES, WHITE, Position
+from worker.go import BLACK, MAX_MOVES, WHITE, AreaModes, Position
 from worker.search.requests import SearchRequest, Stakes
 
 if TYPE_CHECKING:
@@ -36,12 +36,12 @@ class MatchGame:
         config: Config,
         record: MatchRecord,
         pair: tuple[int, int],
-        pass_alive_under_suicide_rules: bool,
+        area_modes: AreaModes,
         starts: StartPositions | None,
     ) -> None:
         assert config.match is not None
         self._config, self._match, self._record = config, config.match, record
-        self._pass_alive_under_suicide_rules = pass_alive_under_suicide_rules
+        self._area_modes = area_modes
         self._seats = {BLACK: _seat(config.match, pair[0]), WHITE: _seat(config.match, pair[1])}
         self._opening: Opening | None = None
         if record.meeting is None:
@@ -74,7 +74,7 @@ class MatchGame:
     def play(self) -> Steps[FinishedMatchGame]:
         record, black, white = self._record, self._seats[BLACK].bot, self._seats[WHITE].bot
         if self._opening is not None:
-            start = yield from self._opening.play(self._pass_alive_under_suicide_rules)
+            start = yield from self._opening.play(self._area_modes)
             record.add_meeting(Meeting(black=black, white=white, start=start))
             self._position, self._opening = self._opening.position, None
 

@@ -10,6 +10,7 @@ from worker.games.match.game import MatchGame
 from worker.games.match.pairing import pair_of
 from worker.games.match.record import MatchRecord
 from worker.games.restoring import read_match_record
+from worker.go import AreaModes
 
 if TYPE_CHECKING:
     from worker.games.start_positions import StartPositions
@@ -19,12 +20,12 @@ class MatchGameMaker:
     """Makes all of one engine's games between two bots."""
 
     def __init__(
-        self, config: Config, pairing_seed: int, pass_alive_modes: Sequence[bool], starts: StartPositions | None = None
+        self, config: Config, pairing_seed: int, area_modes: Sequence[AreaModes], starts: StartPositions | None = None
     ) -> None:
-        """`pass_alive_modes` says, for each bot, whether it judges pass-alive groups as if suicide were legal."""
+        """`area_modes` has each bot's. A game is scored in a mode only if both its bots have it."""
         assert config.match is not None
         self._config, self._pairs, self._pairing_seed = config, config.match.pairs, pairing_seed
-        self._pass_alive_modes = pass_alive_modes
+        self._area_modes = area_modes
         self._starts = starts
 
     def new(self, seed: int, number: int) -> MatchGame:
@@ -38,4 +39,5 @@ class MatchGameMaker:
         return self._game(record, (record.meeting.black, record.meeting.white))
 
     def _game(self, record: MatchRecord, pair: tuple[int, int]) -> MatchGame:
-        return MatchGame(self._config, record, pair, all(self._pass_alive_modes[bot] for bot in pair), self._starts)
+        modes = AreaModes(*map(all, zip(*(self._area_modes[bot] for bot in pair), strict=True)))
+        return MatchGame(self._config, record, pair, modes, self._starts)
