@@ -24,7 +24,7 @@ QUICK = {
     "modelPollSeconds": 0.3,
 }
 """A game takes a small part of a second."""
-SLOW = {"maxVisits": 400, "cheapSearchVisits": 200}
+SLOW = {"maxVisits": 400, "cheapSearchVisits": 200, "maxMovesPerGame": 30}
 """Added to `QUICK`, a game takes long enough to be caught in mid-play."""
 
 
