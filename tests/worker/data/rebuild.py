@@ -17,7 +17,16 @@ from worker.games.record import Fork, GameRecord, Place, Start
 from worker.games.setup import Kind
 from worker.go import BLACK, NO_MOVE, PASS, WHITE, IllegalMove, Position, Rules, from_sgf, move_at
 
-KINDS = {"normal": 0, "cleanuptraining": 1, "fork": 2, "handicap": 3, "sgfpos": 4, "asym": 7}
+KINDS = {
+    "normal": 0,
+    "cleanuptraining": 1,
+    "fork": 2,
+    "handicap": 3,
+    "sgfpos": 4,
+    "hintpos": 5,
+    "hintfork": 6,
+    "asym": 7,
+}
 
 
 @dataclass
@@ -46,29 +55,39 @@ def rebuild(sgf, rows):
     opening = len(start.line.moves)
     by_turn, side_rows = defaultdict(list), []
     for row, row_targets in enumerate(rows["globalTargetsNC"]):
-        (by_turn[int(row_targets[51]) - opening] if row_targets[33] else side_rows).append(row)
+        (by_turn[int(row_targets[51]) - opening] if is_in_game(row_targets) else side_rows).append(row)
 
     record = GameRecord(0)
     if "usedInitialPosition" in notes:
         record.add_fork(Fork(line=start.line, from_seki=False))
     record.add_start(start, value(root, "PB"))
     position, weights, groups, signs = start.position(), [], [], []
+    before_reanalysis = {}
     for turn, move in enumerate(moves):
-        *values, visits, weight = re.search(
-            r"(\S+) (\S+) (\S+) (\S+) v=(\d+) weight=([\d.]+)", comment(nodes[opening + turn])
+        *values, visits, later_visits, weight = re.search(
+            r"(\S+) (\S+) (\S+) (\S+) v=(\d+)(?: rv=(\d+))? weight=([\d.]+)", comment(nodes[opening + turn])
         ).groups()
         signs.append(1 if position.to_move == WHITE else -1)
         if by_turn[turn]:
             record.add_turn(search_of_row(rows, by_turn[turn][0], signs[-1], move))
         else:
+            if turn == 1 and start.hint_move != NO_MOVE:  # the hinted turn's row has them unrounded
+                values = targets.summaries(record.searches)["white_values"][0]
             reply = rows["policyTargetsNCMove"][by_turn[turn - 1][0], 1] if by_turn[turn - 1] else np.zeros(2)
-            record.add_turn(search_of_comment(move, [float(text) for text in values], int(visits), reply))
+            record.add_turn(
+                search_of_comment(move, [float(text) for text in values], int(later_visits or visits), reply)
+            )
+        if later_visits:
+            surprises = rows["globalTargetsNC"][by_turn[turn][0], 65:67] if by_turn[turn] else (0, 0)
+            before_reanalysis[turn] = *surprises, int(visits)
         position.play(move)
         weights.append(float(weight))
         groups.append(by_turn[turn])
     if "RE[" in root and not position.finished:
         assert position.end_if_all_pass_alive()
     record.add_end(hit_move_limit=not position.finished)
+    for turn in before_reanalysis:
+        record.add_reanalysis(turn, record.searches[turn])
 
     for row in side_rows:
         if found := find_side(record, rows, row):
@@ -82,9 +101,15 @@ def rebuild(sgf, rows):
         if group and rows["globalTargetsNC"][group[0], 29]
     }
     outcome = Outcome.of(position, start.draw_equivalent_wins_for_white)
-    game = FinishedGame(record, outcome, np.array(weights), np.array([len(group) for group in groups]), leads)
+    copies = np.array([len(group) for group in groups])
+    sees_outcome = (rows["globalTargetsNC"][:, 33] >= rows["globalTargetsNC"][:, 64]).all()
+    game = FinishedGame(record, outcome, np.array(weights), copies, leads, before_reanalysis, sees_outcome)
     kept = [row for group in groups for row in group]
     return Rebuilt(game, sgf, {name: array[kept] for name, array in rows.items()})
+
+
+def is_in_game(row_targets):
+    return row_targets[33] or row_targets[64]
 
 
 def value(node, name):
@@ -127,7 +152,7 @@ def read_start(root, nodes, notes, rows):
     # The record has neither the captures before its first board nor the worth of a draw. The komi channel has both.
     seen = position_at(int(first[51]), (0, 0))
     white_surplus = float(first[47]) * (1 if seen.to_move == WHITE else -1) - seen.self_komi(WHITE, 0.5)
-    captures = round(white_surplus) if first[33] else 0
+    captures = round(white_surplus) if is_in_game(first) else 0
     opening = int(notes["startTurnIdx"])
     start = Start(
         line=Line.of(position_at(opening, (max(captures, 0), max(-captures, 0)))),
@@ -139,6 +164,8 @@ def read_start(root, nodes, notes, rows):
         stops_when_pass_alive=True,
         pass_alive_under_suicide_rules=bool(first[68]),
         exclude_territory_adjacent_to_atari=bool(first[69]),
+        hint_move=PASS if notes["gtype"] == "hintpos" else NO_MOVE,  # which move it was is not on record
+        training_weight=float(first[25]),
     )
     return start, moves[opening:]
 

@@ -66,6 +66,14 @@ def test_katagos_games_give_katagos_rows_and_records(source, request):
     assert compared.count(0) >= 0.95 * (in_game == 0).sum()
 
 
+def test_hinted_and_reanalysed_games_give_katagos_rows_and_records():
+    games = list(rebuild_folder(DATA / "selfplay-hints"))
+    assert {re.search(r"gtype=(\w+)", rebuilt.sgf)[1] for rebuilt in games} == {"hintpos", "hintfork", "sgfpos"}
+    for rebuilt in games:
+        assert rebuilt.game.record.reanalyses
+        assert_same(rebuilt)
+
+
 def test_games_whose_score_the_rule_of_1_18_changes_give_its_rows_and_records():
     games = list(rebuild_folder(DATA / "selfplay-1.18"))
     assert len(games) == 6
