@@ -23,7 +23,9 @@ def rows_of(game):
 
 
 def test_turns_are_picked_in_proportion_to_their_surprise_and_evenly_if_there_is_none():
-    play = small_config(reanalyzeProp=0.25, reanalyzeValueSurpriseWeight=2, reanalyzeSurpriseExponent=2).play
+    play = small_config(
+        useReanalyze=True, reanalyzeProp=0.25, reanalyzeValueSurpriseWeight=2, reanalyzeSurpriseExponent=2
+    ).play
     surprises = np.array([[9, 9], [1, 0], [1, 1], [0, 0], [0, 0]], float)
     draws = [pick_turns([1, 2, 3, 4], surprises, play, Dice(seed, "test")) for seed in range(3000)]
     assert np.mean([len(it) for it in draws]) == pytest.approx(1, abs=0.06)
