@@ -14,6 +14,8 @@ TOOLS = ROOT / "tools"
 SERVERS = ROOT / ".tools"
 """Where `.ci/run` installs the real servers and libraries."""
 IN_CI = bool(os.environ.get("CI"))
+THOROUGH = IN_CI and bool(os.environ.get("THOROUGH"))
+"""Adds the cases that would take CI past half an hour."""
 only_in_ci = pytest.mark.skipif(not IN_CI, reason="it is slow, and is left to CI")
 
 

@@ -15,7 +15,7 @@ from tests.nn.migraphx_backend import stand_ins
 from tests.nn.migraphx_backend.gpu_trials import BATCH, FRAME
 from tests.nn.migraphx_backend.installed import FOLDER, need_migraphx, with_migraphx
 from tests.nn.migraphx_backend.listing import instructions, kernels_by_part
-from tests.support import IN_CI
+from tests.support import IN_CI, THOROUGH
 
 SLEEP_WHILE_WAITING = 4
 """hipDeviceScheduleBlockingSync"""
@@ -55,10 +55,12 @@ LAYOUTS = {
 }
 """By layout and masks. Without rocMLIR, MIOpen gets every convolution whatever `migraphxWinograd` says."""
 VARIANTS = {
-    **dict.fromkeys(("b18c384nbt", "b10c384"), (("NCHW", True), ("NHWC", False))),
-    **dict.fromkeys(("v11", "v17"), (("NHWC", True), ("NCHW", False))),
+    "b10c384": (("NCHW", True), ("NHWC", False)),
+    "b18c384nbt": (("NHWC", False), ("NCHW", True)),
+    "v11": (("NHWC", True), ("NCHW", False)),
+    "v17": (("NCHW", False), ("NHWC", True)),
 }
-"""Each net gets both layouts, with masks and without. Convolutions and attention each get all four pairs."""
+"""The nets' first variants are the four pairs. With the second, convolutions and attention each get all four."""
 
 
 @pytest.fixture(scope="module")
@@ -100,7 +102,7 @@ def test_the_shortened_nets_have_every_kind_of_block_and_every_versions_heads():
 
 @pytest.mark.parametrize("name", NETS if IN_CI else ["b10c384"])
 def test_a_net_compiles_into_few_kernels_and_runs_through_a_slot(trial, name):
-    net, variants = NETS[name](), VARIANTS[name][: None if IN_CI else 1]
+    net, variants = NETS[name](), VARIANTS[name][: None if THOROUGH else 1]
     cases = [{"masks": masks, **LAYOUTS[layout, masks]} for layout, masks in variants]
     reports = trial("compile_and_run", net, cases)
     attentions = sum(isinstance(block, AttentionBlock) for block in every_block(net.blocks))
@@ -114,7 +116,7 @@ def test_a_net_compiles_into_few_kernels_and_runs_through_a_slot(trial, name):
         assert launches == [sum(parts) - attentions] * 2, variant
 
 
-@pytest.mark.parametrize("name", ["b18c384nbt", "b10c384"] if IN_CI else ["b10c384"])
+@pytest.mark.parametrize("name", ["b18c384nbt", "b10c384"] if THOROUGH else ["b10c384"])
 def test_weights_as_inputs_cost_no_kernel_and_so_may_be_the_default(trial, name):
     reports = trial("compile_and_run", NETS[name](), [{}, {"migraphxWeightsAsInputs": False}])
     as_inputs, built_in = (sum(each.is_kernel for each in instructions(listing)) for listing, _ in reports)

@@ -14,7 +14,7 @@ from nn.torch_backend import kernels
 from nn.torch_backend.fusion import fuse
 from nn.torch_backend.launch import Workspace
 from tests.nn.torch_backend import cases
-from tests.support import IN_CI
+from tests.support import IN_CI, THOROUGH
 
 BOARDS = 256
 GFX942 = GPUTarget("hip", "gfx942", 64)
@@ -97,7 +97,7 @@ def test_on_cdna_the_products_move_wide_blocks_spill_nothing_and_use_the_matrix_
 
 @pytest.mark.parametrize("architecture", LARGE_NETS if IN_CI else LARGE_NETS[1:2])
 def test_on_cdna_eight_bit_layers_use_its_own_matrix_instructions_and_fit_too(architecture):
-    candidates = (None if architecture in LARGE_NETS[:2] else 1) if IN_CI else 0
+    candidates = None if THOROUGH else 1 if IN_CI else 0
     launches = launches_of(architecture, "amd", candidates, eight_bits=True)
     rounding = {(variety(it), it.signature.count("int8")): it for it in launches if "int8" in it.signature}
     assert rounding
