@@ -164,7 +164,8 @@ class MemoryStore(Store):
         return False
 
     def list(self, folder=""):
-        return iter([Entry(key, len(data), 0.0) for key, data in self.objects.items() if key.startswith(folder)])
+        objects = self.objects.copy()  # other threads write meanwhile
+        return iter([Entry(key, len(data), 0.0) for key, data in objects.items() if key.startswith(folder)])
 
     def folders(self, folder=""):
         names = (entry.key[len(folder) :].partition("/") for entry in self.list(folder))
