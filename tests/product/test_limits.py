@@ -12,7 +12,7 @@ import pytest
 
 from storage.documents import wrap_blob
 from tests.product.processes import assert_refused
-from tests.support import DATA
+from tests.support import DATA, only_in_ci
 
 MEMORY = 1 << 30
 CPU_SECONDS = 60
@@ -73,6 +73,7 @@ def test_sgfs(tmp_path):
     [(b" ", HUGE, "holds more than"), (b"[", 252 << 20, "longer than"), (b"\n", 252 << 20, "lines")],
     ids=["size", "one line", "lines"],
 )
+@only_in_ci
 def test_position_files(tmp_path, filler, size, message):
     (tmp_path / "positions.gz").write_bytes(bomb(b"", filler, size))
     assert_refused(capped(tmp_path, "inspect", "positions.gz"), message)

@@ -3,7 +3,7 @@
 import json
 
 from benchmarks.sameness.summary import LIMIT, distances, summarize
-from tests.support import DATA, ROOT, katafleet
+from tests.support import DATA, ROOT, katafleet, only_in_ci
 
 SAMENESS = ROOT / "benchmarks" / "sameness"
 GAMES = 80
@@ -20,6 +20,7 @@ def play(store, games):
     return summarize(store)
 
 
+@only_in_ci
 def test_a_seeded_run_has_katagos_statistics(tmp_path):
     katago = json.loads((SAMENESS / "small-boards-katago.json").read_text())
     ours = play(tmp_path, GAMES)

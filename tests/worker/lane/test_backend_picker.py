@@ -13,7 +13,7 @@ from configs.system.paths import cache_dir
 from nn.speed_trial import SpeedTrial, shape_of
 from storage import announce_net, timings
 from tests.coordinator.fleet import set_flags, verified
-from tests.support import DATA, ROOT, katafleet
+from tests.support import DATA, ROOT, katafleet, only_in_ci
 from tests.worker.lane.driving import PATIENCE_SECONDS, assert_exactly, has_played, net_file, start_job
 from tests.worker.lane.two_backends import offer
 from worker.lane import backend_picker, net_loader
@@ -221,6 +221,7 @@ def test_a_trial_that_hangs_is_ended_and_reported(store, start, monkeypatch):
     assert ["hangSeconds" in speed.failure for speed in timings.Timing.read(store, entry.key).speeds] == [True, True]
 
 
+@only_in_ci
 def test_on_ray_a_back_end_that_fails_is_reported_and_the_other_plays_every_game(tmp_path):
     path = os.pathsep.join([str(ROOT / "tests/two_backends"), str(ROOT)])
     environment = os.environ | {"PYTHONPATH": path, "TWO_BACKENDS": "migraphx onnxruntime", "HIP_VISIBLE_DEVICES": ""}

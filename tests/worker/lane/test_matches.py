@@ -11,6 +11,7 @@ from storage import BASELINE, CANDIDATE, BotNet, Jobs, JobSpec, MatchSpec, Progr
 from storage.mirror import open_mirror
 from tests.bad_answers import net_file_bad_after_a_pass, net_file_bad_everywhere
 from tests.match_nets import gate_file, sound_net, weak_net
+from tests.support import only_in_ci
 from tests.worker.lane.driving import assert_exactly, has_played
 from worker.verify import verify
 
@@ -33,6 +34,7 @@ def progress(store, job):
     return ProgressReader(store, job.id).read()
 
 
+@only_in_ci
 def test_a_match_that_is_stopped_and_shared_counts_each_game_once(store, start, submit):
     job = submit(sound_net("old"), nn.net_bytes(nn.random_net("tiny", 5)), maxVisits=200, numGamesPerGating=12)
     first = start(store, job)
