@@ -42,6 +42,10 @@ class Config:
     """None for selfplay. In a match each bot has its own search settings, and `search` has only the plain keys."""
     start_boards: frozenset[tuple[int, int]] = frozenset()
     """The widths and heights in the position files, once those have been read."""
+    edition: int = 0
+    """Counts the changes that its job has had to the settings of its games."""
+    earlier: tuple["Config", ...] = ()
+    """The job's earlier editions whose games an engine is to finish beside the new ones, and must have room for."""
 
     @property
     def kind(self) -> Kind:
@@ -50,8 +54,15 @@ class Config:
 
     @property
     def searches(self) -> tuple[SearchConfig, ...]:
-        """Each bot's settings. Selfplay has one bot."""
-        return tuple(bot.search for bot in self.match.bots) if self.match else (self.search,)
+        """Each bot's settings. Selfplay has a bot for each of its `editions`."""
+        if self.match:
+            return tuple(bot.search for bot in self.match.bots)
+        return tuple(edition.search for edition in self.editions)
+
+    @property
+    def editions(self) -> tuple["Config", ...]:
+        """Its own settings alone, and then the `earlier` ones."""
+        return (replace(self, earlier=()), *self.earlier) if self.earlier else (self,)
 
     def for_bot(self, bot: int) -> "Config":
         """With that bot's search settings and precision as the plain ones."""
@@ -77,7 +88,8 @@ class Config:
     def _boards(self) -> set[tuple[int, int]]:
         # A size of weight 0 is how a config makes room for SGF positions of a size that it does not draw itself.
         for_sgfs = self.setup.listed_boards if self.setup.start_poses_prob > 0 else ()
-        return {*self.setup.board_chances, *for_sgfs, *self.start_boards}
+        earlier = (board for config in self.earlier for board in config._boards())
+        return {*self.setup.board_chances, *for_sgfs, *self.start_boards, *earlier}
 
     def log_notices(self) -> None:
         for notice in self.notices:
@@ -116,6 +128,15 @@ class Config:
             for name, value in values.items()
             if (keys[name].shapes_data if name in keys else not name.startswith("nnModelFile"))
         }
+
+    def changes_from(self, old: "Config") -> list[str]:
+        """Such as `maxVisits from 600 to 800`."""
+        was, now = (
+            {key: to_words(value) for values in config.settings().values() for key, value in values.items()}
+            for config in (old, self)
+        )
+        differing = (key for key in was | now if was.get(key) != now.get(key))
+        return [f"{key} from {was.get(key, 'not set')} to {now.get(key, 'not set')}" for key in differing]
 
     def to_text(self) -> str:
         """The settings as a `.cfg` file, from which `parse_config` makes an equal config."""
@@ -226,7 +247,7 @@ class Key(NamedTuple):
 @cache
 def section_types() -> Mapping[str, type[Section]]:
     """The sections that every config has."""
-    others = "notices", "match", "start_boards"
+    others = "notices", "match", "start_boards", "edition", "earlier"
     return {name: kind for name, kind in get_type_hints(Config).items() if name not in others}
 
 

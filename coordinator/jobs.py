@@ -1,15 +1,17 @@
 """What `katafleet job` checks before it submits a job, and what it tells of one. It needs only the store."""
 
 import logging
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from configs import parse_config
 from configs.errors import KatafleetError
 from configs.system.tables import plain_table
 from coordinator.nets.feed import NetFeed
 from coordinator.nets.sources import absolute_source, public_source
 from coordinator.reporting.matches import bot_scores
-from storage import DamagedObject, Job, Jobs, ProgressReader, Store, finish_job, net_to_play
+from storage import DamagedObject, Job, Jobs, JobSpec, ProgressReader, Store, finish_job, keys, net_to_play
 from storage.prefetch import SMALL_REQUESTS_AT_ONCE, prefetched
 from storage.summaries import save_ended
 from storage.totals import with_totals
@@ -81,6 +83,48 @@ def describe_job(store: Store, job: Job) -> dict[str, Any]:
         "bots": [bot.model_dump() for bot in bot_scores(spec.match, progress.tally)],
         "verdict": progress.verdict(job) if job.is_over else None,
     }
+
+
+def spec_changes(old: JobSpec, new: JobSpec) -> list[str]:
+    """In words, with no secret."""
+    changes = parse_config(new.config_text).changes_from(parse_config(old.config_text))
+    if old.positions != new.positions:
+        changes.append("the start positions")
+    was, now = map(_options, (old, new))
+    return changes + [f"{flag} from {was[flag]} to {now[flag]}" for flag in now if was[flag] != now[flag]]
+
+
+def _options(spec: JobSpec) -> dict[str, object]:
+    options = {
+        "--model": spec.model and public_source(spec.model),
+        "--games": spec.games,
+        "--rows": spec.rows,
+        "--rows-per-net": spec.rows_per_net,
+        "--gpus": spec.max_gpus,
+        "--priority": spec.priority,
+    }
+    return {flag: "not set" if value is None else value for flag, value in options.items()}
+
+
+def job_history(store: Store, job: Job) -> list[dict[str, Any]]:
+    """Each change to its record, oldest first: its `time`, and its `changes` in words."""
+    history, before = [], None
+    keys_in_order = (keys.job_record(job.id, revision + 1) for revision in range(job.revision))
+    for _, after in prefetched(partial(_read_record, store), keys_in_order, SMALL_REQUESTS_AT_ONCE):
+        if before and after:
+            changes = spec_changes(before.spec, after.spec) if before.spec != after.spec else []
+            changes += [after.state] if after.state != before.state else []
+            history += [{"time": after.changed, "changes": changes}] if changes else []
+        before = after or before
+    return history
+
+
+def _read_record(store: Store, key: str) -> Job | None:
+    try:
+        return Job.read(store, key)
+    except DamagedObject as error:
+        log.warning("%s", error)
+        return None
 
 
 def jobs_table(jobs: list[dict[str, Any]]) -> str:

@@ -40,3 +40,14 @@ def ready_positions(config: Config, *, plays_elsewhere: bool) -> ReadyPositions:
         log.warning("%s. No positions are stored, so every worker must be able to read them itself", error)
         return ReadyPositions()
     return ReadyPositions(None if starts is None else starts.to_bytes())
+
+
+def same_positions(old: Config, new: Config) -> bool:
+    """Whether the two would read the same from the same folders."""
+    return _sources(old) == _sources(new)
+
+
+def _sources(config: Config) -> tuple[object, ...]:
+    settings = {name: value for name, value in config.setup if name.startswith(("start_poses", "hint_poses"))}
+    settings |= {name: bool(settings[name]) for name in ("start_poses_prob", "hint_poses_prob")}
+    return (settings, config.frame, config.full_frame) if config.setup.has_start_positions else ()

@@ -3,31 +3,31 @@
 import logging
 import time
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
 
 from configs import Config
 from configs.errors import InputError, KatafleetError
+from configs.system.logs import FILE_ONLY
 from coordinator.control.core import Coordinator
 from coordinator.control.job_watch import JobView
 from coordinator.hosts.hosting import Hosting
 from coordinator.hosts.signals import StopRequest, stop_request
-from coordinator.jobs import cancel_job
+from coordinator.jobs import describe_job
 from coordinator.nets.feed import NetFeed
-from coordinator.nets.sources import absolute_source, public_source
+from coordinator.nets.sources import absolute_source
 from coordinator.positions import ready_positions
 from coordinator.reporting.events import EventLog
 from coordinator.reporting.progress import progress_display
 from coordinator.reporting.status_source import StatusSource
+from coordinator.reporting.store_log import logging_beside
+from coordinator.resuming import job_for
 from coordinator.run_summary import RunSummary
 from coordinator.status import FleetStatus, Totals
 from storage import (
-    DamagedObject,
     Job,
-    Jobs,
     JobSpec,
     MatchSpec,
-    ProgressReader,
     Store,
     StoreUnavailable,
     check_spec,
@@ -37,7 +37,6 @@ from storage import (
     repair_net,
 )
 from storage.audit import confirm_games
-from storage.recovery import publish_all
 from worker.lane.wakeup import Wakeup
 
 log = logging.getLogger(__name__)
@@ -65,6 +64,8 @@ class RunRequest:
     match: MatchSpec | None = None
     net_files: Sequence[bytes] = ()
     """The match's."""
+    name: str | None = None
+    """With a name, the job is played once however often it is asked for."""
 
 
 def run_job(request: RunRequest) -> RunSummary:
@@ -79,14 +80,20 @@ def play_job(
 ) -> RunSummary:
     """`stopping` is entered once there is a job whose games need saving, and `display` once play can begin."""
     began, config, events = time.monotonic(), request.config, EventLog()
-    with ExitStack() as stack:
+    with ExitStack() as logging_stack, ExitStack() as stack:
         stack.enter_context(events.listening())
         # Whatever can be refused is refused before a job is made or a process is started.
         hosting = Hosting.choose(request.backend, config.evaluator, request.address, request.no_ray)
         settings = hosting.settings(total_workers=request.workers)
         model = None if request.model is None else absolute_source(request.model)
         spec = JobSpec(
-            config_text=config.to_text(), model=model, games=request.games, seed=request.seed, match=request.match
+            name=request.name,
+            named_run=request.name is not None,
+            config_text=config.to_text(),
+            model=model,
+            games=request.games,
+            seed=request.seed,
+            match=request.match,
         )
         check_spec(spec)
         positions = ready_positions(config, plays_elsewhere=request.address is not None)
@@ -98,12 +105,19 @@ def play_job(
         if request.dashboard is not None:
             stack.enter_context(source.serve_at(request.dashboard))
         store = open_store(request.store, create=True)
+        if request.match is None:
+            logging_stack.enter_context(logging_beside(store))
         config.log_notices()
         for data in request.net_files:
             repair_net(store, data)
         positions.put(store)
 
-        job, resumed = _resume_or_start(store, spec)
+        job, resumed = job_for(store, spec)
+        if not job.is_playable:
+            return _confirmed(_stored_summary(store, job, time.monotonic() - began), store, job)
+        if feed and feed.source != job.spec.model:
+            feed = NetFeed(job.spec.model, random_if_empty=request.random_if_empty)
+            feed.look()
         stop = stack.enter_context(stopping)
         if feed:
             feed.announce(store, job)
@@ -118,12 +132,18 @@ def play_job(
             if stop:
                 log.info("stopping: saving the live games, which takes up to 20 s")
             coordinator.dismiss_all()
-    summary = _summary(coordinator.status(), store, job, resumed, time.monotonic() - began)
-    if summary.state == "stopped":
-        _raise_any_failure(coordinator, job)
+        stack.close()
+        summary = _summary(coordinator.status(), store, job, resumed, time.monotonic() - began)
+        if summary.state == "stopped":
+            _raise_any_failure(coordinator, job)
+        return _confirmed(summary, store, coordinator.views[job.id].job)
+
+
+def _confirmed(summary: RunSummary, store: Store, job: Job) -> RunSummary:
     if summary.state == "finished":
         games, rows = _confirm(store, job)
         summary = replace(summary, games=games, rows=rows)
+    log.info("%s", summary.text(), extra=FILE_ONLY)
     return summary
 
 
@@ -145,49 +165,9 @@ def _confirm(store: Store, job: Job) -> tuple[int, int]:
             time.sleep(1)
 
 
-def _resume_or_start(store: Store, spec: JobSpec) -> tuple[Job, bool]:
-    jobs = Jobs(store)
-    unfinished = jobs.unfinished_run()
-    try:
-        if unfinished and not (unfinished.spec.match or spec.match):
-            _check_same_kind_of_net(store, unfinished, spec)
-        job, resumed = jobs.resume_or_start(spec)
-    except InputError:
-        if unfinished is None or not _end_if_spent(store, unfinished):
-            raise
-        job, resumed = jobs.resume_or_start(spec)
-    end = f"{spec.games:,} games" if spec.games else "until it is stopped"
-    log.info("%s %s in %s: %s", "resuming" if resumed else "starting", job.name, store.url, end)
-    return job, resumed
-
-
-def _check_same_kind_of_net(store: Store, job: Job, spec: JobSpec) -> None:
-    """A game is filed under its last net, so a random net's moves would end up among a trained net's rows."""
-    if (job.spec.model is None) != (spec.model is None):
-        plays = f"--model {public_source(job.spec.model)}" if job.spec.model else "the random net, with no --model"
-        raise InputError(
-            f"{store.url} holds the unfinished job {job.name}, which plays {plays}. Repeat that to finish it, use "
-            f"another store, or give up its live games with `katafleet job cancel {job.name} --store {store.url}`"
-        )
-
-
-def _end_if_spent(store: Store, job: Job) -> bool:
-    """End a job that is in the way, if it has all its games or has never played."""
-    with suppress(DamagedObject):  # then the user is told how to cancel it
-        publish_all(store, job)
-        progress = ProgressReader(store, job.id).read_whole()
-        if progress.reached_end(job):
-            log.info("%s had committed all its games, and is now finished", job.name)
-            return finish_job(store, job).is_over
-        if not (progress.games or progress.saved_games or progress.held_lanes()):
-            log.info("cancelling %s, which has other settings and never played", job.name)
-            return cancel_job(store, job).is_over
-    return False
-
-
 def _has_ended(coordinator: Coordinator, job: Job) -> bool:
     view = coordinator.views.get(job.id)
-    return view is not None and (view.job.is_over or bool(view.problem))
+    return view is not None and (view.job.is_over or view.job.state == "drained" or bool(view.problem))
 
 
 def _raise_any_failure(coordinator: Coordinator, job: Job) -> None:
@@ -208,14 +188,35 @@ def _summary(status: FleetStatus, store: Store, job: Job, resumed: bool, seconds
     (shown,) = status.jobs
     return RunSummary(
         job=job.name,
-        state=shown.state if shown.state in ("finished", "cancelled") else "stopped",
+        state=shown.state if shown.state in ("finished", "cancelled", "drained") else "stopped",
         resumed=resumed,
         games=shown.games,
         rows=shown.rows,
         saved_games=shown.live_games,
         net=shown.net,
         store=store.url,
-        data=f"{store.url}/{keys.rows_folder(keys.folder_for(shown.net))}",
+        data=_rows_folder(store, job, shown.net),
         seconds=round(seconds, 1),
         evals=sum((worker.totals for node in status.nodes for worker in node.workers), Totals()).evals,
     )
+
+
+def _stored_summary(store: Store, job: Job, seconds: float) -> RunSummary:
+    """Of a job that there was no need to play."""
+    if job.is_over:
+        finish_job(store, job)  # whoever ended it may have been killed at that
+    stored = describe_job(store, job)
+    return RunSummary(
+        **{key: stored[key] for key in ("state", "games", "rows", "saved_games")},
+        job=job.name,
+        resumed=True,
+        net=stored["net"] or "",
+        store=store.url,
+        data=_rows_folder(store, job, stored["net"] or ""),
+        seconds=round(seconds, 1),
+        evals=0,
+    )
+
+
+def _rows_folder(store: Store, job: Job, net: str) -> str:
+    return f"{store.url}/{job.folder}{keys.rows_folder(keys.folder_for(net))}"

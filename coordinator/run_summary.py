@@ -9,7 +9,7 @@ class RunSummary:
 
     job: str
     state: str
-    """`finished`, `cancelled`, or `stopped` if the same command will resume it."""
+    """`finished`, `cancelled`, `drained`, or `stopped` if the same command will resume it."""
     resumed: bool
     games: int
     """Committed by the job, in this run and earlier ones. So too `rows`."""

@@ -15,6 +15,7 @@ from coordinator.on_ray.connection import NoHead, check_address
 from coordinator.reporting.events import EventLog
 from coordinator.reporting.published import announce_start
 from coordinator.reporting.status_source import StatusSource
+from coordinator.reporting.store_log import logging_beside
 from storage import Store, open_store
 
 log = logging.getLogger(__name__)
@@ -35,6 +36,7 @@ def serve_store(
         source = StatusSource(store_url, events)
         stack.enter_context(source.serve_at(dashboard_address))
         store = open_store(store_url, create=True)
+        stack.enter_context(logging_beside(store))
         stop = stack.enter_context(stop_request())
         if (cluster := _join(hosting, store, stop, stack)) is None:
             return

@@ -197,7 +197,7 @@ class NetRating(_Frozen):
     gain_error: float | None = None
 
 
-JobState = Literal["running", "waiting", "capped", "paused", "cancelled", "finished"]
+JobState = Literal["running", "waiting", "capped", "paused", "draining", "drained", "cancelled", "finished"]
 """`waiting`: open, but with no worker. `capped`: it has its rows for this net, and waits for a newer one."""
 
 

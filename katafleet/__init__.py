@@ -5,7 +5,20 @@ if TYPE_CHECKING:
     from configs.errors import InputError, KatafleetError
     from coordinator.dashboard.overview import Overview
     from coordinator.run_summary import RunSummary
-    from katafleet.api.fleet import JobInfo, cancel, change, get_job, list_jobs, pause, resume, status, submit
+    from katafleet.api.fleet import (
+        JobDetails,
+        JobInfo,
+        cancel,
+        change,
+        drain,
+        get_job,
+        list_jobs,
+        pause,
+        resume,
+        show_job,
+        status,
+        submit,
+    )
     from katafleet.api.mirroring import sync
     from katafleet.api.playing import run
     from katafleet.api.rows import Rows, read_rows
@@ -15,6 +28,7 @@ if TYPE_CHECKING:
 __all__ = [
     "DamagedObject",
     "InputError",
+    "JobDetails",
     "JobInfo",
     "KatafleetError",
     "MirrorReport",
@@ -26,12 +40,14 @@ __all__ = [
     "__version__",
     "cancel",
     "change",
+    "drain",
     "get_job",
     "list_jobs",
     "pause",
     "read_rows",
     "resume",
     "run",
+    "show_job",
     "status",
     "submit",
     "sync",
@@ -44,13 +60,16 @@ _NAMES_BY_MODULE = {
     "coordinator.dashboard.overview": ("Overview",),
     "coordinator.run_summary": ("RunSummary",),
     "katafleet.api.fleet": (
+        "JobDetails",
         "JobInfo",
         "cancel",
         "change",
+        "drain",
         "get_job",
         "list_jobs",
         "pause",
         "resume",
+        "show_job",
         "status",
         "submit",
     ),

@@ -12,6 +12,7 @@ from storage.prefetch import SMALL_REQUESTS_AT_ONCE, prefetched
 from storage.progress import LaneHead, Progress, last_commit_numbers
 from storage.recovery import publish
 from storage.results import GameResult, Tally
+from storage.retraction import retracted_keys
 from storage.tickets import Ledger
 
 
@@ -37,10 +38,11 @@ def confirm_games(store: Store, job: Job) -> tuple[int, int]:
         raise DamagedObject(
             f"the commits of {job.name} hold {len(tickets):,} of its {job.spec.games:,} games. {_see_verify(store)}"
         )
+    retracted = retracted_keys(store)
     for folder, files in by_folder.items():
         sizes = {entry.key: entry.size for entry in store.list(folder)}
         for file, lane, number in files:
-            if sizes.get(file.key) != file.size:
+            if sizes.get(file.key) != file.size and file.key not in retracted:
                 _recover(store, job, file, read_commit(store, job.id, lane, number))
     return len(tickets), sum(file.rows for files in by_folder.values() for file, _, _ in files)
 
@@ -74,7 +76,10 @@ def check_tickets(store: Store, job: Job, progress: Progress) -> None:
     # A transfer that is under way may be in neither lane's tickets.
     asked = sum(len(commit.request.saved + commit.request.unstarted) for commit in commits if commit.request)
     lost = job.spec.games - asked - _accounted_for(ledger, list(heads.values()))
-    if lost > 0 and numbers == last_commit_numbers(store, job.id) and not Jobs(store).get(job.id).is_over:
+    if lost <= 0 or numbers != last_commit_numbers(store, job.id):
+        return
+    latest = Jobs(store).get(job.id)
+    if not latest.is_over and latest.tickets == job.tickets:
         raise DamagedObject(
             f"{lost:,} games of {job.name} are in no commit and no claim, so a claim, a commit or a job record is "
             f"missing under {store.url}/{keys.FLEET}. Restore it from a backup, or keep the finished games and end "

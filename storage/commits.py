@@ -15,6 +15,7 @@ from storage import keys
 from storage.base import Store
 from storage.documents import Count, Document, DocumentPart, Sha256, Time, added, sha256_of
 from storage.errors import DamagedObject
+from storage.game_sums import GameSums
 from storage.results import GameResult, Tally
 
 Tag = Annotated[str, Field(pattern=r"^[0-9a-f]{8}$")]
@@ -74,6 +75,14 @@ class DataFile(DocumentPart):
         return keys.staged(job_id, lane, commit, f"{self.key} {self.sha256}")
 
 
+class ShardRecord(DocumentPart):
+    """What else is known of the games in an `.sgfs` file."""
+
+    config: str
+    """The hash in the name of the `.cfg` file that they were played under."""
+    sums: GameSums
+
+
 class Snapshot(DocumentPart):
     """Names an object with a lane's saved games."""
 
@@ -117,6 +126,13 @@ class Commit(Document):
     """In a match, one for each of `finished`."""
     precision: str = added("")
     """What the worker that finished those games computed in. A match's bots may have several, between commas."""
+    backend: str = added("")
+    device: str = added("")
+    """Its name."""
+    gpu: str = added("")
+    """Which of its node's devices it is."""
+    shards: tuple[ShardRecord, ...] = added(())
+    """In selfplay, one for each `.sgfs` file in `files`."""
 
     saved: tuple[Count, ...] = ()
     """The lane's open tickets whose games are in `snapshots`."""

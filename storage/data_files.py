@@ -24,14 +24,17 @@ class Shard(Protocol):
     def rows(self) -> int: ...
 
 
-def data_files(job: Job, shards: Sequence[Shard], config_keys: set[str]) -> Iterator[tuple[DataFile, bytes]]:
+def data_files(
+    job: Job, shards: Sequence[Shard], config_keys: set[str], editions: Sequence[int] = ()
+) -> Iterator[tuple[DataFile, bytes]]:
     """Records come before their rows, so that no row is ever published without its game.
 
-    The config goes beside them unless its key is in `config_keys`, to which it is added.
+    The config goes beside them unless its key is in `config_keys`, to which it is added. It is that of the shard's
+    edition, which by default is the latest.
     """
-    folder, config = job.folder, job.spec.config_text.encode()
-    for shard in shards:
-        net, stem = shard.net_name, _stem(shard.sgfs)
+    folder = job.folder
+    for shard, edition in zip(shards, editions or [job.edition] * len(shards), strict=True):
+        net, stem, config = shard.net_name, _stem(shard.sgfs), job.config_text_of(edition).encode()
         if job.spec.match:
             config_key = keys.match_config_file(folder, job.spec.match.purpose == "gate", _stem(config))
             records_key = keys.match_records_file(folder, stem)
@@ -43,6 +46,10 @@ def data_files(job: Job, shards: Sequence[Shard], config_keys: set[str]) -> Iter
         yield _data_file(records_key, shard.sgfs, net, games=shard.games)
         if shard.npz is not None:
             yield _data_file(keys.rows_file(folder, net, stem), shard.npz, net, rows=shard.rows)
+
+
+def config_stem(job: Job, edition: int) -> str:
+    return _stem(job.config_text_of(edition).encode())
 
 
 def _stem(data: bytes) -> str:

@@ -14,108 +14,18 @@ from configs.errors import InputError
 from storage import keys
 from storage.base import Store
 from storage.board_len import check_board_len
-from storage.documents import Count, Document, DocumentPart, Sha256, Time, added, last_in_log, numbers_in, read_expected
+from storage.documents import last_in_log, numbers_in, read_expected
 from storage.errors import DamagedObject, NameTaken, NotThere, StoreUnavailable
-from storage.match_specs import BrokenNet, GateSpec, MatchSpec, RateSpec
+from storage.job_record import MAX_AMOUNT, MAX_CONFIG_LENGTH, MAX_NAME_LENGTH, Job, JobSpec, check_spec
+from storage.match_specs import BrokenNet
 from storage.prefetch import SMALL_REQUESTS_AT_ONCE, prefetched
 from storage.summaries import JobState, JobSummary, read_ended
 
+__all__ = ["MAX_AMOUNT", "MAX_CONFIG_LENGTH", "MAX_NAME_LENGTH", "Job", "JobSpec", "Jobs", "check_spec"]
+
 log = logging.getLogger(__name__)
 
-MAX_NAME_LENGTH = 100
-MAX_CONFIG_LENGTH = 1 << 20
-MAX_AMOUNT = 10**15
 _CHILD_NAME = re.compile(r"(.*)/(?:gate|rating)-\d+", re.IGNORECASE)
-
-
-class JobSpec(DocumentPart):
-    """What the user asked for."""
-
-    name: str | None = None
-    """None for a job of `run`, whose data goes to the store's root."""
-    config_text: str
-    model: str | None = None
-    """Where nets come from. None for a random net."""
-    priority: int = 0
-    """Higher goes first."""
-    max_gpus: int | None = None
-    games: int | None = None
-    rows: int | None = None
-    rows_per_net: int | None = None
-    seed: int | None = None
-    match: MatchSpec | None = added(None)
-    """None for selfplay."""
-    gate: GateSpec | None = added(None)
-    rate: RateSpec | None = added(None)
-    positions: Sha256 | None = added(None)
-    """Of its start positions in the store. With None, each worker reads the config's folders itself."""
-
-    @property
-    def parent(self) -> int | None:
-        return self.match.parent if self.match else None
-
-    @property
-    def required_share(self) -> float | None:
-        """None unless the job is a gate."""
-        return self.match.required_share if self.match else None
-
-
-class Job(Document):
-    """One revision of a job's record."""
-
-    id: Count
-    """Counts a store's jobs from 1."""
-    revision: Count
-    uid: str
-    """Random, to tell this job from one with the same id in another store."""
-    spec: JobSpec
-    seed: int
-    """The spec's, or a random one."""
-    state: JobState
-    created: Time
-    changed: Time
-    broken_net: BrokenNet | None = added(None)
-    """Why a match was cancelled, if no user did it."""
-
-    @property
-    def is_timed(self) -> bool:
-        """Whether its commits count device time. Those of plain selfplay stay readable by the first release."""
-        return bool(self.spec.match or self.spec.gate or self.spec.rate)
-
-    @property
-    def is_run(self) -> bool:
-        return self.spec.name is None
-
-    @property
-    def is_over(self) -> bool:
-        return self.state in ("finished", "cancelled")
-
-    @property
-    def name(self) -> str:
-        return f"run-{self.id}" if self.spec.name is None else self.spec.name
-
-    @property
-    def folder(self) -> str:
-        """What the keys of its data start with."""
-        name, match = self.spec.name, self.spec.match
-        if name is None:
-            return keys.folder_for(match.folder) if match and match.folder is not None else ""
-        return keys.match_folder(name, is_child=match.parent is not None) if match else keys.folder_for(name)
-
-    def summary(self) -> JobSummary:
-        """With no totals."""
-        return JobSummary(
-            id=self.id,
-            uid=self.uid,
-            name=self.name,
-            is_run=self.is_run,
-            state=self.state,
-            changed=self.changed,
-            games_wanted=self.spec.games,
-            rows_wanted=self.spec.rows,
-            match=self.spec.match,
-            broken_net=self.broken_net,
-        )
 
 
 class Jobs:
@@ -151,6 +61,10 @@ class Jobs:
             raise NotThere(f"{self._store.url} has no job with the id {job_id}")
         return self._at_least(job_id, revision)
 
+    def last_read(self, job_id: int) -> Job | None:
+        """With no request."""
+        return self._known.get(job_id)
+
     def find(self, name: str) -> Job:
         jobs = self.overview()
         if job := _named(jobs, name):
@@ -158,7 +72,7 @@ class Jobs:
         raise InputError(f"{self._store.url} has no job named {name!r}: `katafleet job list` shows its {len(jobs)}")
 
     def unfinished_run(self) -> Job | None:
-        """The job that `run` would resume."""
+        """The job that `run` would resume, given no name."""
         return self._unfinished_run(self._revisions())
 
     def submit(self, spec: JobSpec) -> Job:
@@ -175,7 +89,7 @@ class Jobs:
                 return job
 
     def resume_or_start(self, spec: JobSpec) -> tuple[Job, bool]:
-        """The unfinished job of `run` and True, or a new one and False."""
+        """The unfinished job of `run` and True, or a new one and False. `edit_job` gives it other settings first."""
         check_spec(spec)
         while True:
             revisions = self._revisions()
@@ -183,7 +97,8 @@ class Jobs:
                 job = self._add(self._next_id(revisions), spec)
             else:
                 self._check_same_games(unfinished, spec)
-                job = self._revise(unfinished, "active", spec.model_copy(update={"seed": unfinished.spec.seed}))
+                spec_with_seed = spec.model_copy(update={"seed": unfinished.spec.seed})
+                job = self.revise(unfinished, state="active", spec=spec_with_seed)
             if job:
                 return job, unfinished is not None
 
@@ -191,15 +106,21 @@ class Jobs:
         """A job that is over stays as it is."""
         while True:
             job = self.get(job_id)
-            if revised := job if job.is_over else self._revise(job, state, job.spec):
+            if revised := job if job.is_over else self.revise(job, state=state):
+                return revised
+
+    def finish(self, judged: Job) -> Job:
+        """Mark a job finished, unless it is over or has been given another end since it was seen to reach its own."""
+        while True:
+            job = self.get(judged.id)
+            if revised := job if job.is_over or job.end != judged.end else self.revise(job, state="finished"):
                 return revised
 
     def give_up(self, job_id: int, broken_net: BrokenNet) -> Job:
         """Cancel a match and say why, in one step, so that all who see it over agree. An ended one stays as it is."""
         while True:
             job = self.get(job_id)
-            why = job.model_copy(update={"broken_net": broken_net})
-            if revised := job if job.is_over else self._revise(why, "cancelled", job.spec):
+            if revised := job if job.is_over else self.revise(job, state="cancelled", broken_net=broken_net):
                 return revised
 
     def change(self, job_id: int, **settings: int | None) -> Job:
@@ -208,8 +129,14 @@ class Jobs:
             job = self.get(job_id)
             spec = job.spec.model_copy(update=settings)
             check_spec(spec)
-            if revised := job if job.is_over else self._revise(job, job.state, spec):
+            if revised := job if job.is_over else self.revise(job, spec=spec):
                 return revised
+
+    def revise(self, job: Job, **changes: object) -> Job | None:
+        """Write the revision after this one, unless nothing changes. None if another came first."""
+        if (revised := job.model_copy(update=changes)) == job:
+            return job
+        return self._write(revised.model_copy(update={"revision": job.revision + 1, "changed": time.time()}))
 
     def _revisions(self) -> dict[int, int]:
         """By id, in order, each job's latest revision in a listing, or 0 for a job that the listing leaves out."""
@@ -264,12 +191,12 @@ class Jobs:
         return last_in_log(self._store, partial(keys.job_record, job_id), known)
 
     def _unfinished_run(self, revisions: dict[int, int]) -> Job | None:
-        """Only the latest job of `run` can be unfinished, since none is added before the one before it is over."""
-        ended_run = max((job.id for job in self.ended.values() if job.is_run), default=0)
+        """Only the latest job with no name can be unfinished, since none is added before the last one is over."""
+        ended_run = max((job.id for job in self.ended.values() if job.is_unnamed), default=0)
         later = [item for item in reversed(revisions.items()) if item[0] > ended_run and item[0] not in self.ended]
         for part in (later[:1], later[1:]):  # it is nearly always the newest
             for job in self._read_each(dict(part)):
-                if job.is_run:
+                if job.spec.name is None:
                     return None if job.is_over else job
         return None
 
@@ -315,12 +242,6 @@ class Jobs:
             check_board_len(self._store, job.folder, board_len, others)
         return self._write(job)
 
-    def _revise(self, job: Job, state: JobState, spec: JobSpec) -> Job | None:
-        if (job.state, job.spec) == (state, spec):
-            return job
-        changes = {"revision": job.revision + 1, "state": state, "spec": spec, "changed": time.time()}
-        return self._write(job.model_copy(update=changes))
-
     def _check_same_games(self, job: Job, spec: JobSpec) -> None:
         """Its saved games were played under its settings, and its tickets were counted for its end."""
         give_up = f"give up its live games with `katafleet job cancel {job.name} --store {self._store.url}`"
@@ -361,42 +282,3 @@ def _game_settings(spec: JobSpec) -> dict[str, str]:
         settings |= {f"bot {bot}'s net": f"{it.name} ({it.sha256[:12]})" for bot, it in enumerate(spec.match.nets)}
         settings["the required share"] = str(spec.required_share)
     return {flag: "not set" if value is None else str(value) for flag, value in flags.items()} | settings
-
-
-def check_spec(spec: JobSpec) -> None:
-    """Raises `InputError` for a name or an amount that no job may have."""
-    if spec.match:
-        _check_match(spec, spec.match)
-    if spec.name is not None and spec.parent is None:
-        if not (0 < len(spec.name) <= MAX_NAME_LENGTH and spec.name.isprintable() and spec.name == spec.name.strip()):
-            raise InputError(f"a job's name needs 1 to {MAX_NAME_LENGTH} printable characters, with no space at an end")
-        if re.fullmatch(r"run-\d+", spec.name.casefold()):
-            raise InputError(f"names such as {spec.name!r} are kept for the jobs of `katafleet run`: choose another")
-    amounts = {"--games": spec.games, "--rows": spec.rows, "--rows-per-net": spec.rows_per_net, "--gpus": spec.max_gpus}
-    for flag, amount in amounts.items():
-        if amount is not None and not 1 <= amount <= MAX_AMOUNT:
-            raise InputError(f"{flag} is {amount}: give a number from 1 to {MAX_AMOUNT:,}, or leave it out")
-    if spec.games is not None and spec.rows is not None:
-        raise InputError("a job ends by --games or by --rows: give only one")
-    for flag, part in (("--gate", spec.gate), ("--rate", spec.rate)):
-        if part and spec.model is None:
-            raise InputError(f"{flag} plays new nets against earlier ones, so it needs a --model to take them from")
-    config_texts = [part.config_text for part in (spec, spec.gate, spec.rate) if part]
-    if max(map(len, config_texts)) > MAX_CONFIG_LENGTH:
-        raise InputError(f"the job's config is over {MAX_CONFIG_LENGTH >> 20} MiB")
-    net_names = [net.name for net in spec.match.nets] if spec.match else []
-    for text in (*config_texts, *net_names, spec.model or ""):
-        if re.search(r"[\ud800-\udfff]", text):
-            raise InputError("a path in the job's config or model source is not UTF-8: rename it")
-
-
-def _check_match(spec: JobSpec, match: MatchSpec) -> None:
-    for_selfplay = {"--model": spec.model, "--rows": spec.rows, "--rows-per-net": spec.rows_per_net}
-    for flag, value in (for_selfplay | {"--gate": spec.gate, "--rate": spec.rate}).items():
-        if value is not None:
-            raise InputError(f"{flag} is for selfplay, and this job is a match: leave it out")
-    is_gate = match.purpose == "gate"
-    if is_gate != (match.required_share is not None) or (is_gate and (len(match.nets) != 2 or spec.games is None)):
-        raise ValueError("a gate needs two nets, a number of games and a required share, which no other match has")
-    if (match.parent if spec.name is None else match.folder) is not None:
-        raise ValueError("a child needs a name, and a match with a name has a folder of its own")

@@ -11,14 +11,18 @@ JOBS = f"{FLEET}jobs/"
 COORDINATOR = f"{FLEET}coordinator/"
 ENDED_JOBS = f"{FLEET}ended.json"
 WORK = f"{FLEET}work/"
+RETRACTED = f"{FLEET}retracted/"
+RETRACTION_MARK = f"{FLEET}retraction.json"
 MATCHES = "_matches/"
 """No folder of a job or a net can have this name, since `folder_for` encodes a leading underscore."""
 
 # In a folder that `sync` writes.
 MIRROR_JOURNAL = ".katafleet-sync/journal.jsonl"
+MIRROR_LAYOUT = ".katafleet-sync/layout.json"
 MIRROR_SCRATCH = ".katafleet-sync/scratch/"
 
 _LONGEST_FOLDER = 200
+_RETRACTED_SUFFIX = ".retracted"
 _JOB_RECORD = re.compile(rf"{JOBS}(\d+)-(\d+)\.json")
 _DATA_KEY = re.compile(rf"(?:{MATCHES})?(?:[A-Za-z0-9%][A-Za-z0-9%._+=@,-]*/){{0,3}}[A-Za-z0-9-]+\.(?:npz|sgfs|cfg)")
 
@@ -44,7 +48,7 @@ def records_file(job_folder: str, net_name: str, stem: str) -> str:
 
 
 def config_file(job_folder: str, net_name: str, stem: str) -> str:
-    return f"{job_folder}{folder_for(net_name)}selfplay-{stem}.cfg"
+    return config_beside(records_file(job_folder, net_name, stem), stem)
 
 
 def match_folder(job_name: str, is_child: bool) -> str:
@@ -67,6 +71,25 @@ def rows_folder(model_folder: str) -> str:
 def is_data_key(key: str) -> bool:
     """Whether one of the functions above could have made it. Such a key cannot lead out of a folder."""
     return _DATA_KEY.fullmatch(key) is not None
+
+
+def net_folder_of(key: str) -> str | None:
+    """For a file of selfplay's rows or records, the folder that holds both kinds. None for any other."""
+    found = re.fullmatch(r"(.*/)(?:tdata/[^/]*\.npz|sgfs/[^/]*\.sgfs)", key)
+    return found[1] if found and not key.startswith(MATCHES) else None
+
+
+def config_beside(records_key: str, stem: str) -> str:
+    return f"{net_folder_of(records_key)}selfplay-{stem}.cfg"
+
+
+def retracted(data_key: str) -> str:
+    """Where a data file is kept while it is retracted."""
+    return f"{RETRACTED}{data_key}{_RETRACTED_SUFFIX}"
+
+
+def retracted_from(key: str) -> str:
+    return key.removeprefix(RETRACTED).removesuffix(_RETRACTED_SUFFIX)
 
 
 def probe(token: str) -> str:

@@ -10,10 +10,11 @@ from typing import Self
 
 from storage import keys
 from storage.base import ASKS, Store
-from storage.commits import Commit, CommitRef, Holder, Request, Snapshot, read_commit
-from storage.data_files import Shard, data_files
+from storage.commits import Commit, CommitRef, Holder, Request, ShardRecord, Snapshot, read_commit
+from storage.data_files import Shard, config_stem, data_files
 from storage.documents import sha256_of
 from storage.errors import DamagedObject, Fenced, StoreUnavailable
+from storage.game_sums import GameSums
 from storage.jobs import Job
 from storage.nets import NetRef
 from storage.progress import LaneHead, Progress, ProgressReader
@@ -48,6 +49,12 @@ class Batch:
     results: Sequence[GameResult] = ()
     """In a match, one for each of `finished`."""
     precision: str = ""
+    backend: str = ""
+    device: str = ""
+    gpu: str = ""
+    editions: Sequence[int] = ()
+    """In selfplay, one for each of `shards`: the settings that its games were played under. So too `sums`."""
+    sums: Sequence[GameSums] = ()
 
 
 @dataclass
@@ -107,13 +114,18 @@ class Lane:
         """The commit that is prepared and not yet flushed."""
         return self._pending.commit if self._pending else None
 
+    @property
+    def saves(self) -> Mapping[int, bytes]:
+        """Its saved games, by ticket."""
+        return self._saves
+
     def arrivals(self) -> dict[int, bytes | None]:
         """The tickets that came since the last call, each with its saved game if it has one."""
         arrivals, self._arrivals = self._arrivals, {}
         return arrivals
 
     def mint(self) -> int:
-        """A new ticket of a job that does not end by games. Any thread may call it, and it makes no request."""
+        """A new ticket of a job that claims none. Any thread may call it, and it makes no request."""
         with self._ticket_lock:
             ticket = self._received_below
             self._received_below += 1
@@ -184,7 +196,7 @@ class Lane:
         snapshots = self.last.snapshots if saves and saves == self._saves else self._snapshot(saves, uploads)
         self._saves = saves
 
-        files = dict(data_files(self._job, batch.shards, self._config_keys))
+        files = dict(data_files(self._job, batch.shards, self._config_keys, batch.editions))
         net_tag, net_rows = self.last.net_tag, self.last.net_rows
         if batch.net:
             net_rows = net_rows if net_tag == batch.net.tag else 0
@@ -202,6 +214,13 @@ class Lane:
             net_rows=net_rows,
             results=tuple(batch.results),
             precision=batch.precision if finished else "",
+            backend=batch.backend,
+            device=batch.device,
+            gpu=batch.gpu,
+            shards=tuple(
+                ShardRecord(config=config_stem(self._job, edition), sums=sums)
+                for edition, sums in zip(batch.editions, batch.sums, strict=True)
+            ),
             tally=Tally.sum([self.last.tally, Tally.of(batch.results)]),
         ).commit
         uploads |= {commit.staged_key(self._job.id, file): data for file, data in files.items()}

@@ -21,6 +21,7 @@ from storage.documents import (
 )
 from storage.errors import DamagedObject, StoreUnavailable
 from storage.match_specs import BotNet
+from storage.prefetch import SMALL_REQUESTS_AT_ONCE, prefetched
 
 log = logging.getLogger(__name__)
 
@@ -81,6 +82,13 @@ def _readable(store: Store, job_id: int, numbers: range) -> Iterator[NetRef]:
             yield announced_net(store, job_id, number)
         except DamagedObject as error:
             log.warning("%s", error)
+
+
+def announced_nets(store: Store, job_id: int) -> list[NetRef]:
+    """Oldest first."""
+    numbers = range(1, last_in_log(store, partial(keys.announcement, job_id)) + 1)
+    read = prefetched(lambda at: list(_readable(store, job_id, range(at, at + 1))), numbers, SMALL_REQUESTS_AT_ONCE)
+    return [net for _, nets in read for net in nets]
 
 
 def earlier_nets(store: Store, job_id: int, later: NetRef) -> Iterator[NetRef]:

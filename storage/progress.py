@@ -195,6 +195,11 @@ class Progress:
         """Whether every lane is released and has nothing left to play."""
         return len(self.released_lanes) == len(self.lanes) and not self.orphans
 
+    @property
+    def lanes_with_live_games(self) -> int:
+        """A lane that is not released may have begun some since its last commit."""
+        return sum(bool(head.saved_games) or not head.is_released for head in self.lanes.values())
+
     def rows_of(self, net: NetRef) -> int:
         """Rows from the net, in the lanes that have not moved on to another."""
         return self._rows_by_net[net.tag]
@@ -224,8 +229,8 @@ class Progress:
         return gate_verdict(job.spec.match, job.spec.games, self.tally, job.broken_net) if job.spec.match else None
 
     def capped(self, job: Job, net: NetRef | None) -> bool:
-        """Whether the job has all the rows that it wants from this net."""
-        return net is not None and self.rows_of(net) >= (job.spec.rows_per_net or math.inf)
+        """Whether the job has all the rows that it wants from this net. No cap keeps a job from draining."""
+        return net is not None and job.state != "draining" and self.rows_of(net) >= (job.spec.rows_per_net or math.inf)
 
     def held_lanes(self) -> list[LaneHead]:
         return [head for head in self.lanes.values() if head.is_held()]
@@ -238,7 +243,7 @@ class ProgressReader:
     """
 
     def __init__(self, store: Store, job_id: int, lease_seconds: float | None = None) -> None:
-        self._store, self._job_id, self._lease_seconds = store, job_id, lease_seconds
+        self._store, self._job_id, self.lease_seconds = store, job_id, lease_seconds
         self._lanes: dict[int, LaneHead] = {}
         self._known: Progress | None = None
         self._listed_at = 0.0
@@ -284,11 +289,11 @@ class ProgressReader:
 
     def _on_our_clock(self, head: LaneHead) -> LaneHead:
         """A head that is news was written by now, and after the last listing began."""
-        if self._lease_seconds is None or head.is_released:
+        if self.lease_seconds is None or head.is_released:
             return head
         earliest, latest = self._listed_at, time.time()
-        renewed = min(max(head.expires - self._lease_seconds, earliest), latest)
-        return replace(head, expires=math.ceil(renewed + self._lease_seconds))
+        renewed = min(max(head.expires - self.lease_seconds, earliest), latest)
+        return replace(head, expires=math.ceil(renewed + self.lease_seconds))
 
     def known(self) -> Progress:
         """What was read or noted so far, with no request."""

@@ -39,7 +39,8 @@ def last_commit(store: Store, job: Job, lane: int) -> Commit:
     """For a lane that was never used, an empty commit with the number 0."""
     number = count_commits(store, job, lane)
     if number == 0:
-        return Commit(lane=lane, number=0, time=0.0, received_below=0 if job.spec.games else first_own_ticket(lane))
+        received_below = first_own_ticket(lane) if job.tickets is None else 0
+        return Commit(lane=lane, number=0, time=0.0, received_below=received_below)
     return read_commit(store, job.id, lane, number)
 
 
@@ -52,10 +53,11 @@ def append(store: Store, job: Job, commit: Commit) -> bool:
 
 
 def publish(store: Store, job: Job, commit: Commit) -> list[DataFile]:
-    """Give a commit's files their names. Returns those that are found in neither place."""
+    """Give a commit's files their names. Returns those that are found nowhere."""
 
     def is_published(file: DataFile) -> bool:
-        return store.move(commit.staged_key(job.id, file), file.key, commit.time) or store.exists(file.key)
+        moved = store.move(commit.staged_key(job.id, file), file.key, commit.time)
+        return moved or store.exists(file.key) or store.exists(keys.retracted(file.key))
 
     return [file for file in commit.files if not any(is_published(file) for _ in range(ASKS))]
 
@@ -230,11 +232,19 @@ def finish_job(store: Store, job: Job, *, quick: bool = False, seen: Progress | 
     """Mark a job finished unless it is cancelled, publish all that it committed, and close the lanes that nobody holds.
 
     `quick` is for workers, of which a thousand may end at once: it goes by the markers, and leaves held lanes alone.
+    A job that has been given another end meanwhile stays open.
     """
-    job = Jobs(store).set_state(job.id, "finished")
+    job = Jobs(store).finish(job)
     if quick:
         for head in filter(_is_to_be_closed, ProgressReader(store, job.id).read().lanes.values()):
             release_if_abandoned(store, job, head.lane)
     else:
         publish_all(store, job, seen)
     return job
+
+
+def end_drain(jobs: Jobs, job: Job, progress: Progress) -> Job:
+    """Mark a job drained, if it is draining and has no live game left."""
+    if job.state != "draining" or progress.lanes_with_live_games:
+        return job
+    return jobs.revise(job, state="drained") or job

@@ -13,7 +13,8 @@ from storage.errors import DamagedObject
 from storage.match_specs import BrokenNet, MatchSpec, gate_verdict
 from storage.results import Tally, Verdict
 
-JobState = Literal["active", "paused", "finished", "cancelled"]
+JobState = Literal["active", "paused", "draining", "drained", "finished", "cancelled"]
+"""`draining` finishes its live games and starts none. Then it is `drained`, and stands still as if paused."""
 
 
 class JobSummary(DocumentPart):
@@ -40,6 +41,10 @@ class JobSummary(DocumentPart):
     @property
     def parent(self) -> int | None:
         return self.match.parent if self.match else None
+
+    @property
+    def is_unnamed(self) -> bool:
+        return self.is_run and self.name == f"run-{self.id}"
 
     @property
     def parent_name(self) -> str:

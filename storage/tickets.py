@@ -1,7 +1,8 @@
 """Which lane may play which of a job's numbered games.
 
 A job of N games has tickets 0 to N - 1, granted through a log of claims. Each entry holds the whole ledger, so only the
-last one is ever read. A job with no such end needs no agreement: each lane has a range of numbers of its own.
+last one is ever read. A job with no such end needs no agreement: each lane has a range of numbers of its own. If it is
+given one later, its claims start above all those ranges.
 
 A claim that could be made a second time would double games, so it is created twice, in two folders, and counts only
 once its copy is there. Whichever of the two is lost, the other refuses a different claim of that number.
@@ -18,6 +19,7 @@ from storage.errors import DamagedObject
 from storage.jobs import Job
 
 _LANE_RANGE_BITS = 40
+ABOVE_OWN_TICKETS = 1 << 62
 
 
 def ticket_seed(job: Job, number: int, replay: int = 0) -> int:
@@ -61,11 +63,16 @@ class Ledger:
 
     def __init__(self, store: Store, job: Job) -> None:
         self._store = store
-        self._total = job.spec.games or 0
+        tickets = job.tickets
+        self._total = 0 if tickets is None else tickets.stop
         self._folder = keys.claims(job.id)
         self._key, self._copy_key = partial(keys.claim, job.id), partial(keys.claim_copy, job.id)
         self._number = 0
-        self._claims = _Claims()
+        self._claims = _Claims(next_ticket=0 if tickets is None else tickets.start)
+
+    @property
+    def next_ticket(self) -> int:
+        return self._claims.next_ticket
 
     @property
     def unclaimed(self) -> int:

@@ -2,14 +2,17 @@
 
 import contextlib
 import logging
+import secrets
 import sys
+import time
 from pathlib import Path
 
 from configs.errors import InputError
 
 PACKAGES = ("katafleet", "coordinator", "worker", "nn", "storage", "configs")
 FILE_ONLY = {"file_only": True}
-"""The `extra` of a message that the user has on standard output already."""
+"""The `extra` of a message that the user has on the terminal already."""
+FILE_FORMAT = logging.Formatter("%(asctime)s: %(message)s")
 
 
 class _StderrHandler(logging.Handler):
@@ -32,12 +35,17 @@ def log_to_stderr(level: int) -> None:
         logger.propagate = False
 
 
+def new_log_name() -> str:
+    """As KataGo names the log in an output folder."""
+    return f"log{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(8).upper()}.log"
+
+
 def log_to_file(path: Path) -> None:
     """Also append our messages to a file, each with its time."""
     try:
         handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
     except OSError as error:
         raise InputError(f"cannot write the log {path}: {error.strerror}") from None
-    handler.setFormatter(logging.Formatter("%(asctime)s: %(message)s"))
+    handler.setFormatter(FILE_FORMAT)
     for package in PACKAGES:
         logging.getLogger(package).addHandler(handler)

@@ -1,6 +1,12 @@
 """Tables for people and for scripts alike."""
 
 from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+
+def time_text(seconds: float) -> str:
+    """In this machine's zone, as `--since` and `--until` take it."""
+    return datetime.fromtimestamp(seconds).astimezone().isoformat(timespec="seconds")
 
 
 def plain_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -29,7 +29,7 @@ from storage import (
 )
 from storage.audit import check_tickets
 from storage.prefetch import prefetched
-from storage.recovery import restore_markers
+from storage.recovery import end_drain, restore_markers
 from storage.summaries import JobSummary, save_ended
 from storage.totals import with_totals
 
@@ -66,8 +66,10 @@ class JobView:
     @cached_property
     def useful_workers(self) -> int | None:
         """The most workers that could each have a game. None for any number."""
-        if self.state != "waiting" or self.net is None or self.problem:
+        if self.state not in ("waiting", "draining") or self.net is None or self.problem:
             return 0
+        if self.state == "draining":
+            return self.progress.lanes_with_live_games
         if self.job.spec.games is None:
             return None
         held = [head.open_tickets for head in self.progress.held_lanes() if head.open_tickets]
@@ -148,7 +150,8 @@ class JobWatch:
         before = self.views.get(job.id)
         try:
             fleet, areas = _read_config(job.spec.config_text)
-            reader = self._readers.setdefault(job.id, ProgressReader(self._store, job.id, fleet.lane_timeout_seconds))
+            reader = self._readers.setdefault(job.id, ProgressReader(self._store, job.id))
+            reader.lease_seconds = fleet.lane_timeout_seconds
             net = net_to_play(self._store, job, before.net if before else None)
             job, parent_is_paused = self._follow_parent(job)
             job = self._tend(job, reader, fleet)
@@ -169,7 +172,7 @@ class JobWatch:
         state = self._jobs.get(match.parent).state
         if state == "cancelled" or (state == "finished" and match.purpose == "gate"):
             job = self._jobs.set_state(job.id, "cancelled")
-        return job, state == "paused"
+        return job, state in ("paused", "drained")
 
     def _tend(self, job: Job, reader: ProgressReader, fleet: FleetConfig) -> Job:
         """Read a job's progress, mend what can be mended, and end and close the job when it is time."""
@@ -183,11 +186,12 @@ class JobWatch:
             self._closed.add(job.id)
         elif (job.is_over or progress.reached_end(job)) and not (job.id in self._ending and progress.held_lanes()):
             job = finish_job(self._store, job, seen=progress)
-            self._ending.add(job.id)  # to finish it again once no worker holds a lane
-            if (progress := reader.read()).is_closed:
+            if job.is_over:
+                self._ending.add(job.id)  # to finish it again once no worker holds a lane
+            if job.is_over and (progress := reader.read()).is_closed:
                 self._closed.add(job.id)
                 self._unsaved.append(with_totals(job.summary(), progress))
-        return job
+        return end_drain(self._jobs, job, progress)
 
     def _release(self, job_id: int, lane: int, holder: str) -> None:
         try:

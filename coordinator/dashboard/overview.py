@@ -317,6 +317,8 @@ def _outlook(job: JobStatus, ahead: Forecast, workers: Sequence[WorkerStatus]) -
         return "waits for a net that passes its gate" if job.gates else "waits for a newer net"
     if job.waits_for:
         return f"waits for `katafleet {job.waits_for}`"
+    if job.state == "draining":
+        return "finishes its live games"
     if job.state == "waiting" and not job.problem:
         return "waits for a worker" if job.net else "waits for a net"
     if job.state != "running":

@@ -4,6 +4,7 @@ import logging
 import socket
 import threading
 from collections.abc import Callable, Container, Sequence
+from dataclasses import replace
 from typing import Protocol
 
 from configs.errors import InputError, KatafleetError
@@ -37,7 +38,7 @@ class Runner:
 
     def __init__(self, order: Order, gpu: str, on_end: Callable[[], None] = lambda: None) -> None:
         self._order, self._gpu, self._on_end = order, gpu, on_end
-        self._worker = _WORKERS[order.kind](order.spec)
+        self._worker = _WORKERS[order.kind](replace(order.spec, gpu=gpu))
         device = next(iter(find_gpus()), None) if order.cpu_slot is None else None
         if device:
             pin_near(device)

@@ -5,7 +5,7 @@ import logging
 from configs import parse_config
 from coordinator.matches.children import Children
 from coordinator.matches.specs import child_spec
-from coordinator.nets.feed import NewNet
+from coordinator.nets.feed import NewNet, wants_fp16
 from coordinator.reporting.matches import gate_status
 from storage import (
     BotNet,
@@ -31,11 +31,12 @@ class Gate:
         assert job.spec.gate is not None
         self._store, self._children = store, children
         self._config, self._required_share = parse_config(job.spec.gate.config_text), job.spec.gate.required_share
-        self._use_fp16 = parse_config(job.spec.config_text).evaluator.wants_fp16
+        self._use_fp16: bool | None = None
         self._told: set[str] = set()
 
     def admit(self, job: Job, newest: NewNet | None, *, is_capped: bool) -> NewNet | None:
         """The net that may play now, if there is a new one. `newest` is the source's."""
+        self._use_fp16 = wants_fp16(job.spec.config_text)
         playing = baseline = current_net(self._store, job.id)
         if playing and self._is_withdrawn(playing.sha256):
             baseline = announce_last_good(self._store, job.id, self._use_fp16)

@@ -73,6 +73,10 @@ class NetFeed:
         self._repair_due: dict[str, float] = {}
 
     @property
+    def source(self) -> str | None:
+        return self._source
+
+    @property
     def rejected(self) -> tuple[RejectedNet, ...]:
         return self._rejections.latest()
 
@@ -169,7 +173,7 @@ class NetFeed:
         """Workers go back to the last good net themselves, but only the source has one for a job that had none."""
         went_back = False
         while (sha256 := self._hashes.get(self._current)) is not None:
-            use_fp16 = _use_fp16(job.spec.config_text)
+            use_fp16 = wants_fp16(job.spec.config_text)
             if (withdrawal := withdrawal_of(store, sha256, use_fp16)) is None:
                 break
             last_good = announce_last_good(store, job.id, use_fp16)
@@ -204,5 +208,5 @@ class NetFeed:
 
 
 @lru_cache(maxsize=256)
-def _use_fp16(config_text: str) -> bool | None:
+def wants_fp16(config_text: str) -> bool | None:
     return parse_config(config_text).evaluator.wants_fp16

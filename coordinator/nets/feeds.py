@@ -39,6 +39,8 @@ class NetFeeds:
         for job_id in open_jobs.keys() - self._threads.keys():
             self._threads[job_id] = self._start(open_jobs[job_id], on_news)
         for key, view in views.items():
+            if key in self._threads and key in before and before[key].job.spec != view.job.spec:
+                self._threads[key].wake()
             has_ended = view.job.is_over and key in before and not before[key].job.is_over
             if has_ended and (thread := self._threads.get(view.job.spec.parent or 0)):
                 thread.wake()  # selfplay may be waiting for this verdict
@@ -48,15 +50,18 @@ class NetFeeds:
             thread.wake()
 
     def _start(self, first: JobView, on_news: Callable[[], None]) -> Repeater:
-        store, spec, poll_seconds = self._store, first.job.spec, first.fleet.model_poll_seconds
-        feed = self._feeds.setdefault(first.job.id, NetFeed(spec.model))
+        store, spec, job_id = self._store, first.job.spec, first.job.id
+        self._feeds.setdefault(job_id, NetFeed(spec.model))
         children = Children(store, first.job)
         gate = Gate(store, first.job, children) if spec.gate else None
         rater = Rater(store, first.job, children) if spec.rate else None
 
         def step() -> float:
+            if (source := self._views.get(job_id, first).job.spec.model) != self._feeds[job_id].source:
+                self._feeds[job_id] = NetFeed(source)
+            feed = self._feeds[job_id]
             feed.look()
-            view = self._views.get(first.job.id, first)
+            view = self._views.get(job_id, first)
             if gate or rater:
                 children.refresh(self._blocked)
             admit = partial(gate.admit, view.job, is_capped=view.state == "capped") if gate else None
@@ -64,6 +69,6 @@ class NetFeeds:
                 on_news()
             if rater and view.net and rater.step(view.job, view.net, view.progress.device_seconds):
                 on_news()
-            return poll_seconds
+            return view.fleet.model_poll_seconds
 
-        return Repeater(f"get a net for {first.job.name}", step, retry=poll_seconds)
+        return Repeater(f"get a net for {first.job.name}", step, retry=first.fleet.model_poll_seconds)

@@ -69,7 +69,8 @@ def _checked(told: JobStatus, stored: JobStatus, is_live: bool) -> JobStatus:
     changes |= {key: getattr(stored, key) for key in ("gates", "gates_failed", "elo_curve", "rating_share_used")}
     if stored.games > told.games:
         changes["bots"] = stored.bots
-    if (stored.is_over and not told.is_over) or (not is_live and "paused" in (told.state, stored.state)):
+    is_steered = not {"paused", "draining", "drained"}.isdisjoint((told.state, stored.state))
+    if (stored.is_over and not told.is_over) or (is_steered and not is_live):
         changes |= {key: getattr(stored, key) for key in ("state", "workers", "live_games", "problem", "waits_for")}
     return told.model_copy(update=changes)
 

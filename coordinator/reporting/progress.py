@@ -1,13 +1,17 @@
 """Shows a job's progress on standard error: one live line on a terminal, and a plain line now and then elsewhere."""
 
+import logging
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+from configs.system.logs import FILE_ONLY
 from coordinator.control.job_watch import JobView
 from coordinator.status import FleetStatus
 from storage import LaneHead
+
+log = logging.getLogger(__name__)
 
 _PLAIN_SECONDS = (5.0, 60.0)
 """The first and the longest gap between plain lines. A run can last for weeks, so the gap grows."""
@@ -57,8 +61,9 @@ def _lanes_of_others(view: JobView, idle_workers: int) -> list[LaneHead]:
 @contextmanager
 def progress_display() -> Iterator[Callable[[FleetStatus, JobView | None], None]]:
     """Yields the function to call with each new status, and the job as the store has it."""
+    lines = _PlainLines()
     if not sys.stderr.isatty():
-        yield _PlainLines().show
+        yield lines.show
         return
     from rich.console import Console
     from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
@@ -66,7 +71,12 @@ def progress_display() -> Iterator[Callable[[FleetStatus, JobView | None], None]
     columns = (SpinnerColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
     with Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4) as progress:
         task = progress.add_task("starting", total=None)
-        yield lambda status, view: progress.update(task, description=": ".join(filter(None, describe(status, view))))
+
+        def show(status: FleetStatus, view: JobView | None) -> None:
+            progress.update(task, description=": ".join(filter(None, describe(status, view))))
+            lines.show(status, view)
+
+        yield show
 
 
 class _PlainLines:
@@ -77,7 +87,9 @@ class _PlainLines:
         doing, figures = describe(status, view)
         is_news = doing not in (self._doing, "starting", "stopping", "finished")
         if is_news or time.monotonic() > self._due:
+            log.info("%s: %s", doing, figures, extra=FILE_ONLY)
             with suppress(OSError):  # the reader has gone, which is no reason to stop playing
-                print(f"{doing}: {figures}", file=sys.stderr, flush=True)
+                if not sys.stderr.isatty():
+                    print(f"{doing}: {figures}", file=sys.stderr, flush=True)
             self._gap = min(self._gap * 1.3, _PLAIN_SECONDS[1])
             self._doing, self._due = doing, time.monotonic() + self._gap

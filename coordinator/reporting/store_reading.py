@@ -44,7 +44,7 @@ class StoreReader:
 
 
 def _job_status(summary: JobSummary, children: list[JobSummary]) -> JobStatus:
-    is_active = summary.state == "active"
+    is_active = summary.state in ("active", "draining")
     status = JobStatus(
         name=summary.name,
         state="waiting" if summary.state == "active" else summary.state,

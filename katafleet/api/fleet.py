@@ -1,15 +1,17 @@
 """Submits, steers and watches the jobs that `serve` plays. All of it goes through the store."""
 
+import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import TYPE_CHECKING, Any, Literal
 
 import configs
 from configs.errors import InputError
-from coordinator.jobs import cancel_job, checked_source, describe_job, describe_jobs
+from coordinator.jobs import cancel_job, checked_source, describe_job, describe_jobs, job_history, spec_changes
 from coordinator.matches.specs import gate_spec, rate_spec, read_match
-from coordinator.positions import ready_positions
+from coordinator.positions import ready_positions, same_positions
 from katafleet.api.arguments import (
     GATE_WIN_PROP,
     MOST_PRIORITY,
@@ -19,10 +21,14 @@ from katafleet.api.arguments import (
     override_texts,
     whole_number,
 )
-from storage import Jobs, JobSpec, JobState, Verdict, check_spec, open_store, submit_match
+from storage import Jobs, JobSpec, JobState, ProgressReader, Store, Verdict, check_spec, open_store, submit_match
+from storage.job_edits import edit_job
+from storage.recovery import end_drain
 
 if TYPE_CHECKING:
     from coordinator.dashboard.overview import Overview
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -55,6 +61,16 @@ class JobInfo:
     """In a match, each one's `name`, `games`, `wins` and `points`."""
     verdict: Verdict | None = None
     """Of a gate that is over."""
+
+
+@dataclass(frozen=True)
+class JobDetails(JobInfo):
+    """A job with its config and its past, as `katafleet job show --json` prints it."""
+
+    config: str = ""
+    """What new games are played under, as a `.cfg` file."""
+    history: list[dict[str, Any]] = field(default_factory=list)
+    """Oldest first. Each has a `time`, and its `changes` in words."""
 
 
 def submit(
@@ -126,6 +142,13 @@ def get_job(store: Location, name: str) -> JobInfo:
     return JobInfo(**describe_job(opened, Jobs(opened).find(name)))
 
 
+def show_job(store: Location, name: str) -> JobDetails:
+    """One job with its config, and every change that it has had."""
+    opened = open_store(os.fspath(store))
+    job = Jobs(opened).find(name)
+    return JobDetails(**describe_job(opened, job), config=job.spec.config_text, history=job_history(opened, job))
+
+
 def list_jobs(store: Location) -> list[JobInfo]:
     """Every job, oldest first."""
     return [JobInfo(**fields) for fields in describe_jobs(open_store(os.fspath(store)))]
@@ -137,7 +160,7 @@ def pause(store: Location, name: str) -> JobInfo:
 
 
 def resume(store: Location, name: str) -> JobInfo:
-    """Carry on with a paused job."""
+    """Carry on with a job that is paused, draining or drained."""
     return _set_state(store, name, "active")
 
 
@@ -146,21 +169,70 @@ def cancel(store: Location, name: str) -> JobInfo:
     return _set_state(store, name, "cancelled")
 
 
+def drain(store: Location, name: str) -> JobInfo:
+    """Have a job finish its live games and start none. It is then `drained`, until it is resumed or cancelled."""
+    return _set_state(store, name, "draining")
+
+
 def change(
-    store: Location, name: str, *, gpus: int | Literal["all"] | None = None, priority: int | None = None
+    store: Location,
+    name: str,
+    *,
+    gpus: int | Literal["all"] | None = None,
+    priority: int | None = None,
+    config: Location | None = None,
+    overrides: Sequence[str] = (),
+    model: Location | None = None,
+    games: int | Literal["all"] | None = None,
+    rows: int | Literal["all"] | None = None,
+    rows_per_net: int | Literal["all"] | None = None,
 ) -> JobInfo:
-    """Change a job's GPU limit, its priority or both. `gpus="all"` lifts the limit."""
-    settings: dict[str, int | None] = {}
-    if gpus is not None:
-        settings["max_gpus"] = None if gpus == "all" else whole_number("--gpus", gpus)
-    if priority is not None:
-        settings["priority"] = whole_number("--priority", priority, (-MOST_PRIORITY, MOST_PRIORITY))
+    """Change an open job. Its live games finish under the settings that they began with.
+
+    `overrides` apply to `config`, or else to the job's own. `"all"` lifts a limit. Either end replaces the other.
+    """
     opened = open_store(os.fspath(store))
-    jobs = Jobs(opened)
-    job = jobs.change(jobs.find(name).id, **settings)
+    before, texts = Jobs(opened).find(name), override_texts(overrides)
+    changes: dict[str, object] = {}
+    if games is not None or rows is not None:
+        changes |= {"games": _limit("--games", games), "rows": _limit("--rows", rows)}
+    if rows_per_net is not None:
+        changes["rows_per_net"] = _limit("--rows-per-net", rows_per_net)
+    if gpus is not None:
+        changes["max_gpus"] = _limit("--gpus", gpus)
+    if priority is not None:
+        changes["priority"] = whole_number("--priority", priority, (-MOST_PRIORITY, MOST_PRIORITY))
+    if model is not None:
+        changes["model"] = checked_source(os.fspath(model), opened.url)
+
+    @cache
+    def config_fields(spec: JobSpec) -> dict[str, object]:
+        return _config_fields(opened, spec, config, texts) if config is not None or texts else {}
+
+    job = edit_job(opened, before.id, lambda it: it.spec.model_copy(update=changes | config_fields(it.spec)))
     if job.is_over:
         raise InputError(f"{job.name} is {job.state}, and cannot be changed: submit a new job")
+    if said := spec_changes(before.spec, job.spec):
+        log.info("%s changes %s", job.name, "; ".join(said))
     return JobInfo(**describe_job(opened, job))
+
+
+def _limit(flag: str, value: int | Literal["all"] | None) -> int | None:
+    return None if value == "all" else whole_number(flag, value)
+
+
+def _config_fields(store: Store, spec: JobSpec, source: Location | None, overrides: list[str]) -> dict[str, object]:
+    old = configs.parse_config(spec.config_text)
+    if source is None:
+        new = configs.parse_config(spec.config_text, overrides, kind=old.kind)
+    else:
+        new = configs.load_config(os.fspath(source), overrides, kind=old.kind)
+    new.log_notices()
+    if source is None and same_positions(old, new):  # this machine need not have their folders
+        return {"config_text": new.to_text()}
+    positions = ready_positions(new, plays_elsewhere="://" in store.url)
+    positions.put(store)
+    return {"config_text": new.to_text(), "positions": positions.sha256}
 
 
 def status(store: Location) -> "Overview":
@@ -177,4 +249,6 @@ def _set_state(store: Location, name: str, state: JobState) -> JobInfo:
     job = cancel_job(opened, job) if state == "cancelled" else jobs.set_state(job.id, state)
     if job.state != state:
         raise InputError(f"{job.name} is already {job.state}, and stays so: submit a new job for more games")
+    if state == "draining":
+        job = end_drain(jobs, job, ProgressReader(opened, job.id).read_whole())
     return JobInfo(**describe_job(opened, job))

@@ -51,8 +51,11 @@ def run(
     no_ray: bool = False,
     dashboard: str | None = None,
     stop: threading.Event | None = None,
+    name: str | None = None,
 ) -> RunSummary:
     """Play one job until it has `games` games or `stop` is set. The same call resumes an unfinished job.
+
+    A job with a `name` is played once, however often it is asked for.
 
     An exception in the calling thread, such as `KeyboardInterrupt`, goes on once the live games are saved.
     """
@@ -69,6 +72,7 @@ def run(
         "address": address,
         "no_ray": bool(no_ray),
         "dashboard": dashboard,
+        "name": name,
     }
     with tempfile.TemporaryFile() as output:
         child = _Child(request, output)

@@ -24,7 +24,8 @@ class _Caller(logging.Handler):
         os.dup2(2, 1)
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.tell(log=self.format(record), level=record.levelno)
+        if not hasattr(record, "file_only"):
+            self.tell(log=self.format(record), level=record.levelno)
 
     def tell(self, **message: object) -> None:
         assert self.lock is not None

@@ -2,13 +2,11 @@
 
 import contextlib
 import logging
-import secrets
-import time
 from typing import Annotated
 
 import typer
 
-from configs.system.logs import FILE_ONLY, log_to_file
+from configs.system.logs import FILE_ONLY, log_to_file, new_log_name
 from katafleet.api.arguments import GATE_WIN_PROP
 from katafleet.katago_options import ConfigFiles, Overrides, add_katago_command, katago_option, load_katago_config
 from katafleet.options import BackendOption, NoRayOption
@@ -61,7 +59,7 @@ def gatekeeper(
     )
     folders.prepare()
     records.make()
-    log_to_file(records.path / f"log{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(8).upper()}.log")
+    log_to_file(records.path / new_log_name())
     request = RunRequest(loaded, str(records.path), backend=backend, no_ray=no_ray)
     keeper = Gatekeeper(request, folders, share, rejects_old=not no_autoreject_old_models, say=_say)
     with stop_request() as stop:

@@ -3,19 +3,23 @@
 import json
 import logging
 from dataclasses import asdict
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 import configs
 import katafleet
 from configs.errors import InputError
+from configs.system.tables import plain_table, time_text
 from katafleet.api.arguments import GATE_WIN_PROP, MOST_PRIORITY, MOST_SEED, RATE_SHARE
 from katafleet.options import ConfigOption, JsonOption, SetOption, StoreOption
 
 log = logging.getLogger(__name__)
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The job's name.")]
+_GAMES = typer.Option(metavar="N", help="End after exactly this many games.")
+_ROWS = typer.Option(metavar="N", help="End once this many rows are committed.")
+_ROWS_PER_NET = typer.Option(metavar="N", help="After this many rows from a net, wait for a newer one.")
 _PRIORITY = typer.Option(
     metavar="N", min=-MOST_PRIORITY, max=MOST_PRIORITY, help="Jobs with a higher one get GPUs first."
 )
@@ -30,11 +34,9 @@ def submit(
         str | None,
         typer.Option(metavar="SOURCE", help="A net file, https URL, folder or s3:// prefix. Default: a random net."),
     ] = None,
-    games: Annotated[int | None, typer.Option(metavar="N", help="End after exactly this many games.")] = None,
-    rows: Annotated[int | None, typer.Option(metavar="N", help="End once this many rows are committed.")] = None,
-    rows_per_net: Annotated[
-        int | None, typer.Option(metavar="N", help="After this many rows from a net, wait for a newer one.")
-    ] = None,
+    games: Annotated[int | None, _GAMES] = None,
+    rows: Annotated[int | None, _ROWS] = None,
+    rows_per_net: Annotated[int | None, _ROWS_PER_NET] = None,
     gpus: Annotated[int | None, typer.Option(metavar="N", help="Use at most this many workers.")] = None,
     priority: Annotated[int, _PRIORITY] = 0,
     seed: Annotated[int | None, typer.Option(metavar="N", min=0, max=MOST_SEED, help="Default: random.")] = None,
@@ -94,10 +96,8 @@ def submit(
 
 def list_jobs(store: StoreOption, as_json: JsonOption = False) -> None:
     """Show every job and its progress."""
-    from coordinator.jobs import jobs_table
-
-    jobs = [asdict(job) for job in katafleet.list_jobs(store)]
-    print(json.dumps(jobs, indent=2) if as_json else jobs_table(jobs))
+    jobs = katafleet.list_jobs(store)
+    print(json.dumps([asdict(job) for job in jobs], indent=2) if as_json else _table(jobs))
 
 
 def pause(name: Name, store: StoreOption, as_json: JsonOption = False) -> None:
@@ -106,7 +106,7 @@ def pause(name: Name, store: StoreOption, as_json: JsonOption = False) -> None:
 
 
 def resume(name: Name, store: StoreOption, as_json: JsonOption = False) -> None:
-    """Carry on with a paused job."""
+    """Carry on with a job that is paused, draining or drained."""
     _show(katafleet.resume(store, name), as_json)
 
 
@@ -115,20 +115,70 @@ def cancel(name: Name, store: StoreOption, as_json: JsonOption = False) -> None:
     _show(katafleet.cancel(store, name), as_json)
 
 
+def drain(name: Name, store: StoreOption, as_json: JsonOption = False) -> None:
+    """Have a job finish its live games, and start none."""
+    _show(katafleet.drain(store, name), as_json)
+
+
+def show(name: Name, store: StoreOption, as_json: JsonOption = False) -> None:
+    """Show a job's progress, its changes and its config."""
+    job = katafleet.show_job(store, name)
+    facts = {"model": job.model or "a random net", "row cap": job.rows_per_net, "seed": job.seed, "data": job.data}
+    lines = [f"{label}: {value}" for label, value in facts.items() if value is not None]
+    history = [{"time": job.created, "changes": ["started"]}, *job.history]
+    past = plain_table(("TIME", "CHANGE"), ((time_text(it["time"]), text) for it in history for text in it["changes"]))
+    _show(job, as_json, "\n\n".join((_table([job]), "\n".join(lines), past, job.config.rstrip())))
+
+
 def change(
     name: Name,
     store: StoreOption,
+    config: Annotated[str | None, typer.Option(metavar="CFG", help="A whole new .cfg file, or a preset.")] = None,
+    overrides: SetOption = None,
+    model: Annotated[str | None, typer.Option(metavar="SOURCE", help="Take nets from here.")] = None,
+    games: Annotated[int | None, _GAMES] = None,
+    rows: Annotated[int | None, _ROWS] = None,
+    no_end: Annotated[bool, typer.Option("--no-end", help="Go on until cancelled.")] = False,
+    rows_per_net: Annotated[int | None, _ROWS_PER_NET] = None,
+    no_row_cap: Annotated[bool, typer.Option("--no-row-cap", help="Lift that cap.")] = False,
     gpus: Annotated[int | None, typer.Option(metavar="N", min=1, help="Use at most this many workers.")] = None,
     all_gpus: Annotated[bool, typer.Option("--all-gpus", help="Lift the limit.")] = False,
     priority: Annotated[int | None, _PRIORITY] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Change a job's GPU limit or priority."""
-    if (priority is None and not (gpus or all_gpus)) or (gpus and all_gpus):
-        raise InputError("say what to change: --priority N, or one of --gpus N and --all-gpus")
-    job = katafleet.change(store, name, gpus="all" if all_gpus else gpus, priority=priority)
+    """Change an open job. Its live games finish under the settings that they began with."""
+    given = (config, overrides or None, model, games, rows, rows_per_net, gpus, priority)
+    if all(value is None for value in given) and not (no_end or no_row_cap or all_gpus):
+        raise InputError(
+            "say what to change: --set, --config, --model, --games, --rows, --rows-per-net, --gpus or --priority"
+        )
+    job = katafleet.change(
+        store,
+        name,
+        config=config,
+        overrides=overrides or (),
+        model=model,
+        games=_limit("--games", games, "--no-end", no_end),
+        rows=_limit("--rows", rows, "--no-end", no_end),
+        rows_per_net=_limit("--rows-per-net", rows_per_net, "--no-row-cap", no_row_cap),
+        gpus=_limit("--gpus", gpus, "--all-gpus", all_gpus),
+        priority=priority,
+    )
     limit = f"a GPU limit of {job.gpus}" if job.gpus else "no GPU limit"
-    _show(job, as_json, f"{job.name} has priority {job.priority} and {limit}")
+    is_placed = gpus or all_gpus or priority is not None
+    _show(job, as_json, f"{job.name} has priority {job.priority} and {limit}" if is_placed else "")
+
+
+def _limit(flag: str, value: int | None, lifting_flag: str, is_lifted: bool) -> int | Literal["all"] | None:
+    if is_lifted and value is not None:
+        raise InputError(f"say what to change: one of {flag} N and {lifting_flag}")
+    return "all" if is_lifted else value
+
+
+def _table(jobs: list["katafleet.JobInfo"]) -> str:
+    from coordinator.jobs import jobs_table
+
+    return jobs_table([asdict(job) for job in jobs])
 
 
 def _show(job: "katafleet.JobInfo", as_json: bool, text: str = "") -> None:
@@ -139,7 +189,7 @@ def register(app: typer.Typer) -> None:
     group = typer.Typer(no_args_is_help=True, help="Submit, list and steer the jobs that `serve` plays.")
     group.command()(submit)
     group.command("list")(list_jobs)
-    for command in (pause, resume, cancel):
+    for command in (show, pause, drain, resume, cancel):
         group.command()(command)
     group.command("set")(change)
     app.add_typer(group, name="job")

@@ -51,6 +51,10 @@ def run(
     dashboard: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="Serve the dashboard and /metrics here.")
     ] = None,
+    name: Annotated[
+        str | None,
+        typer.Option("--name", metavar="NAME", help="Play the job of this name once, however often this is started."),
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Play one job from start to end. The same command resumes an unfinished job."""
@@ -68,6 +72,7 @@ def run(
         address=address,
         no_ray=no_ray,
         dashboard=dashboard,
+        name=name,
     )
     play(request, as_json)
 

@@ -8,7 +8,7 @@ from configs.errors import InputError
 from configs.system.paths import user_path
 from katafleet.commands.run import play
 from katafleet.katago_options import ConfigFiles, Overrides, add_katago_command, katago_option, load_katago_config
-from katafleet.options import BackendOption, NoRayOption
+from katafleet.options import BackendOption, JsonOption, NoRayOption
 
 
 def selfplay(
@@ -21,6 +21,7 @@ def selfplay(
     override_config: Overrides = None,
     backend: BackendOption = "auto",
     no_ray: NoRayOption = False,
+    as_json: JsonOption = False,
 ) -> None:
     """`run` under the flags of `katago selfplay`, for KataGo's training scripts."""
     from coordinator.run import RunRequest
@@ -36,7 +37,7 @@ def selfplay(
         backend=backend,
         no_ray=no_ray,
     )
-    play(request)
+    play(request, as_json)
 
 
 def register(app: typer.Typer) -> None:

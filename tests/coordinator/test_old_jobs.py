@@ -8,7 +8,7 @@ from configs.errors import InputError
 from coordinator.control.job_watch import JobWatch
 from coordinator.jobs import cancel_job, describe_jobs
 from coordinator.reporting.progress import describe
-from coordinator.run import _resume_or_start
+from coordinator.resuming import job_for
 from coordinator.status import FleetStatus, JobStatus, NodeStatus, WorkerStatus
 from storage import DamagedObject, Holder, Jobs, JobSpec, JobSummaries, keys
 from storage.mirror import open_mirror
@@ -38,7 +38,7 @@ def store_with_ended_jobs(count):
 @pytest.mark.parametrize(
     "start",
     [
-        lambda store: _resume_or_start(store, JobSpec(config_text=CONFIG_TEXT)),
+        lambda store: job_for(store, JobSpec(config_text=CONFIG_TEXT)),
         lambda store: new_job(store, "another"),
         lambda store: JobWatch(store).refresh(),
         lambda store: JobSummaries(store).read(),
@@ -74,7 +74,7 @@ def test_a_damaged_record_of_an_old_job_blocks_no_other(tmp_path, revision, dama
     assert watch.views[new.id].state == "finished"
     assert describe_jobs(store)[-1]["games"] == 3
     assert new_job(store, "third").id == 3
-    assert _resume_or_start(store, JobSpec(config_text=CONFIG_TEXT))[0].id == 4
+    assert job_for(store, JobSpec(config_text=CONFIG_TEXT))[0].id == 4
     with open_mirror(store, tmp_path) as mirror:
         assert mirror.update().games == 5
     if damage and revision == 2:
@@ -84,10 +84,10 @@ def test_a_damaged_record_of_an_old_job_blocks_no_other(tmp_path, revision, dama
 
 def test_a_run_with_other_settings_publishes_what_the_killed_one_committed():
     store = MemoryStore()
-    job, _ = _resume_or_start(store, JobSpec(config_text=CONFIG_TEXT, games=4))
+    job, _ = job_for(store, JobSpec(config_text=CONFIG_TEXT, games=4))
     die_before_publishing(store, job, 2, LAPSED)
     with pytest.raises(InputError, match="job cancel run-1"):
-        _resume_or_start(store, JobSpec(config_text=CONFIG_TEXT, games=2))
+        job_for(store, JobSpec(config_text=CONFIG_TEXT, games=4, seed=1))
     assert published(store, ".npz") == [0, 1]
 
 

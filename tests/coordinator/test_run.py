@@ -65,19 +65,20 @@ def test_sigterm_to_every_process_saves_the_games_and_the_same_command_finishes_
     assert stopped["saved_games"] == len(saved_games(observer.store, job, last_commit(observer.store, job, 0))) > 0
     assert stopped["saved_games"] + stopped["games"] == 4
 
-    for change, named in (["--games", 5], "--games"), (["--set", "maxVisits=500"], "maxVisits"):
+    for change, named in (["--seed", 5], "--seed"), (["--set", "dataBoardLen=7"], "dataBoardLen"):
         refused = katafleet(*command, *change)
         assert refused.returncode == 2
-        assert named in refused.stderr
+        assert f"{named} cannot change" in refused.stderr
         assert "job cancel run-1" in refused.stderr
-    add_net(tmp_path / "models", "trained", seed=1)
-    assert "the random net" in katafleet(*command, "--model", tmp_path / "models").stderr
 
-    result = katafleet(*command, "--no-ray")
+    result = katafleet(*command, "--no-ray", "--games", 6, "--set", "maxVisits=200")
+    assert "maxVisits from 400 to 200; --games from 4 to 6" in result.stderr
     assert f"resuming {stopped['saved_games']} saved games" in result.stderr
     summary = json.loads(result.stdout)
-    assert (summary["job"], summary["state"], summary["resumed"], summary["games"]) == ("run-1", "finished", True, 4)
+    assert (summary["job"], summary["state"], summary["resumed"], summary["games"]) == ("run-1", "finished", True, 6)
     assert verified(store)["rows"] == summary["rows"]
+    first_log, *_, last_log = (path.read_text() for path in sorted(store.glob("log*.log"), key=os.path.getmtime))
+    assert "starting run-1" in first_log and "run-1 stopped" in first_log and "run-1 finished: 6 games" in last_log
 
 
 def test_a_killed_worker_is_replaced_and_a_killed_run_takes_its_ray_with_it(tmp_path):
@@ -181,7 +182,8 @@ def test_selfplay_serves_katagos_loop_from_no_net_to_newer_ones(tmp_path):
         add_net(models, "loop-s300-d400", seed=3)
         wait_for(lambda: list(output.glob("loop-s300-d400/tdata/*.npz")), "rows of the newer net")
         assert endless.end(signal.SIGINT)[0] == 0
-    assert {path.name for path in output.iterdir()} == {"_fleet", "random", "loop-s100-d200", "loop-s300-d400"}
+    names = {re.sub(r"log\d{8}-\d{6}-[0-9A-F]{16}", "log", path.name) for path in output.iterdir()}
+    assert names == {"_fleet", "random", "loop-s100-d200", "loop-s300-d400", "log.log"}
     for model in ("random", "loop-s100-d200", "loop-s300-d400"):
         assert list((output / model).glob("selfplay-*.cfg"))
         for path in (output / model / "tdata").iterdir():

@@ -101,7 +101,7 @@ class Player:
         return arrivals
 
     def claim(self, count):
-        if self.job.spec.games:
+        if self.job.tickets is not None:
             self.lane.claim(count)
         else:
             self.moves |= {self.lane.mint(): 0 for _ in range(count)}

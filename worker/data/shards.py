@@ -17,7 +17,7 @@ from worker.games import FinishedGame, FinishedMatchGame
 
 @dataclass(frozen=True)
 class Shard:
-    """Whole games of one net. The same games always give the same bytes."""
+    """Whole games of one net and one edition of the settings. The same games always give the same bytes."""
 
     net_name: str
     npz: bytes | None
@@ -25,6 +25,7 @@ class Shard:
     sgfs: bytes
     rows: int
     game_hashes: tuple[str, ...]
+    edition: int = 0
 
     @property
     def games(self) -> int:
@@ -33,13 +34,13 @@ class Shard:
 
 def pack_shards(games: Sequence[FinishedGame], config: Config) -> list[Shard]:
     """A shard exceeds `maxRowsPerTrainFile` only if one game does. Raises rather than return rows that fail a check."""
-    by_net: dict[str, list[FinishedGame]] = {}
+    alike: dict[tuple[str, int], list[FinishedGame]] = {}
     for game in games:
-        by_net.setdefault(game.net_name, []).append(game)
+        alike.setdefault((game.net_name, game.record.edition), []).append(game)
     return [
         _pack(group, config.output.data_board_len)
-        for same_net in by_net.values()
-        for group in _groups(same_net, config.output.max_rows_per_train_file)
+        for together in alike.values()
+        for group in _groups(together, config.output.max_rows_per_train_file)
     ]
 
 
@@ -78,6 +79,7 @@ def _pack(games: list[FinishedGame], frame: int) -> Shard:
         sgfs="".join(map(to_sgf_line, games)).encode(),
         rows=sum(game.row_count for game in games),
         game_hashes=tuple(game.game_hash for game in games),
+        edition=games[0].record.edition,
     )
 
 

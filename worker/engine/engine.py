@@ -43,8 +43,8 @@ class Engine:
         """
         self._plan, self._on_idle, self._is_match = plan, on_idle, config.match is not None
         players = [player] if isinstance(player, Player) else player
-        if len(players) != len(config.searches):
-            raise ValueError(f"this config needs {len(config.searches)} players, and {len(players)} were given")
+        if len(players) != (needed := len(config.match.bots) if config.match else 1):
+            raise ValueError(f"this config needs {needed} players, and {len(players)} were given")
         # Bots that share a net may still differ in how they judge pass-alive groups.
         traits = [NetTraits.of(it.evaluator.net, config.for_bot(bot)) for bot, it in enumerate(players) if config.match]
         starts = load_start_positions(config) if starts is None else starts
@@ -66,9 +66,8 @@ class Engine:
         )
         self._dispatcher = Dispatcher(forest, slots=plan.slots, largest_batch=plan.max_batch)
         self._nets = OpenNets(self._dispatcher, players)
-        self._loop = GameLoop(
-            forest, self._dispatcher, self._games, self._nets, config.play.switch_nets_mid_game, traits
-        )
+        editions = [it.edition for it in config.editions]
+        self._loop = GameLoop(forest, self._dispatcher, self._games, self._nets, editions, traits)
         self._thread = threading.Thread(target=self._play, name="engine-games", daemon=True)
         self._stopping = threading.Event()
         self._paused = False

@@ -24,6 +24,7 @@ class _Running:
     net: OpenNet | None
     """None between two bots, where each request names its bot."""
     script: Generator[Request, Result, Finished]
+    selfplay_bot: int
 
 
 class GameLoop:
@@ -35,14 +36,15 @@ class GameLoop:
         dispatcher: Dispatcher,
         games: LiveGames,
         nets: OpenNets,
-        switch_mid_game: bool,
+        editions: Sequence[int],
         bot_traits: Sequence[NetTraits],
     ) -> None:
+        """In selfplay the forest has a bot for each of `editions`. In a match its bots have `bot_traits`."""
         self.moves = 0
         self.rows_earned = 0.0
         self.cpu_seconds = 0.0
         self._forest, self._dispatcher, self._games, self._nets = forest, dispatcher, games, nets
-        self._switch_mid_game, self._bot_traits = switch_mid_game, bot_traits
+        self._editions, self._bot_traits = editions, bot_traits
         self._running: dict[int, _Running] = {}
         self._ready: list[int] = []
         self._free = list(range(forest.games))
@@ -61,13 +63,14 @@ class GameLoop:
         while self._free and (begun := self._games.begin()):
             ticket, game = begun
             place = heapq.heappop(self._free)
-            net = self._use_newest_net(game) if isinstance(game, Game) else None
-            self._running[place] = _Running(ticket, game, net, game.play())
+            bot = self._editions.index(game.config.edition) if isinstance(game, Game) else 0
+            net = self._use_newest_net(game, bot) if isinstance(game, Game) else None
+            self._running[place] = _Running(ticket, game, net, game.play(), bot)
             self._run_on(place, None)
 
-    def _use_newest_net(self, game: Game) -> OpenNet:
+    def _use_newest_net(self, game: Game, bot: int) -> OpenNet:
         net = self._nets.use_newest()
-        game.use_net(net.player.name, *net.player.traits.area_modes)
+        game.use_net(net.player.name, *net.player.traits_of(bot).area_modes)
         return net
 
     def _run_on(self, place: int, result: Result | None) -> None:
@@ -94,7 +97,8 @@ class GameLoop:
         game, net = running.game, running.net
         if net is None or isinstance(game, MatchGame):
             return self._nets.of_bots[request.bot], self._bot_traits[request.bot]
-        if net is not self._nets.newest and self._switch_mid_game and game.may_switch_net:
+        request.bot = bot = running.selfplay_bot
+        if net is not self._nets.newest and game.config.play.switch_nets_mid_game and game.may_switch_net:
             self._nets.release(net)
-            net = running.net = self._use_newest_net(game)
-        return net, net.player.traits
+            net = running.net = self._use_newest_net(game, bot)
+        return net, net.player.traits_of(bot)

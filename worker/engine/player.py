@@ -29,6 +29,12 @@ class Player:
     """The folder that its games are filed under."""
     evaluator: Evaluator
     traits: NetTraits
+    earlier_traits: tuple[NetTraits, ...] = ()
+    """Under each of the config's earlier editions."""
+
+    def traits_of(self, bot: int) -> NetTraits:
+        """In selfplay."""
+        return self.earlier_traits[bot - 1] if bot else self.traits
 
 
 def sample_inputs(frame: int, full_frame: bool) -> Inputs:
@@ -68,4 +74,4 @@ def load_player(
         optimistic=config.uses_optimism,
         play_games=partial(policy_positions, config=config),
     )
-    return Player(name, evaluator, NetTraits.of(net, config))
+    return Player(name, evaluator, NetTraits.of(net, config), tuple(NetTraits.of(net, it) for it in config.earlier))

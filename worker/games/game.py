@@ -67,6 +67,10 @@ class Game:
         return self._position if opening is None else opening.position
 
     @property
+    def config(self) -> Config:
+        return self._config
+
+    @property
     def moves_played(self) -> int:
         """Searched moves, those from before a restart included."""
         return len(self._record.moves)

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from storage.documents import added
 from worker.games import targets
-from worker.games.journal import Journaled
+from worker.games.journal import Journaled, read_entries, read_seed
 from worker.games.komi import Balance
 from worker.games.line import Line, Replay, Stored
 from worker.games.setup import Kind
@@ -84,6 +84,7 @@ class Place(NamedTuple):
 class _Tag(IntEnum):
     """The kinds of entry, in the order in which they come. `NET` may come anywhere after `START`."""
 
+    EDITION = 9
     FORK = 1
     START = 2
     NET = 3
@@ -95,15 +96,17 @@ class _Tag(IntEnum):
 
 
 _BALANCE = struct.Struct("<Iddd")  # the search whose lead is wanted, komi, lead, win minus loss
-_TURN = struct.Struct("<I")
+_NUMBER = struct.Struct("<I")
 _AT_LIMIT = {b"\0": False, b"\1": True}
 
 
 class GameRecord(Journaled):
     """A game so far. Searches are numbered in the order in which they are made: its turns, then its side positions."""
 
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, edition: int = 0) -> None:
         super().__init__(seed)
+        self.edition = edition
+        """Of its job's settings."""
         self.fork: Fork | None = None
         self.nets: list[NetUse] = []
         self.moves: list[int] = []
@@ -155,10 +158,10 @@ class GameRecord(Journaled):
         return [targets.white_win_loss(search) for search in self.searches[max(0, turn - count) : turn]]
 
     def add_fork(self, fork: Fork) -> None:
-        self._add((_Tag.FORK, fork.model_dump_json().encode()))
+        self._add(*self._heading(), (_Tag.FORK, fork.model_dump_json().encode()))
 
     def add_start(self, start: Start, net_name: str) -> None:
-        self._add((_Tag.START, start.model_dump_json().encode()), _net_entry(net_name))
+        self._add(*self._heading(), (_Tag.START, start.model_dump_json().encode()), _net_entry(net_name))
 
     def add_net(self, name: str) -> None:
         self._add(_net_entry(name))
@@ -170,13 +173,17 @@ class GameRecord(Journaled):
         self._add((_Tag.END, bytes([hit_move_limit])))
 
     def add_reanalysis(self, turn: int, search: bytes) -> None:
-        self._add((_Tag.REANALYSIS, _TURN.pack(turn) + search))
+        self._add((_Tag.REANALYSIS, _NUMBER.pack(turn) + search))
 
     def add_side(self, search: bytes) -> None:
         self._add((_Tag.SIDE, search))
 
     def add_balance(self, search: int, komi: float, balance: Balance) -> None:
         self._add((_Tag.BALANCE, _BALANCE.pack(search, komi, *balance)))
+
+    def _heading(self) -> list[tuple[int, bytes]]:
+        """It comes with the first entry, since a game that has none is not saved, and so has not begun."""
+        return [(_Tag.EDITION, _NUMBER.pack(self.edition))] if self.edition and self.fork is None else []
 
     def _apply(self, tag: int, payload: bytes) -> None:
         playing = bool(self.nets) and self.hit_move_limit is None
@@ -192,8 +199,8 @@ class GameRecord(Journaled):
             if side_move != NO_MOVE:
                 self.sides.append(Place(turn, (*then, reply, side_move)))
         elif tag == _Tag.REANALYSIS and self.hit_move_limit is not None:
-            search = _checked(payload[_TURN.size :])
-            (turn,) = _TURN.unpack_from(payload)
+            search = _checked(payload[_NUMBER.size :])
+            (turn,) = _NUMBER.unpack_from(payload)
             if turn >= len(self.moves) or turn in self.reanalyses:
                 raise ValueError(f"turn {turn} cannot be searched again")
             self.reanalyses[turn] = Reanalysis(search, len(self.nets) - 1)
@@ -208,12 +215,21 @@ class GameRecord(Journaled):
             self._start = Start.model_validate_json(payload)
         elif tag == _Tag.FORK and not self.started and self.fork is None:
             self.fork = Fork.model_validate_json(payload)
+        elif tag == _Tag.EDITION and self.save() is None and len(payload) == _NUMBER.size:
+            (self.edition,) = _NUMBER.unpack(payload)
         else:
             raise ValueError(f"an entry with tag {tag} is unknown, malformed or out of place")
 
     def _take_search(self, payload: bytes) -> tuple[int, int]:
         self.searches.append(_checked(payload))
         return targets.move_and_side_move(payload)
+
+
+def edition_of(saved: bytes) -> int:
+    """From a saved game's first entry alone. Raises `BadSave`."""
+    read_seed(saved)
+    tag, payload = next(read_entries(saved))
+    return int.from_bytes(payload, "little") if tag == _Tag.EDITION else 0
 
 
 def _checked(search: bytes) -> bytes:

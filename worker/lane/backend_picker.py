@@ -68,7 +68,7 @@ class BackendPicker:
         self._look_seconds, self._looked_at = POLLS_PER_LOOK * config.fleet.store_poll_seconds, 0.0
         self.default = default = choose_backend(spec.backend, config.evaluator)
         self._choices = {choice.name: choice for choice in (default, default.other) if choice}
-        self._show(default)
+        self._choose(default)
 
     def pick(self, ref: NetRef, net: Net, plan: EnginePlan, *, is_newest: bool) -> BackendChoice:
         """The back end to open now. Only the job's newest net is worth a new process, or two might take turns."""
@@ -198,10 +198,11 @@ class BackendPicker:
             raise WorkerMustEnd
         if wanted != _opened and may_end:
             log.warning(f"{wanted} would do better, and takes a new process: run the command again to carry on with it")
-        self._show(choice := replace(self._choices[_opened], reason=reason))
+        self._choose(choice := replace(self._choices[_opened], reason=reason))
         return choice
 
-    def _show(self, choice: BackendChoice) -> None:
+    def _choose(self, choice: BackendChoice) -> None:
+        self.chosen = choice
         self._shared.update(
             backend=choice.name, backend_reason=choice.reason, device=choice.device, on_gpu=choice.on_gpu
         )

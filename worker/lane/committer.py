@@ -22,6 +22,7 @@ from storage import (
     release_if_abandoned,
 )
 from storage.results import games_to_verdict
+from worker.lane.editions import is_slowed
 from worker.lane.engine_host import EngineHost
 from worker.lane.fork_exchange import ForkExchange
 from worker.lane.packing import pack_batch
@@ -66,7 +67,7 @@ class Committer:
         self._lane, self._tickets, self._forks, self._host = lane, tickets, forks, host
         self._shared, self._retry, self._deadline = shared, retry, deadline
         self._wakeup, self._on_ready = wakeup, on_ready
-        self._jobs = Jobs(store)
+        self._jobs, self._terms, self._is_slowed = Jobs(store), _terms_of(job), is_slowed(config)
         self._reader = ProgressReader(store, job.id, self._fleet.lane_timeout_seconds)
         self._first = lane.last
         self._prepared_at = self.committed_at = time.monotonic()
@@ -117,6 +118,7 @@ class Committer:
         now = time.monotonic()
         if now >= self._poll_due:
             self._job = self._jobs.get(self._job.id)
+            self._tickets.is_draining = self._job.state == "draining"
             self._host.want(net_to_play(self._store, self._job, self._host.wanted))
             self._poll_due = now + self._fleet.store_poll_seconds
         self._host.recover()
@@ -133,6 +135,10 @@ class Committer:
             if not self.may_play:
                 self.may_play = True
                 self._on_ready()
+            if self._is_drained():
+                return "drained"
+            if self._must_make_way():
+                return "stopped"
         if self._is_commit_due():
             self._prepare()
             self._flush()
@@ -140,12 +146,26 @@ class Committer:
 
     def _reason_to_leave(self) -> Outcome | None:
         job, progress = self._job, self._reader.known()
-        if job.state != "active":
+        if job.state != "active" and job.state != "draining":
             return job.state
         if progress.reached_end(job):
             return "finished"
+        if _terms_of(job) != self._terms:
+            log.info(f"{job.name} has been changed, and a new worker carries on")
+            return "stopped"
         self.awaits_net = progress.capped(job, self._host.net)
         return "capped" if progress.capped(job, self._host.wanted) else None
+
+    def _is_drained(self) -> bool:
+        tickets, progress = self._tickets, self._reader.known()
+        if not tickets.is_draining or tickets.lacks_edition or tickets.has_saved_games:
+            return False
+        is_playing = self._host.started_games() > self._host.waiting()[0]
+        return not (is_playing or any(head.saved_games for head in progress.orphans))
+
+    def _must_make_way(self) -> bool:
+        """A new worker gets just the editions that its saved games need."""
+        return self._tickets.lacks_edition or (self._is_slowed and not self._tickets.has_earlier_games)
 
     def _survey(self) -> None:
         """Learn the job's progress, and release the lanes of dead workers so that their games can be adopted."""
@@ -215,7 +235,9 @@ class Committer:
         batch, faults = pack_batch(checkpoint, self._config, self._host.net)
         for ticket, error in faults.items():
             self._discard(ticket, error, games=self._lane.last.games - self._first.games + len(batch.finished))
-        self._lane.prepare(replace(batch, precision=self._host.precision), release=release, drop_open=drop_open)
+        backend, device = self._host.backend_and_device
+        batch = replace(batch, precision=self._host.precision, backend=backend, device=device, gpu=self._spec.gpu)
+        self._lane.prepare(batch, release=release, drop_open=drop_open)
         self._pending_seeds = {checkpoint.finished[ticket].record.seed for ticket in batch.finished}
         self._prepared_at = time.monotonic()
 
@@ -245,14 +267,21 @@ class Committer:
     def close(self, outcome: Outcome) -> Outcome:
         """Save the games and release the lane, once play has ended."""
         self._retry.until_done(self._flush)
-        is_over = outcome in ("finished", "cancelled")
-        self._prepare(release=True, drop_open=is_over)
+        # Until the record says so, the job may yet be given a later end.
+        self._prepare(release=True, drop_open=self._job.is_over)
         self._retry.until_done(self._flush)
         self.is_saved = True
         self._forks.hand_over()
+        if self._job.is_over or self._reader.known().reached_end(self._job):
+            job = self._retry.until_done(lambda: finish_job(self._store, self._job, quick=True))
+            if job.is_over:
+                return "cancelled" if job.state == "cancelled" else "finished"
+            outcome = "stopped"
         if self._lane.last.saved:
             log.info(f"saved {len(self._lane.last.saved)} live games")
-        if is_over or self._reader.known().reached_end(self._job):
-            job = self._retry.until_done(lambda: finish_job(self._store, self._job, quick=True))
-            return "cancelled" if job.state == "cancelled" else "finished"
         return outcome
+
+
+def _terms_of(job: Job) -> tuple[object, ...]:
+    """What a worker is built on."""
+    return job.spec.config_text, job.edition, job.tickets, job.spec.games

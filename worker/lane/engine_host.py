@@ -64,6 +64,7 @@ class EngineHost:
         self.wanted: NetRef | None = None
         self.precision = ""
         """As a commit records it."""
+        self._picker: BackendPicker | None = None
         self.is_timing = False
         """While the back ends are timed, play must leave the device alone."""
         self.must_end = False
@@ -86,6 +87,11 @@ class EngineHost:
         self._news = Wakeup()
         self._stopper = threading.Thread(target=self._stop_engine, name="lane-stopper", daemon=True)
         threading.Thread(target=self._follow_nets, args=(spec, store, job), name="lane-nets", daemon=True).start()
+
+    @property
+    def backend_and_device(self) -> tuple[str, str]:
+        """Their names, once they are known."""
+        return (self._picker.chosen.name, self._picker.chosen.device) if self._picker else ("", "")
 
     def want(self, net: NetRef | None) -> None:
         if net != self.wanted:
@@ -213,6 +219,7 @@ class EngineHost:
     def _follow_nets(self, spec: LaneSpec, store: Store, job: Job) -> None:
         try:
             picker = BackendPicker(spec, store, self.config, self._shared, lambda: self._halted, self._set_timing)
+            self._picker = picker
             loader = NetLoader(spec, picker, store, job, self.config, self._shared, self._set_plan)
             with closing(loader):
                 while not self._halted:

@@ -4,6 +4,7 @@ from configs import Config
 from configs.errors import KatafleetError
 from storage import Batch, GameResult, NetRef
 from worker.data import Shard, pack_match, pack_shards
+from worker.data.sums import game_sums
 from worker.engine import Checkpoint
 from worker.games import FinishedGame, FinishedMatchGame
 
@@ -20,7 +21,8 @@ def pack_batch(checkpoint: Checkpoint, config: Config, net: NetRef | None) -> tu
         return Batch(list(games), pack_match(list(games.values()), config), checkpoint.live, results=results), {}
     selfplay = {ticket: game for ticket, game in finished if isinstance(game, FinishedGame)}
     sound, shards, faults = _pack_sound_games(selfplay, config)
-    return Batch(sound, shards, checkpoint.live, net, discarded=list(faults)), faults
+    editions, sums = [it.edition for it in shards], [game_sums(it.sgfs, it.npz) for it in shards]
+    return Batch(sound, shards, checkpoint.live, net, discarded=list(faults), editions=editions, sums=sums), faults
 
 
 def _pack_sound_games(

@@ -4,7 +4,7 @@ import threading
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-Outcome = Literal["finished", "cancelled", "paused", "capped", "stopped", "fenced"]
+Outcome = Literal["finished", "cancelled", "paused", "drained", "capped", "stopped", "fenced"]
 Phase = Literal["starting", "waiting", "compiling", "playing", "idle", "blocked", "stopping", "ended"]
 """`waiting` is for the job's first net, `idle` has no game to play, and `blocked` has a full spool."""
 
@@ -27,6 +27,8 @@ class LaneSpec:
     """Given this, a store that does not hold the job is taken to be away, and is waited for."""
     has_own_process: bool = False
     """If the worker ends, a new process takes its place. Only so can it change its back end."""
+    gpu: str = ""
+    """Recorded in commits: which of the node's devices it has."""
 
 
 @dataclass(frozen=True)

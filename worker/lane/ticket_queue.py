@@ -4,9 +4,11 @@ import math
 import random
 import time
 from collections import deque
+from collections.abc import Container
 
 from storage import Job, Lane, LaneHead, Progress, ticket_seed
 from worker.engine import Ticket
+from worker.lane.editions import earlier_edition, starts_again
 
 REPEATABLE_RESERVE = 1024
 """A run that must repeat exactly must never wait for a ticket, since when a game starts shapes the batches."""
@@ -16,10 +18,16 @@ IDLE_CHECK_SECONDS = 20.0
 class TicketQueue:
     """`next_ticket` is for the engine's threads. The rest is for the one thread that uses the lane."""
 
-    def __init__(self, job: Job, lane: Lane, workers: int) -> None:
+    def __init__(self, job: Job, lane: Lane, workers: int, editions: Container[int] = ()) -> None:
+        """`editions` are the earlier ones that the engine can play."""
         self.resumed = 0
+        self.is_draining = job.state == "draining"
+        self.lacks_edition = False
+        """The lane has a saved game that only a new worker can finish."""
+        self._editions = editions
+        self._of_earlier_editions: set[int] = set()
         self.may_mint = False
-        """Whether new games of a job with no end in games may start. Not while saved ones wait in other lanes."""
+        """Whether new games of a job that claims no tickets may start. Not while saved ones wait in other lanes."""
         self._job, self._lane, self._workers = job, lane, max(1, workers)
         self._saved: deque[Ticket] = deque()
         self._unstarted: deque[Ticket] = deque()
@@ -27,17 +35,42 @@ class TicketQueue:
         self._idle_since = math.inf
 
     def next_ticket(self) -> Ticket | None:
-        for queue in (self._saved, self._unstarted):
+        is_draining = self.is_draining
+        for queue in (self._saved,) if is_draining else (self._saved, self._unstarted):
             try:
                 return queue.popleft()
             except IndexError:
                 continue
-        return self._ticket(self._lane.mint(), None) if self.may_mint and self._job.spec.games is None else None
+        may_mint = self.may_mint and self._job.tickets is None and not is_draining
+        return self._ticket(self._lane.mint(), None) if may_mint else None
+
+    @property
+    def has_saved_games(self) -> bool:
+        return bool(self._saved)
+
+    @property
+    def has_earlier_games(self) -> bool:
+        """Whether any that began under an earlier edition is still to be committed."""
+        return not self._of_earlier_editions.isdisjoint(self._lane.saves)
 
     def take_arrivals(self) -> None:
         for number, saved in self._lane.arrivals().items():
-            (self._unstarted if saved is None else self._saved).append(self._ticket(number, saved))
-            self.resumed += saved is not None
+            if saved is None:
+                self._unstarted.append(self._ticket(number, None))
+            else:
+                self._take_saved(number, saved)
+
+    def _take_saved(self, number: int, saved: bytes) -> None:
+        edition = earlier_edition(self._job, saved)
+        if edition is not None and starts_again(self._job, edition):
+            self._saved.append(self._ticket(number, None))
+        elif edition is None or edition in self._editions:
+            self._saved.append(self._ticket(number, saved))
+            self.resumed += 1
+            if edition is not None:
+                self._of_earlier_editions.add(number)
+        else:
+            self.lacks_edition = True
 
     def replay(self, number: int, replay: int) -> None:
         """Play another game on a ticket whose game was discarded."""
@@ -51,8 +84,10 @@ class TicketQueue:
         if self._job.spec.games is not None:
             capacity = min(capacity, math.ceil(self._job.spec.games / self._workers))
         room = capacity - unfinished
-        orphans = progress.orphans
+        orphans = [head for head in progress.orphans if head.saved_games or not self.is_draining]
         self.may_mint = not orphans
+        if not orphans and self.is_draining:
+            return None
         if not orphans:
             self._claim(room, REPEATABLE_RESERVE if repeatable else self._reserve(progress, capacity))
             self._look_for_unmarked_lanes()
@@ -69,7 +104,7 @@ class TicketQueue:
 
     def _look_for_unmarked_lanes(self) -> None:
         """Only a worker that has had nothing to play for a while asks, so that a job's end costs no request."""
-        if self._lane.open_tickets or self._job.spec.games is None:
+        if self._lane.open_tickets or self._job.tickets is None:
             self._idle_since = math.inf
         elif time.monotonic() - self._idle_since > IDLE_CHECK_SECONDS:
             self._lane.restore_markers()

@@ -8,11 +8,12 @@ import logging
 import threading
 import time
 from dataclasses import asdict, replace
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from configs import parse_config
 from configs.errors import KatafleetError
-from storage import Fenced, Holder, Lane, StoreUnavailable, engine_seed, net_to_play, open_job
+from storage import Fenced, Holder, Job, Lane, StoreUnavailable, engine_seed, net_to_play, open_job
 from storage.positions import read_positions
 from worker.lane.status import LaneSpec, LaneStatus, Outcome, Phase, SharedStatus
 from worker.lane.stopping import StopDeadline
@@ -36,6 +37,7 @@ class LaneWorker:
         self._deadline = StopDeadline()
         self._retry = StoreRetry(self._shared, self._deadline)
         self._supervisor_wakeup, self._committer_wakeup = Wakeup(), Wakeup()
+        self._job: Job | None = None
         self._host: EngineHost | None = None
         self._committer: Committer | None = None
         self._lane_is_left = False
@@ -133,27 +135,34 @@ class LaneWorker:
     def _open(self) -> Outcome | None:
         spec, shared = self._spec, self._shared
         store, job = open_job(spec.store_url, spec.job_id, spec.job_uid)
-        if job.state != "active":
+        if job.state != "active" and job.state != "draining":
             return job.state
         from worker.games.forks import ForkPool
         from worker.games.start_positions import StartPositions, load_start_positions, with_room_for
         from worker.lane.committer import Committer
+        from worker.lane.editions import with_editions
         from worker.lane.engine_host import EngineHost
         from worker.lane.fork_exchange import ForkExchange
         from worker.lane.ticket_queue import TicketQueue
 
-        if self._host is None:  # the net loads while the lane is taken
-            config, stored = parse_config(job.spec.config_text), job.spec.positions
+        job = self._job = self._job or job  # the committer notices a change since an earlier attempt
+        config, stored = parse_config(job.spec.config_text), job.spec.positions
+        take_lane = cache(partial(Lane.take, store, job, self._holder, config.fleet.lane_timeout_seconds, spec.lane))
+        if self._host is None:  # the net loads while the lane is taken, unless its saved games decide the frame
             starts = (
                 StartPositions.from_bytes(read_positions(store, stored)) if stored else load_start_positions(config)
             )
-            self._host = EngineHost(spec, store, job, with_room_for(config, starts), starts, shared, self._wake)
+            config = with_editions(
+                with_room_for(config, starts), job, take_lane().saves.values() if job.earlier else ()
+            )
+            self._host = EngineHost(spec, store, job, config, starts, shared, self._wake)
         host, config = self._host, self._host.config
         host.want(net_to_play(store, job, host.wanted))
-        lane = Lane.take(store, job, self._holder, config.fleet.lane_timeout_seconds, spec.lane)
+        lane = take_lane()
         shared.update(lane=lane.number, holder=self._holder.token)
         seed = engine_seed(job, lane.number, lane.last.number)
-        tickets, pool = TicketQueue(job, lane, spec.workers), ForkPool.empty(config, seed)
+        tickets = TicketQueue(job, lane, spec.workers, {earlier.edition for earlier in config.earlier})
+        pool = ForkPool.empty(config, seed)
         host.connect(tickets.next_ticket, pool, seed)
         self._committer = Committer(
             spec,
@@ -162,7 +171,7 @@ class LaneWorker:
             config,
             lane,
             tickets,
-            ForkExchange(store, config, pool, spec.workers),
+            ForkExchange(store, config.editions[0], pool, spec.workers),
             host,
             shared=shared,
             retry=self._retry,

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -80,11 +81,11 @@ def new_forest_memory(
     cache_entries: int,
 ) -> ForestMemory:
     layout = _graph_layout(games, threads, most_visits, frame, trees, any(bot.use_uncertainty for bot in bots))
-    workspaces = _new_workspaces(config, threads, frame)
+    workspaces = _new_workspaces(threads, frame)
     return ForestMemory(
         workspaces=workspaces,
         workspace_words=workspaces.view(np.uint64).reshape(threads, -1),
-        settings=settings_words(bots),
+        settings=settings_words(bots, cycle(edition.evaluator.nn_randomize for edition in config.editions)),
         scratches=new_scratch(threads=threads),
         sorting=np.zeros((threads, node_capacity(most_visits), SORTING_COLUMNS), np.int32),
         positions=np.zeros(games + threads, POSITION),
@@ -113,13 +114,12 @@ def _new_cache(entries: int, frame: int) -> Cache:
     )
 
 
-def _new_workspaces(config: Config, threads: int, frame: int) -> NDArray[Any]:
+def _new_workspaces(threads: int, frame: int) -> NDArray[Any]:
     workspaces = np.zeros(threads, WORKSPACE)
     workspaces["bot"] = NONE
     moves = [move_at(x, y) for y in range(frame) for x in range(frame)] + [PASS]
     workspaces["frame"], workspaces["policy_length"] = frame, len(moves)
     workspaces["move_of_index"][:, : len(moves)] = moves
     workspaces["index_of_move"][:, moves] = np.arange(len(moves))
-    workspaces["randomize_symmetry"] = config.evaluator.nn_randomize
     workspaces["cdf_table"], workspaces["score_table"] = cdf_table(), score_table()
     return workspaces

@@ -245,7 +245,6 @@ WORKSPACE = np.dtype(
         ("bot", "i8"),  # whose settings those are
         ("frame", "i8"),
         ("policy_length", "i8"),
-        ("randomize_symmetry", "?"),
         ("rows_touched", "i8"),
         ("rows_free", "i8"),
         ("cache_hits", "i8"),

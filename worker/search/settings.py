@@ -1,6 +1,6 @@
 """The settings of `configs.schema.search` that kernels read. Each is `workspace.<name>` there."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -65,10 +65,17 @@ CONFIG_INTEGERS = (
     "use_noise_pruning",
 )
 
-SETTINGS_FIELDS = [*((name, "f8") for name in CONFIG_NUMBERS), *((name, "i8") for name in CONFIG_INTEGERS)]
+SETTINGS_FIELDS = [
+    *((name, "f8") for name in CONFIG_NUMBERS),
+    *((name, "i8") for name in CONFIG_INTEGERS),
+    ("randomize_symmetry", "i8"),
+]
 
 
-def settings_words(bots: Sequence[SearchConfig]) -> NDArray[np.uint64]:
+def settings_words(bots: Sequence[SearchConfig], nn_randomize: Iterable[bool]) -> NDArray[np.uint64]:
     """[bots, W]. Each bot's settings, laid out as the first W words of a WORKSPACE."""
-    values = [tuple(getattr(bot, name) for name, _ in SETTINGS_FIELDS) for bot in bots]
+    values = [
+        (*(getattr(bot, name) for name in (*CONFIG_NUMBERS, *CONFIG_INTEGERS)), randomize)
+        for bot, randomize in zip(bots, nn_randomize, strict=False)
+    ]
     return np.array(values, SETTINGS_FIELDS).view(np.uint64).reshape(len(bots), -1)

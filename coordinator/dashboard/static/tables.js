@@ -6,7 +6,7 @@ import { count, deviceName, duration, outOf, percent, plural } from "./format.js
 
 const TONES = {
   running: "good", playing: "good", alive: "good", finished: "info", passed: "good", failed: "bad",
-  draining: "warn", paused: "warn", capped: "warn", stale: "bad", dead: "bad", "set-aside": "bad", silent: "bad",
+  draining: "warn", drained: "warn", paused: "warn", capped: "warn", stale: "bad", dead: "bad", "set-aside": "bad", silent: "bad",
 };
 const MOST_BOTS = 8;
 const TROUBLES = { silent: "worker silent", failed: "worker failed", "set-aside": "device set aside" };

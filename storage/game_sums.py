@@ -1,0 +1,51 @@
+"""What a commit keeps of its games, so that statistics need read no data file."""
+
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+from storage.documents import Count, DocumentPart
+
+Result = Literal["black", "white", "draw", "no_result", "move_limit"]
+
+
+class Moments(NamedTuple):
+    """Sums over games that each have a value and a weight."""
+
+    weight: float = 0.0
+    weight_squares: float = 0.0
+    total: float = 0.0
+    squares: float = 0.0
+
+    @classmethod
+    def of(cls, value: float, weight: float = 1.0, games: int = 1) -> "Moments":
+        return cls(games * weight, games * weight**2, games * weight * value, games * weight * value**2)
+
+    @classmethod
+    def sum(cls, parts: Iterable["Moments"]) -> "Moments":
+        return cls(*map(sum, zip(*parts, strict=True)))
+
+    def without(self, part: "Moments") -> "Moments":
+        return Moments(*(own - other for own, other in zip(self, part, strict=True)))
+
+    @property
+    def mean(self) -> float | None:
+        return self.total / self.weight if self.weight else None
+
+    @property
+    def games(self) -> float:
+        """As many of equal weight would tell as much of the mean."""
+        return self.weight**2 / self.weight_squares if self.weight else 0.0
+
+    @property
+    def variance(self) -> float:
+        return max(0.0, self.squares / self.weight - (self.total / self.weight) ** 2) if self.weight else 0.0
+
+
+class GameSums(DocumentPart):
+    """Of the games in one file."""
+
+    results: dict[Result, Count]
+    moves: Moments
+    komi: Moments
+    policy_entropy: Moments
+    """A game's mean over its rows, weighted by their number."""

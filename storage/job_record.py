@@ -1,0 +1,188 @@
+"""What a job's record holds, and what no job may ask for."""
+
+import re
+
+from configs.errors import InputError
+from storage import keys
+from storage.documents import Count, Document, DocumentPart, Sha256, Time, added
+from storage.match_specs import BrokenNet, GateSpec, MatchSpec, RateSpec
+from storage.summaries import JobState, JobSummary
+
+MAX_NAME_LENGTH = 100
+MAX_CONFIG_LENGTH = 1 << 20
+MAX_AMOUNT = 10**15
+
+
+class JobSpec(DocumentPart):
+    """What the user asked for."""
+
+    name: str | None = None
+    """None for a job of `run` with no `--name`, whose data goes to the store's root."""
+    config_text: str
+    model: str | None = None
+    """Where nets come from. None for a random net."""
+    priority: int = 0
+    """Higher goes first."""
+    max_gpus: int | None = None
+    games: int | None = None
+    rows: int | None = None
+    rows_per_net: int | None = None
+    seed: int | None = None
+    match: MatchSpec | None = added(None)
+    """None for selfplay."""
+    gate: GateSpec | None = added(None)
+    rate: RateSpec | None = added(None)
+    positions: Sha256 | None = added(None)
+    """Of its start positions in the store. With None, each worker reads the config's folders itself."""
+    named_run: bool = added(False)
+    """`run --name` plays it, and not `serve`."""
+
+    @property
+    def parent(self) -> int | None:
+        return self.match.parent if self.match else None
+
+    @property
+    def required_share(self) -> float | None:
+        """None unless the job is a gate."""
+        return self.match.required_share if self.match else None
+
+
+class Edition(DocumentPart):
+    """Settings that a job once began its games with."""
+
+    config_text: str
+    had_model: bool
+
+
+class Numbering(DocumentPart):
+    """Which tickets are claimed in a job whose end has been changed."""
+
+    first: Count
+    end_above_games: Count
+    """They end this far above the job's number of games."""
+
+
+class Job(Document):
+    """One revision of a job's record."""
+
+    id: Count
+    """Counts a store's jobs from 1."""
+    revision: Count
+    uid: str
+    """Random, to tell this job from one with the same id in another store."""
+    spec: JobSpec
+    seed: int
+    """The spec's, or a random one."""
+    state: JobState
+    created: Time
+    changed: Time
+    broken_net: BrokenNet | None = added(None)
+    """Why a match was cancelled, if no user did it."""
+    earlier: tuple[Edition, ...] = added(())
+    """By number. The spec's settings have the next."""
+    numbering: Numbering | None = added(None)
+    commanded: JobSpec | None = added(None)
+    """What `run` was last told, if `job set` has changed the job since. The same command must not undo that."""
+
+    @property
+    def edition(self) -> int:
+        """The number of the settings that new games get."""
+        return len(self.earlier)
+
+    def config_text_of(self, edition: int) -> str:
+        return self.spec.config_text if edition == self.edition else self.earlier[edition].config_text
+
+    @property
+    def tickets(self) -> range | None:
+        """Those that lanes claim. None if each numbers its own games, as in a job that has never ended by games."""
+        if numbering := self.numbering:
+            return range(numbering.first, numbering.end_above_games + (self.spec.games or MAX_AMOUNT))
+        return range(self.spec.games) if self.spec.games else None
+
+    @property
+    def end(self) -> tuple[int | None, int | None]:
+        """In games, and in rows."""
+        return self.spec.games, self.spec.rows
+
+    @property
+    def is_timed(self) -> bool:
+        """Whether its commits count device time. Those of plain selfplay stay readable by the first release."""
+        return bool(self.spec.match or self.spec.gate or self.spec.rate)
+
+    @property
+    def is_run(self) -> bool:
+        return self.spec.name is None or self.spec.named_run
+
+    @property
+    def is_playable(self) -> bool:
+        return self.state in ("active", "draining")
+
+    @property
+    def is_over(self) -> bool:
+        return self.state in ("finished", "cancelled")
+
+    @property
+    def name(self) -> str:
+        return f"run-{self.id}" if self.spec.name is None else self.spec.name
+
+    @property
+    def folder(self) -> str:
+        """What the keys of its data start with."""
+        name, match = self.spec.name, self.spec.match
+        if name is None:
+            return keys.folder_for(match.folder) if match and match.folder is not None else ""
+        return keys.match_folder(name, is_child=match.parent is not None) if match else keys.folder_for(name)
+
+    def summary(self) -> JobSummary:
+        """With no totals."""
+        return JobSummary(
+            id=self.id,
+            uid=self.uid,
+            name=self.name,
+            is_run=self.is_run,
+            state=self.state,
+            changed=self.changed,
+            games_wanted=self.spec.games,
+            rows_wanted=self.spec.rows,
+            match=self.spec.match,
+            broken_net=self.broken_net,
+        )
+
+
+def check_spec(spec: JobSpec) -> None:
+    """Raises `InputError` for a name or an amount that no job may have."""
+    if spec.match:
+        _check_match(spec, spec.match)
+    if spec.name is not None and spec.parent is None:
+        if not (0 < len(spec.name) <= MAX_NAME_LENGTH and spec.name.isprintable() and spec.name == spec.name.strip()):
+            raise InputError(f"a job's name needs 1 to {MAX_NAME_LENGTH} printable characters, with no space at an end")
+        if re.fullmatch(r"run-\d+", spec.name.casefold()):
+            raise InputError(f"names such as {spec.name!r} are kept for the jobs of `katafleet run`: choose another")
+    amounts = {"--games": spec.games, "--rows": spec.rows, "--rows-per-net": spec.rows_per_net, "--gpus": spec.max_gpus}
+    for flag, amount in amounts.items():
+        if amount is not None and not 1 <= amount <= MAX_AMOUNT:
+            raise InputError(f"{flag} is {amount}: give a number from 1 to {MAX_AMOUNT:,}, or leave it out")
+    if spec.games is not None and spec.rows is not None:
+        raise InputError("a job ends by --games or by --rows: give only one")
+    for flag, part in (("--gate", spec.gate), ("--rate", spec.rate)):
+        if part and spec.model is None:
+            raise InputError(f"{flag} plays new nets against earlier ones, so it needs a --model to take them from")
+    config_texts = [part.config_text for part in (spec, spec.gate, spec.rate) if part]
+    if max(map(len, config_texts)) > MAX_CONFIG_LENGTH:
+        raise InputError(f"the job's config is over {MAX_CONFIG_LENGTH >> 20} MiB")
+    net_names = [net.name for net in spec.match.nets] if spec.match else []
+    for text in (*config_texts, *net_names, spec.model or ""):
+        if re.search(r"[\ud800-\udfff]", text):
+            raise InputError("a path in the job's config or model source is not UTF-8: rename it")
+
+
+def _check_match(spec: JobSpec, match: MatchSpec) -> None:
+    for_selfplay = {"--model": spec.model, "--rows": spec.rows, "--rows-per-net": spec.rows_per_net}
+    for flag, value in (for_selfplay | {"--gate": spec.gate, "--rate": spec.rate}).items():
+        if value is not None:
+            raise InputError(f"{flag} is for selfplay, and this job is a match: leave it out")
+    is_gate = match.purpose == "gate"
+    if is_gate != (match.required_share is not None) or (is_gate and (len(match.nets) != 2 or spec.games is None)):
+        raise ValueError("a gate needs two nets, a number of games and a required share, which no other match has")
+    if (match.parent if spec.name is None else match.folder) is not None:
+        raise ValueError("a child needs a name, and a match with a name has a folder of its own")

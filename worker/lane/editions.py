@@ -1,0 +1,43 @@
+"""Which of a job's settings a worker has, since its saved games finish under those that they began with."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from configs import Config, parse_config
+from storage import Job
+from worker.games.journal import BadSave
+from worker.games.record import edition_of
+from worker.go import MIN_SIDE
+
+
+def earlier_edition(job: Job, saved: bytes) -> int | None:
+    """None for a game under the latest settings, and for one that the engine will find damaged."""
+    try:
+        return edition if job.earlier and (edition := edition_of(saved)) < job.edition else None
+    except BadSave:
+        return None
+
+
+def starts_again(job: Job, edition: int) -> bool:
+    """A game is filed under its last net, so a random net's moves would end up among a trained net's rows."""
+    return job.spec.model is not None and not job.earlier[edition].had_model
+
+
+def with_editions(config: Config, job: Job, saved_games: Iterable[bytes]) -> Config:
+    """The job's config with the earlier editions that these games need, and no other: each may take room."""
+    needed = {edition for saved in saved_games if (edition := earlier_edition(job, saved)) is not None}
+    earlier = tuple(_earlier(job, edition) for edition in sorted(needed) if not starts_again(job, edition))
+    return replace(config, edition=job.edition, earlier=earlier)
+
+
+def _earlier(job: Job, edition: int) -> Config:
+    config = parse_config(job.config_text_of(edition))
+    # Its position files may be gone, and may have held any board that fits the rows.
+    sides = (MIN_SIDE, config.output.data_board_len) if config.setup.hint_poses_prob else ()
+    return replace(config, edition=edition, start_boards=frozenset((side, side) for side in sides))
+
+
+def is_slowed(config: Config) -> bool:
+    """Whether the earlier editions make the net do more than the latest needs."""
+    own = config.editions[0]
+    return (own.frame, own.full_frame, own.uses_optimism) != (config.frame, config.full_frame, config.uses_optimism)
