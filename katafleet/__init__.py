@@ -4,7 +4,10 @@ TYPE_CHECKING = False  # `python -m katafleet` runs this file while the user's f
 if TYPE_CHECKING:
     from configs.errors import InputError, KatafleetError
     from coordinator.dashboard.overview import Overview
+    from coordinator.data.files import DataChange, DataEntry
+    from coordinator.data.stats import DataStats, GroupStats
     from coordinator.run_summary import RunSummary
+    from katafleet.api.data import data_stats, list_data, restore, retract
     from katafleet.api.fleet import (
         JobDetails,
         JobInfo,
@@ -23,10 +26,14 @@ if TYPE_CHECKING:
     from katafleet.api.playing import run
     from katafleet.api.rows import Rows, read_rows
     from storage.errors import DamagedObject, NameTaken, StoreUnavailable
-    from storage.mirror import MirrorReport
+    from storage.mirror_report import MirrorReport
 
 __all__ = [
     "DamagedObject",
+    "DataChange",
+    "DataEntry",
+    "DataStats",
+    "GroupStats",
     "InputError",
     "JobDetails",
     "JobInfo",
@@ -40,12 +47,16 @@ __all__ = [
     "__version__",
     "cancel",
     "change",
+    "data_stats",
     "drain",
     "get_job",
+    "list_data",
     "list_jobs",
     "pause",
     "read_rows",
+    "restore",
     "resume",
+    "retract",
     "run",
     "show_job",
     "status",
@@ -58,7 +69,10 @@ __version__ = "0.1.0"
 _NAMES_BY_MODULE = {
     "configs.errors": ("InputError", "KatafleetError"),
     "coordinator.dashboard.overview": ("Overview",),
+    "coordinator.data.files": ("DataChange", "DataEntry"),
+    "coordinator.data.stats": ("DataStats", "GroupStats"),
     "coordinator.run_summary": ("RunSummary",),
+    "katafleet.api.data": ("data_stats", "list_data", "restore", "retract"),
     "katafleet.api.fleet": (
         "JobDetails",
         "JobInfo",
@@ -77,7 +91,7 @@ _NAMES_BY_MODULE = {
     "katafleet.api.playing": ("run",),
     "katafleet.api.rows": ("Rows", "read_rows"),
     "storage.errors": ("DamagedObject", "NameTaken", "StoreUnavailable"),
-    "storage.mirror": ("MirrorReport",),
+    "storage.mirror_report": ("MirrorReport",),
 }
 
 if not TYPE_CHECKING:  # hidden from type checkers, so that they still catch a misspelt name

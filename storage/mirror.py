@@ -3,11 +3,11 @@
 import fcntl
 import logging
 import os
-import time
+import sqlite3
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
@@ -16,112 +16,138 @@ from configs.system.paths import user_path
 from storage import keys
 from storage.base import Store
 from storage.commits import DataFile, read_commit
-from storage.documents import Count, Document, Time, sha256_of
 from storage.errors import DamagedObject, StoreUnavailable
 from storage.jobs import Jobs
 from storage.local import LocalStore
+from storage.mirror_bundles import Bundles
+from storage.mirror_files import JustRetracted, Part, download, is_in_place
+from storage.mirror_journal import Journal, JournalEntry, Layout
+from storage.mirror_report import MOST_PROBLEMS, RETRIES_PER_PASS, MirrorReport
+from storage.nets import current_net
 from storage.prefetch import prefetched
 from storage.progress import ProgressReader, last_commit_numbers
+from storage.retraction import retracted_keys
 from storage.summaries import JobSummary
+from storage.watching import passes
+
+__all__ = ["MOST_PROBLEMS", "RETRIES_PER_PASS", "Mirror", "MirrorReport", "open_mirror"]
 
 log = logging.getLogger(__name__)
 
-MOST_PROBLEMS = 1000
-RETRIES_PER_PASS = 8
-_TIME_TOLERANCE = 2.0
-"""Some disks keep a file's time no finer than this many seconds."""
-
-
-@dataclass
-class MirrorReport:
-    """What one pass of `sync` found and did."""
-
-    games: int = 0
-    rows: int = 0
-    files: int = 0
-    """What the mirror holds. Only training files count as files."""
-    new_games: int = 0
-    new_rows: int = 0
-    new_files: int = 0
-    """What this pass copied."""
-    problems: list[str] = field(default_factory=list)
-
-
-class _Entry(Document):
-    """A line of the mirror's journal. It only spares reading the commit again, so a lost line does no harm."""
-
-    job: str
-    lane: Count
-    commit: Count
-    time: Time
-    files: tuple[DataFile, ...]
+_WHY_NO_DATA = {
+    "capped": "is at its row cap: no more data comes until it has a newer net",
+    "paused": "is paused: no more data comes until it is resumed",
+    "drained": "is drained: no more data comes until it is resumed",
+    "finished": "has ended with all that it was asked for: no more data comes from it",
+    "cancelled": "has ended, since it was cancelled: no more data comes from it",
+}
 
 
 class Mirror:
     """Made by `open_mirror`."""
 
     def __init__(self, store: Store, target: LocalStore, journal: BinaryIO, job_name: str | None) -> None:
-        self._store, self._target, self._journal, self._job_name = store, target, journal, job_name
+        self._store, self._target, self._journal, self._job_name = store, target, Journal(target, journal), job_name
+        self.layout = Layout.find(target, keys.MIRROR_LAYOUT) or Layout()
         self._jobs = Jobs(store)
         self._ids: dict[str, int] = {}
         self._cursors: dict[tuple[str, int], int] = {}
         self._games_read: Counter[str] = Counter()
         self._settled: set[str] = set()
-        self._failed: deque[_Entry] = deque()
+        self._failed: deque[JournalEntry] = deque()
         self._report = MirrorReport()
-        self._unrecorded: _Entry | None = None
-        self._restored = self._line_is_cut = False
+        self._restored = False
+        self._retraction_mark: bytes | None = None
+        self._retracted: set[str] = set()
+        self._bundles: Bundles | None = None
+        self._states: dict[str, str] = {}
+
+    def arrange(self, join_rows: int | None = None, keep_rows: int | None = None) -> None:
+        """Change the layout, for later runs too. What is not given stays as it is."""
+        layout = Layout(join_rows=join_rows or self.layout.join_rows, keep_rows=keep_rows or self.layout.keep_rows)
+        if layout != self.layout:
+            self._target.put(keys.MIRROR_LAYOUT, layout.to_bytes())
+            self.layout, self._restored = layout, False
+
+    def close(self) -> None:
+        if self._bundles:
+            self._bundles.close()
 
     def update(self) -> MirrorReport:
-        """Copy what is new. The first pass also restores files that were deleted or changed in the mirror."""
+        """Copy what is new, and remove what is retracted. The first pass also restores what the mirror has lost."""
+        try:
+            return self._update()
+        except sqlite3.OperationalError as error:
+            self._restored = False
+            raise StoreUnavailable(f"cannot write a temporary file: {error}. Make room in TMPDIR") from error
+
+    def watch(self, interval: float, show: Callable[[MirrorReport], None]) -> None:
+        """Update for ever, and say when a job stops giving data.
+
+        Shows the first pass, and each that changed the mirror, met a problem or found a job in another state.
+        """
+        shown: MirrorReport | None = None
+        for report in passes(self.update, interval):
+            if report != shown:
+                show(report)
+            for name, state in report.jobs.items():
+                if state in _WHY_NO_DATA and not (shown and shown.jobs.get(name) == state):
+                    log.info("%s %s", name, _WHY_NO_DATA[state])
+            shown = _with_nothing_new(report)
+
+    def _update(self) -> MirrorReport:
         self._check_folder()
-        if self._unrecorded:  # so that a full disk fails every pass, and not only those with a new commit
-            self._record(self._unrecorded)
+        self._journal.catch_up()
         jobs = [self._jobs.find(self._job_name).summary()] if self._job_name else self._jobs.overview()
         self._ids |= {job.uid: job.id for job in jobs}
-        if self._restored:
+        states = self._states_of(jobs)
+        mark = self._store.get(keys.RETRACTION_MARK)
+        if self._restored and mark in (None, self._retraction_mark):
             self._try_again()
         else:
-            self._cursors, self._games_read, self._failed, self._report = {}, Counter(), deque(), MirrorReport()
-            self._settled.clear()
-            self._copy(self._journalled(), record=False)
-            self._restored = True
+            self._start_over()
+            self._retraction_mark = mark
         for job in jobs:
             ended = self._jobs.ended.get(job.id)
             if job.uid not in self._settled and not (ended and ended.games == self._games_read[job.uid]):
                 self._update_job(job)
+        report = replace(self._report, problems=[*self._report.problems], jobs=states)
+        if self._bundles:
+            self._bundles.write(report)
         self._check_folder()
-        report = self._report
-        self._report = replace(report, new_games=0, new_rows=0, new_files=0, problems=[])
+        self._report, self._states = _with_nothing_new(self._report), states
         return report
 
-    def watch(self, interval: float, show: Callable[[MirrorReport], None]) -> None:
-        """Update for ever. An outage or a full disk gets one message, however long it lasts.
+    def _start_over(self) -> None:
+        """Look at every file that the journal names."""
+        self.close()
+        self._restored, self._bundles, self._retracted = False, None, retracted_keys(self._store)
+        self._cursors, self._games_read, self._failed, self._report = {}, Counter(), deque(), MirrorReport()
+        self._settled.clear()
+        if self.layout != Layout():
+            self._bundles = Bundles(self._store, self._target, self.layout, self._retracted)
+        self._copy(((entry, None) for entry in self._journal.entries() if entry.job in self._ids), record=False)
+        self._restored = True
 
-        Shows the first pass, and each that copied something or met a problem.
-        """
-        first, failing = True, False
-        while True:
-            try:
-                report = self.update()
-            except StoreUnavailable as error:
-                if not failing:
-                    log.warning("%s. Trying again until it works", error)
-                failing = True
-            else:
-                if failing:
-                    log.info("copying works again")
-                if first or report.new_games or report.new_files or report.problems:
-                    show(report)
-                first = failing = False
-            time.sleep(interval)
+    def _states_of(self, jobs: Sequence[JobSummary]) -> dict[str, str]:
+        """A job that has ended is told of once, unless it is the last."""
+        jobs = [job for job in jobs if self._job_name or not job.match]
+        was_open = {name for name, state in self._states.items() if state not in ("finished", "cancelled")}
+        return {
+            job.name: "capped" if self._is_capped(job) else job.state
+            for job in jobs
+            if job is jobs[-1] or job.name in was_open or not job.is_over
+        }
+
+    def _is_capped(self, summary: JobSummary) -> bool:
+        if summary.state == "active" and (job := self._jobs.last_read(summary.id)) and job.spec.rows_per_net:
+            with suppress(DamagedObject):  # named as its commits are read
+                return ProgressReader(self._store, job.id).read().capped(job, current_net(self._store, job.id))
+        return False
 
     def _check_folder(self) -> None:
-        """A mirror whose volume is unmounted is not made anew on the mount point. One that was deleted goes on."""
-        with self._using_journal("read"):
-            journal, path = os.fstat(self._journal.fileno()), self._target.root / keys.MIRROR_JOURNAL
-            is_there = not journal.st_nlink or (path.exists() and os.path.samestat(journal, path.stat()))
-        if not is_there:
+        """A mirror whose volume is unmounted is not made anew on the mount point."""
+        if not self._journal.is_in_place():
             self._restored = False  # it may have gone in the middle of a pass
             raise StoreUnavailable(f"the mirror {self._target.url} is gone: mount it again, or restart `sync`")
 
@@ -151,54 +177,21 @@ class Mirror:
                 f"restore {self._store.url}/{keys.commits(job.id)} from a backup"
             )
 
-    def _read(self, job: str, lane: int, number: int) -> tuple[_Entry, str | None]:
+    def _read(self, job: str, lane: int, number: int) -> tuple[JournalEntry, str | None]:
         try:
             commit = read_commit(self._store, self._ids[job], lane, number)
         except DamagedObject as error:
-            return _Entry(job=job, lane=lane, commit=number, time=0.0, files=()), str(error)
-        return _Entry(job=job, lane=lane, commit=number, time=commit.time, files=commit.files), None
+            return JournalEntry(job=job, lane=lane, commit=number, time=0.0, files=()), str(error)
+        return JournalEntry(job=job, lane=lane, commit=number, time=commit.time, files=commit.files), None
 
-    def _journalled(self) -> Iterator[tuple[_Entry, None]]:
-        """Each lane's entries up to its first gap. What follows a gap is read from the store again."""
-        last: dict[tuple[str, int], int] = {}
-        with self._using_journal("read"), (self._target.root / keys.MIRROR_JOURNAL).open("rb") as lines:
-            for line in lines:
-                self._line_is_cut = not line.endswith(b"\n")
-                try:
-                    entry = _Entry.from_bytes(line, f"{self._target.url}/{keys.MIRROR_JOURNAL}")
-                except DamagedObject:
-                    continue
-                if entry.job in self._ids and entry.commit == last.get((entry.job, entry.lane), 0) + 1:
-                    last[entry.job, entry.lane] = entry.commit
-                    yield entry, None
-
-    def _record(self, entry: _Entry) -> None:
-        line = b"\n" * self._line_is_cut + entry.to_bytes()
-        self._line_is_cut, self._unrecorded = True, entry
-        with self._using_journal("write"):
-            while line:
-                line = line[os.write(self._journal.fileno(), line) :]
-        self._line_is_cut, self._unrecorded = False, None
-
-    @contextmanager
-    def _using_journal(self, verb: str) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise StoreUnavailable(
-                f"cannot {verb} {self._target.url}/{keys.MIRROR_JOURNAL}: {error.strerror}"
-            ) from error
-
-    def _copy(self, entries: Iterable[tuple[_Entry, str | None]], *, record: bool) -> None:
-        report = self._report
+    def _copy(self, entries: Iterable[tuple[JournalEntry, str | None]], *, record: bool) -> None:
         for (entry, damage), results in prefetched(lambda item: self._fetch_all(item[0]), entries):
-            problems = [problem for problem in (damage, *results) if isinstance(problem, str)]
-            report.problems += problems[: MOST_PROBLEMS - len(report.problems)]
+            self._report.add_problems([it for it in (damage, *results.values()) if isinstance(it, str)])
             self._count(entry, damage, results)
             self._games_read[entry.job] += sum(file.games for file in entry.files)
             self._cursors[entry.job, entry.lane] = entry.commit
             if record and not damage:
-                self._record(entry)
+                self._journal.record(entry)
 
     def _try_again(self) -> None:
         """A few of the commits and files that failed, in turn. They have been reported once."""
@@ -208,45 +201,49 @@ class Mirror:
             self._count(entry, damage, self._fetch_all(entry))
             self._failed.popleft()
 
-    def _count(self, entry: _Entry, damage: str | None, results: list[bool | str]) -> None:
+    def _count(self, entry: JournalEntry, damage: str | None, results: dict[DataFile, bool | str | None]) -> None:
         report, failed = self._report, []
-        for file, result in zip(entry.files, results, strict=True):
+        for file, result in results.items():
             if isinstance(result, str):
                 failed.append(file)
-                continue
-            report.games += file.games
-            report.rows += file.rows
-            report.files += file.rows > 0
-            if result:
-                report.new_games += file.games
-                report.new_rows += file.rows
-                report.new_files += file.rows > 0
+            elif result is not None:
+                report.games += file.games
+                report.rows += file.rows
+                report.files += file.rows > 0
+                report.new_games += file.games * result
+                report.new_rows += file.rows * result
+                report.new_files += file.rows > 0 and result
+        if self._bundles:
+            self._bundles.add(entry.job, [self._part(file, entry) for file in entry.files if file not in results])
         if damage or failed:
             self._failed.append(entry.model_copy(update={"files": tuple(failed)}))
 
-    def _fetch_all(self, entry: _Entry) -> list[bool | str]:
-        return [self._fetch(file, entry) for file in entry.files]
+    def _fetch_all(self, entry: JournalEntry) -> dict[DataFile, bool | str | None]:
+        """Those of its files that go into no bundle."""
+        files = (file for file in entry.files if not (self._bundles and keys.net_folder_of(file.key)))
+        return {file: self._fetch(self._part(file, entry)) for file in files}
 
-    def _fetch(self, file: DataFile, entry: _Entry) -> bool | str:
-        """Whether the file had to be copied, or what is wrong with it."""
-        path = self._target.root / file.key
-        if path.is_file():
-            found = path.stat()
-            is_config = not (file.games or file.rows)  # which every lane commits, each at its own time
-            if found.st_size == file.size and (is_config or abs(found.st_mtime - entry.time) <= _TIME_TOLERANCE):
-                return False
-        staged_key = file.staged_key(self._ids[entry.job], entry.lane, entry.commit)
-        for _ in range(2):  # the damage may have happened on the way
-            # The second look for it is for a file that was published in between.
-            data = (
-                self._store.get(file.key) or self._store.get_expected(staged_key) or self._store.get_expected(file.key)
-            )
-            if data is None:
-                return f"{file.key} is committed, but missing from {self._store.url}"
-            if sha256_of(data) == file.sha256:
-                self._target.put(file.key, data, modified=entry.time)
-                return True
-        return f"{file.key} does not match the hash in its commit, and was not copied"
+    def _part(self, file: DataFile, entry: JournalEntry) -> Part:
+        return Part(file, file.staged_key(self._ids[entry.job], entry.lane, entry.commit), entry.time)
+
+    def _fetch(self, part: Part) -> bool | str | None:
+        """Whether the file had to be copied, or what is wrong with it, or None if it is retracted."""
+        if part.file.key in self._retracted:
+            self._target.delete(part.file.key)
+            return None
+        if is_in_place(self._target, [part]):
+            return False
+        try:
+            self._target.put(part.file.key, download(self._store, part), modified=part.time)
+        except DamagedObject as error:
+            return str(error)
+        except JustRetracted:
+            return None
+        return True
+
+
+def _with_nothing_new(report: MirrorReport) -> MirrorReport:
+    return replace(report, new_games=0, new_rows=0, new_files=0, problems=[])
 
 
 @contextmanager
@@ -272,4 +269,5 @@ def open_mirror(store: Store, folder: Path, job_name: str | None = None) -> Iter
         except BlockingIOError as error:
             raise InputError(f"another `katafleet sync` is writing to {folder}: let it finish, or stop it") from error
         target.remove_stale_scratch()
-        yield Mirror(store, target, journal, job_name)
+        with closing(Mirror(store, target, journal, job_name)) as mirror:
+            yield mirror

@@ -16,9 +16,10 @@ from typing import NamedTuple
 import numpy as np
 
 from configs.errors import InputError
-from storage import Commit, DamagedObject, Jobs, JobSummary, Store, connect, is_fleet_store, read_commit
+from storage import Commit, DamagedObject, Jobs, JobSummary, Store, connect, is_fleet_store, keys, read_commit
 from storage.prefetch import prefetched
 from storage.progress import last_commit_numbers
+from storage.retraction import retracted_keys
 from worker.data.checks import check_npz, check_sgfs, row_game_hashes
 
 log = logging.getLogger(__name__)
@@ -50,6 +51,8 @@ class Verdict:
     unpublished_files: int = 0
     """Committed, and still to be given their names by the next worker. They are not counted or checked yet."""
     problems: list[str] = field(default_factory=list)
+    retracted_files: int = 0
+    """They are not counted or checked."""
 
 
 class _File(NamedTuple):
@@ -75,6 +78,7 @@ class _Audit:
         self._store, self._database = store, database
         self._is_fleet = is_fleet_store(store)
         self._verdict = Verdict()
+        self._retracted = retracted_keys(store) if self._is_fleet else set()
         self._unlisted_problems = 0
         self._board_lens: dict[tuple[str, ...], tuple[int, str]] = {}
 
@@ -145,7 +149,12 @@ class _Audit:
         )
 
     def _fetch(self, file: _File) -> bytes | str | None:
-        """The file, what is wrong with it, or None if it is yet to be published."""
+        """The file, what is wrong with it, or None if it is yet to be published or is retracted."""
+        if file.key in self._retracted:
+            is_there = self._store.exists(file.key)
+            return (
+                "is half retracted: repeat the `data retract` or `data restore` that was stopped" if is_there else None
+            )
         if file.size > MAX_FILE_BYTES:
             return f"is over {MAX_FILE_BYTES >> 30} GiB, and was not checked"
         data = self._store.get(file.key)
@@ -153,11 +162,15 @@ class _Audit:
             return None
         if data is None:
             data = self._store.get_expected(file.key)  # it may have been published just now
+        if data is None and self._is_fleet and self._store.exists(keys.retracted(file.key)):
+            self._retracted.add(file.key)
+            return None
         return "is missing" if data is None else data
 
     def _check_file(self, file: _File, data: bytes | str | None) -> None:
         if data is None:
-            self._verdict.unpublished_files += 1
+            self._verdict.retracted_files += file.key in self._retracted
+            self._verdict.unpublished_files += file.key not in self._retracted
             return
         if isinstance(data, str):
             self._problem(f"{file.key} {data}")

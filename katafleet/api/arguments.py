@@ -15,6 +15,9 @@ MOST_PRIORITY = 1_000_000
 MOST_WORKERS = 10_000
 GATE_WIN_PROP = 0.5
 RATE_SHARE = 0.05
+JOIN_ROWS = 20_000
+MOST_JOIN_ROWS = 500_000
+"""A shuffler holds a whole file in memory, at 8 kB a row."""
 
 
 def override_texts(overrides: object) -> list[str]:

@@ -1,23 +1,41 @@
 """Copies a store's committed data to the folder that a trainer reads."""
 
 import os
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from configs.errors import InputError
-from katafleet.api.arguments import Location
+from katafleet.api.arguments import JOIN_ROWS, MOST_JOIN_ROWS, Location, whole_number
 from storage import open_store
+from storage.job_record import MAX_AMOUNT
 from storage.mirror import Mirror, MirrorReport, open_mirror
 
 
-def sync(store: Location, folder: Location, *, job: str | None = None) -> MirrorReport:
-    """Copy what `folder` lacks, of all jobs or of one. A damaged file is left out, and named in `problems`."""
-    with mirror_of(store, folder, job) as mirror:
+def sync(
+    store: Location, folder: Location, *, job: str | None = None, join: bool | int = False, keep_rows: int | None = None
+) -> MirrorReport:
+    """Copy what `folder` lacks, of all jobs or of one. A damaged file is left out, and named in `problems`.
+
+    `join` makes files of that many rows, or of `JOIN_ROWS` if it is true. The folder remembers it, and `keep_rows`.
+    """
+    with arranged_mirror(store, folder, job, join, keep_rows) as mirror:
         return mirror.update()
 
 
-def mirror_of(store: Location, folder: Location, job: str | None) -> AbstractContextManager[Mirror]:
+@contextmanager
+def arranged_mirror(
+    store: Location, folder: Location, job: str | None, join: bool | int, keep_rows: int | None
+) -> Iterator[Mirror]:
     """For one pass or many."""
+    join_rows = None if isinstance(join, bool) else whole_number("--join-rows", join, (1, MOST_JOIN_ROWS))
+    keep_rows = whole_number("--keep-rows", keep_rows, (1, MAX_AMOUNT))
+    with _mirror_of(store, folder, job) as mirror:
+        mirror.arrange((mirror.layout.join_rows or JOIN_ROWS) if join is True else join_rows, keep_rows)
+        yield mirror
+
+
+def _mirror_of(store: Location, folder: Location, job: str | None) -> AbstractContextManager[Mirror]:
     folder = os.fspath(folder)
     if "://" in folder or not folder:
         raise InputError(f"{folder!r} is not a folder: write `katafleet sync STORE DIR`, with DIR on a disk")

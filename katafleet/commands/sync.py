@@ -10,12 +10,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from katafleet.api.arguments import JOIN_ROWS
 from katafleet.options import JsonOption
 
 if TYPE_CHECKING:
     from storage.mirror import MirrorReport
 
 SHUFFLER_MIN_ROWS = 250_000
+INTERVAL = 5.0
+JOINING_INTERVAL = 30.0
+"""Each pass with new rows writes the newest joined file again."""
 
 
 def sync(
@@ -23,20 +27,35 @@ def sync(
     folder: Annotated[str, typer.Argument(metavar="DIR", help="The folder that KataGo's shuffler reads.")],
     watch: Annotated[bool, typer.Option("--watch", help="Go on copying new data until stopped.")] = False,
     interval: Annotated[
-        float, typer.Option(metavar="SECONDS", min=0.05, max=86_400, help="The pause between passes of --watch.")
-    ] = 5.0,
+        float | None,
+        typer.Option(
+            metavar="SECONDS",
+            min=0.05,
+            max=86_400,
+            help=f"The pause between passes of --watch. Default: {INTERVAL:g}, or {JOINING_INTERVAL:g} when joining.",
+        ),
+    ] = None,
     job: Annotated[str | None, typer.Option(metavar="NAME", help="Copy only this job's data.")] = None,
+    join: Annotated[bool, typer.Option("--join", help="Join the files into large ones, from now on.")] = False,
+    join_rows: Annotated[
+        int | None, typer.Option(metavar="N", help=f"Join them into files of this many rows. Default: {JOIN_ROWS}.")
+    ] = None,
+    keep_rows: Annotated[
+        int | None, typer.Option(metavar="N", help="Keep only the files with the newest N rows, from now on.")
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Mirror a store's committed data to a folder, for a trainer."""
     from katafleet.api import mirroring
 
+    joining = join if join_rows is None else join_rows
     if watch:
-        with mirroring.mirror_of(store, folder, job) as mirror, suppress(KeyboardInterrupt):
+        with mirroring.arranged_mirror(store, folder, job, joining, keep_rows) as mirror, suppress(KeyboardInterrupt):
             signal.signal(signal.SIGTERM, signal.default_int_handler)
+            interval = interval or (JOINING_INTERVAL if mirror.layout.join_rows else INTERVAL)
             mirror.watch(interval, partial(_show, folder, as_json))
         return
-    report = mirroring.sync(store, folder, job=job)
+    report = mirroring.sync(store, folder, job=job, join=joining, keep_rows=keep_rows)
     _show(folder, as_json, report)
     if report.problems:
         raise typer.Exit(1)
@@ -51,4 +70,6 @@ def _show(folder: str, as_json: bool, report: "MirrorReport") -> None:
     )
     if report.rows < SHUFFLER_MIN_ROWS:
         text += f", {SHUFFLER_MIN_ROWS - report.rows:,} short of the shuffler's default -min-rows"
+    if report.dropped_rows:
+        text += f". Older rows are left out: give the shuffler -add-to-data-rows {report.dropped_rows}"
     print(json.dumps(asdict(report)) if as_json else text, flush=True)

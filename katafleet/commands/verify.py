@@ -29,6 +29,8 @@ def verify(
             print(
                 f"{verdict.unpublished_files:,} more files are committed, and a worker or the job's end publishes them"
             )
+        if verdict.retracted_files:
+            print(f"{verdict.retracted_files:,} more files are retracted")
         print("\n".join(f"problem: {problem}" for problem in verdict.problems) or "no problems, and no game twice")
     if verdict.problems:
         raise typer.Exit(1)

@@ -41,7 +41,7 @@ def test_a_later_pass_reads_only_what_is_new(local, tmp_path):
     commit_games(lane, 3)
     report = sync(HookedStore(local, requests.append), tmp_path / "mirror")
     assert (report.rows, report.new_rows) == (rows_of(1, 2, 3), rows_of(3))
-    assert requests.count("get") == 5  # the ended jobs, the job, the commit and its two files
+    assert requests.count("get") == 6  # the ended jobs, the job, any retraction, the commit and its two files
 
 
 def test_what_was_deleted_or_cut_in_the_mirror_comes_back(local, tmp_path):

@@ -9,7 +9,7 @@ from contextlib import suppress
 import pytest
 
 from configs.errors import InputError
-from storage import Jobs, StoreUnavailable, keys, mirror, open_job, open_store, s3
+from storage import Jobs, StoreUnavailable, keys, open_job, open_store, s3, watching
 from storage.commits import read_commit
 from storage.mirror import open_mirror
 from tests.storage.doubles import LAPSED, HookedStore, MemoryStore, Player, leftovers, new_job, published
@@ -157,11 +157,15 @@ def test_an_expired_token_is_named_and_renewed_credentials_are_read(proxy, s3_ur
     assert store.create("key", b"data")
 
 
+def interrupt():
+    raise KeyboardInterrupt
+
+
 def watch(store, folder, monkeypatch, *pauses):
     """The reports that `sync --watch` shows, with each of `pauses` called between two passes."""
-    steps, shown = iter(pauses), []
-    monkeypatch.setattr(mirror.time, "sleep", lambda _: next(steps)())
-    with open_mirror(store, folder) as opened, pytest.raises(StopIteration):
+    steps, shown = iter([*pauses, interrupt]), []
+    monkeypatch.setattr(watching.time, "sleep", lambda _: next(steps)())
+    with open_mirror(store, folder) as opened, pytest.raises(KeyboardInterrupt):
         opened.watch(0, shown.append)
     return shown
 

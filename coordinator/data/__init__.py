@@ -1,0 +1,1 @@
+"""What `katafleet data` does: lists, retracts and sums up a store's training data."""

@@ -1,0 +1,187 @@
+"""`data stats`: sums a store's games by net and by node, in one pass over its commits."""
+
+import logging
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import get_args
+
+from coordinator.data.files import is_retracted
+from coordinator.data.peers import Measures, differing_nodes
+from storage import Commit, DamagedObject, Store
+from storage.game_sums import GameSums, Moments, Result
+from storage.mirror_files import JustRetracted, Part, download
+from storage.nets import announced_nets
+from storage.prefetch import prefetched
+from storage.retraction import retracted_keys
+from storage.selection import Found, Selection, Shard, select
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class GroupStats:
+    """The figures of one net, one node or all. A mean is None where there is nothing to take it over."""
+
+    name: str
+    games: int
+    rows: int
+    moves: float | None
+    """A game's mean length, with its opening."""
+    moves_stdev: float
+    results: dict[Result, int]
+    """The games that `black` won, that `white` won, with a `draw`, with `no_result` and at the `move_limit`."""
+    komi: float | None
+    policy_entropy: float | None
+    """The mean over the rows, in nats."""
+    gpu_hours: float
+    """How long workers had their devices."""
+    rows_per_gpu_hour: float | None
+    retracted_games: int
+    retracted_rows: int
+    """These count in no other figure."""
+    differs: list[str]
+    """Of a node: how its games differ from its peers'."""
+
+
+@dataclass(frozen=True)
+class DataStats:
+    """As `katafleet data stats --json` prints it."""
+
+    total: GroupStats
+    nets: list[GroupStats]
+    """In the order in which they first played."""
+    nodes: list[GroupStats]
+
+
+@dataclass
+class _Sums:
+    games: int = 0
+    rows: int = 0
+    seconds: float = 0.0
+    retracted_games: int = 0
+    retracted_rows: int = 0
+    first_time: float = float("inf")
+    results: Counter[Result] = field(default_factory=Counter)
+    measures: Measures = field(default_factory=lambda: defaultdict(Moments))
+
+    def add(self, shard: Shard, sums: GameSums | None, *, retracted: bool) -> None:
+        games, rows = shard.records.games, shard.rows.rows if shard.rows else 0
+        if retracted:
+            self.retracted_games += games
+            self.retracted_rows += rows
+        else:
+            self.games += games
+            self.rows += rows
+        if sums:
+            self.results.update(sums.results)
+            _add_measures(self.measures, sums)
+
+    def stats(self, name: str, differs: list[str]) -> GroupStats:
+        hours, measures = self.seconds / 3600, self.measures
+        return GroupStats(
+            name=name,
+            games=self.games,
+            rows=self.rows,
+            moves=measures["length"].mean,
+            moves_stdev=measures["length"].variance ** 0.5,
+            results={result: self.results[result] for result in get_args(Result)},
+            komi=measures["komi"].mean,
+            policy_entropy=measures["policy entropy"].mean,
+            gpu_hours=hours,
+            rows_per_gpu_hour=self.rows / hours if hours else None,
+            retracted_games=self.retracted_games,
+            retracted_rows=self.retracted_rows,
+            differs=differs,
+        )
+
+
+def data_stats(store: Store, selection: Selection) -> DataStats:
+    retracted, nets_in_play = retracted_keys(store), _NetsInPlay(store)
+    total = _Sums()
+    nets: defaultdict[str, _Sums] = defaultdict(_Sums)
+    nodes: defaultdict[str, _Sums] = defaultdict(_Sums)
+    alike: defaultdict[Hashable, dict[str, Measures]] = defaultdict(dict)
+    most_live: Counter[tuple[str, int, int]] = Counter()
+    for found, shard_sums in prefetched(partial(_sums_of, store, retracted), select(store, selection)):
+        job, commit = found.job, found.commit
+        net = nets_in_play.at(job.id, commit)
+        if found.seconds and selection.net in (None, net):
+            for sums in (total, nodes[commit.node], *([nets[net]] if net else [])):
+                sums.seconds += found.seconds
+                sums.first_time = min(sums.first_time, commit.time)
+        lane = commit.node, job.id, commit.lane
+        most_live[lane] = max(most_live[lane], len(commit.saved))
+        for shard, game_sums in zip(found.shards, shard_sums, strict=True):
+            for sums in (total, nets[shard.records.net], nodes[commit.node]):
+                sums.add(shard, game_sums, retracted=is_retracted(shard, retracted))
+                sums.first_time = min(sums.first_time, commit.time)
+            if game_sums:
+                group = alike[job.id, shard.records.net, shard.record and shard.record.config]
+                _add_measures(group.setdefault(commit.node, defaultdict(Moments)), game_sums)
+    live: Counter[str] = Counter()
+    for (node, *_), games in most_live.items():
+        live[node] += games
+    marked = differing_nodes(alike, {node: live[node] / max(1, sums.games) for node, sums in nodes.items()})
+    return DataStats(
+        total=total.stats("all", []),
+        nets=[sums.stats(name, []) for name, sums in sorted(nets.items(), key=lambda item: item[1].first_time)],
+        nodes=[nodes[name].stats(name, [it.text() for it in marked.get(name, ())]) for name in sorted(nodes)],
+    )
+
+
+def _add_measures(measures: Measures, sums: GameSums) -> None:
+    results, games = Counter(sums.results), sum(sums.results.values())
+
+    def share(count: int) -> Moments:
+        return Moments(games, games, count, count)
+
+    for name, moments in (
+        ("length", sums.moves),
+        ("komi", sums.komi),
+        ("policy entropy", sums.policy_entropy),
+        ("Black's wins", share(results["black"])),
+        ("unscored games", share(results["no_result"] + results["move_limit"])),
+    ):
+        measures[name] = Moments.sum((measures[name], moments))
+
+
+def _sums_of(store: Store, retracted: set[str], found: Found) -> list[GameSums | None]:
+    return [
+        None if is_retracted(shard, retracted) else shard.record.sums if shard.record else _read(store, found, shard)
+        for shard in found.shards
+    ]
+
+
+def _read(store: Store, found: Found, shard: Shard) -> GameSums | None:
+    """The first release's commits have no sums."""
+    from worker.data.sums import game_sums  # which loads NumPy
+
+    commit = found.commit
+    try:
+        sgfs, *npz = (download(store, Part(it, commit.staged_key(found.job.id, it), commit.time)) for it in shard.files)
+    except DamagedObject as error:
+        log.warning("%s. Its games are counted, and are in no mean", error)
+        return None
+    except JustRetracted:
+        return None
+    return game_sums(sgfs, next(iter(npz), None))
+
+
+class _NetsInPlay:
+    """Tells which net a worker's time went to, also where its commit has no game."""
+
+    def __init__(self, store: Store) -> None:
+        self._store, self._job_id = store, 0
+        self._names: dict[str, str] = {}
+        self._announced: list[tuple[float, str]] = []
+
+    def at(self, job_id: int, commit: Commit) -> str | None:
+        if job_id != self._job_id:
+            nets, self._job_id = announced_nets(self._store, job_id), job_id
+            self._names, self._announced = {it.tag: it.name for it in nets}, [(it.announced, it.name) for it in nets]
+        if commit.net_tag in self._names or not self._announced:
+            return self._names.get(commit.net_tag) or next((file.net for file in commit.files), None)
+        return self._announced[max(0, bisect_right(self._announced, (commit.time, "")) - 1)][1]  # it is loading one

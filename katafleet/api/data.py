@@ -1,0 +1,96 @@
+"""Finds, sums up, retracts and restores a store's training data."""
+
+import math
+import os
+import re
+import time
+from datetime import datetime
+from typing import TypeAlias, TypedDict, Unpack
+
+from configs.errors import InputError
+from coordinator.data import stats
+from coordinator.data.files import DataChange, DataEntry, change_files, list_entries
+from katafleet.api.arguments import Location
+from storage import open_store
+from storage.selection import Selection
+
+Moment: TypeAlias = datetime | float | str
+"""A number counts seconds since 1970. A text is that, a time such as `2026-03-01T14:00`, or an age such as `36h`."""
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+_FIRST_NUMBER = 1e8
+"""A smaller number is a date or an age that lacks its marks, and no time since 1973."""
+
+
+class Select(TypedDict, total=False):
+    """Which data is meant. Those that are given must all hold."""
+
+    job: str | None
+    net: str | None
+    node: str | None
+    device: str | None
+    since: Moment | None
+    until: Moment | None
+
+
+def list_data(store: Location, **select: Unpack[Select]) -> list[DataEntry]:
+    """Each selected file with who made it and how, oldest first. Retracted ones are among them."""
+    return list_entries(open_store(os.fspath(store)), _selection(**select))
+
+
+def data_stats(store: Location, **select: Unpack[Select]) -> stats.DataStats:
+    """The selected data's figures, for each net and each node."""
+    return stats.data_stats(open_store(os.fspath(store)), _selection(**select))
+
+
+def retract(store: Location, *, yes: bool = False, **select: Unpack[Select]) -> DataChange:
+    """Take the selected files out of the store's data, and out of each mirror at its next `sync`.
+
+    Without `yes`, it only tells what it would do.
+    """
+    return _change(store, _selection(**select), retracts=True, acts=yes)
+
+
+def restore(store: Location, **select: Unpack[Select]) -> DataChange:
+    """Put back those of the selected files that are retracted."""
+    return _change(store, _selection(**select), retracts=False, acts=True)
+
+
+def _change(store: Location, selection: Selection, *, retracts: bool, acts: bool) -> DataChange:
+    opened = open_store(os.fspath(store))
+    change = change_files(opened, selection, retracts=retracts, acts=acts)
+    if not (change.files or change.unchanged_files):
+        raise InputError(f"no file is selected: `katafleet data stats {opened.url}` shows the nets and the nodes")
+    return change
+
+
+def _selection(
+    job: str | None = None,
+    net: str | None = None,
+    node: str | None = None,
+    device: str | int | None = None,
+    since: Moment | None = None,
+    until: Moment | None = None,
+) -> Selection:
+    for flag, name in {"--job": job, "--net": net, "--node": node, "--device": device}.items():
+        if name == "":  # as from a shell variable that is not set
+            raise InputError(f"{flag} is empty: give a name, or leave it out")
+    start = -math.inf if since is None else _seconds("--since", since)
+    end = math.inf if until is None else _seconds("--until", until)
+    if start >= end:
+        raise InputError(f"--since {since} is not before --until {until}: swap them")
+    return Selection(job, net, node, None if device is None else str(device), start, end)
+
+
+def _seconds(flag: str, moment: Moment) -> float:
+    text = str(moment).strip()
+    try:
+        if age := re.fullmatch(r"(\d{1,9}(?:\.\d+)?)([smhd])", text):
+            return time.time() - float(age[1]) * _SECONDS[age[2]]
+        if re.fullmatch(r"\d+(\.\d+)?", text) and (float(text) >= _FIRST_NUMBER or not isinstance(moment, str)):
+            return float(text)
+        return datetime.fromisoformat(text).timestamp()
+    except (ValueError, OverflowError):
+        raise InputError(
+            f"{flag} is {text!r:.60}: give a time such as 2026-03-01T14:00 or 2026-03-01T14:00Z, or an age such as 36h"
+        ) from None

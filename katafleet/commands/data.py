@@ -1,0 +1,157 @@
+"""`katafleet data list|stats|retract|restore`"""
+
+import json
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+import katafleet
+from configs.system.tables import plain_table, time_text
+from katafleet.options import JsonOption
+
+FILES_SHOWN = 1000
+NAMES_SHOWN = 10
+
+Store = Annotated[str, typer.Argument(metavar="STORE", help="A folder or s3://bucket/prefix.")]
+Job = Annotated[str | None, typer.Option(metavar="NAME", help="Only this job's data.")]
+Net = Annotated[str | None, typer.Option(metavar="NAME", help="Only what is filed under this net.")]
+Node = Annotated[str | None, typer.Option(metavar="NAME", help="Only games that this node finished.")]
+Device = Annotated[
+    str | None, typer.Option(metavar="GPU", help="A GPU's number on its node, or a word of its name, such as MI300X.")
+]
+Since = Annotated[
+    str | None, typer.Option(metavar="TIME", help="Committed from then on: 2026-03-01T14:00, or an age such as 36h.")
+]
+Until = Annotated[str | None, typer.Option(metavar="TIME", help="Committed before then.")]
+
+
+def list_files(
+    store: Store,
+    job: Job = None,
+    net: Net = None,
+    node: Node = None,
+    device: Device = None,
+    since: Since = None,
+    until: Until = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List training files, with the node, device, back end and precision that made each."""
+    entries = katafleet.list_data(store, job=job, net=net, node=node, device=device, since=since, until=until)
+    if as_json:
+        print(json.dumps(entries, default=asdict))
+        return
+    headings = ("TIME", "NODE", "GPU", "DEVICE", "BACKEND", "PRECISION", "GAMES", "ROWS", "FILE", "")
+    rows = (
+        (
+            *(time_text(it.time), it.node, it.gpu or "-", it.device or "-", it.backend or "-", it.precision or "-"),
+            *(f"{it.games:,}", f"{it.rows:,}", it.file or it.records, "retracted" if it.retracted else ""),
+        )
+        for it in entries[-FILES_SHOWN:]
+    )
+    print(plain_table(headings, rows))
+    print(
+        f"{len(entries):,} files with {sum(it.games for it in entries):,} games and "
+        f"{sum(it.rows for it in entries):,} rows; {sum(it.retracted for it in entries):,} files are retracted"
+        + (f". These are the newest {FILES_SHOWN:,}, and --json lists all" if len(entries) > FILES_SHOWN else "")
+    )
+
+
+def stats(
+    store: Store,
+    job: Job = None,
+    net: Net = None,
+    node: Node = None,
+    device: Device = None,
+    since: Since = None,
+    until: Until = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Sum up the games of each net and each node, and mark a node whose games differ from its peers'."""
+    found = katafleet.data_stats(store, job=job, net=net, node=node, device=device, since=since, until=until)
+    if as_json:
+        print(json.dumps(asdict(found), indent=2))
+        return
+    print(_stats_table("NET", found.nets), _stats_table("NODE", [*found.nodes, found.total]), sep="\n\n")
+
+
+def retract(
+    store: Store,
+    job: Job = None,
+    net: Net = None,
+    node: Node = None,
+    device: Device = None,
+    since: Since = None,
+    until: Until = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Do it. Without this, only show what would be done.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Take files out of the training data, and out of every mirror at its next `sync`."""
+    change = katafleet.retract(store, yes=yes, job=job, net=net, node=node, device=device, since=since, until=until)
+    last_line = "each mirror loses them at its next `sync`" if yes else "nothing is changed: add --yes to do it"
+    _show_change(change, as_json, "retracted" if yes else "would retract", last_line)
+
+
+def restore(
+    store: Store,
+    job: Job = None,
+    net: Net = None,
+    node: Node = None,
+    device: Device = None,
+    since: Since = None,
+    until: Until = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Not needed. The options of `retract` can be repeated.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Put retracted files back."""
+    change = katafleet.restore(store, job=job, net=net, node=node, device=device, since=since, until=until)
+    _show_change(change, as_json, "restored", "each mirror gets them at its next `sync`")
+
+
+def _show_change(change: "katafleet.DataChange", as_json: bool, verb: str, last_line: str) -> None:
+    if as_json:
+        print(json.dumps(asdict(change), indent=2))
+        return
+    print(f"{verb} {change.files:,} files with {change.games:,} games and {change.rows:,} rows")
+    if change.first_time and change.last_time:
+        print(f"committed from {time_text(change.first_time)} to {time_text(change.last_time)}")
+        rows = []
+        for kind, counts in {"job": change.jobs, "net": change.nets, "node": change.nodes}.items():
+            named = [(kind, name, f"{games:,}") for name, games in counts.items()]
+            rows += named[:NAMES_SHOWN] + [(kind, f"and {len(named) - NAMES_SHOWN:,} more", "")] * bool(
+                named[NAMES_SHOWN:]
+            )
+        print(plain_table(("OF", "NAME", "GAMES"), rows))
+    if change.unchanged_files:
+        print(f"{change.unchanged_files:,} more files are selected, and need no change")
+    print(last_line)
+
+
+def _stats_table(kind: str, groups: list["katafleet.GroupStats"]) -> str:
+    def number(value: float | None, digits: int) -> str:
+        return "-" if value is None else f"{value:,.{digits}f}"
+
+    headings = (kind, "GAMES", "ROWS", "MOVES", "BLACK", "WHITE", "DRAW", "UNSCORED", "KOMI", "ENTROPY", "GPU-HOURS")
+    rows = []
+    for it in groups:
+        results = it.results
+        counts = results["black"], results["white"], results["draw"], results["no_result"] + results["move_limit"]
+        notes = [f"DIFFERS from its peers: {', '.join(it.differs)}"] * bool(it.differs)
+        notes += [f"{it.retracted_games:,} more games are retracted"] * bool(it.retracted_games)
+        rows.append(
+            (
+                *(it.name, f"{it.games:,}", f"{it.rows:,}", number(it.moves, 1)),
+                *(f"{count / sum(counts):.1%}" if any(counts) else "-" for count in counts),
+                *(number(it.komi, 2), number(it.policy_entropy, 3), number(it.gpu_hours, 3)),
+                *(number(it.rows_per_gpu_hour, 0), "; ".join(notes)),
+            )
+        )
+    return plain_table((*headings, "ROWS/GPU-HOUR", ""), rows)
+
+
+def register(app: typer.Typer) -> None:
+    group = typer.Typer(no_args_is_help=True, help="List, sum up, retract and restore a store's training data.")
+    group.command("list")(list_files)
+    for command in (stats, retract, restore):
+        group.command()(command)
+    app.add_typer(group, name="data")

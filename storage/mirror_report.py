@@ -1,0 +1,30 @@
+"""What `sync` tells of a pass."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+MOST_PROBLEMS = 1000
+RETRIES_PER_PASS = 8
+
+
+@dataclass
+class MirrorReport:
+    """What one pass of `sync` found and did."""
+
+    games: int = 0
+    rows: int = 0
+    files: int = 0
+    """What the mirror holds. Only training files count as files."""
+    new_games: int = 0
+    new_rows: int = 0
+    new_files: int = 0
+    """What this pass copied."""
+    problems: list[str] = field(default_factory=list)
+    dropped_rows: int = 0
+    """Older than those that the mirror keeps. The shuffler's `-add-to-data-rows`."""
+    jobs: dict[str, str] = field(default_factory=dict)
+    """By name, the state of the job that is followed, or else of the open selfplay jobs and the newest. An active one
+    that waits for a newer net is `capped`."""
+
+    def add_problems(self, problems: Sequence[str]) -> None:
+        self.problems += problems[: MOST_PROBLEMS - len(self.problems)]

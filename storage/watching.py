@@ -1,0 +1,30 @@
+"""The loop of `--watch`."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+from storage.errors import StoreUnavailable
+
+log = logging.getLogger(__name__)
+
+_Report = TypeVar("_Report")
+
+
+def passes(copy: Callable[[], _Report], interval: float) -> Iterator[_Report]:
+    """The result of each pass that works. An outage or a full disk gets one message, however long it lasts."""
+    failing = False
+    while True:
+        try:
+            report = copy()
+        except StoreUnavailable as error:
+            if not failing:
+                log.warning("%s. Trying again until it works", error)
+            failing = True
+        else:
+            if failing:
+                log.info("copying works again")
+            failing = False
+            yield report
+        time.sleep(interval)
