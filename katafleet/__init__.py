@@ -6,6 +6,7 @@ if TYPE_CHECKING:
     from coordinator.dashboard.overview import Overview
     from coordinator.data.files import DataChange, DataEntry
     from coordinator.data.stats import DataStats, GroupStats
+    from coordinator.nets.publishing import Published
     from coordinator.run_summary import RunSummary
     from katafleet.api.data import data_stats, list_data, restore, retract
     from katafleet.api.fleet import (
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
         submit,
     )
     from katafleet.api.mirroring import sync
+    from katafleet.api.nets import publish
     from katafleet.api.playing import run
     from katafleet.api.rows import Rows, read_rows
     from storage.errors import DamagedObject, NameTaken, StoreUnavailable
@@ -41,6 +43,7 @@ __all__ = [
     "MirrorReport",
     "NameTaken",
     "Overview",
+    "Published",
     "Rows",
     "RunSummary",
     "StoreUnavailable",
@@ -53,6 +56,7 @@ __all__ = [
     "list_data",
     "list_jobs",
     "pause",
+    "publish",
     "read_rows",
     "restore",
     "resume",
@@ -71,6 +75,7 @@ _NAMES_BY_MODULE = {
     "coordinator.dashboard.overview": ("Overview",),
     "coordinator.data.files": ("DataChange", "DataEntry"),
     "coordinator.data.stats": ("DataStats", "GroupStats"),
+    "coordinator.nets.publishing": ("Published",),
     "coordinator.run_summary": ("RunSummary",),
     "katafleet.api.data": ("data_stats", "list_data", "restore", "retract"),
     "katafleet.api.fleet": (
@@ -88,6 +93,7 @@ _NAMES_BY_MODULE = {
         "submit",
     ),
     "katafleet.api.mirroring": ("sync",),
+    "katafleet.api.nets": ("publish",),
     "katafleet.api.playing": ("run",),
     "katafleet.api.rows": ("Rows", "read_rows"),
     "storage.errors": ("DamagedObject", "NameTaken", "StoreUnavailable"),

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -15,6 +15,8 @@ from storage import Store, connect
 from storage.errors import StoreRefused
 
 _SUFFIXES = (".bin.gz", ".bin", ".txt.gz", "model.txt")
+HELD_SUFFIX = ".held"
+"""A net is not offered while a file of its name and this suffix is beside it."""
 _NAMELESS = re.compile(r"model\.(bin|txt)(\.gz)?", re.IGNORECASE)
 
 
@@ -28,6 +30,9 @@ class Offer:
     stamp: Hashable
     """Differs whenever the file does."""
     read: Callable[[], bytes]
+    modified: float = 0.0
+    size: int = 0
+    """These two are not known of an https URL."""
 
 
 def model_name(path: PurePosixPath) -> str:
@@ -71,12 +76,18 @@ def _is_net(relative: PurePosixPath) -> bool:
     return relative.name.endswith(_SUFFIXES) and not unfinished
 
 
-def _newest_first(dated: list[tuple[float, Offer]]) -> list[Offer]:
-    def order(pair: tuple[float, Offer]) -> tuple[float, str]:
-        # Equal times are common after a copy. Then the higher step count in the name is the better guess.
-        return pair[0], re.sub(r"\d+", lambda digits: digits[0].zfill(20), pair[1].label)
+def _not_held(names: Collection[str]) -> list[str]:
+    held = {name.removesuffix(HELD_SUFFIX) for name in names if name.endswith(HELD_SUFFIX)}
+    return [name for name in names if name.endswith(_SUFFIXES) and name not in held]
 
-    return [offer for _, offer in sorted(dated, key=order, reverse=True)]
+
+def age_rank(modified: float, path: str) -> tuple[float, str]:
+    """Higher for a newer net. Times are often equal after a copy, and then the step count in the name is the guess."""
+    return modified, re.sub(r"\d+", lambda digits: digits[0].zfill(20), path)
+
+
+def _newest_first(offers: list[Offer]) -> list[Offer]:
+    return sorted(offers, key=lambda offer: age_rank(offer.modified, offer.label), reverse=True)
 
 
 def _local_offers(root: Path) -> list[Offer]:
@@ -84,21 +95,22 @@ def _local_offers(root: Path) -> list[Offer]:
         problem = "cannot be read" if os.path.lexists(root) else "does not exist"
         raise InputError(f"the model source {root} {problem}: give a net file, or a folder of them")
     if root.is_dir():
-        found = (Path(folder, name) for folder, _, names in os.walk(root) for name in names if name.endswith(_SUFFIXES))
+        found = (Path(folder, name) for folder, _, names in os.walk(root) for name in _not_held(names))
         paths = [path for path in found if _is_net(PurePosixPath(path.relative_to(root))) and path.is_file()]
     elif root.is_file():
         paths = [root]
     else:
         raise InputError(f"the model source {root} is not an ordinary file or a folder")
-    dated = []
+    offers = []
     for path in paths:
         try:
             stat = path.stat()
         except OSError:  # moved away since it was listed
             continue
         stamp = (path, stat.st_mtime_ns, stat.st_size, stat.st_ino)
-        dated.append((stat.st_mtime, Offer(str(path), model_name(PurePosixPath(path)), stamp, partial(_read, path))))
-    return _newest_first(dated)
+        name = model_name(PurePosixPath(path))
+        offers.append(Offer(str(path), name, stamp, partial(_read, path), stat.st_mtime, stat.st_size))
+    return _newest_first(offers)
 
 
 def _read(path: Path) -> bytes:
@@ -113,9 +125,10 @@ def _read(path: Path) -> bytes:
 
 def _s3_offers(bucket: Store, only: str) -> list[Offer]:
     try:
-        entries = [e for e in bucket.list(only) if (e.key == only if only else _is_net(PurePosixPath(e.key)))]
+        listed = {entry.key: entry for entry in bucket.list(only)}
     except StoreRefused as error:
         raise InputError(str(error)) from None
+    entries = [listed[key] for key in _not_held(listed) if (key == only if only else _is_net(PurePosixPath(key)))]
     if only and not entries:
         raise InputError(f"the model source {bucket.url}/{only} does not exist")
 
@@ -125,12 +138,12 @@ def _s3_offers(bucket: Store, only: str) -> list[Offer]:
             raise KatafleetError(f"{label} was deleted before it could be read")
         return data
 
-    dated = []
+    offers = []
     for entry in entries:
         label = f"{bucket.url}/{entry.key}"
-        offer = Offer(label, model_name(PurePosixPath(label)), entry, partial(read, entry.key, entry.size, label))
-        dated.append((entry.modified, offer))
-    return _newest_first(dated)
+        name, reader = model_name(PurePosixPath(label)), partial(read, entry.key, entry.size, label)
+        offers.append(Offer(label, name, entry, reader, entry.modified, entry.size))
+    return _newest_first(offers)
 
 
 def _https_offers(url: str) -> list[Offer]:

@@ -1,13 +1,20 @@
-"""`katafleet model new|info|export`"""
+"""`katafleet model new|info|export|publish`"""
 
 import json
 import logging
+import signal
+from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from configs.errors import InputError
 from katafleet.options import JsonOption
+
+if TYPE_CHECKING:
+    from coordinator.nets.publishing import Published
 
 log = logging.getLogger("katafleet")
 
@@ -57,8 +64,43 @@ def export(
     log.info("wrote %s", file)
 
 
+def publish(
+    folder: Annotated[str, typer.Argument(metavar="DIR", help="Where the trainer puts its nets.")],
+    destination: Annotated[str, typer.Argument(metavar="DEST", help="The job's --model: a folder or s3:// prefix.")],
+    watch: Annotated[bool, typer.Option("--watch", help="Go on uploading new nets until stopped.")] = False,
+    interval: Annotated[
+        float, typer.Option(metavar="SECONDS", min=0.05, max=86_400, help="The pause between passes of --watch.")
+    ] = 5.0,
+    as_json: JsonOption = False,
+) -> None:
+    """Upload a trainer's nets in their order, so that jobs play only the newest."""
+    from coordinator.nets.publishing import Publisher
+    from storage.watching import passes
+
+    publisher = Publisher(folder, destination)
+    if watch:
+        with suppress(KeyboardInterrupt):
+            signal.signal(signal.SIGTERM, signal.default_int_handler)
+            for number, report in enumerate(passes(publisher.publish, interval)):
+                if report.uploaded or report.problems or not number:
+                    _show_published(report, destination, as_json)
+        return
+    _show_published(report := publisher.publish(), destination, as_json)
+    if report.newest is None:
+        raise InputError(f"there is no sound net in {folder}: add a .bin.gz, .bin or .txt.gz")
+    if report.problems:
+        raise typer.Exit(1)
+
+
+def _show_published(report: "Published", destination: str, as_json: bool) -> None:
+    for problem in report.problems:
+        log.warning("not uploaded: %s", problem)
+    text = f"uploaded {len(report.uploaded):,} nets to {destination}; the newest is {report.newest or 'yet to come'}"
+    print(json.dumps(asdict(report)) if as_json else text, flush=True)
+
+
 def register(app: typer.Typer) -> None:
-    group = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Make, describe and export nets.")
-    for command in (new, info, export):
+    group = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Make, describe, export and publish nets.")
+    for command in (new, info, export, publish):
         group.command()(command)
     app.add_typer(group, name="model")

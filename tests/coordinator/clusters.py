@@ -84,9 +84,9 @@ def kill_tree(process):
 class Katafleet:
     """A command that runs in the background, with its messages in a file."""
 
-    def __init__(self, folder, *arguments, **options):
+    def __init__(self, folder, *arguments, python=("-m", "katafleet"), **options):
         self._log = Path(folder, f"{arguments[0]}-{time.monotonic_ns()}.log")
-        command = [sys.executable, "-m", "katafleet", *map(str, arguments)]
+        command = [sys.executable, *python, *map(str, arguments)]
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
                 command, stdout=subprocess.PIPE, stderr=log, text=True, start_new_session=True, **options

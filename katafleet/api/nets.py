@@ -1,0 +1,11 @@
+"""Hands a trainer's nets to the fleet."""
+
+import os
+
+from coordinator.nets.publishing import Published, Publisher
+from katafleet.api.arguments import Location
+
+
+def publish(folder: Location, destination: Location) -> Published:
+    """Upload the nets that `destination` lacks, in their order. A file that is no sound net is named in `problems`."""
+    return Publisher(os.fspath(folder), os.fspath(destination)).publish()
