@@ -1,0 +1,109 @@
+"""A real Slurm of two nodes. In its own namespaces it has only loopback, and ends with its first process."""
+
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from coordinator.on_ray.connection import loopback_environment
+from tests.coordinator.clusters import descendants, wait_for
+
+NODES = ("n1", "n2")
+PROGRAMS = ("slurmctld", "slurmd", "munged", "sbatch", "unshare", "nsenter", "ip")
+
+_CONFIG = """
+ClusterName=test
+SlurmctldHost={host}(127.0.0.1)
+SlurmUser=root
+AuthInfo=socket={home}/munge.socket
+StateSaveLocation={home}/state
+SlurmdSpoolDir={home}/spool-%n
+SlurmctldPidFile={home}/slurmctld.pid
+SlurmdPidFile={home}/slurmd-%n.pid
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+MpiDefault=none
+MailProg=/bin/true
+SlurmdParameters=config_overrides
+SchedulerParameters=batch_sched_delay=0
+NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 Port=17001 CPUs=1
+NodeName=n2 NodeHostname={host} NodeAddr=127.0.0.1 Port=17002 CPUs=1
+PartitionName=all Nodes=ALL Default=YES State=UP
+"""
+_DAEMONS = """
+ip link set lo up
+ip address add 127.0.0.2/8 dev lo  # with only 127.0.0.1, the C library resolves no address for Slurm
+munged --foreground --force --socket munge.socket --key-file munge.key --pid-file munge.pid --seed-file munge.seed &
+until [ -S munge.socket ]; do sleep 0.05; done
+slurmctld -D &
+slurmd -D -N n1 &
+slurmd -D -N n2 &
+read -r _
+"""
+_RAY = """#!{python}
+from ray._private import ray_constants, services
+from ray.scripts.scripts import main
+services.get_node_ip_address = lambda address=None: "127.0.0.1"
+ray_constants.ENABLE_RAY_CLUSTER = True
+main()
+"""
+"""Ray's own command, less its refusal to join a cluster that is held to loopback."""
+
+
+class Slurm:
+    def __enter__(self):
+        self._home = home = Path(tempfile.mkdtemp(prefix="kf-slurm-", dir="/tmp"))  # short enough for sockets
+        for folder in ("state", "bin", *(f"spool-{node}" for node in NODES)):
+            (home / folder).mkdir()
+        (home / "slurm.conf").write_text(_CONFIG.format(home=home, host=socket.gethostname().partition(".")[0]))
+        (home / "munge.key").write_bytes(secrets.token_bytes(128))
+        (home / "munge.key").chmod(0o400)
+        (home / "bin/ray").write_text(_RAY.format(python=sys.executable))
+        (home / "bin/ray").chmod(0o755)
+        path = os.pathsep.join([str(home / "bin"), str(Path(sys.executable).parent), os.environ["PATH"]])
+        self._environment = os.environ | loopback_environment() | {"SLURM_CONF": f"{home}/slurm.conf", "PATH": path}
+        with (home / "daemons.log").open("w") as log:
+            self._holder = subprocess.Popen(
+                ["unshare", "--net", "--pid", "--mount-proc", "--kill-child", "bash", "-c", _DAEMONS],
+                cwd=home,
+                env=self._environment,
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+            )
+        try:
+            wait_for(lambda: (home / "slurmctld.pid").exists() or self._holder.poll() is not None, "Slurm", 60)
+            self._first = descendants(self._holder.pid)[0].pid
+            wait_for(lambda: self.run("sinfo", "-h", "-t", "idle", "-o", "%D", check=False) == "2", "its nodes", 60)
+        except BaseException as error:
+            self.__exit__(error)
+            raise
+        return self
+
+    def __exit__(self, failure, *_):
+        self._holder.communicate()
+        if failure:
+            print((self._home / "daemons.log").read_text(), file=sys.stderr)
+        shutil.rmtree(self._home)
+
+    def run(self, *command, check=True):
+        inside = ["nsenter", "--target", str(self._first), "--net", "--pid", "--mount", *map(str, command)]
+        done = subprocess.run(inside, env=self._environment, capture_output=True, text=True, timeout=120, check=False)
+        assert not (check and done.returncode), done.stderr
+        return done.stdout.strip()
+
+    def job(self, job_id):
+        """The fields that `scontrol` shows."""
+        words = self.run("scontrol", "show", "job", "--oneliner", job_id).split()
+        return dict(word.partition("=")[::2] for word in words)
+
+    def wait_until_ended(self, job_id):
+        def ended():
+            job = self.job(job_id)
+            return job["JobState"] not in ("PENDING", "RUNNING", "COMPLETING") and job
+
+        return wait_for(ended, f"the end of the Slurm job {job_id}")
