@@ -35,13 +35,14 @@ def _new_lane(folder: Path) -> tuple[Store, Lane]:
     return store, Lane.take(store, job, Holder.new(), LEASE_SECONDS)
 
 
-def _cost(*arguments: object) -> str:
+def cost(*arguments: object) -> str:
+    """Of one `katafleet` command."""
     before = os.times()
     command = [sys.executable, "-c", _MEASURED, *map(str, arguments)]
     peak_kib = int(subprocess.run(command, check=True, capture_output=True).stderr.split()[-1])
     after = os.times()
     seconds = after.children_user + after.children_system - before.children_user - before.children_system
-    return f"{seconds:.1f} s of CPU, {peak_kib / 1024:.0f} MiB"
+    return f"{after.elapsed - before.elapsed:.1f} s, {seconds:.1f} s of CPU, {peak_kib / 1024:.0f} MiB"
 
 
 def verify_and_sync(folder: Path, games: int) -> None:
@@ -52,7 +53,7 @@ def verify_and_sync(folder: Path, games: int) -> None:
         while lane.last.games < wanted:
             shards = pack_shards(play_games(config, GAMES_PER_COMMIT, seed=lane.last.number), config)
             lane.commit(Batch([lane.mint() for _ in range(GAMES_PER_COMMIT)], shards))
-        verify, sync = _cost("verify", store.url), _cost("sync", store.url, folder / f"mirror-{wanted}")
+        verify, sync = cost("verify", store.url), cost("sync", store.url, folder / f"mirror-{wanted}")
         print(f"{lane.last.games:,} games, {lane.last.rows:,} rows: verify {verify}; sync {sync}", flush=True)
 
 

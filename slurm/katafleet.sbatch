@@ -68,6 +68,7 @@ nodes=$!
 
 "${in_image[@]}" katafleet run --name "$SLURM_JOB_NAME" --address "$head_ip:$port" "$@" &
 run=$!
+[[ -z $out_of_time ]] || stop_run
 lost=''
 while is_running "$run"; do
     if [[ -z $lost ]] && ! is_running "$nodes"; then
@@ -75,7 +76,6 @@ while is_running "$run"; do
         echo "error: Ray has ended on every node" >&2
         stop_run
     fi
-    [[ -z $out_of_time ]] || stop_run
     sleep 1 || true
 done
 status=0

@@ -82,7 +82,7 @@ def joined(pieces: Sequence[bytes], parts: Sequence[Part]) -> bytes:
     from numpy.lib import format as npy  # a mirror that joins nothing starts without NumPy
 
     sources, buffer = [zipfile.ZipFile(io.BytesIO(piece)) for piece in pieces], io.BytesIO()
-    # The lowest level takes a third of the time, for files that are a fifth larger.
+    # The lowest level takes a third of the time, for files that are a quarter larger.
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         archive.comment = _stamp(parts)
         for name in sources[0].namelist():

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -212,8 +212,7 @@ def change(
     job = edit_job(opened, before.id, lambda it: it.spec.model_copy(update=changes | config_fields(it.spec)))
     if job.is_over:
         raise InputError(f"{job.name} is {job.state}, and cannot be changed: submit a new job")
-    if said := spec_changes(before.spec, job.spec):
-        log.info("%s changes %s", job.name, "; ".join(said))
+    log.info("%s changes %s", job.name, "; ".join(spec_changes(before.spec, job.spec)) or "nothing")
     return JobInfo(**describe_job(opened, job))
 
 
@@ -225,6 +224,8 @@ def _config_fields(store: Store, spec: JobSpec, source: Location | None, overrid
     old = configs.parse_config(spec.config_text)
     if source is None:
         new = configs.parse_config(spec.config_text, overrides, kind=old.kind)
+        given = [override.partition("=")[0].strip().lower() for override in overrides]
+        new = replace(new, notices=tuple(it for it in new.notices if any(key in it.lower() for key in given)))
     else:
         new = configs.load_config(os.fspath(source), overrides, kind=old.kind)
     new.log_notices()

@@ -20,10 +20,10 @@ from tests.storage.real_games import new_lane, shards_of
 from tests.support import DATA, ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-SOURCE_FOLDERS = (*PACKAGES, "benchmarks", "k8s", "tools")
+SOURCE_FOLDERS = (*PACKAGES, "benchmarks", "k8s", "slurm", "tools")
 OTHERS_NAMES = {"--build-arg"}
 """Of other programs."""
-CHEAP = ("config", "job", "model", "status", "sync", "verify")
+CHEAP = ("config", "data", "job", "model", "status", "sync", "verify")
 """The commands that play no game. The others have tests of their own."""
 EXAMPLES = {"N": "1", "CFG": "quick", "KEY=VALUE": "maxVisits=600", "STORE": "s3://bucket/fleet", "NET": "model.bin.gz"}
 
@@ -128,6 +128,9 @@ def test_the_commands_that_play_nothing_succeed(page, command_line, s3_url):
             elif word.endswith(".bin.gz") and "new" not in words:
                 (net := Path(word.rpartition("=")[2])).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy(DATA / "nets/tiny-v11-res-mish.bin.gz", net)
+        if words[:2] == ["model", "publish"]:
+            Path(words[2]).mkdir(parents=True, exist_ok=True)
+            shutil.copy(DATA / "nets/tiny-v11-res-mish.bin.gz", words[2])
         if words[:2] == ["model", "new"]:
             words[2] = "tiny"
         if words[0] == "run":
