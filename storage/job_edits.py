@@ -37,6 +37,8 @@ def edit_job(store: Store, job_id: int, edited: Callable[[Job], JobSpec], comman
             _check_edit(job, spec)
             if spec.games is None or spec.games >= (job.spec.games or MAX_AMOUNT + 1):
                 fields = _fields(job, spec, command)
+            elif not state_before and (has := ProgressReader(store, job.id).read_whole().games) > spec.games:
+                raise InputError(f"--games is {spec.games:,}, and {job.name} has {has:,} already: give more than that")
             elif job.is_playable:
                 state_before = job.state
                 log.info("pausing %s to count its games", job.name)
@@ -103,7 +105,7 @@ def _counted(store: Store, jobs: Jobs, job: Job, games: int) -> tuple[int, Numbe
         else:  # first, or a crash here would leave an end that the job can never reach
             jobs.revise(job, **_fields(job, job.spec.model_copy(update={"games": None}), None))
         return None
-    if finished > games:
+    if finished > games:  # its workers committed them as they stopped
         log.warning(f"{job.name} has {finished:,} games already, and ends with those")
     first = next_ticket = ABOVE_OWN_TICKETS
     if job.tickets is not None:

@@ -44,8 +44,12 @@ def test_any_changes_of_the_end_leave_exactly_the_last_number_of_games(first, st
             player = Player(store, job, LAPSED, lane)
             player.claim(claimed)
             player.play(finish=finished, release=releases)
+        if games and games < (has := progress(store, job).games):
+            with pytest.raises(InputError, match=f"has {has} already"):
+                edit(store, job, games=games)
+            games = has
         job = edit(store, job, games=games)
-        assert (job.state, job.spec.games) == ("active", games and max(games, progress(store, job).games))
+        assert (job.state, job.spec.games) == ("active", games)
     assert_ends_exactly(store, job)
 
 

@@ -2,9 +2,12 @@
 
 import shutil
 
+import katafleet
 from configs import parse_config
-from storage import Jobs, ProgressReader, open_store
+from storage import Jobs, ProgressReader, last_commit, open_store
+from storage.recovery import saved_games
 from tests.support import DATA
+from worker.games.record import edition_of
 from worker.verify import verify
 
 
@@ -34,3 +37,22 @@ def test_a_gate_of_format_1_is_resumed(tmp_path, start):
     status, after = running.worker.status(), ProgressReader(store, 1).read()
     assert (status.resumed_games, status.counters["bad_saves"]) == (before.saved_games, 0)
     assert (before.saved_games > 0, after.verdict(job) is not None, verify(store.url).problems) == (True, True, [])
+
+
+def test_a_job_of_the_first_release_is_changed_and_finishes_its_saved_games(tmp_path, start):
+    store = open_store(str(shutil.copytree(DATA / "store-v1", tmp_path / "old")), create=True)
+    job = katafleet.change(store.url, "run-1", overrides=["maxVisits=12"], games=9)
+    running = start(store, job)
+    assert (running.outcome(), running.worker.status().counters["bad_saves"]) == ("finished", 0)
+    assert (running.worker.status().resumed_games, verify(store.url).games, verify(store.url).problems) == (4, 9, [])
+
+
+def test_an_edited_job_of_format_1_is_resumed(tmp_path, start):
+    """It had no end and was given one. It has saved games of two editions, and a file that is retracted."""
+    store = open_store(str(shutil.copytree(DATA / "store-v1-edited", tmp_path / "old")), create=True)
+    job = Jobs(store).get(1)
+    assert set(map(edition_of, saved_games(store, job, last_commit(store, job, 0)).values())) == {0, 1}
+    running = start(store, job)
+    assert (running.outcome(), running.worker.status().counters["bad_saves"]) == ("finished", 0)
+    assert katafleet.restore(store.url).files == 1
+    assert (verify(store.url).games, verify(store.url).problems) == (job.spec.games, [])
