@@ -1,5 +1,6 @@
 """Finds the nodes whose games differ from those that their peers played with the same net and settings."""
 
+import heapq
 import math
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Mapping
@@ -52,8 +53,9 @@ def _differences(
         nodes = {node: measures for node, measures in group.items() if node not in left_out}
         for node, measure, own, peers in _against_peers(nodes):
             pairs[node, measure].append((own, peers))
+        steadiest = heapq.nsmallest(2, nodes, key=live_shares.__getitem__)
         for node in nodes:
-            others = (live_shares[other] for other in nodes if other != node)
+            others = (live_shares[other] for other in steadiest if other != node)
             peers_live[node] = max(peers_live[node], min(others, default=0.0))
     found = defaultdict(list)
     for (node, measure), compared in pairs.items():

@@ -22,6 +22,8 @@ class EventLog(logging.Handler):
         self._events: deque[Event] = deque(maxlen=_EVENTS_KEPT)
 
     def emit(self, record: logging.LogRecord) -> None:
+        if hasattr(record, "file_only"):  # a run's progress would crowd out its events
+            return
         self._events.append(
             Event(
                 time=record.created,

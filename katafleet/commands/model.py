@@ -27,6 +27,7 @@ def new(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="Where to write it, such as model.bin.gz.")],
     seed: Annotated[int, typer.Option("--seed", metavar="N", help="The same seed gives the same net.")] = 0,
     force: ForceOption = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Write a randomly initialised net in KataGo's format."""
     from nn import random_net, write_net
@@ -34,6 +35,8 @@ def new(
     net = random_net(architecture, seed)
     write_net(net, file, overwrite=force)
     log.info("wrote %s to %s", net.name, file)
+    if as_json:
+        print(json.dumps({"name": net.name, "file": str(file)}))
 
 
 def info(net: NetArgument, as_json: JsonOption = False) -> None:
@@ -51,6 +54,7 @@ def export(
     size: Annotated[int, typer.Option("--size", metavar="N", min=2, max=19, help="The longest board side.")] = 19,
     half: Annotated[bool, typer.Option("--fp16", help="The FP16 graph that MIGraphX runs.")] = False,
     force: ForceOption = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Write a net's ONNX graph."""
     from nn import read_net
@@ -62,6 +66,8 @@ def export(
     style = GraphStyle(size, precision=Precision.FP16 if half else Precision.FP32)
     write_user_file(file, export_graph(read_net(net), style), overwrite=force)
     log.info("wrote %s", file)
+    if as_json:
+        print(json.dumps({"file": str(file)}))
 
 
 def publish(

@@ -17,6 +17,9 @@ from storage.selection import Selection, select
 from tests.storage.doubles import HookedStore, MemoryStore, Player, new_job
 from tests.storage.real_games import CONFIG, shards_of
 from tests.support import DATA
+from tests.support import katafleet as command
+from tests.worker.games.fake_search import play_games, small_config
+from worker.data import pack_shards
 from worker.data.sums import game_sums
 
 START = 1.8e9
@@ -132,6 +135,18 @@ def test_the_last_hours_of_a_long_job_are_found_without_reading_the_rest(clock):
         player.play()
     found = list(select(HookedStore(store, requests.append), Selection(since=clock[0] - 2 * HOUR)))
     assert ([it.seconds for it in found], requests.count("get") < 25) == ([HOUR] * 3, True)
+
+
+def test_a_node_that_plays_other_games_under_the_same_config_is_marked(tmp_path):
+    store = open_store(str(tmp_path / "store"), create=True)
+    job = Jobs(store).submit(JobSpec(config_text=CONFIG.to_text()))
+    for seed, (node, config) in enumerate({"a": CONFIG, "b": CONFIG, "odd": small_config(maxMovesPerGame=6)}.items()):
+        lane, shards = Lane.take(store, job, Holder.new(node), 1e9), pack_shards(play_games(config, 40, seed), config)
+        sums = [game_sums(shard.sgfs, shard.npz) for shard in shards]
+        lane.commit(Batch([lane.mint() for _ in range(40)], shards, editions=[0] * len(sums), sums=sums))
+    assert [node.name for node in katafleet.data_stats(store.url).nodes if node.differs] == ["odd"]
+    (marked_line,) = (line for line in command("data", "stats", store.url).stdout.splitlines() if "DIFFERS" in line)
+    assert marked_line.startswith("odd") and "length" in marked_line
 
 
 def nodes_with(means, games=400, seed=0):
