@@ -105,14 +105,15 @@ def play_job(
         if request.dashboard is not None:
             stack.enter_context(source.serve_at(request.dashboard))
         store = open_store(request.store, create=True)
-        if request.match is None:
-            logging_stack.enter_context(logging_beside(store))
+        make_log_file = logging_stack.enter_context(logging_beside(store))
         config.log_notices()
         for data in request.net_files:
             repair_net(store, data)
         positions.put(store)
 
         job, resumed = job_for(store, spec)
+        if request.match is None:
+            make_log_file()
         if not job.is_playable:
             return _confirmed(_stored_summary(store, job, time.monotonic() - began), store, job)
         if feed and feed.source != job.spec.model:

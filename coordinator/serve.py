@@ -36,7 +36,8 @@ def serve_store(
         source = StatusSource(store_url, events)
         stack.enter_context(source.serve_at(dashboard_address))
         store = open_store(store_url, create=True)
-        stack.enter_context(logging_beside(store))
+        make_log_file = stack.enter_context(logging_beside(store))
+        make_log_file()
         stop = stack.enter_context(stop_request())
         if (cluster := _join(hosting, store, stop, stack)) is None:
             return

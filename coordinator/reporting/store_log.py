@@ -3,7 +3,7 @@
 import logging
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from logging.handlers import QueueHandler
 from pathlib import Path
@@ -20,22 +20,28 @@ _LAST_WRITE_SECONDS = 2.0
 
 
 @contextmanager
-def logging_beside(store: Store) -> Iterator[None]:
-    """A thread of its own writes it, since a store that hangs or is full must not hold up the coordinator."""
+def logging_beside(store: Store) -> Iterator[Callable[[], None]]:
+    """Messages are held until the function that this gives makes the file, so a refused command leaves none.
+
+    A thread of its own writes it, since a store that hangs or is full must not hold up the coordinator.
+    """
     if not isinstance(store, LocalStore):
-        yield
+        yield lambda: None
         return
     name = new_log_name()
-    store.put(name, b"")
     records: SimpleQueue[logging.LogRecord | None] = SimpleQueue()
     handler = QueueHandler(records)
     handler.setFormatter(FILE_FORMAT)
     writer = threading.Thread(target=_write, args=(store.root / name, records), name="log file", daemon=True)
-    writer.start()
+
+    def make_file() -> None:
+        store.put(name, b"")
+        writer.start()
+
     for package in PACKAGES:
         logging.getLogger(package).addHandler(handler)
     try:
-        yield
+        yield make_file
     except KatafleetError as error:
         log.info("error: %s", error, extra=FILE_ONLY)
         raise
@@ -43,7 +49,8 @@ def logging_beside(store: Store) -> Iterator[None]:
         for package in PACKAGES:
             logging.getLogger(package).removeHandler(handler)
         records.put(None)
-        writer.join(_LAST_WRITE_SECONDS)
+        if writer.is_alive():
+            writer.join(_LAST_WRITE_SECONDS)
 
 
 def _write(path: Path, records: "SimpleQueue[logging.LogRecord | None]") -> None:

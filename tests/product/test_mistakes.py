@@ -123,7 +123,7 @@ def test_run_names_a_cluster_that_is_not_there(refused):
 @pytest.mark.parametrize("command", STORE_WRITERS[:2])
 def test_a_store_from_another_config_is_left_as_it_is(refused, command_line, command):
     open_store("old", create=True)  # any writer gives a store its identity, if it has none
-    refused(command.format("old"), "holds the unfinished job run-1.*job cancel run-1")
+    refused(command.format("old"), "dataBoardLen cannot change from 5.*job cancel run-1")
     assert command_line("job", "cancel", "run-1", "--store", "old").returncode == 0
     refused(command.format("old"), "holds rows with dataBoardLen")
 
