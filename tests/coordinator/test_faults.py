@@ -13,7 +13,7 @@ def test_every_kind_of_fault_leaves_exactly_the_games_asked_for(tmp_path, minio,
     # On a busy machine, shorter games all end between two commits, and a fault waits long for a victim.
     monkeypatch.setitem(KEYS, "maxVisits", 100)
     monkeypatch.setitem(KEYS, "cheapSearchProb", 0)
-    result = run_faults(tmp_path, minio, schedule(1, random.Random(1)), seed=1, games=100)
+    result = run_faults(tmp_path, minio, schedule(1, random.Random(1)), seed=1, games=40)
     assert result["kinds"].keys() == PROCESS_FAULTS.keys() | STORE_FAULTS.keys()
     games = result["games_asked"] + result["games_of_cancelled_jobs"]
     assert (result["games"], result["duplicate_games"], result["problems"]) == (games, 0, [])

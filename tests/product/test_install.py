@@ -1,6 +1,6 @@
 """A wheel and a git URL, each installed by pip in a new environment, and used from a folder full of name clashes.
 
-The two are on different Pythons and run side by side, because each compiles the engine.
+The two are on different Pythons. The other Python compiles the engine anew, so they run side by side.
 """
 
 import json
@@ -18,6 +18,7 @@ from pathlib import Path
 import pytest
 
 from configs import preset_names
+from configs.system.paths import cache_dir
 from katafleet import __version__
 from tests.coordinator.clusters import kill_tree
 from tests.product.processes import assert_refused, no_strays
@@ -126,12 +127,13 @@ def play(installation):
 
 @pytest.fixture(scope="module")
 def trials(tmp_path_factory):
-    need(IN_CI, "installing from a package index and compiling twice more is left to CI")
+    need(IN_CI, "installing from a package index and compiling once more is left to CI")
     need((ROOT / ".git").exists(), "this is not a git checkout")
     folders = [tmp_path_factory.mktemp(name) for name in ("wheel", "git")]
 
     def wheel():
         installation = install(folders[0], sys.executable, build_wheel(folders[0]), "katafleet")
+        shutil.copytree(cache_dir("engine"), folders[0] / "home/.cache/katafleet/engine")
         return installation, *play(installation)
 
     def git():
