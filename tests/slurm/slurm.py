@@ -29,7 +29,7 @@ TaskPlugin=task/none
 MpiDefault=none
 MailProg=/bin/true
 SlurmdParameters=config_overrides
-SchedulerParameters=batch_sched_delay=0
+SchedulerParameters=batch_sched_delay=0,sched_interval=1
 NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 Port=17001 CPUs=1
 NodeName=n2 NodeHostname={host} NodeAddr=127.0.0.1 Port=17002 CPUs=1
 PartitionName=all Nodes=ALL Default=YES State=UP
@@ -79,15 +79,15 @@ class Slurm:
             wait_for(lambda: (home / "slurmctld.pid").exists() or self._holder.poll() is not None, "Slurm", 60)
             self._first = descendants(self._holder.pid)[0].pid
             wait_for(lambda: self.run("sinfo", "-h", "-t", "idle", "-o", "%D", check=False) == "2", "its nodes", 60)
-        except BaseException as error:
-            self.__exit__(error)
+        except BaseException:
+            self.__exit__()
             raise
         return self
 
-    def __exit__(self, failure, *_):
+    def __exit__(self, *_):
         self._holder.communicate()
-        if failure:
-            print((self._home / "daemons.log").read_text(), file=sys.stderr)
+        # Only this log says why Slurm did not launch a job. pytest shows it when the test has failed.
+        print((self._home / "daemons.log").read_text(), file=sys.stderr)
         shutil.rmtree(self._home)
 
     def run(self, *command, check=True):
@@ -100,6 +100,11 @@ class Slurm:
         """The fields that `scontrol` shows."""
         words = self.run("scontrol", "show", "job", "--oneliner", job_id).split()
         return dict(word.partition("=")[::2] for word in words)
+
+    def restart_early(self, job_id):
+        """Cuts short the two minutes for which Slurm holds a requeued job."""
+        # Not "now": a node takes a launch in the very second of the requeue for a revoked one, and fails the job.
+        self.run("scontrol", "update", f"JobId={job_id}", "StartTime=now+2")
 
     def wait_until_ended(self, job_id):
         def ended():

@@ -63,7 +63,7 @@ def test_a_job_that_is_cancelled_submitted_again_and_requeued_ends_with_exactly_
             lambda: (slurm.job(second)["JobState"], slurm.job(second)["Restarts"]) == ("PENDING", "1"), "a requeue"
         )
         assert_saved()
-        slurm.run("scontrol", "update", f"JobId={second}", "StartTime=now")
+        slurm.restart_early(second)
         ended = slurm.wait_until_ended(second)
         assert (ended["JobState"], ended["ExitCode"]) == ("COMPLETED", "0:0")
     finally:
