@@ -12,10 +12,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.store_costs import GAMES_PER_COMMIT, LEASE_SECONDS, cost
-from storage import Batch, Holder, Jobs, JobSpec, Lane, announce_net, open_store
+from katafleet.storage import Batch, Holder, Jobs, JobSpec, Lane, announce_net, open_store
+from katafleet.worker.data import pack_shards
+from katafleet.worker.data.sums import game_sums
 from tests.worker.games.fake_search import play_games, small_config
-from worker.data import pack_shards
-from worker.data.sums import game_sums
 
 NODES = 8
 

@@ -9,11 +9,11 @@ import argparse
 import dataclasses
 from contextlib import closing
 
-import nn
-from configs import DEFAULT_PRESET, load_config
-from nn.torch_backend.calibration import calibrate
-from worker.engine.player import sample_inputs
-from worker.engine.policy_games import policy_positions
+from katafleet import nn
+from katafleet.configs import DEFAULT_PRESET, load_config
+from katafleet.nn.torch_backend.calibration import calibrate
+from katafleet.worker.engine.player import sample_inputs
+from katafleet.worker.engine.policy_games import policy_positions
 
 
 def main():

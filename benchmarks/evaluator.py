@@ -15,12 +15,12 @@ from functools import partial
 
 import numpy as np
 
-import nn
-from configs import parse_config
-from nn.backend import host_buffers
-from nn.batch import PLANES, SYMMETRIES, Inputs
-from nn.model.summary import flops_per_eval
-from worker.engine.policy_games import policy_positions
+from katafleet import nn
+from katafleet.configs import parse_config
+from katafleet.nn.backend import host_buffers
+from katafleet.nn.batch import PLANES, SYMMETRIES, Inputs
+from katafleet.nn.model.summary import flops_per_eval
+from katafleet.worker.engine.policy_games import policy_positions
 
 FRAME = 19
 THREADS = 2
@@ -121,9 +121,9 @@ def report_kernels(net: nn.Net, batch: int, masked: bool) -> None:
     """Each kernel timed by itself, on two streams, and with its inputs partly in the cache."""
     import torch
 
-    from nn.torch_backend import fused, graphs
-    from nn.torch_backend.fusion import fuse
-    from nn.torch_backend.launch import Workspace
+    from katafleet.nn.torch_backend import fused, graphs
+    from katafleet.nn.torch_backend.fusion import fuse
+    from katafleet.nn.torch_backend.launch import Workspace
 
     space = Workspace(batch, torch.device("cuda"))
     times, launches = defaultdict(list), {}

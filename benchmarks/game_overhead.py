@@ -7,11 +7,11 @@ import sys
 import time
 from itertools import pairwise
 
-from configs import load_config
+from katafleet.configs import load_config
+from katafleet.worker.data import pack_shards
+from katafleet.worker.games import GameMaker
+from katafleet.worker.search.requests import Request, Result
 from tests.worker.games.fake_search import answer, finish
-from worker.data import pack_shards
-from worker.games import GameMaker
-from worker.search.requests import Request, Result
 
 GAMES = 8
 MOVES = 300

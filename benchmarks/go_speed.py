@@ -11,9 +11,9 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from nn.batch import GLOBALS
-from worker import go
-from worker.inspection.queries import read_queries, to_position
+from katafleet.nn.batch import GLOBALS
+from katafleet.worker import go
+from katafleet.worker.inspection.queries import read_queries, to_position
 
 STEPS = ("copy + play", "+ hashes", "+ legal moves", "+ features")
 FIRST_TURN = 60

@@ -12,16 +12,16 @@ import dataclasses
 
 import numpy as np
 
-from configs import load_config
-from configs.presets import MIDDLE_GAME
-from nn import Evaluator, choose_backend, random_net
-from nn.backend import BackendSpec, host_buffers
-from nn.buckets import bucket_ladder
-from nn.native import NativeCall
-from nn.precision import Precision
-from worker.engine import Player
-from worker.engine.benchmark import Arm, format_report, run_benchmark
-from worker.search.forest import NetTraits
+from katafleet.configs import load_config
+from katafleet.configs.presets import MIDDLE_GAME
+from katafleet.nn import Evaluator, choose_backend, random_net
+from katafleet.nn.backend import BackendSpec, host_buffers
+from katafleet.nn.buckets import bucket_ladder
+from katafleet.nn.native import NativeCall
+from katafleet.nn.precision import Precision
+from katafleet.worker.engine import Player
+from katafleet.worker.engine.benchmark import Arm, format_report, run_benchmark
+from katafleet.worker.search.forest import NetTraits
 
 LIBC = ctypes.CDLL(None)
 

@@ -13,10 +13,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-import nn
-from configs import load_config
-from storage import Jobs, JobSpec, announce_net, open_store
-from worker.lane import LaneSpec, LaneWorker
+from katafleet import nn
+from katafleet.configs import load_config
+from katafleet.storage import Jobs, JobSpec, announce_net, open_store
+from katafleet.worker.lane import LaneSpec, LaneWorker
 
 FEW_GAMES = 64
 SET_UP_EVALS = 300

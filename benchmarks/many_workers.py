@@ -20,16 +20,16 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from configs import load_config
-from coordinator.cluster import Found, Need, Node, Order, Report
-from coordinator.control.core import Coordinator
-from coordinator.nets.feed import NetFeed
-from coordinator.reporting.events import EventLog
-from coordinator.scheduling.placement import Settings
-from storage import Commit, Holder, Jobs, JobSpec, Store, last_commit, open_store
-from storage.progress import mark
-from storage.recovery import append
-from worker.lane import LaneSpec, LaneStatus
+from katafleet.configs import load_config
+from katafleet.coordinator.cluster import Found, Need, Node, Order, Report
+from katafleet.coordinator.control.core import Coordinator
+from katafleet.coordinator.nets.feed import NetFeed
+from katafleet.coordinator.reporting.events import EventLog
+from katafleet.coordinator.scheduling.placement import Settings
+from katafleet.storage import Commit, Holder, Jobs, JobSpec, Store, last_commit, open_store
+from katafleet.storage.progress import mark
+from katafleet.storage.recovery import append
+from katafleet.worker.lane import LaneSpec, LaneStatus
 
 GPUS_PER_NODE = 8
 HOSTS = 2
@@ -92,7 +92,7 @@ class SimulatedCluster:
     def find_workers(self, known: Container[str]) -> list[Found]:
         import ray
 
-        from coordinator.on_ray.cluster import ActorLink
+        from katafleet.coordinator.on_ray.cluster import ActorLink
 
         def find(lane: int) -> Found:
             host = ray.get_actor(f"host{lane % HOSTS}")  # one look-up each, as for real workers

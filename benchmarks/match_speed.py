@@ -15,7 +15,7 @@ import tempfile
 import time
 from pathlib import Path
 
-import nn
+from katafleet import nn
 
 
 def evals_per_s(*arguments):

@@ -12,11 +12,11 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import psutil
 
-import nn
-from configs import DEFAULT_PRESET, load_config
-from storage import Jobs, JobSpec, announce_net, open_store
-from worker.lane import LaneSpec, LaneStatus, LaneWorker
-from worker.verify import verify
+from katafleet import nn
+from katafleet.configs import DEFAULT_PRESET, load_config
+from katafleet.storage import Jobs, JobSpec, announce_net, open_store
+from katafleet.worker.lane import LaneSpec, LaneStatus, LaneWorker
+from katafleet.worker.verify import verify
 
 
 def _announce(store_url: str, job_id: int, architecture: str, number: int) -> None:

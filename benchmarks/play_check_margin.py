@@ -11,10 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
-import nn
-from configs import DEFAULT_PRESET, load_config
-from nn.play_check import SUSPECT_ERROR, WRONG_ERROR, find_mismatch, row_errors
-from worker.engine import Engine, Ticket, load_player, plan_engine
+from katafleet import nn
+from katafleet.configs import DEFAULT_PRESET, load_config
+from katafleet.nn.play_check import SUSPECT_ERROR, WRONG_ERROR, find_mismatch, row_errors
+from katafleet.worker.engine import Engine, Ticket, load_player, plan_engine
 
 
 def _errors(engine: Engine, until: float) -> list[float]:

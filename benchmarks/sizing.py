@@ -7,13 +7,13 @@ import argparse
 import math
 from collections.abc import Sequence
 
-from configs import Config, load_config
-from nn.machine.diagnosis import CORES_PER_GPU, GIB_PER_GPU
-from storage.s3 import WITNESS_SECONDS
-from worker.engine.plan import FEWEST_GPU_GAMES
-from worker.games import most_visits, targets
-from worker.lane.committer import SURVEY_SECONDS_PER_LANE
-from worker.search.memory import bytes_per_cache_entry, bytes_per_game
+from katafleet.configs import Config, load_config
+from katafleet.nn.machine.diagnosis import CORES_PER_GPU, GIB_PER_GPU
+from katafleet.storage.s3 import WITNESS_SECONDS
+from katafleet.worker.engine.plan import FEWEST_GPU_GAMES
+from katafleet.worker.games import most_visits, targets
+from katafleet.worker.lane.committer import SURVEY_SECONDS_PER_LANE
+from katafleet.worker.search.memory import bytes_per_cache_entry, bytes_per_game
 
 EVALS_PER_S = 8_700
 """As reported for b18c384nbt with MIGraphX on an MI325X, in KataGo's pull request 1235."""

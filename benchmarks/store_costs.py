@@ -13,9 +13,9 @@ import threading
 import time
 from pathlib import Path
 
-from storage import Batch, Holder, Jobs, JobSpec, Lane, ProgressReader, Store, open_store
+from katafleet.storage import Batch, Holder, Jobs, JobSpec, Lane, ProgressReader, Store, open_store
+from katafleet.worker.data import pack_shards
 from tests.worker.games.fake_search import play_games, small_config
-from worker.data import pack_shards
 
 GAMES_PER_COMMIT = 5
 LEASE_SECONDS = 3600.0

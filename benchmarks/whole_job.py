@@ -24,9 +24,9 @@ import json, sys, threading, time
 from katafleet.__main__ import main
 
 def watch(notes):
-    while not hasattr(sys.modules.get("worker.engine.engine"), "Engine"):
+    while not hasattr(sys.modules.get("katafleet.worker.engine.engine"), "Engine"):
         time.sleep(0.02)
-    engine_class = sys.modules["worker.engine.engine"].Engine
+    engine_class = sys.modules["katafleet.worker.engine.engine"].Engine
     start, engines = engine_class.start, []
     engine_class.start = lambda self: (engines.append(self), start(self))[1]
     while True:

@@ -3,12 +3,12 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from configs.presets import DEFAULT_PRESET, preset_names
+from katafleet.configs.presets import DEFAULT_PRESET, preset_names
 
 if TYPE_CHECKING:
-    from configs.cfg.loader import load_config, parse_config
-    from configs.cfg.syntax import split_overrides
-    from configs.config import Config, with_bot_names, with_bots, with_games
+    from katafleet.configs.cfg.loader import load_config, parse_config
+    from katafleet.configs.cfg.syntax import split_overrides
+    from katafleet.configs.config import Config, with_bot_names, with_bots, with_games
 
 __all__ = [
     "DEFAULT_PRESET",
@@ -38,7 +38,7 @@ _MODULES = {
 
 
 def _load(name: str) -> object:
-    # Everything imports `configs.errors`, and `katafleet --help` should not wait for pydantic.
+    # Everything imports `katafleet.common.errors`, and `katafleet --help` should not wait for pydantic.
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -9,18 +9,18 @@ from typing import NamedTuple, get_type_hints
 
 from pydantic.fields import FieldInfo
 
-from configs.cfg.syntax import LONGEST_VALUE
-from configs.cfg.values import to_words
-from configs.kinds import GAMES_KEY, Kind, reads
-from configs.schema.base import Section
-from configs.schema.engine import EngineConfig
-from configs.schema.evaluator import EvaluatorConfig
-from configs.schema.fleet import FleetConfig
-from configs.schema.match import GATE_BOT_NAMES, Bot, MatchConfig, MatchKeys
-from configs.schema.output import OutputConfig
-from configs.schema.play import PlayConfig
-from configs.schema.search import SearchConfig
-from configs.schema.setup import SetupConfig
+from katafleet.configs.cfg.syntax import LONGEST_VALUE
+from katafleet.configs.cfg.values import to_words
+from katafleet.configs.kinds import GAMES_KEY, Kind, reads
+from katafleet.configs.schema.base import Section
+from katafleet.configs.schema.engine import EngineConfig
+from katafleet.configs.schema.evaluator import EvaluatorConfig
+from katafleet.configs.schema.fleet import FleetConfig
+from katafleet.configs.schema.match import GATE_BOT_NAMES, Bot, MatchConfig, MatchKeys
+from katafleet.configs.schema.output import OutputConfig
+from katafleet.configs.schema.play import PlayConfig
+from katafleet.configs.schema.search import SearchConfig
+from katafleet.configs.schema.setup import SetupConfig
 
 FEWEST_ASYMMETRIC_VISITS = 5
 

@@ -1,4 +1,4 @@
-"""The tables of keys in `docs/config.md`. `python -m configs.reference docs/config.md` brings the page up to date."""
+"""The tables of keys in `docs/config.md`. `python -m katafleet.configs.reference docs/config.md` brings the page up to date."""
 
 import sys
 from collections import defaultdict
@@ -7,14 +7,14 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from configs.cfg import katago_keys as katago
-from configs.cfg.values import to_words
-from configs.config import Config, Key, all_keys, section_types
-from configs.kinds import DEFAULTS, GAMES_KEY, Kind
-from configs.schema.base import Section
-from configs.schema.match import MatchKeys
+from katafleet.configs.cfg import katago_keys as katago
+from katafleet.configs.cfg.values import to_words
+from katafleet.configs.config import Config, Key, all_keys, section_types
+from katafleet.configs.kinds import DEFAULTS, GAMES_KEY, Kind
+from katafleet.configs.schema.base import Section
+from katafleet.configs.schema.match import MatchKeys
 
-MARK = "<!-- The rest of this page is written by `python -m configs.reference docs/config.md`. -->\n"
+MARK = "<!-- The rest of this page is written by `python -m katafleet.configs.reference docs/config.md`. -->\n"
 
 _HEADINGS = ("Key", "Default", "Values", "Meaning")
 _BOUNDS = {"ge": "from", "gt": "over", "le": "to", "lt": "under"}

@@ -4,9 +4,9 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-from configs.errors import KatafleetError
-from coordinator.status import Event
-from worker.lane.status import LaneSpec, LaneStatus
+from katafleet.common.errors import KatafleetError
+from katafleet.coordinator.status import Event
+from katafleet.worker.lane.status import LaneSpec, LaneStatus
 
 JobKind = Literal["selfplay"]
 Fault = Literal["device", "net", "store"]

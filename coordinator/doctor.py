@@ -3,12 +3,12 @@
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
 
-from configs import Config
-from configs.errors import KatafleetError
-from nn import Net, choose_backend
-from nn.machine.devices import Gpu, find_gpus
-from nn.machine.diagnosis import Finding, check_devices, check_host
-from nn.machine.host import available_cores, memory_bytes
+from katafleet.common.errors import KatafleetError
+from katafleet.configs import Config
+from katafleet.nn import Net, choose_backend
+from katafleet.nn.machine.devices import Gpu, find_gpus
+from katafleet.nn.machine.diagnosis import Finding, check_devices, check_host
+from katafleet.nn.machine.host import available_cores, memory_bytes
 
 
 def examine(config: Config, net: Net, backend: str, store: str | None, address: str | None) -> Iterator[Finding]:
@@ -34,7 +34,7 @@ def _guarded(check: str, run: Callable[[], Finding]) -> Finding:
 
 
 def _ray(gpus: Sequence[Gpu], address: str | None) -> Finding:
-    from coordinator.on_ray.detection import gpus_seen_by_ray
+    from katafleet.coordinator.on_ray.detection import gpus_seen_by_ray
 
     seen = gpus_seen_by_ray(address)
     detail = f"{'the cluster has' if address else 'Ray detects'} {seen} GPUs here, and {len(gpus)} are visible"
@@ -49,7 +49,7 @@ def _ray(gpus: Sequence[Gpu], address: str | None) -> Finding:
 
 
 def _store(url: str | None) -> Finding:
-    from storage import open_store
+    from katafleet.storage import open_store
 
     if url is None:
         return Finding("store", "skipped", "no --store was given")
@@ -57,7 +57,7 @@ def _store(url: str | None) -> Finding:
 
 
 def _self_check(config: Config, net: Net, backend: str) -> Finding:
-    from worker.engine import load_player, plan_engine
+    from katafleet.worker.engine import load_player, plan_engine
 
     choice = choose_backend(backend, config.evaluator)
     evaluator = load_player(net.name, net, config, choice, plan_engine(config, choice, net=net)).evaluator

@@ -5,16 +5,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from configs import parse_config
-from configs.errors import KatafleetError
-from configs.system.tables import plain_table
-from coordinator.nets.feed import NetFeed
-from coordinator.nets.sources import absolute_source, public_source
-from coordinator.reporting.matches import bot_scores
-from storage import DamagedObject, Job, Jobs, JobSpec, ProgressReader, Store, finish_job, keys, net_to_play
-from storage.prefetch import SMALL_REQUESTS_AT_ONCE, prefetched
-from storage.summaries import save_ended
-from storage.totals import with_totals
+from katafleet.common.errors import KatafleetError
+from katafleet.common.tables import plain_table
+from katafleet.configs import parse_config
+from katafleet.coordinator.nets.feed import NetFeed
+from katafleet.coordinator.nets.sources import absolute_source, public_source
+from katafleet.coordinator.reporting.matches import bot_scores
+from katafleet.storage import DamagedObject, Job, Jobs, JobSpec, ProgressReader, Store, finish_job, keys, net_to_play
+from katafleet.storage.prefetch import SMALL_REQUESTS_AT_ONCE, prefetched
+from katafleet.storage.summaries import save_ended
+from katafleet.storage.totals import with_totals
 
 log = logging.getLogger(__name__)
 

@@ -3,10 +3,10 @@
 import logging
 from typing import NamedTuple
 
-from configs import Config
-from storage import Store
-from storage.documents import sha256_of
-from storage.positions import put_positions
+from katafleet.configs import Config
+from katafleet.storage import Store
+from katafleet.storage.documents import sha256_of
+from katafleet.storage.positions import put_positions
 
 log = logging.getLogger(__name__)
 
@@ -29,8 +29,8 @@ def ready_positions(config: Config, *, plays_elsewhere: bool) -> ReadyPositions:
     """A cluster's nodes may have a folder that this machine lacks."""
     if not config.setup.has_start_positions:
         return ReadyPositions()
-    from worker.games.position_sources import NoSuchFolder
-    from worker.games.start_positions import load_start_positions
+    from katafleet.worker.games.position_sources import NoSuchFolder
+    from katafleet.worker.games.start_positions import load_start_positions
 
     try:
         starts = load_start_positions(config)

@@ -4,12 +4,12 @@ import logging
 from contextlib import suppress
 from functools import partial
 
-from configs.errors import InputError
-from coordinator.jobs import cancel_job, spec_changes
-from coordinator.nets.sources import public_source
-from storage import DamagedObject, Job, Jobs, JobSpec, NameTaken, ProgressReader, Store, finish_job
-from storage.job_edits import edit_job
-from storage.recovery import publish_all
+from katafleet.common.errors import InputError
+from katafleet.coordinator.jobs import cancel_job, spec_changes
+from katafleet.coordinator.nets.sources import public_source
+from katafleet.storage import DamagedObject, Job, Jobs, JobSpec, NameTaken, ProgressReader, Store, finish_job
+from katafleet.storage.job_edits import edit_job
+from katafleet.storage.recovery import publish_all
 
 log = logging.getLogger(__name__)
 

@@ -6,25 +6,25 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
 
-from configs import Config
-from configs.errors import InputError, KatafleetError
-from configs.system.logs import FILE_ONLY
-from coordinator.control.core import Coordinator
-from coordinator.control.job_watch import JobView
-from coordinator.hosts.hosting import Hosting
-from coordinator.hosts.signals import StopRequest, stop_request
-from coordinator.jobs import describe_job
-from coordinator.nets.feed import NetFeed
-from coordinator.nets.sources import absolute_source
-from coordinator.positions import ready_positions
-from coordinator.reporting.events import EventLog
-from coordinator.reporting.progress import progress_display
-from coordinator.reporting.status_source import StatusSource
-from coordinator.reporting.store_log import logging_beside
-from coordinator.resuming import job_for
-from coordinator.run_summary import RunSummary
-from coordinator.status import FleetStatus, Totals
-from storage import (
+from katafleet.common.errors import InputError, KatafleetError
+from katafleet.common.logs import FILE_ONLY
+from katafleet.configs import Config
+from katafleet.coordinator.control.core import Coordinator
+from katafleet.coordinator.control.job_watch import JobView
+from katafleet.coordinator.hosts.hosting import Hosting
+from katafleet.coordinator.hosts.signals import StopRequest, stop_request
+from katafleet.coordinator.jobs import describe_job
+from katafleet.coordinator.nets.feed import NetFeed
+from katafleet.coordinator.nets.sources import absolute_source
+from katafleet.coordinator.positions import ready_positions
+from katafleet.coordinator.reporting.events import EventLog
+from katafleet.coordinator.reporting.progress import progress_display
+from katafleet.coordinator.reporting.status_source import StatusSource
+from katafleet.coordinator.reporting.store_log import logging_beside
+from katafleet.coordinator.resuming import job_for
+from katafleet.coordinator.run_summary import RunSummary
+from katafleet.coordinator.status import FleetStatus, Totals
+from katafleet.storage import (
     Job,
     JobSpec,
     MatchSpec,
@@ -36,8 +36,8 @@ from storage import (
     open_store,
     repair_net,
 )
-from storage.audit import confirm_games
-from worker.lane.wakeup import Wakeup
+from katafleet.storage.audit import confirm_games
+from katafleet.worker.lane.wakeup import Wakeup
 
 log = logging.getLogger(__name__)
 

@@ -4,19 +4,19 @@ import logging
 import time
 from contextlib import ExitStack
 
-from configs.errors import KatafleetError
-from configs.schema.evaluator import EvaluatorConfig
-from coordinator.cluster import Cluster
-from coordinator.control.core import Coordinator
-from coordinator.dashboard.overview import submit_command
-from coordinator.hosts.hosting import Hosting
-from coordinator.hosts.signals import StopRequest, stop_request
-from coordinator.on_ray.connection import NoHead, check_address
-from coordinator.reporting.events import EventLog
-from coordinator.reporting.published import announce_start
-from coordinator.reporting.status_source import StatusSource
-from coordinator.reporting.store_log import logging_beside
-from storage import Store, open_store
+from katafleet.common.errors import KatafleetError
+from katafleet.configs.schema.evaluator import EvaluatorConfig
+from katafleet.coordinator.cluster import Cluster
+from katafleet.coordinator.control.core import Coordinator
+from katafleet.coordinator.dashboard.overview import submit_command
+from katafleet.coordinator.hosts.hosting import Hosting
+from katafleet.coordinator.hosts.signals import StopRequest, stop_request
+from katafleet.coordinator.on_ray.connection import NoHead, check_address
+from katafleet.coordinator.reporting.events import EventLog
+from katafleet.coordinator.reporting.published import announce_start
+from katafleet.coordinator.reporting.status_source import StatusSource
+from katafleet.coordinator.reporting.store_log import logging_beside
+from katafleet.storage import Store, open_store
 
 log = logging.getLogger(__name__)
 

@@ -2,12 +2,6 @@
 
 TYPE_CHECKING = False  # `python -m katafleet` runs this file while the user's folder can still hide any module
 if TYPE_CHECKING:
-    from configs.errors import InputError, KatafleetError
-    from coordinator.dashboard.overview import Overview
-    from coordinator.data.files import DataChange, DataEntry
-    from coordinator.data.stats import DataStats, GroupStats
-    from coordinator.nets.publishing import Published
-    from coordinator.run_summary import RunSummary
     from katafleet.api.data import data_stats, list_data, restore, retract
     from katafleet.api.fleet import (
         JobDetails,
@@ -27,8 +21,14 @@ if TYPE_CHECKING:
     from katafleet.api.nets import publish
     from katafleet.api.playing import run
     from katafleet.api.rows import Rows, read_rows
-    from storage.errors import DamagedObject, NameTaken, StoreUnavailable
-    from storage.mirror_report import MirrorReport
+    from katafleet.common.errors import InputError, KatafleetError
+    from katafleet.coordinator.dashboard.overview import Overview
+    from katafleet.coordinator.data.files import DataChange, DataEntry
+    from katafleet.coordinator.data.stats import DataStats, GroupStats
+    from katafleet.coordinator.nets.publishing import Published
+    from katafleet.coordinator.run_summary import RunSummary
+    from katafleet.storage.errors import DamagedObject, NameTaken, StoreUnavailable
+    from katafleet.storage.mirror_report import MirrorReport
 
 __all__ = [
     "DamagedObject",
@@ -68,17 +68,17 @@ __all__ = [
     "sync",
 ]
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _NAMES_BY_MODULE = {
-    "configs.errors": ("InputError", "KatafleetError"),
+    "common.errors": ("InputError", "KatafleetError"),
     "coordinator.dashboard.overview": ("Overview",),
     "coordinator.data.files": ("DataChange", "DataEntry"),
     "coordinator.data.stats": ("DataStats", "GroupStats"),
     "coordinator.nets.publishing": ("Published",),
     "coordinator.run_summary": ("RunSummary",),
-    "katafleet.api.data": ("data_stats", "list_data", "restore", "retract"),
-    "katafleet.api.fleet": (
+    "api.data": ("data_stats", "list_data", "restore", "retract"),
+    "api.fleet": (
         "JobDetails",
         "JobInfo",
         "cancel",
@@ -92,10 +92,10 @@ _NAMES_BY_MODULE = {
         "status",
         "submit",
     ),
-    "katafleet.api.mirroring": ("sync",),
-    "katafleet.api.nets": ("publish",),
-    "katafleet.api.playing": ("run",),
-    "katafleet.api.rows": ("Rows", "read_rows"),
+    "api.mirroring": ("sync",),
+    "api.nets": ("publish",),
+    "api.playing": ("run",),
+    "api.rows": ("Rows", "read_rows"),
     "storage.errors": ("DamagedObject", "NameTaken", "StoreUnavailable"),
     "storage.mirror_report": ("MirrorReport",),
 }
@@ -105,9 +105,13 @@ if not TYPE_CHECKING:  # hidden from type checkers, so that they still catch a m
     def __getattr__(name: str) -> object:
         for module, names in _NAMES_BY_MODULE.items():
             if name in names:
-                from katafleet.packages import import_ours
+                import importlib
+                import logging
 
-                return getattr(import_ours(module), name)
+                # Without a handler, Python would print our warnings in a script that has not set up logging.
+                if not (logger := logging.getLogger(__name__)).handlers:
+                    logger.addHandler(logging.NullHandler())
+                return getattr(importlib.import_module(f"{__name__}.{module}"), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__() -> list[str]:

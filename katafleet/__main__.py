@@ -6,16 +6,13 @@ import sys
 
 
 def main(module: str = "katafleet.cli", function: str = "run_command_line") -> None:
-    """Make this process ours, and call the function."""
+    """Prepare this process for a quick start and a clean exit, and call `module.function`."""
     _leave_out_current_folder()
     from katafleet.ending import clean_ending
 
     with clean_ending():
         from importlib import import_module
 
-        from katafleet.packages import claim_names
-
-        claim_names()
         from katafleet.starting import start_quickly
 
         start_quickly()

@@ -11,9 +11,9 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from configs.errors import InputError, KatafleetError
-from configs.system.logs import log_to_stderr
 from katafleet import __version__, commands
+from katafleet.common.errors import InputError, KatafleetError
+from katafleet.common.logs import log_to_stderr
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +63,7 @@ def run_command_line() -> None:
         _drop_output()
         _fail(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error))
     except ModuleNotFoundError as error:
-        from configs.system.installation import install_advice
+        from katafleet.common.installation import install_advice
 
         _fail(f"the Python module {error.name} is missing: {install_advice()}")
     except MemoryError:

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from configs.kinds import Kind
+from katafleet.configs.kinds import Kind
 
 if TYPE_CHECKING:
-    from configs import Config
+    from katafleet.configs import Config
 
 
 def katago_option(name: str, **settings: Any) -> Any:
@@ -26,7 +26,7 @@ Overrides = Annotated[
 
 
 def load_katago_config(files: list[str], override_config: list[str] | None, kind: Kind) -> "Config":
-    from configs import load_config, split_overrides
+    from katafleet.configs import load_config, split_overrides
 
     overrides = [override for text in override_config or () for override in split_overrides(text)]
     return load_config(files, overrides, kind=kind)

@@ -6,8 +6,8 @@ import os
 import sys
 from importlib.util import find_spec
 
-from configs.errors import InputError
-from configs.system.paths import cache_dir
+from katafleet.common.errors import InputError
+from katafleet.common.paths import cache_dir
 
 _LARGE_LIBRARIES = ("numba", "torch")
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000

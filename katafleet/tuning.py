@@ -10,13 +10,13 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from configs import load_config
-from configs.errors import InputError, KatafleetError
-from configs.schema.evaluator import EvaluatorConfig
-from nn import DEFAULT_ARCHITECTURE, random_net, read_net
-from nn.machine.devices import Gpu, find_gpus
-from nn.machine.host import cpu_name
-from nn.machine.tuned import Tuned, save_tuned
+from katafleet.common.errors import InputError, KatafleetError
+from katafleet.configs import load_config
+from katafleet.configs.schema.evaluator import EvaluatorConfig
+from katafleet.nn import DEFAULT_ARCHITECTURE, random_net, read_net
+from katafleet.nn.machine.devices import Gpu, find_gpus
+from katafleet.nn.machine.host import cpu_name
+from katafleet.nn.machine.tuned import Tuned, save_tuned
 
 log = logging.getLogger(__name__)
 

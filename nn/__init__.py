@@ -2,15 +2,15 @@
 
 import os
 
-from configs import RANDOM_NET_NAME
-from nn.backend import ProgramCache
-from nn.choice import BACKENDS, BackendChoice, check_backend_name, choose_backend
-from nn.evaluator import Evaluator, EvaluatorCounters, NonFiniteError, Sample, Slot, open_evaluator
-from nn.model.description import Net, Scales
-from nn.model.random_nets import ARCHITECTURES, DEFAULT_ARCHITECTURE, random_net
-from nn.model.reader import check_net_size, parse_net, read_net
-from nn.model.writer import net_bytes, write_net
-from nn.self_check import SelfCheckError
+from katafleet.configs import RANDOM_NET_NAME
+from katafleet.nn.backend import ProgramCache
+from katafleet.nn.choice import BACKENDS, BackendChoice, check_backend_name, choose_backend
+from katafleet.nn.evaluator import Evaluator, EvaluatorCounters, NonFiniteError, Sample, Slot, open_evaluator
+from katafleet.nn.model.description import Net, Scales
+from katafleet.nn.model.random_nets import ARCHITECTURES, DEFAULT_ARCHITECTURE, random_net
+from katafleet.nn.model.reader import check_net_size, parse_net, read_net
+from katafleet.nn.model.writer import net_bytes, write_net
+from katafleet.nn.self_check import SelfCheckError
 
 # ONNX Runtime reports its use to its maker unless this is set before it is imported, which nothing above does.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

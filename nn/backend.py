@@ -12,10 +12,10 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from configs.schema.evaluator import EvaluatorConfig
-from nn.batch import GLOBALS, VALUES, Inputs, Outputs
-from nn.model.description import Net
-from nn.precision import Precision
+from katafleet.configs.schema.evaluator import EvaluatorConfig
+from katafleet.nn.batch import GLOBALS, VALUES, Inputs, Outputs
+from katafleet.nn.model.description import Net
+from katafleet.nn.precision import Precision
 
 
 class ProgramCache(Protocol):

@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Sequence
 
-from nn.batch import Inputs
+from katafleet.nn.batch import Inputs
 
 _GPU_STEP = 8
 

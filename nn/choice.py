@@ -10,12 +10,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from configs.errors import InputError, KatafleetError
-from configs.schema.evaluator import EvaluatorConfig
-from configs.system.installation import install_advice
-from nn.machine.devices import Gpu, find_gpus
-from nn.machine.host import cpu_name
-from nn.machine.tuned import TUNED_FIELDS, load_tuned
+from katafleet.common.errors import InputError, KatafleetError
+from katafleet.common.installation import install_advice
+from katafleet.configs.schema.evaluator import EvaluatorConfig
+from katafleet.nn.machine.devices import Gpu, find_gpus
+from katafleet.nn.machine.host import cpu_name
+from katafleet.nn.machine.tuned import TUNED_FIELDS, load_tuned
 
 BACKENDS = ("auto", "migraphx", "torch", "onnxruntime")
 ACCESS_REMEDY = "add this user to the groups that own /dev/kfd and /dev/dri/renderD* (render and video)"
@@ -101,7 +101,7 @@ def rocm_torch_build() -> str | None:
 
 
 def _with_other(name: str, reason: str, gpu: Gpu, config: EvaluatorConfig, torch_build: str) -> BackendChoice:
-    from nn.migraphx_backend.library import load_migraphx
+    from katafleet.nn.migraphx_backend.library import load_migraphx
 
     torch = replace(_checked("torch", reason, gpu, config), build=torch_build + _source_hash("torch"))
     try:
@@ -122,7 +122,7 @@ def _fill_in(config: EvaluatorConfig, found: EvaluatorConfig) -> EvaluatorConfig
 
 
 def _choose_ref(name: str, config: EvaluatorConfig) -> BackendChoice:
-    from nn.migraphx_backend.library import load_migraphx
+    from katafleet.nn.migraphx_backend.library import load_migraphx
 
     if name not in ("auto", "migraphx"):
         raise InputError(f"migraphxTarget=ref does not apply to the back end {name}: drop one of the two")
@@ -150,7 +150,7 @@ def _checked(name: str, reason: str, gpu: Gpu | None, config: EvaluatorConfig) -
 
 
 def _check_migraphx(gpu: Gpu | None) -> None:
-    from nn.migraphx_backend.support import check_device
+    from katafleet.nn.migraphx_backend.support import check_device
 
     if gpu is None or gpu.vendor != "amd":
         raise KatafleetError(

@@ -11,17 +11,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from configs.errors import KatafleetError
-from configs.schema.evaluator import EvaluatorConfig
-from nn.backend import Backend, BackendSlot, BackendSpec, ProgramCache
-from nn.batch import SYMMETRIES, Inputs, Outputs
-from nn.buckets import bucket_ladder, pad
-from nn.choice import BackendChoice, require_eight_bits
-from nn.model.description import Net
-from nn.model.summary import flops_per_eval
-from nn.native import NativeCall, NativeSlot
-from nn.precision import Precision, choose_precision
-from nn.self_check import self_check
+from katafleet.common.errors import KatafleetError
+from katafleet.configs.schema.evaluator import EvaluatorConfig
+from katafleet.nn.backend import Backend, BackendSlot, BackendSpec, ProgramCache
+from katafleet.nn.batch import SYMMETRIES, Inputs, Outputs
+from katafleet.nn.buckets import bucket_ladder, pad
+from katafleet.nn.choice import BackendChoice, require_eight_bits
+from katafleet.nn.model.description import Net
+from katafleet.nn.model.summary import flops_per_eval
+from katafleet.nn.native import NativeCall, NativeSlot
+from katafleet.nn.precision import Precision, choose_precision
+from katafleet.nn.self_check import self_check
 
 log = logging.getLogger(__name__)
 
@@ -174,7 +174,7 @@ def open_evaluator(
             raise ValueError("eight bits need `play_games`, for positions to calibrate on")
         spec, samples = _calibrated(spec, play_games)
     checked = buckets if choice.on_gpu else _affordable(spec)
-    backend: Backend = importlib.import_module(f"nn.{choice.name}_backend").open_backend(spec)
+    backend: Backend = importlib.import_module(f"katafleet.nn.{choice.name}_backend").open_backend(spec)
     try:
         self_check(
             backend.slots if choice.on_gpu else backend.slots[:1],
@@ -192,7 +192,7 @@ def open_evaluator(
 
 def _calibrated(spec: BackendSpec, play_games: Callable[[Evaluator], Inputs]) -> tuple[BackendSpec, Inputs]:
     """With the eight-bit net, and the samples to check it on."""
-    from nn.torch_backend import open_backend
+    from katafleet.nn.torch_backend import open_backend
 
     # Unchecked, since it only picks moves. Batches this small need no tuning.
     precision = Precision.FP16 if spec.on_gpu else Precision.FP32
@@ -200,7 +200,7 @@ def _calibrated(spec: BackendSpec, play_games: Callable[[Evaluator], Inputs]) ->
     with closing(Evaluator(open_backend(small), small, ())) as evaluator:
         positions = play_games(evaluator)
 
-    from nn.torch_backend.calibration import calibrate
+    from katafleet.nn.torch_backend.calibration import calibrate
 
     calibration = calibrate(spec.net, positions, on_gpu=spec.on_gpu)
     rounding, doubt = calibration.net.rounding, "" if spec.on_gpu else ". A CPU only simulates them, and gains no speed"

@@ -4,7 +4,7 @@ import os
 import secrets
 from pathlib import Path
 
-from configs.errors import InputError
+from katafleet.common.errors import InputError
 
 
 def write_atomically(path: Path, data: bytes) -> None:

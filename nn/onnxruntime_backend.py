@@ -2,13 +2,13 @@
 
 import onnxruntime
 
-from nn.backend import Backend, BackendSpec, CpuBackend, CpuSlot
-from nn.batch import Inputs, Outputs
-from nn.graph.onnx_graph import graph_bytes
-from nn.graph.onnx_layers import GraphStyle
-from nn.graph.winograd import winograd_pays
-from nn.model.description import Net, arrays_of
-from nn.precision import Precision
+from katafleet.nn.backend import Backend, BackendSpec, CpuBackend, CpuSlot
+from katafleet.nn.batch import Inputs, Outputs
+from katafleet.nn.graph.onnx_graph import graph_bytes
+from katafleet.nn.graph.onnx_layers import GraphStyle
+from katafleet.nn.graph.winograd import winograd_pays
+from katafleet.nn.model.description import Net, arrays_of
+from katafleet.nn.precision import Precision
 
 _CACHED_ACTIVATIONS = 1 << 16
 """A batch is run a few rows at a time, so that a layer's output of about this many values stays in the core's cache."""

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from nn.batch import Inputs, Outputs
-from nn.evaluator import Sample
-from nn.model.description import Net
-from nn.model.summary import flops_per_eval
-from nn.precision import Precision
-from nn.self_check import REFERENCES, meaningful_outputs, tolerance_for
+from katafleet.nn.batch import Inputs, Outputs
+from katafleet.nn.evaluator import Sample
+from katafleet.nn.model.description import Net
+from katafleet.nn.model.summary import flops_per_eval
+from katafleet.nn.precision import Precision
+from katafleet.nn.self_check import REFERENCES, meaningful_outputs, tolerance_for
 
 USUAL_ROWS, MOST_ROWS = 4, 8
 """Of a sample: checked at first, and once one of those is suspect."""
@@ -106,8 +106,8 @@ def _answers_in_range(net: Net, inputs: Inputs, precision: Precision) -> Outputs
     import onnx
     import onnxruntime
 
-    from nn.graph.onnx_graph import build_graph
-    from nn.graph.onnx_layers import GraphStyle
+    from katafleet.nn.graph.onnx_graph import build_graph
+    from katafleet.nn.graph.onnx_layers import GraphStyle
 
     optimistic = net in REFERENCES and REFERENCES[net].optimistic  # a policy that was not asked for is no fault
     model = build_graph(net, GraphStyle(_frame_of(inputs), precision=precision, optimistic=optimistic))

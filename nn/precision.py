@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from configs.schema.evaluator import EvaluatorConfig
+from katafleet.configs.schema.evaluator import EvaluatorConfig
 
 
 class Precision(StrEnum):

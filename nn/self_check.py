@@ -7,13 +7,13 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from configs.errors import KatafleetError
-from nn.backend import BackendSlot, BackendSpec, host_buffers, policy_count
-from nn.batch import SYMMETRIES, VALUES, Inputs, Outputs
-from nn.buckets import pad
-from nn.model.description import Net
-from nn.precision import Precision
-from nn.symmetry import symmetry_tables
+from katafleet.common.errors import KatafleetError
+from katafleet.nn.backend import BackendSlot, BackendSpec, host_buffers, policy_count
+from katafleet.nn.batch import SYMMETRIES, VALUES, Inputs, Outputs
+from katafleet.nn.buckets import pad
+from katafleet.nn.model.description import Net
+from katafleet.nn.precision import Precision
+from katafleet.nn.symmetry import symmetry_tables
 
 _PADDING = SYMMETRIES
 """The reference's row for a padding row. Each row before it is a sample under the symmetry of that number."""
@@ -62,8 +62,8 @@ class Reference:
     """
 
     def __init__(self, spec: BackendSpec, samples: Inputs) -> None:
-        from nn.graph.onnx_layers import GraphStyle
-        from nn.onnxruntime_backend import Session
+        from katafleet.nn.graph.onnx_layers import GraphStyle
+        from katafleet.nn.onnxruntime_backend import Session
 
         # As little as possible is shared with the back end: no rewrites, masks always, and symmetries applied here.
         self._session = Session(spec.net, GraphStyle(spec.frame, optimistic=spec.optimistic), optimise=False)

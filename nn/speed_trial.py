@@ -3,12 +3,10 @@
 PyTorch's ROCm build brings a HIP runtime of its own, which finds no GPU in a process where MIGraphX's has started.
 """
 
-import os
 import pickle
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, fields, is_dataclass
@@ -16,12 +14,13 @@ from pathlib import Path
 
 import numpy as np
 
-from configs.errors import KatafleetError
-from nn.backend import ProgramCache
-from nn.batch import Inputs
-from nn.choice import BackendChoice
-from nn.evaluator import Evaluator, open_evaluator
-from nn.model.description import Net
+from katafleet.common.children import exit_with_parent, python_command
+from katafleet.common.errors import KatafleetError
+from katafleet.nn.backend import ProgramCache
+from katafleet.nn.batch import Inputs
+from katafleet.nn.choice import BackendChoice
+from katafleet.nn.evaluator import Evaluator, open_evaluator
+from katafleet.nn.model.description import Net
 
 _POLL_SECONDS = 0.5
 
@@ -44,14 +43,10 @@ class SpeedTrial:
 
     def run(self, while_waiting: Callable[[], None]) -> float:
         """Evaluations a second, or `KatafleetError`. Whatever `while_waiting` raises ends the child."""
-        search_path = os.pathsep.join(filter(None, [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")]))
         with tempfile.TemporaryDirectory(prefix="katafleet-trial-") as name, Path(name, "log").open("wb") as output:
             Path(name, "trial").write_bytes(pickle.dumps(self))
-            command = [sys.executable, "-P", "-c", f"from {__name__} import child_main; child_main({name!r})"]
-            environment = os.environ | {"PYTHONPATH": search_path}
-            with subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=output, stderr=output, env=environment
-            ) as child:
+            command = python_command(__name__, "child_main", name)
+            with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=output, stderr=output) as child:
                 try:
                     while child.poll() is None:
                         while_waiting()
@@ -93,7 +88,7 @@ def evals_per_second(evaluator: Evaluator, samples: Inputs, seconds: float) -> f
 
 
 def child_main(folder: str) -> None:
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    exit_with_parent()
     trial: SpeedTrial = pickle.loads(Path(folder, "trial").read_bytes())
     try:
         evaluator = open_evaluator(
@@ -114,8 +109,3 @@ def child_main(folder: str) -> None:
         sys.exit(" ".join(str(error).split()))
     evaluator.close()
     Path(folder, "speed").write_text(repr(speed))
-
-
-def _exit_with_parent() -> None:
-    os.read(0, 1)
-    os._exit(1)

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from nn.batch import SYMMETRIES
+from katafleet.nn.batch import SYMMETRIES
 
 
 def symmetry_tables(frame: int) -> tuple[NDArray[np.int32], NDArray[np.int32]]:

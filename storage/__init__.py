@@ -3,15 +3,15 @@
 `docs/store.md` describes the layout and the protocol.
 """
 
-from storage.base import Entry, Store
-from storage.commits import Commit, DataFile, Holder, read_commit
-from storage.errors import DamagedObject, Fenced, NameTaken, StoreUnavailable
-from storage.forks import StoredPositions
-from storage.jobs import Job, Jobs, JobSpec, check_spec
-from storage.lanes import Batch, Lane
-from storage.match_specs import BotNet, BrokenNet, GateSpec, MatchSpec, RateSpec
-from storage.matches import bot_nets, net_to_play, submit_match
-from storage.nets import (
+from katafleet.storage.base import Entry, Store
+from katafleet.storage.commits import Commit, DataFile, Holder, read_commit
+from katafleet.storage.errors import DamagedObject, Fenced, NameTaken, StoreUnavailable
+from katafleet.storage.forks import StoredPositions
+from katafleet.storage.jobs import Job, Jobs, JobSpec, check_spec
+from katafleet.storage.lanes import Batch, Lane
+from katafleet.storage.match_specs import BotNet, BrokenNet, GateSpec, MatchSpec, RateSpec
+from katafleet.storage.matches import bot_nets, net_to_play, submit_match
+from katafleet.storage.nets import (
     NetRef,
     StoredPrograms,
     Withdrawal,
@@ -26,14 +26,14 @@ from storage.nets import (
     withdraw_net,
     withdrawal_of,
 )
-from storage.opening import connect, is_fleet_store, open_job, open_store
-from storage.progress import LaneHead, Progress, ProgressReader
-from storage.recovery import count_commits, finish_job, last_commit, release_if_abandoned, release_lane
-from storage.results import BASELINE, CANDIDATE, GameResult, Tally, Verdict, verdict
-from storage.status import read_status, write_status
-from storage.summaries import JobState, JobSummary
-from storage.tickets import engine_seed, ticket_seed
-from storage.totals import JobSummaries
+from katafleet.storage.opening import connect, is_fleet_store, open_job, open_store
+from katafleet.storage.progress import LaneHead, Progress, ProgressReader
+from katafleet.storage.recovery import count_commits, finish_job, last_commit, release_if_abandoned, release_lane
+from katafleet.storage.results import BASELINE, CANDIDATE, GameResult, Tally, Verdict, verdict
+from katafleet.storage.status import read_status, write_status
+from katafleet.storage.summaries import JobState, JobSummary
+from katafleet.storage.tickets import engine_seed, ticket_seed
+from katafleet.storage.totals import JobSummaries
 
 __all__ = [
     "BASELINE",

@@ -2,18 +2,18 @@
 
 from collections import defaultdict
 
-from storage import keys
-from storage.base import Store
-from storage.commits import Commit, DataFile, read_commit
-from storage.errors import DamagedObject
-from storage.jobs import Job, Jobs
-from storage.match_specs import gate_verdict
-from storage.prefetch import SMALL_REQUESTS_AT_ONCE, prefetched
-from storage.progress import LaneHead, Progress, last_commit_numbers
-from storage.recovery import publish
-from storage.results import GameResult, Tally
-from storage.retraction import retracted_keys
-from storage.tickets import Ledger
+from katafleet.storage import keys
+from katafleet.storage.base import Store
+from katafleet.storage.commits import Commit, DataFile, read_commit
+from katafleet.storage.errors import DamagedObject
+from katafleet.storage.jobs import Job, Jobs
+from katafleet.storage.match_specs import gate_verdict
+from katafleet.storage.prefetch import SMALL_REQUESTS_AT_ONCE, prefetched
+from katafleet.storage.progress import LaneHead, Progress, last_commit_numbers
+from katafleet.storage.recovery import publish
+from katafleet.storage.results import GameResult, Tally
+from katafleet.storage.retraction import retracted_keys
+from katafleet.storage.tickets import Ledger
 
 
 def confirm_games(store: Store, job: Job) -> tuple[int, int]:

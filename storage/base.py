@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from storage import keys
-from storage.errors import StoreUnavailable
+from katafleet.storage import keys
+from katafleet.storage.errors import StoreUnavailable
 
 ASKS = 3
 """How often the store is asked for something that ought to be there, before it counts as missing."""

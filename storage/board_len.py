@@ -6,9 +6,9 @@ import zipfile
 import zlib
 from collections.abc import Container
 
-from configs.errors import InputError
-from storage import keys
-from storage.base import Store
+from katafleet.common.errors import InputError
+from katafleet.storage import keys
+from katafleet.storage.base import Store
 
 
 def check_board_len(store: Store, job_folder: str, board_len: int, other_jobs: Container[str] = ()) -> None:

@@ -11,12 +11,12 @@ from typing import Annotated, Any, Self
 import psutil
 from pydantic import AfterValidator, Field
 
-from storage import keys
-from storage.base import Store
-from storage.documents import Count, Document, DocumentPart, Sha256, Time, added, sha256_of
-from storage.errors import DamagedObject
-from storage.game_sums import GameSums
-from storage.results import GameResult, Tally
+from katafleet.storage import keys
+from katafleet.storage.base import Store
+from katafleet.storage.documents import Count, Document, DocumentPart, Sha256, Time, added, sha256_of
+from katafleet.storage.errors import DamagedObject
+from katafleet.storage.game_sums import GameSums
+from katafleet.storage.results import GameResult, Tally
 
 Tag = Annotated[str, Field(pattern=r"^[0-9a-f]{8}$")]
 NO_TAG = "00000000"

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import Protocol
 
-from storage import keys
-from storage.commits import DataFile
-from storage.documents import sha256_of
-from storage.jobs import Job
+from katafleet.storage import keys
+from katafleet.storage.commits import DataFile
+from katafleet.storage.documents import sha256_of
+from katafleet.storage.jobs import Job
 
 
 class Shard(Protocol):

@@ -8,10 +8,10 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from configs.errors import InputError
-from storage import keys
-from storage.base import Store
-from storage.errors import DamagedObject
+from katafleet.common.errors import InputError
+from katafleet.storage import keys
+from katafleet.storage.base import Store
+from katafleet.storage.errors import DamagedObject
 
 FORMAT_VERSION = 1
 MAX_DOCUMENT_BYTES = 64 << 20

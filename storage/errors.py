@@ -1,6 +1,6 @@
 """What can go wrong with a store."""
 
-from configs.errors import InputError, KatafleetError
+from katafleet.common.errors import InputError, KatafleetError
 
 
 class StoreUnavailable(KatafleetError):

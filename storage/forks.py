@@ -10,11 +10,11 @@ import random
 import secrets
 from collections.abc import Sequence
 
-from storage import keys
-from storage.base import Entry, Store
-from storage.documents import wrap_blob
-from storage.errors import DamagedObject
-from storage.snapshots import pack_snapshot, unpack_snapshot
+from katafleet.storage import keys
+from katafleet.storage.base import Entry, Store
+from katafleet.storage.documents import wrap_blob
+from katafleet.storage.errors import DamagedObject
+from katafleet.storage.snapshots import pack_snapshot, unpack_snapshot
 
 log = logging.getLogger(__name__)
 

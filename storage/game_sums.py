@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from storage.documents import Count, DocumentPart
+from katafleet.storage.documents import Count, DocumentPart
 
 Result = Literal["black", "white", "draw", "no_result", "move_limit"]
 

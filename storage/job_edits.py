@@ -5,17 +5,17 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-import configs
-from configs.errors import InputError
-from storage.base import Store
-from storage.commits import Commit
-from storage.errors import StoreUnavailable
-from storage.job_record import MAX_AMOUNT, Edition, Job, JobSpec, Numbering, check_spec
-from storage.jobs import Jobs
-from storage.prefetch import prefetched
-from storage.progress import ProgressReader, last_commit_numbers
-from storage.recovery import append, conclude, last_commit, succeed
-from storage.tickets import ABOVE_OWN_TICKETS, Ledger
+from katafleet import configs
+from katafleet.common.errors import InputError
+from katafleet.storage.base import Store
+from katafleet.storage.commits import Commit
+from katafleet.storage.errors import StoreUnavailable
+from katafleet.storage.job_record import MAX_AMOUNT, Edition, Job, JobSpec, Numbering, check_spec
+from katafleet.storage.jobs import Jobs
+from katafleet.storage.prefetch import prefetched
+from katafleet.storage.progress import ProgressReader, last_commit_numbers
+from katafleet.storage.recovery import append, conclude, last_commit, succeed
+from katafleet.storage.tickets import ABOVE_OWN_TICKETS, Ledger
 
 log = logging.getLogger(__name__)
 

@@ -2,11 +2,11 @@
 
 import re
 
-from configs.errors import InputError
-from storage import keys
-from storage.documents import Count, Document, DocumentPart, Sha256, Time, added
-from storage.match_specs import BrokenNet, GateSpec, MatchSpec, RateSpec
-from storage.summaries import JobState, JobSummary
+from katafleet.common.errors import InputError
+from katafleet.storage import keys
+from katafleet.storage.documents import Count, Document, DocumentPart, Sha256, Time, added
+from katafleet.storage.match_specs import BrokenNet, GateSpec, MatchSpec, RateSpec
+from katafleet.storage.summaries import JobState, JobSummary
 
 MAX_NAME_LENGTH = 100
 MAX_CONFIG_LENGTH = 1 << 20

@@ -9,17 +9,17 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 
-import configs
-from configs.errors import InputError
-from storage import keys
-from storage.base import Store
-from storage.board_len import check_board_len
-from storage.documents import last_in_log, numbers_in, read_expected
-from storage.errors import DamagedObject, NameTaken, NotThere, StoreUnavailable
-from storage.job_record import MAX_AMOUNT, MAX_CONFIG_LENGTH, MAX_NAME_LENGTH, Job, JobSpec, check_spec
-from storage.match_specs import BrokenNet
-from storage.prefetch import SMALL_REQUESTS_AT_ONCE, prefetched
-from storage.summaries import JobState, JobSummary, read_ended
+from katafleet import configs
+from katafleet.common.errors import InputError
+from katafleet.storage import keys
+from katafleet.storage.base import Store
+from katafleet.storage.board_len import check_board_len
+from katafleet.storage.documents import last_in_log, numbers_in, read_expected
+from katafleet.storage.errors import DamagedObject, NameTaken, NotThere, StoreUnavailable
+from katafleet.storage.job_record import MAX_AMOUNT, MAX_CONFIG_LENGTH, MAX_NAME_LENGTH, Job, JobSpec, check_spec
+from katafleet.storage.match_specs import BrokenNet
+from katafleet.storage.prefetch import SMALL_REQUESTS_AT_ONCE, prefetched
+from katafleet.storage.summaries import JobState, JobSummary, read_ended
 
 __all__ = ["MAX_AMOUNT", "MAX_CONFIG_LENGTH", "MAX_NAME_LENGTH", "Job", "JobSpec", "Jobs", "check_spec"]
 

@@ -8,17 +8,17 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
-from storage import keys
-from storage.base import ASKS, Store
-from storage.commits import Commit, CommitRef, Holder, Request, ShardRecord, Snapshot, read_commit
-from storage.data_files import Shard, config_stem, data_files
-from storage.documents import sha256_of
-from storage.errors import DamagedObject, Fenced, StoreUnavailable
-from storage.game_sums import GameSums
-from storage.jobs import Job
-from storage.nets import NetRef
-from storage.progress import LaneHead, Progress, ProgressReader
-from storage.recovery import (
+from katafleet.storage import keys
+from katafleet.storage.base import ASKS, Store
+from katafleet.storage.commits import Commit, CommitRef, Holder, Request, ShardRecord, Snapshot, read_commit
+from katafleet.storage.data_files import Shard, config_stem, data_files
+from katafleet.storage.documents import sha256_of
+from katafleet.storage.errors import DamagedObject, Fenced, StoreUnavailable
+from katafleet.storage.game_sums import GameSums
+from katafleet.storage.jobs import Job
+from katafleet.storage.nets import NetRef
+from katafleet.storage.progress import LaneHead, Progress, ProgressReader
+from katafleet.storage.recovery import (
     append,
     conclude,
     is_granted,
@@ -28,9 +28,9 @@ from storage.recovery import (
     saved_games,
     succeed,
 )
-from storage.results import GameResult, Tally
-from storage.snapshots import pack_snapshot
-from storage.tickets import Ledger
+from katafleet.storage.results import GameResult, Tally
+from katafleet.storage.snapshots import pack_snapshot
+from katafleet.storage.tickets import Ledger
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO, cast
 
-from storage import keys
-from storage.base import Entry, Store
-from storage.errors import StoreRefused, StoreUnavailable
+from katafleet.storage import keys
+from katafleet.storage.base import Entry, Store
+from katafleet.storage.errors import StoreRefused, StoreUnavailable
 
 _ABSENT = (FileNotFoundError, NotADirectoryError)
 _REFUSALS = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTSUP, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP)

@@ -4,8 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
-from storage.documents import Count, DocumentPart, Sha256, sha256_of
-from storage.results import CANDIDATE, Tally, Verdict, verdict
+from katafleet.storage.documents import Count, DocumentPart, Sha256, sha256_of
+from katafleet.storage.results import CANDIDATE, Tally, Verdict, verdict
 
 Purpose = Literal["match", "gate", "rating"]
 Share = Annotated[float, Field(ge=0, le=1)]

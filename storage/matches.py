@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
-from storage.base import Store
-from storage.errors import NameTaken
-from storage.jobs import Job, Jobs, JobSpec, check_spec
-from storage.nets import NetRef, current_net, repair_net
+from katafleet.storage.base import Store
+from katafleet.storage.errors import NameTaken
+from katafleet.storage.jobs import Job, Jobs, JobSpec, check_spec
+from katafleet.storage.nets import NetRef, current_net, repair_net
 
 
 def bot_nets(job: Job) -> list[NetRef]:

@@ -11,24 +11,24 @@ from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
-from configs.errors import InputError
-from configs.system.paths import user_path
-from storage import keys
-from storage.base import Store
-from storage.commits import DataFile, read_commit
-from storage.errors import DamagedObject, StoreUnavailable
-from storage.jobs import Jobs
-from storage.local import LocalStore
-from storage.mirror_bundles import Bundles
-from storage.mirror_files import JustRetracted, Part, download, is_in_place
-from storage.mirror_journal import Journal, JournalEntry, Layout
-from storage.mirror_report import MOST_PROBLEMS, RETRIES_PER_PASS, MirrorReport
-from storage.nets import current_net
-from storage.prefetch import prefetched
-from storage.progress import ProgressReader, last_commit_numbers
-from storage.retraction import retracted_keys
-from storage.summaries import JobSummary
-from storage.watching import passes
+from katafleet.common.errors import InputError
+from katafleet.common.paths import user_path
+from katafleet.storage import keys
+from katafleet.storage.base import Store
+from katafleet.storage.commits import DataFile, read_commit
+from katafleet.storage.errors import DamagedObject, StoreUnavailable
+from katafleet.storage.jobs import Jobs
+from katafleet.storage.local import LocalStore
+from katafleet.storage.mirror_bundles import Bundles
+from katafleet.storage.mirror_files import JustRetracted, Part, download, is_in_place
+from katafleet.storage.mirror_journal import Journal, JournalEntry, Layout
+from katafleet.storage.mirror_report import MOST_PROBLEMS, RETRIES_PER_PASS, MirrorReport
+from katafleet.storage.nets import current_net
+from katafleet.storage.prefetch import prefetched
+from katafleet.storage.progress import ProgressReader, last_commit_numbers
+from katafleet.storage.retraction import retracted_keys
+from katafleet.storage.summaries import JobSummary
+from katafleet.storage.watching import passes
 
 __all__ = ["MOST_PROBLEMS", "RETRIES_PER_PASS", "Mirror", "MirrorReport", "open_mirror"]
 

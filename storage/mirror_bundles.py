@@ -16,14 +16,14 @@ from typing import NamedTuple
 
 from pydantic import TypeAdapter
 
-from storage import keys
-from storage.base import Store
-from storage.errors import DamagedObject
-from storage.local import LocalStore
-from storage.mirror_files import JustRetracted, Part, download, held_start, is_in_place, joined
-from storage.mirror_journal import Layout
-from storage.mirror_report import RETRIES_PER_PASS, MirrorReport
-from storage.prefetch import REQUESTS_AT_ONCE, prefetched
+from katafleet.storage import keys
+from katafleet.storage.base import Store
+from katafleet.storage.errors import DamagedObject
+from katafleet.storage.local import LocalStore
+from katafleet.storage.mirror_files import JustRetracted, Part, download, held_start, is_in_place, joined
+from katafleet.storage.mirror_journal import Layout
+from katafleet.storage.mirror_report import RETRIES_PER_PASS, MirrorReport
+from katafleet.storage.prefetch import REQUESTS_AT_ONCE, prefetched
 
 _BUNDLES_JOINED_AT_ONCE = 2
 _PARTS = TypeAdapter(list[Part])

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from storage import keys
-from storage.base import Store
-from storage.commits import DataFile
-from storage.documents import sha256_of
-from storage.errors import DamagedObject
-from storage.local import LocalStore
+from katafleet.storage import keys
+from katafleet.storage.base import Store
+from katafleet.storage.commits import DataFile
+from katafleet.storage.documents import sha256_of
+from katafleet.storage.errors import DamagedObject
+from katafleet.storage.local import LocalStore
 
 _TIME_TOLERANCE = 2.0
 """Some disks keep a file's time no finer than this many seconds."""

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import BinaryIO
 
-from storage import keys
-from storage.commits import DataFile
-from storage.documents import Count, Document, Time
-from storage.errors import DamagedObject, StoreUnavailable
-from storage.local import LocalStore
+from katafleet.storage import keys
+from katafleet.storage.commits import DataFile
+from katafleet.storage.documents import Count, Document, Time
+from katafleet.storage.errors import DamagedObject, StoreUnavailable
+from katafleet.storage.local import LocalStore
 
 
 class JournalEntry(Document):

@@ -5,9 +5,9 @@ import time
 from collections.abc import Iterator
 from functools import partial
 
-from storage import keys
-from storage.base import Store
-from storage.documents import (
+from katafleet.storage import keys
+from katafleet.storage.base import Store
+from katafleet.storage.documents import (
     Count,
     Document,
     Sha256,
@@ -19,9 +19,9 @@ from storage.documents import (
     unwrap_blob,
     wrap_blob,
 )
-from storage.errors import DamagedObject, StoreUnavailable
-from storage.match_specs import BotNet
-from storage.prefetch import SMALL_REQUESTS_AT_ONCE, prefetched
+from katafleet.storage.errors import DamagedObject, StoreUnavailable
+from katafleet.storage.match_specs import BotNet
+from katafleet.storage.prefetch import SMALL_REQUESTS_AT_ONCE, prefetched
 
 log = logging.getLogger(__name__)
 

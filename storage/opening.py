@@ -6,14 +6,14 @@ import secrets
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from configs.errors import InputError
-from configs.system.paths import user_path
-from storage import keys
-from storage.base import Store
-from storage.documents import Document, read_expected, wrap_blob
-from storage.errors import DamagedObject, NotThere, StoreRefused, StoreUnavailable
-from storage.jobs import Job, Jobs
-from storage.local import LocalStore
+from katafleet.common.errors import InputError
+from katafleet.common.paths import user_path
+from katafleet.storage import keys
+from katafleet.storage.base import Store
+from katafleet.storage.documents import Document, read_expected, wrap_blob
+from katafleet.storage.errors import DamagedObject, NotThere, StoreRefused, StoreUnavailable
+from katafleet.storage.jobs import Job, Jobs
+from katafleet.storage.local import LocalStore
 
 _RACERS = 4
 
@@ -34,7 +34,7 @@ _MARKS: dict[str, type[Document]] = {keys.FORMAT: _Format, keys.IDENTITY: _Ident
 def connect(url: str) -> Store:
     """Any folder or `s3://bucket/prefix`, with no request made and nothing checked."""
     if url.lower().startswith("s3://"):
-        from storage.s3 import S3Store
+        from katafleet.storage.s3 import S3Store
 
         return S3Store(url)
     if not url.strip() or re.match(r"[A-Za-z][A-Za-z0-9+]*://|[sS]3:/", url):

@@ -1,8 +1,8 @@
 """Jobs' start positions, kept by their hash so that nodes need no shared disk."""
 
-from storage import keys
-from storage.base import Store
-from storage.documents import put_blob, sha256_of, unwrap_blob
+from katafleet.storage import keys
+from katafleet.storage.base import Store
+from katafleet.storage.documents import put_blob, sha256_of, unwrap_blob
 
 
 def put_positions(store: Store, data: bytes) -> None:

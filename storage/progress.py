@@ -15,16 +15,16 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Self
 
-from storage import keys
-from storage.base import Store
-from storage.commits import NO_TAG, Commit, has_ended, read_commit
-from storage.documents import Count, Document, last_in_log, numbers_in, wrap_blob
-from storage.errors import DamagedObject
-from storage.jobs import Job
-from storage.match_specs import gate_verdict
-from storage.nets import NetRef
-from storage.prefetch import SMALL_REQUESTS_AT_ONCE, prefetched
-from storage.results import Tally, Verdict
+from katafleet.storage import keys
+from katafleet.storage.base import Store
+from katafleet.storage.commits import NO_TAG, Commit, has_ended, read_commit
+from katafleet.storage.documents import Count, Document, last_in_log, numbers_in, wrap_blob
+from katafleet.storage.errors import DamagedObject
+from katafleet.storage.jobs import Job
+from katafleet.storage.match_specs import gate_verdict
+from katafleet.storage.nets import NetRef
+from katafleet.storage.prefetch import SMALL_REQUESTS_AT_ONCE, prefetched
+from katafleet.storage.results import Tally, Verdict
 
 _MARKER = re.compile(r"(\d+)/((?:\d+-){9})([0-9a-f]{8})-([0-9a-f]{8})-([0-9a-f]{16}|)(?:-(\d+)-(results|))?")
 

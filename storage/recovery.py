@@ -9,13 +9,13 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 
-from storage import keys
-from storage.base import ASKS, Store
-from storage.commits import Commit, DataFile, Holder, Request, read_commit
-from storage.errors import DamagedObject
-from storage.jobs import Job, Jobs
-from storage.prefetch import prefetched
-from storage.progress import (
+from katafleet.storage import keys
+from katafleet.storage.base import ASKS, Store
+from katafleet.storage.commits import Commit, DataFile, Holder, Request, read_commit
+from katafleet.storage.errors import DamagedObject
+from katafleet.storage.jobs import Job, Jobs
+from katafleet.storage.prefetch import prefetched
+from katafleet.storage.progress import (
     LaneHead,
     Progress,
     ProgressReader,
@@ -25,8 +25,8 @@ from storage.progress import (
     marked_commits,
     used_lanes,
 )
-from storage.snapshots import unpack_snapshot
-from storage.tickets import Ledger, first_own_ticket
+from katafleet.storage.snapshots import unpack_snapshot
+from katafleet.storage.tickets import Ledger, first_own_ticket
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
-from storage.documents import Count, DocumentPart
+from katafleet.storage.documents import Count, DocumentPart
 
 BASELINE, CANDIDATE = 0, 1
 """A gate's two bots."""

@@ -4,11 +4,11 @@ import secrets
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from storage import keys
-from storage.base import ASKS, Store
-from storage.commits import CommitRef, DataFile
-from storage.documents import Document
-from storage.prefetch import SMALL_REQUESTS_AT_ONCE, prefetched
+from katafleet.storage import keys
+from katafleet.storage.base import ASKS, Store
+from katafleet.storage.commits import CommitRef, DataFile
+from katafleet.storage.documents import Document
+from katafleet.storage.prefetch import SMALL_REQUESTS_AT_ONCE, prefetched
 
 
 class CommittedShard(NamedTuple):

@@ -15,9 +15,9 @@ from botocore import exceptions as boto_errors
 from botocore.config import Config as ClientConfig
 from urllib3.exceptions import HTTPError
 
-from configs.errors import InputError
-from storage.base import ASKS, Entry, Store
-from storage.errors import StoreRefused, StoreUnavailable
+from katafleet.common.errors import InputError
+from katafleet.storage.base import ASKS, Entry, Store
+from katafleet.storage.errors import StoreRefused, StoreUnavailable
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client

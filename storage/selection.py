@@ -9,15 +9,15 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from configs.errors import InputError
-from storage.base import Store
-from storage.commits import Commit, DataFile, ShardRecord, read_commit
-from storage.errors import DamagedObject
-from storage.jobs import Jobs
-from storage.prefetch import SMALL_REQUESTS_AT_ONCE, prefetched
-from storage.progress import last_commit_numbers
-from storage.retraction import CommittedShard
-from storage.summaries import JobSummary
+from katafleet.common.errors import InputError
+from katafleet.storage.base import Store
+from katafleet.storage.commits import Commit, DataFile, ShardRecord, read_commit
+from katafleet.storage.errors import DamagedObject
+from katafleet.storage.jobs import Jobs
+from katafleet.storage.prefetch import SMALL_REQUESTS_AT_ONCE, prefetched
+from katafleet.storage.progress import last_commit_numbers
+from katafleet.storage.retraction import CommittedShard
+from katafleet.storage.summaries import JobSummary
 
 log = logging.getLogger(__name__)
 

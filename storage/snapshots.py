@@ -8,8 +8,8 @@ import struct
 import zlib
 from collections.abc import Mapping
 
-from storage.documents import unwrap_blob, wrap_blob
-from storage.errors import DamagedObject
+from katafleet.storage.documents import unwrap_blob, wrap_blob
+from katafleet.storage.errors import DamagedObject
 
 MAX_SNAPSHOT_BYTES = 2 << 30
 MAX_SNAPSHOT_GAMES = 1 << 20

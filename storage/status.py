@@ -4,9 +4,9 @@ import time
 from pathlib import PurePosixPath
 from typing import Any
 
-from storage import keys
-from storage.base import Store
-from storage.documents import Document, Time
+from katafleet.storage import keys
+from katafleet.storage.base import Store
+from katafleet.storage.documents import Document, Time
 
 
 class _Status(Document):

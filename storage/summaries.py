@@ -6,12 +6,12 @@ That object is only a cache. Writers may overwrite each other's additions, and w
 from collections.abc import Iterable
 from typing import Literal
 
-from storage import keys
-from storage.base import Store
-from storage.documents import Count, Document, DocumentPart, Time, added
-from storage.errors import DamagedObject
-from storage.match_specs import BrokenNet, MatchSpec, gate_verdict
-from storage.results import Tally, Verdict
+from katafleet.storage import keys
+from katafleet.storage.base import Store
+from katafleet.storage.documents import Count, Document, DocumentPart, Time, added
+from katafleet.storage.errors import DamagedObject
+from katafleet.storage.match_specs import BrokenNet, MatchSpec, gate_verdict
+from katafleet.storage.results import Tally, Verdict
 
 JobState = Literal["active", "paused", "draining", "drained", "finished", "cancelled"]
 """`draining` finishes its live games and starts none. Then it is `drained`, and stands still as if paused."""

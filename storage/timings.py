@@ -7,10 +7,10 @@ import logging
 import time
 from typing import TypeVar
 
-from storage import keys
-from storage.base import Store
-from storage.documents import Document, DocumentPart, Time
-from storage.errors import DamagedObject
+from katafleet.storage import keys
+from katafleet.storage.base import Store
+from katafleet.storage.documents import Document, DocumentPart, Time
+from katafleet.storage.errors import DamagedObject
 
 log = logging.getLogger(__name__)
 

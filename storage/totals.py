@@ -2,13 +2,13 @@
 
 from contextlib import suppress
 
-from storage.base import Store
-from storage.errors import DamagedObject, StoreUnavailable
-from storage.jobs import Jobs
-from storage.prefetch import SMALL_REQUESTS_AT_ONCE, prefetched
-from storage.progress import Progress, ProgressReader
-from storage.recovery import finish_job
-from storage.summaries import JobSummary, save_ended
+from katafleet.storage.base import Store
+from katafleet.storage.errors import DamagedObject, StoreUnavailable
+from katafleet.storage.jobs import Jobs
+from katafleet.storage.prefetch import SMALL_REQUESTS_AT_ONCE, prefetched
+from katafleet.storage.progress import Progress, ProgressReader
+from katafleet.storage.recovery import finish_job
+from katafleet.storage.summaries import JobSummary, save_ended
 
 
 def with_totals(job: JobSummary, progress: Progress) -> JobSummary:

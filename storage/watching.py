@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
-from storage.errors import StoreUnavailable
+from katafleet.storage.errors import StoreUnavailable
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-import nn
+from katafleet import nn
 
 
 def net_file_bad_after_a_pass(net, weight=3e38):

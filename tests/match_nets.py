@@ -3,7 +3,7 @@
 import dataclasses
 import os
 
-import nn
+from katafleet import nn
 
 GATE = {
     "numGamesPerGating": 20,

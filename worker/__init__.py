@@ -1,3 +1,1 @@
 """Selfplay on one device."""
-
-__all__ = ["data", "engine", "games", "go", "inspection", "lane", "search", "verify"]

@@ -11,8 +11,8 @@ from typing import Any, TypeAlias, TypeVar, cast
 import numba
 import numpy as np
 
-from configs.system.paths import cache_dir
-from worker.kernel_cache import KernelCache
+from katafleet.common.paths import cache_dir
+from katafleet.worker.kernel_cache import KernelCache
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +70,7 @@ def announce_compiling(kernel_folder: str = "dispatch") -> None:
 
 def _compile(function: _Function, **options: bool) -> _Function:
     dispatcher = numba.njit(**_OPTIONS, **options)(function)
-    _, folder, module = function.__module__.split(".")
+    *_, folder, module = function.__module__.split(".")
     dispatcher._cache = KernelCache(compiled_code_folder(folder), f"{module}.{function.__qualname__}")
 
     # Left alone, Numba compiles a callee again for every constant and every width of integer that it is passed.

@@ -14,7 +14,7 @@ from typing import Any
 from numba.core.compiler import CompileResult
 from numba.core.serialize import dumps
 
-from nn.files import write_atomically
+from katafleet.nn.files import write_atomically
 
 log = logging.getLogger(__name__)
 

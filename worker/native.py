@@ -11,7 +11,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from nn.native import CALL_ARGUMENTS
+from katafleet.nn.native import CALL_ARGUMENTS
 
 PTHREAD_WORDS = 8
 """An array of this many uint64 holds a pthread mutex or condition variable."""

@@ -15,12 +15,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from configs.errors import InputError
-from storage import Commit, DamagedObject, Jobs, JobSummary, Store, connect, is_fleet_store, keys, read_commit
-from storage.prefetch import prefetched
-from storage.progress import last_commit_numbers
-from storage.retraction import retracted_keys
-from worker.data.checks import check_npz, check_sgfs, row_game_hashes
+from katafleet.common.errors import InputError
+from katafleet.storage import Commit, DamagedObject, Jobs, JobSummary, Store, connect, is_fleet_store, keys, read_commit
+from katafleet.storage.prefetch import prefetched
+from katafleet.storage.progress import last_commit_numbers
+from katafleet.storage.retraction import retracted_keys
+from katafleet.worker.data.checks import check_npz, check_sgfs, row_game_hashes
 
 log = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import psutil
 
-from nn import net_bytes, random_net
-from storage import Commit, Job, last_commit
+from katafleet.nn import net_bytes, random_net
+from katafleet.storage import Commit, Job, last_commit
 from tests.coordinator.clusters import Katafleet, wait_for
 from tests.coordinator.fleet import Observer, game_hashes, verified
 from tests.support import ROOT, katafleet

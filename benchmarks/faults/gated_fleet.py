@@ -4,10 +4,10 @@ import re
 from typing import Any
 
 from benchmarks.faults.fleet import KEYS, FaultyFleet
-from configs import load_config
-from coordinator.jobs import cancel_job
-from coordinator.matches.specs import gate_spec
-from storage import CANDIDATE, Job, current_net, earlier_nets
+from katafleet.configs import load_config
+from katafleet.coordinator.jobs import cancel_job
+from katafleet.coordinator.matches.specs import gate_spec
+from katafleet.storage import CANDIDATE, Job, current_net, earlier_nets
 from tests.coordinator.fleet import settings
 from tests.match_nets import gate_file, sound_net, weak_net
 

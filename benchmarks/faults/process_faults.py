@@ -9,9 +9,9 @@ from functools import partial
 import psutil
 
 from benchmarks.faults.fleet import KEYS, PATIENCE_SECONDS, FaultyFleet
-from coordinator.jobs import cancel_job
-from storage import Holder, Lane, last_commit
-from storage.tickets import Ledger
+from katafleet.coordinator.jobs import cancel_job
+from katafleet.storage import Holder, Lane, last_commit
+from katafleet.storage.tickets import Ledger
 from tests.coordinator.clusters import descendants, is_running, kill_tree, workers_under
 
 _DAY_SECONDS = 86_400

@@ -11,14 +11,14 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from configs.cfg import katago_keys as katago
-from configs.cfg.syntax import Entry, Reader, excerpt, plain_key
-from configs.cfg.values import from_words, to_words
-from configs.config import Config, all_keys, section_types
-from configs.errors import InputError
-from configs.kinds import DEFAULTS, GAMES_KEY, Kind
-from configs.schema.base import Section
-from configs.schema.search import SearchConfig
+from katafleet.common.errors import InputError
+from katafleet.configs.cfg import katago_keys as katago
+from katafleet.configs.cfg.syntax import Entry, Reader, excerpt, plain_key
+from katafleet.configs.cfg.values import from_words, to_words
+from katafleet.configs.config import Config, all_keys, section_types
+from katafleet.configs.kinds import DEFAULTS, GAMES_KEY, Kind
+from katafleet.configs.schema.base import Section
+from katafleet.configs.schema.search import SearchConfig
 
 MOST_PROBLEMS_SHOWN = 20
 

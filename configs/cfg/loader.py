@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from configs.cfg.builder import Builder
-from configs.cfg.match_builder import MatchBuilder
-from configs.cfg.syntax import Reader, find_config, plain_key
-from configs.config import Config
-from configs.errors import InputError
-from configs.kinds import GAMES_KEY, Kind
-from configs.presets import preset_names
+from katafleet.common.errors import InputError
+from katafleet.configs.cfg.builder import Builder
+from katafleet.configs.cfg.match_builder import MatchBuilder
+from katafleet.configs.cfg.syntax import Reader, find_config, plain_key
+from katafleet.configs.config import Config
+from katafleet.configs.kinds import GAMES_KEY, Kind
+from katafleet.configs.presets import preset_names
 
 
 def load_config(source: str | list[str], overrides: Sequence[str] = (), *, kind: Kind | None = "selfplay") -> Config:

@@ -7,15 +7,15 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import Literal
 
-from configs import RANDOM_NET_NAME
-from configs.cfg import katago_keys as katago
-from configs.cfg.builder import Builder, absolute_path
-from configs.cfg.syntax import MOST_KEYS, Entry, Reader, plain_key
-from configs.config import Config, Key, bot_name
-from configs.kinds import GAMES_KEY
-from configs.schema.evaluator import EvaluatorConfig, PrecisionName
-from configs.schema.match import GATE_BOT_NAMES, RANDOM_MODEL_FILE, Bot, MatchConfig, MatchKeys
-from configs.schema.search import SearchConfig
+from katafleet.configs import RANDOM_NET_NAME
+from katafleet.configs.cfg import katago_keys as katago
+from katafleet.configs.cfg.builder import Builder, absolute_path
+from katafleet.configs.cfg.syntax import MOST_KEYS, Entry, Reader, plain_key
+from katafleet.configs.config import Config, Key, bot_name
+from katafleet.configs.kinds import GAMES_KEY
+from katafleet.configs.schema.evaluator import EvaluatorConfig, PrecisionName
+from katafleet.configs.schema.match import GATE_BOT_NAMES, RANDOM_MODEL_FILE, Bot, MatchConfig, MatchKeys
+from katafleet.configs.schema.search import SearchConfig
 
 _PATTERN_KEY = re.compile(r"avoidsgf\d*pattern.+")
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from configs.errors import InputError
-from configs.presets import find_preset
-from configs.system.text import decode_text, split_lines
+from katafleet.common.errors import InputError
+from katafleet.common.text import decode_text, split_lines
+from katafleet.configs.presets import find_preset
 
 MOST_BYTES = 1 << 20
 """For a config and all that it includes."""

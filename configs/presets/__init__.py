@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from configs.kinds import Kind
+from katafleet.configs.kinds import Kind
 
 __all__ = ["DEFAULT_PRESET", "MIDDLE_GAME", "find_preset", "preset_names"]
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from configs.schema.base import Section
+from katafleet.configs.schema.base import Section
 
 MAX_BATCH = 65536
 MAX_BUCKETS = 32

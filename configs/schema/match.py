@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from configs.schema.base import Section
-from configs.schema.evaluator import PrecisionName
-from configs.schema.search import SearchConfig
+from katafleet.configs.schema.base import Section
+from katafleet.configs.schema.evaluator import PrecisionName
+from katafleet.configs.schema.search import SearchConfig
 
 MOST_BOTS = 256
 MOST_GAMES = 10**15

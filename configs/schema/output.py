@@ -2,8 +2,8 @@
 
 from pydantic import Field
 
-from configs.schema.base import Section
-from configs.schema.setup import LONGEST_SIDE
+from katafleet.configs.schema.base import Section
+from katafleet.configs.schema.setup import LONGEST_SIDE
 
 
 class OutputConfig(Section):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from pydantic import Field
 
-from configs.schema.base import Section, fraction
+from katafleet.configs.schema.base import Section, fraction
 
 
 class PlayConfig(Section):

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from configs.schema.base import Section, fraction
+from katafleet.configs.schema.base import Section, fraction
 
 MOST_VISITS = 1_000_000
 """Every game in flight holds a tree with room for its largest search."""

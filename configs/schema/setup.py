@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from configs.schema.base import Section, fraction
+from katafleet.configs.schema.base import Section, fraction
 
 LONGEST_SIDE = 19
 

@@ -6,23 +6,23 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 
-from configs.errors import KatafleetError
-from configs.schema.fleet import FleetConfig
-from coordinator.cluster import Cluster, Report
-from coordinator.control.health import Failure, Health
-from coordinator.control.job_watch import JobView, JobWatch
-from coordinator.control.leadership import Leadership
-from coordinator.control.live_workers import SILENT_SECONDS, Ending, LiveWorker, LiveWorkers
-from coordinator.control.repeat import Repeater
-from coordinator.nets.feed import NetFeed
-from coordinator.nets.feeds import NetFeeds
-from coordinator.reporting.events import EventLog
-from coordinator.reporting.published import Publisher, starting_status
-from coordinator.reporting.status_builder import StatusBuilder
-from coordinator.scheduling.machines import Machines
-from coordinator.scheduling.placement import Placement, Settings
-from coordinator.status import FleetStatus
-from storage import Store
+from katafleet.common.errors import KatafleetError
+from katafleet.configs.schema.fleet import FleetConfig
+from katafleet.coordinator.cluster import Cluster, Report
+from katafleet.coordinator.control.health import Failure, Health
+from katafleet.coordinator.control.job_watch import JobView, JobWatch
+from katafleet.coordinator.control.leadership import Leadership
+from katafleet.coordinator.control.live_workers import SILENT_SECONDS, Ending, LiveWorker, LiveWorkers
+from katafleet.coordinator.control.repeat import Repeater
+from katafleet.coordinator.nets.feed import NetFeed
+from katafleet.coordinator.nets.feeds import NetFeeds
+from katafleet.coordinator.reporting.events import EventLog
+from katafleet.coordinator.reporting.published import Publisher, starting_status
+from katafleet.coordinator.reporting.status_builder import StatusBuilder
+from katafleet.coordinator.scheduling.machines import Machines
+from katafleet.coordinator.scheduling.placement import Placement, Settings
+from katafleet.coordinator.status import FleetStatus
+from katafleet.storage import Store
 
 log = logging.getLogger(__name__)
 

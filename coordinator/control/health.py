@@ -5,8 +5,8 @@ import time
 from collections import defaultdict
 from dataclasses import dataclass
 
-from coordinator.cluster import Fault
-from coordinator.status import SetAside
+from katafleet.coordinator.cluster import Fault
+from katafleet.coordinator.status import SetAside
 
 log = logging.getLogger(__name__)
 

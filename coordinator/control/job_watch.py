@@ -10,11 +10,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
-from configs import parse_config
-from configs.errors import InputError, KatafleetError
-from configs.schema.fleet import FleetConfig
-from coordinator.status import JobState
-from storage import (
+from katafleet.common.errors import InputError, KatafleetError
+from katafleet.configs import parse_config
+from katafleet.configs.schema.fleet import FleetConfig
+from katafleet.coordinator.status import JobState
+from katafleet.storage import (
     DamagedObject,
     Job,
     Jobs,
@@ -27,11 +27,11 @@ from storage import (
     net_to_play,
     release_lane,
 )
-from storage.audit import check_tickets
-from storage.prefetch import prefetched
-from storage.recovery import end_drain, restore_markers
-from storage.summaries import JobSummary, save_ended
-from storage.totals import with_totals
+from katafleet.storage.audit import check_tickets
+from katafleet.storage.prefetch import prefetched
+from katafleet.storage.recovery import end_drain, restore_markers
+from katafleet.storage.summaries import JobSummary, save_ended
+from katafleet.storage.totals import with_totals
 
 log = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ import logging
 import time
 from collections.abc import Callable
 
-from storage import DamagedObject, Holder, Store, keys
-from storage.commits import has_ended
-from storage.documents import Count, Document, last_in_log
+from katafleet.storage import DamagedObject, Holder, Store, keys
+from katafleet.storage.commits import has_ended
+from katafleet.storage.documents import Count, Document, last_in_log
 
 log = logging.getLogger(__name__)
 

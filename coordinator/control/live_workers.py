@@ -4,9 +4,9 @@ import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from coordinator.cluster import Link, Report, WorkerLost
-from coordinator.control.health import DEATH_STRIKES, ERROR_STRIKES, WHOLE_NODE, Device
-from worker.lane.stopping import KILL_SECONDS
+from katafleet.coordinator.cluster import Link, Report, WorkerLost
+from katafleet.coordinator.control.health import DEATH_STRIKES, ERROR_STRIKES, WHOLE_NODE, Device
+from katafleet.worker.lane.stopping import KILL_SECONDS
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ import logging
 import threading
 from collections.abc import Callable
 
-from configs.errors import KatafleetError
+from katafleet.common.errors import KatafleetError
 
 log = logging.getLogger(__name__)
 

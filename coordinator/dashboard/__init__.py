@@ -1,5 +1,5 @@
 """The fleet's status for people and for Prometheus: a web page, `/metrics`, and a terminal view."""
 
-from coordinator.dashboard.server import serve_dashboard
+from katafleet.coordinator.dashboard.server import serve_dashboard
 
 __all__ = ["serve_dashboard"]

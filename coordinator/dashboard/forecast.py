@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
-from configs import RANDOM_NET_NAME
-from coordinator.status import JobStatus, WorkerStatus
+from katafleet.configs import RANDOM_NET_NAME
+from katafleet.coordinator.status import JobStatus, WorkerStatus
 
 _MOVES_PER_POINT = 0.9
 """A guess at a game's length, used until enough games have ended to measure it."""

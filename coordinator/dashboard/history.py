@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Container, Iterator
 from typing import Any
 
-from coordinator.dashboard.overview import Overview
+from katafleet.coordinator.dashboard.overview import Overview
 
 POINTS = 180
 _LONGEST_STEP_SECONDS = 8.0

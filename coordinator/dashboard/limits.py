@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import median_high
 from typing import Literal
 
-from coordinator.status import WorkerStatus
+from katafleet.coordinator.status import WorkerStatus
 
 Limit = Literal["device", "host", "upload"]
 

@@ -13,10 +13,10 @@ from prometheus_client.core import Metric
 from prometheus_client.exposition import generate_latest
 from prometheus_client.registry import Collector
 
-from coordinator.dashboard.limits import Limit, Peers, Verdict
-from coordinator.dashboard.overview import listed_jobs
-from coordinator.reporting.merging import as_of
-from coordinator.status import FleetStatus, JobStatus, NodeStatus, WorkerStatus
+from katafleet.coordinator.dashboard.limits import Limit, Peers, Verdict
+from katafleet.coordinator.dashboard.overview import listed_jobs
+from katafleet.coordinator.reporting.merging import as_of
+from katafleet.coordinator.status import FleetStatus, JobStatus, NodeStatus, WorkerStatus
 
 _Subject = TypeVar("_Subject")
 _Labels = dict[str, str]

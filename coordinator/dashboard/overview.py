@@ -10,10 +10,19 @@ from typing import Literal, get_args
 
 from pydantic import BaseModel
 
-from coordinator.dashboard.forecast import Forecast, forecast
-from coordinator.dashboard.limits import Limit, Peers
-from coordinator.reporting.merging import as_of, is_current
-from coordinator.status import Board, Event, FleetStatus, JobStatus, NodeFailure, NodeStatus, SetAside, WorkerStatus
+from katafleet.coordinator.dashboard.forecast import Forecast, forecast
+from katafleet.coordinator.dashboard.limits import Limit, Peers
+from katafleet.coordinator.reporting.merging import as_of, is_current
+from katafleet.coordinator.status import (
+    Board,
+    Event,
+    FleetStatus,
+    JobStatus,
+    NodeFailure,
+    NodeStatus,
+    SetAside,
+    WorkerStatus,
+)
 
 _OVER_JOBS_LISTED = 50
 _WHY_NOT_PLAYING = {

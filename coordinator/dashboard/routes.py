@@ -12,10 +12,10 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
-from coordinator.dashboard.history import History
-from coordinator.dashboard.metrics import exposition
-from coordinator.dashboard.overview import survey
-from coordinator.status import FleetStatus
+from katafleet.coordinator.dashboard.history import History
+from katafleet.coordinator.dashboard.metrics import exposition
+from katafleet.coordinator.dashboard.overview import survey
+from katafleet.coordinator.status import FleetStatus
 
 _Endpoint = Callable[[Request], Response]
 
@@ -74,7 +74,7 @@ def _static_files() -> dict[str, _Endpoint]:
 
     return {
         "/" + file.name.removesuffix("index.html"): constant(file.read_bytes(), media_type)
-        for file in (files("coordinator.dashboard") / "static").iterdir()
+        for file in (files("katafleet.coordinator.dashboard") / "static").iterdir()
         if (media_type := _MEDIA_TYPES.get(file.name.rpartition(".")[2]))
     }
 

@@ -10,11 +10,11 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from configs.errors import InputError
-from coordinator.control.repeat import Repeater
-from coordinator.dashboard.history import History
-from coordinator.dashboard.overview import survey
-from coordinator.status import FleetStatus
+from katafleet.common.errors import InputError
+from katafleet.coordinator.control.repeat import Repeater
+from katafleet.coordinator.dashboard.history import History
+from katafleet.coordinator.dashboard.overview import survey
+from katafleet.coordinator.status import FleetStatus
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ def serve_dashboard(address: str | None, get_status: Callable[[], FleetStatus]) 
     with _listen_by_default() if address is None else _listen(address) as listener:
         import uvicorn
 
-        from coordinator.dashboard.routes import build_app
+        from katafleet.coordinator.dashboard.routes import build_app
 
         host, port = listener.getsockname()[:2]
         private = ipaddress.ip_address(host).is_loopback

@@ -12,9 +12,9 @@ from rich.live import Live
 from rich.table import Column, Table
 from rich.text import Text
 
-from coordinator.control.live_workers import SILENT_SECONDS
-from coordinator.control.repeat import Repeater
-from coordinator.dashboard.overview import (
+from katafleet.coordinator.control.live_workers import SILENT_SECONDS
+from katafleet.coordinator.control.repeat import Repeater
+from katafleet.coordinator.dashboard.overview import (
     JobOverview,
     NodeOverview,
     Overview,
@@ -24,9 +24,9 @@ from coordinator.dashboard.overview import (
     outage_notice,
     survey,
 )
-from coordinator.reporting.store_reading import StoreReader, StoreReading
-from coordinator.status import Board
-from storage import DamagedObject, Store, StoreUnavailable, open_store
+from katafleet.coordinator.reporting.store_reading import StoreReader, StoreReading
+from katafleet.coordinator.status import Board
+from katafleet.storage import DamagedObject, Store, StoreUnavailable, open_store
 
 _WATCH_SECONDS = 2.0
 _PIPE_COLUMNS = 200

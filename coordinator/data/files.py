@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from functools import cache
 
-from storage import Job, Store, keys
-from storage.data_files import config_stem
-from storage.retraction import restore, retract, retracted_keys
-from storage.selection import Found, Selection, Shard, select
+from katafleet.storage import Job, Store, keys
+from katafleet.storage.data_files import config_stem
+from katafleet.storage.retraction import restore, retract, retracted_keys
+from katafleet.storage.selection import Found, Selection, Shard, select
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Mapping
 from typing import NamedTuple
 
-from storage.game_sums import Moments
+from katafleet.storage.game_sums import Moments
 
 STANDARD_ERRORS = 5.0
 """With a thousand nodes and five measures, chance alone marks a node in one look of 350."""

@@ -8,15 +8,15 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import get_args
 
-from coordinator.data.files import is_retracted
-from coordinator.data.peers import Measures, differing_nodes
-from storage import Commit, DamagedObject, Store
-from storage.game_sums import GameSums, Moments, Result
-from storage.mirror_files import JustRetracted, Part, download
-from storage.nets import announced_nets
-from storage.prefetch import prefetched
-from storage.retraction import retracted_keys
-from storage.selection import Found, Selection, Shard, select
+from katafleet.coordinator.data.files import is_retracted
+from katafleet.coordinator.data.peers import Measures, differing_nodes
+from katafleet.storage import Commit, DamagedObject, Store
+from katafleet.storage.game_sums import GameSums, Moments, Result
+from katafleet.storage.mirror_files import JustRetracted, Part, download
+from katafleet.storage.nets import announced_nets
+from katafleet.storage.prefetch import prefetched
+from katafleet.storage.retraction import retracted_keys
+from katafleet.storage.selection import Found, Selection, Shard, select
 
 log = logging.getLogger(__name__)
 
@@ -157,7 +157,7 @@ def _sums_of(store: Store, retracted: set[str], found: Found) -> list[GameSums |
 
 def _read(store: Store, found: Found, shard: Shard) -> GameSums | None:
     """The first release's commits have no sums."""
-    from worker.data.sums import game_sums  # which loads NumPy
+    from katafleet.worker.data.sums import game_sums  # which loads NumPy
 
     commit = found.commit
     try:

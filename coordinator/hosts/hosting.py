@@ -6,15 +6,15 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
-from configs.errors import InputError
-from configs.schema.evaluator import EvaluatorConfig
-from coordinator.cluster import Cluster
-from coordinator.hosts.runner import ThisProcess
-from coordinator.on_ray.connection import check_address, connect
-from coordinator.scheduling.placement import Settings
-from nn.choice import check_backend_name, choose_backend
-from nn.machine.devices import find_gpus
-from nn.machine.host import available_cores
+from katafleet.common.errors import InputError
+from katafleet.configs.schema.evaluator import EvaluatorConfig
+from katafleet.coordinator.cluster import Cluster
+from katafleet.coordinator.hosts.runner import ThisProcess
+from katafleet.coordinator.on_ray.connection import check_address, connect
+from katafleet.coordinator.scheduling.placement import Settings
+from katafleet.nn.choice import check_backend_name, choose_backend
+from katafleet.nn.machine.devices import find_gpus
+from katafleet.nn.machine.host import available_cores
 
 log = logging.getLogger(__name__)
 

@@ -7,14 +7,14 @@ from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 from typing import Protocol
 
-from configs.errors import InputError, KatafleetError
-from coordinator.cluster import Fault, Found, JobKind, Need, Node, Order, Report
-from coordinator.hosts.sensors import open_sensor
-from nn.machine.devices import find_gpus
-from nn.machine.numa import pin_near
-from storage import DamagedObject
-from worker.lane import LaneSpec, LaneStatus, LaneWorker
-from worker.lane.faults import DeviceFault, UnusableNet
+from katafleet.common.errors import InputError, KatafleetError
+from katafleet.coordinator.cluster import Fault, Found, JobKind, Need, Node, Order, Report
+from katafleet.coordinator.hosts.sensors import open_sensor
+from katafleet.nn.machine.devices import find_gpus
+from katafleet.nn.machine.numa import pin_near
+from katafleet.storage import DamagedObject
+from katafleet.worker.lane import LaneSpec, LaneStatus, LaneWorker
+from katafleet.worker.lane.faults import DeviceFault, UnusableNet
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ import ctypes
 from collections.abc import Callable
 from pathlib import Path
 
-from nn.machine.devices import Gpu
+from katafleet.nn.machine.devices import Gpu
 
 Reading = tuple[float | None, float | None]
 """Load from 0 to 1, and watts. None where the driver gives none."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-from configs.errors import KatafleetError
+from katafleet.common.errors import KatafleetError
 
 _ECHO_SECONDS = 1.0
 """`make` and `timeout` pass a signal on, so it can arrive twice at once."""

@@ -3,9 +3,9 @@
 import logging
 from collections.abc import Container
 
-from coordinator.jobs import cancel_job
-from storage import Job, Jobs, JobSpec, JobSummaries, JobSummary, Store, submit_match
-from storage.match_specs import Purpose
+from katafleet.coordinator.jobs import cancel_job
+from katafleet.storage import Job, Jobs, JobSpec, JobSummaries, JobSummary, Store, submit_match
+from katafleet.storage.match_specs import Purpose
 
 log = logging.getLogger(__name__)
 

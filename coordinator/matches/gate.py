@@ -2,12 +2,12 @@
 
 import logging
 
-from configs import parse_config
-from coordinator.matches.children import Children
-from coordinator.matches.specs import child_spec
-from coordinator.nets.feed import NewNet, wants_fp16
-from coordinator.reporting.matches import gate_status
-from storage import (
+from katafleet.configs import parse_config
+from katafleet.coordinator.matches.children import Children
+from katafleet.coordinator.matches.specs import child_spec
+from katafleet.coordinator.nets.feed import NewNet, wants_fp16
+from katafleet.coordinator.reporting.matches import gate_status
+from katafleet.storage import (
     BotNet,
     DamagedObject,
     Job,

@@ -6,18 +6,18 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import combinations
 
-from configs import RANDOM_NET_NAME, parse_config
-from configs.errors import InputError, KatafleetError
-from coordinator.hosts.signals import StopRequest
-from coordinator.jobs import cancel_job
-from coordinator.matches.net_folders import FolderNet, NetFolder
-from coordinator.matches.playing import play_match, read_summary
-from coordinator.matches.specs import ReadyMatch, named_after
-from coordinator.nets.sources import untrained_net_file
-from coordinator.reporting.matches import gate_status
-from coordinator.run import RunRequest
-from storage import CANDIDATE, BotNet, Job, Jobs, JobSummary, MatchSpec, keys, open_store
-from storage.documents import Document
+from katafleet.common.errors import InputError, KatafleetError
+from katafleet.configs import RANDOM_NET_NAME, parse_config
+from katafleet.coordinator.hosts.signals import StopRequest
+from katafleet.coordinator.jobs import cancel_job
+from katafleet.coordinator.matches.net_folders import FolderNet, NetFolder
+from katafleet.coordinator.matches.playing import play_match, read_summary
+from katafleet.coordinator.matches.specs import ReadyMatch, named_after
+from katafleet.coordinator.nets.sources import untrained_net_file
+from katafleet.coordinator.reporting.matches import gate_status
+from katafleet.coordinator.run import RunRequest
+from katafleet.storage import CANDIDATE, BotNet, Job, Jobs, JobSummary, MatchSpec, keys, open_store
+from katafleet.storage.documents import Document
 
 log = logging.getLogger(__name__)
 

@@ -7,11 +7,11 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import nn
-from configs.errors import InputError
-from configs.system.paths import user_path
-from coordinator.nets.sources import Offer, open_source
-from storage import BotNet
+from katafleet import nn
+from katafleet.common.errors import InputError
+from katafleet.common.paths import user_path
+from katafleet.coordinator.nets.sources import Offer, open_source
+from katafleet.storage import BotNet
 
 log = logging.getLogger(__name__)
 

@@ -4,15 +4,15 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from tempfile import TemporaryDirectory
 
-from configs.system.tables import plain_table
-from coordinator.hosts.signals import StopRequest
-from coordinator.matches.specs import ReadyMatch
-from coordinator.reporting.matches import bot_scores
-from coordinator.reporting.progress import progress_display
-from coordinator.run import RunRequest, play_job
-from coordinator.status import BotScore
-from storage import Jobs, JobSummary, ProgressReader, Store, open_store
-from storage.totals import with_totals
+from katafleet.common.tables import plain_table
+from katafleet.coordinator.hosts.signals import StopRequest
+from katafleet.coordinator.matches.specs import ReadyMatch
+from katafleet.coordinator.reporting.matches import bot_scores
+from katafleet.coordinator.reporting.progress import progress_display
+from katafleet.coordinator.run import RunRequest, play_job
+from katafleet.coordinator.status import BotScore
+from katafleet.storage import Jobs, JobSummary, ProgressReader, Store, open_store
+from katafleet.storage.totals import with_totals
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,10 @@
 import logging
 from collections.abc import Sequence
 
-from configs import parse_config, with_bots
-from coordinator.matches.children import Children
-from coordinator.matches.specs import child_spec
-from storage import BotNet, Job, JobSummary, MatchSpec, NetRef, Store, earlier_nets, withdrawal_of
+from katafleet.configs import parse_config, with_bots
+from katafleet.coordinator.matches.children import Children
+from katafleet.coordinator.matches.specs import child_spec
+from katafleet.storage import BotNet, Job, JobSummary, MatchSpec, NetRef, Store, earlier_nets, withdrawal_of
 
 log = logging.getLogger(__name__)
 

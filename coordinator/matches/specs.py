@@ -6,13 +6,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
-import nn
-from configs import Config, load_config, parse_config, with_bot_names
-from configs.errors import InputError
-from configs.schema.base import Section
-from configs.schema.match import RANDOM_MODEL_FILE
-from coordinator.nets.sources import absolute_source, open_source, public_source, untrained_net_file
-from storage import BotNet, GateSpec, Job, JobSpec, JobSummary, MatchSpec, RateSpec
+from katafleet import nn
+from katafleet.common.errors import InputError
+from katafleet.configs import Config, load_config, parse_config, with_bot_names
+from katafleet.configs.schema.base import Section
+from katafleet.configs.schema.match import RANDOM_MODEL_FILE
+from katafleet.coordinator.nets.sources import absolute_source, open_source, public_source, untrained_net_file
+from katafleet.storage import BotNet, GateSpec, Job, JobSpec, JobSummary, MatchSpec, RateSpec
 
 RATING_GAMES = 600
 GAMES_PER_GPU = 1024

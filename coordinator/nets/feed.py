@@ -8,13 +8,13 @@ from collections.abc import Callable, Hashable
 from functools import lru_cache
 from typing import NamedTuple
 
-import nn
-from configs import parse_config
-from configs.errors import InputError
-from coordinator.nets.rejections import NetRejections
-from coordinator.nets.sources import Offer, open_source, public_source, untrained_net_file
-from coordinator.status import RejectedNet
-from storage import (
+from katafleet import nn
+from katafleet.common.errors import InputError
+from katafleet.configs import parse_config
+from katafleet.coordinator.nets.rejections import NetRejections
+from katafleet.coordinator.nets.sources import Offer, open_source, public_source, untrained_net_file
+from katafleet.coordinator.status import RejectedNet
+from katafleet.storage import (
     Job,
     NetRef,
     Progress,
@@ -26,7 +26,7 @@ from storage import (
     repair_net,
     withdrawal_of,
 )
-from worker.lane.status import LaneStatus, Rejection
+from katafleet.worker.lane.status import LaneStatus, Rejection
 
 log = logging.getLogger(__name__)
 

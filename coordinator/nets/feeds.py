@@ -3,14 +3,14 @@
 from collections.abc import Callable, Container, Mapping
 from functools import partial
 
-from coordinator.control.job_watch import JobView
-from coordinator.control.repeat import Repeater
-from coordinator.matches.children import Children
-from coordinator.matches.gate import Gate
-from coordinator.matches.rater import Rater
-from coordinator.nets.feed import NetFeed
-from storage import Store
-from worker.lane.status import LaneStatus
+from katafleet.coordinator.control.job_watch import JobView
+from katafleet.coordinator.control.repeat import Repeater
+from katafleet.coordinator.matches.children import Children
+from katafleet.coordinator.matches.gate import Gate
+from katafleet.coordinator.matches.rater import Rater
+from katafleet.coordinator.nets.feed import NetFeed
+from katafleet.storage import Store
+from katafleet.worker.lane.status import LaneStatus
 
 
 class NetFeeds:

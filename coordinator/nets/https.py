@@ -9,7 +9,7 @@ import urllib3
 from urllib3.exceptions import HTTPError, LocationValueError, ProtocolError
 from urllib3.util import Url, parse_url
 
-from configs.errors import InputError, KatafleetError
+from katafleet.common.errors import InputError, KatafleetError
 
 _TIMEOUT_SECONDS = 30
 _MOST_REDIRECTS = 10

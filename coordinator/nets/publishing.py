@@ -9,12 +9,12 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
-import nn
-from configs.errors import InputError, KatafleetError
-from coordinator.nets.sources import HELD_SUFFIX, Offer, absolute_source, age_rank, model_name, open_source
-from storage import Entry, StoreUnavailable, connect
-from storage.errors import StoreRefused
-from storage.local import LocalStore
+from katafleet import nn
+from katafleet.common.errors import InputError, KatafleetError
+from katafleet.coordinator.nets.sources import HELD_SUFFIX, Offer, absolute_source, age_rank, model_name, open_source
+from katafleet.storage import Entry, StoreUnavailable, connect
+from katafleet.storage.errors import StoreRefused
+from katafleet.storage.local import LocalStore
 
 _SCRATCH = ".katafleet-publish/"
 _TICK_SECONDS = 1.0

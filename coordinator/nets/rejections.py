@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Hashable, Iterable
 
-from coordinator.status import RejectedNet
+from katafleet.coordinator.status import RejectedNet
 
 _PAST_KEPT, _STANDING_KEPT = 5, 20
 _KEYS_KEPT = 1000

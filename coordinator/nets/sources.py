@@ -8,11 +8,11 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urlsplit
 
-from configs.errors import InputError, KatafleetError
-from configs.system.paths import user_path
-from nn import DEFAULT_ARCHITECTURE, RANDOM_NET_NAME, check_net_size, net_bytes, random_net
-from storage import Store, connect
-from storage.errors import StoreRefused
+from katafleet.common.errors import InputError, KatafleetError
+from katafleet.common.paths import user_path
+from katafleet.nn import DEFAULT_ARCHITECTURE, RANDOM_NET_NAME, check_net_size, net_bytes, random_net
+from katafleet.storage import Store, connect
+from katafleet.storage.errors import StoreRefused
 
 _SUFFIXES = (".bin.gz", ".bin", ".txt.gz", "model.txt")
 HELD_SUFFIX = ".held"
@@ -147,7 +147,7 @@ def _s3_offers(bucket: Store, only: str) -> list[Offer]:
 
 
 def _https_offers(url: str) -> list[Offer]:
-    from coordinator.nets.https import get  # urllib3 is slow to import
+    from katafleet.coordinator.nets.https import get  # urllib3 is slow to import
 
     label = public_source(url)
     with get(url, label) as (path, reply):  # not HEAD, which a signed URL does not allow. The body is left unread.

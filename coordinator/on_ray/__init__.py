@@ -1,5 +1,5 @@
 """Everything that touches Ray. Ray reads its environment when imported, so only `connect` may be imported first."""
 
-from coordinator.on_ray.connection import connect
+from katafleet.coordinator.on_ray.connection import connect
 
 __all__ = ["connect"]

@@ -8,10 +8,10 @@ from typing import Any
 import ray
 from ray.exceptions import ActorUnavailableError, GetTimeoutError, RayError
 
-from coordinator.cluster import Found, Need, Node, Order, Report, WorkerLost
-from coordinator.on_ray import internals
-from coordinator.on_ray.actor import WorkerActor
-from coordinator.scheduling.scheduler import accepts
+from katafleet.coordinator.cluster import Found, Need, Node, Order, Report, WorkerLost
+from katafleet.coordinator.on_ray import internals
+from katafleet.coordinator.on_ray.actor import WorkerActor
+from katafleet.coordinator.scheduling.scheduler import accepts
 
 ACCELERATOR_LABEL = "ray.io/accelerator-type"
 _ACTOR_NAME = re.compile(r"worker/(?P<job>\d+)/(?P<node>\w+)/(?P<name>.+)")

@@ -16,11 +16,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from configs.errors import InputError, KatafleetError
-from coordinator.cluster import Cluster
-
-PACKAGE_ROOT = Path(__file__).resolve().parents[2]
-"""The folder that holds our packages."""
+from katafleet.common.children import IMPORT_ROOT, python_command
+from katafleet.common.errors import InputError, KatafleetError
+from katafleet.coordinator.cluster import Cluster
 
 _ALWAYS = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -89,13 +87,13 @@ def connect(address: str | None, *, namespace: str | None, outlive: bool, cores:
         stack.enter_context(contextlib.redirect_stdout(sys.stderr))  # Ray prints its warnings among our results
         import ray  # while the head starts
 
-        from coordinator.on_ray.cluster import RayCluster
+        from katafleet.coordinator.on_ray.cluster import RayCluster
 
         where = _read_address(head) if head else str(address)
         handler = signal.getsignal(signal.SIGTERM)
         try:
-            # Ray puts the driver's folder first on every worker's import path, where a configs/ would hide ours.
-            with contextlib.chdir(PACKAGE_ROOT):
+            # Ray puts the current folder first on every worker's import path, where a user's file could hide a library.
+            with contextlib.chdir(IMPORT_ROOT):
                 ray.init(where, namespace=namespace, log_to_driver=False, logging_level=logging.ERROR)
         except ray.exceptions.AuthenticationError:
             raise InputError(f"the Ray cluster at {where} wants its token: set RAY_AUTH_TOKEN to it") from None
@@ -115,13 +113,12 @@ def connect(address: str | None, *, namespace: str | None, outlive: bool, cores:
 def _private_head(cores: int, gpus: int) -> Iterator["subprocess.Popen[str]"]:
     home = make_ray_home()
     environment = os.environ | {"HOME": str(home), "RAY_TMPDIR": str(home), "PYTHONUSERBASE": site.getuserbase()}
-    environment.pop("PYTHONSAFEPATH", None)  # `-m` must find our packages in its folder, ahead of a user's
     # Its own session keeps Ctrl-C, or a signal to our process group, from ending Ray under workers that are saving.
     # Slurm and systemd signal each process, so Ray's are also born with those signals blocked.
     with (home / "head.log").open("w") as errors, _signals_blocked(signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         head = subprocess.Popen(
-            [sys.executable, "-m", "coordinator.on_ray.head", str(cores), str(gpus)],
-            cwd=PACKAGE_ROOT,
+            python_command("katafleet.coordinator.on_ray.head", "main", str(cores), str(gpus)),
+            cwd=IMPORT_ROOT,
             env=environment,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

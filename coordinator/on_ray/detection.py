@@ -2,8 +2,8 @@
 
 import socket
 
-from configs.errors import KatafleetError
-from coordinator.on_ray.connection import check_address, connect
+from katafleet.common.errors import KatafleetError
+from katafleet.coordinator.on_ray.connection import check_address, connect
 
 
 def gpus_seen_by_ray(address: str | None) -> int:

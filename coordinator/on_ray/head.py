@@ -1,4 +1,4 @@
-"""The process that holds a private Ray: `python -m coordinator.on_ray.head CORES GPUS`.
+"""The process that holds a private Ray.
 
 It prints `ready ADDRESS` or `failed REASON`, and lasts until its input closes, as it does however the coordinator ends.
 """
@@ -22,14 +22,15 @@ RAY_SETTINGS = {
 }
 
 
-def main(cores: int, gpus: int) -> None:
+def main(core_count: str, gpu_count: str) -> None:
+    cores, gpus = int(core_count), int(gpu_count)
     if gpus and "ROCR_VISIBLE_DEVICES" in os.environ and "CUDA_VISIBLE_DEVICES" not in os.environ:
         os.environ.setdefault("HIP_VISIBLE_DEVICES", ",".join(map(str, range(gpus))))  # Ray refuses ROCr's alone
     os.environ.update(RAY_SETTINGS)
     answer = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
     try:
-        from coordinator.on_ray.internals import start_bare_node
+        from katafleet.coordinator.on_ray.internals import start_bare_node
 
         print("ready", start_bare_node(num_cpus=cores, num_gpus=gpus), file=answer)
         sys.stdin.read()
@@ -52,7 +53,3 @@ def _end_descendants() -> None:
         with contextlib.suppress(psutil.Error):
             while process.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
                 time.sleep(0.01)
-
-
-if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))

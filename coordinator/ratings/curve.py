@@ -4,9 +4,9 @@ import math
 from functools import lru_cache
 from itertools import pairwise
 
-from coordinator.ratings.elo import MOST_PLAYERS, Pairing, fit_elo, pairings_of
-from coordinator.status import NetRating
-from storage import BotNet, JobSummary
+from katafleet.coordinator.ratings.elo import MOST_PLAYERS, Pairing, fit_elo, pairings_of
+from katafleet.coordinator.status import NetRating
+from katafleet.storage import BotNet, JobSummary
 
 MOST_POINTS = 200
 _ANCHOR_GAMES = 0.001

@@ -17,8 +17,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from configs.errors import InputError
-from storage import Tally
+from katafleet.common.errors import InputError
+from katafleet.storage import Tally
 
 ELO_PER_STRENGTH = 400 / math.log(10)
 MOST_PLAYERS = 5000

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from sgfmill import sgf_grammar
 
-from configs.system.text import decode_text, split_lines
-from coordinator.ratings.elo import BLACK_POINTS, Pairing
+from katafleet.common.text import decode_text, split_lines
+from katafleet.coordinator.ratings.elo import BLACK_POINTS, Pairing
 
 MOST_FILE_BYTES = 1 << 30
 MOST_NAME_CHARACTERS = 1000

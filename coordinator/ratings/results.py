@@ -6,13 +6,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import PurePosixPath
 
-from configs.errors import InputError
-from configs.system.paths import user_path
-from coordinator.matches.specs import net_labels
-from coordinator.ratings.elo import Pairing, pairings_of
-from coordinator.ratings.records import MOST_FILE_BYTES, read_pairings
-from storage import Entry, Jobs, JobSummaries, Store, connect, is_fleet_store
-from storage.prefetch import prefetched
+from katafleet.common.errors import InputError
+from katafleet.common.paths import user_path
+from katafleet.coordinator.matches.specs import net_labels
+from katafleet.coordinator.ratings.elo import Pairing, pairings_of
+from katafleet.coordinator.ratings.records import MOST_FILE_BYTES, read_pairings
+from katafleet.storage import Entry, Jobs, JobSummaries, Store, connect, is_fleet_store
+from katafleet.storage.prefetch import prefetched
 
 log = logging.getLogger(__name__)
 

@@ -4,10 +4,10 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from configs.errors import InputError
-from configs.system.tables import plain_table
-from coordinator.ratings.elo import PRIOR_GAMES, check_prior, fit_elo, groups
-from coordinator.ratings.results import gather_results
+from katafleet.common.errors import InputError
+from katafleet.common.tables import plain_table
+from katafleet.coordinator.ratings.elo import PRIOR_GAMES, check_prior, fit_elo, groups
+from katafleet.coordinator.ratings.results import gather_results
 
 log = logging.getLogger(__name__)
 

@@ -4,10 +4,10 @@ import time
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
 
-from coordinator.cluster import Report
-from coordinator.control.live_workers import LiveWorker, LiveWorkers
-from coordinator.scheduling.machines import REMEMBER_SECONDS
-from coordinator.status import Board, NodeFailure, Phase, Totals, WorkerStatus
+from katafleet.coordinator.cluster import Report
+from katafleet.coordinator.control.live_workers import LiveWorker, LiveWorkers
+from katafleet.coordinator.scheduling.machines import REMEMBER_SECONDS
+from katafleet.coordinator.status import Board, NodeFailure, Phase, Totals, WorkerStatus
 
 _RATE_SECONDS = 30.0
 _BOARDS_SHOWN = 6

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
 
-from configs.system.logs import PACKAGES
-from coordinator.status import Event
+from katafleet.common.logs import LOGGER
+from katafleet.coordinator.status import Event
 
 _EVENTS_KEPT = 100
 _LONGEST_TEXT = 4000
@@ -44,9 +44,7 @@ class EventLog(logging.Handler):
         try:
             yield
         finally:
-            for package in PACKAGES:
-                logging.getLogger(package).removeHandler(self)
+            LOGGER.removeHandler(self)
 
     def listen(self) -> None:
-        for package in PACKAGES:
-            logging.getLogger(package).addHandler(self)
+        LOGGER.addHandler(self)

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from itertools import takewhile
 
-from coordinator.status import BotScore, GateStatus
-from storage import BASELINE, CANDIDATE, JobSummary, MatchSpec, Tally
+from katafleet.coordinator.status import BotScore, GateStatus
+from katafleet.storage import BASELINE, CANDIDATE, JobSummary, MatchSpec, Tally
 
 GATES_SHOWN = 10
 
@@ -43,7 +43,7 @@ def learning_fields(job: JobSummary, children: Sequence[JobSummary]) -> dict[str
         "gates_failed": sum(1 for _ in takewhile(lambda verdict: verdict != "passed", judged)),
     }
     if ratings:
-        from coordinator.ratings.curve import elo_curve  # which loads NumPy
+        from katafleet.coordinator.ratings.curve import elo_curve  # which loads NumPy
 
         seconds = job.device_seconds + sum(it.device_seconds for it in children)
         fields["elo_curve"] = elo_curve(tuple(it for it in ratings if it.state == "finished"))

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from coordinator.scheduling.machines import REMEMBER_SECONDS
-from coordinator.status import FleetStatus, JobStatus, NodeFailure, NodeStatus
+from katafleet.coordinator.scheduling.machines import REMEMBER_SECONDS
+from katafleet.coordinator.status import FleetStatus, JobStatus, NodeFailure, NodeStatus
 
 STALE_SECONDS = 25.0
 """A coordinator writes its status every 5 to 10 s. The rest is room for two machines' clocks to differ."""

@@ -6,10 +6,10 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from configs.system.logs import FILE_ONLY
-from coordinator.control.job_watch import JobView
-from coordinator.status import FleetStatus
-from storage import LaneHead
+from katafleet.common.logs import FILE_ONLY
+from katafleet.coordinator.control.job_watch import JobView
+from katafleet.coordinator.status import FleetStatus
+from katafleet.storage import LaneHead
 
 log = logging.getLogger(__name__)
 

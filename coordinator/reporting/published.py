@@ -9,13 +9,13 @@ import time
 
 from pydantic import ValidationError
 
-from configs.errors import InputError
-from coordinator.reporting.merging import is_current, merge
-from coordinator.scheduling.machines import REMEMBER_SECONDS
-from coordinator.status import FleetStatus
-from storage import DamagedObject, Holder, Store
-from storage import status as documents
-from storage.commits import has_ended
+from katafleet.common.errors import InputError
+from katafleet.coordinator.reporting.merging import is_current, merge
+from katafleet.coordinator.scheduling.machines import REMEMBER_SECONDS
+from katafleet.coordinator.status import FleetStatus
+from katafleet.storage import DamagedObject, Holder, Store
+from katafleet.storage import status as documents
+from katafleet.storage.commits import has_ended
 
 _QUIET_SECONDS = 5.0
 _LONGEST_PAUSE_SECONDS = 10.0

@@ -4,14 +4,14 @@ import time
 from collections import Counter
 from collections.abc import Mapping
 
-from coordinator.control.health import Health
-from coordinator.control.job_watch import JobView
-from coordinator.control.live_workers import LiveWorker, LiveWorkers
-from coordinator.nets.feeds import NetFeeds
-from coordinator.reporting.device_stats import DeviceStats
-from coordinator.reporting.matches import bot_scores
-from coordinator.scheduling.machines import Machines
-from coordinator.status import FleetStatus, JobStatus, NodeStatus
+from katafleet.coordinator.control.health import Health
+from katafleet.coordinator.control.job_watch import JobView
+from katafleet.coordinator.control.live_workers import LiveWorker, LiveWorkers
+from katafleet.coordinator.nets.feeds import NetFeeds
+from katafleet.coordinator.reporting.device_stats import DeviceStats
+from katafleet.coordinator.reporting.matches import bot_scores
+from katafleet.coordinator.scheduling.machines import Machines
+from katafleet.coordinator.status import FleetStatus, JobStatus, NodeStatus
 
 
 class StatusBuilder:

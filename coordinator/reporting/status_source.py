@@ -4,12 +4,12 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from coordinator.control.core import Coordinator
-from coordinator.control.repeat import Repeater
-from coordinator.reporting.events import EventLog
-from coordinator.reporting.published import starting_status
-from coordinator.reporting.store_reading import StoreReader, StoreReading
-from coordinator.status import FleetStatus
+from katafleet.coordinator.control.core import Coordinator
+from katafleet.coordinator.control.repeat import Repeater
+from katafleet.coordinator.reporting.events import EventLog
+from katafleet.coordinator.reporting.published import starting_status
+from katafleet.coordinator.reporting.store_reading import StoreReader, StoreReading
+from katafleet.coordinator.status import FleetStatus
 
 _READ_SECONDS = 3.0
 
@@ -36,7 +36,7 @@ class StatusSource:
     @contextmanager
     def serve_at(self, address: str | None) -> Iterator[str]:
         """Yields the page's URL. None chooses a port on loopback."""
-        from coordinator.dashboard import serve_dashboard
+        from katafleet.coordinator.dashboard import serve_dashboard
 
         with serve_dashboard(address, self) as url:
             self._thread = Repeater("read the rest of the store", self._read)

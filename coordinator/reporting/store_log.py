@@ -9,10 +9,10 @@ from logging.handlers import QueueHandler
 from pathlib import Path
 from queue import SimpleQueue
 
-from configs.errors import KatafleetError
-from configs.system.logs import FILE_FORMAT, FILE_ONLY, PACKAGES, new_log_name
-from storage import Store
-from storage.local import LocalStore
+from katafleet.common.errors import KatafleetError
+from katafleet.common.logs import FILE_FORMAT, FILE_ONLY, LOGGER, new_log_name
+from katafleet.storage import Store
+from katafleet.storage.local import LocalStore
 
 log = logging.getLogger(__name__)
 
@@ -38,16 +38,14 @@ def logging_beside(store: Store) -> Iterator[Callable[[], None]]:
         store.put(name, b"")
         writer.start()
 
-    for package in PACKAGES:
-        logging.getLogger(package).addHandler(handler)
+    LOGGER.addHandler(handler)
     try:
         yield make_file
     except KatafleetError as error:
         log.info("error: %s", error, extra=FILE_ONLY)
         raise
     finally:
-        for package in PACKAGES:
-            logging.getLogger(package).removeHandler(handler)
+        LOGGER.removeHandler(handler)
         records.put(None)
         if writer.is_alive():
             writer.join(_LAST_WRITE_SECONDS)

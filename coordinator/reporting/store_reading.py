@@ -3,11 +3,11 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from coordinator.reporting.matches import bot_scores, learning_fields
-from coordinator.reporting.merging import merge, with_stored_jobs
-from coordinator.reporting.published import read_statuses
-from coordinator.status import FleetStatus, JobStatus
-from storage import JobSummaries, JobSummary, Store
+from katafleet.coordinator.reporting.matches import bot_scores, learning_fields
+from katafleet.coordinator.reporting.merging import merge, with_stored_jobs
+from katafleet.coordinator.reporting.published import read_statuses
+from katafleet.coordinator.status import FleetStatus, JobStatus
+from katafleet.storage import JobSummaries, JobSummary, Store
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from coordinator.cluster import Node
+from katafleet.coordinator.cluster import Node
 
 log = logging.getLogger(__name__)
 

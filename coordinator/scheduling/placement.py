@@ -7,13 +7,13 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from coordinator.cluster import Cluster, Need, Order
-from coordinator.control.health import WHOLE_NODE, Health
-from coordinator.control.job_watch import JobView
-from coordinator.control.live_workers import LiveWorker, LiveWorkers
-from coordinator.scheduling.machines import Machine, Machines
-from coordinator.scheduling.scheduler import Demand, Placed, Room, make_plan
-from worker.lane.status import LaneSpec
+from katafleet.coordinator.cluster import Cluster, Need, Order
+from katafleet.coordinator.control.health import WHOLE_NODE, Health
+from katafleet.coordinator.control.job_watch import JobView
+from katafleet.coordinator.control.live_workers import LiveWorker, LiveWorkers
+from katafleet.coordinator.scheduling.machines import Machine, Machines
+from katafleet.coordinator.scheduling.scheduler import Demand, Placed, Room, make_plan
+from katafleet.worker.lane.status import LaneSpec
 
 log = logging.getLogger(__name__)
 

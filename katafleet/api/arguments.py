@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from typing import SupportsIndex, TypeAlias
 
-from configs.errors import InputError
+from katafleet.common.errors import InputError
 
 Location: TypeAlias = str | os.PathLike[str]
 """A path, a URL or a preset's name."""

@@ -7,12 +7,12 @@ import time
 from datetime import datetime
 from typing import TypeAlias, TypedDict, Unpack
 
-from configs.errors import InputError
-from coordinator.data import stats
-from coordinator.data.files import DataChange, DataEntry, change_files, list_entries
 from katafleet.api.arguments import Location
-from storage import open_store
-from storage.selection import Selection
+from katafleet.common.errors import InputError
+from katafleet.coordinator.data import stats
+from katafleet.coordinator.data.files import DataChange, DataEntry, change_files, list_entries
+from katafleet.storage import open_store
+from katafleet.storage.selection import Selection
 
 Moment: TypeAlias = datetime | float | str
 """A number counts seconds since 1970. A text is that, a time such as `2026-03-01T14:00`, or an age such as `36h`."""

@@ -7,11 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import TYPE_CHECKING, Any, Literal
 
-import configs
-from configs.errors import InputError
-from coordinator.jobs import cancel_job, checked_source, describe_job, describe_jobs, job_history, spec_changes
-from coordinator.matches.specs import gate_spec, rate_spec, read_match
-from coordinator.positions import ready_positions, same_positions
+from katafleet import configs
 from katafleet.api.arguments import (
     GATE_WIN_PROP,
     MOST_PRIORITY,
@@ -21,12 +17,33 @@ from katafleet.api.arguments import (
     override_texts,
     whole_number,
 )
-from storage import Jobs, JobSpec, JobState, ProgressReader, Store, Verdict, check_spec, open_store, submit_match
-from storage.job_edits import edit_job
-from storage.recovery import end_drain
+from katafleet.common.errors import InputError
+from katafleet.coordinator.jobs import (
+    cancel_job,
+    checked_source,
+    describe_job,
+    describe_jobs,
+    job_history,
+    spec_changes,
+)
+from katafleet.coordinator.matches.specs import gate_spec, rate_spec, read_match
+from katafleet.coordinator.positions import ready_positions, same_positions
+from katafleet.storage import (
+    Jobs,
+    JobSpec,
+    JobState,
+    ProgressReader,
+    Store,
+    Verdict,
+    check_spec,
+    open_store,
+    submit_match,
+)
+from katafleet.storage.job_edits import edit_job
+from katafleet.storage.recovery import end_drain
 
 if TYPE_CHECKING:
-    from coordinator.dashboard.overview import Overview
+    from katafleet.coordinator.dashboard.overview import Overview
 
 log = logging.getLogger(__name__)
 
@@ -238,7 +255,7 @@ def _config_fields(store: Store, spec: JobSpec, source: Location | None, overrid
 
 def status(store: Location) -> "Overview":
     """The fleet's jobs, nodes and speed, as its coordinator last wrote them to the store."""
-    from coordinator.dashboard.terminal import read_overview
+    from katafleet.coordinator.dashboard.terminal import read_overview
 
     return read_overview(open_store(os.fspath(store)))
 

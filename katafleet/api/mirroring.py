@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
-from configs.errors import InputError
 from katafleet.api.arguments import JOIN_ROWS, MOST_JOIN_ROWS, Location, whole_number
-from storage import open_store
-from storage.job_record import MAX_AMOUNT
-from storage.mirror import Mirror, MirrorReport, open_mirror
+from katafleet.common.errors import InputError
+from katafleet.storage import open_store
+from katafleet.storage.job_record import MAX_AMOUNT
+from katafleet.storage.mirror import Mirror, MirrorReport, open_mirror
 
 
 def sync(

@@ -2,8 +2,8 @@
 
 import os
 
-from coordinator.nets.publishing import Published, Publisher
 from katafleet.api.arguments import Location
+from katafleet.coordinator.nets.publishing import Published, Publisher
 
 
 def publish(folder: Location, destination: Location) -> Published:

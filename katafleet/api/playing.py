@@ -8,29 +8,21 @@ import json
 import logging
 import os
 import subprocess
-import sys
 import tempfile
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import IO, Any
 
-from configs import DEFAULT_PRESET
-from configs.errors import InputError, KatafleetError
-from coordinator.run_summary import RunSummary
 from katafleet.api.arguments import MOST_SEED, MOST_WORKERS, Location, override_texts, whole_number
-from katafleet.packages import ROOT
-from storage import DamagedObject, StoreUnavailable
+from katafleet.common.children import python_command
+from katafleet.common.errors import InputError, KatafleetError
+from katafleet.configs import DEFAULT_PRESET
+from katafleet.coordinator.run_summary import RunSummary
+from katafleet.storage import DamagedObject, StoreUnavailable
 
 log = logging.getLogger("katafleet")
 
-_START = """
-import sys
-sys.path.insert(0, sys.argv[1])
-import katafleet.__main__
-del sys.path[0]
-katafleet.__main__.main("katafleet.api.playing_child", "main")
-"""
 _ERRORS = (StoreUnavailable, DamagedObject, InputError, KatafleetError)
 _STOP_POLL_SECONDS = 0.1
 _OUTPUT_BYTES_SHOWN = 2000
@@ -91,7 +83,7 @@ class _Child:
         line = json.dumps(request).encode() + b"\n"
         # In a session of its own, so that Ctrl-C means what the caller's handler makes of it.
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _START, str(ROOT)],
+            python_command("katafleet.__main__", "main", "katafleet.api.playing_child", "main"),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=output,

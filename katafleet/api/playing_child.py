@@ -8,11 +8,11 @@ import sys
 import threading
 from contextlib import nullcontext, suppress
 
-from configs import load_config
-from configs.errors import KatafleetError
-from configs.system.logs import PACKAGES
-from coordinator.hosts.signals import StopRequest, stop_request
-from coordinator.run import RunRequest, play_job
+from katafleet.common.errors import KatafleetError
+from katafleet.common.logs import LOGGER
+from katafleet.configs import load_config
+from katafleet.coordinator.hosts.signals import StopRequest, stop_request
+from katafleet.coordinator.run import RunRequest, play_job
 
 
 class _Caller(logging.Handler):
@@ -35,9 +35,8 @@ class _Caller(logging.Handler):
 
 def main() -> None:
     caller = _Caller()
-    for logger in map(logging.getLogger, PACKAGES):
-        logger.setLevel(logging.INFO)
-        logger.addHandler(caller)
+    LOGGER.setLevel(logging.INFO)
+    LOGGER.addHandler(caller)
     # Python could not end while a thread holds the lock of `sys.stdin`.
     orders = os.fdopen(os.dup(0), "rb", buffering=0)
     fields = json.loads(orders.readline())

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from configs.errors import InputError
 from katafleet.api.arguments import Location
-from storage import DamagedObject, connect, is_fleet_store
-from worker.channels import CHANNELS, INPUTS, MAPS, PLANES
-from worker.data.checks import check_npz
+from katafleet.common.errors import InputError
+from katafleet.storage import DamagedObject, connect, is_fleet_store
+from katafleet.worker.channels import CHANNELS, INPUTS, MAPS, PLANES
+from katafleet.worker.data.checks import check_npz
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from configs import DEFAULT_PRESET
-from configs.presets import MIDDLE_GAME
+from katafleet.configs import DEFAULT_PRESET
+from katafleet.configs.presets import MIDDLE_GAME
 from katafleet.options import BackendOption, ConfigOption, JsonOption, SetOption
 
 log = logging.getLogger(__name__)
@@ -36,8 +36,8 @@ def bench(
     ] = False,
 ) -> None:
     """Measure real selfplay on this machine's device, with no Ray and no store."""
-    from configs import load_config, split_overrides
-    from nn import DEFAULT_ARCHITECTURE, choose_backend, random_net, read_net
+    from katafleet.configs import load_config, split_overrides
+    from katafleet.nn import DEFAULT_ARCHITECTURE, choose_backend, random_net, read_net
 
     overrides = [*(MIDDLE_GAME if middle_game else ()), *(overrides or ())]
     configs = {config: load_config(config, overrides)}
@@ -49,7 +49,7 @@ def bench(
         log.info("no --model given: measuring a tiny random net")
     net = read_net(model) if model else random_net(DEFAULT_ARCHITECTURE, 0)
 
-    from worker.engine.benchmark import Arm, format_report, run_benchmark
+    from katafleet.worker.engine.benchmark import Arm, format_report, run_benchmark
 
     arms = [Arm(label, configs[label], choices[label]) for label in configs]
     report = run_benchmark(arms, net, seconds, warm_up)

@@ -4,7 +4,7 @@ import json
 
 import typer
 
-import configs
+from katafleet import configs
 from katafleet.options import ConfigOption, JsonOption, SetOption
 
 

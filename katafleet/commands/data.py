@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import katafleet
-from configs.system.tables import plain_table, time_text
+from katafleet.common.tables import plain_table, time_text
 from katafleet.options import JsonOption
 
 FILES_SHOWN = 1000

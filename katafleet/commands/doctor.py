@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from configs import DEFAULT_PRESET
+from katafleet.configs import DEFAULT_PRESET
 from katafleet.options import BackendOption, ConfigOption, JsonOption, SetOption
 
 
@@ -26,9 +26,9 @@ def doctor(
     as_json: JsonOption = False,
 ) -> None:
     """Check this node, and name the remedy for each problem. Exits with 1 if a check fails."""
-    from configs import load_config
-    from coordinator.doctor import examine, finding_text
-    from nn import DEFAULT_ARCHITECTURE, check_backend_name, random_net, read_net
+    from katafleet.configs import load_config
+    from katafleet.coordinator.doctor import examine, finding_text
+    from katafleet.nn import DEFAULT_ARCHITECTURE, check_backend_name, random_net, read_net
 
     check_backend_name(backend)
     settings = load_config(config, overrides or ())

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from configs.system.logs import FILE_ONLY, log_to_file, new_log_name
 from katafleet.api.arguments import GATE_WIN_PROP
+from katafleet.common.logs import FILE_ONLY, log_to_file, new_log_name
 from katafleet.katago_options import ConfigFiles, Overrides, add_katago_command, katago_option, load_katago_config
 from katafleet.options import BackendOption, NoRayOption
 
@@ -40,12 +40,12 @@ def gatekeeper(
     no_ray: NoRayOption = False,
 ) -> None:
     """Test new nets against the last accepted one, under the flags of `katago gatekeeper`."""
-    from coordinator.hosts.signals import stop_request
-    from coordinator.matches.gatekeeper import GateFolders, Gatekeeper
-    from coordinator.matches.net_folders import NetFolder
-    from coordinator.matches.specs import check_share
-    from coordinator.run import RunRequest
-    from nn.choice import check_backend_name
+    from katafleet.coordinator.hosts.signals import stop_request
+    from katafleet.coordinator.matches.gatekeeper import GateFolders, Gatekeeper
+    from katafleet.coordinator.matches.net_folders import NetFolder
+    from katafleet.coordinator.matches.specs import check_share
+    from katafleet.coordinator.run import RunRequest
+    from katafleet.nn.choice import check_backend_name
 
     loaded = load_katago_config(config, override_config, "gatekeeper")
     share = check_share("-required-candidate-win-prop", required_candidate_win_prop)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from configs.errors import InputError
+from katafleet.common.errors import InputError
 from katafleet.options import BackendOption, SetOption
 
 log = logging.getLogger(__name__)
@@ -22,8 +22,8 @@ def inspect(
     visits: Annotated[int | None, typer.Option(min=1, max=1_000_000, help="Add a search of this many visits.")] = None,
 ) -> None:
     """Print what the engine makes of each position, as one JSON line each."""
-    from configs import load_config, parse_config
-    from nn import check_backend_name, choose_backend, read_net
+    from katafleet.configs import load_config, parse_config
+    from katafleet.nn import check_backend_name, choose_backend, read_net
 
     check_backend_name(backend)
     if visits and not model:
@@ -35,9 +35,9 @@ def inspect(
         raise InputError("this config's bots search in different ways, and inspect has one: remove their own keys")
     net = read_net(model) if model else None
 
-    from worker.inspection import answers
-    from worker.inspection.queries import read_queries
-    from worker.jit import announce_compiling
+    from katafleet.worker.inspection import answers
+    from katafleet.worker.inspection.queries import read_queries
+    from katafleet.worker.jit import announce_compiling
 
     announce_compiling("dispatch" if net else "go")
     queries = read_queries(positions)

@@ -7,11 +7,11 @@ from typing import Annotated, Literal
 
 import typer
 
-import configs
 import katafleet
-from configs.errors import InputError
-from configs.system.tables import plain_table, time_text
+from katafleet import configs
 from katafleet.api.arguments import GATE_WIN_PROP, MOST_PRIORITY, MOST_SEED, RATE_SHARE
+from katafleet.common.errors import InputError
+from katafleet.common.tables import plain_table, time_text
 from katafleet.options import ConfigOption, JsonOption, SetOption, StoreOption
 
 log = logging.getLogger(__name__)
@@ -176,7 +176,7 @@ def _limit(flag: str, value: int | None, lifting_flag: str, is_lifted: bool) -> 
 
 
 def _table(jobs: list["katafleet.JobInfo"]) -> str:
-    from coordinator.jobs import jobs_table
+    from katafleet.coordinator.jobs import jobs_table
 
     return jobs_table([asdict(job) for job in jobs])
 

@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
-from configs.errors import KatafleetError
-from configs.system.logs import log_to_file
-from configs.system.paths import user_path
 from katafleet.api.arguments import MOST_SEED
+from katafleet.common.errors import KatafleetError
+from katafleet.common.logs import log_to_file
+from katafleet.common.paths import user_path
 from katafleet.katago_options import ConfigFiles, Overrides, add_katago_command, katago_option, load_katago_config
 from katafleet.options import BackendOption, JsonOption, NoRayOption
 
@@ -30,10 +30,10 @@ def match(
     as_json: JsonOption = False,
 ) -> None:
     """Play bots against each other, under the flags of `katago match`."""
-    from coordinator.hosts.signals import stop_request
-    from coordinator.matches.playing import play_match
-    from coordinator.matches.specs import read_match
-    from coordinator.run import RunRequest
+    from katafleet.coordinator.hosts.signals import stop_request
+    from katafleet.coordinator.matches.playing import play_match
+    from katafleet.coordinator.matches.specs import read_match
+    from katafleet.coordinator.run import RunRequest
 
     ready = read_match(load_katago_config(config, override_config, "match"))
     if log_file:

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from configs.errors import InputError
+from katafleet.common.errors import InputError
 from katafleet.options import JsonOption
 
 if TYPE_CHECKING:
-    from coordinator.nets.publishing import Published
+    from katafleet.coordinator.nets.publishing import Published
 
 log = logging.getLogger("katafleet")
 
@@ -30,7 +30,7 @@ def new(
     as_json: JsonOption = False,
 ) -> None:
     """Write a randomly initialised net in KataGo's format."""
-    from nn import random_net, write_net
+    from katafleet.nn import random_net, write_net
 
     net = random_net(architecture, seed)
     write_net(net, file, overwrite=force)
@@ -41,8 +41,8 @@ def new(
 
 def info(net: NetArgument, as_json: JsonOption = False) -> None:
     """Check a net file and describe it."""
-    from nn import read_net
-    from nn.model.summary import summarise, summary_text
+    from katafleet.nn import read_net
+    from katafleet.nn.model.summary import summarise, summary_text
 
     summary = summarise(read_net(net))
     print(json.dumps(summary) if as_json else summary_text(summary))
@@ -57,11 +57,11 @@ def export(
     as_json: JsonOption = False,
 ) -> None:
     """Write a net's ONNX graph."""
-    from nn import read_net
-    from nn.files import write_user_file
-    from nn.graph.onnx_graph import export_graph
-    from nn.graph.onnx_layers import GraphStyle
-    from nn.precision import Precision
+    from katafleet.nn import read_net
+    from katafleet.nn.files import write_user_file
+    from katafleet.nn.graph.onnx_graph import export_graph
+    from katafleet.nn.graph.onnx_layers import GraphStyle
+    from katafleet.nn.precision import Precision
 
     style = GraphStyle(size, precision=Precision.FP16 if half else Precision.FP32)
     write_user_file(file, export_graph(read_net(net), style), overwrite=force)
@@ -80,8 +80,8 @@ def publish(
     as_json: JsonOption = False,
 ) -> None:
     """Upload a trainer's nets in their order, so that jobs play only the newest."""
-    from coordinator.nets.publishing import Publisher
-    from storage.watching import passes
+    from katafleet.coordinator.nets.publishing import Publisher
+    from katafleet.storage.watching import passes
 
     publisher = Publisher(folder, destination)
     if watch:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from configs.errors import InputError
+from katafleet.common.errors import InputError
 from katafleet.options import JsonOption
 
 
@@ -25,7 +25,7 @@ def rate(
     as_json: JsonOption = False,
 ) -> None:
     """Give Elo ratings with error bars, from the matches of a store or from records."""
-    from coordinator.ratings.table import rate_players
+    from katafleet.coordinator.ratings.table import rate_players
 
     if not (places := [*(sources or ()), *filter(None, [store])]):
         raise InputError("say what to rate: a store, or a folder or file of SGF records")

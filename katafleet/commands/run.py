@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from configs import DEFAULT_PRESET
 from katafleet.api.arguments import MOST_SEED, MOST_WORKERS
+from katafleet.configs import DEFAULT_PRESET
 from katafleet.options import DEFAULT_STORE, BackendOption, JsonOption, NoRayOption, SetOption, StoreOption
 
 if TYPE_CHECKING:
-    from coordinator.run import RunRequest
+    from katafleet.coordinator.run import RunRequest
 
 TRIAL_GAMES = 32
 
@@ -58,8 +58,8 @@ def run(
     as_json: JsonOption = False,
 ) -> None:
     """Play one job from start to end. The same command resumes an unfinished job."""
-    from configs import load_config
-    from coordinator.run import RunRequest
+    from katafleet.configs import load_config
+    from katafleet.coordinator.run import RunRequest
 
     request = RunRequest(
         config=load_config(DEFAULT_PRESET if config is None else config, overrides or ()),
@@ -79,9 +79,9 @@ def run(
 
 def play(request: "RunRequest", as_json: bool = False) -> None:
     """What `katafleet.run` does in a child, in this process: a signal stops it, and its progress is shown."""
-    from coordinator.hosts.signals import stop_request
-    from coordinator.reporting.progress import progress_display
-    from coordinator.run import play_job
+    from katafleet.coordinator.hosts.signals import stop_request
+    from katafleet.coordinator.reporting.progress import progress_display
+    from katafleet.coordinator.run import play_job
 
     summary = play_job(request, stop_request(), progress_display())
     print(json.dumps(dataclasses.asdict(summary)) if as_json else summary.text())

@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from configs.errors import InputError
-from configs.system.paths import user_path
 from katafleet.commands.run import play
+from katafleet.common.errors import InputError
+from katafleet.common.paths import user_path
 from katafleet.katago_options import ConfigFiles, Overrides, add_katago_command, katago_option, load_katago_config
 from katafleet.options import BackendOption, JsonOption, NoRayOption
 
@@ -24,7 +24,7 @@ def selfplay(
     as_json: JsonOption = False,
 ) -> None:
     """`run` under the flags of `katago selfplay`, for KataGo's training scripts."""
-    from coordinator.run import RunRequest
+    from katafleet.coordinator.run import RunRequest
 
     if not models_dir.startswith("s3://") and not (models_dir and user_path(models_dir).is_dir()):
         raise InputError(f"-models-dir {models_dir} is not a folder: correct it, or make it empty to play a random net")

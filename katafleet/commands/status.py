@@ -15,6 +15,6 @@ def status(
     as_json: JsonOption = False,
 ) -> None:
     """Show the fleet's jobs, nodes and speed, as its coordinator last wrote them to the store."""
-    from coordinator.dashboard.terminal import show_status
+    from katafleet.coordinator.dashboard.terminal import show_status
 
     show_status(store, watch=watch, as_json=as_json)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from configs import DEFAULT_PRESET
+from katafleet.configs import DEFAULT_PRESET
 from katafleet.options import ConfigOption, JsonOption, SetOption
 
 

@@ -16,9 +16,9 @@ def verify(
     as_json: JsonOption = False,
 ) -> None:
     """Check every training file and game record, and find repeated games."""
-    import worker.verify
+    from katafleet.worker.verify import verify as verify_data
 
-    verdict = worker.verify.verify(store)
+    verdict = verify_data(store)
     if as_json:
         print(json.dumps(asdict(verdict), indent=2))
     else:

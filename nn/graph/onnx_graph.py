@@ -9,12 +9,12 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from nn.batch import GLOBALS, PLANES, VALUES
-from nn.graph.onnx_builder import OnnxBuilder
-from nn.graph.onnx_layers import GraphStyle, Layers, Points
-from nn.model import description as parts
-from nn.precision import Precision
-from nn.symmetry import symmetry_tables
+from katafleet.nn.batch import GLOBALS, PLANES, VALUES
+from katafleet.nn.graph.onnx_builder import OnnxBuilder
+from katafleet.nn.graph.onnx_layers import GraphStyle, Layers, Points
+from katafleet.nn.model import description as parts
+from katafleet.nn.precision import Precision
+from katafleet.nn.symmetry import symmetry_tables
 
 CONVNET_HEADROOM = 8
 """Nothing bounds the activations of a net without RMS norms, and large trained ones come close to FP16's limit."""

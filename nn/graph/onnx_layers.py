@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import DTypeLike
 
-from nn.graph.onnx_builder import OnnxBuilder
-from nn.graph.winograd import winograd_conv
-from nn.model.description import Activation, Conv, Dense, Floats, NormAct, RmsNormAct
-from nn.model.eight_bits import MOST_STEPS
-from nn.precision import Precision
+from katafleet.nn.graph.onnx_builder import OnnxBuilder
+from katafleet.nn.graph.winograd import winograd_conv
+from katafleet.nn.model.description import Activation, Conv, Dense, Floats, NormAct, RmsNormAct
+from katafleet.nn.model.eight_bits import MOST_STEPS
+from katafleet.nn.precision import Precision
 
 HALF_CHANNEL_MULTIPLE = 32
 """MIOpen's FP16 convolutions have given wrong results on CDNA for other numbers of output channels."""

@@ -7,8 +7,8 @@ because the transforms magnify rounding errors.
 import numpy as np
 from numpy.typing import NDArray
 
-from nn.graph.onnx_builder import OnnxBuilder
-from nn.model.description import Conv
+from katafleet.nn.graph.onnx_builder import OnnxBuilder
+from katafleet.nn.model.description import Conv
 
 _TILE, _TERMS = 4, 6
 # A tile's terms are its polynomial's values at these points and at infinity. They round better than 0, 1, -1, 2, -2.

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from configs.errors import KatafleetError
-from nn.choice import ACCESS_REMEDY, ROCM_TORCH_REMEDY, TORCH_REMEDY, rocm_torch_build
-from nn.machine.devices import AMD_VENDOR_ID, Gpu, amd_gpus, find_gpus, nvidia_gpus
-from nn.migraphx_backend.library import load_migraphx
-from nn.migraphx_backend.support import check_device, support_level
+from katafleet.common.errors import KatafleetError
+from katafleet.nn.choice import ACCESS_REMEDY, ROCM_TORCH_REMEDY, TORCH_REMEDY, rocm_torch_build
+from katafleet.nn.machine.devices import AMD_VENDOR_ID, Gpu, amd_gpus, find_gpus, nvidia_gpus
+from katafleet.nn.migraphx_backend.library import load_migraphx
+from katafleet.nn.migraphx_backend.support import check_device, support_level
 
 CORES_PER_GPU = 4
 GIB_PER_GPU = 16

@@ -6,8 +6,8 @@ from collections.abc import Sequence, Set
 from contextlib import suppress
 from pathlib import Path
 
-from nn.machine.devices import Gpu, amd_gpus, nvidia_gpus
-from nn.machine.host import narrow_affinity
+from katafleet.nn.machine.devices import Gpu, amd_gpus, nvidia_gpus
+from katafleet.nn.machine.host import narrow_affinity
 
 log = logging.getLogger(__name__)
 

@@ -7,9 +7,9 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
-from configs.schema.evaluator import EvaluatorConfig
-from configs.system.paths import cache_dir
-from nn.files import write_atomically
+from katafleet.common.paths import cache_dir
+from katafleet.configs.schema.evaluator import EvaluatorConfig
+from katafleet.nn.files import write_atomically
 
 log = logging.getLogger(__name__)
 

@@ -6,15 +6,15 @@ from contextlib import ExitStack
 from ctypes import c_int
 from dataclasses import dataclass
 
-from configs.errors import KatafleetError
-from nn.backend import Backend, BackendSlot, BackendSpec
-from nn.machine.devices import amd_gpus
-from nn.migraphx_backend.cache import Programs
-from nn.migraphx_backend.compiler import channels_last
-from nn.migraphx_backend.hip import Hip, load_hip
-from nn.migraphx_backend.library import load_migraphx
-from nn.migraphx_backend.slots import RefSlot, gpu_slots
-from nn.migraphx_backend.streams import MOST_STREAMS, StreamPool, open_streams
+from katafleet.common.errors import KatafleetError
+from katafleet.nn.backend import Backend, BackendSlot, BackendSpec
+from katafleet.nn.machine.devices import amd_gpus
+from katafleet.nn.migraphx_backend.cache import Programs
+from katafleet.nn.migraphx_backend.compiler import channels_last
+from katafleet.nn.migraphx_backend.hip import Hip, load_hip
+from katafleet.nn.migraphx_backend.library import load_migraphx
+from katafleet.nn.migraphx_backend.slots import RefSlot, gpu_slots
+from katafleet.nn.migraphx_backend.streams import MOST_STREAMS, StreamPool, open_streams
 
 _pool = StreamPool()
 
@@ -29,8 +29,8 @@ class _Backend:
 
 
 def open_backend(spec: BackendSpec) -> Backend:
-    from nn.graph.onnx_graph import graph_and_weights
-    from nn.graph.onnx_layers import GraphStyle
+    from katafleet.nn.graph.onnx_graph import graph_and_weights
+    from katafleet.nn.graph.onnx_layers import GraphStyle
 
     migraphx = load_migraphx()
     hip = load_hip() if spec.on_gpu else None

@@ -15,12 +15,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from configs.system.paths import cache_dir
-from nn.backend import BackendSpec
-from nn.files import write_atomically
-from nn.machine.host import available_cores
-from nn.migraphx_backend import compiler
-from nn.migraphx_backend.problems import merged_problems
+from katafleet.common.paths import cache_dir
+from katafleet.nn.backend import BackendSpec
+from katafleet.nn.files import write_atomically
+from katafleet.nn.machine.host import available_cores
+from katafleet.nn.migraphx_backend import compiler
+from katafleet.nn.migraphx_backend.problems import merged_problems
 
 log = logging.getLogger(__name__)
 

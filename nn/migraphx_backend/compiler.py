@@ -3,15 +3,15 @@
 import os
 import subprocess
 import sys
-import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from configs.errors import KatafleetError
-from configs.schema.evaluator import EvaluatorConfig
-from nn.migraphx_backend.hip import load_hip
-from nn.migraphx_backend.library import load_migraphx
-from nn.migraphx_backend.program import Program
+from katafleet.common.children import exit_with_parent, python_command
+from katafleet.common.errors import KatafleetError
+from katafleet.configs.schema.evaluator import EvaluatorConfig
+from katafleet.nn.migraphx_backend.hip import load_hip
+from katafleet.nn.migraphx_backend.library import load_migraphx
+from katafleet.nn.migraphx_backend.program import Program
 
 GRAPH_FILE = "graph.onnx"
 _CONVOLUTIONS = {True: "~convolution,~fused_convolution", False: "convolution,fused_convolution"}
@@ -46,12 +46,10 @@ def compile_in_child(
     folder: Path, buckets: Sequence[int], target: str, exhaustive: bool, variables: Mapping[str, str]
 ) -> None:
     """Turn the folder's `GRAPH_FILE` into a `program_file` for each bucket."""
-    search_path = os.pathsep.join(filter(None, [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")]))
-    start = f"import sys; from {__name__} import child_main; child_main(*sys.argv[1:])"
-    command = [sys.executable, "-P", "-c", start, str(folder), target, str(int(exhaustive)), *map(str, buckets)]
+    command = python_command(__name__, "child_main", str(folder), target, str(int(exhaustive)), *map(str, buckets))
     lifeline, held = os.pipe()
     try:
-        environment = {**os.environ, **variables, "PYTHONPATH": search_path}
+        environment = {**os.environ, **variables}
         child = subprocess.run(command, stdin=lifeline, capture_output=True, env=environment, check=False)
     finally:
         os.close(lifeline)
@@ -76,14 +74,9 @@ def compile_here(folder: Path, buckets: Sequence[int], target: str, exhaustive: 
 
 
 def child_main(folder: str, target: str, exhaustive: str, *buckets: str) -> None:
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    exit_with_parent()
     os.nice(5)
     try:
         compile_here(Path(folder), [int(bucket) for bucket in buckets], target, exhaustive == "1")
     except KatafleetError as error:
         sys.exit(str(error))
-
-
-def _exit_with_parent() -> None:
-    os.read(0, 1)
-    os._exit(1)

@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from configs.errors import KatafleetError
-from nn.migraphx_backend.library import INSTALL_REMEDY, Handle, bind, load_migraphx, loaded_file
-from nn.native import NativeCall
+from katafleet.common.errors import KatafleetError
+from katafleet.nn.migraphx_backend.library import INSTALL_REMEDY, Handle, bind, load_migraphx, loaded_file
+from katafleet.nn.native import NativeCall
 
 TO_DEVICE, TO_HOST = 1, 2
 _NON_BLOCKING_STREAM = 1

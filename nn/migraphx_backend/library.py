@@ -9,7 +9,7 @@ from ctypes import c_bool, c_char_p, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any
 
-from configs.errors import KatafleetError
+from katafleet.common.errors import KatafleetError
 
 SONAME = "libmigraphx_c.so.3"
 INSTALL_REMEDY = (

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from configs.errors import KatafleetError
-from nn.migraphx_backend.library import Handle, Migraphx
+from katafleet.common.errors import KatafleetError
+from katafleet.nn.migraphx_backend.library import Handle, Migraphx
 
 
 @dataclass(frozen=True)
@@ -148,7 +148,7 @@ def check_shape(name: str, shape: Shape, like: NDArray[Any]) -> None:
 @functools.cache
 def _type_names(migraphx: Migraphx) -> dict[int, str]:
     """Learnt from a tiny model, because ROCm 7.1 renumbered the element types without changing the library's name."""
-    from nn.graph.onnx_builder import OnnxBuilder
+    from katafleet.nn.graph.onnx_builder import OnnxBuilder
 
     graph = OnnxBuilder("types")
     as_floats = (graph.cast(graph.input(name, name, 1), np.float32) for name in ("int32", "float16", "float32"))

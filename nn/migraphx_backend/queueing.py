@@ -5,8 +5,8 @@ import functools
 from ctypes import CFUNCTYPE, POINTER, c_int, c_size_t
 from typing import Any
 
-from nn.migraphx_backend.library import Handle, Migraphx, failure
-from nn.native import NativeCall
+from katafleet.nn.migraphx_backend.library import Handle, Migraphx, failure
+from katafleet.nn.native import NativeCall
 
 _STREAM_TYPE = ctypes.create_string_buffer(b"ihipStream_t")
 _MUTEX_WORDS = 8

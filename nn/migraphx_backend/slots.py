@@ -11,14 +11,14 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from configs.errors import KatafleetError
-from nn.backend import BackendSpec, host_buffers
-from nn.batch import Inputs, Outputs
-from nn.migraphx_backend.hip import TO_DEVICE, TO_HOST, Hip
-from nn.migraphx_backend.library import Migraphx
-from nn.migraphx_backend.program import Program, Shape, check_shape
-from nn.migraphx_backend.streams import Stream
-from nn.native import NativeCall
+from katafleet.common.errors import KatafleetError
+from katafleet.nn.backend import BackendSpec, host_buffers
+from katafleet.nn.batch import Inputs, Outputs
+from katafleet.nn.migraphx_backend.hip import TO_DEVICE, TO_HOST, Hip
+from katafleet.nn.migraphx_backend.library import Migraphx
+from katafleet.nn.migraphx_backend.program import Program, Shape, check_shape
+from katafleet.nn.migraphx_backend.streams import Stream
+from katafleet.nn.native import NativeCall
 
 Arrays: TypeAlias = Mapping[str, NDArray[Any]]
 

@@ -11,10 +11,10 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from nn.migraphx_backend.hip import Hip
-from nn.migraphx_backend.library import Handle, Migraphx
-from nn.migraphx_backend.program import Program, Shape
-from nn.migraphx_backend.queueing import ProgramQueue
+from katafleet.nn.migraphx_backend.hip import Hip
+from katafleet.nn.migraphx_backend.library import Handle, Migraphx
+from katafleet.nn.migraphx_backend.program import Program, Shape
+from katafleet.nn.migraphx_backend.queueing import ProgramQueue
 
 MOST_STREAMS = 4
 """HIP has this many hardware queues by default. More streams would only take turns on them."""

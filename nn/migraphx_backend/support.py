@@ -6,9 +6,9 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from configs.errors import KatafleetError
-from nn.machine.devices import Gpu
-from nn.migraphx_backend.library import Migraphx, load_migraphx
+from katafleet.common.errors import KatafleetError
+from katafleet.nn.machine.devices import Gpu
+from katafleet.nn.migraphx_backend.library import Migraphx, load_migraphx
 
 
 def support_level(architecture: str) -> str:

@@ -10,8 +10,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from nn.model import description as parts
-from nn.model.description import Floats
+from katafleet.nn.model import description as parts
+from katafleet.nn.model.description import Floats
 
 Source: TypeAlias = parts.NormAct | parts.RmsNorm | parts.FeedForwardBlock
 

@@ -9,8 +9,8 @@ from typing import BinaryIO
 
 import numpy as np
 
-from configs.errors import InputError
-from nn.model.description import Floats
+from katafleet.common.errors import InputError
+from katafleet.nn.model.description import Floats
 
 MAX_NET_BYTES = 2 << 30
 """Of a file as stored."""

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from configs.errors import InputError
-from nn.batch import GLOBALS, NO_RESULT, PLANES
-from nn.model import description as parts
+from katafleet.common.errors import InputError
+from katafleet.nn.batch import GLOBALS, NO_RESULT, PLANES
+from katafleet.nn.model import description as parts
 
 DEFAULT_ARCHITECTURE = "tiny"
 

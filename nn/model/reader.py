@@ -8,10 +8,10 @@ from typing import get_args
 
 import numpy as np
 
-from configs.errors import InputError
-from nn.batch import GLOBALS, PLANES
-from nn.model import description as parts
-from nn.model.net_stream import MAX_NET_BYTES, NetStream
+from katafleet.common.errors import InputError
+from katafleet.nn.batch import GLOBALS, PLANES
+from katafleet.nn.model import description as parts
+from katafleet.nn.model.net_stream import MAX_NET_BYTES, NetStream
 
 VERSIONS = range(8, 18)
 MAX_CHANNELS = 16384

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
-from nn.model.description import (
+from katafleet.nn.model.description import (
     AttentionBlock,
     Block,
     FeedForwardBlock,

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from configs.errors import InputError
-from nn.batch import GLOBALS, PLANES
-from nn.files import write_user_file
-from nn.model import description as parts
+from katafleet.common.errors import InputError
+from katafleet.nn.batch import GLOBALS, PLANES
+from katafleet.nn.files import write_user_file
+from katafleet.nn.model import description as parts
 
 _SUFFIXES = (".bin.gz", ".bin", ".txt.gz", ".txt")
 

@@ -3,14 +3,14 @@
 import contextlib
 from concurrent.futures import ThreadPoolExecutor
 
-from nn.backend import Backend, BackendSpec
+from katafleet.nn.backend import Backend, BackendSpec
 
 __all__ = ["open_backend"]
 
 
 def open_backend(spec: BackendSpec) -> Backend:
     if not spec.on_gpu:
-        from nn.torch_backend.cpu import open_on_cpu
+        from katafleet.nn.torch_backend.cpu import open_on_cpu
 
         return open_on_cpu(spec)
     # Triton reads its whole compiler to name its cache, which can be done while torch is imported.
@@ -19,5 +19,5 @@ def open_backend(spec: BackendSpec) -> Backend:
             from triton.runtime.cache import triton_key
 
             pool.submit(triton_key)
-        from nn.torch_backend.gpu import GpuBackend
+        from katafleet.nn.torch_backend.gpu import GpuBackend
     return GpuBackend(spec)

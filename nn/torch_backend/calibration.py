@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from nn.batch import LOSS, SCORE_MEAN, SYMMETRIES, WIN, Inputs, Outputs
-from nn.model.description import Differences, Floats, Net, Rounding
-from nn.model.eight_bits import Source, choose_steps, weights_after, with_eight_bits
-from nn.self_check import SMALLEST_TYPICAL_SIZE, meaningful_outputs, rms
-from nn.torch_backend.fusion import layers_for_eight_bits
-from nn.torch_backend.gpu import beside_play
-from nn.torch_backend.plain import PlainNet
+from katafleet.nn.batch import LOSS, SCORE_MEAN, SYMMETRIES, WIN, Inputs, Outputs
+from katafleet.nn.model.description import Differences, Floats, Net, Rounding
+from katafleet.nn.model.eight_bits import Source, choose_steps, weights_after, with_eight_bits
+from katafleet.nn.self_check import SMALLEST_TYPICAL_SIZE, meaningful_outputs, rms
+from katafleet.nn.torch_backend.fusion import layers_for_eight_bits
+from katafleet.nn.torch_backend.gpu import beside_play
+from katafleet.nn.torch_backend.plain import PlainNet
 
 MOST_SHARE_OF_NOISE = 0.5
 _GROUPS = 12

@@ -3,7 +3,7 @@
 import threading
 from collections import deque
 
-from nn.torch_backend.runtime import Mark
+from katafleet.nn.torch_backend.runtime import Mark
 
 
 class BusyClock:

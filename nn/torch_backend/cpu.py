@@ -4,11 +4,11 @@ from functools import partial
 
 import torch
 
-from configs.errors import InputError
-from nn.backend import BackendSpec, CpuBackend, CpuSlot
-from nn.batch import Inputs, Outputs
-from nn.precision import Precision
-from nn.torch_backend.plain import PlainNet
+from katafleet.common.errors import InputError
+from katafleet.nn.backend import BackendSpec, CpuBackend, CpuSlot
+from katafleet.nn.batch import Inputs, Outputs
+from katafleet.nn.precision import Precision
+from katafleet.nn.torch_backend.plain import PlainNet
 
 
 def open_on_cpu(spec: BackendSpec) -> CpuBackend:

@@ -7,16 +7,16 @@ from collections.abc import Sequence
 
 import torch
 
-from configs.system.paths import cache_dir
-from nn.backend import BackendSpec, ProgramCache
-from nn.batch import PLANES, SYMMETRIES
-from nn.native import NativeCall
-from nn.torch_backend import graphs, runtime
-from nn.torch_backend.fusion import fuse
-from nn.torch_backend.launch import Step, Tile, Workspace, require_compiled
-from nn.torch_backend.ports import Ports
-from nn.torch_backend.steps import FEWEST_ROWS_FOR_LARGE_TILES
-from nn.torch_backend.tuning import Device, choose_tiles
+from katafleet.common.paths import cache_dir
+from katafleet.nn.backend import BackendSpec, ProgramCache
+from katafleet.nn.batch import PLANES, SYMMETRIES
+from katafleet.nn.native import NativeCall
+from katafleet.nn.torch_backend import graphs, runtime
+from katafleet.nn.torch_backend.fusion import fuse
+from katafleet.nn.torch_backend.launch import Step, Tile, Workspace, require_compiled
+from katafleet.nn.torch_backend.ports import Ports
+from katafleet.nn.torch_backend.steps import FEWEST_ROWS_FOR_LARGE_TILES
+from katafleet.nn.torch_backend.tuning import Device, choose_tiles
 
 log = logging.getLogger(__name__)
 

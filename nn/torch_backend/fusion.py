@@ -12,15 +12,15 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 import torch
 
-from configs.errors import InputError
-from nn.batch import VALUES
-from nn.model import description as parts
-from nn.model.eight_bits import Source, whole_weights
-from nn.symmetry import symmetry_tables
-from nn.torch_backend import kernels, tiles, weights
-from nn.torch_backend.launch import VENDOR, Buffer, Step
-from nn.torch_backend.ports import Ports
-from nn.torch_backend.steps import (
+from katafleet.common.errors import InputError
+from katafleet.nn.batch import VALUES
+from katafleet.nn.model import description as parts
+from katafleet.nn.model.eight_bits import Source, whole_weights
+from katafleet.nn.symmetry import symmetry_tables
+from katafleet.nn.torch_backend import kernels, tiles, weights
+from katafleet.nn.torch_backend.launch import VENDOR, Buffer, Step
+from katafleet.nn.torch_backend.ports import Ports
+from katafleet.nn.torch_backend.steps import (
     POINTS,
     Affine,
     Attention,
@@ -32,7 +32,7 @@ from nn.torch_backend.steps import (
     Rms,
     WholeHeads,
 )
-from nn.torch_backend.weights import CHANNEL_STEP, padded, padded_head
+from katafleet.nn.torch_backend.weights import CHANNEL_STEP, padded, padded_head
 
 MAX_HEAD_SIZE = 256
 

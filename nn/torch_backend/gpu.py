@@ -15,20 +15,20 @@ from weakref import WeakSet
 
 import torch
 
-from configs.errors import KatafleetError
-from nn.backend import BackendSpec
-from nn.batch import Inputs, Outputs
-from nn.choice import TORCH_REMEDY
-from nn.native import NativeCall
-from nn.precision import Precision
-from nn.torch_backend import runtime
-from nn.torch_backend.clock import BusyClock
-from nn.torch_backend.launch import Workspace
-from nn.torch_backend.plain import PlainNet, forbid_tf32
-from nn.torch_backend.ports import Parcel, Ports
+from katafleet.common.errors import KatafleetError
+from katafleet.nn.backend import BackendSpec
+from katafleet.nn.batch import Inputs, Outputs
+from katafleet.nn.choice import TORCH_REMEDY
+from katafleet.nn.native import NativeCall
+from katafleet.nn.precision import Precision
+from katafleet.nn.torch_backend import runtime
+from katafleet.nn.torch_backend.clock import BusyClock
+from katafleet.nn.torch_backend.launch import Workspace
+from katafleet.nn.torch_backend.plain import PlainNet, forbid_tf32
+from katafleet.nn.torch_backend.ports import Parcel, Ports
 
 if TYPE_CHECKING:
-    from nn.torch_backend.fused import BucketGraphs
+    from katafleet.nn.torch_backend.fused import BucketGraphs
 
 _DEVICE = torch.device("cuda", 0)
 # Only one graph can be captured at a time, and no memory may be returned to the driver meanwhile.
@@ -171,7 +171,7 @@ def _slots(spec: BackendSpec, memories: list[_Memory]) -> list[_Slot]:
             raise KatafleetError(
                 f"{spec.precision} on the torch back end needs Triton: {TORCH_REMEDY}, or set nnPrecision=FP32"
             )
-        from nn.torch_backend.fused import capture_buckets
+        from katafleet.nn.torch_backend.fused import capture_buckets
 
         captured = capture_buckets(spec, [memory.space for memory in memories], is_busy=bool(_open_backends))
         return [_FusedSlot(memory, clock, graphs) for memory, graphs in zip(memories, captured, strict=True)]

@@ -8,8 +8,8 @@ from itertools import pairwise
 
 import torch
 
-from nn.torch_backend import runtime
-from nn.torch_backend.launch import Launch
+from katafleet.nn.torch_backend import runtime
+from katafleet.nn.torch_backend.launch import Launch
 
 _REPEATS = 6
 _REPLAYS = 4

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import torch
 
-from configs.errors import KatafleetError
+from katafleet.common.errors import KatafleetError
 
 VENDOR = "amd" if torch.version.hip else "nvidia"
 """Whose GPUs this build of torch drives."""

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from nn.batch import PLANES, VALUES
-from nn.model import description as parts
-from nn.model.eight_bits import MOST_STEPS, Source
-from nn.symmetry import symmetry_tables
+from katafleet.nn.batch import PLANES, VALUES
+from katafleet.nn.model import description as parts
+from katafleet.nn.model.eight_bits import MOST_STEPS, Source
+from katafleet.nn.symmetry import symmetry_tables
 
 _ACTIVATIONS: dict[parts.Activation, Callable[[Tensor], Tensor]] = {
     "identity": lambda x: x,

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import torch
 
-from nn.backend import policy_count
-from nn.batch import GLOBALS, VALUES
-from nn.torch_backend.launch import Buffer
+from katafleet.nn.backend import policy_count
+from katafleet.nn.batch import GLOBALS, VALUES
+from katafleet.nn.torch_backend.launch import Buffer
 
 
 @dataclass(frozen=True)

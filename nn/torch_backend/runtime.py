@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from configs.errors import KatafleetError
-from nn.native import NativeCall
+from katafleet.common.errors import KatafleetError
+from katafleet.nn.native import NativeCall
 
 _NOT_READY = 600
 _COPY_BY_ADDRESS = 4

@@ -10,8 +10,8 @@ import torch
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from nn.torch_backend import kernels, tiles
-from nn.torch_backend.launch import Buffer, Launch, Tile, Workspace
+from katafleet.nn.torch_backend import kernels, tiles
+from katafleet.nn.torch_backend.launch import Buffer, Launch, Tile, Workspace
 
 POINTS = 512
 """A power of two that holds every frame's points, in whole blocks of keys."""

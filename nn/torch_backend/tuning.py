@@ -15,10 +15,10 @@ from pathlib import Path
 import torch
 import triton
 
-from configs.system.paths import cache_dir
-from nn.backend import ProgramCache
-from nn.files import write_atomically
-from nn.torch_backend.launch import Launch, Step, Tile, Workspace, require_compiled
+from katafleet.common.paths import cache_dir
+from katafleet.nn.backend import ProgramCache
+from katafleet.nn.files import write_atomically
+from katafleet.nn.torch_backend.launch import Launch, Step, Tile, Workspace, require_compiled
 
 log = logging.getLogger(__name__)
 

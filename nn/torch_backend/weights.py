@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from nn.model.description import AttentionBlock, Conv, FeedForwardBlock, Floats, Matrix, NormAct, as_conv
-from nn.torch_backend.kernels import GATE_GROUP, HEAD_SIZE
+from katafleet.nn.model.description import AttentionBlock, Conv, FeedForwardBlock, Floats, Matrix, NormAct, as_conv
+from katafleet.nn.torch_backend.kernels import GATE_GROUP, HEAD_SIZE
 
 CHANNEL_STEP = 32
 

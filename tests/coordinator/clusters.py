@@ -12,9 +12,9 @@ from pathlib import Path
 
 import psutil
 
-from configs.system.paths import cache_dir
-from coordinator.on_ray.connection import loopback_environment, make_ray_home
-from coordinator.on_ray.head import RAY_SETTINGS
+from katafleet.common.paths import cache_dir
+from katafleet.coordinator.on_ray.connection import loopback_environment, make_ray_home
+from katafleet.coordinator.on_ray.head import RAY_SETTINGS
 from tests.servers import free_port
 from tests.support import ROOT
 
@@ -30,7 +30,7 @@ _QUICK_RAY = RAY_SETTINGS | {
 """Ray notices a dead node or head sooner than by default."""
 _NODE = """
 import json, sys
-from coordinator.on_ray.internals import start_bare_node
+from katafleet.coordinator.on_ray.internals import start_bare_node
 start_bare_node(**json.loads(sys.argv[1]))
 print("ready", flush=True)
 sys.stdin.read()

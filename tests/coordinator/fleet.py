@@ -5,10 +5,10 @@ import os
 import re
 from collections import Counter
 
-from configs import load_config
-from coordinator.reporting.published import read_status
-from nn import net_bytes, random_net
-from storage import Jobs, JobSpec, ProgressReader, connect, open_store
+from katafleet.configs import load_config
+from katafleet.coordinator.reporting.published import read_status
+from katafleet.nn import net_bytes, random_net
+from katafleet.storage import Jobs, JobSpec, ProgressReader, connect, open_store
 from tests.coordinator.clusters import wait_for
 from tests.support import katafleet
 

@@ -1,8 +1,8 @@
 import pytest
 
-from coordinator.hosts.sensors import open_sensor
-from coordinator.on_ray.visibility import show_only_gpu
-from nn.machine.devices import Gpu, visible_amd_gpus
+from katafleet.coordinator.hosts.sensors import open_sensor
+from katafleet.coordinator.on_ray.visibility import show_only_gpu
+from katafleet.nn.machine.devices import Gpu, visible_amd_gpus
 
 GPUS = [Gpu("amd", "MI300X", f"GPU-{index}", f"0000:0{index}:00.0") for index in range(4)]
 

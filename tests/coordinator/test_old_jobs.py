@@ -4,14 +4,14 @@ import time
 
 import pytest
 
-from configs.errors import InputError
-from coordinator.control.job_watch import JobWatch
-from coordinator.jobs import cancel_job, describe_jobs
-from coordinator.reporting.progress import describe
-from coordinator.resuming import job_for
-from coordinator.status import FleetStatus, JobStatus, NodeStatus, WorkerStatus
-from storage import DamagedObject, Holder, Jobs, JobSpec, JobSummaries, keys
-from storage.mirror import open_mirror
+from katafleet.common.errors import InputError
+from katafleet.coordinator.control.job_watch import JobWatch
+from katafleet.coordinator.jobs import cancel_job, describe_jobs
+from katafleet.coordinator.reporting.progress import describe
+from katafleet.coordinator.resuming import job_for
+from katafleet.coordinator.status import FleetStatus, JobStatus, NodeStatus, WorkerStatus
+from katafleet.storage import DamagedObject, Holder, Jobs, JobSpec, JobSummaries, keys
+from katafleet.storage.mirror import open_mirror
 from tests.storage.doubles import (
     CONFIG_TEXT,
     LAPSED,

@@ -4,12 +4,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from configs import parse_config
-from configs.errors import InputError
-from coordinator.control.job_watch import JobWatch
-from coordinator.resuming import job_for
-from storage import Jobs, JobSpec, finish_job
-from storage.job_edits import edit_job
+from katafleet.common.errors import InputError
+from katafleet.configs import parse_config
+from katafleet.coordinator.control.job_watch import JobWatch
+from katafleet.coordinator.resuming import job_for
+from katafleet.storage import Jobs, JobSpec, finish_job
+from katafleet.storage.job_edits import edit_job
 from tests.storage.doubles import CONFIG_TEXT, MemoryStore, Player, new_job
 
 DEEPER = parse_config(CONFIG_TEXT, ["maxVisits=5000"]).to_text()

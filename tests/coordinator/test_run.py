@@ -12,9 +12,9 @@ import time
 import numpy as np
 import pytest
 
-from configs.system.paths import cache_dir
-from storage import last_commit
-from storage.recovery import saved_games
+from katafleet.common.paths import cache_dir
+from katafleet.storage import last_commit
+from katafleet.storage.recovery import saved_games
 from tests.coordinator.clusters import Katafleet, descendants, is_running, wait_for, workers_under
 from tests.coordinator.fleet import SLOW, Observer, add_net, set_flags, settings, verified
 from tests.support import katafleet

@@ -8,7 +8,7 @@ import sys
 from collections import Counter
 
 import katafleet as api
-from configs import parse_config
+from katafleet.configs import parse_config
 from tests.coordinator.clusters import Katafleet, wait_for
 from tests.coordinator.fleet import SLOW, Observer, add_net, game_hashes, set_flags, verified
 from tests.support import katafleet, only_in_ci

@@ -5,8 +5,8 @@ import re
 import pytest
 import yaml
 
-from coordinator.dashboard.limits import SLOW_PACE
-from coordinator.dashboard.metrics import exposition
+from katafleet.coordinator.dashboard.limits import SLOW_PACE
+from katafleet.coordinator.dashboard.metrics import exposition
 from tests.coordinator.dashboard.simulated import MARKUP, fleet_named
 from tests.k8s.prometheus import RULES, promtool
 

@@ -9,10 +9,10 @@ import pytest
 import typer
 import yaml
 
-from configs import load_config
-from coordinator.control.live_workers import STOP_SECONDS
 from katafleet.cli import build_app
-from nn.machine.devices import MI300X_IDS
+from katafleet.configs import load_config
+from katafleet.coordinator.control.live_workers import STOP_SECONDS
+from katafleet.nn.machine.devices import MI300X_IDS
 from tests.k8s.manifests import K8S, api_server, containers, find, launch, pod_templates
 from tests.support import ROOT
 

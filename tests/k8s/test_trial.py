@@ -6,7 +6,7 @@ import signal
 import socket
 from contextlib import ExitStack
 
-from coordinator.on_ray.connection import make_ray_home
+from katafleet.coordinator.on_ray.connection import make_ray_home
 from tests.coordinator.clusters import Katafleet, RayOnLoopback, wait_for
 from tests.coordinator.fleet import set_flags
 from tests.k8s.manifests import containers, find, launch, pod_templates

@@ -18,7 +18,7 @@ import psutil
 import pytest
 
 import katafleet
-from storage import open_store
+from katafleet.storage import open_store
 from tests.coordinator.clusters import is_running
 from tests.katafleet.test_job_sync_verify import invoke
 from tests.storage.real_games import commit_games, new_lane, rows_of

@@ -8,9 +8,9 @@ import sys
 import pytest
 from typer.testing import CliRunner
 
-from configs.errors import InputError
 from katafleet.cli import build_app
-from storage import open_store
+from katafleet.common.errors import InputError
+from katafleet.storage import open_store
 from tests.storage.real_games import commit_games, new_lane, rows_of
 from tests.support import DATA
 

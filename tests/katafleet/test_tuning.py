@@ -3,14 +3,14 @@ import json
 import pytest
 from pydantic.alias_generators import to_camel
 
-from configs import DEFAULT_PRESET, load_config
-from configs.errors import KatafleetError
-from configs.schema.evaluator import EvaluatorConfig
+from katafleet.common.errors import KatafleetError
+from katafleet.configs import DEFAULT_PRESET, load_config
+from katafleet.configs.schema.evaluator import EvaluatorConfig
+from katafleet.nn import choose_backend
+from katafleet.nn.machine.devices import Gpu
+from katafleet.nn.machine.host import cpu_name
+from katafleet.nn.machine.tuned import TUNED_FIELDS, save_tuned
 from katafleet.tuning import Candidate, Trial, as_tuned, bench_in_child, search_settings
-from nn import choose_backend
-from nn.machine.devices import Gpu
-from nn.machine.host import cpu_name
-from nn.machine.tuned import TUNED_FIELDS, save_tuned
 from tests.katafleet.test_job_sync_verify import invoke
 
 MI300X = Gpu("amd", "AMD MI300X (gfx942, 304 CUs)", "GPU-1", "0000:0c:00.0", "gfx942")
@@ -18,7 +18,7 @@ MI300X = Gpu("amd", "AMD MI300X (gfx942, 304 CUs)", "GPU-1", "0000:0c:00.0", "gf
 
 @pytest.fixture(autouse=True)
 def _own_settings_folder(monkeypatch, tmp_path):
-    monkeypatch.setattr("nn.machine.tuned.cache_dir", lambda name: tmp_path)
+    monkeypatch.setattr("katafleet.nn.machine.tuned.cache_dir", lambda name: tmp_path)
 
 
 def timer(gains, broken=()):

@@ -4,10 +4,10 @@ import functools
 
 import numpy as np
 
-from configs.schema.evaluator import EvaluatorConfig
-from nn import choose_backend, open_evaluator, random_net, read_net
-from nn.batch import GLOBALS, PLANES, Inputs, Outputs
-from nn.machine.devices import Gpu
+from katafleet.configs.schema.evaluator import EvaluatorConfig
+from katafleet.nn import choose_backend, open_evaluator, random_net, read_net
+from katafleet.nn.batch import GLOBALS, PLANES, Inputs, Outputs
+from katafleet.nn.machine.devices import Gpu
 from tests.support import DATA
 
 TINY_NETS = {path.name.partition(".")[0]: path for path in sorted((DATA / "nets").iterdir())}

@@ -4,8 +4,8 @@ import onnx
 import onnxruntime
 import pytest
 
-from configs.errors import InputError
-from nn import random_net, read_net, write_net
+from katafleet.common.errors import InputError
+from katafleet.nn import random_net, read_net, write_net
 from tests.nn.helpers import MIXED, TINY, TINY_NETS, boards
 from tests.support import katafleet
 

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nn import NonFiniteError, SelfCheckError
-from nn.backend import CpuSlot
-from nn.buckets import bucket_ladder, rows_worth_sending
+from katafleet.nn import NonFiniteError, SelfCheckError
+from katafleet.nn.backend import CpuSlot
+from katafleet.nn.buckets import bucket_ladder, rows_worth_sending
 from tests.nn.helpers import MIXED, TINY, assert_close, boards, evaluator, run, submit, tiny_net
 
 

@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
-import nn
-from configs.schema.evaluator import EvaluatorConfig
-from nn.backend import BackendSpec
-from nn.play_check import find_mismatch, find_net_fault
-from nn.precision import Precision
-from nn.self_check import FP16_TOLERANCE, REFERENCES, Reference
-from worker.engine.player import sample_inputs
+from katafleet import nn
+from katafleet.configs.schema.evaluator import EvaluatorConfig
+from katafleet.nn.backend import BackendSpec
+from katafleet.nn.play_check import find_mismatch, find_net_fault
+from katafleet.nn.precision import Precision
+from katafleet.nn.self_check import FP16_TOLERANCE, REFERENCES, Reference
+from katafleet.worker.engine.player import sample_inputs
 
 
 @pytest.fixture

@@ -1,12 +1,11 @@
-import logging
 import subprocess
 import sys
 
 import psutil
 import pytest
 
-from configs.system.logs import PACKAGES
 from katafleet.cli import run_command_line
+from katafleet.common.logs import LOGGER
 from tests.servers import minio, s3_url  # noqa: F401
 
 
@@ -15,10 +14,9 @@ def command_line(tmp_path, monkeypatch, capfd):
     """Runs the command line in this process, in an empty folder. A traceback would be an exception here."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
-    loggers = {logger: logger.level for logger in map(logging.getLogger, PACKAGES)}
-    for logger in loggers:
-        monkeypatch.setattr(logger, "handlers", [])
-        monkeypatch.setattr(logger, "propagate", logger.propagate)
+    level = LOGGER.level
+    monkeypatch.setattr(LOGGER, "handlers", [])
+    monkeypatch.setattr(LOGGER, "propagate", LOGGER.propagate)
 
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["katafleet", *map(str, arguments)])
@@ -29,5 +27,4 @@ def command_line(tmp_path, monkeypatch, capfd):
         return subprocess.CompletedProcess(arguments, ending.value.code, *capfd.readouterr())
 
     yield run
-    for logger, level in loggers.items():
-        logger.setLevel(level)
+    LOGGER.setLevel(level)

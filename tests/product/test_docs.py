@@ -12,15 +12,25 @@ import typer
 from pydantic.alias_generators import to_camel
 
 from benchmarks import sizing
-from configs import load_config, preset_names
-from configs.system.logs import PACKAGES
 from katafleet.cli import build_app
-from storage import Batch, Jobs, announce_net, current_net, open_store
+from katafleet.configs import load_config, preset_names
+from katafleet.storage import Batch, Jobs, announce_net, current_net, open_store
 from tests.storage.real_games import new_lane, shards_of
 from tests.support import DATA, ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-SOURCE_FOLDERS = (*PACKAGES, "benchmarks", "k8s", "slurm", "tools")
+SOURCE_FOLDERS = (
+    "katafleet",
+    "coordinator",
+    "worker",
+    "nn",
+    "storage",
+    "configs",
+    "benchmarks",
+    "k8s",
+    "slurm",
+    "tools",
+)
 OTHERS_NAMES = {"--build-arg"}
 """Of other programs."""
 CHEAP = ("config", "data", "job", "model", "status", "sync", "verify")
@@ -149,7 +159,7 @@ def test_the_sizing_table_is_what_its_command_prints(capsys):
 
 
 def test_the_sizing_counts_the_requests_that_a_worker_makes(s3_url, monkeypatch):
-    monkeypatch.setattr("storage.s3.WITNESS_SECONDS", 1e6)  # counted apart
+    monkeypatch.setattr("katafleet.storage.s3.WITNESS_SECONDS", 1e6)  # counted apart
     store, requests = open_store(s3_url, create=True), Counter()
     lane, jobs = new_lane(store), Jobs(store)
     job, net = jobs.get(1), announce_net(store, 1, "net", b"net")

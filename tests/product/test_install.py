@@ -17,9 +17,9 @@ from pathlib import Path
 
 import pytest
 
-from configs import preset_names
-from configs.system.paths import cache_dir
 from katafleet import __version__
+from katafleet.common.paths import cache_dir
+from katafleet.configs import preset_names
 from tests.coordinator.clusters import kill_tree
 from tests.product.processes import assert_refused, no_strays
 from tests.support import IN_CI, ROOT, SERVERS, need

@@ -10,7 +10,7 @@ import zlib
 
 import pytest
 
-from storage.documents import wrap_blob
+from katafleet.storage.documents import wrap_blob
 from tests.product.processes import assert_refused
 from tests.support import DATA, only_in_ci
 

@@ -8,8 +8,6 @@ import sys
 
 import pytest
 
-from configs.system.logs import PACKAGES
-from katafleet.packages import NAMES
 from tests.product.processes import no_strays
 from tests.support import ROOT, katafleet
 
@@ -25,11 +23,6 @@ def environment(tmp_path):
         (tmp_path / "own" / name).write_text("OWNER = 'user'")
     with no_strays() as marked:
         yield marked | {"PYTHONPATH": os.pathsep.join(filter(None, [str(tmp_path / "own"), marked.get("PYTHONPATH")]))}
-
-
-def test_every_package_is_covered():
-    assert NAMES == PACKAGES
-    assert {path.parent.name for path in ROOT.glob("*/py.typed")} == set(NAMES)
 
 
 def test_the_command_and_its_ray_workers_use_ours(tmp_path, environment):

@@ -11,7 +11,18 @@ from tests.coordinator.clusters import Katafleet
 from tests.product.processes import assert_refused, no_strays
 from tests.support import katafleet
 
-HEAVY = {"boto3", "numba", "numpy", "onnx", "onnxruntime", "configs.config", "ray", "rich", "torch", "uvicorn"}
+HEAVY = {
+    "boto3",
+    "numba",
+    "numpy",
+    "onnx",
+    "onnxruntime",
+    "katafleet.configs.config",
+    "ray",
+    "rich",
+    "torch",
+    "uvicorn",
+}
 BUFFERED = os.environ | {"PYTHONUNBUFFERED": ""}
 
 

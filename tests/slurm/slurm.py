@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from coordinator.on_ray.connection import loopback_environment
+from katafleet.coordinator.on_ray.connection import loopback_environment
 from tests.coordinator.clusters import descendants, wait_for
 
 NODES = ("n1", "n2")

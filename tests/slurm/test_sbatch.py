@@ -6,8 +6,8 @@ import shutil
 
 import pytest
 
-from storage import Jobs, read_commit
-from storage.progress import last_commit_numbers
+from katafleet.storage import Jobs, read_commit
+from katafleet.storage.progress import last_commit_numbers
 from tests.coordinator.clusters import wait_for
 from tests.coordinator.fleet import SLOW, Observer, set_flags, verified
 from tests.slurm.slurm import NODES, PROGRAMS, Slurm

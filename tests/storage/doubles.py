@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import pytest
 
-from configs import Config
-from storage import (
+from katafleet.configs import Config
+from katafleet.storage import (
     Batch,
     BotNet,
     Entry,

@@ -2,9 +2,9 @@
 
 from functools import cache
 
-from storage import Batch, Holder, Jobs, JobSpec, Lane
+from katafleet.storage import Batch, Holder, Jobs, JobSpec, Lane
+from katafleet.worker.data import pack_shards
 from tests.worker.games.fake_search import play_games, small_config
-from worker.data import pack_shards
 
 CONFIG = small_config()
 GAMES_PER_COMMIT = 3

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from configs.errors import InputError
-from storage import (
+from katafleet.common.errors import InputError
+from katafleet.storage import (
     DamagedObject,
     Fenced,
     Jobs,
@@ -21,9 +21,9 @@ from storage import (
     keys,
     release_lane,
 )
-from storage.audit import check_tickets, confirm_games
-from storage.mirror import open_mirror
-from storage.recovery import restore_markers
+from katafleet.storage.audit import check_tickets, confirm_games
+from katafleet.storage.mirror import open_mirror
+from katafleet.storage.recovery import restore_markers
 from tests.storage.doubles import (
     LAPSED,
     ForgetfulStore,

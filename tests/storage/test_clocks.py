@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from storage import Holder, ProgressReader, release_if_abandoned
+from katafleet.storage import Holder, ProgressReader, release_if_abandoned
 from tests.storage.doubles import MemoryStore, Player, new_job, published
 
 TIMEOUT, DAY = 300.0, 86_400.0

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import pytest
 
-from storage import Fenced, StoreUnavailable, finish_job, open_store
+from katafleet.storage import Fenced, StoreUnavailable, finish_job, open_store
 from tests.storage.doubles import LAPSED, HookedStore, MemoryStore, Player, leftovers, new_job, published
 
 GAMES = 8

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from storage import StoredPositions, StoreUnavailable, keys, open_store
+from katafleet.storage import StoredPositions, StoreUnavailable, keys, open_store
 
 
 @pytest.fixture

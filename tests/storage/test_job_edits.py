@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from configs import parse_config
-from configs.errors import InputError
-from storage import Fenced, Jobs, ProgressReader, finish_job
-from storage.audit import check_tickets, confirm_games
-from storage.job_edits import edit_job
+from katafleet.common.errors import InputError
+from katafleet.configs import parse_config
+from katafleet.storage import Fenced, Jobs, ProgressReader, finish_job
+from katafleet.storage.audit import check_tickets, confirm_games
+from katafleet.storage.job_edits import edit_job
 from tests.storage.doubles import CONFIG_TEXT, LAPSED, HookedStore, MemoryStore, Player, new_job, new_match, published
 
 

@@ -2,9 +2,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from configs import parse_config
-from configs.errors import InputError
-from storage import Jobs, JobSpec, ticket_seed
+from katafleet.common.errors import InputError
+from katafleet.configs import parse_config
+from katafleet.storage import Jobs, JobSpec, ticket_seed
 from tests.storage.doubles import MemoryStore, new_job
 from tests.support import DATA
 

@@ -8,7 +8,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
-from storage import Fenced, Holder, ProgressReader, Tally, finish_job, release_lane
+from katafleet.storage import Fenced, Holder, ProgressReader, Tally, finish_job, release_lane
 from tests.storage.doubles import (
     LAPSED,
     LEASE,
@@ -88,7 +88,7 @@ class Fleet(RuleBasedStateMachine):
         self.processes, self.everyone = {}, []
         self.moves_committed = {}
         self.patch = mock.patch(
-            "storage.progress.has_ended", lambda _, pid: pid < len(self.everyone) and self.everyone[pid].dead
+            "katafleet.storage.progress.has_ended", lambda _, pid: pid < len(self.everyone) and self.everyone[pid].dead
         )
         self.patch.start()
 

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from storage import (
+from katafleet.storage import (
     Batch,
     Fenced,
     Holder,
@@ -17,7 +17,7 @@ from storage import (
     recovery,
     release_lane,
 )
-from storage.documents import last_in_log
+from katafleet.storage.documents import last_in_log
 from tests.storage.doubles import (
     CONFIG_TEXT,
     LAPSED,

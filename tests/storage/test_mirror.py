@@ -2,12 +2,12 @@ import os
 
 import pytest
 
-from configs.errors import InputError
-from storage import StoreUnavailable, keys, open_store
-from storage.mirror import open_mirror
+from katafleet.common.errors import InputError
+from katafleet.storage import StoreUnavailable, keys, open_store
+from katafleet.storage.mirror import open_mirror
+from katafleet.worker.verify import verify
 from tests.storage.doubles import HookedStore
 from tests.storage.real_games import commit_games, new_lane, rows_of
-from worker.verify import verify
 
 
 def sync(store, folder, job=None):

@@ -16,13 +16,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import katafleet
-from storage import Batch, Holder, Jobs, JobSpec, Lane, announce_net, keys, open_store, watching
-from storage.local import LocalStore
-from storage.mirror import open_mirror
+from katafleet.storage import Batch, Holder, Jobs, JobSpec, Lane, announce_net, keys, open_store, watching
+from katafleet.storage.local import LocalStore
+from katafleet.storage.mirror import open_mirror
+from katafleet.worker.data.checks import check_npz, row_game_hashes
+from katafleet.worker.verify import verify
 from tests.storage.doubles import Player, new_job
 from tests.storage.real_games import CONFIG, commit_games, new_lane, rows_of, shards_of
-from worker.data.checks import check_npz, row_game_hashes
-from worker.verify import verify
 
 
 @pytest.fixture
@@ -32,7 +32,7 @@ def local(tmp_path):
 
 def commit_at(lane, seed, time):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("storage.lanes.time.time", lambda: time)
+        patch.setattr("katafleet.storage.lanes.time.time", lambda: time)
         lane.prepare(Batch([lane.mint() for _ in shards_of(seed)[0].game_hashes], shards_of(seed)))
     lane.flush()
 
@@ -229,7 +229,7 @@ def test_a_file_that_only_a_mirror_still_has_is_retracted_too(local, tmp_path):
 
 
 def test_a_watch_says_once_that_its_job_is_at_its_cap_and_that_it_has_ended(local, tmp_path, monkeypatch, caplog):
-    caplog.set_level(logging.INFO, "storage")
+    caplog.set_level(logging.INFO, "katafleet")
     job = new_job(local, "main", rows_per_net=2)
     net, player = announce_net(local, job.id, "net", b"net"), Player(local, job)
     player.claim(4)

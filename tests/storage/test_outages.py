@@ -8,10 +8,10 @@ from contextlib import suppress
 
 import pytest
 
-from configs.errors import InputError
-from storage import Jobs, StoreUnavailable, keys, open_job, open_store, s3, watching
-from storage.commits import read_commit
-from storage.mirror import open_mirror
+from katafleet.common.errors import InputError
+from katafleet.storage import Jobs, StoreUnavailable, keys, open_job, open_store, s3, watching
+from katafleet.storage.commits import read_commit
+from katafleet.storage.mirror import open_mirror
 from tests.storage.doubles import LAPSED, HookedStore, MemoryStore, Player, leftovers, new_job, published
 
 

@@ -9,10 +9,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from configs.errors import InputError
-from storage import Commit, DamagedObject, StoredPrograms, announce_net, current_net, keys, read_commit, read_net_file
-from storage.documents import wrap_blob
-from storage.snapshots import pack_snapshot, unpack_snapshot
+from katafleet.common.errors import InputError
+from katafleet.storage import (
+    Commit,
+    DamagedObject,
+    StoredPrograms,
+    announce_net,
+    current_net,
+    keys,
+    read_commit,
+    read_net_file,
+)
+from katafleet.storage.documents import wrap_blob
+from katafleet.storage.snapshots import pack_snapshot, unpack_snapshot
 from tests.storage.doubles import MemoryStore, Player, new_job
 
 GAMES = st.dictionaries(st.integers(0, 2**63 - 1), st.binary(max_size=200), max_size=6)

@@ -3,8 +3,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from storage import BASELINE, CANDIDATE, GameResult, Tally, verdict
-from storage.results import games_to_verdict
+from katafleet.storage import BASELINE, CANDIDATE, GameResult, Tally, verdict
+from katafleet.storage.results import games_to_verdict
 
 
 def result(candidate_points):

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from configs.errors import InputError
-from storage import StoreUnavailable, connect, keys, open_store, read_status, s3, write_status
-from storage.local import LocalStore
+from katafleet.common.errors import InputError
+from katafleet.storage import StoreUnavailable, connect, keys, open_store, read_status, s3, write_status
+from katafleet.storage.local import LocalStore
 
 
 def test_objects_round_trip(store):

@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from worker.engine.game_loop import GameLoop
+from katafleet.worker.engine.game_loop import GameLoop
 
 
 class Hold:

@@ -1,10 +1,10 @@
 """The declaration of a row's channels, against the nets' inputs and the manual."""
 
-from nn.batch import GLOBALS, PLANES
+from katafleet.nn.batch import GLOBALS, PLANES
+from katafleet.worker import channels
+from katafleet.worker.channels import CHANNELS, WIDTHS
+from katafleet.worker.go import SIDE
 from tests.support import ROOT
-from worker import channels
-from worker.channels import CHANNELS, WIDTHS
-from worker.go import SIDE
 
 
 def table(array):

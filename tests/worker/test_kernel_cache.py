@@ -3,7 +3,7 @@ import os
 import numba
 import pytest
 
-from worker.kernel_cache import KernelCache
+from katafleet.worker.kernel_cache import KernelCache
 
 
 def halve(number):

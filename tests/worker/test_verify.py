@@ -4,14 +4,14 @@ import shutil
 import numpy as np
 import pytest
 
-from configs.errors import InputError
-from storage import Jobs, StoreUnavailable, connect, keys, open_store
-from storage.mirror import open_mirror
+from katafleet.common.errors import InputError
+from katafleet.storage import Jobs, StoreUnavailable, connect, keys, open_store
+from katafleet.storage.mirror import open_mirror
+from katafleet.worker.data.checks import check_npz, row_game_hashes
+from katafleet.worker.verify import verify
 from tests.servers import minio, s3_url  # noqa: F401 (fixtures)
 from tests.storage.real_games import batch_of, commit_games, new_lane, rows_of
 from tests.support import DATA
-from worker.data.checks import check_npz, row_game_hashes
-from worker.verify import verify
 
 
 @pytest.fixture

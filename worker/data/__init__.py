@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from worker.data.shards import Shard, pack_match, pack_shards
+    from katafleet.worker.data.shards import Shard, pack_match, pack_shards
 
 __all__ = ["Shard", "pack_match", "pack_shards"]
 
@@ -13,6 +13,6 @@ if not TYPE_CHECKING:
         # Checking files needs only NumPy, so it should not wait for Numba.
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from worker.data import shards
+        from katafleet.worker.data import shards
 
         return getattr(shards, name)

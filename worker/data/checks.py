@@ -18,9 +18,19 @@ from typing import IO, Any
 
 import numpy as np
 
-from worker.channels import CHANNELS, HASH_PIECES, INPUTS, LARGEST_SIDE, MAPS, Q_VALUES, TARGETS, Layout, row_layout
-from worker.data.older_rows import OLDER_TARGETS, in_present_format, older_layout
-from worker.data.row_faults import Array, Rows, game_faults
+from katafleet.worker.channels import (
+    CHANNELS,
+    HASH_PIECES,
+    INPUTS,
+    LARGEST_SIDE,
+    MAPS,
+    Q_VALUES,
+    TARGETS,
+    Layout,
+    row_layout,
+)
+from katafleet.worker.data.older_rows import OLDER_TARGETS, in_present_format, older_layout
+from katafleet.worker.data.row_faults import Array, Rows, game_faults
 
 CHUNK_ROWS = 512
 """Rows are judged this many at a time, which bounds the memory and keeps them in the processor's cache."""

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from worker import channels as c
-from worker.data.row_faults import Array
+from katafleet.worker import channels as c
+from katafleet.worker.data.row_faults import Array
 
 OLDER_TARGETS = 64
 _LAST_OLDER_FORMAT = 2

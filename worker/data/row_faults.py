@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from worker import channels as c
+from katafleet.worker import channels as c
 
 Array = NDArray[Any]
 Faults = Iterator[tuple[str, Array]]

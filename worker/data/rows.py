@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from worker import channels as c
-from worker.games import FinishedGame, targets
-from worker.games.dice import derived_bits
-from worker.games.weights import look_ahead
-from worker.go import BLACK, EMPTY, MOVES, PASS, SIDE, WHITE
+from katafleet.worker import channels as c
+from katafleet.worker.games import FinishedGame, targets
+from katafleet.worker.games.dice import derived_bits
+from katafleet.worker.games.weights import look_ahead
+from katafleet.worker.go import BLACK, EMPTY, MOVES, PASS, SIDE, WHITE
 
 Arrays = dict[str, NDArray[np.generic]]
 Channels = dict[str, NDArray[Any]]

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from configs import Config
-from worker.games import FinishedGame, FinishedMatchGame
-from worker.games.line import Line
-from worker.games.record import Start
-from worker.games.setup import Kind
-from worker.go import BLACK, PASS, WHITE, to_sgf
+from katafleet.configs import Config
+from katafleet.worker.games import FinishedGame, FinishedMatchGame
+from katafleet.worker.games.line import Line
+from katafleet.worker.games.record import Start
+from katafleet.worker.games.setup import Kind
+from katafleet.worker.go import BLACK, PASS, WHITE, to_sgf
 
 _KIND_NAMES = {
     Kind.NORMAL: "normal",

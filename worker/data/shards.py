@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from configs import Config
-from configs.errors import KatafleetError
-from worker.data.checks import check_rows
-from worker.data.rows import Arrays, build_rows
-from worker.data.sgf import match_sgf, to_sgf_line
-from worker.games import FinishedGame, FinishedMatchGame
+from katafleet.common.errors import KatafleetError
+from katafleet.configs import Config
+from katafleet.worker.data.checks import check_rows
+from katafleet.worker.data.rows import Arrays, build_rows
+from katafleet.worker.data.sgf import match_sgf, to_sgf_line
+from katafleet.worker.games import FinishedGame, FinishedMatchGame
 
 
 @dataclass(frozen=True)

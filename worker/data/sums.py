@@ -6,8 +6,8 @@ from collections import Counter
 
 import numpy as np
 
-from storage.game_sums import GameSums, Moments, Result
-from worker.channels import CHANNELS, TARGETS
+from katafleet.storage.game_sums import GameSums, Moments, Result
+from katafleet.worker.channels import CHANNELS, TARGETS
 
 _MOVE = re.compile(rb";[BW]\[")
 _HEAD = re.compile(rb"\]KM\[([^\]]*)\]RU\[[^\]]*\](?:RE\[(.))?")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from worker.dispatch.queues import (
+from katafleet.worker.dispatch.queues import (
     lock,
     net_to_wake,
     next_net,
@@ -17,7 +17,7 @@ from worker.dispatch.queues import (
     wake,
     wake_search_threads,
 )
-from worker.dispatch.records import (
+from katafleet.worker.dispatch.records import (
     CALL_FAILED,
     NOT_FINITE,
     NOTHING_TO_RUN,
@@ -26,9 +26,9 @@ from worker.dispatch.records import (
     SlotMemory,
     Traffic,
 )
-from worker.jit import inner, kernel, long_kernel
-from worker.native import WALL_CLOCK, call_c, seconds_on
-from worker.search.records import Rows
+from katafleet.worker.jit import inner, kernel, long_kernel
+from katafleet.worker.native import WALL_CLOCK, call_c, seconds_on
+from katafleet.worker.search.records import Rows
 
 
 @inner

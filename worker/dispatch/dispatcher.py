@@ -10,16 +10,16 @@ from functools import partial
 
 import numpy as np
 
-from nn import Evaluator
-from worker.dispatch import records as r
-from worker.dispatch.net_batches import NetBatches
-from worker.dispatch.queues import exchange, wake_all
-from worker.dispatch.searching import run_searches
-from worker.native import initialise
-from worker.search.forest import Forest, NetTraits
-from worker.search.memory import aligned_zeros
-from worker.search.records import NONE
-from worker.search.requests import Request, Result
+from katafleet.nn import Evaluator
+from katafleet.worker.dispatch import records as r
+from katafleet.worker.dispatch.net_batches import NetBatches
+from katafleet.worker.dispatch.queues import exchange, wake_all
+from katafleet.worker.dispatch.searching import run_searches
+from katafleet.worker.native import initialise
+from katafleet.worker.search.forest import Forest, NetTraits
+from katafleet.worker.search.memory import aligned_zeros
+from katafleet.worker.search.records import NONE
+from katafleet.worker.search.requests import Request, Result
 
 MOST_NETS = 32_768
 """Every game may be on a net of its own."""

@@ -5,15 +5,15 @@ from collections import Counter
 
 import numpy as np
 
-from nn import Evaluator, Sample
-from nn.backend import host_buffers
-from nn.batch import Outputs
-from nn.buckets import pad, rows_worth_sending
-from nn.native import CALL_ARGUMENTS
-from worker.dispatch import records as r
-from worker.dispatch.batches import copy_samples, run_batches
-from worker.search.forest import Forest
-from worker.search.records import Rows
+from katafleet.nn import Evaluator, Sample
+from katafleet.nn.backend import host_buffers
+from katafleet.nn.batch import Outputs
+from katafleet.nn.buckets import pad, rows_worth_sending
+from katafleet.nn.native import CALL_ARGUMENTS
+from katafleet.worker.dispatch import records as r
+from katafleet.worker.dispatch.batches import copy_samples, run_batches
+from katafleet.worker.search.forest import Forest
+from katafleet.worker.search.records import Rows
 
 SAMPLE_ROWS = 8
 

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from worker.dispatch.records import FIRST_THREAD, RESULTS, Traffic
-from worker.jit import Record, inner, kernel
-from worker.native import (
+from katafleet.worker.dispatch.records import FIRST_THREAD, RESULTS, Traffic
+from katafleet.worker.jit import Record, inner, kernel
+from katafleet.worker.native import (
     address_of,
     condition_broadcast,
     condition_signal,
@@ -16,7 +16,7 @@ from worker.native import (
     mutex_try_lock,
     mutex_unlock,
 )
-from worker.search.records import NONE
+from katafleet.worker.search.records import NONE
 
 _TRIES_BEFORE_SLEEPING = 200
 """The mutex is held for well under a microsecond, and sleeping for it takes tens."""

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from worker.native import PTHREAD_WORDS
-from worker.search.records import Rows
+from katafleet.worker.native import PTHREAD_WORDS
+from katafleet.worker.search.records import Rows
 
 RESULTS = 0
 FIRST_THREAD = 1

@@ -1,11 +1,11 @@
 """A search thread's loop."""
 
-from worker.dispatch.queues import lock, net_to_wake, pop, push, sleep, unlock, wake
-from worker.dispatch.records import FIRST_THREAD, RESULTS, Traffic
-from worker.jit import Record, inner, long_kernel
-from worker.native import THREAD_CLOCK, address_of, seconds_on, write_to_file
-from worker.search.records import NONE, ForestMemory
-from worker.search.stepping import advance
+from katafleet.worker.dispatch.queues import lock, net_to_wake, pop, push, sleep, unlock, wake
+from katafleet.worker.dispatch.records import FIRST_THREAD, RESULTS, Traffic
+from katafleet.worker.jit import Record, inner, long_kernel
+from katafleet.worker.native import THREAD_CLOCK, address_of, seconds_on, write_to_file
+from katafleet.worker.search.records import NONE, ForestMemory
+from katafleet.worker.search.stepping import advance
 
 _STEPS_PER_CLOCK_READING = 64
 

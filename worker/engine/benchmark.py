@@ -13,14 +13,14 @@ from dataclasses import asdict, dataclass, replace
 from importlib import metadata
 from typing import Any
 
-from configs import Config
-from nn import BackendChoice, Net
-from worker.engine.counters import Counters
-from worker.engine.engine import Engine
-from worker.engine.plan import EnginePlan, plan_engine
-from worker.engine.player import Player, load_player
-from worker.engine.tickets import Ticket
-from worker.games.start_positions import load_start_positions, with_room_for
+from katafleet.configs import Config
+from katafleet.nn import BackendChoice, Net
+from katafleet.worker.engine.counters import Counters
+from katafleet.worker.engine.engine import Engine
+from katafleet.worker.engine.plan import EnginePlan, plan_engine
+from katafleet.worker.engine.player import Player, load_player
+from katafleet.worker.engine.tickets import Ticket
+from katafleet.worker.games.start_positions import load_start_positions, with_room_for
 
 log = logging.getLogger(__name__)
 

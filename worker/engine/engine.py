@@ -4,20 +4,20 @@ import gc
 import threading
 from collections.abc import Callable, Sequence
 
-from configs import Config
-from nn import Sample
-from worker.dispatch.dispatcher import Dispatcher
-from worker.engine.counters import BoardView, Counters
-from worker.engine.game_loop import IDLE_SECONDS, GameLoop
-from worker.engine.live_games import LiveGames
-from worker.engine.open_nets import OpenNets
-from worker.engine.plan import EnginePlan, trees_per_game
-from worker.engine.player import Player
-from worker.engine.tickets import Checkpoint, Ticket
-from worker.games import GameMaker, MatchGameMaker, most_visits
-from worker.games.forks import ForkPool
-from worker.games.start_positions import StartPositions, load_start_positions
-from worker.search.forest import Forest, NetTraits
+from katafleet.configs import Config
+from katafleet.nn import Sample
+from katafleet.worker.dispatch.dispatcher import Dispatcher
+from katafleet.worker.engine.counters import BoardView, Counters
+from katafleet.worker.engine.game_loop import IDLE_SECONDS, GameLoop
+from katafleet.worker.engine.live_games import LiveGames
+from katafleet.worker.engine.open_nets import OpenNets
+from katafleet.worker.engine.plan import EnginePlan, trees_per_game
+from katafleet.worker.engine.player import Player
+from katafleet.worker.engine.tickets import Checkpoint, Ticket
+from katafleet.worker.games import GameMaker, MatchGameMaker, most_visits
+from katafleet.worker.games.forks import ForkPool
+from katafleet.worker.games.start_positions import StartPositions, load_start_positions
+from katafleet.worker.search.forest import Forest, NetTraits
 
 
 class Engine:

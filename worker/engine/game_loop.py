@@ -5,13 +5,13 @@ import time
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 
-from worker.dispatch.dispatcher import Dispatcher
-from worker.engine.live_games import LiveGames
-from worker.engine.open_nets import OpenNet, OpenNets
-from worker.engine.tickets import Finished
-from worker.games import Game, MatchGame
-from worker.search.forest import Forest, NetTraits
-from worker.search.requests import Request, Result
+from katafleet.worker.dispatch.dispatcher import Dispatcher
+from katafleet.worker.engine.live_games import LiveGames
+from katafleet.worker.engine.open_nets import OpenNet, OpenNets
+from katafleet.worker.engine.tickets import Finished
+from katafleet.worker.games import Game, MatchGame
+from katafleet.worker.search.forest import Forest, NetTraits
+from katafleet.worker.search.requests import Request, Result
 
 IDLE_SECONDS = 0.02
 """How long a new ticket, or the call to stop, may go unnoticed while no result comes."""

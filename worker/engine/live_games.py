@@ -4,8 +4,8 @@ import logging
 import threading
 from collections.abc import Callable
 
-from worker.engine.tickets import Checkpoint, Finished, Ticket
-from worker.games import BadSave, Game, GameMaker, MatchGame, MatchGameMaker
+from katafleet.worker.engine.tickets import Checkpoint, Finished, Ticket
+from katafleet.worker.games import BadSave, Game, GameMaker, MatchGame, MatchGameMaker
 
 log = logging.getLogger(__name__)
 

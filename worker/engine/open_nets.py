@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nn import Sample
-from worker.dispatch.dispatcher import Dispatcher
-from worker.dispatch.net_batches import NetBatches
-from worker.engine.player import Player
+from katafleet.nn import Sample
+from katafleet.worker.dispatch.dispatcher import Dispatcher
+from katafleet.worker.dispatch.net_batches import NetBatches
+from katafleet.worker.engine.player import Player
 
 
 @dataclass(eq=False)

@@ -4,13 +4,13 @@ import logging
 import math
 from dataclasses import dataclass
 
-from configs import Config
-from configs.errors import InputError
-from nn import BackendChoice, Net
-from nn.machine.host import available_cores, memory_bytes
-from nn.model.summary import flops_per_eval
-from worker.games import most_visits
-from worker.search.memory import bytes_per_cache_entry, bytes_per_game
+from katafleet.common.errors import InputError
+from katafleet.configs import Config
+from katafleet.nn import BackendChoice, Net
+from katafleet.nn.machine.host import available_cores, memory_bytes
+from katafleet.nn.model.summary import flops_per_eval
+from katafleet.worker.games import most_visits
+from katafleet.worker.search.memory import bytes_per_cache_entry, bytes_per_game
 
 log = logging.getLogger(__name__)
 

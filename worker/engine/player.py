@@ -6,15 +6,15 @@ from functools import partial
 
 import numpy as np
 
-from configs import Config
-from nn import BackendChoice, Evaluator, Net, ProgramCache, open_evaluator
-from nn.batch import Inputs
-from worker.engine.plan import EnginePlan
-from worker.engine.policy_games import policy_positions
-from worker.engine.preloading import preload_kernels
-from worker.go import PASS, Position, Rules
-from worker.jit import announce_compiling
-from worker.search.forest import NetTraits
+from katafleet.configs import Config
+from katafleet.nn import BackendChoice, Evaluator, Net, ProgramCache, open_evaluator
+from katafleet.nn.batch import Inputs
+from katafleet.worker.engine.plan import EnginePlan
+from katafleet.worker.engine.policy_games import policy_positions
+from katafleet.worker.engine.preloading import preload_kernels
+from katafleet.worker.go import PASS, Position, Rules
+from katafleet.worker.jit import announce_compiling
+from katafleet.worker.search.forest import NetTraits
 
 SAMPLES = 8
 GIL_TURN_SECONDS = 0.0005

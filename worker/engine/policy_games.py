@@ -6,13 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from configs import Config
-from nn import Evaluator, Slot
-from nn.batch import SYMMETRIES, Inputs
-from worker.games.dice import Dice
-from worker.games.sampling import policy_move
-from worker.games.setup import draw_setup
-from worker.go import MOVES, PASS, SIDE
+from katafleet.configs import Config
+from katafleet.nn import Evaluator, Slot
+from katafleet.nn.batch import SYMMETRIES, Inputs
+from katafleet.worker.games.dice import Dice
+from katafleet.worker.games.sampling import policy_move
+from katafleet.worker.games.setup import draw_setup
+from katafleet.worker.go import MOVES, PASS, SIDE
 
 POSITIONS_PER_GAME = 8
 

@@ -4,14 +4,14 @@ import contextlib
 import threading
 from dataclasses import dataclass
 
-from configs import Config
-from nn import Evaluator, Net
-from nn.backend import BackendSpec, host_buffers
-from nn.precision import Precision
-from worker.dispatch.dispatcher import answer
-from worker.go import MIN_SIDE, Position, Rules
-from worker.search.forest import Forest, NetTraits
-from worker.search.requests import EvalRequest, Stakes
+from katafleet.configs import Config
+from katafleet.nn import Evaluator, Net
+from katafleet.nn.backend import BackendSpec, host_buffers
+from katafleet.nn.precision import Precision
+from katafleet.worker.dispatch.dispatcher import answer
+from katafleet.worker.go import MIN_SIDE, Position, Rules
+from katafleet.worker.search.forest import Forest, NetTraits
+from katafleet.worker.search.requests import EvalRequest, Stakes
 
 
 class _BlankSlot:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from worker.games import FinishedGame, FinishedMatchGame
+from katafleet.worker.games import FinishedGame, FinishedMatchGame
 
 Finished = FinishedGame | FinishedMatchGame
 

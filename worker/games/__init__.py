@@ -1,13 +1,13 @@
 """How games are set up, played, saved and weighted. The searching itself is the engine's."""
 
-from worker.games.budget import most_visits
-from worker.games.finished import FinishedGame
-from worker.games.game import Game
-from worker.games.journal import BadSave
-from worker.games.maker import GameMaker
-from worker.games.match.finished import FinishedMatchGame
-from worker.games.match.game import MatchGame
-from worker.games.match.maker import MatchGameMaker
+from katafleet.worker.games.budget import most_visits
+from katafleet.worker.games.finished import FinishedGame
+from katafleet.worker.games.game import Game
+from katafleet.worker.games.journal import BadSave
+from katafleet.worker.games.maker import GameMaker
+from katafleet.worker.games.match.finished import FinishedMatchGame
+from katafleet.worker.games.match.game import MatchGame
+from katafleet.worker.games.match.maker import MatchGameMaker
 
 __all__ = [
     "BadSave",

@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from configs import Config
-from worker.games.dice import Dice
-from worker.games.setup import Kind
-from worker.go import NO_MOVE, WHITE, Position
-from worker.search.requests import WARM_UP_VISITS, SearchRequest, Stakes
+from katafleet.configs import Config
+from katafleet.worker.games.dice import Dice
+from katafleet.worker.games.setup import Kind
+from katafleet.worker.go import NO_MOVE, WHITE, Position
+from katafleet.worker.search.requests import WARM_UP_VISITS, SearchRequest, Stakes
 
 _HINT_VISITS_FACTOR = 4
 _TURNS_AFTER_HINT = 6

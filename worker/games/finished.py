@@ -7,9 +7,9 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from worker.games import targets
-from worker.games.record import GameRecord
-from worker.go import BLACK, NO_MOVE, WHITE, Count, Position
+from katafleet.worker.games import targets
+from katafleet.worker.games.record import GameRecord
+from katafleet.worker.go import BLACK, NO_MOVE, WHITE, Count, Position
 
 
 @dataclass(frozen=True)

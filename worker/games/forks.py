@@ -7,15 +7,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from configs import Config
-from worker.games.dice import Dice
-from worker.games.finished import Outcome
-from worker.games.line import Line
-from worker.games.record import Fork, GameRecord
-from worker.games.setup import with_random_scoring
-from worker.games.steps import Steps, evaluate
-from worker.go import EMPTY, NO_MOVE, WHITE, Position, Rules
-from worker.search.requests import Stakes
+from katafleet.configs import Config
+from katafleet.worker.games.dice import Dice
+from katafleet.worker.games.finished import Outcome
+from katafleet.worker.games.line import Line
+from katafleet.worker.games.record import Fork, GameRecord
+from katafleet.worker.games.setup import with_random_scoring
+from katafleet.worker.games.steps import Steps, evaluate
+from katafleet.worker.go import EMPTY, NO_MOVE, WHITE, Position, Rules
+from katafleet.worker.search.requests import Stakes
 
 SEKI_POOL_SIZE = 1000
 

@@ -9,26 +9,26 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from configs import Config
-from nn import RANDOM_NET_NAME
-from worker.games import targets
-from worker.games.budget import cheap_chance, draw_budget
-from worker.games.dice import Dice
-from worker.games.finished import FinishedGame, Outcome, summaries_of
-from worker.games.forks import ForkPool, find_forks
-from worker.games.komi import KomiFinder
-from worker.games.opening import Opening
-from worker.games.reanalysis import pick_turns
-from worker.games.record import GameRecord
-from worker.games.sampling import side_move
-from worker.games.setup import Kind, draw_setup
-from worker.games.steps import Seat, Steps, evaluate, search, without_advantage
-from worker.games.weights import turn_weights, value_surprise
-from worker.go import MAX_MOVES, NO_MOVE, AreaModes, Position
-from worker.search.requests import SearchRequest, SearchResult
+from katafleet.configs import Config
+from katafleet.nn import RANDOM_NET_NAME
+from katafleet.worker.games import targets
+from katafleet.worker.games.budget import cheap_chance, draw_budget
+from katafleet.worker.games.dice import Dice
+from katafleet.worker.games.finished import FinishedGame, Outcome, summaries_of
+from katafleet.worker.games.forks import ForkPool, find_forks
+from katafleet.worker.games.komi import KomiFinder
+from katafleet.worker.games.opening import Opening
+from katafleet.worker.games.reanalysis import pick_turns
+from katafleet.worker.games.record import GameRecord
+from katafleet.worker.games.sampling import side_move
+from katafleet.worker.games.setup import Kind, draw_setup
+from katafleet.worker.games.steps import Seat, Steps, evaluate, search, without_advantage
+from katafleet.worker.games.weights import turn_weights, value_surprise
+from katafleet.worker.go import MAX_MOVES, NO_MOVE, AreaModes, Position
+from katafleet.worker.search.requests import SearchRequest, SearchResult
 
 if TYPE_CHECKING:
-    from worker.games.start_positions import StartPositions
+    from katafleet.worker.games.start_positions import StartPositions
 
 _SIDE_EXTENSION_CHANCE = 0.25
 """Some side lines go on, so that the net also sees odd moves further back than the last."""

@@ -12,8 +12,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Self
 
-from configs.errors import KatafleetError
-from worker.games.dice import derived_bits
+from katafleet.common.errors import KatafleetError
+from katafleet.worker.games.dice import derived_bits
 
 VERSION = 1
 MOST_BYTES = 64 << 20

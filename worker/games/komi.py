@@ -11,11 +11,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from worker.channels import KOMI_MARGIN
-from worker.games.dice import Dice
-from worker.games.steps import Seat, Steps, search
-from worker.go import Position
-from worker.search.requests import SearchRequest
+from katafleet.worker.channels import KOMI_MARGIN
+from katafleet.worker.games.dice import Dice
+from katafleet.worker.games.steps import Seat, Steps, search
+from katafleet.worker.go import Position
+from katafleet.worker.search.requests import SearchRequest
 
 _MOST_JUMPS = 3
 _SMALL_JUMP = 16

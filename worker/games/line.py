@@ -5,7 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from worker.go import BLACK, MAX_KOMI, MAX_MOVES, MIN_SIDE, PASS, SIDE, WHITE, Position, Rules
+from katafleet.worker.go import BLACK, MAX_KOMI, MAX_MOVES, MIN_SIDE, PASS, SIDE, WHITE, Position, Rules
 
 _Side = Annotated[int, Field(ge=MIN_SIDE, le=SIDE)]
 _Player = Annotated[int, Field(ge=BLACK, le=WHITE)]

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from configs import Config
-from worker.games.forks import ForkPool
-from worker.games.game import Game
-from worker.games.journal import BadSave
-from worker.games.record import GameRecord, edition_of
-from worker.games.restoring import read_record
+from katafleet.configs import Config
+from katafleet.worker.games.forks import ForkPool
+from katafleet.worker.games.game import Game
+from katafleet.worker.games.journal import BadSave
+from katafleet.worker.games.record import GameRecord, edition_of
+from katafleet.worker.games.restoring import read_record
 
 if TYPE_CHECKING:
-    from worker.games.start_positions import StartPositions
+    from katafleet.worker.games.start_positions import StartPositions
 
 
 class GameMaker:

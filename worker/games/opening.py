@@ -2,16 +2,16 @@
 
 from collections.abc import Mapping
 
-from configs import Config
-from worker.games.dice import Dice
-from worker.games.komi import KomiFinder, playable_komi
-from worker.games.line import Line
-from worker.games.record import Start
-from worker.games.sampling import opening_move, policy_move
-from worker.games.setup import Kind, Setup, mean_side
-from worker.games.steps import Seat, Steps, evaluate
-from worker.go import BLACK, MAX_MOVES, NO_MOVE, PASS, WHITE, AreaModes, Position
-from worker.search.requests import EvalResult
+from katafleet.configs import Config
+from katafleet.worker.games.dice import Dice
+from katafleet.worker.games.komi import KomiFinder, playable_komi
+from katafleet.worker.games.line import Line
+from katafleet.worker.games.record import Start
+from katafleet.worker.games.sampling import opening_move, policy_move
+from katafleet.worker.games.setup import Kind, Setup, mean_side
+from katafleet.worker.games.steps import Seat, Steps, evaluate
+from katafleet.worker.go import BLACK, MAX_MOVES, NO_MOVE, PASS, WHITE, AreaModes, Position
+from katafleet.worker.search.requests import EvalResult
 
 _PASS_ALIVE_STOP_CHANCE = 0.98
 """The other games play on, so that the net also sees the positions that a search meets after that point."""

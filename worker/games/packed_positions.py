@@ -15,7 +15,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from worker.go import BLACK, NO_MOVE, move_at
+from katafleet.worker.go import BLACK, NO_MOVE, move_at
 
 _HEAD = struct.Struct("<3BHh3If")
 

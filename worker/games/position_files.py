@@ -6,11 +6,11 @@ import logging
 from collections.abc import Iterator
 from functools import partial
 
-from configs import Config
-from configs.errors import InputError
-from worker.games.packed_positions import PositionList, WeightedPositions
-from worker.games.position_lines import read_position_line
-from worker.games.position_sources import Faults, PositionFile, find_files
+from katafleet.common.errors import InputError
+from katafleet.configs import Config
+from katafleet.worker.games.packed_positions import PositionList, WeightedPositions
+from katafleet.worker.games.position_lines import read_position_line
+from katafleet.worker.games.position_sources import Faults, PositionFile, find_files
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ from functools import lru_cache
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
-from worker.games.packed_positions import pack_position
-from worker.go import BLACK, MAX_MOVES, MIN_SIDE, NO_MOVE, SIDE, WHITE, from_gtp
+from katafleet.worker.games.packed_positions import pack_position
+from katafleet.worker.go import BLACK, MAX_MOVES, MIN_SIDE, NO_MOVE, SIDE, WHITE, from_gtp
 
 _PLAYERS = {"B": BLACK, "BLACK": BLACK, "W": WHITE, "WHITE": WHITE}
 _BLACK_BITS, _WHITE_BITS, _EMPTY_BITS = (bytes.maketrans(b"XO./", bits) for bits in (b"1000", b"0100", b"0010"))

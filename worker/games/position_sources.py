@@ -7,8 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from configs.errors import InputError
-from storage import Store, StoreUnavailable, connect
+from katafleet.common.errors import InputError
+from katafleet.storage import Store, StoreUnavailable, connect
 
 FAULTS_NAMED = 5
 

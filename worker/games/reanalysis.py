@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from configs.schema.play import PlayConfig
-from worker.games.dice import Dice
+from katafleet.configs.schema.play import PlayConfig
+from katafleet.worker.games.dice import Dice
 
 
 def pick_turns(cheap_turns: Sequence[int], surprises: NDArray[np.float64], play: PlayConfig, dice: Dice) -> list[int]:

@@ -6,14 +6,14 @@ from typing import Annotated, NamedTuple, Self
 
 from pydantic import Field
 
-from storage.documents import added
-from worker.games import targets
-from worker.games.journal import Journaled, read_entries, read_seed
-from worker.games.komi import Balance
-from worker.games.line import Line, Replay, Stored
-from worker.games.setup import Kind
-from worker.go import NO_MOVE, PASS, AreaModes, Position
-from worker.search.requests import Stakes
+from katafleet.storage.documents import added
+from katafleet.worker.games import targets
+from katafleet.worker.games.journal import Journaled, read_entries, read_seed
+from katafleet.worker.games.komi import Balance
+from katafleet.worker.games.line import Line, Replay, Stored
+from katafleet.worker.games.setup import Kind
+from katafleet.worker.go import NO_MOVE, PASS, AreaModes, Position
+from katafleet.worker.search.requests import Stakes
 
 _TrainingWeight = Annotated[float, Field(gt=0, le=5)]
 

@@ -7,15 +7,15 @@ from contextlib import contextmanager
 import numpy as np
 from numpy.typing import NDArray
 
-from configs import Config
-from worker.channels import LARGEST_TOP_TARGET, Q_RANGE
-from worker.games import targets
-from worker.games.budget import most_playout_advantage
-from worker.games.journal import BadSave
-from worker.games.line import Line
-from worker.games.match.record import MatchRecord
-from worker.games.record import Fork, GameRecord
-from worker.go import MAX_MOVES, MOVES, NO_MOVE
+from katafleet.configs import Config
+from katafleet.worker.channels import LARGEST_TOP_TARGET, Q_RANGE
+from katafleet.worker.games import targets
+from katafleet.worker.games.budget import most_playout_advantage
+from katafleet.worker.games.journal import BadSave
+from katafleet.worker.games.line import Line
+from katafleet.worker.games.match.record import MatchRecord
+from katafleet.worker.games.record import Fork, GameRecord
+from katafleet.worker.go import MAX_MOVES, MOVES, NO_MOVE
 
 MOST_SIDE_POSITIONS = 4 * MAX_MOVES
 MOST_SIDE_MOVES = 101

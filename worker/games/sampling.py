@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from worker.games.dice import Dice
-from worker.go import NO_MOVE
+from katafleet.worker.games.dice import Dice
+from katafleet.worker.go import NO_MOVE
 
 _WILD_OPENING_MOVE_CHANCE = 0.0002
 

@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from configs import Config
-from configs.schema.setup import SetupConfig
-from worker.games.dice import Dice
-from worker.games.komi import KomiNoise
-from worker.games.line import Line
-from worker.go import NO_MOVE, SIDE, Position, Rules
-from worker.search.requests import Stakes
+from katafleet.configs import Config
+from katafleet.configs.schema.setup import SetupConfig
+from katafleet.worker.games.dice import Dice
+from katafleet.worker.games.komi import KomiNoise
+from katafleet.worker.games.line import Line
+from katafleet.worker.go import NO_MOVE, SIDE, Position, Rules
+from katafleet.worker.search.requests import Stakes
 
 if TYPE_CHECKING:
-    from worker.games.start_positions import StartPosition, StartPositions
+    from katafleet.worker.games.start_positions import StartPosition, StartPositions
 
 _HANDICAP_STEPS = (10, 14, 16, 17, 18)
 """A board may get one more extra stone for each of these sides that it exceeds."""

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from worker.games.fox_handicap import restore_fox_handicap
-from worker.games.packed_positions import pack_position
-from worker.games.sgf_reader import BadSgf, Node, Tree, board_size, moves, placements, player_named
-from worker.go import BLACK, EMPTY, MAX_MOVES, PASS, WHITE, Position, Rules, to_gtp
+from katafleet.worker.games.fox_handicap import restore_fox_handicap
+from katafleet.worker.games.packed_positions import pack_position
+from katafleet.worker.games.sgf_reader import BadSgf, Node, Tree, board_size, moves, placements, player_named
+from katafleet.worker.go import BLACK, EMPTY, MAX_MOVES, PASS, WHITE, Position, Rules, to_gtp
 
 HISTORY_MOVES = 5
 """As many as the net sees."""

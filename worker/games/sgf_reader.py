@@ -7,7 +7,7 @@ from typing import Any
 
 from sgfmill import sgf_grammar
 
-from worker.go import BLACK, EMPTY, MIN_SIDE, PASS, SIDE, WHITE, move_at
+from katafleet.worker.go import BLACK, EMPTY, MIN_SIDE, PASS, SIDE, WHITE, move_at
 
 MOST_TOKENS = 500_000
 """Nodes, properties and brackets in one game, its variations included."""

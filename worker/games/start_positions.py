@@ -12,14 +12,14 @@ from typing import Self
 
 import numpy as np
 
-from configs import Config
-from configs.errors import InputError
-from configs.system.text import decode_text, split_lines
-from worker.games.packed_positions import PositionArrays, PositionList, StartPosition, WeightedPositions
-from worker.games.position_files import read_position_files
-from worker.games.position_sources import Faults, PositionFile, find_files
-from worker.games.sgf_positions import walk_game
-from worker.games.sgf_reader import BadSgf, Tree, board_size, read_games
+from katafleet.common.errors import InputError
+from katafleet.common.text import decode_text, split_lines
+from katafleet.configs import Config
+from katafleet.worker.games.packed_positions import PositionArrays, PositionList, StartPosition, WeightedPositions
+from katafleet.worker.games.position_files import read_position_files
+from katafleet.worker.games.position_sources import Faults, PositionFile, find_files
+from katafleet.worker.games.sgf_positions import walk_game
+from katafleet.worker.games.sgf_reader import BadSgf, Tree, board_size, read_games
 
 __all__ = ["StartPosition", "StartPositions", "load_start_positions"]
 

@@ -3,9 +3,17 @@
 from collections.abc import Generator
 from typing import NamedTuple, TypeAlias, TypeVar
 
-from worker.games.dice import Dice
-from worker.go import Position
-from worker.search.requests import EvalRequest, EvalResult, Request, Result, SearchRequest, SearchResult, Stakes
+from katafleet.worker.games.dice import Dice
+from katafleet.worker.go import Position
+from katafleet.worker.search.requests import (
+    EvalRequest,
+    EvalResult,
+    Request,
+    Result,
+    SearchRequest,
+    SearchResult,
+    Stakes,
+)
 
 _Value = TypeVar("_Value")
 

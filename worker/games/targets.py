@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from worker.channels import MOST_Q_VISITS, Q_SCORE_SCALE, Q_WIN_LOSS_SCALE, SCORE_LIMIT
-from worker.search.requests import SearchResult
-from worker.search.rounding import to_fixed_point
+from katafleet.worker.channels import MOST_Q_VISITS, Q_SCORE_SCALE, Q_WIN_LOSS_SCALE, SCORE_LIMIT
+from katafleet.worker.search.requests import SearchResult
+from katafleet.worker.search.rounding import to_fixed_point
 
 _FIELDS = (  # name, type and count
     ("move", "h", 1),

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from configs.schema.play import PlayConfig
+from katafleet.configs.schema.play import PlayConfig
 
 Floats = NDArray[np.float64]
 

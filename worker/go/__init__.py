@@ -3,9 +3,9 @@
 Python plays through `Position`. The search's kernels call the functions on records, which Python must not call.
 """
 
-from worker.go.areas import pass_alive_area, white_score
-from worker.go.board import opponent
-from worker.go.coordinates import (
+from katafleet.worker.go.areas import pass_alive_area, white_score
+from katafleet.worker.go.board import opponent
+from katafleet.worker.go.coordinates import (
     BLACK,
     EMPTY,
     MIN_SIDE,
@@ -20,19 +20,19 @@ from worker.go.coordinates import (
     to_gtp,
     to_sgf,
 )
-from worker.go.count import Count
-from worker.go.features import fill_features
-from worker.go.hashes import evaluation_hash, graph_hash, local_pattern_hash
-from worker.go.history import (
+from katafleet.worker.go.count import Count
+from katafleet.worker.go.features import fill_features
+from katafleet.worker.go.hashes import evaluation_hash, graph_hash, local_pattern_hash
+from katafleet.worker.go.history import (
     copy_position,
     play,
     white_draw_adjustment,
 )
-from worker.go.keys import mix_hash
-from worker.go.legality import is_legal, legal_moves
-from worker.go.position import IllegalMove, Position
-from worker.go.records import MAX_MOVES, POSITION, SCRATCH, new_scratch
-from worker.go.rules import (
+from katafleet.worker.go.keys import mix_hash
+from katafleet.worker.go.legality import is_legal, legal_moves
+from katafleet.worker.go.position import IllegalMove, Position
+from katafleet.worker.go.records import MAX_MOVES, POSITION, SCRATCH, new_scratch
+from katafleet.worker.go.rules import (
     MAX_KOMI,
     SIMPLE_KO,
     AreaModes,
@@ -41,7 +41,7 @@ from worker.go.rules import (
     ScoringRule,
     TaxRule,
 )
-from worker.go.shapes import (
+from katafleet.worker.go.shapes import (
     connects_unsettled_chains,
     has_simple_ko,
     is_adjacent_to,

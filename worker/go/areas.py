@@ -8,11 +8,11 @@ and *sound* while every chain around it may still be alive. A chain lives if two
 import numpy as np
 from numpy.typing import NDArray
 
-from worker.go.board import chain_liberties, count_neighbors, touches_chain
-from worker.go.coordinates import BLACK, EMPTY, PASS, SIDE, WHITE
-from worker.go.records import END_POINT, FIRST_POINT, NO_POINT, POINTS, STEPS, STRIDE, WALL
-from worker.go.rules import GROUP_TAX, NO_TAX
-from worker.jit import Record, inner
+from katafleet.worker.go.board import chain_liberties, count_neighbors, touches_chain
+from katafleet.worker.go.coordinates import BLACK, EMPTY, PASS, SIDE, WHITE
+from katafleet.worker.go.records import END_POINT, FIRST_POINT, NO_POINT, POINTS, STEPS, STRIDE, WALL
+from katafleet.worker.go.rules import GROUP_TAX, NO_TAX
+from katafleet.worker.jit import Record, inner
 
 
 @inner

@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from worker.go.coordinates import BLACK, EMPTY, SIDE, WHITE
-from worker.go.keys import COLOR_KEYS
-from worker.go.records import BOARD, FIRST_POINT, NO_POINT, POINTS, STEPS, STRIDE, WALL, copy_bytes
-from worker.jit import Record, inner
+from katafleet.worker.go.coordinates import BLACK, EMPTY, SIDE, WHITE
+from katafleet.worker.go.keys import COLOR_KEYS
+from katafleet.worker.go.records import BOARD, FIRST_POINT, NO_POINT, POINTS, STEPS, STRIDE, WALL, copy_bytes
+from katafleet.worker.jit import Record, inner
 
 _BOARD_BYTES = BOARD.itemsize
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from worker.go.coordinates import BLACK, EMPTY, WHITE
+from katafleet.worker.go.coordinates import BLACK, EMPTY, WHITE
 
 _EYES = 2
 

@@ -6,10 +6,10 @@ They take arrays of one record, which Numba accepts from Python many times faste
 import numpy as np
 from numpy.typing import NDArray
 
-from worker.go.areas import by_move, find_independent_life, is_all_pass_alive, pass_alive_area, white_score
-from worker.go.board import point_of
-from worker.go.features import fill_features
-from worker.go.history import (
+from katafleet.worker.go.areas import by_move, find_independent_life, is_all_pass_alive, pass_alive_area, white_score
+from katafleet.worker.go.board import point_of
+from katafleet.worker.go.features import fill_features
+from katafleet.worker.go.history import (
     copy_position,
     ko_at,
     mover_komi,
@@ -18,9 +18,9 @@ from worker.go.history import (
     take_button,
     white_draw_adjustment,
 )
-from worker.go.legality import is_legal, legal_moves
-from worker.go.records import MAX_MOVES, POINTS
-from worker.jit import Record, kernel
+from katafleet.worker.go.legality import is_legal, legal_moves
+from katafleet.worker.go.records import MAX_MOVES, POINTS
+from katafleet.worker.jit import Record, kernel
 
 Records = NDArray[np.void]
 

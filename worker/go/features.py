@@ -4,16 +4,16 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
-from worker.channels import CHANNELS, KOMI_MARGIN, KOMI_SCALE, first_channels
-from worker.go.areas import count_board
-from worker.go.board import build_board, chain_liberties, opponent, point_of
-from worker.go.coordinates import EMPTY, PASS
-from worker.go.history import is_final_phase, mover_komi, pass_would_end_phase
-from worker.go.ladders import memo_entry, memo_key, read_ladders
-from worker.go.legality import BANNED, settle_bans
-from worker.go.records import BITMAP_WORDS, END_POINT, FIRST_POINT, NO_POINT, STRIDE, WALL
-from worker.go.rules import GROUP_TAX, NO_TAX, SIMPLE_KO, SITUATIONAL_KO
-from worker.jit import Record, inner
+from katafleet.worker.channels import CHANNELS, KOMI_MARGIN, KOMI_SCALE, first_channels
+from katafleet.worker.go.areas import count_board
+from katafleet.worker.go.board import build_board, chain_liberties, opponent, point_of
+from katafleet.worker.go.coordinates import EMPTY, PASS
+from katafleet.worker.go.history import is_final_phase, mover_komi, pass_would_end_phase
+from katafleet.worker.go.ladders import memo_entry, memo_key, read_ladders
+from katafleet.worker.go.legality import BANNED, settle_bans
+from katafleet.worker.go.records import BITMAP_WORDS, END_POINT, FIRST_POINT, NO_POINT, STRIDE, WALL
+from katafleet.worker.go.rules import GROUP_TAX, NO_TAX, SIMPLE_KO, SITUATIONAL_KO
+from katafleet.worker.jit import Record, inner
 
 ON_BOARD, STONES, LIBERTIES, KO_BAN, KO_BLOCK = first_channels("on_board", "stones", "liberties", "ko_ban", "ko_block")
 RECENT_MOVES, LADDERED, LADDER_ATTACK = first_channels("recent_moves", "laddered", "ladder_attack")

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from worker.go.areas import leaves_out_last_liberties
-from worker.go.board import chain_liberties, point_of
-from worker.go.coordinates import EMPTY, NO_MOVE, PASS, SIDE
-from worker.go.history import mover_komi, pass_would_end_phase
-from worker.go.keys import PLAYER_KEYS, mix_hash
-from worker.go.legality import settle_bans
-from worker.go.records import STEPS, STRIDE
-from worker.jit import Record, inner
+from katafleet.worker.go.areas import leaves_out_last_liberties
+from katafleet.worker.go.board import chain_liberties, point_of
+from katafleet.worker.go.coordinates import EMPTY, NO_MOVE, PASS, SIDE
+from katafleet.worker.go.history import mover_komi, pass_would_end_phase
+from katafleet.worker.go.keys import PLAYER_KEYS, mix_hash
+from katafleet.worker.go.legality import settle_bans
+from katafleet.worker.go.records import STEPS, STRIDE
+from katafleet.worker.jit import Record, inner
 
 _LAST_LIBERTIES_BIT = 60
 _KOMI_STEPS_PER_POINT = 256

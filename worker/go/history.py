@@ -3,12 +3,12 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from worker.go.board import build_board, ko_victim, opponent, place_stone, point_of
-from worker.go.coordinates import BLACK, EMPTY, PASS, WHITE
-from worker.go.keys import BAN_KEYS, BLOCK_KEYS, PLAYER_KEYS, mix_hash
-from worker.go.records import HISTORY, NO_POINT, POINTS, copy_bytes, offset_in_position
-from worker.go.rules import SIMPLE_KO, SITUATIONAL_KO, SPIGHT_KO
-from worker.jit import Record, inner
+from katafleet.worker.go.board import build_board, ko_victim, opponent, place_stone, point_of
+from katafleet.worker.go.coordinates import BLACK, EMPTY, PASS, WHITE
+from katafleet.worker.go.keys import BAN_KEYS, BLOCK_KEYS, PLAYER_KEYS, mix_hash
+from katafleet.worker.go.records import HISTORY, NO_POINT, POINTS, copy_bytes, offset_in_position
+from katafleet.worker.go.rules import SIMPLE_KO, SITUATIONAL_KO, SPIGHT_KO
+from katafleet.worker.jit import Record, inner
 
 _FIXED_BYTES, _MOVES_AT, _SITUATIONS_AT, _EVENTS_AT = map(
     offset_in_position, ("ban_hash", "moves", "situations", "events")

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from worker.go.records import POINTS
-from worker.jit import inner
+from katafleet.worker.go.records import POINTS
+from katafleet.worker.jit import inner
 
 # PCG64 promises the same stream in every release of NumPy.
 _random = np.random.PCG64(19).random_raw

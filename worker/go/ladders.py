@@ -11,11 +11,19 @@ board alone, which is what lets it be remembered.
 
 import numpy as np
 
-from worker.go.board import chain_liberties, copy_board, count_neighbors, is_suicide, ko_victim, opponent, place_stone
-from worker.go.coordinates import EMPTY
-from worker.go.keys import BAN_KEYS
-from worker.go.records import BITMAP_WORDS, END_POINT, FIRST_POINT, NO_POINT, STEPS, STRIDE
-from worker.jit import Record, inner
+from katafleet.worker.go.board import (
+    chain_liberties,
+    copy_board,
+    count_neighbors,
+    is_suicide,
+    ko_victim,
+    opponent,
+    place_stone,
+)
+from katafleet.worker.go.coordinates import EMPTY
+from katafleet.worker.go.keys import BAN_KEYS
+from katafleet.worker.go.records import BITMAP_WORDS, END_POINT, FIRST_POINT, NO_POINT, STEPS, STRIDE
+from katafleet.worker.jit import Record, inner
 
 NODE_BUDGET = 25_000
 """A prey that is not caught within this many moves, over all variations, counts as free."""

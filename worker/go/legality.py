@@ -3,13 +3,21 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from worker.go.board import chain_liberties, count_neighbors, hash_after, is_suicide, ko_victim, opponent, point_of
-from worker.go.coordinates import EMPTY, PASS, SIDE
-from worker.go.history import ko_capture_event, occurrences, situation_hash
-from worker.go.keys import BAN_KEYS
-from worker.go.records import END_POINT, FIRST_POINT, NO_POINT, STRIDE
-from worker.go.rules import SIMPLE_KO
-from worker.jit import Record, inner
+from katafleet.worker.go.board import (
+    chain_liberties,
+    count_neighbors,
+    hash_after,
+    is_suicide,
+    ko_victim,
+    opponent,
+    point_of,
+)
+from katafleet.worker.go.coordinates import EMPTY, PASS, SIDE
+from katafleet.worker.go.history import ko_capture_event, occurrences, situation_hash
+from katafleet.worker.go.keys import BAN_KEYS
+from katafleet.worker.go.records import END_POINT, FIRST_POINT, NO_POINT, STRIDE
+from katafleet.worker.go.rules import SIMPLE_KO
+from katafleet.worker.jit import Record, inner
 
 # Bits of a point's status. In the encore a banned capture may still be legal, as a pass for that ko.
 LEGAL = 1

@@ -7,13 +7,24 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from nn.batch import GLOBALS
-from worker.go import entry_points
-from worker.go.coordinates import BLACK, EMPTY, GTP_COLUMNS, MIN_SIDE, MOVES, PASS, SIDE, WHITE, move_at, to_gtp
-from worker.go.count import Count, white_point_values
-from worker.go.records import FIRST_POINT, MAX_MOVES, POINTS, POSITION, STRIDE, WALL, new_scratch
-from worker.go.rules import KO_RULES, TAX_RULES, AreaModes, Rules
-from worker.jit import Record
+from katafleet.nn.batch import GLOBALS
+from katafleet.worker.go import entry_points
+from katafleet.worker.go.coordinates import (
+    BLACK,
+    EMPTY,
+    GTP_COLUMNS,
+    MIN_SIDE,
+    MOVES,
+    PASS,
+    SIDE,
+    WHITE,
+    move_at,
+    to_gtp,
+)
+from katafleet.worker.go.count import Count, white_point_values
+from katafleet.worker.go.records import FIRST_POINT, MAX_MOVES, POINTS, POSITION, STRIDE, WALL, new_scratch
+from katafleet.worker.go.rules import KO_RULES, TAX_RULES, AreaModes, Rules
+from katafleet.worker.jit import Record
 
 _NO_MOVES = np.empty(0, np.int16)
 _NO_BOARDS = np.empty((0, POINTS), np.int8)

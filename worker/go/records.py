@@ -12,7 +12,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from worker.go.coordinates import MOVES, SIDE
+from katafleet.worker.go.coordinates import MOVES, SIDE
 
 WALL = 3
 

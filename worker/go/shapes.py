@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from worker.go.board import chain_liberties, count_neighbors, opponent, point_of
-from worker.go.coordinates import EMPTY
-from worker.go.records import NO_POINT, STEPS, STRIDE
-from worker.jit import Record, inner
+from katafleet.worker.go.board import chain_liberties, count_neighbors, opponent, point_of
+from katafleet.worker.go.coordinates import EMPTY
+from katafleet.worker.go.records import NO_POINT, STEPS, STRIDE
+from katafleet.worker.jit import Record, inner
 
 
 @inner

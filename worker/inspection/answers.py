@@ -4,18 +4,26 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from configs import Config
-from nn import BackendChoice, Net, open_evaluator
-from worker.dispatch.dispatcher import answer
-from worker.engine.plan import CPU_BATCH, cache_entries, check_graphs_fit
-from worker.engine.player import sample_inputs
-from worker.engine.policy_games import policy_positions
-from worker.go import PASS, SIDE, WHITE, AreaModes, Position, to_gtp
-from worker.inspection.describe import describe
-from worker.inspection.queries import Query, to_position
-from worker.search.forest import Forest, NetTraits, forced_modes
-from worker.search.records import FIRST_VERSION_WITH_ERRORS
-from worker.search.requests import EvalRequest, EvalResult, Request, SearchRequest, SearchResult, Stakes, Values
+from katafleet.configs import Config
+from katafleet.nn import BackendChoice, Net, open_evaluator
+from katafleet.worker.dispatch.dispatcher import answer
+from katafleet.worker.engine.plan import CPU_BATCH, cache_entries, check_graphs_fit
+from katafleet.worker.engine.player import sample_inputs
+from katafleet.worker.engine.policy_games import policy_positions
+from katafleet.worker.go import PASS, SIDE, WHITE, AreaModes, Position, to_gtp
+from katafleet.worker.inspection.describe import describe
+from katafleet.worker.inspection.queries import Query, to_position
+from katafleet.worker.search.forest import Forest, NetTraits, forced_modes
+from katafleet.worker.search.records import FIRST_VERSION_WITH_ERRORS
+from katafleet.worker.search.requests import (
+    EvalRequest,
+    EvalResult,
+    Request,
+    SearchRequest,
+    SearchResult,
+    Stakes,
+    Values,
+)
 
 Json = dict[str, Any]
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nn.batch import PLANES
-from worker.go.coordinates import EMPTY, PASS, SIDE
-from worker.go.position import Position
-from worker.inspection.queries import Query
+from katafleet.nn.batch import PLANES
+from katafleet.worker.go.coordinates import EMPTY, PASS, SIDE
+from katafleet.worker.go.position import Position
+from katafleet.worker.inspection.queries import Query
 
 _LETTERS = ".BW"
 

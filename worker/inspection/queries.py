@@ -14,12 +14,12 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, ValidationError
 from pydantic.alias_generators import to_camel
 
-from configs.errors import InputError
-from configs.system.text import split_lines
-from worker.go.coordinates import BLACK, MIN_SIDE, PASS, SIDE, WHITE, from_gtp
-from worker.go.position import Position
-from worker.go.records import MAX_MOVES
-from worker.go.rules import MAX_KOMI, KoRule, Rules, ScoringRule, TaxRule
+from katafleet.common.errors import InputError
+from katafleet.common.text import split_lines
+from katafleet.worker.go.coordinates import BLACK, MIN_SIDE, PASS, SIDE, WHITE, from_gtp
+from katafleet.worker.go.position import Position
+from katafleet.worker.go.records import MAX_MOVES
+from katafleet.worker.go.rules import MAX_KOMI, KoRule, Rules, ScoringRule, TaxRule
 
 MAX_FILE_BYTES = 256 << 20
 """After decompression."""

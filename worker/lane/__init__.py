@@ -3,7 +3,7 @@
 Importing this package loads neither the engine nor a back end.
 """
 
-from worker.lane.status import LaneSpec, LaneStatus, Outcome, Phase
-from worker.lane.worker import LaneWorker
+from katafleet.worker.lane.status import LaneSpec, LaneStatus, Outcome, Phase
+from katafleet.worker.lane.worker import LaneWorker
 
 __all__ = ["LaneSpec", "LaneStatus", "LaneWorker", "Outcome", "Phase"]

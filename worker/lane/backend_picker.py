@@ -8,17 +8,17 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
-from configs import Config
-from configs.errors import KatafleetError
-from nn import BackendChoice, Net, choose_backend
-from nn.batch import Inputs
-from nn.speed_trial import SpeedTrial, shape_of
-from storage import NetRef, Store, StoredPrograms, StoreUnavailable, connect
-from storage.timings import CLAIM_SECONDS, BackendSpeed, Timing, Timings
-from worker.engine import EnginePlan
-from worker.engine.player import sample_inputs
-from worker.lane.faults import full_cache
-from worker.lane.status import LaneSpec, SharedStatus
+from katafleet.common.errors import KatafleetError
+from katafleet.configs import Config
+from katafleet.nn import BackendChoice, Net, choose_backend
+from katafleet.nn.batch import Inputs
+from katafleet.nn.speed_trial import SpeedTrial, shape_of
+from katafleet.storage import NetRef, Store, StoredPrograms, StoreUnavailable, connect
+from katafleet.storage.timings import CLAIM_SECONDS, BackendSpeed, Timing, Timings
+from katafleet.worker.engine import EnginePlan
+from katafleet.worker.engine.player import sample_inputs
+from katafleet.worker.lane.faults import full_cache
+from katafleet.worker.lane.status import LaneSpec, SharedStatus
 
 log = logging.getLogger(__name__)
 

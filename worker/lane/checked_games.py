@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 
-from worker.engine import Checkpoint, Finished, Ticket
+from katafleet.worker.engine import Checkpoint, Finished, Ticket
 
 
 class CheckedGames:

@@ -7,9 +7,9 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from configs import Config
-from configs.errors import KatafleetError
-from storage import (
+from katafleet.common.errors import KatafleetError
+from katafleet.configs import Config
+from katafleet.storage import (
     Job,
     Jobs,
     Lane,
@@ -21,16 +21,16 @@ from storage import (
     net_to_play,
     release_if_abandoned,
 )
-from storage.results import games_to_verdict
-from worker.lane.editions import is_slowed
-from worker.lane.engine_host import EngineHost
-from worker.lane.fork_exchange import ForkExchange
-from worker.lane.packing import pack_batch
-from worker.lane.status import LaneSpec, Outcome, SharedStatus
-from worker.lane.stopping import StopDeadline
-from worker.lane.store_retry import TICK_SECONDS, StoreRetry
-from worker.lane.ticket_queue import TicketQueue
-from worker.lane.wakeup import Wakeup
+from katafleet.storage.results import games_to_verdict
+from katafleet.worker.lane.editions import is_slowed
+from katafleet.worker.lane.engine_host import EngineHost
+from katafleet.worker.lane.fork_exchange import ForkExchange
+from katafleet.worker.lane.packing import pack_batch
+from katafleet.worker.lane.status import LaneSpec, Outcome, SharedStatus
+from katafleet.worker.lane.stopping import StopDeadline
+from katafleet.worker.lane.store_retry import TICK_SECONDS, StoreRetry
+from katafleet.worker.lane.ticket_queue import TicketQueue
+from katafleet.worker.lane.wakeup import Wakeup
 
 log = logging.getLogger(__name__)
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from configs import Config, parse_config
-from storage import Job
-from worker.games.journal import BadSave
-from worker.games.record import edition_of
-from worker.go import MIN_SIDE
+from katafleet.configs import Config, parse_config
+from katafleet.storage import Job
+from katafleet.worker.games.journal import BadSave
+from katafleet.worker.games.record import edition_of
+from katafleet.worker.go import MIN_SIDE
 
 
 def earlier_edition(job: Job, saved: bytes) -> int | None:

@@ -9,21 +9,21 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from configs import Config
-from nn import Net, NonFiniteError
-from nn.batch import Inputs
-from nn.play_check import NetFault, find_mismatch, find_net_fault
-from nn.precision import Precision
-from storage import Job, NetRef, Store, StoreUnavailable, bot_nets
-from worker.engine import BoardView, Checkpoint, Counters, Engine, EnginePlan, Player, Ticket
-from worker.games.forks import ForkPool
-from worker.games.start_positions import StartPositions
-from worker.lane.backend_picker import BackendPicker, WorkerMustEnd
-from worker.lane.checked_games import CheckedGames
-from worker.lane.faults import DeviceFault
-from worker.lane.net_loader import NetLoader
-from worker.lane.status import LaneSpec, SharedStatus
-from worker.lane.wakeup import Wakeup
+from katafleet.configs import Config
+from katafleet.nn import Net, NonFiniteError
+from katafleet.nn.batch import Inputs
+from katafleet.nn.play_check import NetFault, find_mismatch, find_net_fault
+from katafleet.nn.precision import Precision
+from katafleet.storage import Job, NetRef, Store, StoreUnavailable, bot_nets
+from katafleet.worker.engine import BoardView, Checkpoint, Counters, Engine, EnginePlan, Player, Ticket
+from katafleet.worker.games.forks import ForkPool
+from katafleet.worker.games.start_positions import StartPositions
+from katafleet.worker.lane.backend_picker import BackendPicker, WorkerMustEnd
+from katafleet.worker.lane.checked_games import CheckedGames
+from katafleet.worker.lane.faults import DeviceFault
+from katafleet.worker.lane.net_loader import NetLoader
+from katafleet.worker.lane.status import LaneSpec, SharedStatus
+from katafleet.worker.lane.wakeup import Wakeup
 
 log = logging.getLogger(__name__)
 

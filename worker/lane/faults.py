@@ -3,8 +3,8 @@
 import errno
 import os
 
-from configs.errors import KatafleetError
-from configs.system.paths import cache_dir
+from katafleet.common.errors import KatafleetError
+from katafleet.common.paths import cache_dir
 
 
 class DeviceFault(KatafleetError):

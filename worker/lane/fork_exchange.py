@@ -4,11 +4,11 @@ import hashlib
 import logging
 import math
 
-from configs import Config
-from storage import Store, StoredPositions, StoreUnavailable
-from worker.games import BadSave
-from worker.games.forks import ForkPool, WaitingFork, fork_chance
-from worker.games.restoring import read_fork
+from katafleet.configs import Config
+from katafleet.storage import Store, StoredPositions, StoreUnavailable
+from katafleet.worker.games import BadSave
+from katafleet.worker.games.forks import ForkPool, WaitingFork, fork_chance
+from katafleet.worker.games.restoring import read_fork
 
 log = logging.getLogger(__name__)
 

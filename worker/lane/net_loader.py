@@ -6,12 +6,12 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from configs import Config
-from configs.errors import KatafleetError
-from nn import Net, NonFiniteError, SelfCheckError, parse_net
-from nn.play_check import NetFault, find_net_fault
-from nn.precision import choose_precision
-from storage import (
+from katafleet.common.errors import KatafleetError
+from katafleet.configs import Config
+from katafleet.nn import Net, NonFiniteError, SelfCheckError, parse_net
+from katafleet.nn.play_check import NetFault, find_net_fault
+from katafleet.nn.precision import choose_precision
+from katafleet.storage import (
     BrokenNet,
     DamagedObject,
     Job,
@@ -28,10 +28,10 @@ from storage import (
     withdraw_net,
     withdrawal_of,
 )
-from worker.engine import EnginePlan, Player, load_player, plan_engine
-from worker.lane.backend_picker import BackendPicker, WorkerMustEnd
-from worker.lane.faults import UnusableNet, full_cache
-from worker.lane.status import LaneSpec, Rejection, SharedStatus
+from katafleet.worker.engine import EnginePlan, Player, load_player, plan_engine
+from katafleet.worker.lane.backend_picker import BackendPicker, WorkerMustEnd
+from katafleet.worker.lane.faults import UnusableNet, full_cache
+from katafleet.worker.lane.status import LaneSpec, Rejection, SharedStatus
 
 log = logging.getLogger(__name__)
 

@@ -1,12 +1,12 @@
 """Turns a checkpoint's games into what a commit stores."""
 
-from configs import Config
-from configs.errors import KatafleetError
-from storage import Batch, GameResult, NetRef
-from worker.data import Shard, pack_match, pack_shards
-from worker.data.sums import game_sums
-from worker.engine import Checkpoint
-from worker.games import FinishedGame, FinishedMatchGame
+from katafleet.common.errors import KatafleetError
+from katafleet.configs import Config
+from katafleet.storage import Batch, GameResult, NetRef
+from katafleet.worker.data import Shard, pack_match, pack_shards
+from katafleet.worker.data.sums import game_sums
+from katafleet.worker.engine import Checkpoint
+from katafleet.worker.games import FinishedGame, FinishedMatchGame
 
 
 def pack_batch(checkpoint: Checkpoint, config: Config, net: NetRef | None) -> tuple[Batch, dict[int, KatafleetError]]:

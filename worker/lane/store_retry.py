@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from storage import StoreUnavailable
-from worker.lane.status import SharedStatus
-from worker.lane.stopping import StopDeadline
+from katafleet.storage import StoreUnavailable
+from katafleet.worker.lane.status import SharedStatus
+from katafleet.worker.lane.stopping import StopDeadline
 
 log = logging.getLogger(__name__)
 

@@ -6,9 +6,9 @@ import time
 from collections import deque
 from collections.abc import Container
 
-from storage import Job, Lane, LaneHead, Progress, ticket_seed
-from worker.engine import Ticket
-from worker.lane.editions import earlier_edition, starts_again
+from katafleet.storage import Job, Lane, LaneHead, Progress, ticket_seed
+from katafleet.worker.engine import Ticket
+from katafleet.worker.lane.editions import earlier_edition, starts_again
 
 REPEATABLE_RESERVE = 1024
 """A run that must repeat exactly must never wait for a ticket, since when a game starts shapes the batches."""

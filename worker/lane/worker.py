@@ -11,18 +11,18 @@ from dataclasses import asdict, replace
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
-from configs import parse_config
-from configs.errors import KatafleetError
-from storage import Fenced, Holder, Job, Lane, StoreUnavailable, engine_seed, net_to_play, open_job
-from storage.positions import read_positions
-from worker.lane.status import LaneSpec, LaneStatus, Outcome, Phase, SharedStatus
-from worker.lane.stopping import StopDeadline
-from worker.lane.store_retry import TICK_SECONDS, StoreRetry
-from worker.lane.wakeup import Wakeup
+from katafleet.common.errors import KatafleetError
+from katafleet.configs import parse_config
+from katafleet.storage import Fenced, Holder, Job, Lane, StoreUnavailable, engine_seed, net_to_play, open_job
+from katafleet.storage.positions import read_positions
+from katafleet.worker.lane.status import LaneSpec, LaneStatus, Outcome, Phase, SharedStatus
+from katafleet.worker.lane.stopping import StopDeadline
+from katafleet.worker.lane.store_retry import TICK_SECONDS, StoreRetry
+from katafleet.worker.lane.wakeup import Wakeup
 
 if TYPE_CHECKING:
-    from worker.lane.committer import Committer
-    from worker.lane.engine_host import EngineHost
+    from katafleet.worker.lane.committer import Committer
+    from katafleet.worker.lane.engine_host import EngineHost
 
 log = logging.getLogger(__name__)
 
@@ -137,13 +137,13 @@ class LaneWorker:
         store, job = open_job(spec.store_url, spec.job_id, spec.job_uid)
         if job.state != "active" and job.state != "draining":
             return job.state
-        from worker.games.forks import ForkPool
-        from worker.games.start_positions import StartPositions, load_start_positions, with_room_for
-        from worker.lane.committer import Committer
-        from worker.lane.editions import with_editions
-        from worker.lane.engine_host import EngineHost
-        from worker.lane.fork_exchange import ForkExchange
-        from worker.lane.ticket_queue import TicketQueue
+        from katafleet.worker.games.forks import ForkPool
+        from katafleet.worker.games.start_positions import StartPositions, load_start_positions, with_room_for
+        from katafleet.worker.lane.committer import Committer
+        from katafleet.worker.lane.editions import with_editions
+        from katafleet.worker.lane.engine_host import EngineHost
+        from katafleet.worker.lane.fork_exchange import ForkExchange
+        from katafleet.worker.lane.ticket_queue import TicketQueue
 
         job = self._job = self._job or job  # the committer notices a change since an earlier attempt
         config, stored = parse_config(job.spec.config_text), job.spec.positions

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from worker.jit import Record, double, inner
-from worker.search.records import CDF_TABLE_LENGTH, CDF_TABLE_RADIUS, NONE, ROOT, STRAGGLER_RATIO, Graph
-from worker.search.selection import edge_weight
-from worker.search.utility import outcome_utility, table_place
-from worker.search.weights import net_weight, prune_noise
+from katafleet.worker.jit import Record, double, inner
+from katafleet.worker.search.records import CDF_TABLE_LENGTH, CDF_TABLE_RADIUS, NONE, ROOT, STRAGGLER_RATIO, Graph
+from katafleet.worker.search.selection import edge_weight
+from katafleet.worker.search.utility import outcome_utility, table_place
+from katafleet.worker.search.weights import net_weight, prune_noise
 
 
 @inner

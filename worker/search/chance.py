@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from worker.go.keys import SPLITMIX_STEP, mix_hash
-from worker.jit import Record, inner
+from katafleet.worker.go.keys import SPLITMIX_STEP, mix_hash
+from katafleet.worker.jit import Record, inner
 
 
 @inner

@@ -5,10 +5,20 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from nn.batch import LEAD, LOSS, NO_RESULT, SCORE_ERROR, SCORE_MEAN, SCORE_STDEV, VARIANCE_TIME, WIN, WINLOSS_ERROR
-from worker.jit import Record, double, inner
-from worker.native import count_up, give_back, try_to_take
-from worker.search.records import (
+from katafleet.nn.batch import (
+    LEAD,
+    LOSS,
+    NO_RESULT,
+    SCORE_ERROR,
+    SCORE_MEAN,
+    SCORE_STDEV,
+    VARIANCE_TIME,
+    WIN,
+    WINLOSS_ERROR,
+)
+from katafleet.worker.jit import Record, double, inner
+from katafleet.worker.native import count_up, give_back, try_to_take
+from katafleet.worker.search.records import (
     EVALUATING,
     NET_LEAD,
     NET_LOSS,

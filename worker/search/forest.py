@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from configs import Config
-from configs.schema.search import SearchConfig
-from nn import Net
-from worker.go import NO_MOVE, AreaModes
-from worker.search import records as r
-from worker.search.memory import new_forest_memory
-from worker.search.requests import (
+from katafleet.configs import Config
+from katafleet.configs.schema.search import SearchConfig
+from katafleet.nn import Net
+from katafleet.worker.go import NO_MOVE, AreaModes
+from katafleet.worker.search import records as r
+from katafleet.worker.search.memory import new_forest_memory
+from katafleet.worker.search.requests import (
     WARM_UP_VISITS,
     EvalRequest,
     EvalResult,

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from worker.jit import Record, inner
-from worker.search.records import NONE, Graph
+from katafleet.worker.jit import Record, inner
+from katafleet.worker.search.records import NONE, Graph
 
 
 @inner

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from configs import Config
-from configs.schema.search import SearchConfig
-from nn.backend import host_buffers
-from worker.go import PASS, POSITION, move_at, new_scratch
-from worker.search.records import (
+from katafleet.configs import Config
+from katafleet.configs.schema.search import SearchConfig
+from katafleet.nn.backend import host_buffers
+from katafleet.worker.go import PASS, POSITION, move_at, new_scratch
+from katafleet.worker.search.records import (
     BIAS,
     EDGE,
     EDGES_PER_NODE,
@@ -30,8 +30,8 @@ from worker.search.records import (
     Graph,
     Rows,
 )
-from worker.search.settings import settings_words
-from worker.search.tables import cdf_table, score_table
+from katafleet.worker.search.settings import settings_words
+from katafleet.worker.search.tables import cdf_table, score_table
 
 CACHE_LINE = 64
 

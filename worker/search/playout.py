@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from worker.go import (
+from katafleet.worker.go import (
     PASS,
     WHITE,
     copy_position,
@@ -13,13 +13,13 @@ from worker.go import (
     white_draw_adjustment,
     white_score,
 )
-from worker.jit import Record, inner
-from worker.search.backup import add_leaf_visit, add_net_visit, back_up
-from worker.search.graph import add_edge, find_or_add_bias, new_node, node_place
-from worker.search.records import EXPANDING, MAX_DEPTH, NONE, PLAYING_OUT, REPAIRING, ROOT, Graph
-from worker.search.selection import NEW_EDGE, select_edge
-from worker.search.utility import outcome_utility
-from worker.search.weights import final_weight
+from katafleet.worker.jit import Record, inner
+from katafleet.worker.search.backup import add_leaf_visit, add_net_visit, back_up
+from katafleet.worker.search.graph import add_edge, find_or_add_bias, new_node, node_place
+from katafleet.worker.search.records import EXPANDING, MAX_DEPTH, NONE, PLAYING_OUT, REPAIRING, ROOT, Graph
+from katafleet.worker.search.selection import NEW_EDGE, select_edge
+from katafleet.worker.search.utility import outcome_utility
+from katafleet.worker.search.weights import final_weight
 
 
 @inner

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from worker.channels import LARGEST_TOP_TARGET
-from worker.go import MOVES
-from worker.jit import Record, double, inner
-from worker.search import records as r
-from worker.search.root import faded
-from worker.search.selection import edge_weight, exploration
-from worker.search.utility import utility_range, utility_with_bonus
+from katafleet.worker.channels import LARGEST_TOP_TARGET
+from katafleet.worker.go import MOVES
+from katafleet.worker.jit import Record, double, inner
+from katafleet.worker.search import records as r
+from katafleet.worker.search.root import faded
+from katafleet.worker.search.selection import edge_weight, exploration
+from katafleet.worker.search.utility import utility_range, utility_with_bonus
 
 Floats = NDArray[np.float64]
 

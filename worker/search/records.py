@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nn.batch import SYMMETRIES, VALUES, Inputs, Outputs
-from worker.go import MOVES
-from worker.search.settings import SETTINGS_FIELDS
+from katafleet.nn.batch import SYMMETRIES, VALUES, Inputs, Outputs
+from katafleet.worker.go import MOVES
+from katafleet.worker.search.settings import SETTINGS_FIELDS
 
 ROOT = 0
 NONE = -1

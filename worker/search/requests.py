@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from worker.go import NO_MOVE, Position
+from katafleet.worker.go import NO_MOVE, Position
 
 WARM_UP_VISITS = 10
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from worker.go import (
+from katafleet.worker.go import (
     EMPTY,
     MOVES,
     NO_MOVE,
@@ -19,9 +19,9 @@ from worker.go import (
     pass_alive_area,
     would_capture,
 )
-from worker.jit import Record, double, inner
-from worker.search.chance import gamma
-from worker.search.records import NET_POLICY, ROOT, Graph
+from katafleet.worker.jit import Record, double, inner
+from katafleet.worker.search.chance import gamma
+from katafleet.worker.search.records import NET_POLICY, ROOT, Graph
 
 SETTLED = 0.95
 """Ownership beyond this marks a point as settled."""

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from worker.jit import kernel
+from katafleet.worker.jit import kernel
 
 
 @kernel

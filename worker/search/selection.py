@@ -5,9 +5,9 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from worker.jit import Record, inner
-from worker.search.records import NONE, ROOT
-from worker.search.utility import utility_range, utility_with_bonus
+from katafleet.worker.jit import Record, inner
+from katafleet.worker.search.records import NONE, ROOT
+from katafleet.worker.search.utility import utility_range, utility_with_bonus
 
 NEW_EDGE = -2
 _HINT_SHARE_OF_HEAVIEST = 0.8

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from configs.schema.search import SearchConfig
+from katafleet.configs.schema.search import SearchConfig
 
 CONFIG_NUMBERS = (
     "win_loss_utility_factor",

@@ -5,12 +5,12 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from nn.batch import SYMMETRIES
-from worker.go import WHITE, graph_hash
-from worker.jit import Record, double, inner
-from worker.search.backup import rate_net_values, refresh_node
-from worker.search.chance import uniform
-from worker.search.graph import (
+from katafleet.nn.batch import SYMMETRIES
+from katafleet.worker.go import WHITE, graph_hash
+from katafleet.worker.jit import Record, double, inner
+from katafleet.worker.search.backup import rate_net_values, refresh_node
+from katafleet.worker.search.chance import uniform
+from katafleet.worker.search.graph import (
     clear_tables,
     copy_node,
     edge_block_length,
@@ -19,7 +19,7 @@ from worker.search.graph import (
     new_node,
     node_place,
 )
-from worker.search.records import (
+from katafleet.worker.search.records import (
     CENTRING,
     DEEP_SUBTREE,
     EVALUATING,
@@ -36,9 +36,9 @@ from worker.search.records import (
     STACK_NODE,
     Graph,
 )
-from worker.search.requests import WARM_UP_VISITS
-from worker.search.root import survey_root
-from worker.search.utility import centre_score, outcome_utility
+from katafleet.worker.search.requests import WARM_UP_VISITS
+from katafleet.worker.search.root import survey_root
+from katafleet.worker.search.utility import centre_score, outcome_utility
 
 _HALFLIFE_SIDE = 19
 """The temperatures' half-life is in turns on a board of this side. They fade sooner on a smaller one."""

@@ -5,16 +5,16 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from nn.batch import SYMMETRIES
-from worker.go import SIMPLE_KO, WHITE, evaluation_hash, fill_features, legal_moves, mix_hash
-from worker.jit import Record, double, inner
-from worker.search.backup import add_net_visit, back_up, rate_net_values
-from worker.search.chance import uniform
-from worker.search.evaluations import mix_in_optimism, policy_temperature, read_outputs, recall, remember
-from worker.search.graph import graph_of, set_priors
-from worker.search.playout import play_out
-from worker.search.readout import read_out, read_view
-from worker.search.records import (
+from katafleet.nn.batch import SYMMETRIES
+from katafleet.worker.go import SIMPLE_KO, WHITE, evaluation_hash, fill_features, legal_moves, mix_hash
+from katafleet.worker.jit import Record, double, inner
+from katafleet.worker.search.backup import add_net_visit, back_up, rate_net_values
+from katafleet.worker.search.chance import uniform
+from katafleet.worker.search.evaluations import mix_in_optimism, policy_temperature, read_outputs, recall, remember
+from katafleet.worker.search.graph import graph_of, set_priors
+from katafleet.worker.search.playout import play_out
+from katafleet.worker.search.readout import read_out, read_view
+from katafleet.worker.search.records import (
     CENTRING,
     DONE,
     EVALUATING,
@@ -39,9 +39,9 @@ from worker.search.records import (
     Graph,
     Rows,
 )
-from worker.search.root import add_root_sample, shape_root
-from worker.search.starting import start_search, take_request
-from worker.search.utility import centre_score
+from katafleet.worker.search.root import add_root_sample, shape_root
+from katafleet.worker.search.starting import start_search, take_request
+from katafleet.worker.search.utility import centre_score
 
 _ADVANTAGE_STEPS = 256.0
 """Playout advantages that differ by less than one part in this share their evaluations."""

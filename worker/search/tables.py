@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from worker.search.records import CDF_TABLE_LENGTH, CDF_TABLE_RADIUS, SCORE_TABLE_RADIUS
+from katafleet.worker.search.records import CDF_TABLE_LENGTH, CDF_TABLE_RADIUS, SCORE_TABLE_RADIUS
 
 SCORE_TABLE_SCALE = 19.0
 

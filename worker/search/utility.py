@@ -2,9 +2,9 @@
 
 import math
 
-from worker.jit import Record, double, inner
-from worker.search.records import SCORE_TABLE_RADIUS
-from worker.search.tables import SCORE_TABLE_SCALE
+from katafleet.worker.jit import Record, double, inner
+from katafleet.worker.search.records import SCORE_TABLE_RADIUS
+from katafleet.worker.search.tables import SCORE_TABLE_SCALE
 
 STATIC_SCALE = 2.0
 

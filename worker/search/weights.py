@@ -2,9 +2,9 @@
 
 import math
 
-from worker.jit import Record, double, inner
-from worker.search.records import FIRST_VERSION_WITH_ERRORS, Graph
-from worker.search.utility import score_utility_slope
+from katafleet.worker.jit import Record, double, inner
+from katafleet.worker.search.records import FIRST_VERSION_WITH_ERRORS, Graph
+from katafleet.worker.search.utility import score_utility_slope
 
 _TOLERATED_SHARES = 2.0
 """Noise pruning leaves a child this many times the weight that its prior earns."""

@@ -10,14 +10,14 @@ Reading it makes Hopper finish all products in flight. Without that, Triton 3.6 
 they are in use, and a few rows go wrong now and then (https://github.com/triton-lang/triton/issues/9433).
 """
 
-from nn.torch_backend.kernels.attention import attend
-from nn.torch_backend.kernels.boards import dense, normalize, pool, read_out, unpack
-from nn.torch_backend.kernels.bridge import bridge
-from nn.torch_backend.kernels.common import GATE_GROUP, HEADROOM
-from nn.torch_backend.kernels.conv import convolve
-from nn.torch_backend.kernels.feed_forward import feed_forward
-from nn.torch_backend.kernels.views import Strided
-from nn.torch_backend.kernels.whole_head import HEAD_SIZE, whole_head
+from katafleet.nn.torch_backend.kernels.attention import attend
+from katafleet.nn.torch_backend.kernels.boards import dense, normalize, pool, read_out, unpack
+from katafleet.nn.torch_backend.kernels.bridge import bridge
+from katafleet.nn.torch_backend.kernels.common import GATE_GROUP, HEADROOM
+from katafleet.nn.torch_backend.kernels.conv import convolve
+from katafleet.nn.torch_backend.kernels.feed_forward import feed_forward
+from katafleet.nn.torch_backend.kernels.views import Strided
+from katafleet.nn.torch_backend.kernels.whole_head import HEAD_SIZE, whole_head
 
 __all__ = [
     "GATE_GROUP",

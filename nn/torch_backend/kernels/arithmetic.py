@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 from triton.language.target_info import is_cuda
 
-from nn.torch_backend.kernels.options import inner
+from katafleet.nn.torch_backend.kernels.options import inner
 
 LOG2_E = tl.constexpr(1.4426950408889634)
 _INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)

@@ -2,8 +2,8 @@
 
 import triton.language as tl
 
-from nn.torch_backend.kernels.common import HEADROOM, activate, rms_factor, scale_and_activate
-from nn.torch_backend.kernels.options import kernel
+from katafleet.nn.torch_backend.kernels.common import HEADROOM, activate, rms_factor, scale_and_activate
+from katafleet.nn.torch_backend.kernels.options import kernel
 
 
 @kernel

@@ -2,8 +2,8 @@
 
 import triton.language as tl
 
-from nn.torch_backend.kernels.arithmetic import LOG2_E, one_plus_tanh, reciprocal
-from nn.torch_backend.kernels.options import inner
+from katafleet.nn.torch_backend.kernels.arithmetic import LOG2_E, one_plus_tanh, reciprocal
+from katafleet.nn.torch_backend.kernels.options import inner
 
 # The trunks of large trained nets outgrow FP16, whose small end has range to spare.
 HEADROOM = tl.constexpr(8.0)

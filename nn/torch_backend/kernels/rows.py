@@ -2,9 +2,9 @@
 
 import triton.language as tl
 
-from nn.torch_backend.kernels import views
-from nn.torch_backend.kernels.common import scale_and_activate
-from nn.torch_backend.kernels.options import inner
+from katafleet.nn.torch_backend.kernels import views
+from katafleet.nn.torch_backend.kernels.common import scale_and_activate
+from katafleet.nn.torch_backend.kernels.options import inner
 
 
 @inner

@@ -5,11 +5,11 @@ Its keys and values stay in shared memory, of which CDNA has too little. The boa
 
 import triton.language as tl
 
-from nn.torch_backend.kernels import views
-from nn.torch_backend.kernels.arithmetic import reciprocal
-from nn.torch_backend.kernels.attention import attend_to_block
-from nn.torch_backend.kernels.common import rms_factor, rotate
-from nn.torch_backend.kernels.options import inner, kernel
+from katafleet.nn.torch_backend.kernels import views
+from katafleet.nn.torch_backend.kernels.arithmetic import reciprocal
+from katafleet.nn.torch_backend.kernels.attention import attend_to_block
+from katafleet.nn.torch_backend.kernels.common import rms_factor, rotate
+from katafleet.nn.torch_backend.kernels.options import inner, kernel
 
 HEAD_SIZE = tl.constexpr(32)
 _BLOCKS_AT_ONCE = tl.constexpr(2)

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from configs import DEFAULT_PRESET, Config, load_config, parse_config, preset_names, reference
-from configs.cfg import katago_keys as katago
-from configs.cfg.syntax import plain_key
-from configs.config import all_keys, section_types
-from configs.errors import InputError
-from configs.presets import find_preset
+from katafleet.common.errors import InputError
+from katafleet.configs import DEFAULT_PRESET, Config, load_config, parse_config, preset_names, reference
+from katafleet.configs.cfg import katago_keys as katago
+from katafleet.configs.cfg.syntax import plain_key
+from katafleet.configs.config import all_keys, section_types
+from katafleet.configs.presets import find_preset
 from katafleet.katago_options import load_katago_config
 from tests.support import ROOT, katafleet
 
@@ -203,7 +203,7 @@ def test_every_key_has_one_owner_and_a_description():
 
 def test_the_manual_has_todays_keys():
     page = (ROOT / "docs/config.md").read_text()
-    assert page == reference.updated(page), "run: python -m configs.reference docs/config.md"
+    assert page == reference.updated(page), "run: python -m katafleet.configs.reference docs/config.md"
 
 
 def test_config_show_prints_a_config_or_one_message():

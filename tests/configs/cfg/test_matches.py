@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from configs import Config, load_config, parse_config, with_bot_names, with_bots, with_games
-from configs.cfg import katago_keys as katago
-from configs.config import all_keys
-from configs.errors import InputError
+from katafleet.common.errors import InputError
+from katafleet.configs import Config, load_config, parse_config, with_bot_names, with_bots, with_games
+from katafleet.configs.cfg import katago_keys as katago
+from katafleet.configs.config import all_keys
 from tests.support import katafleet
 
 MATCH = "numBots = 3\nnumGamesTotal = 12\n"

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from configs import load_config, parse_config, split_overrides
-from configs.cfg import katago_keys as katago
-from configs.cfg.syntax import MOST_BYTES, MOST_FILES
-from configs.config import all_keys
-from configs.errors import InputError
+from katafleet.common.errors import InputError
+from katafleet.configs import load_config, parse_config, split_overrides
+from katafleet.configs.cfg import katago_keys as katago
+from katafleet.configs.cfg.syntax import MOST_BYTES, MOST_FILES
+from katafleet.configs.config import all_keys
 
 CLEAN = "# café …\nmaxVisits = 1000\nbSizes = 7,9\nkoRules = SIMPLE\nrootNoiseEnabled = true\nkomiMean = -0.5\n"
 

@@ -1,7 +1,7 @@
 import pytest
 
-from coordinator.control.leadership import BEAT_SECONDS, LEASE_SECONDS, Leadership
-from storage import StoreUnavailable, open_store
+from katafleet.coordinator.control.leadership import BEAT_SECONDS, LEASE_SECONDS, Leadership
+from katafleet.storage import StoreUnavailable, open_store
 
 
 class Clock:

@@ -2,10 +2,16 @@
 
 import pytest
 
-from coordinator.cluster import Order, Report
-from coordinator.control.health import DEATH_STRIKES, ERROR_STRIKES, Failure, Health
-from coordinator.control.live_workers import CUT_OFF_ERRORS, START_HANG_FACTOR, STOP_SECONDS, LiveWorker, LiveWorkers
-from worker.lane import LaneSpec, LaneStatus
+from katafleet.coordinator.cluster import Order, Report
+from katafleet.coordinator.control.health import DEATH_STRIKES, ERROR_STRIKES, Failure, Health
+from katafleet.coordinator.control.live_workers import (
+    CUT_OFF_ERRORS,
+    START_HANG_FACTOR,
+    STOP_SECONDS,
+    LiveWorker,
+    LiveWorkers,
+)
+from katafleet.worker.lane import LaneSpec, LaneStatus
 
 HANG = 10.0
 ORDER = Order("worker", "node", LaneSpec("store", 1))

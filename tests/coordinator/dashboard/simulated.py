@@ -3,7 +3,7 @@
 import random
 import time
 
-from coordinator.status import (
+from katafleet.coordinator.status import (
     Board,
     Event,
     FleetStatus,

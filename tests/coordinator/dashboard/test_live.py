@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 from playwright.sync_api import expect
 
-from coordinator.dashboard import serve_dashboard
+from katafleet.coordinator.dashboard import serve_dashboard
 from tests.coordinator.clusters import Katafleet, wait_for, workers_under
 from tests.coordinator.dashboard.browser import open_page, tile
 from tests.coordinator.dashboard.simulated import fleet, node

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from coordinator.dashboard.forecast import Forecast, forecast
-from coordinator.dashboard.history import POINTS, History
-from coordinator.dashboard.overview import survey
-from coordinator.status import NodeStatus, RejectedNet, SetAside, Totals
+from katafleet.coordinator.dashboard.forecast import Forecast, forecast
+from katafleet.coordinator.dashboard.history import POINTS, History
+from katafleet.coordinator.dashboard.overview import survey
+from katafleet.coordinator.status import NodeStatus, RejectedNet, SetAside, Totals
 from tests.coordinator.dashboard.simulated import dead_node, fleet, job, large_fleet, node, worker
 
 

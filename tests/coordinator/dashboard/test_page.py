@@ -7,8 +7,8 @@ from contextlib import ExitStack, contextmanager
 import pytest
 from playwright.sync_api import expect
 
-from coordinator.dashboard import serve_dashboard
-from coordinator.status import RejectedNet, Totals
+from katafleet.coordinator.dashboard import serve_dashboard
+from katafleet.coordinator.status import RejectedNet, Totals
 from tests.coordinator.dashboard.browser import open_page, tile
 from tests.coordinator.dashboard.simulated import (
     MARKUP,

@@ -12,9 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from prometheus_client.parser import text_string_to_metric_families
 
-from configs.errors import InputError
-from coordinator.dashboard import serve_dashboard, server
-from coordinator.dashboard.metrics import exposition
+from katafleet.common.errors import InputError
+from katafleet.coordinator.dashboard import serve_dashboard, server
+from katafleet.coordinator.dashboard.metrics import exposition
 from tests.coordinator.dashboard.simulated import MARKUP, fleet, fleet_named, node
 from tests.support import ROOT, katafleet
 

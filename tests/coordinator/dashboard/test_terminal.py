@@ -9,11 +9,11 @@ import time
 import pytest
 from rich.console import Console
 
-from coordinator.dashboard.overview import survey
-from coordinator.dashboard.terminal import render, show_status
-from coordinator.reporting.published import Publisher
-from coordinator.status import NodeFailure
-from storage import open_store
+from katafleet.coordinator.dashboard.overview import survey
+from katafleet.coordinator.dashboard.terminal import render, show_status
+from katafleet.coordinator.reporting.published import Publisher
+from katafleet.coordinator.status import NodeFailure
+from katafleet.storage import open_store
 from tests.coordinator.clusters import Katafleet
 from tests.coordinator.dashboard.simulated import MARKUP, dead_node, fleet, fleet_named, large_fleet, node
 from tests.support import katafleet

@@ -12,13 +12,13 @@ import psutil
 import pytest
 from playwright.sync_api import expect
 
-from coordinator.control.core import Coordinator
-from coordinator.hosts.runner import ThisProcess
-from coordinator.reporting.events import EventLog
-from coordinator.reporting.status_source import StatusSource
-from coordinator.scheduling.placement import Settings
-from nn import random_net
-from storage import Batch, Jobs, finish_job, open_store
+from katafleet.coordinator.control.core import Coordinator
+from katafleet.coordinator.hosts.runner import ThisProcess
+from katafleet.coordinator.reporting.events import EventLog
+from katafleet.coordinator.reporting.status_source import StatusSource
+from katafleet.coordinator.scheduling.placement import Settings
+from katafleet.nn import random_net
+from katafleet.storage import Batch, Jobs, finish_job, open_store
 from tests.bad_answers import net_file_bad_everywhere
 from tests.coordinator.clusters import Katafleet, descendants, wait_for, workers_under
 from tests.coordinator.dashboard.browser import tile

@@ -10,17 +10,17 @@ import pytest
 from sgfmill import sgf_grammar
 
 import katafleet
-from coordinator.data.peers import differing_nodes
-from storage import Batch, Holder, Jobs, JobSpec, Lane, announce_net, connect, open_store, release_lane
-from storage.game_sums import Moments
-from storage.selection import Selection, select
+from katafleet.coordinator.data.peers import differing_nodes
+from katafleet.storage import Batch, Holder, Jobs, JobSpec, Lane, announce_net, connect, open_store, release_lane
+from katafleet.storage.game_sums import Moments
+from katafleet.storage.selection import Selection, select
+from katafleet.worker.data import pack_shards
+from katafleet.worker.data.sums import game_sums
 from tests.storage.doubles import HookedStore, MemoryStore, Player, new_job
 from tests.storage.real_games import CONFIG, shards_of
 from tests.support import DATA
 from tests.support import katafleet as command
 from tests.worker.games.fake_search import play_games, small_config
-from worker.data import pack_shards
-from worker.data.sums import game_sums
 
 START = 1.8e9
 HOUR = 3600

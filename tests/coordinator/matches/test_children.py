@@ -8,16 +8,16 @@ from types import SimpleNamespace
 import pytest
 
 import katafleet
-from configs import parse_config
-from coordinator.control.job_watch import JobWatch
-from coordinator.dashboard.overview import survey
-from coordinator.matches.children import Children
-from coordinator.matches.gate import Gate
-from coordinator.matches.rater import Rater
-from coordinator.nets.feed import NetFeed
-from coordinator.reporting.published import starting_status
-from coordinator.reporting.store_reading import StoreReader
-from storage import (
+from katafleet.configs import parse_config
+from katafleet.coordinator.control.job_watch import JobWatch
+from katafleet.coordinator.dashboard.overview import survey
+from katafleet.coordinator.matches.children import Children
+from katafleet.coordinator.matches.gate import Gate
+from katafleet.coordinator.matches.rater import Rater
+from katafleet.coordinator.nets.feed import NetFeed
+from katafleet.coordinator.reporting.published import starting_status
+from katafleet.coordinator.reporting.store_reading import StoreReader
+from katafleet.storage import (
     Batch,
     BrokenNet,
     GameResult,
@@ -29,7 +29,7 @@ from storage import (
     open_store,
     withdraw_net,
 )
-from storage.progress import LaneHead, Progress
+from katafleet.storage.progress import LaneHead, Progress
 from tests.match_nets import gate_file, put_net, sound_net
 from tests.support import katafleet as command
 
@@ -126,7 +126,7 @@ def test_a_net_plays_only_after_it_has_passed_and_gets_one_try(gated, caplog):
 
 def test_a_net_in_play_that_seems_to_be_absent_lets_no_candidate_through(gated, monkeypatch):
     gated.add("b")
-    monkeypatch.setattr("coordinator.matches.gate.current_net", lambda *_: None)
+    monkeypatch.setattr("katafleet.coordinator.matches.gate.current_net", lambda *_: None)
     with pytest.raises(katafleet.DamagedObject, match="the net in play is not known"):
         gated.step()
     monkeypatch.undo()

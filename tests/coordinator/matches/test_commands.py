@@ -6,8 +6,8 @@ import signal
 
 import pytest
 
-import nn
-from storage import keys
+from katafleet import nn
+from katafleet.storage import keys
 from tests.bad_answers import net_file_bad_everywhere
 from tests.coordinator.clusters import Katafleet
 from tests.coordinator.fleet import game_hashes, verified

@@ -2,12 +2,21 @@
 
 import pytest
 
-from configs import load_config
-from coordinator.nets.feed import NetFeed
-from nn import net_bytes, random_net
-from storage import Jobs, JobSpec, announce_last_good, current_net, keys, open_store, read_net_file, withdraw_net
+from katafleet.configs import load_config
+from katafleet.coordinator.nets.feed import NetFeed
+from katafleet.nn import net_bytes, random_net
+from katafleet.storage import (
+    Jobs,
+    JobSpec,
+    announce_last_good,
+    current_net,
+    keys,
+    open_store,
+    read_net_file,
+    withdraw_net,
+)
+from katafleet.worker.lane.status import LaneStatus, Rejection
 from tests.coordinator.nets.test_sources import put
-from worker.lane.status import LaneStatus, Rejection
 
 NETS = [net_bytes(random_net("tiny", seed)) for seed in range(6)]
 

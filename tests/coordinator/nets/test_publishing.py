@@ -5,10 +5,10 @@ import os
 import pytest
 
 import katafleet
-from coordinator.nets.publishing import Publisher
-from coordinator.nets.sources import open_source
-from storage.local import LocalStore
-from storage.s3 import S3Store
+from katafleet.coordinator.nets.publishing import Publisher
+from katafleet.coordinator.nets.sources import open_source
+from katafleet.storage.local import LocalStore
+from katafleet.storage.s3 import S3Store
 from tests.coordinator.fleet import add_net
 
 

@@ -9,12 +9,12 @@ from pathlib import PurePosixPath
 
 import pytest
 
-from configs import load_config
-from configs.errors import InputError, KatafleetError
-from coordinator.nets.feed import NetFeed
-from coordinator.nets.sources import absolute_source, model_name, open_source
-from nn import net_bytes, parse_net, random_net
-from storage import Jobs, JobSpec, connect, current_net, open_store, read_net_file
+from katafleet.common.errors import InputError, KatafleetError
+from katafleet.configs import load_config
+from katafleet.coordinator.nets.feed import NetFeed
+from katafleet.coordinator.nets.sources import absolute_source, model_name, open_source
+from katafleet.nn import net_bytes, parse_net, random_net
+from katafleet.storage import Jobs, JobSpec, connect, current_net, open_store, read_net_file
 from tests.support import need
 
 NETS = [net_bytes(random_net("tiny", seed)) for seed in range(3)]

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from configs.errors import InputError
-from coordinator.ratings.elo import Pairing, fit_elo
-from coordinator.ratings.records import read_pairings
-from coordinator.ratings.table import rate_players
+from katafleet.common.errors import InputError
+from katafleet.coordinator.ratings.elo import Pairing, fit_elo
+from katafleet.coordinator.ratings.records import read_pairings
+from katafleet.coordinator.ratings.table import rate_players
 from tests.support import DATA
 
 GAMES = DATA / "ratings" / "games.sgfs"

@@ -8,18 +8,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from configs.errors import KatafleetError
-from coordinator.cluster import Order, Report
-from coordinator.control.live_workers import SILENT_SECONDS, LiveWorker, LiveWorkers
-from coordinator.control.repeat import Repeater
-from coordinator.dashboard.overview import survey
-from coordinator.reporting.device_stats import DeviceStats
-from coordinator.reporting.merging import STALE_SECONDS, as_of, merge, with_stored_jobs
-from coordinator.reporting.published import Publisher, announce_start, read_status, starting_status
-from coordinator.status import JobStatus
-from storage import keys, open_store
+from katafleet.common.errors import KatafleetError
+from katafleet.coordinator.cluster import Order, Report
+from katafleet.coordinator.control.live_workers import SILENT_SECONDS, LiveWorker, LiveWorkers
+from katafleet.coordinator.control.repeat import Repeater
+from katafleet.coordinator.dashboard.overview import survey
+from katafleet.coordinator.reporting.device_stats import DeviceStats
+from katafleet.coordinator.reporting.merging import STALE_SECONDS, as_of, merge, with_stored_jobs
+from katafleet.coordinator.reporting.published import Publisher, announce_start, read_status, starting_status
+from katafleet.coordinator.status import JobStatus
+from katafleet.storage import keys, open_store
+from katafleet.worker.lane import LaneSpec, LaneStatus
 from tests.coordinator.dashboard.simulated import fleet, job, node
-from worker.lane import LaneSpec, LaneStatus
 
 NOW = 1e9
 

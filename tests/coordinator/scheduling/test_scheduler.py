@@ -4,7 +4,7 @@ from collections import Counter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from coordinator.scheduling.scheduler import GROWTH_STEP, Demand, Placed, Room, accepts, make_plan
+from katafleet.coordinator.scheduling.scheduler import GROWTH_STEP, Demand, Placed, Room, accepts, make_plan
 
 MI300X, H100 = "AMD-Instinct-MI300X-OAM", "H100"
 _names = (f"w{number}" for number in itertools.count())

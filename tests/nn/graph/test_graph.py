@@ -6,16 +6,16 @@ import numpy as np
 import onnx
 import pytest
 
-from nn import random_net
-from nn.backend import host_buffers
-from nn.batch import LOSS, WIN
-from nn.graph.onnx_graph import build_graph
-from nn.graph.onnx_layers import GraphStyle
-from nn.model.description import AttentionBlock, arrays_of
-from nn.model.summary import flops_per_eval
-from nn.onnxruntime_backend import Session
-from nn.precision import Precision
-from nn.symmetry import symmetry_tables
+from katafleet.nn import random_net
+from katafleet.nn.backend import host_buffers
+from katafleet.nn.batch import LOSS, WIN
+from katafleet.nn.graph.onnx_graph import build_graph
+from katafleet.nn.graph.onnx_layers import GraphStyle
+from katafleet.nn.model.description import AttentionBlock, arrays_of
+from katafleet.nn.model.summary import flops_per_eval
+from katafleet.nn.onnxruntime_backend import Session
+from katafleet.nn.precision import Precision
+from katafleet.nn.symmetry import symmetry_tables
 from tests.nn.helpers import MIXED, TINY, TINY_NETS, assert_close, boards, evaluator, run, tiny_net
 from tests.support import DATA, TOOLS, katafleet
 

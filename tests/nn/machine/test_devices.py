@@ -3,13 +3,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from configs.errors import InputError, KatafleetError
-from configs.schema.evaluator import EvaluatorConfig
-from nn import choose_backend
-from nn.machine import devices, diagnosis, host
-from nn.machine.devices import Gpu, find_gpus
-from nn.machine.diagnosis import check_devices, check_host
-from nn.migraphx_backend import library, support
+from katafleet.common.errors import InputError, KatafleetError
+from katafleet.configs.schema.evaluator import EvaluatorConfig
+from katafleet.nn import choose_backend
+from katafleet.nn.machine import devices, diagnosis, host
+from katafleet.nn.machine.devices import Gpu, find_gpus
+from katafleet.nn.machine.diagnosis import check_devices, check_host
+from katafleet.nn.migraphx_backend import library, support
 from tests.nn.helpers import add_amd_gpu
 
 H100 = Gpu("nvidia", "NVIDIA H100", "GPU-1", "0000:0c:00.0")

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import pytest
 
-from nn.machine.devices import amd_gpus
-from nn.machine.numa import cores_for
+from katafleet.nn.machine.devices import amd_gpus
+from katafleet.nn.machine.numa import cores_for
 from tests.nn.helpers import add_amd_gpu
 from tests.support import ROOT
 
@@ -49,9 +49,9 @@ def test_an_unknown_node_pins_nothing(tmp_path, listed):
 _PINNED = """
 import json, os, sys, threading
 from pathlib import Path
-from nn.machine.devices import amd_gpus
-from nn.machine.host import available_cores
-from nn.machine.numa import pin_near
+from katafleet.nn.machine.devices import amd_gpus
+from katafleet.nn.machine.host import available_cores
+from katafleet.nn.machine.numa import pin_near
 earlier = threading.Thread(target=threading.Event().wait, daemon=True)
 earlier.start()
 before = available_cores()

@@ -9,11 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
-from configs.schema.evaluator import EvaluatorConfig
-from nn.backend import BackendSpec
-from nn.migraphx_backend import backend, compiler
-from nn.migraphx_backend.library import load_migraphx, loaded_file
-from nn.precision import Precision
+from katafleet.configs.schema.evaluator import EvaluatorConfig
+from katafleet.nn.backend import BackendSpec
+from katafleet.nn.migraphx_backend import backend, compiler
+from katafleet.nn.migraphx_backend.library import load_migraphx, loaded_file
+from katafleet.nn.precision import Precision
 from tests.nn.helpers import MI300X, run_natively
 
 FRAME, BATCH = 19, 8

@@ -5,7 +5,7 @@ import subprocess
 from collections import defaultdict
 from pathlib import Path
 
-from nn.migraphx_backend.hip import SIGNATURES
+from katafleet.nn.migraphx_backend.hip import SIGNATURES
 
 SOURCE = Path(__file__).with_suffix(".c")
 OWNERS = {

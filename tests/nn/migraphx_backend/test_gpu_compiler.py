@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import pytest
 
-from nn import random_net
-from nn.graph.onnx_graph import graph_and_weights
-from nn.graph.onnx_layers import GraphStyle
-from nn.model.description import AttentionBlock, every_block
+from katafleet.nn import random_net
+from katafleet.nn.graph.onnx_graph import graph_and_weights
+from katafleet.nn.graph.onnx_layers import GraphStyle
+from katafleet.nn.model.description import AttentionBlock, every_block
 from tests.nn.helpers import MIXED, TINY, TINY_NETS, tiny_net
 from tests.nn.migraphx_backend import stand_ins
 from tests.nn.migraphx_backend.gpu_trials import BATCH, FRAME

@@ -12,11 +12,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from configs import parse_config
-from configs.errors import KatafleetError
-from configs.schema.evaluator import EvaluatorConfig
-from nn import SelfCheckError, choose_backend, random_net
-from nn.migraphx_backend import backend, cache, compiler, hip, library, support
+from katafleet.common.errors import KatafleetError
+from katafleet.configs import parse_config
+from katafleet.configs.schema.evaluator import EvaluatorConfig
+from katafleet.nn import SelfCheckError, choose_backend, random_net
+from katafleet.nn.migraphx_backend import backend, cache, compiler, hip, library, support
+from katafleet.worker.inspection.answers import evaluate_positions
+from katafleet.worker.inspection.queries import read_queries
 from tests.nn.helpers import (
     MI300X,
     MIXED,
@@ -32,8 +34,6 @@ from tests.nn.helpers import (
 )
 from tests.nn.migraphx_backend.fake_rocm import FakeRocm
 from tests.support import DATA, TOOLS
-from worker.inspection.answers import evaluate_positions
-from worker.inspection.queries import read_queries
 
 
 class Node:
@@ -238,7 +238,7 @@ def test_a_program_with_other_shapes_is_refused(node, name, change, message):
 
 def test_ignoring_strides_would_fail_the_self_check(node, monkeypatch):
     node.install(transposed=("policy",))
-    monkeypatch.setattr("nn.migraphx_backend.program.Shape.in_row_order", True)
+    monkeypatch.setattr("katafleet.nn.migraphx_backend.program.Shape.in_row_order", True)
     with pytest.raises(SelfCheckError, match=r"migraphx \(AMD MI300X.*policy\["):
         node.open(useFP16=True)
 

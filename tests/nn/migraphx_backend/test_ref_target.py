@@ -61,8 +61,8 @@ assert_close(run(ref.slots[0], rows), run(evaluator(net, **options).slots[0], ro
 def test_the_librarys_own_words_reach_the_user(tmp_path):
     text = """
 from pathlib import Path
-from nn.migraphx_backend import compiler
-from nn.graph.onnx_builder import OnnxBuilder
+from katafleet.nn.migraphx_backend import compiler
+from katafleet.nn.graph.onnx_builder import OnnxBuilder
 graph, folder = OnnxBuilder("bad"), Path(os.environ["KATAFLEET_CACHE"])
 graph.output("y", graph.op("Mish", graph.input("x", np.float32, 1)), 1)
 (folder / compiler.GRAPH_FILE).write_bytes(graph.model.SerializeToString())

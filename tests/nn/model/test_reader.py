@@ -13,11 +13,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from configs.errors import InputError
-from nn import net_bytes, parse_net, read_net
-from nn.graph.onnx_graph import build_graph
-from nn.graph.onnx_layers import GraphStyle
-from nn.model.description import NestedBlock, arrays_of
+from katafleet.common.errors import InputError
+from katafleet.nn import net_bytes, parse_net, read_net
+from katafleet.nn.graph.onnx_graph import build_graph
+from katafleet.nn.graph.onnx_layers import GraphStyle
+from katafleet.nn.model.description import NestedBlock, arrays_of
 from tests.nn.helpers import MIXED, TINY, TINY_NETS, tiny_net
 
 PLAIN = net_bytes(TINY, compressed=False)

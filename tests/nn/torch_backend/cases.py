@@ -3,15 +3,15 @@
 import numpy as np
 import torch
 
-from configs.schema.evaluator import EvaluatorConfig
-from nn import read_net
-from nn.backend import BackendSpec, host_buffers
-from nn.batch import GLOBALS, PLANES, SYMMETRIES
-from nn.model import description as parts
-from nn.model.eight_bits import choose_steps, weights_after, with_eight_bits
-from nn.precision import Precision
-from nn.torch_backend.fusion import layers_for_eight_bits
-from nn.torch_backend.plain import PlainNet
+from katafleet.configs.schema.evaluator import EvaluatorConfig
+from katafleet.nn import read_net
+from katafleet.nn.backend import BackendSpec, host_buffers
+from katafleet.nn.batch import GLOBALS, PLANES, SYMMETRIES
+from katafleet.nn.model import description as parts
+from katafleet.nn.model.eight_bits import choose_steps, weights_after, with_eight_bits
+from katafleet.nn.precision import Precision
+from katafleet.nn.torch_backend.fusion import layers_for_eight_bits
+from katafleet.nn.torch_backend.plain import PlainNet
 from tests.support import DATA
 
 TINY_NETS = sorted(path.name for path in (DATA / "nets").iterdir())

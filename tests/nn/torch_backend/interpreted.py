@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from triton.runtime import interpreter
 
-from nn.backend import host_buffers
-from nn.self_check import Reference, Tolerance
-from nn.torch_backend import steps
-from nn.torch_backend.fusion import fuse
-from nn.torch_backend.launch import Workspace
-from nn.torch_backend.ports import Ports
+from katafleet.nn.backend import host_buffers
+from katafleet.nn.self_check import Reference, Tolerance
+from katafleet.nn.torch_backend import steps
+from katafleet.nn.torch_backend.fusion import fuse
+from katafleet.nn.torch_backend.launch import Workspace
+from katafleet.nn.torch_backend.ports import Ports
 from tests.nn.torch_backend import cases
 
 # Some times the error of FP16's rounding on these nets, and far less than the self-check lets pass.

@@ -5,15 +5,15 @@ from dataclasses import astuple, replace
 import numpy as np
 import pytest
 
-import nn
-from configs import parse_config
-from configs.errors import InputError
-from nn.model import description as parts
-from nn.model.eight_bits import whole_weights
-from nn.precision import Precision
-from nn.self_check import Reference, SelfCheckError, self_check, tolerance_for
-from nn.torch_backend import open_backend
-from nn.torch_backend.calibration import calibrate
+from katafleet import nn
+from katafleet.common.errors import InputError
+from katafleet.configs import parse_config
+from katafleet.nn.model import description as parts
+from katafleet.nn.model.eight_bits import whole_weights
+from katafleet.nn.precision import Precision
+from katafleet.nn.self_check import Reference, SelfCheckError, self_check, tolerance_for
+from katafleet.nn.torch_backend import open_backend
+from katafleet.nn.torch_backend.calibration import calibrate
 from tests.nn.helpers import MI300X, MIXED, boards, tiny_net
 from tests.nn.torch_backend import cases
 
@@ -98,7 +98,7 @@ def test_a_back_end_without_eight_bits_refuses_by_name(backend):
 
 
 def test_on_amd_auto_takes_torch_and_migraphx_refuses(monkeypatch):
-    monkeypatch.setattr("nn.choice._check_migraphx", lambda gpu: None)
+    monkeypatch.setattr("katafleet.nn.choice._check_migraphx", lambda gpu: None)
     config = parse_config("nnPrecision = 8bit").evaluator
     choice = nn.choose_backend("auto", config, [MI300X])
     assert (choice.name, choice.other) == ("torch", None)

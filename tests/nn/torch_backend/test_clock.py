@@ -2,7 +2,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from nn.torch_backend.clock import BusyClock
+from katafleet.nn.torch_backend.clock import BusyClock
 
 
 @dataclass

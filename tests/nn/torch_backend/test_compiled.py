@@ -9,10 +9,10 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from nn import random_net
-from nn.torch_backend import kernels
-from nn.torch_backend.fusion import fuse
-from nn.torch_backend.launch import Workspace
+from katafleet.nn import random_net
+from katafleet.nn.torch_backend import kernels
+from katafleet.nn.torch_backend.fusion import fuse
+from katafleet.nn.torch_backend.launch import Workspace
 from tests.nn.torch_backend import cases
 from tests.support import IN_CI, THOROUGH
 

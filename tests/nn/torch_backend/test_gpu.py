@@ -8,11 +8,11 @@ import pytest
 import torch
 import triton
 
-import nn
-from configs import parse_config
-from configs.schema.evaluator import EvaluatorConfig
+from katafleet import nn
+from katafleet.configs import parse_config
+from katafleet.configs.schema.evaluator import EvaluatorConfig
+from katafleet.worker.engine import load_player, plan_engine
 from tests.nn.torch_backend import cases
-from worker.engine import load_player, plan_engine
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 

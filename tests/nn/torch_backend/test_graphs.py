@@ -1,7 +1,7 @@
 import threading
 from types import SimpleNamespace
 
-from nn.torch_backend.graphs import compile_all
+from katafleet.nn.torch_backend.graphs import compile_all
 
 
 def test_kernels_are_built_on_other_threads_and_only_then_loaded_one_by_one():

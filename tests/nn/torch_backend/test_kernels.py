@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 import torch
 
-from configs.errors import InputError
-from nn.torch_backend.fusion import fuse
+from katafleet.common.errors import InputError
+from katafleet.nn.torch_backend.fusion import fuse
 from tests.nn.torch_backend import cases
 from tests.support import only_in_ci
 

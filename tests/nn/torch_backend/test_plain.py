@@ -2,10 +2,10 @@ from dataclasses import replace
 
 import pytest
 
-from configs.errors import InputError, KatafleetError
-from nn.precision import Precision
-from nn.self_check import self_check
-from nn.torch_backend import open_backend
+from katafleet.common.errors import InputError, KatafleetError
+from katafleet.nn.precision import Precision
+from katafleet.nn.self_check import self_check
+from katafleet.nn.torch_backend import open_backend
 from tests.nn.torch_backend import cases
 
 

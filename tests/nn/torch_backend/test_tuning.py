@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import pytest
 import torch
 
-from nn.torch_backend.launch import Buffer, Tile, Workspace
-from nn.torch_backend.tuning import Device, choose_tiles
-from storage import StoredPrograms, open_store
+from katafleet.nn.torch_backend.launch import Buffer, Tile, Workspace
+from katafleet.nn.torch_backend.tuning import Device, choose_tiles
+from katafleet.storage import StoredPrograms, open_store
 
 TRUNK = Buffer("trunk", (100,))
 SLOW, GOOD, WRONG_ONCE, NOT_FINITE, TOO_LARGE = TILES = [Tile(rows, 32, 32, 4, 2) for rows in (1, 2, 3, 4, 5)]

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from worker.data.checks import row_game_hashes
-from worker.games import FinishedGame, targets
-from worker.games.finished import Outcome
-from worker.games.line import Line
-from worker.games.record import Fork, GameRecord, Place, Start
-from worker.games.setup import Kind
-from worker.go import BLACK, NO_MOVE, PASS, WHITE, IllegalMove, Position, Rules, from_sgf, move_at
+from katafleet.worker.data.checks import row_game_hashes
+from katafleet.worker.games import FinishedGame, targets
+from katafleet.worker.games.finished import Outcome
+from katafleet.worker.games.line import Line
+from katafleet.worker.games.record import Fork, GameRecord, Place, Start
+from katafleet.worker.games.setup import Kind
+from katafleet.worker.go import BLACK, NO_MOVE, PASS, WHITE, IllegalMove, Position, Rules, from_sgf, move_at
 
 KINDS = {
     "normal": 0,

@@ -5,10 +5,10 @@ import re
 import numpy as np
 import pytest
 
+from katafleet.worker.data.rows import build_rows
+from katafleet.worker.data.sgf import to_sgf_line
 from tests.support import DATA
 from tests.worker.data.rebuild import rebuild_folder
-from worker.data.rows import build_rows
-from worker.data.sgf import to_sgf_line
 
 BLENDED_CHANCES = [4, 5, 6, 8, 9, 10, 12, 13, 14]
 BLENDED_SCORES = [7, 11, 15]

@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from katafleet.worker.channels import row_layout
+from katafleet.worker.data import checks
+from katafleet.worker.data.checks import check_npz, check_rows, check_sgfs, row_game_hashes
 from tests.support import DATA, ROOT
-from worker.channels import row_layout
-from worker.data import checks
-from worker.data.checks import check_npz, check_rows, check_sgfs, row_game_hashes
 
 NPZ = (DATA / "selfplay/rows.npz").read_bytes()
 SGFS = (DATA / "selfplay/games.sgfs").read_bytes()

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from sgfmill import sgf
 
-from configs.errors import KatafleetError
+from katafleet.common.errors import KatafleetError
+from katafleet.worker.data import pack_shards
+from katafleet.worker.data.rows import build_rows
+from katafleet.worker.games import GameMaker, targets
+from katafleet.worker.search.requests import SearchResult
 from tests.worker.games.fake_search import answer, finish, play_games, small_config
-from worker.data import pack_shards
-from worker.data.rows import build_rows
-from worker.games import GameMaker, targets
-from worker.search.requests import SearchResult
 
 
 @pytest.fixture(scope="module")

@@ -2,10 +2,10 @@
 
 import time
 
-from nn import choose_backend, random_net
+from katafleet.nn import choose_backend, random_net
+from katafleet.worker.data import pack_shards
+from katafleet.worker.engine import Engine, Ticket, load_player, plan_engine
 from tests.worker.games.fake_search import small_config
-from worker.data import pack_shards
-from worker.engine import Engine, Ticket, load_player, plan_engine
 
 SEED_ALONE = {"nnCacheSizePowerOfTwo": -1, "earlyForkGameProb": 0, "forkGameProb": 0, "sekiForkHackProb": 0}
 """With no cache and no forks, a game depends on its seed and the net alone."""

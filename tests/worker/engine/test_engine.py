@@ -4,9 +4,9 @@ import threading
 import numpy as np
 import pytest
 
-from nn import NonFiniteError
+from katafleet.nn import NonFiniteError
+from katafleet.worker.engine import Ticket
 from tests.worker.engine.playing import SEED_ALONE, Play, tickets
-from worker.engine import Ticket
 
 
 def test_several_threads_play_every_ticket_once():

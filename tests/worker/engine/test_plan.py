@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from configs import load_config
-from configs.errors import InputError
-from nn import choose_backend, random_net
-from worker.engine import plan_engine
+from katafleet.common.errors import InputError
+from katafleet.configs import load_config
+from katafleet.nn import choose_backend, random_net
+from katafleet.worker.engine import plan_engine
 
 
 def plan(*overrides, on_gpu=True, cores=12, net=None):
@@ -52,7 +52,7 @@ def test_a_cache_sized_for_a_larger_machine_is_capped():
 
 
 def test_a_cache_far_larger_than_the_games_can_use_is_capped_with_a_notice(caplog, monkeypatch):
-    monkeypatch.setattr("worker.engine.plan.memory_bytes", lambda: 2**42)
+    monkeypatch.setattr("katafleet.worker.engine.plan.memory_bytes", lambda: 2**42)
     large = "dataBoardLen=19", "bSizes=19", "bSizeRelProbs=1", "nnCacheSizePowerOfTwo=24", "maxVisits=2000"
     with caplog.at_level("INFO"):
         few, many = (plan(*large, f"gamesInFlight={games}").cache_entries for games in (1024, 4096))

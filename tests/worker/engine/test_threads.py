@@ -7,10 +7,10 @@ import itertools
 import numpy as np
 import pytest
 
-from configs.errors import KatafleetError
-from nn.native import NativeCall
+from katafleet.common.errors import KatafleetError
+from katafleet.nn.native import NativeCall
+from katafleet.worker.engine import Engine
 from tests.worker.engine.playing import SEED_ALONE, Play, tickets
-from worker.engine import Engine
 
 THREADS = {"engineThreads": 3, "gamesInFlight": 12}
 

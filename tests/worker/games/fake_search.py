@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from configs import parse_config
-from worker.games import GameMaker
-from worker.go import MOVES, PASS, WHITE
-from worker.search.requests import EvalRequest, EvalResult, NetView, RootMoves, SearchResult, Values
+from katafleet.configs import parse_config
+from katafleet.worker.games import GameMaker
+from katafleet.worker.go import MOVES, PASS, WHITE
+from katafleet.worker.search.requests import EvalRequest, EvalResult, NetView, RootMoves, SearchResult, Values
 
 EVERYTHING = """
 dataBoardLen = 7

@@ -1,11 +1,11 @@
 import pytest
 
+from katafleet.worker.games import most_visits
+from katafleet.worker.games.budget import draw_budget
+from katafleet.worker.games.dice import Dice
+from katafleet.worker.go import BLACK, WHITE, Position, Rules
+from katafleet.worker.search.requests import Stakes
 from tests.worker.games.fake_search import small_config
-from worker.games import most_visits
-from worker.games.budget import draw_budget
-from worker.games.dice import Dice
-from worker.go import BLACK, WHITE, Position, Rules
-from worker.search.requests import Stakes
 
 
 def budget(history=(), advantage=0.0, to_move=BLACK, has_tree=True, **settings):

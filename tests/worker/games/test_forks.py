@@ -1,11 +1,11 @@
 from dataclasses import replace
 
+from katafleet.worker.games.dice import Dice
+from katafleet.worker.games.forks import SEKI_POOL_SIZE, ForkPool, WaitingFork, find_forks
+from katafleet.worker.games.line import Line
+from katafleet.worker.games.record import Fork
+from katafleet.worker.go import EMPTY, PASS, WHITE, Position, Rules
 from tests.worker.games.fake_search import answer, play_games, run, small_config, values_for
-from worker.games.dice import Dice
-from worker.games.forks import SEKI_POOL_SIZE, ForkPool, WaitingFork, find_forks
-from worker.games.line import Line
-from worker.games.record import Fork
-from worker.go import EMPTY, PASS, WHITE, Position, Rules
 
 LINE = Line.of(Position(5, 5, Rules(), 7))
 NO_FORKS = {"earlyForkGameProb": 0, "forkGameProb": 0, "sekiForkHackProb": 0}

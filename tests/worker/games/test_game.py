@@ -3,15 +3,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from katafleet.worker.data import pack_shards
+from katafleet.worker.data.checks import check_npz, check_sgfs
+from katafleet.worker.data.rows import build_rows
+from katafleet.worker.data.sgf import to_sgf_line
+from katafleet.worker.games import GameMaker, most_visits
+from katafleet.worker.games.setup import Kind
+from katafleet.worker.go import BLACK, MAX_MOVES, PASS
+from katafleet.worker.search.requests import SearchRequest
 from tests.worker.games.fake_search import answer, finish, play_games, run, small_config
-from worker.data import pack_shards
-from worker.data.checks import check_npz, check_sgfs
-from worker.data.rows import build_rows
-from worker.data.sgf import to_sgf_line
-from worker.games import GameMaker, most_visits
-from worker.games.setup import Kind
-from worker.go import BLACK, MAX_MOVES, PASS
-from worker.search.requests import SearchRequest
 
 PLAIN = {
     "bSizes": 5,

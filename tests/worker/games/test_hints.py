@@ -8,19 +8,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from configs.errors import InputError
+from katafleet.common.errors import InputError
+from katafleet.worker import channels as c
+from katafleet.worker.data.checks import check_rows
+from katafleet.worker.data.rows import build_rows
+from katafleet.worker.data.sgf import to_sgf_line
+from katafleet.worker.games import BadSave, GameMaker, most_visits
+from katafleet.worker.games.position_lines import read_position_line
+from katafleet.worker.games.setup import Kind
+from katafleet.worker.games.start_positions import StartPosition, StartPositions, load_start_positions, with_room_for
+from katafleet.worker.go import BLACK, NO_MOVE, PASS, WHITE, Position, Rules, move_at
+from katafleet.worker.search.requests import SearchRequest
 from tests.position_files import position_line
 from tests.worker.games.fake_search import answer, finish, play_games, small_config
-from worker import channels as c
-from worker.data.checks import check_rows
-from worker.data.rows import build_rows
-from worker.data.sgf import to_sgf_line
-from worker.games import BadSave, GameMaker, most_visits
-from worker.games.position_lines import read_position_line
-from worker.games.setup import Kind
-from worker.games.start_positions import StartPosition, StartPositions, load_start_positions, with_room_for
-from worker.go import BLACK, NO_MOVE, PASS, WHITE, Position, Rules, move_at
-from worker.search.requests import SearchRequest
 
 A1, C3, D4 = move_at(0, 4), move_at(2, 2), move_at(3, 1)
 STONES = ((BLACK, move_at(1, 1)), (WHITE, move_at(3, 3)))

@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from katafleet.worker.games.dice import Dice
+from katafleet.worker.games.komi import KomiFinder, KomiNoise, playable_komi
+from katafleet.worker.games.steps import Seat
+from katafleet.worker.go import Position, Rules
+from katafleet.worker.search.requests import Stakes, Values
 from tests.worker.games.fake_search import answer, run
-from worker.games.dice import Dice
-from worker.games.komi import KomiFinder, KomiNoise, playable_komi
-from worker.games.steps import Seat
-from worker.go import Position, Rules
-from worker.search.requests import Stakes, Values
 
 TERRITORY = Rules(scoring="TERRITORY")
 

@@ -9,14 +9,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sgfmill import sgf
 
-from configs import parse_config, with_bot_names
+from katafleet.configs import parse_config, with_bot_names
+from katafleet.worker.data import pack_match
+from katafleet.worker.data.checks import check_sgfs
+from katafleet.worker.games import BadSave, GameMaker, MatchGameMaker
+from katafleet.worker.games.match.pairing import pair_of
+from katafleet.worker.go import BLACK, PASS, AreaModes
+from katafleet.worker.search.requests import SearchRequest
 from tests.worker.games.fake_search import answer, run, small_config, values_for
-from worker.data import pack_match
-from worker.data.checks import check_sgfs
-from worker.games import BadSave, GameMaker, MatchGameMaker
-from worker.games.match.pairing import pair_of
-from worker.go import BLACK, PASS, AreaModes
-from worker.search.requests import SearchRequest
 
 MATCH = (
     "numGamesTotal = 8\nnumBots = 2\nbSizes = 5\nkomiMean = 0.5\nmaxMovesPerGame = 40\nmaxVisits0 = 10\nmaxVisits1 = 30"

@@ -3,15 +3,15 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from katafleet.worker import channels as c
+from katafleet.worker.data.checks import check_rows
+from katafleet.worker.data.rows import build_rows
+from katafleet.worker.data.sgf import to_sgf_line
+from katafleet.worker.games import GameMaker
+from katafleet.worker.games.dice import Dice
+from katafleet.worker.games.reanalysis import pick_turns
+from katafleet.worker.search.requests import SearchRequest
 from tests.worker.games.fake_search import answer, finish, play_games, small_config
-from worker import channels as c
-from worker.data.checks import check_rows
-from worker.data.rows import build_rows
-from worker.data.sgf import to_sgf_line
-from worker.games import GameMaker
-from worker.games.dice import Dice
-from worker.games.reanalysis import pick_turns
-from worker.search.requests import SearchRequest
 
 EVEN = {"normalAsymmetricPlayoutProb": 0, "handicapAsymmetricPlayoutProb": 0, "reduceVisits": False}
 

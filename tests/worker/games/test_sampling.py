@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from worker.games.dice import Dice
-from worker.games.sampling import policy_move, side_move
-from worker.go import MOVES, NO_MOVE
+from katafleet.worker.games.dice import Dice
+from katafleet.worker.games.sampling import policy_move, side_move
+from katafleet.worker.go import MOVES, NO_MOVE
 
 POLICY = np.full(MOVES, -1, np.float32)
 POLICY[:4] = 0.5, 0.45, 0.05, 0

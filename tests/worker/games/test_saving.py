@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from katafleet.worker.data import pack_shards
+from katafleet.worker.games import BadSave, GameMaker
+from katafleet.worker.games.journal import MOST_BYTES, Journal, read_entries, read_seed
+from katafleet.worker.search.requests import SearchRequest
 from tests.support import DATA
 from tests.worker.games.fake_search import answer, finish, small_config
-from worker.data import pack_shards
-from worker.games import BadSave, GameMaker
-from worker.games.journal import MOST_BYTES, Journal, read_entries, read_seed
-from worker.search.requests import SearchRequest
 
 CONFIG = small_config(maxMovesPerGame=12, sidePositionProb=0.3, estimateLeadProb=0.2, forkGameProb=0.5)
 VERSION_1 = (DATA / "saved-games" / "version-1.bin").read_bytes()

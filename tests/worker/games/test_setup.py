@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
+from katafleet.worker.games.dice import Dice
+from katafleet.worker.games.line import Line
+from katafleet.worker.games.setup import Kind, draw_setup
+from katafleet.worker.games.start_positions import load_start_positions
+from katafleet.worker.go import BLACK, WHITE, Position, Rules, move_at
 from tests.worker.games.fake_search import small_config
-from worker.games.dice import Dice
-from worker.games.line import Line
-from worker.games.setup import Kind, draw_setup
-from worker.games.start_positions import load_start_positions
-from worker.go import BLACK, WHITE, Position, Rules, move_at
 
 
 def setups(count, starts=None, fork=None, **settings):

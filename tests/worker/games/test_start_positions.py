@@ -7,15 +7,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from configs import parse_config
-from configs.errors import InputError
+from katafleet.common.errors import InputError
+from katafleet.configs import parse_config
+from katafleet.worker.games import sgf_reader, start_positions
+from katafleet.worker.games.packed_positions import StartPosition
+from katafleet.worker.games.sgf_positions import walk_game
+from katafleet.worker.games.sgf_reader import BadSgf, read_games
+from katafleet.worker.games.start_positions import load_start_positions
+from katafleet.worker.go import BLACK, PASS, WHITE, Position, Rules, move_at
 from tests.support import DATA
-from worker.games import sgf_reader, start_positions
-from worker.games.packed_positions import StartPosition
-from worker.games.sgf_positions import walk_game
-from worker.games.sgf_reader import BadSgf, read_games
-from worker.games.start_positions import load_start_positions
-from worker.go import BLACK, PASS, WHITE, Position, Rules, move_at
 
 GAME = "(;GM[1]FF[4]PB[name]SZ[9];B[cc]C[note];W[gg];B[];W[cg];B[gc];W[ee];B[ed])"
 KO = "(;SZ[9]AB[ba][ab][bc]AW[ca][db][cc][bb];B[cb]"

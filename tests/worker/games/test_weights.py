@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from configs.schema.play import PlayConfig
-from worker.games.targets import SUMMARY
-from worker.games.weights import look_ahead, turn_weights
+from katafleet.configs.schema.play import PlayConfig
+from katafleet.worker.games.targets import SUMMARY
+from katafleet.worker.games.weights import look_ahead, turn_weights
 
 WHITE_WINS = np.array([1.0, 0.0, 0.0])
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from worker.go import Position, Rules, from_gtp, move_at, to_gtp
+from katafleet.worker.go import Position, Rules, from_gtp, move_at, to_gtp
 
 
 def drawn(picture, rules=None, komi=0, moves="", **options):

@@ -2,13 +2,13 @@ import numba
 import numpy as np
 import pytest
 
+from katafleet.worker.go import WHITE, entry_points, new_scratch
+from katafleet.worker.go.board import copy_board, point_of
+from katafleet.worker.go.features import LADDER_ATTACK, LADDERED
+from katafleet.worker.go.ladders import NODE_BUDGET, is_caught
+from katafleet.worker.inspection.queries import read_queries, to_position
 from tests.support import DATA
 from tests.worker.go.drawn import drawn, marked, move, played
-from worker.go import WHITE, entry_points, new_scratch
-from worker.go.board import copy_board, point_of
-from worker.go.features import LADDER_ATTACK, LADDERED
-from worker.go.ladders import NODE_BUDGET, is_caught
-from worker.inspection.queries import read_queries, to_position
 
 LADDER = """
     .........

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from worker.go import PASS, Rules, from_gtp, from_sgf, move_at, to_gtp, to_sgf
-from worker.go.rules import KO_RULES, TAX_RULES
+from katafleet.worker.go import PASS, Rules, from_gtp, from_sgf, move_at, to_gtp, to_sgf
+from katafleet.worker.go.rules import KO_RULES, TAX_RULES
 
 
 def test_points_are_spelled_as_in_gtp_and_sgf():

@@ -4,9 +4,9 @@ import json
 import subprocess
 import sys
 
+from katafleet.worker.inspection.describe import describe
+from katafleet.worker.inspection.queries import read_queries, to_position
 from tests.support import DATA, TOOLS
-from worker.inspection.describe import describe
-from worker.inspection.queries import read_queries, to_position
 
 
 def compare(reference, folder):

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
+from katafleet.worker.go import BLACK, EMPTY, MAX_MOVES, PASS, WHITE, IllegalMove, Position, Rules, entry_points
+from katafleet.worker.go.features import KO_BAN, KO_BLOCK, RECENT_MOVES
+from katafleet.worker.go.records import HISTORY
 from tests.worker.go.drawn import drawn, marked, move, picture, played
-from worker.go import BLACK, EMPTY, MAX_MOVES, PASS, WHITE, IllegalMove, Position, Rules, entry_points
-from worker.go.features import KO_BAN, KO_BLOCK, RECENT_MOVES
-from worker.go.records import HISTORY
 
 KO = """
     .XO..

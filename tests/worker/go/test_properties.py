@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from worker.go import PASS, IllegalMove, Position, Rules, move_at
-from worker.go.features import LIBERTIES
-from worker.go.rules import KO_RULES, TAX_RULES
+from katafleet.worker.go import PASS, IllegalMove, Position, Rules, move_at
+from katafleet.worker.go.features import LIBERTIES
+from katafleet.worker.go.rules import KO_RULES, TAX_RULES
 
 sides = st.integers(2, 6)
 seeds = st.integers(0, 2**32)

@@ -6,9 +6,9 @@ import numba
 import numpy as np
 import pytest
 
+from katafleet.worker import go
+from katafleet.worker.go import WHITE, Position, Rules
 from tests.worker.go.drawn import drawn, move, played
-from worker import go
-from worker.go import WHITE, Position, Rules
 
 SCRATCH = go.new_scratch(0)
 KO = ".XO.... XO.O... .XO...."

@@ -7,11 +7,11 @@ import sys
 
 import pytest
 
-from configs import load_config, parse_config
-from nn import choose_backend, read_net
+from katafleet.configs import load_config, parse_config
+from katafleet.nn import choose_backend, read_net
+from katafleet.worker.inspection.answers import evaluate_positions
+from katafleet.worker.inspection.queries import read_queries
 from tests.support import DATA, SERVERS, SHARED, TOOLS, need
-from worker.inspection.answers import evaluate_positions
-from worker.inspection.queries import read_queries
 
 TINY = sorted(path.name.split(".")[0] for path in (DATA / "nets").glob("tiny-*"))
 TRAINED = ["g170-b6c96", "b7c96h3tfrs-test5-cnorm", "b7c96h6kv3qk32v16tflrs-fson-bnh", "b10c384h6nbttflrs"]

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import pytest
 
-from configs import parse_config
-from nn import choose_backend, read_net
-from nn.model.writer import net_bytes
+from katafleet.configs import parse_config
+from katafleet.nn import choose_backend, read_net
+from katafleet.nn.model.writer import net_bytes
+from katafleet.worker.inspection.answers import evaluate_positions
+from katafleet.worker.inspection.queries import read_queries
 from tests.support import DATA
-from worker.inspection.answers import evaluate_positions
-from worker.inspection.queries import read_queries
 
 # Black's corner stone has one liberty, A1, which only Black touches.
 QUERY = {

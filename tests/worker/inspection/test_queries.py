@@ -10,10 +10,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from configs.errors import InputError
-from worker.go import WHITE
-from worker.inspection import queries
-from worker.inspection.queries import read_queries, to_position
+from katafleet.common.errors import InputError
+from katafleet.worker.go import WHITE
+from katafleet.worker.inspection import queries
+from katafleet.worker.inspection.queries import read_queries, to_position
 
 RULES = {"ko": "SIMPLE", "scoring": "AREA", "tax": "NONE", "suicide": False, "hasButton": False}
 QUERY = {

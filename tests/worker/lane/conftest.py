@@ -1,6 +1,6 @@
 import pytest
 
-from storage import open_store
+from katafleet.storage import open_store
 from tests.servers import minio, proxy, s3_url  # noqa: F401 (fixtures)
 from tests.worker.lane.driving import Running
 

@@ -4,12 +4,12 @@ import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import nn
-from configs import parse_config
-from storage import Jobs, JobSpec, announce_net, ticket_seed
-from worker.games.dice import derived_bits
-from worker.lane import LaneSpec, LaneWorker
-from worker.verify import verify
+from katafleet import nn
+from katafleet.configs import parse_config
+from katafleet.storage import Jobs, JobSpec, announce_net, ticket_seed
+from katafleet.worker.games.dice import derived_bits
+from katafleet.worker.lane import LaneSpec, LaneWorker
+from katafleet.worker.verify import verify
 
 PATIENCE_SECONDS = 400
 """The first worker may have to compile the engine."""

@@ -7,16 +7,16 @@ from types import SimpleNamespace
 
 import pytest
 
-import nn
-from configs.errors import KatafleetError
-from configs.system.paths import cache_dir
-from nn.speed_trial import SpeedTrial, shape_of
-from storage import announce_net, timings
+from katafleet import nn
+from katafleet.common.errors import KatafleetError
+from katafleet.common.paths import cache_dir
+from katafleet.nn.speed_trial import SpeedTrial, shape_of
+from katafleet.storage import announce_net, timings
+from katafleet.worker.lane import backend_picker, net_loader
 from tests.coordinator.fleet import set_flags, verified
 from tests.support import DATA, ROOT, katafleet, only_in_ci
 from tests.worker.lane.driving import PATIENCE_SECONDS, assert_exactly, has_played, net_file, start_job
 from tests.worker.lane.two_backends import offer
-from worker.lane import backend_picker, net_loader
 
 OTHER_SHAPE = (DATA / "nets/tiny-v11-res-mish.bin.gz").read_bytes()
 NAMES = {nn.parse_net(net_file(seed), name).name: name for seed, name in enumerate(("first", "second"), 1)}

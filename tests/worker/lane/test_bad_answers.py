@@ -5,15 +5,15 @@ import os
 
 import pytest
 
-import nn
-from configs.system.paths import cache_dir
-from storage import ProgressReader, announce_net, current_net, keys, last_commit, repair_net, withdrawal_of
-from storage.recovery import saved_games
+from katafleet import nn
+from katafleet.common.paths import cache_dir
+from katafleet.storage import ProgressReader, announce_net, current_net, keys, last_commit, repair_net, withdrawal_of
+from katafleet.storage.recovery import saved_games
+from katafleet.worker.lane import engine_host, net_loader
+from katafleet.worker.lane.faults import DeviceFault, UnusableNet
+from katafleet.worker.verify import verify
 from tests.bad_answers import net_file_bad_after_a_pass, net_file_bad_everywhere, spoil_answers
 from tests.worker.lane.driving import assert_exactly, has_played, net_file, records, start_job
-from worker.lane import engine_host, net_loader
-from worker.lane.faults import DeviceFault, UnusableNet
-from worker.verify import verify
 
 NET = nn.random_net("tiny", 2)
 

@@ -5,11 +5,11 @@ import re
 import numpy as np
 
 import katafleet
-from configs import parse_config
-from storage import Batch, Holder, Jobs, Lane, ProgressReader, announce_net, last_commit
-from storage.recovery import saved_games
+from katafleet.configs import parse_config
+from katafleet.storage import Batch, Holder, Jobs, Lane, ProgressReader, announce_net, last_commit
+from katafleet.storage.recovery import saved_games
+from katafleet.worker.verify import verify
 from tests.worker.lane.driving import assert_exactly, game_hash, has_played, net_file, records, start_job
-from worker.verify import verify
 
 LONG = ("bSizes=7", "dataBoardLen=7")
 """On 5x5, a game may be over before a test can catch it."""

@@ -4,11 +4,11 @@ from collections import Counter
 
 import pytest
 
-from storage import StoredPositions, keys
+from katafleet.storage import StoredPositions, keys
+from katafleet.worker.data import pack_shards
+from katafleet.worker.games.forks import ForkPool
+from katafleet.worker.lane import packing
 from tests.worker.lane.driving import records, start_job
-from worker.data import pack_shards
-from worker.games.forks import ForkPool
-from worker.lane import packing
 
 GAMES = 48
 AT_ONCE = (

@@ -3,12 +3,12 @@
 import shutil
 
 import katafleet
-from configs import parse_config
-from storage import Jobs, ProgressReader, last_commit, open_store
-from storage.recovery import saved_games
+from katafleet.configs import parse_config
+from katafleet.storage import Jobs, ProgressReader, last_commit, open_store
+from katafleet.storage.recovery import saved_games
+from katafleet.worker.games.record import edition_of
+from katafleet.worker.verify import verify
 from tests.support import DATA
-from worker.games.record import edition_of
-from worker.verify import verify
 
 
 def test_a_store_of_format_1_is_resumed(tmp_path, start):

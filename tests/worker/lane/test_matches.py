@@ -4,16 +4,26 @@ import re
 
 import pytest
 
-import nn
-from configs import load_config
-from coordinator.matches.specs import named_after
-from storage import BASELINE, CANDIDATE, BotNet, Jobs, JobSpec, MatchSpec, ProgressReader, submit_match, withdrawal_of
-from storage.mirror import open_mirror
+from katafleet import nn
+from katafleet.configs import load_config
+from katafleet.coordinator.matches.specs import named_after
+from katafleet.storage import (
+    BASELINE,
+    CANDIDATE,
+    BotNet,
+    Jobs,
+    JobSpec,
+    MatchSpec,
+    ProgressReader,
+    submit_match,
+    withdrawal_of,
+)
+from katafleet.storage.mirror import open_mirror
+from katafleet.worker.verify import verify
 from tests.bad_answers import net_file_bad_after_a_pass, net_file_bad_everywhere
 from tests.match_nets import gate_file, sound_net, weak_net
 from tests.support import only_in_ci
 from tests.worker.lane.driving import assert_exactly, has_played
-from worker.verify import verify
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 import katafleet
-from configs.errors import InputError
-from storage import Jobs, announce_net, connect, open_store
+from katafleet.common.errors import InputError
+from katafleet.storage import Jobs, announce_net, connect, open_store
 from tests.position_files import position_line
 from tests.worker.lane.driving import CONFIG, assert_exactly, net_file
 

@@ -5,14 +5,14 @@ import logging
 import numpy as np
 import pytest
 
-import nn
-from configs import load_config, parse_config
-from storage import BotNet, JobSpec, MatchSpec, submit_match
-from storage.commits import Commit
+from katafleet import nn
+from katafleet.configs import load_config, parse_config
+from katafleet.storage import BotNet, JobSpec, MatchSpec, submit_match
+from katafleet.storage.commits import Commit
+from katafleet.worker.engine.policy_games import POSITIONS_PER_GAME, policy_positions
+from katafleet.worker.search.forest import NetTraits
 from tests.nn.helpers import TINY, evaluator
 from tests.worker.lane.driving import assert_exactly, net_file, start_job
-from worker.engine.policy_games import POSITIONS_PER_GAME, policy_positions
-from worker.search.forest import NetTraits
 
 
 def precisions(store):

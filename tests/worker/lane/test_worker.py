@@ -8,17 +8,17 @@ import threading
 
 import pytest
 
-from configs import parse_config
-from configs.errors import InputError, KatafleetError
-from storage import Jobs, ProgressReader, announce_net, last_commit, open_store, release_lane, s3
-from storage.recovery import saved_games
+from katafleet.common.errors import InputError, KatafleetError
+from katafleet.configs import parse_config
+from katafleet.storage import Jobs, ProgressReader, announce_net, last_commit, open_store, release_lane, s3
+from katafleet.storage.recovery import saved_games
+from katafleet.worker.data import pack_shards
+from katafleet.worker.games import GameMaker
+from katafleet.worker.lane import committer, packing, stopping
+from katafleet.worker.lane.ticket_queue import TicketQueue
+from katafleet.worker.verify import verify
 from tests.storage.doubles import leftovers
 from tests.worker.lane.driving import assert_exactly, game_hash, has_played, net_file, records, start_job
-from worker.data import pack_shards
-from worker.games import GameMaker
-from worker.lane import committer, packing, stopping
-from worker.lane.ticket_queue import TicketQueue
-from worker.verify import verify
 
 SLOW = ("maxVisits=40", "maxMovesPerGame=14")
 

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from nn import BackendChoice
-from worker.lane import backend_picker
+from katafleet.nn import BackendChoice
+from katafleet.worker.lane import backend_picker
 
 
 def offer(set_attribute, default, other):

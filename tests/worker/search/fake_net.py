@@ -5,11 +5,11 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from configs import parse_config
-from nn.batch import GLOBALS, VALUES, Inputs, Outputs
-from worker.dispatch.dispatcher import answer
-from worker.search.forest import Forest, NetTraits
-from worker.search.records import OUTPUT_SCALES
+from katafleet.configs import parse_config
+from katafleet.nn.batch import GLOBALS, VALUES, Inputs, Outputs
+from katafleet.worker.dispatch.dispatcher import answer
+from katafleet.worker.search.forest import Forest, NetTraits
+from katafleet.worker.search.records import OUTPUT_SCALES
 
 STONE_PLANES = 0b111
 TRAITS = NetTraits(np.array([(15, 20, 20, 20, 40, 0.25, 30)], OUTPUT_SCALES), 1, False)

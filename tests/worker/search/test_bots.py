@@ -2,9 +2,9 @@
 
 import pytest
 
+from katafleet.worker.search.requests import EvalRequest, Stakes
 from tests.worker.search.fake_net import Searcher
 from tests.worker.search.test_forest import after, empty, favourite, search
-from worker.search.requests import EvalRequest, Stakes
 
 PLAIN = "useGraphSearch=false\nsubtreeValueBiasFactor=0\ndynamicScoreUtilityFactor=0\nrootEndingBonusPoints=0"
 BOTS = [

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from katafleet.worker.go import BLACK, PASS, WHITE, Position, Rules, move_at
+from katafleet.worker.search.requests import EvalRequest, SearchRequest, Stakes
 from tests.worker.search.fake_net import TRAITS, Searcher
-from worker.go import BLACK, PASS, WHITE, Position, Rules, move_at
-from worker.search.requests import EvalRequest, SearchRequest, Stakes
 
 NOISY = "rootNoiseEnabled = true\nrootNumSymmetriesToSample = 4\nrootDesiredPerChildVisitsCoeff = 2"
 

@@ -2,9 +2,9 @@ import numba
 import numpy as np
 import pytest
 
-from worker.search.readout import draw_move, policy_target
-from worker.search.records import SCORE_TABLE_RADIUS
-from worker.search.tables import score_table
+from katafleet.worker.search.readout import draw_move, policy_target
+from katafleet.worker.search.records import SCORE_TABLE_RADIUS
+from katafleet.worker.search.tables import score_table
 
 MERITS = np.array([60.0, 0.0, 30.0, 10.0])
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal, Self
 
-from configs.schema.search import SearchConfig
-from worker.games.match.record import MatchRecord
-from worker.go import BLACK, WHITE, Position
+from katafleet.configs.schema.search import SearchConfig
+from katafleet.worker.games.match.record import MatchRecord
+from katafleet.worker.go import BLACK, WHITE, Position
 
 Ending = Literal["score", "resignation", "no_result", "move_limit"]
 

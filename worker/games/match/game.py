@@ -6,20 +6,20 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from configs import Config
-from configs.schema.match import MatchConfig
-from worker.games.dice import Dice
-from worker.games.komi import playable_komi
-from worker.games.match.finished import Ending, FinishedMatchGame
-from worker.games.match.record import MatchRecord, Meeting, Turn
-from worker.games.opening import Opening
-from worker.games.setup import draw_setup
-from worker.games.steps import Seat, Steps, search
-from worker.go import BLACK, MAX_MOVES, WHITE, AreaModes, Position
-from worker.search.requests import SearchRequest, Stakes
+from katafleet.configs import Config
+from katafleet.configs.schema.match import MatchConfig
+from katafleet.worker.games.dice import Dice
+from katafleet.worker.games.komi import playable_komi
+from katafleet.worker.games.match.finished import Ending, FinishedMatchGame
+from katafleet.worker.games.match.record import MatchRecord, Meeting, Turn
+from katafleet.worker.games.opening import Opening
+from katafleet.worker.games.setup import draw_setup
+from katafleet.worker.games.steps import Seat, Steps, search
+from katafleet.worker.go import BLACK, MAX_MOVES, WHITE, AreaModes, Position
+from katafleet.worker.search.requests import SearchRequest, Stakes
 
 if TYPE_CHECKING:
-    from worker.games.start_positions import StartPositions
+    from katafleet.worker.games.start_positions import StartPositions
 
 TREES = 2
 """Black's and White's."""

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from configs import Config
-from worker.games.match.game import MatchGame
-from worker.games.match.pairing import pair_of
-from worker.games.match.record import MatchRecord
-from worker.games.restoring import read_match_record
-from worker.go import AreaModes
+from katafleet.configs import Config
+from katafleet.worker.games.match.game import MatchGame
+from katafleet.worker.games.match.pairing import pair_of
+from katafleet.worker.games.match.record import MatchRecord
+from katafleet.worker.games.restoring import read_match_record
+from katafleet.worker.go import AreaModes
 
 if TYPE_CHECKING:
-    from worker.games.start_positions import StartPositions
+    from katafleet.worker.games.start_positions import StartPositions
 
 
 class MatchGameMaker:

@@ -4,9 +4,9 @@ import struct
 from enum import IntEnum
 from typing import NamedTuple
 
-from worker.games.journal import Journaled
-from worker.games.line import Stored
-from worker.games.record import Start
+from katafleet.worker.games.journal import Journaled
+from katafleet.worker.games.line import Stored
+from katafleet.worker.games.record import Start
 
 
 class Turn(NamedTuple):

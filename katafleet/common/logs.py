@@ -1,4 +1,4 @@
-"""Where the packages' log messages go."""
+"""Where katafleet's log messages go."""
 
 import contextlib
 import logging
@@ -7,9 +7,10 @@ import sys
 import time
 from pathlib import Path
 
-from configs.errors import InputError
+from katafleet.common.errors import InputError
 
-PACKAGES = ("katafleet", "coordinator", "worker", "nn", "storage", "configs")
+LOGGER = logging.getLogger("katafleet")
+"""The parent of every module's logger."""
 FILE_ONLY = {"file_only": True}
 """The `extra` of a message that the user has on the terminal already."""
 FILE_FORMAT = logging.Formatter("%(asctime)s: %(message)s")
@@ -28,11 +29,9 @@ class _StderrHandler(logging.Handler):
 
 def log_to_stderr(level: int) -> None:
     """Show our own messages, and leave the libraries' loggers alone: botocore's can hold credentials."""
-    for package in PACKAGES:
-        logger = logging.getLogger(package)
-        logger.setLevel(level)
-        logger.handlers = [_StderrHandler()]
-        logger.propagate = False
+    LOGGER.setLevel(level)
+    LOGGER.handlers = [_StderrHandler()]
+    LOGGER.propagate = False
 
 
 def new_log_name() -> str:
@@ -47,5 +46,4 @@ def log_to_file(path: Path) -> None:
     except OSError as error:
         raise InputError(f"cannot write the log {path}: {error.strerror}") from None
     handler.setFormatter(FILE_FORMAT)
-    for package in PACKAGES:
-        logging.getLogger(package).addHandler(handler)
+    LOGGER.addHandler(handler)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from configs.errors import InputError
+from katafleet.common.errors import InputError
 
 
 def user_path(name: str | Path) -> Path:

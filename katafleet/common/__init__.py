@@ -1,0 +1,1 @@
+"""What every other package uses: errors, logging, paths, text files and child processes."""
