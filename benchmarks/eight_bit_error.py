@@ -12,7 +12,7 @@ from contextlib import closing
 from katafleet import nn
 from katafleet.configs import DEFAULT_PRESET, load_config
 from katafleet.nn.torch_backend.calibration import calibrate
-from katafleet.worker.engine.player import sample_inputs
+from katafleet.worker.engine.loaded_net import sample_inputs
 from katafleet.worker.engine.policy_games import policy_positions
 
 

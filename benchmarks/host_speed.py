@@ -19,7 +19,7 @@ from katafleet.nn.backend import BackendSpec, host_buffers
 from katafleet.nn.buckets import bucket_ladder
 from katafleet.nn.native import NativeCall
 from katafleet.nn.precision import Precision
-from katafleet.worker.engine import Player
+from katafleet.worker.engine import LoadedNet
 from katafleet.worker.engine.benchmark import Arm, format_report, run_benchmark
 from katafleet.worker.search.forest import NetTraits
 
@@ -68,7 +68,7 @@ def main():
         spec = BackendSpec(
             net, config.frame, config.full_frame, buckets, plan.slots, True, Precision.FP16, config.evaluator
         )
-        return Player(name, Evaluator(StandInDevice(spec, options.latency_us), spec, ()), NetTraits.of(net, config))
+        return LoadedNet(name, Evaluator(StandInDevice(spec, options.latency_us), spec, ()), NetTraits.of(net, config))
 
     arms = [Arm(options.config, config, choice)]
     print(format_report(run_benchmark(arms, random_net("tiny", 0), options.seconds, load=stand_in)))

@@ -29,14 +29,14 @@ class Watched:
 
     def counters(self):
         status = self.worker.status()
-        if status.error or status.rejected_nets:
-            raise SystemExit(status.error or str(status.rejected_nets))
+        if status.error or status.rejections:
+            raise SystemExit(status.error or str(status.rejections))
         return status.counters
 
     def reading(self):
         """The time at which the next batch comes back, and the evaluations so far."""
-        evals = self.counters().get("evals", 0)
-        while (now := self.counters().get("evals", 0)) == evals:
+        evals = self.counters().evals
+        while (now := self.counters().evals) == evals:
             time.sleep(0.002)
         return time.perf_counter(), now
 
@@ -73,7 +73,7 @@ def change_net(watched, data, rate):
         time.sleep(0.1)
     now, evals = watched.reading()
     print(f"loading a net: {now - start:.1f} s, of which {now - start - (evals - before) / rate:.1f} s of play lost")
-    while watched.counters()["open_nets"] > 1:
+    while watched.counters().open_nets > 1:
         time.sleep(5)
         now, evals = watched.reading()
         print(f"  after {now - start:.0f} s: {now - start - (evals - before) / rate:.1f} s lost in all", flush=True)
@@ -93,7 +93,7 @@ def main():
     with playing(options, "commitSeconds=3600", "laneTimeoutSeconds=20000") as watched:
         rate = watched.rate(options.seconds)
         print(f"no commits: {rate:,.0f} evals/s", flush=True)
-        largest = max(watched.counters()["bucket_batches"])
+        largest = max(watched.counters().bucket_batches)
         change_net(watched, second, rate)
     with playing(options, "commitSeconds=1") as watched:
         print(f"a commit every second: {watched.rate(options.seconds):,.0f} evals/s", flush=True)

@@ -20,6 +20,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+from katafleet import __version__
 from katafleet.configs import load_config
 from katafleet.coordinator.cluster import Found, Need, Node, Order, Report
 from katafleet.coordinator.control.core import Coordinator
@@ -29,6 +30,7 @@ from katafleet.coordinator.scheduling.placement import Settings
 from katafleet.storage import Commit, Holder, Jobs, JobSpec, Store, last_commit, open_store
 from katafleet.storage.progress import mark
 from katafleet.storage.recovery import append
+from katafleet.worker.counters import BoardView, Counters
 from katafleet.worker.lane import LaneSpec, LaneStatus
 
 GPUS_PER_NODE = 8
@@ -66,8 +68,10 @@ class Host:
         evals = int(time.monotonic() * 20_000)
         counters: dict[str, Any] = dict.fromkeys(("evals", "cache_hits", "visits", "moves", "games", "rows"), evals)
         counters |= {key: dict.fromkeys(BUCKETS, evals) for key in ("bucket_evals", "bucket_batches")}
-        boards = [{"width": 19, "height": 19, "stones": "." * 361, "moves": move} for move in range(4)]
-        status = LaneStatus("playing", lane=lane, threads=2, counters=counters | {"live_games": 512}, boards=boards)
+        boards = [BoardView(move, 19, 19, "." * 361, move, 7.5, "") for move in range(4)]
+        status = LaneStatus(
+            "playing", lane=lane, threads=2, counters=Counters(**counters, live_games=512), boards=boards
+        )
         order = Order(f"worker{lane}", f"node{lane // GPUS_PER_NODE}", LaneSpec("store", 1))
         return Report(order, str(lane % GPUS_PER_NODE), status)
 
@@ -97,7 +101,7 @@ class SimulatedCluster:
         def find(lane: int) -> Found:
             host = ray.get_actor(f"host{lane % HOSTS}")  # one look-up each, as for real workers
             actor = SimpleNamespace(report=SimpleNamespace(remote=partial(host.report.remote, lane)))
-            return Found(f"worker{lane}", 1, f"node{lane // GPUS_PER_NODE}", ActorLink(actor))
+            return Found(f"worker{lane}", 1, f"node{lane // GPUS_PER_NODE}", ActorLink(actor), __version__)
 
         return [find(lane) for lane in range(self.workers) if f"worker{lane}" not in known]
 

@@ -28,10 +28,10 @@ def _longest_stall(worker: LaneWorker, done: Callable[[LaneStatus], bool]) -> fl
     """Watch until `done`. Returns the longest time with no evaluation."""
     evals, since, longest = 0, time.monotonic(), 0.0
     while not done(status := worker.status()):
-        if status.error or status.rejected_nets:
-            raise SystemExit(status.error or str(status.rejected_nets))
-        if status.counters.get("evals", 0) != evals:
-            evals, since = status.counters["evals"], time.monotonic()
+        if status.error or status.rejections:
+            raise SystemExit(status.error or str(status.rejections))
+        if status.counters.evals != evals:
+            evals, since = status.counters.evals, time.monotonic()
         longest = max(longest, time.monotonic() - since)
         time.sleep(0.02)
     return longest
@@ -39,11 +39,11 @@ def _longest_stall(worker: LaneWorker, done: Callable[[LaneStatus], bool]) -> fl
 
 def _play_with(worker: LaneWorker, name: str, seconds: float) -> tuple[float, float]:
     """The longest stall, and the seconds of play lost, going by the speed in the second half of `seconds`."""
-    marks = [(time.monotonic(), worker.status().counters.get("evals", 0))]
+    marks = [(time.monotonic(), worker.status().counters.evals)]
     stalls = [_longest_stall(worker, lambda status: status.net == name and status.phase == "playing")]
     for end in (time.monotonic() + seconds / 2, time.monotonic() + seconds):
         stalls.append(_longest_stall(worker, lambda _, end=end: time.monotonic() > end))
-        marks.append((time.monotonic(), worker.status().counters["evals"]))
+        marks.append((time.monotonic(), worker.status().counters.evals))
     (began, first), (settled, second), (ended, third) = marks
     return max(stalls), settled - began - (second - first) * (ended - settled) / (third - second)
 
@@ -72,7 +72,7 @@ def main() -> None:
                 stall, lost = _play_with(worker, f"net-{number}", options.seconds_each)
                 print(
                     f"{number:6}  {process.memory_info().rss / 2**20:7.0f}  {process.num_threads():7}  "
-                    f"{process.num_fds():10}  {worker.status().counters['games']:5}  {stall if number else 0:15.2f}  "
+                    f"{process.num_fds():10}  {worker.status().counters.games:5}  {stall if number else 0:15.2f}  "
                     f"{lost if number else 0:11.2f}",
                     flush=True,
                 )

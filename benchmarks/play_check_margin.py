@@ -14,7 +14,7 @@ import numpy as np
 from katafleet import nn
 from katafleet.configs import DEFAULT_PRESET, load_config
 from katafleet.nn.play_check import SUSPECT_ERROR, WRONG_ERROR, find_mismatch, row_errors
-from katafleet.worker.engine import Engine, Ticket, load_player, plan_engine
+from katafleet.worker.engine import Engine, Ticket, load_net, plan_engine
 
 
 def _errors(engine: Engine, until: float) -> list[float]:
@@ -39,7 +39,7 @@ def main() -> None:
     config, net, numbers = load_config(options.config, options.set), nn.read_net(options.net), itertools.count()
     choice = nn.choose_backend(options.backend, config.evaluator)
     plan = plan_engine(config, choice, net=net)
-    player = load_player(net.name, net, config, choice, plan)
+    player = load_net(net.name, net, config, choice, plan)
     engine = Engine(config, plan, player, lambda: Ticket(number := next(numbers), seed=number), seed=0)
     engine.start()
     until = time.monotonic() + options.seconds

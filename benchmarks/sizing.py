@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 from katafleet.configs import Config, load_config
 from katafleet.nn.machine.diagnosis import CORES_PER_GPU, GIB_PER_GPU
-from katafleet.storage.s3 import WITNESS_SECONDS
-from katafleet.worker.engine.plan import FEWEST_GPU_GAMES
+from katafleet.storage.s3 import SENTINEL_SECONDS
+from katafleet.worker.engine.plan import MIN_GPU_GAMES
 from katafleet.worker.games import most_visits, targets
 from katafleet.worker.lane.committer import SURVEY_SECONDS_PER_LANE
 from katafleet.worker.search.memory import bytes_per_cache_entry, bytes_per_game
@@ -32,7 +32,7 @@ DAY = 86_400
 
 def needs(config: Config, gpus: int, evals_per_s: float) -> dict[str, float]:
     play, fleet = config.play, config.fleet
-    in_flight = config.engine.games_in_flight or FEWEST_GPU_GAMES
+    in_flight = config.engine.games_in_flight or MIN_GPU_GAMES
     moves = MOVES_PER_POINT * sum(x * y * chance for (x, y), chance in config.setup.board_chances.items())
     full_share = 1 - play.cheap_search_prob
     visits = full_share * config.search.max_visits + play.cheap_search_prob * play.cheap_search_visits
@@ -44,7 +44,7 @@ def needs(config: Config, gpus: int, evals_per_s: float) -> dict[str, float]:
     cache_bytes = 2**config.evaluator.nn_cache_size_power_of_two * bytes_per_cache_entry(config.frame)
     surveys_per_s = gpus / max(fleet.store_poll_seconds, SURVEY_SECONDS_PER_LANE * (gpus - 16))
     listings_per_s = (surveys_per_s + 1 / fleet.store_poll_seconds) * math.ceil(gpus / LANES_PER_LISTING)
-    gets_of_polls_per_s = gpus * (GETS_PER_POLL / fleet.store_poll_seconds + 1 / WITNESS_SECONDS) + surveys_per_s
+    gets_of_polls_per_s = gpus * (GETS_PER_POLL / fleet.store_poll_seconds + 1 / SENTINEL_SECONDS) + surveys_per_s
     each = REQUESTS_PER_COMMIT
     return {
         "Cores": gpus * CORES_PER_GPU,

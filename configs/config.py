@@ -22,7 +22,7 @@ from katafleet.configs.schema.play import PlayConfig
 from katafleet.configs.schema.search import SearchConfig
 from katafleet.configs.schema.setup import SetupConfig
 
-FEWEST_ASYMMETRIC_VISITS = 5
+MIN_ASYMMETRIC_VISITS = 5
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Config:
     """None for selfplay. In a match each bot has its own search settings, and `search` has only the plain keys."""
     start_boards: frozenset[tuple[int, int]] = frozenset()
     """The widths and heights in the position files, once those have been read."""
-    edition: int = 0
+    revision: int = 0
     """Counts the changes that its job has had to the settings of its games."""
     earlier: tuple["Config", ...] = ()
     """The job's earlier editions whose games an engine is to finish beside the new ones, and must have room for."""
@@ -54,13 +54,13 @@ class Config:
 
     @property
     def searches(self) -> tuple[SearchConfig, ...]:
-        """Each bot's settings. Selfplay has a bot for each of its `editions`."""
+        """Each bot's settings. Selfplay has a bot for each of its `revisions`."""
         if self.match:
             return tuple(bot.search for bot in self.match.bots)
-        return tuple(edition.search for edition in self.editions)
+        return tuple(revision.search for revision in self.revisions)
 
     @property
-    def editions(self) -> tuple["Config", ...]:
+    def revisions(self) -> tuple["Config", ...]:
         """Its own settings alone, and then the `earlier` ones."""
         return (replace(self, earlier=()), *self.earlier) if self.earlier else (self,)
 
@@ -188,11 +188,11 @@ class Config:
         if play.max_asymmetric_ratio > 1 and (play.normal_asymmetric_playout_prob > 0 or in_handicap_games):
             key = min(budgets, key=budgets.__getitem__)
             weaker_share = 2 / (play.max_asymmetric_ratio + 1)
-            needed = math.ceil((FEWEST_ASYMMETRIC_VISITS - 0.5) / weaker_share - 1e-9)  # visits are rounded
+            needed = math.ceil((MIN_ASYMMETRIC_VISITS - 0.5) / weaker_share - 1e-9)  # visits are rounded
             if budgets[key] < needed:
                 yield (
                     f"{key} = {budgets[key]} and maxAsymmetricRatio = {play.max_asymmetric_ratio:g} leave the weaker "
-                    f"side under {FEWEST_ASYMMETRIC_VISITS} visits: give it {needed} or more, or lower the ratio"
+                    f"side under {MIN_ASYMMETRIC_VISITS} visits: give it {needed} or more, or lower the ratio"
                 )
 
 

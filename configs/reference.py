@@ -1,4 +1,4 @@
-"""The tables of keys in `docs/config.md`. `python -m katafleet.configs.reference docs/config.md` brings the page up to date."""
+"""Writes the tables of keys in `docs/config.md`: `python -m katafleet.configs.reference docs/config.md`."""
 
 import sys
 from collections import defaultdict

@@ -8,7 +8,6 @@ from katafleet.common.errors import KatafleetError
 from katafleet.coordinator.status import Event
 from katafleet.worker.lane.status import LaneSpec, LaneStatus
 
-JobKind = Literal["selfplay"]
 Fault = Literal["device", "net", "store"]
 """What a worker knows to be the cause of its error."""
 
@@ -40,7 +39,6 @@ class Order:
     """The cores to reserve."""
     avoid: frozenset[str] = frozenset()
     """Devices that are set aside. A worker that is given one holds it and does not play, so that no other gets it."""
-    kind: JobKind = "selfplay"
 
 
 @dataclass(frozen=True)
@@ -92,6 +90,8 @@ class Found:
     job_id: int
     node: str
     link: Link
+    version: str
+    """Its version of katafleet. The link works only if that is ours."""
 
 
 @dataclass(frozen=True)

@@ -57,10 +57,10 @@ def _store(url: str | None) -> Finding:
 
 
 def _self_check(config: Config, net: Net, backend: str) -> Finding:
-    from katafleet.worker.engine import load_player, plan_engine
+    from katafleet.worker.engine import load_net, plan_engine
 
     choice = choose_backend(backend, config.evaluator)
-    evaluator = load_player(net.name, net, config, choice, plan_engine(config, choice, net=net)).evaluator
+    evaluator = load_net(net.name, net, config, choice, plan_engine(config, choice, net=net)).evaluator
     evaluator.close()
     where = f"{choice.name} on {choice.device} in {evaluator.precision} ({choice.reason})"
     detail = f"{net.name} passes with {where}, buckets {list(evaluator.checked_buckets)}"

@@ -88,7 +88,7 @@ def _merged(command: JobSpec, job: Job) -> JobSpec:
     last = job.commanded or job.spec
     differing = [names for names in _SET_TOGETHER if any(getattr(command, it) != getattr(last, it) for it in names)]
     changes = {name: getattr(command, name) for names in differing for name in names}
-    return job.spec.model_copy(update=changes | ({} if command.seed is None else {"seed": command.seed}))
+    return job.spec.replace(**changes | ({} if command.seed is None else {"seed": command.seed}))
 
 
 def _end_if_spent(store: Store, job: Job) -> bool:

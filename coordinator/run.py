@@ -97,7 +97,7 @@ def play_job(
         )
         check_spec(spec)
         positions = ready_positions(config, plays_elsewhere=request.address is not None)
-        spec = spec.model_copy(update={"positions": positions.sha256})
+        spec = spec.replace(positions=positions.sha256)
         feed = None if request.match else NetFeed(model, random_if_empty=request.random_if_empty)
         if feed:
             feed.look()

@@ -1,16 +1,11 @@
 """The fleet at one instant, as the dashboard, the metrics and `katafleet status` show it. Times are Unix seconds."""
 
-from itertools import compress
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict
+from katafleet.common.frozen import Frozen
 
 
-class _Frozen(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
-
-class Totals(_Frozen):
+class Totals(Frozen):
     """Counts that only grow."""
 
     evals: int = 0
@@ -47,7 +42,7 @@ Phase = Literal["starting", "compiling", "playing", "waiting", "paused", "silent
 been no word of it for too long to say what it does."""
 
 
-class WorkerStatus(_Frozen):
+class WorkerStatus(Frozen):
     """One job on one device. It outlives the worker's process, so its totals carry on over a restart."""
 
     job: str
@@ -95,10 +90,10 @@ class WorkerStatus(_Frozen):
             return self
         speeds = dict.fromkeys(("evals_per_s", "moves_per_s", "device_busy", "host_busy"), 0.0)
         unknown = {"gpu_load": None, "gpu_watts": None, "stalled": False, "store_problem": ""}
-        return self.model_copy(update={"phase": "silent", "silent_seconds": seconds, **speeds, **unknown})
+        return self.replace(phase="silent", silent_seconds=seconds, **speeds, **unknown)
 
 
-class SetAside(_Frozen):
+class SetAside(Frozen):
     """A device that kept failing, and gets no work for a while."""
 
     gpu: str
@@ -106,7 +101,7 @@ class SetAside(_Frozen):
     reason: str
 
 
-class NodeFailure(_Frozen):
+class NodeFailure(Frozen):
     """A process that ended badly."""
 
     gpu: str | None
@@ -115,7 +110,7 @@ class NodeFailure(_Frozen):
     reason: str
 
 
-class NodeStatus(_Frozen):
+class NodeStatus(Frozen):
     """One node, with its workers and their failures."""
 
     name: str
@@ -137,17 +132,17 @@ class NodeStatus(_Frozen):
     """False if this is another coordinator's node, known through the store."""
 
 
-class RejectedNet(_Frozen):
+class RejectedNet(Frozen):
     """A net file that cannot be played."""
 
     name: str
     time: float
     reason: str
-    stands: bool | None = None
-    """Whether the file has yet to be replaced or removed. If None, it stands until a net is announced after it."""
+    stands: bool = True
+    """Whether the file has yet to be replaced or removed."""
 
 
-class BotScore(_Frozen):
+class BotScore(Frozen):
     """What one bot of a match has earned in its committed games."""
 
     name: str
@@ -157,7 +152,7 @@ class BotScore(_Frozen):
     """As a gate counts them: a draw is half, and a game at the move limit is scored as it stands."""
 
 
-class GateStatus(_Frozen):
+class GateStatus(Frozen):
     """One test of a candidate net against the net in play."""
 
     job: str
@@ -180,7 +175,7 @@ class GateStatus(_Frozen):
         return f"{self.candidate} {what or f'{self.verdict} its gate'} against {self.baseline}: {self.problem or score}"
 
 
-class NetRating(_Frozen):
+class NetRating(Frozen):
     """One point of a job's Elo curve. An error is one standard error."""
 
     name: str
@@ -201,7 +196,7 @@ JobState = Literal["running", "waiting", "capped", "paused", "draining", "draine
 """`waiting`: open, but with no worker. `capped`: it has its rows for this net, and waits for a newer one."""
 
 
-class JobStatus(_Frozen):
+class JobStatus(Frozen):
     """One job's limits, progress and nets."""
 
     name: str
@@ -258,13 +253,10 @@ class JobStatus(_Frozen):
     @property
     def standing_rejections(self) -> list[RejectedNet]:
         """Those that still need someone's attention."""
-        stands = (
-            net.time > (self.net_announced_at or 0) if net.stands is None else net.stands for net in self.rejected_nets
-        )
-        return [] if self.is_over else list(compress(self.rejected_nets, stands))
+        return [] if self.is_over else [net for net in self.rejected_nets if net.stands]
 
 
-class Event(_Frozen):
+class Event(Frozen):
     """One log message."""
 
     time: float
@@ -272,7 +264,7 @@ class Event(_Frozen):
     text: str
 
 
-class Board(_Frozen):
+class Board(Frozen):
     """A game in play."""
 
     node: str
@@ -283,13 +275,15 @@ class Board(_Frozen):
     moves: int
 
 
-class FleetStatus(_Frozen):
+class FleetStatus(Frozen):
     """The nodes, jobs and recent events that a coordinator knows at one instant."""
 
     time: float
     started_at: float
     """When the coordinator started. Every worker's totals count from then, or from its own start if that is earlier."""
     store: str
+    version: str = ""
+    """The coordinator's version of katafleet."""
     machine: str = ""
     pid: int = 0
     """With `machine`, names the coordinator's process as a lane names its holder's."""
@@ -305,6 +299,8 @@ class FleetStatus(_Frozen):
     """True in the last status of a coordinator that has ended."""
     store_problem: str = ""
     """Why the coordinator cannot reach the store, if it cannot."""
+    version_problem: str = ""
+    """Set while workers of another version play on the coordinator's cluster."""
     unread: list[str] = []
     """Why other coordinators' statuses, or some jobs, are missing from this one."""
     workers_waiting: int = 0

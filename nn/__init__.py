@@ -2,7 +2,6 @@
 
 import os
 
-from katafleet.configs import RANDOM_NET_NAME
 from katafleet.nn.backend import ProgramCache
 from katafleet.nn.choice import BACKENDS, BackendChoice, check_backend_name, choose_backend
 from katafleet.nn.evaluator import Evaluator, EvaluatorCounters, NonFiniteError, Sample, Slot, open_evaluator
@@ -19,7 +18,6 @@ __all__ = [
     "ARCHITECTURES",
     "BACKENDS",
     "DEFAULT_ARCHITECTURE",
-    "RANDOM_NET_NAME",
     "BackendChoice",
     "Evaluator",
     "EvaluatorCounters",

@@ -60,11 +60,11 @@ def choose_backend(name: str, config: EvaluatorConfig, gpus: Sequence[Gpu] | Non
     check_backend_name(name)
     choice = _choose(name, config, gpus)
     if config.nn_precision == "8bit":
-        require_eight_bits(choice.name)
+        require_int8(choice.name)
     return choice
 
 
-def require_eight_bits(name: str) -> None:
+def require_int8(name: str) -> None:
     if name != "torch":
         raise InputError(
             f"the {name} back end has no nnPrecision = 8bit: remove that key, or use --backend torch, which on a CPU "

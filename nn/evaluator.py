@@ -16,7 +16,7 @@ from katafleet.configs.schema.evaluator import EvaluatorConfig
 from katafleet.nn.backend import Backend, BackendSlot, BackendSpec, ProgramCache
 from katafleet.nn.batch import SYMMETRIES, Inputs, Outputs
 from katafleet.nn.buckets import bucket_ladder, pad
-from katafleet.nn.choice import BackendChoice, require_eight_bits
+from katafleet.nn.choice import BackendChoice, require_int8
 from katafleet.nn.model.description import Net
 from katafleet.nn.model.summary import flops_per_eval
 from katafleet.nn.native import NativeCall, NativeSlot
@@ -169,7 +169,7 @@ def open_evaluator(
     precision = choose_precision(config, on_gpu=choice.on_gpu)
     spec = BackendSpec(net, frame, full_frame, buckets, slots, choice.on_gpu, precision, config, programs, optimistic)
     if precision is Precision.INT8:
-        require_eight_bits(choice.name)
+        require_int8(choice.name)
         if play_games is None:
             raise ValueError("eight bits need `play_games`, for positions to calibrate on")
         spec, samples = _calibrated(spec, play_games)

@@ -12,7 +12,7 @@ from katafleet.nn.precision import Precision
 
 _CACHED_ACTIVATIONS = 1 << 16
 """A batch is run a few rows at a time, so that a layer's output of about this many values stays in the core's cache."""
-_MOST_WINOGRAD_WEIGHTS = 40_000_000
+_MAX_WINOGRAD_WEIGHTS = 40_000_000
 """Winograd's form takes four times the memory."""
 
 
@@ -39,7 +39,7 @@ class Session:
 
 def _suits_winograd(net: Net, frame: int) -> bool:
     kernels = [array for array in arrays_of(net.blocks) if array.shape[2:] == (3, 3)]
-    if not 0 < sum(kernel.size for kernel in kernels) <= _MOST_WINOGRAD_WEIGHTS:
+    if not 0 < sum(kernel.size for kernel in kernels) <= _MAX_WINOGRAD_WEIGHTS:
         return False
     return winograd_pays(kernels[0].shape[1], frame)
 

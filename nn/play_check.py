@@ -13,7 +13,7 @@ from katafleet.nn.model.summary import flops_per_eval
 from katafleet.nn.precision import Precision
 from katafleet.nn.self_check import REFERENCES, meaningful_outputs, tolerance_for
 
-USUAL_ROWS, MOST_ROWS = 4, 8
+USUAL_ROWS, MAX_ROWS = 4, 8
 """Of a sample: checked at first, and once one of those is suspect."""
 USUAL_FLOPS = 2e10
 """About half a second of one core. Of a net that needs more, one row is checked."""
@@ -21,7 +21,7 @@ USUAL_FLOPS = 2e10
 # In multiples of the self-check's tolerance. On a sharp position, rounding alone can make an error many times the
 # usual, and a fleet checks millions of rows. So one row decides only if it is far off.
 SUSPECT_ERROR, WRONG_ERROR = 2, 10
-MOST_SUSPECT_ROWS = 2
+MAX_SUSPECT_ROWS = 2
 
 _LIMITS = {Precision.FP16: 49_000, Precision.FP32: 1e30}
 """Short of where each overflows, since back ends differ in what they store. Masks use 30,000."""
@@ -48,13 +48,13 @@ def find_mismatch(sample: Sample, most_rows: int = USUAL_ROWS) -> Mismatch | Non
     frame = _frame_of(sample.inputs)
     usual = max(1, min(most_rows, USUAL_ROWS, int(USUAL_FLOPS / flops_per_eval(sample.net, frame))))
     # The latest row shows a device that has just gone wrong.
-    rows = np.arange(len(sample.inputs.planes))[::-1][:MOST_ROWS]
+    rows = np.arange(len(sample.inputs.planes))[::-1][:MAX_ROWS]
     errors = row_errors(sample, rows[:usual])
     if (errors <= SUSPECT_ERROR).all():
         return None
     errors = np.concatenate([errors, row_errors(sample, rows[usual:])])
     suspect = errors > SUSPECT_ERROR
-    if errors.max() <= WRONG_ERROR and suspect.sum() <= MOST_SUSPECT_ROWS:
+    if errors.max() <= WRONG_ERROR and suspect.sum() <= MAX_SUSPECT_ROWS:
         return None
     return Mismatch(
         f"its answers differ from FP32 on the CPU in {suspect.sum()} of {len(rows)} positions, "
@@ -86,7 +86,7 @@ def find_net_fault(net: Net, inputs: Inputs, precision: Precision) -> NetFault |
 
     It builds the net anew, which holds up all threads.
     """
-    rows = np.arange(min(len(inputs.planes), MOST_ROWS + 1))
+    rows = np.arange(min(len(inputs.planes), MAX_ROWS + 1))
     inputs = inputs.rows(rows)
     if _answers_in_range(net, inputs, Precision.FP32) is None:
         return NetFault("it gives non-finite outputs on some positions, even in FP32 on the CPU", only_in_fp16=False)

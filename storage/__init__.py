@@ -7,7 +7,8 @@ from katafleet.storage.base import Entry, Store
 from katafleet.storage.commits import Commit, DataFile, Holder, read_commit
 from katafleet.storage.errors import DamagedObject, Fenced, NameTaken, StoreUnavailable
 from katafleet.storage.forks import StoredPositions
-from katafleet.storage.jobs import Job, Jobs, JobSpec, check_spec
+from katafleet.storage.job_record import Job, JobSpec, check_spec
+from katafleet.storage.jobs import Jobs
 from katafleet.storage.lanes import Batch, Lane
 from katafleet.storage.match_specs import BotNet, BrokenNet, GateSpec, MatchSpec, RateSpec
 from katafleet.storage.matches import bot_nets, net_to_play, submit_match

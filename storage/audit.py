@@ -6,7 +6,8 @@ from katafleet.storage import keys
 from katafleet.storage.base import Store
 from katafleet.storage.commits import Commit, DataFile, read_commit
 from katafleet.storage.errors import DamagedObject
-from katafleet.storage.jobs import Job, Jobs
+from katafleet.storage.job_record import Job
+from katafleet.storage.jobs import Jobs
 from katafleet.storage.match_specs import gate_verdict
 from katafleet.storage.prefetch import SMALL_REQUESTS_AT_ONCE, prefetched
 from katafleet.storage.progress import LaneHead, Progress, last_commit_numbers

@@ -9,7 +9,7 @@ from katafleet.storage.errors import StoreUnavailable
 
 ASKS = 3
 """How often the store is asked for something that ought to be there, before it counts as missing."""
-_MOST_WITNESSES = 2
+_MAX_SENTINELS = 2
 
 
 @dataclass(frozen=True)
@@ -30,18 +30,18 @@ class Store(ABC):
     """
 
     url: str
-    witnesses: tuple[tuple[str, bytes], ...] = ()
+    sentinels: tuple[tuple[str, bytes], ...] = ()
     """Objects that never change. Where none of them is found, the store is gone or is another, which is an outage."""
 
-    def add_witness(self, key: str, data: bytes) -> None:
+    def add_sentinel(self, key: str, data: bytes) -> None:
         """Two are kept, so that the loss of one is no outage. The format's mark, which any store has, gives way."""
-        telling = {old: content for old, content in self.witnesses if old != keys.FORMAT}
-        self.witnesses = tuple((telling | {key: data}).items())[:_MOST_WITNESSES]
+        telling = {old: content for old, content in self.sentinels if old != keys.FORMAT}
+        self.sentinels = tuple((telling | {key: data}).items())[:_MAX_SENTINELS]
 
-    def _check_witnesses(self, read: Callable[[str], bytes | None]) -> None:
-        witnesses = self.witnesses
-        if witnesses and not any(read(key) == data for _ in range(ASKS) for key, data in witnesses):
-            key = witnesses[0][0]
+    def _check_sentinels(self, read: Callable[[str], bytes | None]) -> None:
+        sentinels = self.sentinels
+        if sentinels and not any(read(key) == data for _ in range(ASKS) for key, data in sentinels):
+            key = sentinels[0][0]
             what = "is gone" if read(key) is None else "has been replaced by another"
             raise StoreUnavailable(
                 f"the store at {self.url} {what}, going by its {key}: mount it again, or put it back"
@@ -56,7 +56,7 @@ class Store(ABC):
         for _ in range(ASKS - 1):
             if (data := self.get(key)) is not None:
                 return data
-        self._check_witnesses(self.get)
+        self._check_sentinels(self.get)
         return self.get(key)
 
     @abstractmethod

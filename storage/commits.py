@@ -13,7 +13,7 @@ from pydantic import AfterValidator, Field
 
 from katafleet.storage import keys
 from katafleet.storage.base import Store
-from katafleet.storage.documents import Count, Document, DocumentPart, Sha256, Time, added, sha256_of
+from katafleet.storage.documents import Count, Document, DocumentPart, Sha256, Time, sha256_of
 from katafleet.storage.errors import DamagedObject
 from katafleet.storage.game_sums import GameSums
 from katafleet.storage.results import GameResult, Tally
@@ -122,16 +122,16 @@ class Commit(Document):
     finished: tuple[Count, ...] = ()
     """The tickets of the games in `files`."""
     files: tuple[DataFile, ...] = ()
-    results: tuple[GameResult, ...] = added(())
+    results: tuple[GameResult, ...] = ()
     """In a match, one for each of `finished`."""
-    precision: str = added("")
+    precision: str = ""
     """What the worker that finished those games computed in. A match's bots may have several, between commas."""
-    backend: str = added("")
-    device: str = added("")
+    backend: str = ""
+    device: str = ""
     """Its name."""
-    gpu: str = added("")
+    gpu: str = ""
     """Which of its node's devices it is."""
-    shards: tuple[ShardRecord, ...] = added(())
+    shards: tuple[ShardRecord, ...] = ()
     """In selfplay, one for each `.sgfs` file in `files`."""
 
     saved: tuple[Count, ...] = ()
@@ -153,10 +153,10 @@ class Commit(Document):
     net_tag: Tag = NO_TAG
     net_rows: Count = 0
     """The lane's rows from the net in play."""
-    tally: Tally = added(Tally())
+    tally: Tally = Tally()
     """All the lane's results."""
-    device_ms: Count = added(0)
-    """How long workers have held the lane, in a job that `is_timed`."""
+    device_ms: Count = 0
+    """How long workers have held the lane."""
 
     @property
     def place(self) -> CommitRef:

@@ -6,7 +6,7 @@ from typing import Protocol
 from katafleet.storage import keys
 from katafleet.storage.commits import DataFile
 from katafleet.storage.documents import sha256_of
-from katafleet.storage.jobs import Job
+from katafleet.storage.job_record import Job
 
 
 class Shard(Protocol):
@@ -25,7 +25,7 @@ class Shard(Protocol):
 
 
 def data_files(
-    job: Job, shards: Sequence[Shard], config_keys: set[str], editions: Sequence[int] = ()
+    job: Job, shards: Sequence[Shard], config_keys: set[str], config_revisions: Sequence[int] = ()
 ) -> Iterator[tuple[DataFile, bytes]]:
     """Records come before their rows, so that no row is ever published without its game.
 
@@ -33,8 +33,8 @@ def data_files(
     edition, which by default is the latest.
     """
     folder = job.folder
-    for shard, edition in zip(shards, editions or [job.edition] * len(shards), strict=True):
-        net, stem, config = shard.net_name, _stem(shard.sgfs), job.config_text_of(edition).encode()
+    for shard, config_revision in zip(shards, config_revisions or [job.config_revision] * len(shards), strict=True):
+        net, stem, config = shard.net_name, _stem(shard.sgfs), job.config_text_of(config_revision).encode()
         if job.spec.match:
             config_key = keys.match_config_file(folder, job.spec.match.purpose == "gate", _stem(config))
             records_key = keys.match_records_file(folder, stem)
@@ -48,8 +48,8 @@ def data_files(
             yield _data_file(keys.rows_file(folder, net, stem), shard.npz, net, rows=shard.rows)
 
 
-def config_stem(job: Job, edition: int) -> str:
-    return _stem(job.config_text_of(edition).encode())
+def config_stem(job: Job, config_revision: int) -> str:
+    return _stem(job.config_text_of(config_revision).encode())
 
 
 def _stem(data: bytes) -> str:

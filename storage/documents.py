@@ -4,11 +4,12 @@ import hashlib
 import re
 import zlib
 from collections.abc import Callable, Iterable
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import ConfigDict, Field, ValidationError
 
 from katafleet.common.errors import InputError
+from katafleet.common.frozen import Frozen
 from katafleet.storage import keys
 from katafleet.storage.base import Store
 from katafleet.storage.errors import DamagedObject
@@ -25,15 +26,10 @@ _DOCUMENT = re.compile(rb'\{"format":(\d{1,9}),(?:"crc32":"([0-9a-f]{8})","body"
 _BLOB = re.compile(rb"katafleet (\d{1,9}) ([0-9a-f]{64})\n")
 
 
-def added(default: Any) -> Any:
-    """A field that the first release refuses. It is written only where it is used."""
-    return Field(default, exclude_if=lambda value: value == default)
-
-
-class DocumentPart(BaseModel):
+class DocumentPart(Frozen):
     """A part of a document."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", strict=True)
+    model_config = ConfigDict(extra="forbid", strict=True)
 
 
 class Document(DocumentPart):

@@ -22,7 +22,7 @@ SHORT_PARCEL, LONGEST_PARCEL = 32, 256
 PARCELS_PER_PUT = 8
 CLAIMS_PER_TAKE = 24
 DELETIONS_PER_PUT = 4 * PARCELS_PER_PUT
-PARCELS_PER_WORKER, FEWEST_KEPT, MOST_KEPT = 8, 64, 1024
+PARCELS_PER_WORKER, MIN_KEPT, MAX_KEPT = 8, 64, 1024
 CLAIM_SECONDS = 3600
 """A claim outlasts its parcel, which a write that is repeated after a lost reply may bring back."""
 
@@ -81,7 +81,7 @@ class StoredPositions:
     def _delete_old(self) -> None:
         entries = list(self._store.list(self._folder))
         now = max((entry.modified for entry in entries), default=0.0)  # by the store's clock
-        kept = min(max(FEWEST_KEPT, PARCELS_PER_WORKER * self._workers), MOST_KEPT)
+        kept = min(max(MIN_KEPT, PARCELS_PER_WORKER * self._workers), MAX_KEPT)
         old = _unclaimed(entries)[kept:]
         old += [entry.key for entry in entries if entry.key.endswith(_CLAIM) and entry.modified < now - CLAIM_SECONDS]
         for key in random.sample(old, min(len(old), DELETIONS_PER_PUT)):

@@ -10,7 +10,7 @@ from katafleet.common.errors import InputError
 from katafleet.storage.base import Store
 from katafleet.storage.commits import Commit
 from katafleet.storage.errors import StoreUnavailable
-from katafleet.storage.job_record import MAX_AMOUNT, Edition, Job, JobSpec, Numbering, check_spec
+from katafleet.storage.job_record import MAX_AMOUNT, ConfigRevision, Job, JobSpec, Numbering, check_spec
 from katafleet.storage.jobs import Jobs
 from katafleet.storage.prefetch import prefetched
 from katafleet.storage.progress import ProgressReader, last_commit_numbers
@@ -46,7 +46,7 @@ def edit_job(store: Store, job_id: int, edited: Callable[[Job], JobSpec], comman
                 continue
             elif counted := _counted(store, jobs, job, spec.games):
                 games, numbering = counted
-                fields = _fields(job, spec.model_copy(update={"games": games}), command) | {"numbering": numbering}
+                fields = _fields(job, spec.replace(games=games), command) | {"numbering": numbering}
             else:
                 continue
             if revised := jobs.revise(job, **fields, state=state_before or job.state):
@@ -62,7 +62,7 @@ def edit_job(store: Store, job_id: int, edited: Callable[[Job], JobSpec], comman
 def _check_edit(job: Job, spec: JobSpec) -> None:
     check_spec(spec)
     old = job.spec
-    if old.match and spec.model_copy(update={"priority": old.priority, "max_gpus": old.max_gpus}) != old:
+    if old.match and spec.replace(priority=old.priority, max_gpus=old.max_gpus) != old:
         raise InputError(f"{job.name} is a match, whose results all count together: only its GPUs and priority change")
     if spec.seed not in (old.seed, job.seed):
         raise InputError(f"--seed cannot change, and that of {job.name} is {job.seed}: repeat it, or start another job")
@@ -79,8 +79,8 @@ def _check_edit(job: Job, spec: JobSpec) -> None:
 def _fields(job: Job, spec: JobSpec, command: JobSpec | None) -> dict[str, object]:
     fields: dict[str, object] = {"spec": spec}
     if _terms_of_play(job.spec) != _terms_of_play(spec):
-        edition = Edition(config_text=job.spec.config_text, had_model=job.spec.model is not None)
-        fields["earlier"] = (*job.earlier, edition)
+        config_revision = ConfigRevision(config_text=job.spec.config_text, had_model=job.spec.model is not None)
+        fields["earlier"] = (*job.earlier, config_revision)
     if job.spec.games is not None and spec.games is None:  # its lanes have no ranges of their own to go back to
         fields["numbering"] = job.numbering or Numbering(first=0, end_above_games=0)
     if job.is_run:
@@ -103,7 +103,7 @@ def _counted(store: Store, jobs: Jobs, job: Job, games: int) -> tuple[int, Numbe
         if job.spec.games is None:
             _give_up(store, job, lasts, surplus)
         else:  # first, or a crash here would leave an end that the job can never reach
-            jobs.revise(job, **_fields(job, job.spec.model_copy(update={"games": None}), None))
+            jobs.revise(job, **_fields(job, job.spec.replace(games=None), None))
         return None
     if finished > games:  # its workers committed them as they stopped
         log.warning(f"{job.name} has {finished:,} games already, and ends with those")

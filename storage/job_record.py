@@ -4,7 +4,7 @@ import re
 
 from katafleet.common.errors import InputError
 from katafleet.storage import keys
-from katafleet.storage.documents import Count, Document, DocumentPart, Sha256, Time, added
+from katafleet.storage.documents import Count, Document, DocumentPart, Sha256, Time
 from katafleet.storage.match_specs import BrokenNet, GateSpec, MatchSpec, RateSpec
 from katafleet.storage.summaries import JobState, JobSummary
 
@@ -28,13 +28,13 @@ class JobSpec(DocumentPart):
     rows: int | None = None
     rows_per_net: int | None = None
     seed: int | None = None
-    match: MatchSpec | None = added(None)
+    match: MatchSpec | None = None
     """None for selfplay."""
-    gate: GateSpec | None = added(None)
-    rate: RateSpec | None = added(None)
-    positions: Sha256 | None = added(None)
+    gate: GateSpec | None = None
+    rate: RateSpec | None = None
+    positions: Sha256 | None = None
     """Of its start positions in the store. With None, each worker reads the config's folders itself."""
-    named_run: bool = added(False)
+    named_run: bool = False
     """`run --name` plays it, and not `serve`."""
 
     @property
@@ -47,7 +47,7 @@ class JobSpec(DocumentPart):
         return self.match.required_share if self.match else None
 
 
-class Edition(DocumentPart):
+class ConfigRevision(DocumentPart):
     """Settings that a job once began its games with."""
 
     config_text: str
@@ -76,21 +76,25 @@ class Job(Document):
     state: JobState
     created: Time
     changed: Time
-    broken_net: BrokenNet | None = added(None)
+    broken_net: BrokenNet | None = None
     """Why a match was cancelled, if no user did it."""
-    earlier: tuple[Edition, ...] = added(())
+    earlier: tuple[ConfigRevision, ...] = ()
     """By number. The spec's settings have the next."""
-    numbering: Numbering | None = added(None)
-    commanded: JobSpec | None = added(None)
+    numbering: Numbering | None = None
+    commanded: JobSpec | None = None
     """What `run` was last told, if `job set` has changed the job since. The same command must not undo that."""
 
     @property
-    def edition(self) -> int:
+    def config_revision(self) -> int:
         """The number of the settings that new games get."""
         return len(self.earlier)
 
-    def config_text_of(self, edition: int) -> str:
-        return self.spec.config_text if edition == self.edition else self.earlier[edition].config_text
+    def config_text_of(self, config_revision: int) -> str:
+        return (
+            self.spec.config_text
+            if config_revision == self.config_revision
+            else self.earlier[config_revision].config_text
+        )
 
     @property
     def tickets(self) -> range | None:
@@ -103,11 +107,6 @@ class Job(Document):
     def end(self) -> tuple[int | None, int | None]:
         """In games, and in rows."""
         return self.spec.games, self.spec.rows
-
-    @property
-    def is_timed(self) -> bool:
-        """Whether its commits count device time. Those of plain selfplay stay readable by the first release."""
-        return bool(self.spec.match or self.spec.gate or self.spec.rate)
 
     @property
     def is_run(self) -> bool:

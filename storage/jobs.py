@@ -16,12 +16,10 @@ from katafleet.storage.base import Store
 from katafleet.storage.board_len import check_board_len
 from katafleet.storage.documents import last_in_log, numbers_in, read_expected
 from katafleet.storage.errors import DamagedObject, NameTaken, NotThere, StoreUnavailable
-from katafleet.storage.job_record import MAX_AMOUNT, MAX_CONFIG_LENGTH, MAX_NAME_LENGTH, Job, JobSpec, check_spec
+from katafleet.storage.job_record import Job, JobSpec, check_spec
 from katafleet.storage.match_specs import BrokenNet
 from katafleet.storage.prefetch import SMALL_REQUESTS_AT_ONCE, prefetched
 from katafleet.storage.summaries import JobState, JobSummary, read_ended
-
-__all__ = ["MAX_AMOUNT", "MAX_CONFIG_LENGTH", "MAX_NAME_LENGTH", "Job", "JobSpec", "Jobs", "check_spec"]
 
 log = logging.getLogger(__name__)
 
@@ -97,7 +95,7 @@ class Jobs:
                 job = self._add(self._next_id(revisions), spec)
             else:
                 self._check_same_games(unfinished, spec)
-                spec_with_seed = spec.model_copy(update={"seed": unfinished.spec.seed})
+                spec_with_seed = spec.replace(seed=unfinished.spec.seed)
                 job = self.revise(unfinished, state="active", spec=spec_with_seed)
             if job:
                 return job, unfinished is not None
@@ -127,16 +125,16 @@ class Jobs:
         """Give an open job another `priority` or `max_gpus`, which its games do not depend on."""
         while True:
             job = self.get(job_id)
-            spec = job.spec.model_copy(update=settings)
+            spec = job.spec.replace(**settings)
             check_spec(spec)
             if revised := job if job.is_over else self.revise(job, spec=spec):
                 return revised
 
     def revise(self, job: Job, **changes: object) -> Job | None:
         """Write the revision after this one, unless nothing changes. None if another came first."""
-        if (revised := job.model_copy(update=changes)) == job:
+        if (revised := job.replace(**changes)) == job:
             return job
-        return self._write(revised.model_copy(update={"revision": job.revision + 1, "changed": time.time()}))
+        return self._write(revised.replace(revision=job.revision + 1, changed=time.time()))
 
     def _revisions(self) -> dict[int, int]:
         """By id, in order, each job's latest revision in a listing, or 0 for a job that the listing leaves out."""
@@ -178,11 +176,11 @@ class Jobs:
 
     def _describe_damaged(self, job_id: int, revision: int, problem: str) -> JobSummary:
         if job_id in self.ended:
-            return self.ended[job_id].model_copy(update={"problem": problem})
+            return self.ended[job_id].replace(problem=problem)
         for earlier in range(revision - 1, 0, -1):
             with suppress(DamagedObject):
                 job = Job.read(self._store, keys.job_record(job_id, earlier))
-                return job.summary().model_copy(update={"state": "paused", "problem": problem})
+                return job.summary().replace(state="paused", problem=problem)
         name = f"(job {job_id})"
         return JobSummary(id=job_id, uid=name, name=name, is_run=False, state="paused", changed=0.0, problem=problem)
 
@@ -210,7 +208,7 @@ class Jobs:
             raise DamagedObject(f"{self._store.url}/{key} holds another record. Restore it from a backup")
         if job.uid != self._known.get(job_id, job).uid:
             raise StoreUnavailable(f"{self._store.url}/{key} is the record of another store's job")
-        self._store.add_witness(key, data)
+        self._store.add_sentinel(key, data)
         return self._remember(job)
 
     def _is_known(self, job_id: int, revision: int) -> bool:
@@ -227,7 +225,7 @@ class Jobs:
         key, data = keys.job_record(job.id, job.revision), job.to_bytes()
         if not self._store.create(key, data):
             return None
-        self._store.add_witness(key, data)
+        self._store.add_sentinel(key, data)
         return self._remember(job)
 
     def _add(self, job_id: int, spec: JobSpec) -> Job | None:

@@ -15,7 +15,7 @@ from katafleet.storage.data_files import Shard, config_stem, data_files
 from katafleet.storage.documents import sha256_of
 from katafleet.storage.errors import DamagedObject, Fenced, StoreUnavailable
 from katafleet.storage.game_sums import GameSums
-from katafleet.storage.jobs import Job
+from katafleet.storage.job_record import Job
 from katafleet.storage.nets import NetRef
 from katafleet.storage.progress import LaneHead, Progress, ProgressReader
 from katafleet.storage.recovery import (
@@ -52,7 +52,7 @@ class Batch:
     backend: str = ""
     device: str = ""
     gpu: str = ""
-    editions: Sequence[int] = ()
+    config_revisions: Sequence[int] = ()
     """In selfplay, one for each of `shards`: the settings that its games were played under. So too `sums`."""
     sums: Sequence[GameSums] = ()
 
@@ -196,7 +196,7 @@ class Lane:
         snapshots = self.last.snapshots if saves and saves == self._saves else self._snapshot(saves, uploads)
         self._saves = saves
 
-        files = dict(data_files(self._job, batch.shards, self._config_keys, batch.editions))
+        files = dict(data_files(self._job, batch.shards, self._config_keys, batch.config_revisions))
         net_tag, net_rows = self.last.net_tag, self.last.net_rows
         if batch.net:
             net_rows = net_rows if net_tag == batch.net.tag else 0
@@ -218,8 +218,8 @@ class Lane:
             device=batch.device,
             gpu=batch.gpu,
             shards=tuple(
-                ShardRecord(config=config_stem(self._job, edition), sums=sums)
-                for edition, sums in zip(batch.editions, batch.sums, strict=True)
+                ShardRecord(config=config_stem(self._job, config_revision), sums=sums)
+                for config_revision, sums in zip(batch.config_revisions, batch.sums, strict=True)
             ),
             tally=Tally.sum([self.last.tally, Tally.of(batch.results)]),
         ).commit
@@ -304,7 +304,7 @@ class Lane:
             saved=tuple(ticket for ticket in tickets if ticket in self._saves),
             unstarted=tuple(ticket for ticket in tickets if ticket not in self._saves),
             received_below=received_below,
-            device_ms=self._earlier_ms + held_ms if self._job.is_timed else 0,
+            device_ms=self._earlier_ms + held_ms,
             **changes,
         )
         self._pending = _Pending(commit, uploads)

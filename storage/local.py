@@ -112,11 +112,11 @@ class LocalStore(Store):
         """The root's descriptor. None for a folder that is not there and has never been seen as a store."""
         root = None
         try:
-            if make and not self.witnesses:
+            if make and not self.sentinels:
                 _make_folder(None, self.url)
-            with suppress(*(() if make and not self.witnesses else _ABSENT)):
+            with suppress(*(() if make and not self.sentinels else _ABSENT)):
                 root = os.open(self.root, os.O_RDONLY | os.O_DIRECTORY)
-            self._check_witnesses(lambda witness: None if root is None else _read(root, witness))
+            self._check_sentinels(lambda sentinel: None if root is None else _read(root, sentinel))
             yield root
         except OSError as error:
             message = f"cannot {verb} {self.root / key}: {error.strerror or error}"

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from katafleet.storage.base import Store
 from katafleet.storage.errors import NameTaken
-from katafleet.storage.jobs import Job, Jobs, JobSpec, check_spec
+from katafleet.storage.job_record import Job, JobSpec, check_spec
+from katafleet.storage.jobs import Jobs
 from katafleet.storage.nets import NetRef, current_net, repair_net
 
 

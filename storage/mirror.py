@@ -22,15 +22,13 @@ from katafleet.storage.local import LocalStore
 from katafleet.storage.mirror_bundles import Bundles
 from katafleet.storage.mirror_files import JustRetracted, Part, download, is_in_place
 from katafleet.storage.mirror_journal import Journal, JournalEntry, Layout
-from katafleet.storage.mirror_report import MOST_PROBLEMS, RETRIES_PER_PASS, MirrorReport
+from katafleet.storage.mirror_report import RETRIES_PER_PASS, MirrorReport
 from katafleet.storage.nets import current_net
 from katafleet.storage.prefetch import prefetched
 from katafleet.storage.progress import ProgressReader, last_commit_numbers
 from katafleet.storage.retraction import retracted_keys
 from katafleet.storage.summaries import JobSummary
 from katafleet.storage.watching import passes
-
-__all__ = ["MOST_PROBLEMS", "RETRIES_PER_PASS", "Mirror", "MirrorReport", "open_mirror"]
 
 log = logging.getLogger(__name__)
 
@@ -216,7 +214,7 @@ class Mirror:
         if self._bundles:
             self._bundles.add(entry.job, [self._part(file, entry) for file in entry.files if file not in results])
         if damage or failed:
-            self._failed.append(entry.model_copy(update={"files": tuple(failed)}))
+            self._failed.append(entry.replace(files=tuple(failed)))
 
     def _fetch_all(self, entry: JournalEntry) -> dict[DataFile, bool | str | None]:
         """Those of its files that go into no bundle."""

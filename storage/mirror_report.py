@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-MOST_PROBLEMS = 1000
+MAX_PROBLEMS = 1000
 RETRIES_PER_PASS = 8
 
 
@@ -27,4 +27,4 @@ class MirrorReport:
     that waits for a newer net is `capped`."""
 
     def add_problems(self, problems: Sequence[str]) -> None:
-        self.problems += problems[: MOST_PROBLEMS - len(self.problems)]
+        self.problems += problems[: MAX_PROBLEMS - len(self.problems)]

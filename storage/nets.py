@@ -12,7 +12,6 @@ from katafleet.storage.documents import (
     Document,
     Sha256,
     Time,
-    added,
     last_in_log,
     put_blob,
     sha256_of,
@@ -35,8 +34,8 @@ class NetRef(Document):
     """Names the folder of the games that it plays."""
     sha256: Sha256
     announced: Time
-    rows: Count | None = added(None)
-    device_seconds: float | None = added(None)
+    rows: Count | None = None
+    device_seconds: float | None = None
     """The job's totals when the net came."""
 
     @property
@@ -174,7 +173,7 @@ def announce_last_good(store: Store, job_id: int, use_fp16: bool | None) -> NetR
         earlier = earlier_nets(store, job_id, current)
         if (good := next((net for net in earlier if not withdrawal_of(store, net.sha256, use_fp16)), None)) is None:
             return None
-        again = good.model_copy(update={"number": last + 1, "announced": time.time()})
+        again = good.replace(number=last + 1, announced=time.time())
         if store.create(keys.announcement(job_id, again.number), again.to_bytes()):
             return again
 

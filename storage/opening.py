@@ -12,7 +12,8 @@ from katafleet.storage import keys
 from katafleet.storage.base import Store
 from katafleet.storage.documents import Document, read_expected, wrap_blob
 from katafleet.storage.errors import DamagedObject, NotThere, StoreRefused, StoreUnavailable
-from katafleet.storage.jobs import Job, Jobs
+from katafleet.storage.job_record import Job
+from katafleet.storage.jobs import Jobs
 from katafleet.storage.local import LocalStore
 
 _RACERS = 4
@@ -54,10 +55,10 @@ def is_fleet_store(store: Store) -> bool:
             if (data := store.get_expected(key)) is not None:
                 with suppress(DamagedObject):  # every other object has the format in its header too
                     kind.from_bytes(data, f"{store.url}/{key}")
-                store.add_witness(key, data)
+                store.add_sentinel(key, data)
     except StoreRefused as error:
         raise InputError(str(error)) from error
-    return bool(store.witnesses)
+    return bool(store.sentinels)
 
 
 def open_store(url: str, *, create: bool = False) -> Store:
@@ -75,7 +76,7 @@ def open_store(url: str, *, create: bool = False) -> Store:
         _probe(store)
         if not store.exists(keys.IDENTITY):
             store.create(keys.IDENTITY, _Identity(uid=secrets.token_hex(16)).to_bytes())
-        store.add_witness(keys.IDENTITY, read_expected(store, keys.IDENTITY))
+        store.add_sentinel(keys.IDENTITY, read_expected(store, keys.IDENTITY))
         if store.get(keys.FORMAT) != (mark := _Format().to_bytes()):
             store.put(keys.FORMAT, mark)
     except StoreRefused as error:

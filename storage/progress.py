@@ -20,7 +20,7 @@ from katafleet.storage.base import Store
 from katafleet.storage.commits import NO_TAG, Commit, has_ended, read_commit
 from katafleet.storage.documents import Count, Document, last_in_log, numbers_in, wrap_blob
 from katafleet.storage.errors import DamagedObject
-from katafleet.storage.jobs import Job
+from katafleet.storage.job_record import Job
 from katafleet.storage.match_specs import gate_verdict
 from katafleet.storage.nets import NetRef
 from katafleet.storage.prefetch import SMALL_REQUESTS_AT_ONCE, prefetched
@@ -179,7 +179,7 @@ class Progress:
 
     @property
     def device_seconds(self) -> float:
-        """How long workers have had a device for a job that `is_timed`, each up to its last commit."""
+        """How long workers have had a device for the job, each up to its last commit."""
         return sum(head.device_ms for head in self.lanes.values()) / 1000
 
     @property

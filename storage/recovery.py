@@ -13,7 +13,8 @@ from katafleet.storage import keys
 from katafleet.storage.base import ASKS, Store
 from katafleet.storage.commits import Commit, DataFile, Holder, Request, read_commit
 from katafleet.storage.errors import DamagedObject
-from katafleet.storage.jobs import Job, Jobs
+from katafleet.storage.job_record import Job
+from katafleet.storage.jobs import Jobs
 from katafleet.storage.prefetch import prefetched
 from katafleet.storage.progress import (
     LaneHead,

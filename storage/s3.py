@@ -28,7 +28,7 @@ _Reply = TypeVar("_Reply")
 RETRY_SECONDS = 10.0
 """How long one call keeps trying. Callers that can wait longer repeat it."""
 
-WITNESS_SECONDS = 10.0
+SENTINEL_SECONDS = 10.0
 """The longest time between two looks at which store answers. It is also looked at after each failed request and each
 listing, and on both sides of a create-only write, since those decide things."""
 
@@ -67,7 +67,7 @@ class S3Store(Store):
         self._prefix = "".join(f"{part}/" for part in prefix.split("/") if part)
         self.url = f"s3://{self._bucket}/{self._prefix}".rstrip("/")
         self._client = self._new_client()
-        self._witness_due = -math.inf
+        self._sentinel_due = -math.inf
 
     def _new_client(self) -> "S3Client":
         try:
@@ -85,7 +85,7 @@ class S3Store(Store):
         self._put(key, data)
 
     def put_if_absent(self, key: str, data: bytes) -> bool:
-        self._look_at_witnesses()
+        self._look_at_sentinels()
         if won := self._put(key, data, IfNoneMatch="*"):
             self._see(key)
         return won
@@ -150,14 +150,14 @@ class S3Store(Store):
     ) -> _Reply | None:
         """Make a request, and see that it was this store that answered."""
         reply = self._retried(verb, key, request, nothing)
-        if decides or time.monotonic() > self._witness_due:
-            self._look_at_witnesses()
+        if decides or time.monotonic() > self._sentinel_due:
+            self._look_at_sentinels()
         return reply
 
-    def _look_at_witnesses(self) -> None:
-        self._witness_due = -math.inf
-        self._check_witnesses(lambda key: self._retried("read", key, partial(self._read, key), _ABSENT))
-        self._witness_due = time.monotonic() + WITNESS_SECONDS
+    def _look_at_sentinels(self) -> None:
+        self._sentinel_due = -math.inf
+        self._check_sentinels(lambda key: self._retried("read", key, partial(self._read, key), _ABSENT))
+        self._sentinel_due = time.monotonic() + SENTINEL_SECONDS
 
     def _retried(self, verb: str, key: str, request: Callable[[], _Reply], nothing: tuple[str, ...]) -> _Reply | None:
         """Make a request, with backoff. None if the store answers with one of the error codes in `nothing`."""
@@ -172,7 +172,7 @@ class S3Store(Store):
                 status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500)
                 if code in nothing:
                     return None
-                self._witness_due = -math.inf
+                self._sentinel_due = -math.inf
                 if code in _EXPIRED or (status in (400, 403) and "expired" in str(error).lower()):
                     raise self._expired(failure) from error
                 if status == 501 or (status < 500 and status not in _PASSING_STATUSES and code not in _PASSING_CODES):
@@ -183,7 +183,7 @@ class S3Store(Store):
                         f"{self._endpoint()} answered 404, and not as S3 does. Check AWS_ENDPOINT_URL and any gateway"
                     )
             except _NETWORK_ERRORS as error:
-                self._witness_due = -math.inf
+                self._sentinel_due = -math.inf
                 cause = f"no answer from {self._endpoint()} ({type(error).__name__}). Check AWS_ENDPOINT_URL"
             except (boto_errors.NoCredentialsError, boto_errors.PartialCredentialsError) as error:
                 raise StoreRefused(f"{failure}: no credentials were found. Set {_CREDENTIALS}") from error

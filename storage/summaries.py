@@ -8,7 +8,7 @@ from typing import Literal
 
 from katafleet.storage import keys
 from katafleet.storage.base import Store
-from katafleet.storage.documents import Count, Document, DocumentPart, Time, added
+from katafleet.storage.documents import Count, Document, DocumentPart, Time
 from katafleet.storage.errors import DamagedObject
 from katafleet.storage.match_specs import BrokenNet, MatchSpec, gate_verdict
 from katafleet.storage.results import Tally, Verdict
@@ -33,10 +33,10 @@ class JobSummary(DocumentPart):
     saved_games: Count = 0
     problem: str = ""
     """Names the object that is damaged."""
-    match: MatchSpec | None = added(None)
-    broken_net: BrokenNet | None = added(None)
-    tally: Tally = added(Tally())
-    device_seconds: float = added(0.0)
+    match: MatchSpec | None = None
+    broken_net: BrokenNet | None = None
+    tally: Tally = Tally()
+    device_seconds: float = 0.0
 
     @property
     def parent(self) -> int | None:

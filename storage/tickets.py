@@ -16,7 +16,7 @@ from katafleet.storage import keys
 from katafleet.storage.base import Store
 from katafleet.storage.documents import Count, Document, DocumentPart, last_in_log, numbers_in
 from katafleet.storage.errors import DamagedObject
-from katafleet.storage.jobs import Job
+from katafleet.storage.job_record import Job
 
 _LANE_RANGE_BITS = 40
 ABOVE_OWN_TICKETS = 1 << 62

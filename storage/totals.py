@@ -13,7 +13,7 @@ from katafleet.storage.summaries import JobSummary, save_ended
 
 def with_totals(job: JobSummary, progress: Progress) -> JobSummary:
     totals = ("games", "rows", "saved_games", "tally", "device_seconds")
-    return job.model_copy(update={name: getattr(progress, name) for name in totals})
+    return job.replace(**{name: getattr(progress, name) for name in totals})
 
 
 class JobSummaries:
@@ -49,7 +49,7 @@ class JobSummaries:
                 finish_job(self._store, self._jobs.get(job.id))
                 progress = reader.read()
         except DamagedObject as error:
-            return with_totals(job, reader.known()).model_copy(update={"problem": job.problem or str(error)})
+            return with_totals(job, reader.known()).replace(problem=job.problem or str(error))
         if job.is_over and progress.is_closed:
             self._closed[job.id] = with_totals(job, progress)
         return with_totals(job, progress)

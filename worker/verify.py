@@ -24,7 +24,7 @@ from katafleet.worker.data.checks import check_npz, check_sgfs, row_game_hashes
 
 log = logging.getLogger(__name__)
 
-MOST_PROBLEMS = 1000
+MAX_PROBLEMS = 1000
 MAX_FILE_BYTES = 2 << 30
 
 _TABLES = """
@@ -97,7 +97,7 @@ class _Audit:
         return self._verdict
 
     def _problem(self, text: str) -> None:
-        if len(self._verdict.problems) < MOST_PROBLEMS:
+        if len(self._verdict.problems) < MAX_PROBLEMS:
             self._verdict.problems.append(text)
         else:
             self._unlisted_problems += 1

@@ -24,18 +24,18 @@ from tests.servers import FaultProxy
 __all__ = ["PROCESS_FAULTS", "STORE_FAULTS", "run_faults", "schedule"]
 
 
-def schedule(faults: int, dice: random.Random) -> list[list[str]]:
+def schedule(faults: int, rng: random.Random) -> list[list[str]]:
     """Rounds of faults that strike together: some of the store's, then one of a process. Every kind is in it."""
 
     def drawn(table: dict[str, tuple[float, Any]]) -> list[str]:
         kinds = [kind for kind, (share, _) in table.items() for _ in range(max(1, round(faults * share / 100)))]
-        return dice.sample(kinds, len(kinds))
+        return rng.sample(kinds, len(kinds))
 
     rounds = [[kind] for kind in drawn(PROCESS_FAULTS)]
     others = drawn(STORE_FAULTS)
-    others += dice.choices(list(STORE_FAULTS), k=max(0, faults - len(rounds) - len(others)))
+    others += rng.choices(list(STORE_FAULTS), k=max(0, faults - len(rounds) - len(others)))
     for kind in others:
-        dice.choice(rounds).insert(0, kind)
+        rng.choice(rounds).insert(0, kind)
     return rounds
 
 

@@ -39,8 +39,8 @@ def worker_environment(folder: Path) -> dict[str, str]:
 class FaultyFleet:
     """`serve` on a cluster, with a job always open."""
 
-    def __init__(self, folder: Path, url: str, proxy: Any, ray: Any, games: int, dice: random.Random) -> None:
-        self.folder, self.proxy, self.ray, self.games, self.dice = folder, proxy, ray, games, dice
+    def __init__(self, folder: Path, url: str, proxy: Any, ray: Any, games: int, rng: random.Random) -> None:
+        self.folder, self.proxy, self.ray, self.games, self.rng = folder, proxy, ray, games, rng
         self.observer = Observer(url)  # not through the proxy
         self.store = self.observer.store
         self.jobs: list[Job] = []
@@ -106,7 +106,7 @@ class FaultyFleet:
             heads = [head for head in heads if head.pid in ours]
             if len(heads) <= others or not (playing := [head for head in heads if head.saved_games]):
                 return None
-            head = self.dice.choice(playing)
+            head = self.rng.choice(playing)
             return ours[head.pid], job, last_commit(self.store, job, head.lane)
 
         found: tuple[psutil.Process, Job, Commit] = self.wait(pick, "a worker with live games")

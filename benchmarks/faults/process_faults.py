@@ -43,7 +43,7 @@ def leave_lane_of_fast_clock(fleet: FaultyFleet) -> bool:
     ledger.refresh()
     if not ledger.unclaimed:
         return False
-    holder = Holder.new().model_copy(update={"machine": "f" * 8})
+    holder = Holder.new().replace(machine="f" * 8)
     unused = max(fleet.observer.progress(job).lanes) + 100
     lane = Lane.take(fleet.store, job, holder, _DAY_SECONDS + KEYS["laneTimeoutSeconds"], unused)
     lane.claim(2)
@@ -70,7 +70,7 @@ def corrupt_snapshot(fleet: FaultyFleet) -> bool:
     keys = last_commit(store, job, commit.lane).snapshot_keys(job.id)
     snapshots = {key: data for key in keys if (data := store.get(key))}
     for key, data in snapshots.items():
-        spot = fleet.dice.randrange(len(data))
+        spot = fleet.rng.randrange(len(data))
         store.put(key, data[:spot] + bytes([data[spot] ^ 0xFF]) + data[spot + 1 :])
     _send(worker, signal.SIGKILL)
     return bool(snapshots)
@@ -83,7 +83,7 @@ def replace_node(how: str, fleet: FaultyFleet) -> bool:
         return False
     mentions = fleet.messages().count("is set aside")
     if how == "wrong device":
-        (fleet.folder / str(worker.pid)).write_text(fleet.dice.choice(["1", "nan"]))
+        (fleet.folder / str(worker.pid)).write_text(fleet.rng.choice(["1", "nan"]))
     elif how != "killed":
         for process in descendants(node.pid) if how == "terminated" else ():
             _send(process, signal.SIGTERM)

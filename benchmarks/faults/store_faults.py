@@ -27,7 +27,7 @@ def lasting(fault: str, fleet: FaultyFleet) -> Iterator[None]:
     """It ends by itself, perhaps in the middle of the next fault."""
     switch, before = getattr(fleet.proxy, fault), fleet.proxy.injected[fault]
     fleet.wait(lambda: switch(True) or fleet.proxy.injected[fault] > before, fault)
-    threading.Timer(fleet.dice.choice(_LASTING_SECONDS), switch, [False]).start()
+    threading.Timer(fleet.rng.choice(_LASTING_SECONDS), switch, [False]).start()
     yield
 
 
@@ -39,7 +39,7 @@ def _keys_in(fleet: FaultyFleet, folder: str) -> list[str]:
 def lose_claims(fleet: FaultyFleet) -> Iterator[None]:
     """The last, or all."""
     claims = fleet.wait(lambda: _keys_in(fleet, keys.claims(fleet.jobs[-1].id)), "a claim")
-    for key in claims[fleet.dice.choice([-1, -1, 0]) :]:
+    for key in claims[fleet.rng.choice([-1, -1, 0]) :]:
         fleet.store.delete(key)
     yield
 
@@ -59,7 +59,7 @@ def damage_old_job(objects: Callable[[FaultyFleet, Job], list[str]], fleet: Faul
         closed = (job for job in fleet.jobs[:-1] if fleet.observer.progress(job).is_closed)
         return [key for job in closed for key in objects(fleet, job) if key not in fleet.backup]
 
-    key = fleet.dice.choice(fleet.wait(choices, "an ended job"))
+    key = fleet.rng.choice(fleet.wait(choices, "an ended job"))
     fleet.backup[key] = data = fleet.store.get(key)
     fleet.store.put(key, data[: len(data) // 2])
     yield

@@ -20,7 +20,7 @@ from katafleet.configs.kinds import DEFAULTS, GAMES_KEY, Kind
 from katafleet.configs.schema.base import Section
 from katafleet.configs.schema.search import SearchConfig
 
-MOST_PROBLEMS_SHOWN = 20
+MAX_PROBLEMS_SHOWN = 20
 
 _PATH_KEYS = ("startPosesFromSgfDir", "startPosesSgfExcludes", "hintPosesDir")
 
@@ -159,7 +159,7 @@ class Builder:
             self._unused[f"what {name} already sets"].append(entry.key)
 
     def _suggestion(self, plain: str) -> str:
-        if len(self._problems) >= MOST_PROBLEMS_SHOWN:  # it would not be shown, and the search is slow
+        if len(self._problems) >= MAX_PROBLEMS_SHOWN:  # it would not be shown, and the search is slow
             return ""
         nearest = difflib.get_close_matches(plain, self._names, n=1)
         if not nearest:
@@ -235,7 +235,7 @@ def _listed_path(name: str) -> str:
 def _one_message(label: str, problems: Sequence[str]) -> str:
     if len(problems) == 1:
         return f"{label} cannot be used: {problems[0]}"
-    lines = [f"{label} has {len(problems)} problems:", *problems[:MOST_PROBLEMS_SHOWN]]
-    if len(problems) > MOST_PROBLEMS_SHOWN:
-        lines.append(f"and {len(problems) - MOST_PROBLEMS_SHOWN} more")
+    lines = [f"{label} has {len(problems)} problems:", *problems[:MAX_PROBLEMS_SHOWN]]
+    if len(problems) > MAX_PROBLEMS_SHOWN:
+        lines.append(f"and {len(problems) - MAX_PROBLEMS_SHOWN} more")
     return "\n  ".join(lines)

@@ -10,7 +10,7 @@ from typing import Literal
 from katafleet.configs import RANDOM_NET_NAME
 from katafleet.configs.cfg import katago_keys as katago
 from katafleet.configs.cfg.builder import Builder, absolute_path
-from katafleet.configs.cfg.syntax import MOST_KEYS, Entry, Reader, plain_key
+from katafleet.configs.cfg.syntax import MAX_KEYS, Entry, Reader, plain_key
 from katafleet.configs.config import Config, Key, bot_name
 from katafleet.configs.kinds import GAMES_KEY
 from katafleet.configs.schema.evaluator import EvaluatorConfig, PrecisionName
@@ -66,8 +66,8 @@ class MatchBuilder(Builder):
         ]
         match = MatchConfig(**dict(keys), kind=self._match_kind, bots=tuple(bots))
         config = replace(config, search=self._search(self._entries), match=match)
-        if sum(map(len, config.settings().values())) > MOST_KEYS:
-            self._note(f"the bots' settings come to over {MOST_KEYS} keys: lower numBots")
+        if sum(map(len, config.settings().values())) > MAX_KEYS:
+            self._note(f"the bots' settings come to over {MAX_KEYS} keys: lower numBots")
         return config
 
     def _take(self, name: str, index: int) -> Entry | None:

@@ -9,10 +9,10 @@ from katafleet.common.errors import InputError
 from katafleet.common.text import decode_text, split_lines
 from katafleet.configs.presets import find_preset
 
-MOST_BYTES = 1 << 20
+MAX_BYTES = 1 << 20
 """For a config and all that it includes."""
-MOST_FILES = 32
-MOST_KEYS = 5000
+MAX_FILES = 32
+MAX_KEYS = 5000
 LONGEST_VALUE = 4096
 
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\x1a"))  # marks left by joined files, web pages and DOS
@@ -61,7 +61,7 @@ class Reader:
         self.entries: dict[str, Entry] = {}
         self.problems: list[str] = []
         self._files: set[Path] = set()
-        self._bytes_left = MOST_BYTES
+        self._bytes_left = MAX_BYTES
 
     def read_file(self, path: Path) -> None:
         try:
@@ -91,7 +91,7 @@ class Reader:
     def _spend(self, size: int, label: str) -> None:
         self._bytes_left -= size
         if self._bytes_left < 0:
-            raise InputError(f"{label} is too large: a config with its includes may have {MOST_BYTES >> 20} MiB")
+            raise InputError(f"{label} is too large: a config with its includes may have {MAX_BYTES >> 20} MiB")
 
     def _read_lines(self, text: str, label: str, folder: Path | None) -> None:
         if "\0" in text:
@@ -108,8 +108,8 @@ class Reader:
                     self._add(_entry(line, place, comments=True), seen_here)
             except ValueError as error:
                 self.problems.append(f"{place}: '{excerpt(line)}': {error}")
-            if len(self.entries) + len(self.problems) > MOST_KEYS:
-                raise InputError(f"{label} is not a config: it has over {MOST_KEYS} keys and unreadable lines")
+            if len(self.entries) + len(self.problems) > MAX_KEYS:
+                raise InputError(f"{label} is not a config: it has over {MAX_KEYS} keys and unreadable lines")
 
     def _add(self, entry: Entry, seen_here: dict[str, Entry]) -> None:
         if not entry.words:
@@ -132,8 +132,8 @@ class Reader:
             raise ValueError(f"there is no such file in {folder}, and no such preset")
         if path.resolve() in self._files:
             raise ValueError("that file has already been read: includes may not repeat or form a circle")
-        if len(self._files) >= MOST_FILES:
-            raise ValueError(f"a config may be made of {MOST_FILES} files at most")
+        if len(self._files) >= MAX_FILES:
+            raise ValueError(f"a config may be made of {MAX_FILES} files at most")
         self.read_file(path)
 
 

@@ -10,8 +10,8 @@ from katafleet.configs.schema.base import Section
 from katafleet.configs.schema.evaluator import PrecisionName
 from katafleet.configs.schema.search import SearchConfig
 
-MOST_BOTS = 256
-MOST_GAMES = 10**15
+MAX_BOTS = 256
+MAX_GAMES = 10**15
 GATE_BOT_NAMES = ("baseline", "candidate")
 """A gate's two bots, until they are named after their nets."""
 
@@ -38,11 +38,11 @@ class MatchKeys(Section):
     games: int = Field(
         1,
         ge=1,
-        le=MOST_GAMES,
+        le=MAX_GAMES,
         alias="numGamesTotal",
         description="Games to play. A gate stops once its verdict is sure.",
     )
-    num_bots: int = Field(1, ge=1, le=MOST_BOTS, description="Bots, numbered from 0. A lone bot plays itself.")
+    num_bots: int = Field(1, ge=1, le=MAX_BOTS, description="Bots, numbered from 0. A lone bot plays itself.")
     include_bots: tuple[BotIndex, ...] = Field(
         (), description="The bots that all play each other, in both colours. Unless set, every bot."
     )

@@ -4,14 +4,14 @@ from pydantic import Field
 
 from katafleet.configs.schema.base import Section, fraction
 
-MOST_VISITS = 1_000_000
+MAX_VISITS = 1_000_000
 """Every game in flight holds a tree with room for its largest search."""
 
 
 class SearchConfig(Section):
     """The settings of one search."""
 
-    max_visits: int = Field(600, ge=1, le=MOST_VISITS, description="Visits in a full search.")
+    max_visits: int = Field(600, ge=1, le=MAX_VISITS, description="Visits in a full search.")
 
     win_loss_utility_factor: float = fraction(1.0, "Utility of a win.")
     static_score_utility_factor: float = fraction(0.1, "Utility of the score, counted from zero.")

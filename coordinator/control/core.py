@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 
+from katafleet import __version__
 from katafleet.common.errors import KatafleetError
 from katafleet.configs.schema.fleet import FleetConfig
 from katafleet.coordinator.cluster import Cluster, Report
@@ -57,6 +58,7 @@ class Coordinator:
         self._leadership = None if run else Leadership(store, cluster.id)
         self._on_jobs_read = on_jobs_read
         self._closed = False
+        self._version_problem = ""
         self._told: set[str] = set()
         self._left_at: dict[int, float] = {}
         self._now, self._stepped_at = 0.0, time.monotonic()
@@ -245,7 +247,9 @@ class Coordinator:
 
     def _adopt_workers(self) -> None:
         is_first, self._found_at = self._found_at == float("-inf"), self._now
-        found = self._cluster.find_workers(self._workers.by_name)
+        unknown = self._cluster.find_workers(self._workers.by_name)
+        self._note_versions([worker.version for worker in unknown if worker.version != __version__])
+        found = [worker for worker in unknown if worker.version == __version__]
         for worker in found:
             view = self.views.get(worker.job_id)
             hang_seconds = (view.fleet if view else FleetConfig()).hang_seconds
@@ -256,6 +260,17 @@ class Coordinator:
             self._awaited = list(self._workers)
         if found:
             log.info("found %d workers of an earlier coordinator", len(found))
+
+    def _note_versions(self, other_versions: list[str]) -> None:
+        """Report workers of another version. They are left alone, since their reports cannot be read."""
+        before, self._version_problem = self._version_problem, ""
+        if other_versions:
+            self._version_problem = (
+                f"Workers of katafleet {' and '.join(sorted(set(other_versions)))} play on this cluster, and this "
+                f"coordinator is {__version__}. Pause the jobs, install one version on every node, and resume them."
+            )
+            if self._version_problem != before:
+                log.error("%s", self._version_problem)
 
     def _update_status(self) -> None:
         standby = self._leadership is not None and self._leadership.rival_cluster is not None
@@ -270,6 +285,7 @@ class Coordinator:
             standby=standby,
             stopped=self._closed,
             store_problem=self._store_problem(),
+            version_problem=self._version_problem,
             workers_waiting=self._placement.waiting,
             events=self._events.recent(),
         )

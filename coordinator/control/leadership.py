@@ -52,7 +52,7 @@ class Leadership:
         self._number = last_in_log(self._store, _key, self._number)
         term = self._read()
         if term and term.holder == self._mine.holder:
-            self._mine = self._mine.model_copy(update={"beats": self._mine.beats + 1})
+            self._mine = self._mine.replace(beats=self._mine.beats + 1)
             self._store.put(_key(self._number), self._mine.to_bytes())
         else:
             self._sure_until, self._seen = 0.0, (self._number, term)
@@ -71,7 +71,7 @@ class Leadership:
         self._sure_until = 0.0
         self._number = last_in_log(self._store, _key, self._number)
         if (term := self._read()) and term.holder == self._mine.holder:
-            self._store.put(_key(self._number), self._mine.model_copy(update={"given_up": True}).to_bytes())
+            self._store.put(_key(self._number), self._mine.replace(given_up=True).to_bytes())
 
     def _read(self) -> _Term | None:
         try:

@@ -64,11 +64,11 @@ class LiveWorker:
 
     @property
     def live_games(self) -> int:
-        return self.report.lane.live_games if self.report else 0
+        return self.report.lane.counters.live_games if self.report else 0
 
     @property
     def has_evaluated(self) -> bool:
-        return self.report is not None and self.report.lane.evals > 0
+        return self.report is not None and self.report.lane.counters.evals > 0
 
     @property
     def may_end_soon(self) -> bool:

@@ -8,8 +8,8 @@ from itertools import count
 from statistics import fmean
 from typing import Literal, get_args
 
-from pydantic import BaseModel
-
+from katafleet import __version__
+from katafleet.common.frozen import Frozen
 from katafleet.coordinator.dashboard.forecast import Forecast, forecast
 from katafleet.coordinator.dashboard.limits import Limit, Peers
 from katafleet.coordinator.reporting.merging import as_of, is_current
@@ -47,7 +47,7 @@ class WorkerOverview(WorkerStatus):
     batch_fill: float | None
 
 
-class Load(BaseModel):
+class Load(Frozen):
     """Sums and means over some workers."""
 
     playing: int
@@ -109,12 +109,16 @@ class FleetTotals(Load):
     unlisted_jobs: int
 
 
-class Overview(BaseModel):
+class Overview(Frozen):
     """All that the dashboard's page and `katafleet status` show."""
 
     format: Literal[1] = 1
     time: float | None
     store: str
+    version: str
+    """The version of katafleet that made this overview."""
+    coordinator_version: str
+    """Empty if no coordinator has run, or if it was version 0.1.0."""
     coordinator: CoordinatorState
     notices: list[str]
     store_reachable: bool
@@ -141,8 +145,10 @@ def survey(status: FleetStatus, now: float) -> Overview:
     return Overview(
         time=status.time,
         store=status.store,
+        version=__version__,
+        coordinator_version=status.version,
         coordinator=state,
-        notices=notices + status.unread,
+        notices=notices + _version_notices(status, state) + status.unread,
         store_reachable=not status.store_problem,
         hint=_hint(status, state),
         totals=FleetTotals(
@@ -167,7 +173,7 @@ def never_served(store: str, jobs: Sequence[JobStatus] = ()) -> Overview:
     """For a store that holds no status."""
     notice = f"No coordinator has run on this store. `{_serve_command(store)}` plays its jobs."
     empty = survey(FleetStatus(time=0, started_at=0, store=store, jobs=list(jobs)), 0)
-    return empty.model_copy(update={"time": None, "coordinator": "none", "notices": [notice]})
+    return empty.replace(time=None, coordinator="none", notices=[notice])
 
 
 def listed_jobs(jobs: Sequence[JobStatus]) -> list[JobStatus]:
@@ -223,6 +229,15 @@ def _coordinator(status: FleetStatus, now: float) -> tuple[CoordinatorState, lis
     if status.standby:
         return "standby", ["Another coordinator leads this store, and this one stands by.", *notices]
     return "running", notices
+
+
+def _version_notices(status: FleetStatus, state: CoordinatorState) -> list[str]:
+    notices = []
+    if state in ("running", "standby") and status.version != __version__:
+        notices.append(f"The coordinator runs katafleet {status.version or '0.1.0'}, and this is {__version__}.")
+    if state == "running" and status.version_problem:
+        notices.append(status.version_problem)
+    return notices
 
 
 def outage_notice(problem: str) -> str:

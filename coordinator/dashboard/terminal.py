@@ -30,7 +30,7 @@ from katafleet.storage import DamagedObject, Store, StoreUnavailable, open_store
 
 _WATCH_SECONDS = 2.0
 _PIPE_COLUMNS = 200
-_MOST_WORKERS_LISTED = 16
+_MAX_WORKERS_LISTED = 16
 """In a larger fleet, only a worker that is in trouble while others on its node are not gets a line."""
 _EVENTS, _BOARDS, _BOTS, _GATES = 6, 3, 8, 3
 _LEVEL_STYLES = {"info": "", "warning": "yellow", "error": "red"}
@@ -68,9 +68,7 @@ def _overview(store: Store, reading: StoreReading, problem: str = "") -> Overvie
     if not problem:
         return overview
     # While the store is out of reach, an old status is no sign that the coordinator has failed.
-    return overview.model_copy(
-        update={"coordinator": "stale", "notices": [outage_notice(problem)], "store_reachable": False, "hint": ""}
-    )
+    return overview.replace(coordinator="stale", notices=[outage_notice(problem)], store_reachable=False, hint="")
 
 
 def _follow(store: Store) -> Iterator[Overview]:
@@ -97,7 +95,8 @@ def _follow(store: Store) -> Iterator[Overview]:
 
 def render(overview: Overview, most_nodes: int | None = None) -> RenderableType:
     when = "" if overview.time is None else f"  {_clock(overview.time)}"
-    parts: list[RenderableType] = [_text(f"{overview.store}  coordinator: {overview.coordinator}{when}", "bold")]
+    title = f"{overview.store}  coordinator: {overview.coordinator}{when}"
+    parts: list[RenderableType] = [_text(f"{title}  katafleet {overview.version}", "bold")]
     parts += [_text(notice, "yellow") for notice in overview.notices]
     if overview.coordinator == "starting":
         return Group(*parts, "- evals/s, - rows, - games")
@@ -202,7 +201,7 @@ def _nodes(nodes: list[NodeOverview], most: int | None) -> Iterator[RenderableTy
     if not nodes:
         yield "No nodes."
         return
-    lists_all = sum(len(node.workers) for node in nodes) <= _MOST_WORKERS_LISTED
+    lists_all = sum(len(node.workers) for node in nodes) <= _MAX_WORKERS_LISTED
     rows = []
     for node in nodes[:most]:
         state = node.trouble if node.trouble and node.state == "alive" else node.state

@@ -64,7 +64,7 @@ def list_entries(store: Store, selection: Selection) -> list[DataEntry]:
     def first_config(job_id: int) -> str:
         """The first release could not change a job's games, and its commits name no config for them."""
         first = Job.read(store, keys.job_record(job_id, 1))
-        return config_stem(first, first.edition)
+        return config_stem(first, first.config_revision)
 
     for job, commit, shards, _ in select(store, selection):
         for shard in shards:

@@ -12,7 +12,7 @@ STANDARD_ERRORS = 5.0
 """With a thousand nodes and five measures, chance alone marks a node in one look of 350."""
 SMALLEST_EFFECT = 0.1
 """In standard deviations of one game. Over a month, far smaller and harmless differences would be sure."""
-FEWEST_GAMES = 20
+MIN_GAMES = 20
 
 Measures = dict[str, Moments]
 """By name."""
@@ -79,7 +79,7 @@ def _difference(measure: str, compared: list[tuple[Moments, Moments]], smallest_
     weights = [1 / (1 / own.games + 1 / peers.games) for own, peers in compared]
     means, variances = [], []
     for side in zip(*compared, strict=True):
-        if (freedom := sum(it.games - 1 for it in side)) < FEWEST_GAMES - 1:
+        if (freedom := sum(it.games - 1 for it in side)) < MIN_GAMES - 1:
             return None
         means.append(
             sum(weight * it.total / it.weight for weight, it in zip(weights, side, strict=True)) / sum(weights)

@@ -18,7 +18,7 @@ from katafleet.nn.machine.host import available_cores
 
 log = logging.getLogger(__name__)
 
-MOST_WORKERS_PER_CORE = 4
+MAX_WORKERS_PER_CORE = 4
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Hosting:
             )
         if self.gpus and cpu_workers_per_node:
             raise InputError("--workers counts CPU workers, and here each GPU gets one: drop it, or change --backend")
-        most = MOST_WORKERS_PER_CORE * available_cores()
+        most = MAX_WORKERS_PER_CORE * available_cores()
         if self.address is None and not self.gpus and (total_workers or cpu_workers_per_node or 1) > most:
             raise InputError(f"this machine has cores for at most {most} --workers, and one is usually the fastest")
         on_gpus = bool(self.gpus) if self.address is None else False if self.backend == "onnxruntime" else None

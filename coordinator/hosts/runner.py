@@ -5,40 +5,28 @@ import socket
 import threading
 from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
-from typing import Protocol
 
 from katafleet.common.errors import InputError, KatafleetError
-from katafleet.coordinator.cluster import Fault, Found, JobKind, Need, Node, Order, Report
+from katafleet.coordinator.cluster import Fault, Found, Need, Node, Order, Report
 from katafleet.coordinator.hosts.sensors import open_sensor
 from katafleet.nn.machine.devices import find_gpus
 from katafleet.nn.machine.numa import pin_near
 from katafleet.storage import DamagedObject
-from katafleet.worker.lane import LaneSpec, LaneStatus, LaneWorker
+from katafleet.worker.lane import LaneWorker
 from katafleet.worker.lane.faults import DeviceFault, UnusableNet
 
 log = logging.getLogger(__name__)
 
 
-class Worker(Protocol):
-    """Does one kind of job on one device. It stores its own results, so the coordinator never sees them."""
-
-    def run(self) -> object: ...
-
-    def stop(self) -> None: ...
-
-    def status(self) -> LaneStatus: ...
-
-
-_WORKERS: dict[JobKind, Callable[[LaneSpec], Worker]] = {"selfplay": LaneWorker}
 _FAULTS: dict[type, Fault] = {DeviceFault: "device", UnusableNet: "net", DamagedObject: "store"}
 
 
 class Runner:
-    """Runs the worker for an order's kind of job on a thread, and reports on it."""
+    """Runs an order's worker on a thread, and reports on it."""
 
     def __init__(self, order: Order, gpu: str, on_end: Callable[[], None] = lambda: None) -> None:
         self._order, self._gpu, self._on_end = order, gpu, on_end
-        self._worker = _WORKERS[order.kind](replace(order.spec, gpu=gpu))
+        self._worker = LaneWorker(replace(order.spec, gpu=gpu))
         device = next(iter(find_gpus()), None) if order.cpu_slot is None else None
         if device:
             pin_near(device)

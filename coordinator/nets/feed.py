@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from katafleet import nn
 from katafleet.common.errors import InputError
-from katafleet.configs import parse_config
+from katafleet.configs import RANDOM_NET_NAME, parse_config
 from katafleet.coordinator.nets.rejections import NetRejections
 from katafleet.coordinator.nets.sources import Offer, open_source, public_source, untrained_net_file
 from katafleet.coordinator.status import RejectedNet
@@ -134,9 +134,6 @@ class NetFeed:
             elif time.monotonic() >= self._repair_due.get(net.sha256, 0.0):
                 self._repair_due[net.sha256], is_new = time.monotonic() + _REPAIR_SECONDS, True
                 self._damaged.append(net)
-        if not lane.rejections:  # the first release's workers give only names
-            for name, reason in lane.rejected_nets.items():
-                self._rejections.add(name, name, reason)
         return is_new
 
     def announce(self, store: Store, job: Job, progress: Progress | None = None, admit: Admit | None = None) -> bool:
@@ -151,7 +148,7 @@ class NetFeed:
             self._repair(store, job, self._damaged.popleft())
         if admitted := admit(self._unannounced) if admit else self._unannounced:
             name, data, sha256, as_first = admitted
-            rows, seconds = (progress.rows, progress.device_seconds) if progress and job.is_timed else (None, None)
+            rows, seconds = (progress.rows, progress.device_seconds) if progress else (None, None)
             self._announced = announce_net(
                 store, job.id, name, data, rows=rows, device_seconds=seconds, as_first=as_first
             )
@@ -161,7 +158,7 @@ class NetFeed:
         elif self._current is None:
             playing = current_net(store, job.id) if self._source else None
             playing = self._announced = playing or announce_net(
-                store, job.id, nn.RANDOM_NET_NAME, untrained_net_file(job.seed)
+                store, job.id, RANDOM_NET_NAME, untrained_net_file(job.seed)
             )
             self._current = _FROM_THE_STORE
             self._tell_of_no_net(job, playing.name)
@@ -191,7 +188,7 @@ class NetFeed:
     def _repair(self, store: Store, job: Job, net: Rejection) -> None:
         """Store it again, from the source."""
         readers = [offer.read for offer in self._offers if offer.name == net.name]
-        if net.name == nn.RANDOM_NET_NAME:
+        if net.name == RANDOM_NET_NAME:
             readers.append(lambda: untrained_net_file(job.seed))
         for read in readers:
             if hashlib.sha256(data := read()).hexdigest() == net.sha256:
@@ -202,7 +199,7 @@ class NetFeed:
 
     def _tell_of_no_net(self, job: Job, playing: str) -> None:
         where = f"there is no net in {public_source(self._source)}" if self._source else "no --model was given"
-        is_random = playing == nn.RANDOM_NET_NAME
+        is_random = playing == RANDOM_NET_NAME
         what = f"a random, untrained net, and files its rows under {playing}/" if is_random else playing
         log.log(logging.WARNING if self._source else logging.INFO, "%s, so %s plays %s", where, job.name, what)
 

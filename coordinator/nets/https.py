@@ -12,14 +12,14 @@ from urllib3.util import Url, parse_url
 from katafleet.common.errors import InputError, KatafleetError
 
 _TIMEOUT_SECONDS = 30
-_MOST_REDIRECTS = 10
+_MAX_REDIRECTS = 10
 
 
 @contextmanager
 def get(url: str, label: str) -> Iterator[tuple[str | None, urllib3.BaseHTTPResponse]]:
     """The path that the redirects lead to, and its reply, still unread. Errors name `label` in place of the URL."""
     try:
-        for _ in range(_MOST_REDIRECTS + 1):
+        for _ in range(_MAX_REDIRECTS + 1):
             if (address := parse_url(url)).scheme != "https":
                 raise KatafleetError(f"cannot fetch {label}: it redirects to an address that is not https")
             if address.auth:
@@ -33,7 +33,7 @@ def get(url: str, label: str) -> Iterator[tuple[str | None, urllib3.BaseHTTPResp
                     raise kind(f"cannot fetch {label}: the server answers {reply.status} {reply.reason}. Check the URL")
                 yield address.path, reply
                 return
-        raise KatafleetError(f"cannot fetch {label}: it redirects over {_MOST_REDIRECTS} times")
+        raise KatafleetError(f"cannot fetch {label}: it redirects over {_MAX_REDIRECTS} times")
     except LocationValueError:
         raise InputError(f"{label} is not a valid URL") from None
     except ProtocolError:

@@ -52,7 +52,7 @@ class NetRejections:
             standing = self._standing()
             shown = {*standing, *list(self._nets)[-_PAST_KEPT:]}
             nets = [(net, key in standing) for key, net in self._nets.items() if key in shown]
-        return tuple(net.model_copy(update={"stands": stands}) for net, stands in nets)
+        return tuple(net.replace(stands=stands) for net, stands in nets)
 
     def _standing(self) -> set[Hashable]:
         standing: set[Hashable] = set()

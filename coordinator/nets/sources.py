@@ -10,7 +10,8 @@ from urllib.parse import unquote, urlsplit
 
 from katafleet.common.errors import InputError, KatafleetError
 from katafleet.common.paths import user_path
-from katafleet.nn import DEFAULT_ARCHITECTURE, RANDOM_NET_NAME, check_net_size, net_bytes, random_net
+from katafleet.configs import RANDOM_NET_NAME
+from katafleet.nn import DEFAULT_ARCHITECTURE, check_net_size, net_bytes, random_net
 from katafleet.storage import Store, connect
 from katafleet.storage.errors import StoreRefused
 

@@ -1,5 +1,6 @@
 """A Ray cluster as the coordinator sees it: nodes, one actor for each worker, and demand for the autoscaler."""
 
+import pickle
 import re
 from collections.abc import Container, Sequence
 from pathlib import Path
@@ -8,15 +9,17 @@ from typing import Any
 import ray
 from ray.exceptions import ActorUnavailableError, GetTimeoutError, RayError
 
+from katafleet import __version__
 from katafleet.coordinator.cluster import Found, Need, Node, Order, Report, WorkerLost
-from katafleet.coordinator.on_ray import internals
-from katafleet.coordinator.on_ray.actor import WorkerActor
+from katafleet.coordinator.on_ray import actor, internals
 from katafleet.coordinator.scheduling.scheduler import accepts
 
 ACCELERATOR_LABEL = "ray.io/accelerator-type"
-_ACTOR_NAME = re.compile(r"worker/(?P<job>\d+)/(?P<node>\w+)/(?P<name>.+)")
+_ACTOR_NAME = re.compile(r"worker(?:@(?P<version>[^/]+))?/(?P<job>\d+)/(?P<node>\w+)/(?P<name>.+)")
+"""Version 0.1.0 put no version in its actors' names."""
 
-_Actor: Any = ray.remote(WorkerActor)
+ray.cloudpickle.register_pickle_by_value(actor)  # type: ignore[no-untyped-call]
+_Actor: Any = ray.remote(actor.WorkerActor)
 
 
 @ray.remote(max_calls=0, max_retries=0)
@@ -31,8 +34,8 @@ def _placeholder() -> None:
 class ActorLink:
     """The `Link` to a `WorkerActor`."""
 
-    def __init__(self, actor: Any) -> None:
-        self._actor = actor
+    def __init__(self, handle: Any) -> None:
+        self._actor = handle
         self._asked: Any = None
 
     def ask(self) -> None:
@@ -67,7 +70,7 @@ def _gist(error: RayError) -> str:
         return "its node is gone"
     if "worker process has died" in text:
         return "its process died"
-    return text.strip().splitlines()[-1]
+    return text.strip().splitlines()[-1].removeprefix("RuntimeError: ")
 
 
 def _host_name(node: dict[str, Any]) -> str:
@@ -110,13 +113,13 @@ class RayCluster:
 
     def start(self, order: Order) -> ActorLink:
         options = _Actor.options(
-            name=f"worker/{order.spec.job_id}/{order.node}/{order.name}",
+            name=f"worker@{__version__}/{order.spec.job_id}/{order.node}/{order.name}",
             lifetime=self._lifetime,
             num_gpus=int(order.cpu_slot is None),
             num_cpus=order.cpus,
             label_selector={"ray.io/node-id": order.node},
         )
-        return ActorLink(options.remote(order, *self._surroundings))
+        return ActorLink(options.remote(__version__, pickle.dumps((order, *self._surroundings))))
 
     def find_workers(self, known: Container[str]) -> Sequence[Found]:
         found = []
@@ -124,9 +127,10 @@ class RayCluster:
             if match["name"] in known:
                 continue
             try:
-                found.append(Found(match["name"], int(match["job"]), match["node"], ActorLink(ray.get_actor(match[0]))))
+                link = ActorLink(ray.get_actor(match[0]))
             except ValueError:  # it ended just now
                 continue
+            found.append(Found(match["name"], int(match["job"]), match["node"], link, match["version"] or "0.1.0"))
         return found
 
     def ask_for(self, needs: dict[Need, int]) -> None:

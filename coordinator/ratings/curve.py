@@ -4,11 +4,11 @@ import math
 from functools import lru_cache
 from itertools import pairwise
 
-from katafleet.coordinator.ratings.elo import MOST_PLAYERS, Pairing, fit_elo, pairings_of
+from katafleet.coordinator.ratings.elo import MAX_PLAYERS, Pairing, fit_elo, pairings_of
 from katafleet.coordinator.status import NetRating
 from katafleet.storage import BotNet, JobSummary
 
-MOST_POINTS = 200
+MAX_POINTS = 200
 _ANCHOR_GAMES = 0.001
 """The usual prior draws every net towards one Elo, which would flatten a curve that spans thousands."""
 
@@ -19,7 +19,7 @@ def elo_curve(matches: tuple[JobSummary, ...]) -> list[NetRating]:
     nets: dict[str, BotNet] = {}
     games: dict[str, int] = {}
     pairings: list[Pairing] = []
-    for job in matches[-MOST_PLAYERS // 2 :]:
+    for job in matches[-MAX_PLAYERS // 2 :]:
         assert job.match is not None
         newest, *opponents = job.match.nets
         for bot, net in reversed(list(enumerate(job.match.nets))):
@@ -47,4 +47,4 @@ def elo_curve(matches: tuple[JobSummary, ...]) -> list[NetRating]:
                 gain_error=gain_error,
             )
         )
-    return [points[0], *points[: 0 : -math.ceil(len(points) / MOST_POINTS)][::-1]]
+    return [points[0], *points[: 0 : -math.ceil(len(points) / MAX_POINTS)][::-1]]

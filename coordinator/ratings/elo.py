@@ -21,7 +21,7 @@ from katafleet.common.errors import InputError
 from katafleet.storage import Tally
 
 ELO_PER_STRENGTH = 400 / math.log(10)
-MOST_PLAYERS = 5000
+MAX_PLAYERS = 5000
 """The fit holds a few matrices of K by K, which have 200 MB each at this size."""
 PRIOR_GAMES = 2.0
 BLACK_POINTS: Mapping[str | None, float] = {"B": 1.0, "W": 0.0, None: 0.5}
@@ -29,7 +29,7 @@ BLACK_POINTS: Mapping[str | None, float] = {"B": 1.0, "W": 0.0, None: 0.5}
 _PRIOR_RANGE = (0.001, 1e6)
 _CENTRING = 0.001
 """The precision of a normal prior on the sum of the strengths, which games alone leave open."""
-_MOST_STEPS = 200
+_MAX_STEPS = 200
 _SETTLED = 1e-7
 
 _Floats = NDArray[np.float64]
@@ -104,8 +104,8 @@ def fit_elo(
     check_prior(prior_games)
     pairings = list(pairings)
     names = sorted({name for pairing in pairings for name in (pairing.black, pairing.white)})
-    if len(names) > MOST_PLAYERS:
-        raise InputError(f"the games have {len(names):,} players, and at most {MOST_PLAYERS:,} can be rated at once")
+    if len(names) > MAX_PLAYERS:
+        raise InputError(f"the games have {len(names):,} players, and at most {MAX_PLAYERS:,} can be rated at once")
     played = [pairing for pairing in pairings if pairing.black != pairing.white and pairing.games]
     if not prior_games:
         _check_finite(names, played)
@@ -134,7 +134,7 @@ class _Posterior:
     def peak(self) -> _Floats:
         """Newton's method. The log posterior is concave, so halving a step that goes too far always ends in a gain."""
         at = np.zeros(len(self._is_player))
-        for _ in range(_MOST_STEPS):
+        for _ in range(_MAX_STEPS):
             gradient, curvature = self.slopes(at)
             step, height = np.linalg.solve(curvature, gradient), self._height(at)
             while np.abs(step).max() > _SETTLED and self._height(at + step) < height:

@@ -8,8 +8,8 @@ from sgfmill import sgf_grammar
 from katafleet.common.text import decode_text, split_lines
 from katafleet.coordinator.ratings.elo import BLACK_POINTS, Pairing
 
-MOST_FILE_BYTES = 1 << 30
-MOST_NAME_CHARACTERS = 1000
+MAX_FILE_BYTES = 1 << 30
+MAX_NAME_CHARACTERS = 1000
 
 _ROOT = re.compile(r"\(\s*+;(?:[^;()\[]++|\[(?:[^\\\]]++|\\.)*+\])*+", re.DOTALL)
 
@@ -37,7 +37,7 @@ def _games(place: str, text: str) -> Iterator[Pairing | str]:
     for game in games:
         values = (game.sequence[0].get(key, [b""])[0] for key in ("PB", "PW", "RE"))
         black, white, result = (sgf_grammar.simpletext_value(value).decode().strip() for value in values)
-        if all(0 < len(player) <= MOST_NAME_CHARACTERS for player in (black, white)):
+        if all(0 < len(player) <= MAX_NAME_CHARACTERS for player in (black, white)):
             yield Pairing(black, white, 1, BLACK_POINTS.get(result[:1].upper(), BLACK_POINTS[None]))
         else:
-            yield f"{place} does not name both players in PB and PW, in up to {MOST_NAME_CHARACTERS:,} characters"
+            yield f"{place} does not name both players in PB and PW, in up to {MAX_NAME_CHARACTERS:,} characters"

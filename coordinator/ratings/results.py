@@ -10,7 +10,7 @@ from katafleet.common.errors import InputError
 from katafleet.common.paths import user_path
 from katafleet.coordinator.matches.specs import net_labels
 from katafleet.coordinator.ratings.elo import Pairing, pairings_of
-from katafleet.coordinator.ratings.records import MOST_FILE_BYTES, read_pairings
+from katafleet.coordinator.ratings.records import MAX_FILE_BYTES, read_pairings
 from katafleet.storage import Entry, Jobs, JobSummaries, Store, connect, is_fleet_store
 from katafleet.storage.prefetch import prefetched
 
@@ -79,9 +79,9 @@ def _is_record_file(entry: Entry) -> bool:
 
 def _records(store: Store, entries: Iterable[Entry], seen: set[str]) -> Iterator[Pairing | str]:
     new = (entry for entry in entries if _is_new(f"{store.url}/{entry.key}", seen))
-    for entry, data in prefetched(lambda it: store.get(it.key) if it.size <= MOST_FILE_BYTES else None, new):
+    for entry, data in prefetched(lambda it: store.get(it.key) if it.size <= MAX_FILE_BYTES else None, new):
         name = f"{store.url}/{entry.key}"
         if data is None:
-            yield f"{name} is gone, or is over {MOST_FILE_BYTES >> 30} GiB"
+            yield f"{name} is gone, or is over {MAX_FILE_BYTES >> 30} GiB"
         else:
             yield from read_pairings(name, data)

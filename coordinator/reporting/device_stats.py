@@ -28,7 +28,7 @@ _STONES = str.maketrans("BW", "XO")
 def _totals(report: Report) -> Totals:
     lane = report.lane
     return Totals(
-        **{key: value for key, value in lane.counters.items() if key in Totals.model_fields},
+        **{key: value for key, value in vars(lane.counters).items() if key in Totals.model_fields},
         committed_games=lane.committed_games,
         committed_rows=lane.committed_rows,
         upload_errors=lane.upload_errors,
@@ -60,7 +60,7 @@ class _JobOnDevice:
 
     def vacate(self) -> None:
         self.left_at = time.monotonic()
-        self.status = self.status.ended().model_copy(update={"restarts": self.restarts})
+        self.status = self.status.ended().replace(restarts=self.restarts)
 
 
 class DeviceStats:
@@ -143,9 +143,9 @@ class DeviceStats:
             ):
                 continue
             for view in worker.report.lane.boards:
-                stones, width = view["stones"].translate(_STONES), view["width"]
+                stones, width = view.stones.translate(_STONES), view.width
                 rows = [stones[start : start + width] for start in range(0, len(stones), width)]
-                boards.append(Board(node=node, gpu=gpu, job=job, rows=rows, moves=view["moves"]))
+                boards.append(Board(node=node, gpu=gpu, job=job, rows=rows, moves=view.moves))
                 if len(boards) == _BOARDS_SHOWN:
                     return boards
         return boards

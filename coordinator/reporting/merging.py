@@ -25,20 +25,15 @@ def as_of(status: FleetStatus, now: float) -> FleetStatus:
     took_workers = status.of_run and (status.died or status.stopped)  # those of `serve` may outlive it
     death = [NodeFailure(gpu=None, time=status.time, reason="its process died")] if status.died else []
     nodes = [
-        node.model_copy(
-            update={
-                "workers": [worker.ended() if took_workers else worker.silenced(age) for worker in node.workers],
-                "failures": node.failures + [failure for failure in death if failure not in node.failures],
-            }
+        node.replace(
+            workers=[worker.ended() if took_workers else worker.silenced(age) for worker in node.workers],
+            failures=node.failures + [failure for failure in death if failure not in node.failures],
         )
         for node in status.nodes
     ]
     left = {"state": "waiting", "workers": 0, "waits_for": "run"}
-    jobs = [
-        job.model_copy(update=left) if took_workers and job.state in ("running", "waiting") else job
-        for job in status.jobs
-    ]
-    return status.model_copy(update={"nodes": nodes, "jobs": jobs, "boards": [], "workers_waiting": 0})
+    jobs = [job.replace(**left) if took_workers and job.state in ("running", "waiting") else job for job in status.jobs]
+    return status.replace(nodes=nodes, jobs=jobs, boards=[], workers_waiting=0)
 
 
 def merge(statuses: Sequence[FleetStatus], now: float, own: FleetStatus | None = None) -> FleetStatus:
@@ -50,7 +45,7 @@ def merge(statuses: Sequence[FleetStatus], now: float, own: FleetStatus | None =
     )
     merged = as_of(own, now)
     if own.standby and any(not status.of_run for status in others):
-        merged = merged.model_copy(update={"nodes": [], "jobs": []})  # a standby leaves these to the leader's status
+        merged = merged.replace(nodes=[], jobs=[])  # a standby leaves these to the leader's status
     for other in others:
         merged = _joined(merged, as_of(other, now), is_current(other, now))
     return merged
@@ -61,7 +56,7 @@ def with_stored_jobs(status: FleetStatus, stored: Sequence[JobStatus], now: floa
     told = {job.name: job for job in status.jobs}
     is_live = is_current(status, now)
     jobs = [_checked(told.pop(job.name), job, is_live) if job.name in told else job for job in stored]
-    return status.model_copy(update={"jobs": [*jobs, *told.values()]})
+    return status.replace(jobs=[*jobs, *told.values()])
 
 
 def _checked(told: JobStatus, stored: JobStatus, is_live: bool) -> JobStatus:
@@ -72,7 +67,7 @@ def _checked(told: JobStatus, stored: JobStatus, is_live: bool) -> JobStatus:
     is_steered = not {"paused", "draining", "drained"}.isdisjoint((told.state, stored.state))
     if (stored.is_over and not told.is_over) or (is_steered and not is_live):
         changes |= {key: getattr(stored, key) for key in ("state", "workers", "live_games", "problem", "waits_for")}
-    return told.model_copy(update=changes)
+    return told.replace(**changes)
 
 
 def _rank(status: FleetStatus, now: float) -> tuple[float, ...]:
@@ -101,20 +96,18 @@ def _joined(first: FleetStatus, second: FleetStatus, second_is_current: bool) ->
             nodes[name] = _same_node(nodes[name], node, second.pid)
         else:
             name = _free_name(node.name, second.pid, set(nodes))
-            nodes[name] = node.model_copy(update={"name": name, "own": False})
+            nodes[name] = node.replace(name=name, own=False)
         names[node.name] = name
     jobs = {job.name: job for job in first.jobs}
     for job in second.jobs:
         if second_is_current or job.name not in jobs:
             jobs[job.name] = _same_job(jobs[job.name], job) if job.name in jobs else job
-    boards = [board.model_copy(update={"node": names.get(board.node, board.node)}) for board in second.boards]
-    return first.model_copy(
-        update={
-            "nodes": list(nodes.values()),
-            "jobs": list(jobs.values()),
-            "workers_waiting": first.workers_waiting + second.workers_waiting,
-            "boards": first.boards or boards,
-        }
+    boards = [board.replace(node=names.get(board.node, board.node)) for board in second.boards]
+    return first.replace(
+        nodes=list(nodes.values()),
+        jobs=list(jobs.values()),
+        workers_waiting=first.workers_waiting + second.workers_waiting,
+        boards=first.boards or boards,
     )
 
 
@@ -129,25 +122,21 @@ def _same_node(first: NodeStatus, second: NodeStatus, pid: int) -> NodeStatus:
     workers = list(first.workers)
     for worker in second.workers:
         taken = {other.gpu for other in workers if other.job == worker.job}
-        workers.append(worker.model_copy(update={"gpu": _free_name(worker.gpu, pid, taken)}))
-    return first.model_copy(
-        update={
-            "workers": workers,
-            "set_aside": first.set_aside + second.set_aside,
-            "failures": sorted(first.failures + second.failures, key=lambda failure: failure.time),
-            "unheard_workers": first.unheard_workers + second.unheard_workers,
-        }
+        workers.append(worker.replace(gpu=_free_name(worker.gpu, pid, taken)))
+    return first.replace(
+        workers=workers,
+        set_aside=first.set_aside + second.set_aside,
+        failures=sorted(first.failures + second.failures, key=lambda failure: failure.time),
+        unheard_workers=first.unheard_workers + second.unheard_workers,
     )
 
 
 def _same_job(first: JobStatus, second: JobStatus) -> JobStatus:
     """Several `run`s play one job. Each counts all its stored games, but only its own workers."""
     better = first if first.workers or first.is_over or not second.workers else second
-    return better.model_copy(
-        update={
-            "workers": first.workers + second.workers,
-            "games": max(first.games, second.games),
-            "rows": max(first.rows, second.rows),
-            "rejected_nets": first.rejected_nets or second.rejected_nets,
-        }
+    return better.replace(
+        workers=first.workers + second.workers,
+        games=max(first.games, second.games),
+        rows=max(first.rows, second.rows),
+        rejected_nets=first.rejected_nets or second.rejected_nets,
     )

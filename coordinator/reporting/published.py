@@ -9,6 +9,7 @@ import time
 
 from pydantic import ValidationError
 
+from katafleet import __version__
 from katafleet.common.errors import InputError
 from katafleet.coordinator.reporting.merging import is_current, merge
 from katafleet.coordinator.scheduling.machines import REMEMBER_SECONDS
@@ -29,6 +30,7 @@ def starting_status(store_url: str, *, of_run: bool = False) -> FleetStatus:
         time=now,
         started_at=now,
         store=store_url,
+        version=__version__,
         machine=process.machine,
         pid=process.pid,
         of_run=of_run,
@@ -103,7 +105,7 @@ def read_status(store: Store) -> FleetStatus | None:
     statuses, unread = read_statuses(store)
     if unread and not statuses:
         raise DamagedObject(unread[0])
-    return merge(statuses, time.time()).model_copy(update={"unread": unread}) if statuses else None
+    return merge(statuses, time.time()).replace(unread=unread) if statuses else None
 
 
 def _read(store: Store, name: str, modified: float | None) -> FleetStatus | None:
@@ -115,10 +117,8 @@ def _read(store: Store, name: str, modified: float | None) -> FleetStatus | None
         raise DamagedObject(f"the status in {store.url} is not one that this katafleet reads: upgrade it") from None
     # A writer whose clock is ahead would seem alive long after its end.
     is_ahead = modified is not None and status.time > time.time() + _QUIET_SECONDS
-    return status.model_copy(
-        update={
-            "time": modified if is_ahead else status.time,
-            "of_run": name != _OF_SERVE,
-            "died": not status.stopped and has_ended(status.machine, status.pid),
-        }
+    return status.replace(
+        time=modified if is_ahead else status.time,
+        of_run=name != _OF_SERVE,
+        died=not status.stopped and has_ended(status.machine, status.pid),
     )

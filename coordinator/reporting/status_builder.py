@@ -36,7 +36,7 @@ class StatusBuilder:
             "jobs": [self._job(view, now) for view in views.values()],
             "boards": self.device_stats.boards(now),
         }
-        return before.model_copy(update=fleet | changes)
+        return before.replace(**fleet | changes)
 
     def _nodes(self, now: float) -> list[NodeStatus]:
         workers, set_aside = self.device_stats.by_node(now), self._health.set_aside()

@@ -26,12 +26,12 @@ class StatusSource:
 
     def __call__(self) -> FleetStatus:
         if self.coordinator is None:
-            return self._starting.model_copy(update={"time": time.time(), "events": self._events.recent()})
+            return self._starting.replace(time=time.time(), events=self._events.recent())
         own = self.coordinator.status()
         if self._thread and self._thread.problem and not own.store_problem:
-            own = own.model_copy(update={"store_problem": self._thread.problem})
+            own = own.replace(store_problem=self._thread.problem)
         whole = self._reading.status(time.time(), own) if self._reading else None
-        return whole or own.model_copy(update={"starting": True})
+        return whole or own.replace(starting=True)
 
     @contextmanager
     def serve_at(self, address: str | None) -> Iterator[str]:

@@ -23,9 +23,7 @@ class StoreReading:
         """As the coordinator `own` sees it. None if no coordinator has ever spoken."""
         if not (own or self.statuses):
             return None
-        return with_stored_jobs(merge(self.statuses, now, own), self.jobs, now).model_copy(
-            update={"unread": self.unread}
-        )
+        return with_stored_jobs(merge(self.statuses, now, own), self.jobs, now).replace(unread=self.unread)
 
 
 class StoreReader:
@@ -58,4 +56,4 @@ def _job_status(summary: JobSummary, children: list[JobSummary]) -> JobStatus:
         bots=bot_scores(summary.match, summary.tally),
         parent=summary.parent_name,
     )
-    return status.model_copy(update=learning_fields(summary, children)) if children else status
+    return status.replace(**learning_fields(summary, children)) if children else status

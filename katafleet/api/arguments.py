@@ -10,13 +10,13 @@ from katafleet.common.errors import InputError
 Location: TypeAlias = str | os.PathLike[str]
 """A path, a URL or a preset's name."""
 
-MOST_SEED = 2**63 - 1
-MOST_PRIORITY = 1_000_000
-MOST_WORKERS = 10_000
+MAX_SEED = 2**63 - 1
+MAX_PRIORITY = 1_000_000
+MAX_WORKERS = 10_000
 GATE_WIN_PROP = 0.5
 RATE_SHARE = 0.05
 JOIN_ROWS = 20_000
-MOST_JOIN_ROWS = 500_000
+MAX_JOIN_ROWS = 500_000
 """A shuffler holds a whole file in memory, at 8 kB a row."""
 
 

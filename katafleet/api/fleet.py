@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, Literal
 from katafleet import configs
 from katafleet.api.arguments import (
     GATE_WIN_PROP,
-    MOST_PRIORITY,
-    MOST_SEED,
+    MAX_PRIORITY,
+    MAX_SEED,
     RATE_SHARE,
     Location,
     override_texts,
@@ -134,19 +134,19 @@ def submit(
         model=None
         if match and model is None
         else checked_source(None if model is None else os.fspath(model), os.fspath(store)),
-        priority=whole_number("--priority", priority, (-MOST_PRIORITY, MOST_PRIORITY)) or 0,
+        priority=whole_number("--priority", priority, (-MAX_PRIORITY, MAX_PRIORITY)) or 0,
         max_gpus=whole_number("--gpus", gpus),
         games=games,
         rows=whole_number("--rows", rows),
         rows_per_net=whole_number("--rows-per-net", rows_per_net),
-        seed=whole_number("--seed", seed, (0, MOST_SEED)),
+        seed=whole_number("--seed", seed, (0, MAX_SEED)),
         match=match.spec if match else None,
         gate=None if gate is None else gate_spec(os.fspath(gate), loaded, win_prop),
         rate=rating,
     )
     check_spec(spec)
     positions = ready_positions(loaded, plays_elsewhere="://" in os.fspath(store))
-    spec = spec.model_copy(update={"positions": positions.sha256})
+    spec = spec.replace(positions=positions.sha256)
     opened = open_store(os.fspath(store), create=True)
     positions.put(opened)
     job = submit_match(opened, spec, match.net_files) if match else Jobs(opened).submit(spec)
@@ -218,7 +218,7 @@ def change(
     if gpus is not None:
         changes["max_gpus"] = _limit("--gpus", gpus)
     if priority is not None:
-        changes["priority"] = whole_number("--priority", priority, (-MOST_PRIORITY, MOST_PRIORITY))
+        changes["priority"] = whole_number("--priority", priority, (-MAX_PRIORITY, MAX_PRIORITY))
     if model is not None:
         changes["model"] = checked_source(os.fspath(model), opened.url)
 
@@ -226,7 +226,7 @@ def change(
     def config_fields(spec: JobSpec) -> dict[str, object]:
         return _config_fields(opened, spec, config, texts) if config is not None or texts else {}
 
-    job = edit_job(opened, before.id, lambda it: it.spec.model_copy(update=changes | config_fields(it.spec)))
+    job = edit_job(opened, before.id, lambda it: it.spec.replace(**changes | config_fields(it.spec)))
     if job.is_over:
         raise InputError(f"{job.name} is {job.state}, and cannot be changed: submit a new job")
     log.info("%s changes %s", job.name, "; ".join(spec_changes(before.spec, job.spec)) or "nothing")

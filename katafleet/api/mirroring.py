@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
-from katafleet.api.arguments import JOIN_ROWS, MOST_JOIN_ROWS, Location, whole_number
+from katafleet.api.arguments import JOIN_ROWS, MAX_JOIN_ROWS, Location, whole_number
 from katafleet.common.errors import InputError
 from katafleet.storage import open_store
 from katafleet.storage.job_record import MAX_AMOUNT
-from katafleet.storage.mirror import Mirror, MirrorReport, open_mirror
+from katafleet.storage.mirror import Mirror, open_mirror
+from katafleet.storage.mirror_report import MirrorReport
 
 
 def sync(
@@ -28,7 +29,7 @@ def arranged_mirror(
     store: Location, folder: Location, job: str | None, join: bool | int, keep_rows: int | None
 ) -> Iterator[Mirror]:
     """For one pass or many."""
-    join_rows = None if isinstance(join, bool) else whole_number("--join-rows", join, (1, MOST_JOIN_ROWS))
+    join_rows = None if isinstance(join, bool) else whole_number("--join-rows", join, (1, MAX_JOIN_ROWS))
     keep_rows = whole_number("--keep-rows", keep_rows, (1, MAX_AMOUNT))
     with _mirror_of(store, folder, job) as mirror:
         mirror.arrange((mirror.layout.join_rows or JOIN_ROWS) if join is True else join_rows, keep_rows)

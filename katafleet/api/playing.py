@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import IO, Any
 
-from katafleet.api.arguments import MOST_SEED, MOST_WORKERS, Location, override_texts, whole_number
+from katafleet.api.arguments import MAX_SEED, MAX_WORKERS, Location, override_texts, whole_number
 from katafleet.common.children import python_command
 from katafleet.common.errors import InputError, KatafleetError
 from katafleet.configs import DEFAULT_PRESET
@@ -58,9 +58,9 @@ def run(
         "model": None if model is None else os.fspath(model),
         "random_if_empty": bool(random_if_empty),
         "games": whole_number("--games", games),
-        "seed": whole_number("--seed", seed, (0, MOST_SEED)),
+        "seed": whole_number("--seed", seed, (0, MAX_SEED)),
         "backend": backend,
-        "workers": whole_number("--workers", workers, (1, MOST_WORKERS)),
+        "workers": whole_number("--workers", workers, (1, MAX_WORKERS)),
         "address": address,
         "no_ray": bool(no_ray),
         "dashboard": dashboard,

@@ -9,7 +9,7 @@ import typer
 
 import katafleet
 from katafleet import configs
-from katafleet.api.arguments import GATE_WIN_PROP, MOST_PRIORITY, MOST_SEED, RATE_SHARE
+from katafleet.api.arguments import GATE_WIN_PROP, MAX_PRIORITY, MAX_SEED, RATE_SHARE
 from katafleet.common.errors import InputError
 from katafleet.common.tables import plain_table, time_text
 from katafleet.options import ConfigOption, JsonOption, SetOption, StoreOption
@@ -21,7 +21,7 @@ _GAMES = typer.Option(metavar="N", help="End after exactly this many games.")
 _ROWS = typer.Option(metavar="N", help="End once this many rows are committed.")
 _ROWS_PER_NET = typer.Option(metavar="N", help="After this many rows from a net, wait for a newer one.")
 _PRIORITY = typer.Option(
-    metavar="N", min=-MOST_PRIORITY, max=MOST_PRIORITY, help="Jobs with a higher one get GPUs first."
+    metavar="N", min=-MAX_PRIORITY, max=MAX_PRIORITY, help="Jobs with a higher one get GPUs first."
 )
 
 
@@ -39,7 +39,7 @@ def submit(
     rows_per_net: Annotated[int | None, _ROWS_PER_NET] = None,
     gpus: Annotated[int | None, typer.Option(metavar="N", help="Use at most this many workers.")] = None,
     priority: Annotated[int, _PRIORITY] = 0,
-    seed: Annotated[int | None, typer.Option(metavar="N", min=0, max=MOST_SEED, help="Default: random.")] = None,
+    seed: Annotated[int | None, typer.Option(metavar="N", min=0, max=MAX_SEED, help="Default: random.")] = None,
     gate: Annotated[
         str | None,
         typer.Option(

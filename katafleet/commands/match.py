@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from katafleet.api.arguments import MOST_SEED
+from katafleet.api.arguments import MAX_SEED
 from katafleet.common.errors import KatafleetError
 from katafleet.common.logs import log_to_file
 from katafleet.common.paths import user_path
@@ -24,7 +24,7 @@ def match(
     ] = "",
     log_file: Annotated[str, katago_option("log-file", metavar="FILE", help="Gets a copy of the messages.")] = "",
     override_config: Overrides = None,
-    seed: Annotated[int | None, typer.Option(metavar="N", min=0, max=MOST_SEED, help="Default: random.")] = None,
+    seed: Annotated[int | None, typer.Option(metavar="N", min=0, max=MAX_SEED, help="Default: random.")] = None,
     backend: BackendOption = "auto",
     no_ray: NoRayOption = False,
     as_json: JsonOption = False,

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from katafleet.api.arguments import MOST_SEED, MOST_WORKERS
+from katafleet.api.arguments import MAX_SEED, MAX_WORKERS
 from katafleet.configs import DEFAULT_PRESET
 from katafleet.options import DEFAULT_STORE, BackendOption, JsonOption, NoRayOption, SetOption, StoreOption
 
@@ -37,11 +37,11 @@ def run(
     backend: BackendOption = "auto",
     workers: Annotated[
         int | None,
-        typer.Option(metavar="N", min=1, max=MOST_WORKERS, help="Default: one for each GPU, or one on all CPU cores."),
+        typer.Option(metavar="N", min=1, max=MAX_WORKERS, help="Default: one for each GPU, or one on all CPU cores."),
     ] = None,
     seed: Annotated[
         int | None,
-        typer.Option(metavar="N", min=0, max=MOST_SEED, help="With one CPU worker and thread, a run repeats exactly."),
+        typer.Option(metavar="N", min=0, max=MAX_SEED, help="With one CPU worker and thread, a run repeats exactly."),
     ] = None,
     address: Annotated[
         str | None,

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from katafleet.nn.graph.onnx_builder import OnnxBuilder
 from katafleet.nn.graph.winograd import winograd_conv
 from katafleet.nn.model.description import Activation, Conv, Dense, Floats, NormAct, RmsNormAct
-from katafleet.nn.model.eight_bits import MOST_STEPS
+from katafleet.nn.model.int8 import MAX_STEPS
 from katafleet.nn.precision import Precision
 
 HALF_CHANNEL_MULTIPLE = 32
@@ -186,9 +186,9 @@ class Layers:
         step = graph.weight(steps.reshape((-1,) if x.channels_last else (-1, 1, 1)))
         if by_point:
             peak = graph.reduce("Max", graph.op("Abs", graph.op("Div", x.name, step)), 2)
-            step = graph.op("Mul", step, graph.op("Max", graph.affine(peak, 1 / MOST_STEPS), graph.constant(1e-20)))
+            step = graph.op("Mul", step, graph.op("Max", graph.affine(peak, 1 / MAX_STEPS), graph.constant(1e-20)))
         count = graph.op("Round", graph.op("Div", x.name, step))
-        count = graph.op("Clip", count, graph.constant(-MOST_STEPS - 1), graph.constant(MOST_STEPS))
+        count = graph.op("Clip", count, graph.constant(-MAX_STEPS - 1), graph.constant(MAX_STEPS))
         return replace(x, name=graph.op("Mul", count, step))
 
     def activation(self, x: str, activation: Activation) -> str:

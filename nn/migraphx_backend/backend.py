@@ -14,7 +14,7 @@ from katafleet.nn.migraphx_backend.compiler import channels_last
 from katafleet.nn.migraphx_backend.hip import Hip, load_hip
 from katafleet.nn.migraphx_backend.library import load_migraphx
 from katafleet.nn.migraphx_backend.slots import RefSlot, gpu_slots
-from katafleet.nn.migraphx_backend.streams import MOST_STREAMS, StreamPool, open_streams
+from katafleet.nn.migraphx_backend.streams import MAX_STREAMS, StreamPool, open_streams
 
 _pool = StreamPool()
 
@@ -48,7 +48,7 @@ def open_backend(spec: BackendSpec) -> Backend:
     slots: Sequence[BackendSlot]
     with ExitStack() as cleanup:
         if hip:
-            count = min(spec.slots, MOST_STREAMS)
+            count = min(spec.slots, MAX_STREAMS)
             streams = _pool.borrow(
                 (programs.key, spec.buckets, count),
                 lambda own: open_streams(migraphx, hip, programs.files(), count, own),

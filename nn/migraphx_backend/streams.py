@@ -16,9 +16,9 @@ from katafleet.nn.migraphx_backend.library import Handle, Migraphx
 from katafleet.nn.migraphx_backend.program import Program, Shape
 from katafleet.nn.migraphx_backend.queueing import ProgramQueue
 
-MOST_STREAMS = 4
+MAX_STREAMS = 4
 """HIP has this many hardware queues by default. More streams would only take turns on them."""
-_MOST_LOADING_THREADS = 32
+_MAX_LOADING_THREADS = 32
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def open_streams(
 ) -> list[Stream]:
     """All is freed by `cleanup`, also if this raises."""
     # Side by side, their waits for the device overlap.
-    with ThreadPoolExecutor(min(count * len(files), _MOST_LOADING_THREADS), "migraphx-load") as pool:
+    with ThreadPoolExecutor(min(count * len(files), _MAX_LOADING_THREADS), "migraphx-load") as pool:
         loads = [
             {bucket: pool.submit(Program.load, migraphx, path) for bucket, path in files.items()} for _ in range(count)
         ]

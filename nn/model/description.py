@@ -263,7 +263,7 @@ class Net:
     policy: PolicyHead
     value: ValueHead
     rounding: Rounding | None = None
-    """Only for a net that `nn.model.eight_bits` has made."""
+    """Only for a net that `nn.model.int8` has made."""
     exclude_territory_adjacent_to_atari: bool = False
 
     def __post_init__(self) -> None:

@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 
 from katafleet.nn.batch import LOSS, SCORE_MEAN, SYMMETRIES, WIN, Inputs, Outputs
 from katafleet.nn.model.description import Differences, Floats, Net, Rounding
-from katafleet.nn.model.eight_bits import Source, choose_steps, weights_after, with_eight_bits
+from katafleet.nn.model.int8 import Source, choose_steps, weights_after, with_int8
 from katafleet.nn.self_check import SMALLEST_TYPICAL_SIZE, meaningful_outputs, rms
-from katafleet.nn.torch_backend.fusion import layers_for_eight_bits
+from katafleet.nn.torch_backend.fusion import layers_for_int8
 from katafleet.nn.torch_backend.gpu import beside_play
 from katafleet.nn.torch_backend.plain import PlainNet
 
-MOST_SHARE_OF_NOISE = 0.5
+MAX_SHARE_OF_NOISE = 0.5
 _GROUPS = 12
 """If not all layers can have eight bits, they are tried in about this many runs of neighbours."""
 _ROWS_AT_ONCE = 32
@@ -47,7 +47,7 @@ def calibrate(net: Net, positions: Inputs, *, on_gpu: bool) -> Calibration:
 
 def _calibrate(net: Net, positions: Inputs, device: torch.device) -> Calibration:
     first, second = map(positions.rows, np.array_split(np.arange(len(positions.planes)), 2))
-    blocks, ranges = layers_for_eight_bits(net), dict[Source, torch.Tensor]()
+    blocks, ranges = layers_for_int8(net), dict[Source, torch.Tensor]()
 
     def observe(source: Source, values: torch.Tensor) -> None:
         if source in blocks:
@@ -61,7 +61,7 @@ def _calibrate(net: Net, positions: Inputs, device: torch.device) -> Calibration
         steps[source], sizes[source] = choose_steps(source, ranges[source].cpu().numpy(), weights), weights.size
 
     judge = _Judge(net, steps, second, device)
-    if (everywhere := judge.measure(list(blocks))).share_of_noise < MOST_SHARE_OF_NOISE:
+    if (everywhere := judge.measure(list(blocks))).share_of_noise < MAX_SHARE_OF_NOISE:
         return everywhere
     scout = _Judge(net, steps, first, device)
 
@@ -75,7 +75,7 @@ def _calibrate(net: Net, positions: Inputs, device: torch.device) -> Calibration
         return judge.measure([source for group in groups[:count] for source in group])
 
     def is_too_many(count: int) -> bool:
-        return not with_best(count).share_of_noise < MOST_SHARE_OF_NOISE
+        return not with_best(count).share_of_noise < MAX_SHARE_OF_NOISE
 
     return with_best(bisect_left(range(1, len(groups)), True, key=is_too_many))
 
@@ -99,7 +99,7 @@ class _Judge:
         self._noise = self._differences(_answers(net, turned, device))
 
     def measure(self, layers: Sequence[Source]) -> Calibration:
-        rounded = with_eight_bits(self._net, {source: self._steps[source] for source in layers})
+        rounded = with_int8(self._net, {source: self._steps[source] for source in layers})
         answers = _answers(rounded, self._positions, self._device)
         raw_error, worst_of_rows = 0.0, np.zeros(len(answers.values))
         for name, meaningful in self._meaningful.items():

@@ -15,7 +15,7 @@ from katafleet.nn.torch_backend import graphs, runtime
 from katafleet.nn.torch_backend.fusion import fuse
 from katafleet.nn.torch_backend.launch import Step, Tile, Workspace, require_compiled
 from katafleet.nn.torch_backend.ports import Ports
-from katafleet.nn.torch_backend.steps import FEWEST_ROWS_FOR_LARGE_TILES
+from katafleet.nn.torch_backend.steps import MIN_ROWS_FOR_LARGE_TILES
 from katafleet.nn.torch_backend.tuning import Device, choose_tiles
 
 log = logging.getLogger(__name__)
@@ -41,7 +41,7 @@ def tiles_for(
     shared: ProgramCache | None = None,
     is_busy: bool = False,
 ) -> list[Tile | None]:
-    if space.boards * frame * frame < FEWEST_ROWS_FOR_LARGE_TILES:
+    if space.boards * frame * frame < MIN_ROWS_FOR_LARGE_TILES:
         return [None] * len(steps)
     fill_with_noise(space, frame, full_frame)
     vendor = "amd" if torch.version.hip else "nvidia"

@@ -15,7 +15,7 @@ import torch
 from katafleet.common.errors import InputError
 from katafleet.nn.batch import VALUES
 from katafleet.nn.model import description as parts
-from katafleet.nn.model.eight_bits import Source, whole_weights
+from katafleet.nn.model.int8 import Source, whole_weights
 from katafleet.nn.symmetry import symmetry_tables
 from katafleet.nn.torch_backend import kernels, tiles, weights
 from katafleet.nn.torch_backend.launch import VENDOR, Buffer, Step
@@ -50,7 +50,7 @@ def fuse(
     return fuser.steps
 
 
-def layers_for_eight_bits(net: parts.Net) -> dict[Source, parts.ResidualBlock | parts.FeedForwardBlock]:
+def layers_for_int8(net: parts.Net) -> dict[Source, parts.ResidualBlock | parts.FeedForwardBlock]:
     """The layers that the kernels can give eight bits, and that gain by it, each with its block."""
     layers: dict[Source, parts.ResidualBlock | parts.FeedForwardBlock] = {}
     nested = [block.blocks for block in parts.every_block(net.blocks) if isinstance(block, parts.NestedBlock)]

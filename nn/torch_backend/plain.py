@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from katafleet.nn.batch import PLANES, VALUES
 from katafleet.nn.model import description as parts
-from katafleet.nn.model.eight_bits import MOST_STEPS, Source
+from katafleet.nn.model.int8 import MAX_STEPS, Source
 from katafleet.nn.symmetry import symmetry_tables
 
 _ACTIVATIONS: dict[parts.Activation, Callable[[Tensor], Tensor]] = {
@@ -104,8 +104,8 @@ class PlainNet:
             return values
         steps = self._tensor(source.steps)
         if isinstance(source, parts.RmsNorm):
-            steps = steps * ((values / steps).abs().amax(-1, keepdim=True) / MOST_STEPS).clamp_min(1e-20)
-        return (values / steps).round().clamp(-MOST_STEPS - 1, MOST_STEPS) * steps
+            steps = steps * ((values / steps).abs().amax(-1, keepdim=True) / MAX_STEPS).clamp_min(1e-20)
+        return (values / steps).round().clamp(-MAX_STEPS - 1, MAX_STEPS) * steps
 
     def _attend(self, points: Tensor, block: parts.AttentionBlock, mask: Tensor) -> Tensor:
         def by_head(matrix: parts.Floats, size: int) -> Tensor:

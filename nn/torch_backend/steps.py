@@ -15,8 +15,8 @@ from katafleet.nn.torch_backend.launch import Buffer, Launch, Tile, Workspace
 
 POINTS = 512
 """A power of two that holds every frame's points, in whole blocks of keys."""
-FEWEST_ROWS_FOR_LARGE_TILES = 8192
-MOST_PADDING = 1.5
+MIN_ROWS_FOR_LARGE_TILES = 8192
+MAX_PADDING = 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +102,7 @@ class Convolution:
         rows = boards * side * side
         if tile and _mostly_empty(tile, boards):
             tile = replace(tiles.cautious_conv_tile(space.vendor, inputs, tile.columns), by_point=True)
-        if tile is None or rows < FEWEST_ROWS_FOR_LARGE_TILES or _mostly_empty(tile, boards):
+        if tile is None or rows < MIN_ROWS_FOR_LARGE_TILES or _mostly_empty(tile, boards):
             span = columns // self.results.squares.shape[0] if self.results.squares else tiles.widest_span(columns, 96)
             tile = tiles.cautious_conv_tile(space.vendor, inputs, span)
         planes, lines = (side * side, boards) if tile.by_point else (1, rows)
@@ -148,7 +148,7 @@ class Convolution:
 
 
 def _mostly_empty(tile: Tile, boards: int) -> bool:
-    return tile.by_point and _blocks_to_cover(boards, tile.rows) * tile.rows > MOST_PADDING * boards
+    return tile.by_point and _blocks_to_cover(boards, tile.rows) * tile.rows > MAX_PADDING * boards
 
 
 @dataclass(frozen=True, eq=False)
@@ -176,7 +176,7 @@ class Attention:
     def launch(self, space: Workspace, boards: int, tile: Tile | None) -> Launch:
         side = self.projected.shape[0]
         value_size = self.result.width // self.heads
-        if tile is None or boards * side * side < FEWEST_ROWS_FOR_LARGE_TILES:
+        if tile is None or boards * side * side < MIN_ROWS_FOR_LARGE_TILES:
             tile = tiles.cautious_attention_tile(space.vendor, max(self.key_size, value_size))
         projected = space[self.projected][:boards].flatten(1, 2)
         arguments = {
@@ -286,7 +286,7 @@ class FeedForward:
     def launch(self, space: Workspace, boards: int, tile: Tile | None) -> Launch:
         channels, hidden = self.contract.shape
         rows = boards * self.residual.shape[0] ** 2
-        if tile is None or rows < FEWEST_ROWS_FOR_LARGE_TILES:
+        if tile is None or rows < MIN_ROWS_FOR_LARGE_TILES:
             tile = tiles.cautious_chain_tile(space.vendor, channels)
         depth = tiles.depth_for(self.attended.width)
         view = partial(_view_rows, space, rows, tile)
@@ -339,7 +339,7 @@ class Bridge:
 
     def launch(self, space: Workspace, boards: int, tile: Tile | None) -> Launch:
         rows = boards * self.source.shape[0] ** 2
-        if tile is None or rows < FEWEST_ROWS_FOR_LARGE_TILES:
+        if tile is None or rows < MIN_ROWS_FOR_LARGE_TILES:
             tile = tiles.cautious_chain_tile(space.vendor, self.source.width)
         view = partial(_view_rows, space, rows, tile)
         arguments = self.results.arguments(space)

@@ -7,7 +7,7 @@ from katafleet.nn.backend import BackendSpec
 from katafleet.nn.play_check import find_mismatch, find_net_fault
 from katafleet.nn.precision import Precision
 from katafleet.nn.self_check import FP16_TOLERANCE, REFERENCES, Reference
-from katafleet.worker.engine.player import sample_inputs
+from katafleet.worker.engine.loaded_net import sample_inputs
 
 
 @pytest.fixture

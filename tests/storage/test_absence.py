@@ -101,10 +101,10 @@ def test_any_one_false_not_found_loses_no_game_and_no_saved_move():
 @settings(max_examples=150)
 @given(st.integers(), st.sampled_from([0.02, 0.1, 0.4]))
 def test_many_false_not_founds_may_stop_a_worker_and_still_lose_and_double_nothing(seed, chance):
-    inner, dice = MemoryStore(), random.Random(seed)
+    inner, rng = MemoryStore(), random.Random(seed)
     job = new_job(inner, games=GAMES)
     with suppress(DamagedObject, StoreUnavailable, Fenced, pytest.fail.Exception):
-        list(life(ForgetfulStore(inner, lambda: dice.random() < chance), job))
+        list(life(ForgetfulStore(inner, lambda: rng.random() < chance), job))
     for lane in range(4):
         release_lane(inner, job, lane)
     play_to_the_end(inner, job)
@@ -143,7 +143,7 @@ def test_sync_and_the_totals_miss_nothing_through_any_one_false_not_found(tmp_pa
 def opened_store():
     store = MemoryStore()
     store.put(keys.IDENTITY, b"identity")
-    store.add_witness(keys.IDENTITY, b"identity")
+    store.add_sentinel(keys.IDENTITY, b"identity")
     return store
 
 

@@ -31,14 +31,14 @@ def test_a_damaged_parcel_costs_only_its_own_positions(store):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_no_position_is_taken_twice_whichever_requests_fail_or_lose_their_replies(store, monkeypatch, seed):
-    dice, taken = random.Random(seed), []
+    rng, taken = random.Random(seed), []
 
     def failing(request):
         def call(*arguments):
-            if dice.random() < 0.04:
+            if rng.random() < 0.04:
                 raise StoreUnavailable("the request is lost")
             result = request(*arguments)
-            if dice.random() < 0.04:
+            if rng.random() < 0.04:
                 raise StoreUnavailable("the reply is lost")
             return result
 
@@ -49,8 +49,8 @@ def test_no_position_is_taken_twice_whichever_requests_fail_or_lose_their_replie
     workers = [StoredPositions(store, "a", "forks", 3) for _ in range(3)]
     for step in range(40):
         try:
-            dice.choice(workers).put(positions(100 * step, dice.randrange(50)))
-            taken += dice.choice(workers).take(dice.randrange(50))
+            rng.choice(workers).put(positions(100 * step, rng.randrange(50)))
+            taken += rng.choice(workers).take(rng.randrange(50))
         except StoreUnavailable:
             continue
     assert len(set(taken)) == len(taken) > 100

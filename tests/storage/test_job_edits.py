@@ -104,13 +104,13 @@ def test_a_job_is_not_finished_at_an_end_that_it_no_longer_has():
     assert_ends_exactly(store, raised)
 
 
-def test_only_what_shapes_games_makes_a_new_edition():
+def test_only_what_shapes_games_makes_a_new_config_revision():
     store = MemoryStore()
     job = new_job(store)
     faster = parse_config(CONFIG_TEXT, ["commitSeconds=5"]).to_text()
-    assert edit(store, job, config_text=faster, rows=10, rows_per_net=5).edition == 0
+    assert edit(store, job, config_text=faster, rows=10, rows_per_net=5).config_revision == 0
     deeper = edit(store, job, config_text=parse_config(faster, ["maxVisits=5000"]).to_text())
-    assert (deeper.edition, deeper.config_text_of(0)) == (1, faster)
+    assert (deeper.config_revision, deeper.config_text_of(0)) == (1, faster)
 
 
 @pytest.mark.parametrize(

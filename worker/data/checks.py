@@ -34,9 +34,9 @@ from katafleet.worker.data.row_faults import Array, Rows, game_faults
 
 CHUNK_ROWS = 512
 """Rows are judged this many at a time, which bounds the memory and keeps them in the processor's cache."""
-MOST_EXPANSION = 500
+MAX_EXPANSION = 500
 """Real files expand some 10 times, and those of tiny boards in a large frame some 100 times. Deflate allows 1,032."""
-MOST_SGF_PROBLEMS = 10
+MAX_SGF_PROBLEMS = 10
 
 _FLOAT_ARRAYS = (INPUTS, TARGETS)
 _DAMAGE = (
@@ -110,7 +110,7 @@ def check_sgfs(data: bytes) -> SgfsReport:
             try:
                 hashes.append(_record_hash(record))
             except ValueError as error:
-                if len(problems) < MOST_SGF_PROBLEMS:
+                if len(problems) < MAX_SGF_PROBLEMS:
                     problems.append(f"line {number}: {error}")
     if unlisted := games - len(hashes) - len(problems):
         problems.append(f"{unlisted} more records are damaged")
@@ -139,8 +139,8 @@ def _open_members(archive: zipfile.ZipFile, size: int) -> dict[str, IO[bytes]]:
     members = archive.infolist()
     if len(members) > 2 * len(row_layout(0, 0)):
         raise ValueError(f"it has {len(members)} arrays")
-    if sum(member.file_size for member in members) > MOST_EXPANSION * size:
-        raise ValueError(f"it would expand over {MOST_EXPANSION} times, which no real rows do")
+    if sum(member.file_size for member in members) > MAX_EXPANSION * size:
+        raise ValueError(f"it would expand over {MAX_EXPANSION} times, which no real rows do")
     if any(member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for member in members):
         raise ValueError("it is not compressed by deflate")
     streams = {member.filename.removesuffix(".npy"): archive.open(member) for member in members}  # KataGo omits .npy

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from katafleet.worker import channels as c
 from katafleet.worker.games import FinishedGame, targets
-from katafleet.worker.games.dice import derived_bits
+from katafleet.worker.games.rng import derived_bits
 from katafleet.worker.games.weights import look_ahead
 from katafleet.worker.go import BLACK, EMPTY, MOVES, PASS, SIDE, WHITE
 

@@ -25,7 +25,7 @@ class Shard:
     sgfs: bytes
     rows: int
     game_hashes: tuple[str, ...]
-    edition: int = 0
+    config_revision: int = 0
 
     @property
     def games(self) -> int:
@@ -36,7 +36,7 @@ def pack_shards(games: Sequence[FinishedGame], config: Config) -> list[Shard]:
     """A shard exceeds `maxRowsPerTrainFile` only if one game does. Raises rather than return rows that fail a check."""
     alike: dict[tuple[str, int], list[FinishedGame]] = {}
     for game in games:
-        alike.setdefault((game.net_name, game.record.edition), []).append(game)
+        alike.setdefault((game.net_name, game.record.config_revision), []).append(game)
     return [
         _pack(group, config.output.data_board_len)
         for together in alike.values()
@@ -79,7 +79,7 @@ def _pack(games: list[FinishedGame], frame: int) -> Shard:
         sgfs="".join(map(to_sgf_line, games)).encode(),
         rows=sum(game.row_count for game in games),
         game_hashes=tuple(game.game_hash for game in games),
-        edition=games[0].record.edition,
+        config_revision=games[0].record.config_revision,
     )
 
 

@@ -21,11 +21,11 @@ from katafleet.worker.search.memory import aligned_zeros
 from katafleet.worker.search.records import NONE
 from katafleet.worker.search.requests import Request, Result
 
-MOST_NETS = 32_768
+MAX_NETS = 32_768
 """Every game may be on a net of its own."""
 RESULTS_AT_ONCE = 8
 """Their games' next requests leave together, so more would keep the first waiting."""
-MOST_TURNS_WITHOUT_BATCH = 64
+MAX_TURNS_WITHOUT_BATCH = 64
 """Games on tiny boards can run on the cache alone. After this many results each, the others' batch leaves anyway."""
 
 
@@ -38,7 +38,7 @@ class Dispatcher:
     def __init__(self, forest: Forest, *, slots: int, largest_batch: int) -> None:
         self._forest = forest
         self._first_net = r.FIRST_THREAD + forest.threads
-        queues = aligned_zeros((self._first_net + MOST_NETS,), r.QUEUE)
+        queues = aligned_zeros((self._first_net + MAX_NETS,), r.QUEUE)
         self._traffic = r.Traffic(aligned_zeros((1,), r.HUB), queues, np.zeros(forest.games, r.PLACE))
         initialise("mutex", self._traffic.hubs["mutex"])
         initialise("cond", queues["condition"][: self._first_net])
@@ -162,7 +162,7 @@ class Dispatcher:
         for thread in range(self._forest.threads):
             run_searches(self._traffic, self._forest.memory, thread, False)
         games = self._exchange()
-        if not games or self._results_since_batch > MOST_TURNS_WITHOUT_BATCH * self._forest.games:
+        if not games or self._results_since_batch > MAX_TURNS_WITHOUT_BATCH * self._forest.games:
             self._results_since_batch = 0
             with self._lock:
                 nets = [net for net in self._nets.values() if self._traffic.queues["length"][net.queue]]

@@ -15,17 +15,17 @@ from typing import Any
 
 from katafleet.configs import Config
 from katafleet.nn import BackendChoice, Net
-from katafleet.worker.engine.counters import Counters
+from katafleet.worker.counters import Counters
 from katafleet.worker.engine.engine import Engine
+from katafleet.worker.engine.loaded_net import LoadedNet, load_net
 from katafleet.worker.engine.plan import EnginePlan, plan_engine
-from katafleet.worker.engine.player import Player, load_player
 from katafleet.worker.engine.tickets import Ticket
 from katafleet.worker.games.start_positions import load_start_positions, with_room_for
 
 log = logging.getLogger(__name__)
 
 Json = dict[str, Any]
-Loader = Callable[[str, Net, Config, BackendChoice, EnginePlan], Player]
+Loader = Callable[[str, Net, Config, BackendChoice, EnginePlan], LoadedNet]
 
 WINDOWS = 10
 """With ten windows, the second lowest and second highest rates enclose the median with 98% confidence."""
@@ -137,7 +137,7 @@ class _Runner:
             "backend": self._arm.choice.name,
             "device": self._arm.choice.device,
             "precision": self._precision,
-            "eight_bits": self._rounding and asdict(self._rounding),
+            "int8": self._rounding and asdict(self._rounding),
             "games_in_flight": self._plan.games,
             "engine_threads": self._plan.threads,
             "batches_in_flight": self._plan.slots,
@@ -156,7 +156,7 @@ def library_versions() -> dict[str, str]:
 
 
 def run_benchmark(
-    arms: Sequence[Arm], net: Net, seconds: float, warm_up_seconds: float | None = None, load: Loader = load_player
+    arms: Sequence[Arm], net: Net, seconds: float, warm_up_seconds: float | None = None, load: Loader = load_net
 ) -> Json:
     """The first arm's report, with the others' under `versus`. Arms take turns, so that drift affects them alike."""
     runners: list[_Runner] = []
@@ -189,7 +189,7 @@ def format_report(report: Json) -> str:
         sizes = ", ".join(f"{size} ({count})" for size, count in arm["board_sizes"].items())
         enough = math.ceil(FULL_SEARCHES_FOR_ROWS * arm["seconds_per_full_search"])
         doubt = f" (rough: these count as searches end, which takes --seconds {enough})" * (arm["seconds"] < enough)
-        layers = f", in {it['layers']} of {it['possible_layers']} layers" if (it := arm["eight_bits"]) else ""
+        layers = f", in {it['layers']} of {it['possible_layers']} layers" if (it := arm["int8"]) else ""
         lines += [
             f"{arm['label']}: {arm['net']} with {arm['backend']} on {arm['device']}",
             f"  precision   {arm['precision']}{layers}",

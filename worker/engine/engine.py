@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 
 from katafleet.configs import Config
 from katafleet.nn import Sample
+from katafleet.worker.counters import BoardView, Counters
 from katafleet.worker.dispatch.dispatcher import Dispatcher
-from katafleet.worker.engine.counters import BoardView, Counters
 from katafleet.worker.engine.game_loop import IDLE_SECONDS, GameLoop
 from katafleet.worker.engine.live_games import LiveGames
+from katafleet.worker.engine.loaded_net import LoadedNet
 from katafleet.worker.engine.open_nets import OpenNets
 from katafleet.worker.engine.plan import EnginePlan, trees_per_game
-from katafleet.worker.engine.player import Player
 from katafleet.worker.engine.tickets import Checkpoint, Ticket
 from katafleet.worker.games import GameMaker, MatchGameMaker, most_visits
 from katafleet.worker.games.forks import ForkPool
@@ -27,7 +27,7 @@ class Engine:
         self,
         config: Config,
         plan: EnginePlan,
-        player: Player | Sequence[Player],
+        player: LoadedNet | Sequence[LoadedNet],
         next_ticket: Callable[[], Ticket | None],
         *,
         seed: int,
@@ -42,7 +42,7 @@ class Engine:
         `on_idle` is called when the last live game has ended, and when play has. It must not block.
         """
         self._plan, self._on_idle, self._is_match = plan, on_idle, config.match is not None
-        players = [player] if isinstance(player, Player) else player
+        players = [player] if isinstance(player, LoadedNet) else player
         if len(players) != (needed := len(config.match.bots) if config.match else 1):
             raise ValueError(f"this config needs {needed} players, and {len(players)} were given")
         # Bots that share a net may still differ in how they judge pass-alive groups.
@@ -66,8 +66,8 @@ class Engine:
         )
         self._dispatcher = Dispatcher(forest, slots=plan.slots, largest_batch=plan.max_batch)
         self._nets = OpenNets(self._dispatcher, players)
-        editions = [it.edition for it in config.editions]
-        self._loop = GameLoop(forest, self._dispatcher, self._games, self._nets, editions, traits)
+        revisions = [it.revision for it in config.revisions]
+        self._loop = GameLoop(forest, self._dispatcher, self._games, self._nets, revisions, traits)
         self._thread = threading.Thread(target=self._play, name="engine-games", daemon=True)
         self._stopping = threading.Event()
         self._paused = False
@@ -113,7 +113,7 @@ class Engine:
     def resume(self) -> None:
         self._paused = False
 
-    def switch(self, player: Player) -> None:
+    def switch(self, player: LoadedNet) -> None:
         """New games use this net. With `switchNetsMidGame`, live games do too, from their next turn."""
         if self._is_match:
             raise ValueError("the bots of a match keep their nets")

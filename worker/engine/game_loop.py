@@ -36,15 +36,15 @@ class GameLoop:
         dispatcher: Dispatcher,
         games: LiveGames,
         nets: OpenNets,
-        editions: Sequence[int],
+        revisions: Sequence[int],
         bot_traits: Sequence[NetTraits],
     ) -> None:
-        """In selfplay the forest has a bot for each of `editions`. In a match its bots have `bot_traits`."""
+        """In selfplay the forest has a bot for each of `revisions`. In a match its bots have `bot_traits`."""
         self.moves = 0
         self.rows_earned = 0.0
         self.cpu_seconds = 0.0
         self._forest, self._dispatcher, self._games, self._nets = forest, dispatcher, games, nets
-        self._editions, self._bot_traits = editions, bot_traits
+        self._revisions, self._bot_traits = revisions, bot_traits
         self._running: dict[int, _Running] = {}
         self._ready: list[int] = []
         self._free = list(range(forest.games))
@@ -63,7 +63,7 @@ class GameLoop:
         while self._free and (begun := self._games.begin()):
             ticket, game = begun
             place = heapq.heappop(self._free)
-            bot = self._editions.index(game.config.edition) if isinstance(game, Game) else 0
+            bot = self._revisions.index(game.config.revision) if isinstance(game, Game) else 0
             net = self._use_newest_net(game, bot) if isinstance(game, Game) else None
             self._running[place] = _Running(ticket, game, net, game.play(), bot)
             self._run_on(place, None)

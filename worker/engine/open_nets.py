@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from katafleet.nn import Sample
 from katafleet.worker.dispatch.dispatcher import Dispatcher
 from katafleet.worker.dispatch.net_batches import NetBatches
-from katafleet.worker.engine.player import Player
+from katafleet.worker.engine.loaded_net import LoadedNet
 
 
 @dataclass(eq=False)
 class OpenNet:
     """A player that is taking batches."""
 
-    player: Player
+    player: LoadedNet
     batches: NetBatches
     users: int = 1
     """The games that play with it, and one more while it is the newest or a bot's."""
@@ -24,7 +24,7 @@ class OpenNet:
 class OpenNets:
     """Keeps each net open for as long as a game may ask for it. Any thread may use this."""
 
-    def __init__(self, dispatcher: Dispatcher, players: Sequence[Player]) -> None:
+    def __init__(self, dispatcher: Dispatcher, players: Sequence[LoadedNet]) -> None:
         """One player for each bot, the same object where they share a net."""
         self._dispatcher = dispatcher
         self._lock = threading.Lock()
@@ -40,13 +40,13 @@ class OpenNets:
     def __len__(self) -> int:
         return len(self._open)
 
-    def _add(self, player: Player) -> OpenNet:
+    def _add(self, player: LoadedNet) -> OpenNet:
         net = OpenNet(player, self._dispatcher.add_net(player.evaluator))
         with self._lock:
             self._open.add(net)
         return net
 
-    def switch(self, player: Player) -> None:
+    def switch(self, player: LoadedNet) -> None:
         net = self._add(player)
         with self._lock:
             before, self.newest = self.newest, net

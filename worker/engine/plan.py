@@ -23,10 +23,10 @@ GPU_FLOPS = 350e12
 HOST_SECONDS_PER_EVAL = 80e-6
 """In the middle game, which has the most ladders to read, and with some to spare."""
 GAMES_PER_BUSY_CORE = 256
-FEWEST_GPU_GAMES = 512
-MOST_GPU_GAMES = 2048
-MOST_GPU_THREADS = 16
-MOST_NETS_WITH_FULL_BATCHES = 4
+MIN_GPU_GAMES = 512
+MAX_GPU_GAMES = 2048
+MAX_GPU_THREADS = 16
+MAX_NETS_WITH_FULL_BATCHES = 4
 CACHE_SHARE_OF_MEMORY = 0.25
 GIB = 2**30
 AMPLE_CACHE_BYTES = 9 * GIB // 2
@@ -77,20 +77,16 @@ def plan_engine(config: Config, choice: BackendChoice, cores: int | None = None,
         # The cores that it takes to search as fast as the device evaluates.
         busy_cores = math.ceil(HOST_SECONDS_PER_EVAL * GPU_FLOPS / flops_per_eval(net, config.frame)) if net else 2
         # Threads sleep when they have nothing to search, and with more of them a batch's games are back sooner.
-        threads = config.engine.engine_threads or max(1, min(2 * busy_cores, cores - 1, MOST_GPU_THREADS))
+        threads = config.engine.engine_threads or max(1, min(2 * busy_cores, cores - 1, MAX_GPU_THREADS))
         batch = _gpu_batch(largest, busy_cores)
         slots = in_flight or (2 if busy_cores <= 2 else 3)
-        games = max(
-            min(GAMES_PER_BUSY_CORE * min(busy_cores, threads), MOST_GPU_GAMES), FEWEST_GPU_GAMES, slots * batch
-        )
+        games = max(min(GAMES_PER_BUSY_CORE * min(busy_cores, threads), MAX_GPU_GAMES), MIN_GPU_GAMES, slots * batch)
     else:
         slots = threads = config.engine.engine_threads or cores
         batch = min(largest or CPU_BATCH, CPU_BATCH)
         games = threads * (in_flight or 1) * batch
     if config.match:  # a batch holds one net's positions, and a match's games do not age as rows do
-        games = min(
-            games * min(len(config.match.playing_bots), MOST_NETS_WITH_FULL_BATCHES), max(games, MOST_GPU_GAMES)
-        )
+        games = min(games * min(len(config.match.playing_bots), MAX_NETS_WITH_FULL_BATCHES), max(games, MAX_GPU_GAMES))
     games = config.engine.games_in_flight or games
     threads, slots = min(threads, games), min(slots, games)
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from katafleet.configs import Config
 from katafleet.nn import Evaluator, Slot
 from katafleet.nn.batch import SYMMETRIES, Inputs
-from katafleet.worker.games.dice import Dice
+from katafleet.worker.games.rng import Rng
 from katafleet.worker.games.sampling import policy_move
 from katafleet.worker.games.setup import draw_setup
 from katafleet.worker.go import MOVES, PASS, SIDE
@@ -19,8 +19,8 @@ POSITIONS_PER_GAME = 8
 
 class _PolicyGame:
     def __init__(self, config: Config, frame: int, number: int) -> None:
-        self._dice, self._frame = Dice(number, "policy game"), frame
-        self._position = draw_setup(config, None, None, self._dice).position
+        self._rng, self._frame = Rng(number, "policy game"), frame
+        self._position = draw_setup(config, None, None, self._rng).position
         self._seen: list[tuple[NDArray[np.int32], NDArray[np.float32], int]] = []
 
     @property
@@ -29,7 +29,7 @@ class _PolicyGame:
         return self._position.finished or self._position.turn >= self._position.width * self._position.height
 
     def ask(self, inputs: Inputs, row: int) -> None:
-        self._seen.append((*self._position.features(self._frame), self._dice.below(SYMMETRIES)))
+        self._seen.append((*self._position.features(self._frame), self._rng.below(SYMMETRIES)))
         inputs.planes[row], inputs.global_features[row], inputs.symmetry[row] = self._seen[-1]
 
     def play(self, logits: NDArray[np.float32]) -> None:
@@ -38,11 +38,11 @@ class _PolicyGame:
         by_move[:PASS].reshape(SIDE, SIDE)[:frame, :frame] = logits[: frame * frame].reshape(frame, frame)
         by_move[PASS] = logits[frame * frame]
         by_move[~self._position.legal_mask()] = -np.inf
-        self._position.play(policy_move(np.exp(by_move - by_move.max()), 1, self._dice))
+        self._position.play(policy_move(np.exp(by_move - by_move.max()), 1, self._rng))
 
     def spread_rows(self) -> list[tuple[NDArray[np.int32], NDArray[np.float32], int]]:
         """One from each of the game's equal parts."""
-        shares = ((part + self._dice.random()) / POSITIONS_PER_GAME for part in range(POSITIONS_PER_GAME))
+        shares = ((part + self._rng.random()) / POSITIONS_PER_GAME for part in range(POSITIONS_PER_GAME))
         return [self._seen[int(share * len(self._seen))] for share in shares]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from katafleet.configs import Config
-from katafleet.worker.games.dice import Dice
+from katafleet.worker.games.rng import Rng
 from katafleet.worker.games.setup import Kind
 from katafleet.worker.go import NO_MOVE, WHITE, Position
 from katafleet.worker.search.requests import WARM_UP_VISITS, SearchRequest, Stakes
@@ -50,7 +50,7 @@ def draw_budget(
     config: Config,
     position: Position,
     stakes: Stakes,
-    dice: Dice,
+    rng: Rng,
     *,
     cheap: bool,
     has_tree: bool,
@@ -75,7 +75,7 @@ def draw_budget(
     request = SearchRequest(
         position,
         stakes,
-        dice.request_seed(),
+        rng.request_seed(),
         visits,
         plain_root=unrecorded,
         keep_tree=has_tree and not fresh,

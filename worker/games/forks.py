@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from katafleet.configs import Config
-from katafleet.worker.games.dice import Dice
 from katafleet.worker.games.finished import Outcome
 from katafleet.worker.games.line import Line
 from katafleet.worker.games.record import Fork, GameRecord
+from katafleet.worker.games.rng import Rng
 from katafleet.worker.games.setup import with_random_scoring
 from katafleet.worker.games.steps import Steps, evaluate
 from katafleet.worker.go import EMPTY, NO_MOVE, WHITE, Position, Rules
@@ -32,9 +32,9 @@ class WaitingFork:
 class ForkPool:
     """One engine's waiting positions, for any thread. A fork is played at once, and a seki only now and then."""
 
-    def __init__(self, seki_chance: float, dice: Dice) -> None:
+    def __init__(self, seki_chance: float, rng: Rng) -> None:
         self._seki_chance = seki_chance
-        self._dice = dice
+        self._rng = rng
         self._lock = threading.Lock()
         self._forks: list[WaitingFork] = []
         self._sekis: list[WaitingFork] = []
@@ -42,7 +42,7 @@ class ForkPool:
     @classmethod
     def empty(cls, config: Config, seed: int) -> "ForkPool":
         """`seed` decides which waiting position is played next."""
-        return cls(config.play.seki_fork_hack_prob, Dice(seed, "pool"))
+        return cls(config.play.seki_fork_hack_prob, Rng(seed, "pool"))
 
     def add(self, waiting: WaitingFork) -> None:
         with self._lock:
@@ -51,12 +51,12 @@ class ForkPool:
             elif len(self._sekis) < SEKI_POOL_SIZE:
                 self._sekis.append(waiting)
             else:
-                self._sekis[self._dice.below(SEKI_POOL_SIZE)] = waiting
+                self._sekis[self._rng.below(SEKI_POOL_SIZE)] = waiting
 
     def take(self) -> Fork | None:
         with self._lock:
-            waiting = self._forks or (self._sekis if self._dice.chance(self._seki_chance) else [])
-            return waiting.pop(self._dice.below(len(waiting))).fork if waiting else None
+            waiting = self._forks or (self._sekis if self._rng.chance(self._seki_chance) else [])
+            return waiting.pop(self._rng.below(len(waiting))).fork if waiting else None
 
     def note_committed(self, seeds: Container[int]) -> None:
         """The games with these seeds will never be played again."""
@@ -87,28 +87,28 @@ def fork_chance(config: Config) -> float:
     return 1 - (1 - config.play.early_fork_game_prob) * (1 - config.play.fork_game_prob)
 
 
-def find_forks(config: Config, record: GameRecord, outcome: Outcome, dice: Dice) -> Steps[list[WaitingFork]]:
+def find_forks(config: Config, record: GameRecord, outcome: Outcome, rng: Rng) -> Steps[list[WaitingFork]]:
     start_phase, weight = record.start.position().encore_phase, record.start.training_weight
     forks = []
-    if start_phase == 0 and (position := (yield from _with_odd_move(config, record, dice))):
+    if start_phase == 0 and (position := (yield from _with_odd_move(config, record, rng))):
         forks.append(Fork(line=Line.of(position), from_seki=False, training_weight=weight))
     if start_phase < 2 and config.play.seki_fork_hack_prob > 0 and _leaves_seki(record, outcome):
         for _ in range(2):
-            if position := _rescored_ending(config, record, dice):
+            if position := _rescored_ending(config, record, rng):
                 forks.append(Fork(line=Line.of(position), from_seki=True, training_weight=weight))
     if start_phase == 0 and (position := _with_missed_hint(record)):
         forks.append(Fork(line=Line.of(position), from_seki=False, from_hint=True, training_weight=weight))
     return [WaitingFork(fork, record.seed) for fork in forks]
 
 
-def _with_odd_move(config: Config, record: GameRecord, dice: Dice) -> Steps[Position | None]:
+def _with_odd_move(config: Config, record: GameRecord, rng: Rng) -> Steps[Position | None]:
     """Leave the game by the best of a few random moves: one that selfplay would not try, but that is not absurd."""
     play, line = config.play, record.start.line
-    if dice.chance(play.early_fork_game_prob):
-        turn = int(dice.gamma(play.early_fork_game_expected_move_prop * line.width * line.height))
+    if rng.chance(play.early_fork_game_prob):
+        turn = int(rng.gamma(play.early_fork_game_expected_move_prop * line.width * line.height))
         most_choices = play.early_fork_game_max_choices
-    elif dice.chance(play.fork_game_prob):
-        turn = int(dice.random() * (len(line.moves) + len(record.moves)))
+    elif rng.chance(play.fork_game_prob):
+        turn = int(rng.random() * (len(line.moves) + len(record.moves)))
         most_choices = play.fork_game_max_choices
     else:
         return None
@@ -117,12 +117,12 @@ def _with_odd_move(config: Config, record: GameRecord, dice: Dice) -> Steps[Posi
         return None
 
     legal = np.flatnonzero(position.legal_mask()).tolist()
-    choices = [dice.choice(legal) for _ in range(dice.below(play.fork_game_min_choices, most_choices + 1))]
+    choices = [rng.choice(legal) for _ in range(rng.below(play.fork_game_min_choices, most_choices + 1))]
     best, best_score = position, -math.inf
     for move in dict.fromkeys(choices):
         after = position.copy()
         after.play(move)
-        view = yield from evaluate(after, Stakes(), dice)
+        view = yield from evaluate(after, Stakes(), rng)
         mover_score = view.values.white_score if position.to_move == WHITE else -view.values.white_score
         if mover_score > best_score:
             best, best_score = after, mover_score
@@ -145,10 +145,10 @@ def _leaves_seki(record: GameRecord, outcome: Outcome) -> bool:
     return bool((outcome.count.ownership == EMPTY).any())
 
 
-def _rescored_ending(config: Config, record: GameRecord, dice: Dice) -> Position | None:
+def _rescored_ending(config: Config, record: GameRecord, rng: Rng) -> Position | None:
     line = record.start.line
-    turn = math.floor((len(line.moves) + len(record.moves)) * (1 - dice.gamma(0.1)) - 1)
-    return _replayed(record, turn, with_random_scoring(Rules.parse(line.rules), config.setup, dice))
+    turn = math.floor((len(line.moves) + len(record.moves)) * (1 - rng.gamma(0.1)) - 1)
+    return _replayed(record, turn, with_random_scoring(Rules.parse(line.rules), config.setup, rng))
 
 
 def _replayed(record: GameRecord, turn: int, rules: Rules) -> Position | None:

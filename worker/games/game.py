@@ -9,17 +9,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from katafleet.configs import Config
-from katafleet.nn import RANDOM_NET_NAME
+from katafleet.configs import RANDOM_NET_NAME, Config
 from katafleet.worker.games import targets
 from katafleet.worker.games.budget import cheap_chance, draw_budget
-from katafleet.worker.games.dice import Dice
 from katafleet.worker.games.finished import FinishedGame, Outcome, summaries_of
 from katafleet.worker.games.forks import ForkPool, find_forks
 from katafleet.worker.games.komi import KomiFinder
 from katafleet.worker.games.opening import Opening
 from katafleet.worker.games.reanalysis import pick_turns
 from katafleet.worker.games.record import GameRecord
+from katafleet.worker.games.rng import Rng
 from katafleet.worker.games.sampling import side_move
 from katafleet.worker.games.setup import Kind, draw_setup
 from katafleet.worker.games.steps import Seat, Steps, evaluate, search, without_advantage
@@ -32,7 +31,7 @@ if TYPE_CHECKING:
 
 _SIDE_EXTENSION_CHANCE = 0.25
 """Some side lines go on, so that the net also sees odd moves further back than the last."""
-_MOST_NO_RESULT_FOR_LEAD = 0.3
+_MAX_NO_RESULT_FOR_LEAD = 0.3
 """Komi says little about a position that is likely to end in a cycle."""
 
 
@@ -52,12 +51,12 @@ class Game:
         if record.started:
             self._position = record.replay().at(len(record.moves))
         else:
-            dice = Dice(record.seed, "setup")
-            setup = draw_setup(config, starts, record.fork.line if record.fork else None, dice)
+            rng = Rng(record.seed, "setup")
+            setup = draw_setup(config, starts, record.fork.line if record.fork else None, rng)
             if fork := record.fork:
                 kind = Kind.HINT_FORK if fork.from_hint else Kind.FORK
                 setup = replace(setup, kind=kind, training_weight=fork.training_weight)
-            self._opening = Opening(config, setup, dice)
+            self._opening = Opening(config, setup, rng)
             self._position = setup.position
 
     @property
@@ -111,24 +110,24 @@ class Game:
 
         summaries = summaries_of(record, outcome)
         weights = self._weights(summaries, outcome, [turn for turn in cheap_turns if turn not in record.reanalyses])
-        dice = Dice(record.seed, "weights")
-        copies = np.array([dice.rounded(weight) for weight in weights.tolist()], np.int64)
-        wants_lead = (copies > 0) & (summaries["white_values"][:, 2] < _MOST_NO_RESULT_FOR_LEAD)
+        rng = Rng(record.seed, "weights")
+        copies = np.array([rng.rounded(weight) for weight in weights.tolist()], np.int64)
+        wants_lead = (copies > 0) & (summaries["white_values"][:, 2] < _MAX_NO_RESULT_FOR_LEAD)
         lead_chance = 0.0 if outcome.count is None else play.estimate_lead_prob
         leads = yield from self._leads(
-            [index for index in np.flatnonzero(wants_lead).tolist() if dice.chance(lead_chance)]
+            [index for index in np.flatnonzero(wants_lead).tolist() if rng.chance(lead_chance)]
         )
 
-        for fork in (yield from find_forks(self._config, record, outcome, Dice(record.seed, "forks"))):
+        for fork in (yield from find_forks(self._config, record, outcome, Rng(record.seed, "forks"))):
             self._pool.add(fork)
         return FinishedGame(
             record, outcome, weights, copies, leads, before_reanalysis, play.reanalyze_use_outcome_targets
         )
 
-    def _roll_turn(self, turn: int) -> tuple[Dice, bool]:
+    def _roll_turn(self, turn: int) -> tuple[Rng, bool]:
         """A turn's random stream, and its first draw: whether the search is cheap."""
-        dice = Dice(self._record.seed, "turn", turn)
-        return dice, dice.chance(cheap_chance(self._config, self._record.start.kind, turn))
+        rng = Rng(self._record.seed, "turn", turn)
+        return rng, rng.chance(cheap_chance(self._config, self._record.start.kind, turn))
 
     def _play_turns(self) -> Steps[None]:
         config, record, position = self._config, self._record, self._position
@@ -138,23 +137,23 @@ class Game:
         for turn in range(first_turn, most_turns):
             if position.finished or (record.start.stops_when_pass_alive and position.end_if_all_pass_alive()):
                 break
-            dice, cheap = self._roll_turn(turn)
+            rng, cheap = self._roll_turn(turn)
             request, weight = draw_budget(
                 config,
                 position,
                 stakes,
-                dice,
+                rng,
                 cheap=cheap,
                 has_tree=turn > first_turn,
                 last_win_losses=partial(record.win_losses_before, turn),
                 hint_move=NO_MOVE if turn else record.start.hint_move,
             )
-            result = yield from self._search(request, dice)
+            result = yield from self._search(request, rng)
             side = NO_MOVE
-            if dice.chance(config.play.side_position_prob):
-                side = _if_game_goes_on(position, side_move(result.net_policy, dice, banned=result.move))
+            if rng.chance(config.play.side_position_prob):
+                side = _if_game_goes_on(position, side_move(result.net_policy, rng, banned=result.move))
             position.play(result.move)
-            record.add_turn(targets.pack(result, weight=weight, side_move=side, dither=dice.random()))
+            record.add_turn(targets.pack(result, weight=weight, side_move=side, dither=rng.random()))
             self.rows_earned += weight * config.play.scale_data_weight
         record.add_end(hit_move_limit=not position.finished)
 
@@ -166,22 +165,20 @@ class Game:
         turns, replay = summaries_of(record, outcome, reanalysed=False)[: len(record.moves)], record.replay()
         of_value = value_surprise(turns, outcome.white_values[:3], self._area, config.play)
         surprises = np.column_stack([np.maximum(turns["search_statistics"][:, 0], 0), of_value])
-        for turn in pick_turns(cheap_turns, surprises, config.play, Dice(record.seed, "reanalysis picks")):
+        for turn in pick_turns(cheap_turns, surprises, config.play, Rng(record.seed, "reanalysis picks")):
             if turn not in record.reanalyses:
-                dice, before = Dice(record.seed, "reanalysis", turn), partial(record.win_losses_before, turn)
+                rng, before = Rng(record.seed, "reanalysis", turn), partial(record.win_losses_before, turn)
                 request, weight = draw_budget(
                     config,
                     replay.at(turn),
                     record.start.stakes,
-                    dice,
+                    rng,
                     cheap=False,
                     has_tree=False,
                     last_win_losses=before,
                 )
-                result = yield from self._search(request, dice)
-                record.add_reanalysis(
-                    turn, targets.pack(result, weight=weight, side_move=NO_MOVE, dither=dice.random())
-                )
+                result = yield from self._search(request, rng)
+                record.add_reanalysis(turn, targets.pack(result, weight=weight, side_move=NO_MOVE, dither=rng.random()))
                 self.rows_earned += max(0.0, weight - float(turns["weight"][turn])) * config.play.scale_data_weight
         return {
             turn: (surprises[turn, 0], surprises[turn, 1], int(turns["visits"][turn])) for turn in record.reanalyses
@@ -193,22 +190,22 @@ class Game:
         replay = record.replay()
         while (index := len(record.searches)) < record.places:
             position = replay.at(*record.place(index))
-            dice = Dice(record.seed, "side", index)
+            rng = Rng(record.seed, "side", index)
             visits = self._config.search.max_visits
             result = yield from self._search(
-                SearchRequest(position, stakes, dice.request_seed(), visits, lcb_picks_move=True), dice
+                SearchRequest(position, stakes, rng.request_seed(), visits, lcb_picks_move=True), rng
             )
             side = NO_MOVE
-            if dice.chance(_SIDE_EXTENSION_CHANCE) and _if_game_goes_on(position, result.move) != NO_MOVE:
+            if rng.chance(_SIDE_EXTENSION_CHANCE) and _if_game_goes_on(position, result.move) != NO_MOVE:
                 position.play(result.move)
-                reply_view = yield from evaluate(position, stakes, dice)
-                side = _if_game_goes_on(position, side_move(reply_view.policy, dice))
-            record.add_side(targets.pack(result, weight=1.0, side_move=side, dither=dice.random()))
+                reply_view = yield from evaluate(position, stakes, rng)
+                side = _if_game_goes_on(position, side_move(reply_view.policy, rng))
+            record.add_side(targets.pack(result, weight=1.0, side_move=side, dither=rng.random()))
             self.rows_earned += self._config.play.scale_data_weight
 
-    def _search(self, request: SearchRequest, dice: Dice) -> Steps[SearchResult]:
+    def _search(self, request: SearchRequest, rng: Rng) -> Steps[SearchResult]:
         """A search that may become a row, which also records what the net alone thought."""
-        request.view_seed = dice.request_seed()
+        request.view_seed = rng.request_seed()
         self.may_switch_net = True
         result = yield from search(request)
         self.may_switch_net = False
@@ -233,7 +230,7 @@ class Game:
                 replay.at(*record.place(index)),
                 [Seat(0, record.start.stakes)],
                 self._config.play.estimate_lead_visits,
-                Dice(record.seed, "lead", index),
+                Rng(record.seed, "lead", index),
                 known=record.balances.get(index),
                 on_answer=partial(record.add_balance, index),
             )

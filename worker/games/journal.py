@@ -13,12 +13,12 @@ from collections.abc import Iterator
 from typing import Self
 
 from katafleet.common.errors import KatafleetError
-from katafleet.worker.games.dice import derived_bits
+from katafleet.worker.games.rng import derived_bits
 
 VERSION = 1
-MOST_BYTES = 64 << 20
+MAX_BYTES = 64 << 20
 """A game of 4,096 moves that visits every move on every turn takes 15 MB."""
-MOST_ENTRIES = 200_000
+MAX_ENTRIES = 200_000
 """A game of 4,096 moves, with a side position on every turn and a lead for each, has under 150,000."""
 
 _MAGIC = b"KFGAME"
@@ -65,8 +65,8 @@ class Journaled(ABC):
         """Raises `BadSave` for a damaged journal, and `ValueError` for entries that make no sense."""
         record = cls(read_seed(saved))
         for count, entry in enumerate(read_entries(saved)):
-            if count >= MOST_ENTRIES:
-                raise ValueError(f"it has more than {MOST_ENTRIES} entries")
+            if count >= MAX_ENTRIES:
+                raise ValueError(f"it has more than {MAX_ENTRIES} entries")
             record._add(entry)
         return record
 
@@ -89,8 +89,8 @@ class Journaled(ABC):
 
 
 def read_seed(saved: bytes) -> int:
-    if len(saved) > MOST_BYTES:
-        raise BadSave(f"the saved game has {len(saved)} bytes, and the limit is {MOST_BYTES}")
+    if len(saved) > MAX_BYTES:
+        raise BadSave(f"the saved game has {len(saved)} bytes, and the limit is {MAX_BYTES}")
     if len(saved) < _HEADER.size or not saved.startswith(_MAGIC):
         raise BadSave("this is not a saved game")
     _, version, seed = _HEADER.unpack_from(saved)

@@ -12,12 +12,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from katafleet.worker.channels import KOMI_MARGIN
-from katafleet.worker.games.dice import Dice
+from katafleet.worker.games.rng import Rng
 from katafleet.worker.games.steps import Seat, Steps, search
 from katafleet.worker.go import Position
 from katafleet.worker.search.requests import SearchRequest
 
-_MOST_JUMPS = 3
+_MAX_JUMPS = 3
 _SMALL_JUMP = 16
 _REACHES = (1, 2, 4, 8, 16, 32)
 
@@ -29,8 +29,8 @@ def playable_komi(komi: float, position: Position) -> float:
     return (half_points if komi > 0 else -half_points) / 2
 
 
-def _either_half_point(komi: float, position: Position, dice: Dice) -> float:
-    return playable_komi(dice.rounded(2 * komi) / 2, position)
+def _either_half_point(komi: float, position: Position, rng: Rng) -> float:
+    return playable_komi(rng.rounded(2 * komi) / 2, position)
 
 
 @dataclass(frozen=True)
@@ -41,13 +41,13 @@ class KomiNoise:
     allow_integer: bool
     toward_zero: bool
 
-    def around(self, centre: float, position: Position, dice: Dice) -> float:
-        komi = centre + self.stdev * dice.normal(within=3)
+    def around(self, centre: float, position: Position, rng: Rng) -> float:
+        komi = centre + self.stdev * rng.normal(within=3)
         if self.toward_zero:
-            komi *= dice.random()
-        komi = _either_half_point(komi, position, dice)
+            komi *= rng.random()
+        komi = _either_half_point(komi, position, rng)
         if komi.is_integer() and not self.allow_integer:
-            komi += dice.choice((-0.5, 0.5))
+            komi += rng.choice((-0.5, 0.5))
         return komi
 
 
@@ -89,7 +89,7 @@ class KomiFinder:
         position: Position,
         judges: Sequence[Seat],
         visits: int,
-        dice: Dice,
+        rng: Rng,
         *,
         known: dict[float, Balance] | None = None,
         on_answer: Callable[[float, Balance], None] | None = None,
@@ -98,14 +98,14 @@ class KomiFinder:
         self._actual_komi = position.komi
         self._judges = judges
         self._visits = visits
-        self._dice = dice
+        self._rng = rng
         self._known = dict(known or {})
         self._on_answer = on_answer
 
     def fair_komi(self) -> Steps[float]:
         """One of the two half points around the even komi."""
         even = yield from self._even_komi()
-        return _either_half_point(even, self._position, self._dice)
+        return _either_half_point(even, self._position, self._rng)
 
     def white_lead(self) -> Steps[float]:
         even = yield from self._even_komi()
@@ -125,7 +125,7 @@ class KomiFinder:
     def _komi_by_lead(self) -> Steps[float]:
         """The end of a few jumps that cancel the lead, none longer than the last. One that backfires is halved."""
         komi, jump, before = self._actual_komi, math.inf, Balance(0, 0)
-        for _ in range(_MOST_JUMPS):
+        for _ in range(_MAX_JUMPS):
             now = yield from self._balance(komi)
             if now.is_worse_than(before):
                 return playable_komi(komi - jump / 2, self._position)
@@ -159,7 +159,7 @@ class KomiFinder:
 
     def _balance(self, komi: float) -> Steps[Balance]:
         # Drawn even for a known komi, so that a resumed game draws the same seeds.
-        seeds = [self._dice.request_seed() for _ in self._judges]
+        seeds = [self._rng.request_seed() for _ in self._judges]
         if komi not in self._known:
             self._position.komi = komi
             white_lead = white_win_loss = 0.0

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 
 from katafleet.configs import Config
-from katafleet.worker.games.dice import Dice
 from katafleet.worker.games.komi import KomiFinder, playable_komi
 from katafleet.worker.games.line import Line
 from katafleet.worker.games.record import Start
+from katafleet.worker.games.rng import Rng
 from katafleet.worker.games.sampling import opening_move, policy_move
 from katafleet.worker.games.setup import Kind, Setup, mean_side
 from katafleet.worker.games.steps import Seat, Steps, evaluate
@@ -21,15 +21,15 @@ _CLEANUP_CHANCE = 0.04
 class Opening:
     """Turns a set-up into the position from which a game is searched and recorded."""
 
-    def __init__(self, config: Config, setup: Setup, dice: Dice, seats: Mapping[int, Seat] | None = None) -> None:
+    def __init__(self, config: Config, setup: Setup, rng: Rng, seats: Mapping[int, Seat] | None = None) -> None:
         """`seats` are a match's, by colour. Such a game gives no rows, so it gets none of what only serves them."""
         self._config = config
         self._setup = setup
-        self._dice = dice
+        self._rng = rng
         self._komi_centre = setup.komi_centre
         self._gives_rows = seats is None
         self._seats = seats or dict.fromkeys((BLACK, WHITE), Seat(0, setup.stakes))
-        self._stops_when_pass_alive = not self._gives_rows or dice.chance(_PASS_ALIVE_STOP_CHANCE)
+        self._stops_when_pass_alive = not self._gives_rows or rng.chance(_PASS_ALIVE_STOP_CHANCE)
         self.position = setup.position
 
     def play(self, modes: AreaModes, *, net_is_random: bool = False) -> Steps[Start]:
@@ -44,7 +44,7 @@ class Opening:
             # The first net can learn what komi does only from games in which it varies a lot.
             self._centre_komi(self.position.komi + 1.5 * self._komi_spread())
         yield from self._open_with_policy()
-        if self._may_clean_up() and self._dice.chance(_CLEANUP_CHANCE) and (yield from self._jump_to_cleanup()):
+        if self._may_clean_up() and self._rng.chance(_CLEANUP_CHANCE) and (yield from self._jump_to_cleanup()):
             kind = Kind.CLEANUP
 
         return Start(
@@ -67,7 +67,7 @@ class Opening:
             position.height,
             position.rules,
             playable_komi(self._komi_centre, position),
-            to_move=WHITE if self._dice.chance(self._config.play.flip_komi_prob_when_no_compensate) else BLACK,
+            to_move=WHITE if self._rng.chance(self._config.play.flip_komi_prob_when_no_compensate) else BLACK,
             encore_phase=position.encore_phase,
             **position.area_modes._asdict(),
         )
@@ -76,7 +76,7 @@ class Opening:
     def _place_handicap(self) -> Steps[None]:
         for _ in range(self._setup.extra_black_stones):
             view = yield from self._movers_view()
-            move = policy_move(view.policy, self._config.play.handicap_temperature, self._dice, banned=PASS)
+            move = policy_move(view.policy, self._config.play.handicap_temperature, self._rng, banned=PASS)
             if move == NO_MOVE:
                 return
             self.position.play(move)
@@ -86,12 +86,12 @@ class Opening:
         """Make up for a handicap, a fork or uneven playouts: in full, in part or not at all."""
         setup = self._setup
         partial_chance = 0.5 if setup.extra_black_stones else 0.25 if setup.kind.is_fork else 0.0
-        if not (setup.make_fair or (self._config.play.fancy_komi_varying and self._dice.chance(partial_chance))):
+        if not (setup.make_fair or (self._config.play.fancy_komi_varying and self._rng.chance(partial_chance))):
             return
         unfair = self.position.komi
         self.position.komi = playable_komi(self._komi_centre, self.position)
         fair = yield from self._fair_komi(self.position)
-        self._centre_komi(fair if setup.make_fair else self._dice.between(unfair, fair) + 0.75 * self._komi_spread())
+        self._centre_komi(fair if setup.make_fair else self._rng.between(unfair, fair) + 0.75 * self._komi_spread())
 
     def _open_with_policy(self) -> Steps[None]:
         play, setup = self._config.play, self._setup
@@ -104,7 +104,7 @@ class Opening:
         self._centre_komi(self._komi_centre)
         yield from self._play_policy(share, play.policy_init_gamma_shape, play.policy_init_area_temperature)
         self.position.komi = komi
-        if self._dice.chance(play.compensate_after_policy_init_prob) if setup.kind is Kind.NORMAL else setup.make_fair:
+        if self._rng.chance(play.compensate_after_policy_init_prob) if setup.kind is Kind.NORMAL else setup.make_fair:
             self._centre_komi((yield from self._fair_komi(self.position)))
 
     def _may_clean_up(self) -> bool:
@@ -118,15 +118,15 @@ class Opening:
         if self.position.finished:
             return False
         self._centre_komi((yield from self._fair_komi(self.position)))
-        self.position = self.position.restarted(encore_phase=self._dice.choice((1, 2)))
+        self.position = self.position.restarted(encore_phase=self._rng.choice((1, 2)))
         return True
 
     def _play_policy(self, area_share: float, gamma_shape: float, temperature: float) -> Steps[None]:
         position = self.position
-        count = int(self._dice.gamma(area_share * position.width * position.height, gamma_shape))
+        count = int(self._rng.gamma(area_share * position.width * position.height, gamma_shape))
         for _ in range(min(count, MAX_MOVES - position.turn)):
             view = yield from self._movers_view()
-            position.play(opening_move(view.policy, temperature, self._dice))
+            position.play(opening_move(view.policy, temperature, self._rng))
             if self._stops_when_pass_alive:
                 position.end_if_all_pass_alive()
             if position.finished:
@@ -134,18 +134,18 @@ class Opening:
 
     def _movers_view(self) -> Steps[EvalResult]:
         bot, stakes = self._seats[self.position.to_move]
-        return evaluate(self.position, stakes, self._dice, bot)
+        return evaluate(self.position, stakes, self._rng, bot)
 
     def _fair_komi(self, position: Position) -> Steps[float]:
         if position.finished:  # such a game gives no rows, whatever its komi
             return position.komi
         judges = list(dict.fromkeys(self._seats.values()))
-        finder = KomiFinder(position, judges, self._config.play.compensate_komi_visits, self._dice)
+        finder = KomiFinder(position, judges, self._config.play.compensate_komi_visits, self._rng)
         return (yield from finder.fair_komi())
 
     def _centre_komi(self, centre: float) -> None:
         self._komi_centre = centre
-        self.position.komi = self._setup.komi_noise.around(centre, self.position, self._dice)
+        self.position.komi = self._setup.komi_noise.around(centre, self.position, self._rng)
 
     def _komi_spread(self) -> float:
-        return mean_side(self.position) * self._dice.normal(within=2.5)
+        return mean_side(self.position) * self._rng.normal(within=2.5)

@@ -15,15 +15,15 @@ from katafleet.worker.games.position_sources import Faults, PositionFile, find_f
 log = logging.getLogger(__name__)
 
 SUFFIXES = (".hintposes.txt", ".startposes.txt", ".bookposes.txt")
-MOST_FILE_BYTES = 8 << 30
-MOST_POSITIONS = 10_000_000
+MAX_FILE_BYTES = 8 << 30
+MAX_POSITIONS = 10_000_000
 """Every worker holds them all."""
 LONGEST_LINE = 1 << 20
 
 
 def read_position_files(config: Config) -> WeightedPositions:
     folders, positions, faults = config.setup.hint_poses_dir, PositionList(), Faults()
-    files = find_files("hintPosesDir", folders, SUFFIXES, MOST_FILE_BYTES)
+    files = find_files("hintPosesDir", folders, SUFFIXES, MAX_FILE_BYTES)
     for file in files:
         for number, text in _lines(file, faults):
             try:
@@ -34,8 +34,8 @@ def read_position_files(config: Config) -> WeightedPositions:
                 continue
             if weight:
                 positions.add(packed, weight)
-            if len(positions) > MOST_POSITIONS:
-                raise InputError(f"hintPosesDir gives over {MOST_POSITIONS:,} positions: name fewer folders")
+            if len(positions) > MAX_POSITIONS:
+                raise InputError(f"hintPosesDir gives over {MAX_POSITIONS:,} positions: name fewer folders")
     counts = f"{len(files):,} position files; lines or files skipped: {faults.count:,}"
     if not positions:
         raise InputError(

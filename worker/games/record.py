@@ -6,7 +6,6 @@ from typing import Annotated, NamedTuple, Self
 
 from pydantic import Field
 
-from katafleet.storage.documents import added
 from katafleet.worker.games import targets
 from katafleet.worker.games.journal import Journaled, read_entries, read_seed
 from katafleet.worker.games.komi import Balance
@@ -23,9 +22,9 @@ class Fork(Stored):
 
     line: Line
     from_seki: bool
-    from_hint: bool = added(False)
+    from_hint: bool = False
     """Its last move is a hint that the earlier game did not play."""
-    training_weight: _TrainingWeight = added(1.0)
+    training_weight: _TrainingWeight = 1.0
 
 
 class Start(Stored):
@@ -40,10 +39,10 @@ class Start(Stored):
     stops_when_pass_alive: bool
     pass_alive_under_suicide_rules: bool
     """The first net's way. The game is scored by it to the end, whichever net plays."""
-    exclude_territory_adjacent_to_atari: bool = added(False)
+    exclude_territory_adjacent_to_atari: bool = False
     """Likewise."""
-    hint_move: Annotated[int, Field(ge=NO_MOVE, le=PASS)] = added(NO_MOVE)
-    training_weight: _TrainingWeight = added(1.0)
+    hint_move: Annotated[int, Field(ge=NO_MOVE, le=PASS)] = NO_MOVE
+    training_weight: _TrainingWeight = 1.0
 
     @property
     def stakes(self) -> Stakes:
@@ -84,7 +83,7 @@ class Place(NamedTuple):
 class _Tag(IntEnum):
     """The kinds of entry, in the order in which they come. `NET` may come anywhere after `START`."""
 
-    EDITION = 9
+    CONFIG_REVISION = 9
     FORK = 1
     START = 2
     NET = 3
@@ -103,9 +102,9 @@ _AT_LIMIT = {b"\0": False, b"\1": True}
 class GameRecord(Journaled):
     """A game so far. Searches are numbered in the order in which they are made: its turns, then its side positions."""
 
-    def __init__(self, seed: int, edition: int = 0) -> None:
+    def __init__(self, seed: int, config_revision: int = 0) -> None:
         super().__init__(seed)
-        self.edition = edition
+        self.config_revision = config_revision
         """Of its job's settings."""
         self.fork: Fork | None = None
         self.nets: list[NetUse] = []
@@ -183,7 +182,11 @@ class GameRecord(Journaled):
 
     def _heading(self) -> list[tuple[int, bytes]]:
         """It comes with the first entry, since a game that has none is not saved, and so has not begun."""
-        return [(_Tag.EDITION, _NUMBER.pack(self.edition))] if self.edition and self.fork is None else []
+        return (
+            [(_Tag.CONFIG_REVISION, _NUMBER.pack(self.config_revision))]
+            if self.config_revision and self.fork is None
+            else []
+        )
 
     def _apply(self, tag: int, payload: bytes) -> None:
         playing = bool(self.nets) and self.hit_move_limit is None
@@ -215,8 +218,8 @@ class GameRecord(Journaled):
             self._start = Start.model_validate_json(payload)
         elif tag == _Tag.FORK and not self.started and self.fork is None:
             self.fork = Fork.model_validate_json(payload)
-        elif tag == _Tag.EDITION and self.save() is None and len(payload) == _NUMBER.size:
-            (self.edition,) = _NUMBER.unpack(payload)
+        elif tag == _Tag.CONFIG_REVISION and self.save() is None and len(payload) == _NUMBER.size:
+            (self.config_revision,) = _NUMBER.unpack(payload)
         else:
             raise ValueError(f"an entry with tag {tag} is unknown, malformed or out of place")
 
@@ -225,11 +228,11 @@ class GameRecord(Journaled):
         return targets.move_and_side_move(payload)
 
 
-def edition_of(saved: bytes) -> int:
+def config_revision_of(saved: bytes) -> int:
     """From a saved game's first entry alone. Raises `BadSave`."""
     read_seed(saved)
     tag, payload = next(read_entries(saved))
-    return int.from_bytes(payload, "little") if tag == _Tag.EDITION else 0
+    return int.from_bytes(payload, "little") if tag == _Tag.CONFIG_REVISION else 0
 
 
 def _checked(search: bytes) -> bytes:

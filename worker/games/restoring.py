@@ -17,12 +17,12 @@ from katafleet.worker.games.match.record import MatchRecord
 from katafleet.worker.games.record import Fork, GameRecord
 from katafleet.worker.go import MAX_MOVES, MOVES, NO_MOVE
 
-MOST_SIDE_POSITIONS = 4 * MAX_MOVES
-MOST_SIDE_MOVES = 101
+MAX_SIDE_POSITIONS = 4 * MAX_MOVES
+MAX_SIDE_MOVES = 101
 """A side line grows by two moves with a chance of a quarter, so no real one is this long."""
 
 _SLACK = 1e-4
-_MOST_POINTS = 1e6
+_MAX_POINTS = 1e6
 
 
 def read_record(saved: bytes, config: Config) -> GameRecord:
@@ -54,7 +54,7 @@ def read_match_record(saved: bytes, config: Config) -> MatchRecord:
             chances = turn.white_win, turn.white_loss, turn.no_result
             _require(
                 all(-_SLACK <= chance <= 1 + _SLACK for chance in chances)
-                and all(abs(points) <= _MOST_POINTS for points in (turn.white_score, turn.mover_komi_bonus))
+                and all(abs(points) <= _MAX_POINTS for points in (turn.white_score, turn.mover_komi_bonus))
                 and 0 <= turn.seconds < math.inf,
                 "a search has a value out of range",
             )
@@ -107,11 +107,11 @@ def _check_summaries(searches: list[bytes]) -> None:
     _require(
         _all_within(summaries["weight"], 0, 1)
         and _all_within(summaries["visits"], 1, 1 << 24)
-        and _all_within(summaries["white_values"][:, 3], -_MOST_POINTS, _MOST_POINTS)
+        and _all_within(summaries["white_values"][:, 3], -_MAX_POINTS, _MAX_POINTS)
         and _all_within(summaries["search_statistics"][:, 0], 0, 1000)
         and _all_within(summaries["search_statistics"][:, 1:], 0, math.log(MOVES))
         and _all_within(net_win_loss, -1, 1)
-        and _all_within(net_score, -_MOST_POINTS, _MOST_POINTS)
+        and _all_within(net_score, -_MAX_POINTS, _MAX_POINTS)
         and _all_within(net_entropy, 0, math.log(MOVES)),
         "a search has a value out of range",
     )
@@ -120,7 +120,7 @@ def _check_summaries(searches: list[bytes]) -> None:
 def _check_balances(record: GameRecord) -> None:
     for answers in record.balances.values():
         for lead, win_loss in answers.values():
-            _require(abs(lead) <= _MOST_POINTS and abs(win_loss) <= 1 + _SLACK, "a lead is out of range")
+            _require(abs(lead) <= _MAX_POINTS and abs(win_loss) <= 1 + _SLACK, "a lead is out of range")
 
 
 def _all_within(values: NDArray[np.float32], least: float, most: float) -> bool:
@@ -129,8 +129,8 @@ def _all_within(values: NDArray[np.float32], least: float, most: float) -> bool:
 
 
 def _check_moves(record: GameRecord) -> None:
-    _require(len(record.sides) <= MOST_SIDE_POSITIONS, "it has too many side positions")
-    _require(all(len(side.then) <= MOST_SIDE_MOVES for side in record.sides), "a side line is too long")
+    _require(len(record.sides) <= MAX_SIDE_POSITIONS, "it has too many side positions")
+    _require(all(len(side.then) <= MAX_SIDE_MOVES for side in record.sides), "a side line is too long")
     replay = record.replay()
     for search in sorted(range(record.places), key=lambda search: record.place(search).turn):
         position = replay.at(*record.place(search))

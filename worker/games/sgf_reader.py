@@ -9,13 +9,13 @@ from sgfmill import sgf_grammar
 
 from katafleet.worker.go import BLACK, EMPTY, MIN_SIDE, PASS, SIDE, WHITE, move_at
 
-MOST_TOKENS = 500_000
+MAX_TOKENS = 500_000
 """Nodes, properties and brackets in one game, its variations included."""
 DEEPEST_NESTING = 2000
 """Some servers open a new variation for every move."""
-MOST_FAULTS = 100
+MAX_FAULTS = 100
 """Broken games in one collection. Each can cost a search to the end of the file."""
-MOST_VALUE_BYTES = 8192
+MAX_VALUE_BYTES = 8192
 """Of one property that we use. Listing every point of the board takes 1,444."""
 
 Node = dict[str, list[bytes]]
@@ -62,8 +62,8 @@ def _plain_games(text: str) -> Iterator[bytes | BadSgf]:
     while start:
         kept: list[str] = []
         at, depth = start.start(), 0
-        problem: str | None = f"it has over {MOST_TOKENS:,} nodes and properties"
-        for _ in range(MOST_TOKENS):
+        problem: str | None = f"it has over {MAX_TOKENS:,} nodes and properties"
+        for _ in range(MAX_TOKENS):
             if not (token := _TOKEN.match(text, at)):
                 problem = "it is cut short, or is not valid SGF"
                 break
@@ -78,17 +78,17 @@ def _plain_games(text: str) -> Iterator[bytes | BadSgf]:
                     break
                 continue
             if (name := _short_name(name)) in _USED:
-                if len(values) > MOST_VALUE_BYTES:
+                if len(values) > MAX_VALUE_BYTES:
                     problem = f"its {name} property is too long"
                     break
                 kept.append(name + re.sub(_GAP, "", values).lower())
             elif name in _ABOUT_THE_GAME:
-                values = re.sub(_GAP, "", values[:MOST_VALUE_BYTES]).lower()
+                values = re.sub(_GAP, "", values[:MAX_VALUE_BYTES]).lower()
                 kept.append(name + (values if _PLAIN_VALUES.fullmatch(values) else "[?]"))
         yield BadSgf(problem) if problem else "".join(kept).encode("ascii", "replace")
         faults += problem is not None
-        if faults >= MOST_FAULTS:
-            yield BadSgf(f"the rest of the file, after {MOST_FAULTS} broken games")
+        if faults >= MAX_FAULTS:
+            yield BadSgf(f"the rest of the file, after {MAX_FAULTS} broken games")
             return
         # Past a fault, a bracket may open one of the broken game's variations, which must not pass for a game.
         start = (_ROOT_START if problem else _GAME_START).search(text, at)

@@ -25,8 +25,8 @@ __all__ = ["StartPosition", "StartPositions", "load_start_positions"]
 
 log = logging.getLogger(__name__)
 
-MOST_FILE_BYTES = 256 << 20
-MOST_POSITIONS = 2_000_000
+MAX_FILE_BYTES = 256 << 20
+MAX_POSITIONS = 2_000_000
 """Of SGF games. Every worker holds those that are kept."""
 
 
@@ -75,7 +75,7 @@ def load_start_positions(config: Config) -> StartPositions | None:
 def _read_sgfs(config: Config) -> StartPositions:
     setup = config.setup
     gatherer = _Gatherer(config, _read_excludes(setup.start_poses_sgf_excludes))
-    files = find_files("startPosesFromSgfDir", setup.start_poses_from_sgf_dir, (".sgf", ".sgfs"), MOST_FILE_BYTES)
+    files = find_files("startPosesFromSgfDir", setup.start_poses_from_sgf_dir, (".sgf", ".sgfs"), MAX_FILE_BYTES)
     for file in files:
         gatherer.add_file(file)
 
@@ -137,9 +137,9 @@ class _Gatherer:
             digest = hashlib.blake2b(struct.pack("<Qii", *walk.situation), digest_size=8).digest()
             key = int.from_bytes(digest)
             if key < self._kept_below and key not in self.packed:
-                if len(self.packed) >= MOST_POSITIONS:
+                if len(self.packed) >= MAX_POSITIONS:
                     raise InputError(
-                        f"startPosesFromSgfDir gives over {MOST_POSITIONS:,} positions: lower startPosesLoadProb"
+                        f"startPosesFromSgfDir gives over {MAX_POSITIONS:,} positions: lower startPosesLoadProb"
                     )
                 self.packed[key] = walk.pack()
                 self.turns.append(walk.turn_number)
@@ -150,11 +150,11 @@ def _read_excludes(files: Sequence[str]) -> set[str]:
     for name in files:
         try:
             with Path(name).open("rb") as file:
-                data = file.read(MOST_FILE_BYTES + 1)
+                data = file.read(MAX_FILE_BYTES + 1)
         except OSError as error:
             raise InputError(f"startPosesSgfExcludes: cannot read {name}: {error.strerror}") from None
-        if len(data) > MOST_FILE_BYTES:
-            raise InputError(f"startPosesSgfExcludes: {name} is larger than {MOST_FILE_BYTES >> 20} MiB")
+        if len(data) > MAX_FILE_BYTES:
+            raise InputError(f"startPosesSgfExcludes: {name} is larger than {MAX_FILE_BYTES >> 20} MiB")
         for number, line in enumerate(split_lines(decode_text(data)), 1):
             if digits := line.partition("#")[0].strip().lower():
                 if not re.fullmatch("[0-9a-f]{32}", digits):

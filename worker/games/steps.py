@@ -3,7 +3,7 @@
 from collections.abc import Generator
 from typing import NamedTuple, TypeAlias, TypeVar
 
-from katafleet.worker.games.dice import Dice
+from katafleet.worker.games.rng import Rng
 from katafleet.worker.go import Position
 from katafleet.worker.search.requests import (
     EvalRequest,
@@ -34,9 +34,9 @@ def search(request: SearchRequest) -> Steps[SearchResult]:
     return result
 
 
-def evaluate(position: Position, stakes: Stakes, dice: Dice, bot: int = 0) -> Steps[EvalResult]:
+def evaluate(position: Position, stakes: Stakes, rng: Rng, bot: int = 0) -> Steps[EvalResult]:
     """The net's own view. As in KataGo, it is not told of a playout advantage outside a search."""
-    result = yield EvalRequest(position, without_advantage(stakes), dice.request_seed(), bot=bot)
+    result = yield EvalRequest(position, without_advantage(stakes), rng.request_seed(), bot=bot)
     assert isinstance(result, EvalResult)
     return result
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from katafleet.worker.channels import MOST_Q_VISITS, Q_SCORE_SCALE, Q_WIN_LOSS_SCALE, SCORE_LIMIT
+from katafleet.worker.channels import MAX_Q_VISITS, Q_SCORE_SCALE, Q_WIN_LOSS_SCALE, SCORE_LIMIT
 from katafleet.worker.search.requests import SearchResult
 from katafleet.worker.search.rounding import to_fixed_point
 
@@ -45,7 +45,7 @@ def pack(result: SearchResult, *, weight: float, side_move: int, dither: float) 
     table[POLICY_TARGET] = moves.policy_target
     to_fixed_point(table[WHITE_WIN_LOSS], moves.white_win_loss, 1, Q_WIN_LOSS_SCALE, dither)
     to_fixed_point(table[WHITE_SCORE], moves.white_score, SCORE_LIMIT, Q_SCORE_SCALE, dither)
-    table[VISITS] = np.minimum(moves.child_visits, MOST_Q_VISITS)
+    table[VISITS] = np.minimum(moves.child_visits, MAX_Q_VISITS)
     return summary + table.tobytes()
 
 

@@ -1,3 +1,1 @@
 """`katafleet inspect`: `queries` reads the positions, `describe` gives the rules' view and `answers` the net's."""
-
-__all__ = ["answers", "queries"]

@@ -7,8 +7,8 @@ from typing import Any
 from katafleet.configs import Config
 from katafleet.nn import BackendChoice, Net, open_evaluator
 from katafleet.worker.dispatch.dispatcher import answer
+from katafleet.worker.engine.loaded_net import sample_inputs
 from katafleet.worker.engine.plan import CPU_BATCH, cache_entries, check_graphs_fit
-from katafleet.worker.engine.player import sample_inputs
 from katafleet.worker.engine.policy_games import policy_positions
 from katafleet.worker.go import PASS, SIDE, WHITE, AreaModes, Position, to_gtp
 from katafleet.worker.inspection.describe import describe

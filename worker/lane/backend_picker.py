@@ -16,7 +16,7 @@ from katafleet.nn.speed_trial import SpeedTrial, shape_of
 from katafleet.storage import NetRef, Store, StoredPrograms, StoreUnavailable, connect
 from katafleet.storage.timings import CLAIM_SECONDS, BackendSpeed, Timing, Timings
 from katafleet.worker.engine import EnginePlan
-from katafleet.worker.engine.player import sample_inputs
+from katafleet.worker.engine.loaded_net import sample_inputs
 from katafleet.worker.lane.faults import full_cache
 from katafleet.worker.lane.status import LaneSpec, SharedStatus
 
@@ -168,7 +168,7 @@ class BackendPicker:
                     subject.timings.renew()
 
         frame, full_frame, plan = self._config.frame, self._config.full_frame, subject.plan
-        programs = partial(_open_programs, self._store.url, self._store.witnesses)
+        programs = partial(_open_programs, self._store.url, self._store.sentinels)
         trial = SpeedTrial(
             subject.net,
             choice,
@@ -214,7 +214,7 @@ def _is_conclusive(timing: Timing | None) -> bool:
     return not any(speed.failure for speed in timing.speeds) or time.time() - timing.time < FAILURE_SECONDS
 
 
-def _open_programs(url: str, witnesses: tuple[tuple[str, bytes], ...]) -> StoredPrograms:
+def _open_programs(url: str, sentinels: tuple[tuple[str, bytes], ...]) -> StoredPrograms:
     store = connect(url)
-    store.witnesses = witnesses
+    store.sentinels = sentinels
     return StoredPrograms(store)

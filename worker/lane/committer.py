@@ -22,7 +22,7 @@ from katafleet.storage import (
     release_if_abandoned,
 )
 from katafleet.storage.results import games_to_verdict
-from katafleet.worker.lane.editions import is_slowed
+from katafleet.worker.lane.config_revisions import is_slowed
 from katafleet.worker.lane.engine_host import EngineHost
 from katafleet.worker.lane.fork_exchange import ForkExchange
 from katafleet.worker.lane.packing import pack_batch
@@ -158,14 +158,14 @@ class Committer:
 
     def _is_drained(self) -> bool:
         tickets, progress = self._tickets, self._reader.known()
-        if not tickets.is_draining or tickets.lacks_edition or tickets.has_saved_games:
+        if not tickets.is_draining or tickets.lacks_config_revision or tickets.has_saved_games:
             return False
         is_playing = self._host.started_games() > self._host.waiting()[0]
         return not (is_playing or any(head.saved_games for head in progress.orphans))
 
     def _must_make_way(self) -> bool:
         """A new worker gets just the editions that its saved games need."""
-        return self._tickets.lacks_edition or (self._is_slowed and not self._tickets.has_earlier_games)
+        return self._tickets.lacks_config_revision or (self._is_slowed and not self._tickets.has_earlier_games)
 
     def _survey(self) -> None:
         """Learn the job's progress, and release the lanes of dead workers so that their games can be adopted."""
@@ -284,4 +284,4 @@ class Committer:
 
 def _terms_of(job: Job) -> tuple[object, ...]:
     """What a worker is built on."""
-    return job.spec.config_text, job.edition, job.tickets, job.spec.games
+    return job.spec.config_text, job.config_revision, job.tickets, job.spec.games

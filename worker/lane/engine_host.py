@@ -15,7 +15,8 @@ from katafleet.nn.batch import Inputs
 from katafleet.nn.play_check import NetFault, find_mismatch, find_net_fault
 from katafleet.nn.precision import Precision
 from katafleet.storage import Job, NetRef, Store, StoreUnavailable, bot_nets
-from katafleet.worker.engine import BoardView, Checkpoint, Counters, Engine, EnginePlan, Player, Ticket
+from katafleet.worker.counters import BoardView, Counters
+from katafleet.worker.engine import Checkpoint, Engine, EnginePlan, LoadedNet, Ticket
 from katafleet.worker.games.forks import ForkPool
 from katafleet.worker.games.start_positions import StartPositions
 from katafleet.worker.lane.backend_picker import BackendPicker, WorkerMustEnd
@@ -262,7 +263,7 @@ class EngineHost:
         elif player := loader.load(wanted):
             self._play([wanted], [player])
 
-    def _play(self, refs: Sequence[NetRef], players: Sequence[Player]) -> None:
+    def _play(self, refs: Sequence[NetRef], players: Sequence[LoadedNet]) -> None:
         """One of each for each bot."""
         while not (self._games or self._halted):
             self._news.wait(self.config.fleet.store_poll_seconds)

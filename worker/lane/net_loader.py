@@ -28,7 +28,7 @@ from katafleet.storage import (
     withdraw_net,
     withdrawal_of,
 )
-from katafleet.worker.engine import EnginePlan, Player, load_player, plan_engine
+from katafleet.worker.engine import EnginePlan, LoadedNet, load_net, plan_engine
 from katafleet.worker.lane.backend_picker import BackendPicker, WorkerMustEnd
 from katafleet.worker.lane.faults import UnusableNet, full_cache
 from katafleet.worker.lane.status import LaneSpec, Rejection, SharedStatus
@@ -77,10 +77,10 @@ class NetLoader:
         self._failures: dict[int, _Failure] = {}
         """By the announcement's number."""
         self._rejections: dict[str, Rejection] = {}
-        self._waiting: dict[tuple[str, str | None], Player] = {}
+        self._waiting: dict[tuple[str, str | None], LoadedNet] = {}
         """By hash and precision, the nets of a match that are ready before the others."""
 
-    def load(self, ref: NetRef, *, is_newest: bool = True, bot: int = 0) -> Player | None:
+    def load(self, ref: NetRef, *, is_newest: bool = True, bot: int = 0) -> LoadedNet | None:
         """Compile and check a net. None if it is rejected, now or before."""
         if (failure := self._failures.get(ref.number)) and time.monotonic() < failure.retry_at:
             return None
@@ -99,7 +99,7 @@ class NetLoader:
             self._reject(ref, _Failure.passing(full, failure) if full else _Failure(error, time.monotonic()))
         return None
 
-    def load_latest_usable(self, wanted: NetRef) -> tuple[NetRef, Player] | None:
+    def load_latest_usable(self, wanted: NetRef) -> tuple[NetRef, LoadedNet] | None:
         """`wanted`, or else the newest net before it that works. None while there is hope, and then it raises."""
         if player := self.load(wanted):
             return wanted, player
@@ -116,7 +116,7 @@ class NetLoader:
         self._raise_unless_remedy_may_come(wanted)
         return None
 
-    def load_bots(self, refs: Sequence[NetRef]) -> list[Player] | None:
+    def load_bots(self, refs: Sequence[NetRef]) -> list[LoadedNet] | None:
         """A player for each, the same where they share a net. None while there is hope, and then it raises."""
         keys = [(ref.sha256, self._config.for_bot(bot).evaluator.nn_precision) for bot, ref in enumerate(refs)]
         for bot, (ref, key) in enumerate(zip(refs, keys, strict=True)):
@@ -147,7 +147,7 @@ class NetLoader:
     def _may_play_elsewhere(self, rejected: NetRef) -> bool:
         return not isinstance(self._failures[rejected.number].error, UnusableNet)
 
-    def _compile(self, ref: NetRef, net: Net, config: Config, is_newest: bool) -> Player | None:
+    def _compile(self, ref: NetRef, net: Net, config: Config, is_newest: bool) -> LoadedNet | None:
         plan = self._plan or plan_engine(self._config, self._picker.default, self._spec.cores, net)
         # Before the plan is told, so that no tickets wait for a timing.
         choice = self._picker.pick(ref, net, plan, is_newest=is_newest)
@@ -155,7 +155,7 @@ class NetLoader:
             self._plan = plan
             self._on_plan(plan)
         try:
-            player = load_player(ref.name, net, config, choice, plan, StoredPrograms(self._store))
+            player = load_net(ref.name, net, config, choice, plan, StoredPrograms(self._store))
         except Exception as error:
             precision = choose_precision(config.evaluator, on_gpu=choice.on_gpu)
             inputs = error.inputs if isinstance(error, SelfCheckError | NonFiniteError) else None
@@ -192,4 +192,4 @@ class NetLoader:
 
     def _show_rejections(self) -> None:
         latest = tuple(self._rejections.values())[-REJECTIONS_SHOWN:]
-        self._shared.update(rejections=latest, rejected_nets={it.name: it.reason for it in latest})
+        self._shared.update(rejections=latest)

@@ -21,8 +21,10 @@ def pack_batch(checkpoint: Checkpoint, config: Config, net: NetRef | None) -> tu
         return Batch(list(games), pack_match(list(games.values()), config), checkpoint.live, results=results), {}
     selfplay = {ticket: game for ticket, game in finished if isinstance(game, FinishedGame)}
     sound, shards, faults = _pack_sound_games(selfplay, config)
-    editions, sums = [it.edition for it in shards], [game_sums(it.sgfs, it.npz) for it in shards]
-    return Batch(sound, shards, checkpoint.live, net, discarded=list(faults), editions=editions, sums=sums), faults
+    config_revisions, sums = [it.config_revision for it in shards], [game_sums(it.sgfs, it.npz) for it in shards]
+    return Batch(
+        sound, shards, checkpoint.live, net, discarded=list(faults), config_revisions=config_revisions, sums=sums
+    ), faults
 
 
 def _pack_sound_games(

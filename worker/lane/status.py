@@ -1,8 +1,11 @@
 """What a worker is told, and what it tells. All plain data, so that it can pass between processes."""
 
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
+
+from katafleet.worker.counters import BoardView, Counters
 
 Outcome = Literal["finished", "cancelled", "paused", "drained", "capped", "stopped", "fenced"]
 Phase = Literal["starting", "waiting", "compiling", "playing", "idle", "blocked", "stopping", "ended"]
@@ -59,10 +62,9 @@ class LaneStatus:
     on_gpu: bool = False
     games_in_flight: int = 0
     threads: int = 0
-    counters: dict[str, Any] = field(default_factory=dict)
-    """The fields of the engine's `Counters`. Empty before play. A dict, so that any version can read it."""
-    boards: list[dict[str, Any]] = field(default_factory=list)
-    """The fields of a few `BoardView`s."""
+    counters: Counters = field(default_factory=Counters)
+    boards: Sequence[BoardView] = ()
+    """A few live games, for display."""
 
     committed_games: int = 0
     committed_rows: int = 0
@@ -71,8 +73,8 @@ class LaneStatus:
 
     net: str | None = None
     net_announced: float | None = None
-    rejected_nets: dict[str, str] = field(default_factory=dict)
-    """Why, by name."""
+    rejections: tuple[Rejection, ...] = ()
+    """The latest nets that it does not play."""
 
     spool_games: int = 0
     spool_rows: int = 0
@@ -81,21 +83,11 @@ class LaneStatus:
     store_error: str | None = None
     """Set while the store fails."""
     seconds_since_commit: float | None = None
-    rejections: tuple[Rejection, ...] = ()
-    """The nets of `rejected_nets`, told apart by their hashes."""
-
-    @property
-    def evals(self) -> int:
-        return int(self.counters.get("evals", 0))
-
-    @property
-    def live_games(self) -> int:
-        return int(self.counters.get("live_games", 0))
 
     @property
     def work_done(self) -> int:
         """Grows for as long as play goes on, even if every position comes from the cache."""
-        return sum(self.counters.get(key, 0) for key in ("evals", "cache_hits", "moves"))
+        return self.counters.evals + self.counters.cache_hits + self.counters.moves
 
 
 class SharedStatus:

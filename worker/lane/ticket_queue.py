@@ -8,7 +8,7 @@ from collections.abc import Container
 
 from katafleet.storage import Job, Lane, LaneHead, Progress, ticket_seed
 from katafleet.worker.engine import Ticket
-from katafleet.worker.lane.editions import earlier_edition, starts_again
+from katafleet.worker.lane.config_revisions import earlier_config_revision, starts_again
 
 REPEATABLE_RESERVE = 1024
 """A run that must repeat exactly must never wait for a ticket, since when a game starts shapes the batches."""
@@ -18,14 +18,14 @@ IDLE_CHECK_SECONDS = 20.0
 class TicketQueue:
     """`next_ticket` is for the engine's threads. The rest is for the one thread that uses the lane."""
 
-    def __init__(self, job: Job, lane: Lane, workers: int, editions: Container[int] = ()) -> None:
-        """`editions` are the earlier ones that the engine can play."""
+    def __init__(self, job: Job, lane: Lane, workers: int, config_revisions: Container[int] = ()) -> None:
+        """`config_revisions` are the earlier ones that the engine can play."""
         self.resumed = 0
         self.is_draining = job.state == "draining"
-        self.lacks_edition = False
+        self.lacks_config_revision = False
         """The lane has a saved game that only a new worker can finish."""
-        self._editions = editions
-        self._of_earlier_editions: set[int] = set()
+        self._config_revisions = config_revisions
+        self._of_earlier_config_revisions: set[int] = set()
         self.may_mint = False
         """Whether new games of a job that claims no tickets may start. Not while saved ones wait in other lanes."""
         self._job, self._lane, self._workers = job, lane, max(1, workers)
@@ -51,7 +51,7 @@ class TicketQueue:
     @property
     def has_earlier_games(self) -> bool:
         """Whether any that began under an earlier edition is still to be committed."""
-        return not self._of_earlier_editions.isdisjoint(self._lane.saves)
+        return not self._of_earlier_config_revisions.isdisjoint(self._lane.saves)
 
     def take_arrivals(self) -> None:
         for number, saved in self._lane.arrivals().items():
@@ -61,16 +61,16 @@ class TicketQueue:
                 self._take_saved(number, saved)
 
     def _take_saved(self, number: int, saved: bytes) -> None:
-        edition = earlier_edition(self._job, saved)
-        if edition is not None and starts_again(self._job, edition):
+        config_revision = earlier_config_revision(self._job, saved)
+        if config_revision is not None and starts_again(self._job, config_revision):
             self._saved.append(self._ticket(number, None))
-        elif edition is None or edition in self._editions:
+        elif config_revision is None or config_revision in self._config_revisions:
             self._saved.append(self._ticket(number, saved))
             self.resumed += 1
-            if edition is not None:
-                self._of_earlier_editions.add(number)
+            if config_revision is not None:
+                self._of_earlier_config_revisions.add(number)
         else:
-            self.lacks_edition = True
+            self.lacks_config_revision = True
 
     def replay(self, number: int, replay: int) -> None:
         """Play another game on a ticket whose game was discarded."""

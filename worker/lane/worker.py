@@ -7,7 +7,7 @@ spool is full, and always return in time after `stop`.
 import logging
 import threading
 import time
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
@@ -90,8 +90,8 @@ class LaneWorker:
         return replace(
             status,
             phase=self._phase(host, committer, has_evaluated) if status.phase == "starting" else status.phase,
-            counters=asdict(counters) if counters else {},
-            boards=[asdict(board) for board in host.boards()],
+            counters=counters or status.counters,
+            boards=host.boards(),
             spool_games=games,
             spool_rows=rows,
             seconds_since_commit=time.monotonic() - committer.committed_at,
@@ -140,7 +140,7 @@ class LaneWorker:
         from katafleet.worker.games.forks import ForkPool
         from katafleet.worker.games.start_positions import StartPositions, load_start_positions, with_room_for
         from katafleet.worker.lane.committer import Committer
-        from katafleet.worker.lane.editions import with_editions
+        from katafleet.worker.lane.config_revisions import with_config_revisions
         from katafleet.worker.lane.engine_host import EngineHost
         from katafleet.worker.lane.fork_exchange import ForkExchange
         from katafleet.worker.lane.ticket_queue import TicketQueue
@@ -152,7 +152,7 @@ class LaneWorker:
             starts = (
                 StartPositions.from_bytes(read_positions(store, stored)) if stored else load_start_positions(config)
             )
-            config = with_editions(
+            config = with_config_revisions(
                 with_room_for(config, starts), job, take_lane().saves.values() if job.earlier else ()
             )
             self._host = EngineHost(spec, store, job, config, starts, shared, self._wake)
@@ -161,7 +161,7 @@ class LaneWorker:
         lane = take_lane()
         shared.update(lane=lane.number, holder=self._holder.token)
         seed = engine_seed(job, lane.number, lane.last.number)
-        tickets = TicketQueue(job, lane, spec.workers, {earlier.edition for earlier in config.earlier})
+        tickets = TicketQueue(job, lane, spec.workers, {earlier.revision for earlier in config.earlier})
         pool = ForkPool.empty(config, seed)
         host.connect(tickets.next_ticket, pool, seed)
         self._committer = Committer(
@@ -171,7 +171,7 @@ class LaneWorker:
             config,
             lane,
             tickets,
-            ForkExchange(store, config.editions[0], pool, spec.workers),
+            ForkExchange(store, config.revisions[0], pool, spec.workers),
             host,
             shared=shared,
             retry=self._retry,

@@ -74,7 +74,7 @@ class NetTraits:
             config, AreaModes(net.pass_alive_under_suicide_rules, net.exclude_territory_adjacent_to_atari)
         )
         # Bots that play one net in different precisions, or under different editions, must not share its answers.
-        salt = int(net.sha256[:15], 16) ^ zlib.crc32((config.evaluator.nn_precision or "").encode(), config.edition)
+        salt = int(net.sha256[:15], 16) ^ zlib.crc32((config.evaluator.nn_precision or "").encode(), config.revision)
         return NetTraits(scales, salt, *modes)
 
 

@@ -85,7 +85,7 @@ def new_forest_memory(
     return ForestMemory(
         workspaces=workspaces,
         workspace_words=workspaces.view(np.uint64).reshape(threads, -1),
-        settings=settings_words(bots, cycle(edition.evaluator.nn_randomize for edition in config.editions)),
+        settings=settings_words(bots, cycle(revision.evaluator.nn_randomize for revision in config.revisions)),
         scratches=new_scratch(threads=threads),
         sorting=np.zeros((threads, node_capacity(most_visits), SORTING_COLUMNS), np.int32),
         positions=np.zeros(games + threads, POSITION),

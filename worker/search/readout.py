@@ -17,7 +17,7 @@ from katafleet.worker.search.utility import utility_range, utility_with_bonus
 Floats = NDArray[np.float64]
 
 SMALLEST_TOP_TARGET = 10
-_MOST_WIDENING = 5
+_MAX_WIDENING = 5
 _COLDEST = 1e-4
 """At this temperature or below, the best move is always played."""
 
@@ -82,7 +82,7 @@ def _favour_best_lcb(workspace: Record, moves: NDArray[Any], leader_weight: floa
     for i in range(len(moves)):
         lead, radius = moves[best].mover_lcb - moves[i].mover_lcb, moves[i].mover_utility - moves[i].mover_lcb
         if lead > 0:
-            widening = (radius + lead) / (radius + lead / _MOST_WIDENING)
+            widening = (radius + lead) / (radius + lead / _MAX_WIDENING)
             merits[best] = max(merits[best], widening * widening * merits[i])
         elif lead == 0:
             merits[best] = max(merits[best], merits[i])

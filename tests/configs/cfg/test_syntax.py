@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from katafleet.common.errors import InputError
 from katafleet.configs import load_config, parse_config, split_overrides
 from katafleet.configs.cfg import katago_keys as katago
-from katafleet.configs.cfg.syntax import MOST_BYTES, MOST_FILES
+from katafleet.configs.cfg.syntax import MAX_BYTES, MAX_FILES
 from katafleet.configs.config import all_keys
 
 CLEAN = "# café …\nmaxVisits = 1000\nbSizes = 7,9\nkoRules = SIMPLE\nrootNoiseEnabled = true\nkomiMean = -0.5\n"
@@ -90,7 +90,7 @@ def test_paths_keep_their_odd_characters_and_are_made_absolute():
 @pytest.mark.parametrize(
     ("data", "part"),
     [
-        (b"#" * (MOST_BYTES + 1), "too large"),
+        (b"#" * (MAX_BYTES + 1), "too large"),
         (b"x\n" * 100_000, "is not a config"),
         (b"".join(b"key%dx = 1\n" % number for number in range(4000)), "and 3980 more"),
         (b"bSizes = " + b"9," * 3000, "4096 characters"),
@@ -104,7 +104,7 @@ def test_oversized_configs_get_a_short_message_in_little_memory(load, data, part
     try:
         with pytest.raises(InputError, match=part) as caught:
             load(data)
-        assert tracemalloc.get_traced_memory()[1] < 30 * MOST_BYTES
+        assert tracemalloc.get_traced_memory()[1] < 30 * MAX_BYTES
     finally:
         tracemalloc.stop()
     assert len(str(caught.value)) < 5000
@@ -113,9 +113,9 @@ def test_oversized_configs_get_a_short_message_in_little_memory(load, data, part
 def test_endless_input_and_long_chains_of_includes_are_refused(load, tmp_path):
     with pytest.raises(InputError, match="too large"):
         load_config("/dev/zero")
-    for number in range(MOST_FILES + 1):
+    for number in range(MAX_FILES + 1):
         (tmp_path / f"{number}.cfg").write_text(f"@include {number + 1}.cfg")
-    with pytest.raises(InputError, match=f"{MOST_FILES} files at most"):
+    with pytest.raises(InputError, match=f"{MAX_FILES} files at most"):
         load("@include 0.cfg")
 
 

@@ -11,6 +11,7 @@ from katafleet.coordinator.control.live_workers import (
     LiveWorker,
     LiveWorkers,
 )
+from katafleet.worker.counters import Counters
 from katafleet.worker.lane import LaneSpec, LaneStatus
 
 HANG = 10.0
@@ -50,7 +51,7 @@ def ending_of(script, seconds, dismiss_at=None, store_works=lambda now: True):
 
 
 def playing(evals, phase="playing"):
-    return LaneStatus(phase=phase, counters={"evals": evals})
+    return LaneStatus(phase=phase, counters=Counters(evals=evals))
 
 
 def test_a_worker_whose_counts_stand_still_is_replaced():

@@ -3,6 +3,7 @@
 import random
 import time
 
+from katafleet import __version__
 from katafleet.coordinator.status import (
     Board,
     Event,
@@ -101,6 +102,7 @@ def fleet(nodes, jobs=None, **changes):
         "time": time.time(),
         "started_at": time.time() - 3600,
         "store": "s3://bucket/simulated",
+        "version": __version__,
         "events": [Event(time=time.time(), level="info", text="serving")],
     }
     return FleetStatus(nodes=nodes, jobs=[job()] if jobs is None else jobs, **fields | changes)

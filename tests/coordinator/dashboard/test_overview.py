@@ -148,9 +148,9 @@ def test_a_worker_that_an_outage_leaves_without_games_waits_for_the_store():
     assert seen(idle).jobs[0].outlook == "waits for the store"
 
 
-def test_a_rejected_net_is_shown_until_a_newer_one_plays():
-    rejected = [RejectedNet(name="net-2", time=100, reason="it is cut short")]
-    before, after = seen(jobs=[job(rejected_nets=rejected, net_announced_at=at) for at in (50, 150)]).jobs
+def test_a_rejected_net_is_shown_while_it_stands():
+    rejected = RejectedNet(name="net-2", time=100, reason="it is cut short")
+    before, after = seen(jobs=[job(rejected_nets=[rejected.replace(stands=it)]) for it in (True, False)]).jobs
     assert (before.note, after.note) == ("the net net-2 was rejected: it is cut short", "")
 
 

@@ -143,7 +143,7 @@ def test_a_node_that_plays_other_games_under_the_same_config_is_marked(tmp_path)
     for seed, (node, config) in enumerate({"a": CONFIG, "b": CONFIG, "odd": small_config(maxMovesPerGame=6)}.items()):
         lane, shards = Lane.take(store, job, Holder.new(node), 1e9), pack_shards(play_games(config, 40, seed), config)
         sums = [game_sums(shard.sgfs, shard.npz) for shard in shards]
-        lane.commit(Batch([lane.mint() for _ in range(40)], shards, editions=[0] * len(sums), sums=sums))
+        lane.commit(Batch([lane.mint() for _ in range(40)], shards, config_revisions=[0] * len(sums), sums=sums))
     assert [node.name for node in katafleet.data_stats(store.url).nodes if node.differs] == ["odd"]
     (marked_line,) = (line for line in command("data", "stats", store.url).stdout.splitlines() if "DIFFERS" in line)
     assert marked_line.startswith("odd") and "length" in marked_line

@@ -18,6 +18,7 @@ from katafleet.coordinator.reporting.merging import STALE_SECONDS, as_of, merge,
 from katafleet.coordinator.reporting.published import Publisher, announce_start, read_status, starting_status
 from katafleet.coordinator.status import JobStatus
 from katafleet.storage import keys, open_store
+from katafleet.worker.counters import Counters
 from katafleet.worker.lane import LaneSpec, LaneStatus
 from tests.coordinator.dashboard.simulated import fleet, job, node
 
@@ -120,7 +121,7 @@ def test_a_starting_serve_does_not_speak_over_a_leader(store, leader_stopped):
 
 def heard_worker():
     workers = LiveWorkers()
-    lane = LaneStatus(phase="playing", counters={"evals": 5})
+    lane = LaneStatus(phase="playing", counters=Counters(evals=5))
     report = Report(Order("worker", "node", LaneSpec("store", 1)), "0", lane)
     worker = LiveWorker("worker", 1, "node", None, 0.0, 0.0, 120.0, report=report)
     workers.add(worker)

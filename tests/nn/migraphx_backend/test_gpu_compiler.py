@@ -40,7 +40,7 @@ NETS = {
     "b10c384": one_layer_with_shared_keys,
     "v17": lambda: shortened(tiny_net(MIXED), slice(3)),
 }
-MOST_KERNELS = {
+MAX_KERNELS = {
     "v11": {"NCHW": [9, 5, 12, 23], "NHWC": [11, 7, 14, 24]},
     "b18c384nbt": {"NCHW": [9, 19, 24], "NHWC": [11, 25, 25]},
     "b10c384": {"NCHW": [12, 19, 24], "NHWC": [14, 19, 24]},
@@ -111,7 +111,7 @@ def test_a_net_compiles_into_few_kernels_and_runs_through_a_slot(trial, name):
         assert sum("group[tag=attention]" in each.text for each in program) == attentions, variant
         constants = [each.elements for each in program if each.operator == "hip::hip_copy_literal"]
         assert max(constants) <= BATCH * FRAME**2, f"{variant}: larger than one channel of an activation"
-        parts, most = kernels_by_part(listing, first_weights(net)), MOST_KERNELS[name][variant[0]]
+        parts, most = kernels_by_part(listing, first_weights(net)), MAX_KERNELS[name][variant[0]]
         assert all(0 < count <= limit for count, limit in zip(parts, most, strict=True)), (variant, parts)
         assert launches == [sum(parts) - attentions] * 2, variant
 

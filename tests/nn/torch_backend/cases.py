@@ -8,9 +8,9 @@ from katafleet.nn import read_net
 from katafleet.nn.backend import BackendSpec, host_buffers
 from katafleet.nn.batch import GLOBALS, PLANES, SYMMETRIES
 from katafleet.nn.model import description as parts
-from katafleet.nn.model.eight_bits import choose_steps, weights_after, with_eight_bits
+from katafleet.nn.model.int8 import choose_steps, weights_after, with_int8
 from katafleet.nn.precision import Precision
-from katafleet.nn.torch_backend.fusion import layers_for_eight_bits
+from katafleet.nn.torch_backend.fusion import layers_for_int8
 from katafleet.nn.torch_backend.plain import PlainNet
 from tests.support import DATA
 
@@ -22,9 +22,9 @@ def load(name):
     return made[name]() if name in made else read_net(DATA / "nets" / name)
 
 
-def in_eight_bits(net, frame, layers=slice(None)):
+def in_int8(net, frame, layers=slice(None)):
     """With those of the layers that can have them, whatever the error. Some inputs are out of range."""
-    blocks, ranges, rows = layers_for_eight_bits(net), {}, samples(frame)
+    blocks, ranges, rows = layers_for_int8(net), {}, samples(frame)
 
     def observe(source, values):
         ranges[source] = 0.8 * values.abs().flatten(0, -2).amax(0).numpy()
@@ -33,7 +33,7 @@ def in_eight_bits(net, frame, layers=slice(None)):
     plain(*map(torch.from_numpy, (rows.symmetry, rows.global_features, rows.planes)))
     chosen = list(blocks)[layers]
     assert chosen
-    return with_eight_bits(net, {it: choose_steps(it, ranges[it], weights_after(it, blocks[it])) for it in chosen})
+    return with_int8(net, {it: choose_steps(it, ranges[it], weights_after(it, blocks[it])) for it in chosen})
 
 
 def spec_for(net, frame, full_frame=False, precision=Precision.FP32, optimistic=False):

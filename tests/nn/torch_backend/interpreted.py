@@ -19,7 +19,7 @@ from tests.nn.torch_backend import cases
 # Some times the error of FP16's rounding on these nets, and far less than the self-check lets pass.
 TOLERANCE = Tolerance(worst=0.015, average=0.003)
 # For eight-bit nets, in which FP16 also turns a few roundings. It is far less than all their rounding does.
-EIGHT_BIT_TOLERANCE = Tolerance(worst=0.04, average=0.008)
+INT8_TOLERANCE = Tolerance(worst=0.04, average=0.008)
 
 
 def patch_tensor(tensor, scope, original=interpreter._patch_lang_tensor):
@@ -31,9 +31,9 @@ def patch_tensor(tensor, scope, original=interpreter._patch_lang_tensor):
 interpreter._patch_lang_tensor = patch_tensor
 
 
-def differences(name, frame, full_frame, rows, large_tiles, vendor, optimistic, eight_bits):
+def differences(name, frame, full_frame, rows, large_tiles, vendor, optimistic, int8):
     """From the FP32 reference, on these of its rows."""
-    net = cases.in_eight_bits(cases.load(name), frame, eight_bits) if eight_bits else cases.load(name)
+    net = cases.in_int8(cases.load(name), frame, int8) if int8 else cases.load(name)
     spec = cases.spec_for(net, frame, full_frame, optimistic=optimistic)
     reference = Reference(spec, cases.samples(frame, full_frame))
     ports = Ports.for_frame(frame, optimistic)
@@ -43,7 +43,7 @@ def differences(name, frame, full_frame, rows, large_tiles, vendor, optimistic, 
     ):
         space[buffer][: len(rows)] = torch.from_numpy(array[rows])
 
-    steps.FEWEST_ROWS_FOR_LARGE_TILES, steps.MOST_PADDING = 0, np.inf
+    steps.MIN_ROWS_FOR_LARGE_TILES, steps.MAX_PADDING = 0, np.inf
     for step in fuse(spec.net, frame, full_frame, space.device, optimistic, vendor):
         tile = next(iter(step.candidates(vendor)), None) if large_tiles else None
         step.launch(space, len(rows), tile).run()
@@ -52,4 +52,4 @@ def differences(name, frame, full_frame, rows, large_tiles, vendor, optimistic, 
     for buffer, array in zip((ports.policy, ports.values, ports.ownership), vars(outputs).values(), strict=True):
         array[:] = space[buffer][: len(rows)].numpy()
         assert not space[buffer][len(rows) :].any(), "a kernel wrote beyond its bucket"
-    return list(reference.differences(outputs, np.array(rows), EIGHT_BIT_TOLERANCE if eight_bits else TOLERANCE))
+    return list(reference.differences(outputs, np.array(rows), INT8_TOLERANCE if int8 else TOLERANCE))

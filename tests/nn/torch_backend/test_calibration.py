@@ -9,7 +9,7 @@ from katafleet import nn
 from katafleet.common.errors import InputError
 from katafleet.configs import parse_config
 from katafleet.nn.model import description as parts
-from katafleet.nn.model.eight_bits import whole_weights
+from katafleet.nn.model.int8 import whole_weights
 from katafleet.nn.precision import Precision
 from katafleet.nn.self_check import Reference, SelfCheckError, self_check, tolerance_for
 from katafleet.nn.torch_backend import open_backend
@@ -24,7 +24,7 @@ def rounded_norms(net):
     return [norm.steps is not None for block in net.blocks for norm in (block.norm1, block.norm2)]
 
 
-def test_a_net_that_bears_it_gets_eight_bits_everywhere_and_its_weights_are_whole():
+def test_a_net_that_bears_it_gets_int8_everywhere_and_its_weights_are_whole():
     net = calibrate(tiny_net("tiny-v11-res-mish"), POSITIONS, on_gpu=False).net
     assert (net.rounding.layers, net.rounding.possible_layers, rounded_norms(net)) == (6, 6, [True] * 6)
     assert all(0 < share < 0.5 for share in astuple(net.rounding.shares_of_noise))
@@ -92,7 +92,7 @@ def test_the_tolerance_is_that_of_fp16_unless_rounding_was_measured_near_it():
 
 
 @pytest.mark.parametrize("backend", ["auto", "onnxruntime"])
-def test_a_back_end_without_eight_bits_refuses_by_name(backend):
+def test_a_back_end_without_int8_refuses_by_name(backend):
     with pytest.raises(InputError, match=r"onnxruntime back end has no nnPrecision = 8bit.*--backend torch"):
         nn.choose_backend(backend, parse_config("nnPrecision = 8bit").evaluator, [])
 

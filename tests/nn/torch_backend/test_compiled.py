@@ -55,9 +55,9 @@ def first_blocks(architecture):
     return replace(net, blocks=net.blocks[:3])
 
 
-def launches_of(architecture, vendor, candidates=None, boards=BOARDS, eight_bits=False):
+def launches_of(architecture, vendor, candidates=None, boards=BOARDS, int8=False):
     """The net's first blocks and both its ends: every step with the cautious tile, and with its first candidates."""
-    net = cases.in_eight_bits(first_blocks(architecture), 2) if eight_bits else first_blocks(architecture)
+    net = cases.in_int8(first_blocks(architecture), 2) if int8 else first_blocks(architecture)
     space = UntouchedWorkspace(BOARDS, torch.device("cpu"), vendor=vendor)
     steps = fuse(net, 19, False, space.device, vendor=vendor)
     return [
@@ -77,8 +77,8 @@ def check_fits_cdna(launch):
     assert re.findall(r"\.wavefront_size:\s*(\d+)", assembly) == ["64"], launch.signature
     assert re.findall(r"\.[sv]gpr_spill_count:\s*(\d+)", assembly) == ["0", "0"], launch.signature
     assert ("v_mfma_" in assembly) == (launch.kernel in MATRIX_KERNELS), launch.signature
-    has_eight_bits = re.search("(weights|expand)0:int8", launch.signature)
-    assert bool(re.search(r"v_mfma_i32_\w+_i8", assembly)) == bool(has_eight_bits), launch.signature
+    has_int8 = re.search("(weights|expand)0:int8", launch.signature)
+    assert bool(re.search(r"v_mfma_i32_\w+_i8", assembly)) == bool(has_int8), launch.signature
     if launch.kernel in MATRIX_KERNELS:
         widths = set(re.findall(r"(?:global|buffer|flat)_(?:load|store)_(\w+)", assembly))
         assert "dwordx4" in widths and all(width.startswith("dword") for width in widths), launch.signature
@@ -98,7 +98,7 @@ def test_on_cdna_the_products_move_wide_blocks_spill_nothing_and_use_the_matrix_
 @pytest.mark.parametrize("architecture", LARGE_NETS if IN_CI else LARGE_NETS[1:2])
 def test_on_cdna_eight_bit_layers_use_its_own_matrix_instructions_and_fit_too(architecture):
     candidates = None if THOROUGH else 1 if IN_CI else 0
-    launches = launches_of(architecture, "amd", candidates, eight_bits=True)
+    launches = launches_of(architecture, "amd", candidates, int8=True)
     rounding = {(variety(it), it.signature.count("int8")): it for it in launches if "int8" in it.signature}
     assert rounding
     for launch in rounding.values():
@@ -126,7 +126,7 @@ def test_one_compiled_kernel_serves_every_small_bucket_on_cdna():
 def test_hopper_finishes_all_products_before_a_loop_computes_their_next_operands():
     """The rule in the docstring of `kernels`. Breaking it gives errors too rare for any comparison to be sure of."""
     launches = {launch.kernel: launch for launch in launches_of("b10c384h6nbttflrs", "nvidia")}
-    rounded = {it.kernel: it for it in launches_of("b10c384h6nbttflrs", "nvidia", eight_bits=True)}
+    rounded = {it.kernel: it for it in launches_of("b10c384h6nbttflrs", "nvidia", int8=True)}
     space = UntouchedWorkspace(BOARDS, torch.device("cpu"))
     large_heads = (step.launch(space, BOARDS, None) for step in fuse(cases.odd_net(), 19, False, space.device))
     launches[kernels.attend] = next(launch for launch in large_heads if launch.kernel is kernels.attend)

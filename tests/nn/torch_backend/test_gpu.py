@@ -11,7 +11,7 @@ import triton
 from katafleet import nn
 from katafleet.configs import parse_config
 from katafleet.configs.schema.evaluator import EvaluatorConfig
-from katafleet.worker.engine import load_player, plan_engine
+from katafleet.worker.engine import load_net, plan_engine
 from tests.nn.torch_backend import cases
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
@@ -48,7 +48,7 @@ def test_any_net_passes_its_self_check_in_any_frame(name, frame, batch, half):
 def test_every_kind_of_eight_bit_layer_passes_its_self_check(name):
     config = parse_config("bSizes = 7,9\nbSizeRelProbs = 1,1\nnnPrecision = 8bit")
     net, choice = cases.load(name), nn.choose_backend("auto", config.evaluator)
-    evaluator = load_player(net.name, net, config, choice, plan_engine(config, choice, net=net)).evaluator
+    evaluator = load_net(net.name, net, config, choice, plan_engine(config, choice, net=net)).evaluator
     assert evaluator.net.rounding.layers == evaluator.net.rounding.possible_layers > 0
     evaluator.close()
 

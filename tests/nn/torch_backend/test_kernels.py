@@ -25,8 +25,8 @@ class Interpreted:
 @pytest.fixture(scope="module")
 def differences():
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        yield lambda *arguments, large_tiles, vendor="nvidia", optimistic=False, eight_bits=None: pool.submit(
-            Interpreted(), *arguments, large_tiles, vendor, optimistic, eight_bits
+        yield lambda *arguments, large_tiles, vendor="nvidia", optimistic=False, int8=None: pool.submit(
+            Interpreted(), *arguments, large_tiles, vendor, optimistic, int8
         ).result()
 
 
@@ -58,7 +58,7 @@ def test_the_optimistic_policy_agrees(differences, name):
     ],
 )
 def test_any_choice_of_eight_bit_layers_agrees(differences, name, layers, large_tiles, vendor):
-    assert differences(name, 3, False, [5, 8, 2], large_tiles=large_tiles, vendor=vendor, eight_bits=layers) == []
+    assert differences(name, 3, False, [5, 8, 2], large_tiles=large_tiles, vendor=vendor, int8=layers) == []
 
 
 def test_a_whole_head_agrees_over_three_blocks_of_points_without_masks(differences):

@@ -4,7 +4,7 @@ import time
 
 from katafleet.nn import choose_backend, random_net
 from katafleet.worker.data import pack_shards
-from katafleet.worker.engine import Engine, Ticket, load_player, plan_engine
+from katafleet.worker.engine import Engine, Ticket, load_net, plan_engine
 from tests.worker.games.fake_search import small_config
 
 SEED_ALONE = {"nnCacheSizePowerOfTwo": -1, "earlyForkGameProb": 0, "forkGameProb": 0, "sekiForkHackProb": 0}
@@ -25,7 +25,7 @@ class Play:
         self.finished, self.live = {}, {}
 
     def load(self, name, seed):
-        return load_player(name, random_net("tiny", seed), self.config, self.choice, self.plan)
+        return load_net(name, random_net("tiny", seed), self.config, self.choice, self.plan)
 
     def __enter__(self):
         self.engine.start()

@@ -2,7 +2,7 @@ import pytest
 
 from katafleet.worker.games import most_visits
 from katafleet.worker.games.budget import draw_budget
-from katafleet.worker.games.dice import Dice
+from katafleet.worker.games.rng import Rng
 from katafleet.worker.go import BLACK, WHITE, Position, Rules
 from katafleet.worker.search.requests import Stakes
 from tests.worker.games.fake_search import small_config
@@ -14,7 +14,7 @@ def budget(history=(), advantage=0.0, to_move=BLACK, has_tree=True, **settings):
         config,
         Position(5, 5, Rules(), 7, to_move=to_move),
         Stakes(white_playout_advantage=advantage),
-        Dice(0, "test"),
+        Rng(0, "test"),
         cheap=config.play.cheap_search_prob == 1,
         has_tree=has_tree,
         last_win_losses=lambda count: list(history[-count:]),

@@ -1,9 +1,9 @@
 from dataclasses import replace
 
-from katafleet.worker.games.dice import Dice
 from katafleet.worker.games.forks import SEKI_POOL_SIZE, ForkPool, WaitingFork, find_forks
 from katafleet.worker.games.line import Line
 from katafleet.worker.games.record import Fork
+from katafleet.worker.games.rng import Rng
 from katafleet.worker.go import EMPTY, PASS, WHITE, Position, Rules
 from tests.worker.games.fake_search import answer, play_games, run, small_config, values_for
 
@@ -16,14 +16,14 @@ def all_moves(game):
 
 
 def test_a_waiting_fork_goes_before_any_seki_and_is_taken_once():
-    pool, fork, seki = ForkPool(1, Dice(0, "test")), Fork(line=LINE, from_seki=False), Fork(line=LINE, from_seki=True)
+    pool, fork, seki = ForkPool(1, Rng(0, "test")), Fork(line=LINE, from_seki=False), Fork(line=LINE, from_seki=True)
     pool.add(WaitingFork(seki))
     pool.add(WaitingFork(fork))
     assert [pool.take() for _ in range(3)] == [fork, seki, None]
 
 
 def test_the_seki_pool_is_bounded_and_drawn_from_only_by_chance():
-    pool = ForkPool(0.5, Dice(0, "test"))
+    pool = ForkPool(0.5, Rng(0, "test"))
     for _ in range(SEKI_POOL_SIZE + 50):
         pool.add(WaitingFork(Fork(line=LINE, from_seki=True)))
     taken = [pool.take() is not None for _ in range(3 * SEKI_POOL_SIZE)]
@@ -32,7 +32,7 @@ def test_the_seki_pool_is_bounded_and_drawn_from_only_by_chance():
 
 
 def test_only_what_a_committed_game_left_may_leave_the_pool():
-    pool = ForkPool(1, Dice(0, "test"))
+    pool = ForkPool(1, Rng(0, "test"))
     forks = [Fork(line=LINE.model_copy(update={"komi": komi}), from_seki=komi % 2 == 0) for komi in range(4)]
     for fork, game in zip(forks, (None, 1, 2, 3), strict=True):
         pool.add(WaitingFork(fork, game))
@@ -54,7 +54,7 @@ def test_a_fork_follows_its_game_and_then_plays_the_best_of_the_moves_tried():
             tried.append(move)
             return replace(answer(request), values=values_for(move if request.position.to_move == WHITE else -move))
 
-        for waiting in run(find_forks(config, game.record, game.outcome, Dice(seed, "test")), prefer_low_moves):
+        for waiting in run(find_forks(config, game.record, game.outcome, Rng(seed, "test")), prefer_low_moves):
             assert waiting.open_game == game.record.seed
             fork = waiting.fork
             *followed, odd_move = fork.line.moves
@@ -69,7 +69,7 @@ def test_only_a_finished_game_with_an_unowned_point_is_replayed_under_other_scor
     config = small_config(**{**NO_FORKS, "sekiForkHackProb": 0.1})
     rescored = 0
     for seed, game in enumerate(play_games(small_config(**NO_FORKS), 30)):
-        for waiting in run(find_forks(config, game.record, game.outcome, Dice(seed, "test"))):
+        for waiting in run(find_forks(config, game.record, game.outcome, Rng(seed, "test"))):
             fork = waiting.fork
             assert fork.from_seki
             assert not game.record.hit_move_limit

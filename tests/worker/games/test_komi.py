@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from katafleet.worker.games.dice import Dice
 from katafleet.worker.games.komi import KomiFinder, KomiNoise, playable_komi
+from katafleet.worker.games.rng import Rng
 from katafleet.worker.games.steps import Seat
 from katafleet.worker.go import Position, Rules
 from katafleet.worker.search.requests import Stakes, Values
@@ -32,7 +32,7 @@ def judge(lead, win_loss, tried=None):
 
 
 def finder(komi, rules=TERRITORY, seed=0, **options):
-    return KomiFinder(Position(9, 9, rules, komi), [Seat(0, Stakes())], 2, Dice(seed, "test"), **options)
+    return KomiFinder(Position(9, 9, rules, komi), [Seat(0, Stakes())], 2, Rng(seed, "test"), **options)
 
 
 @pytest.mark.parametrize(("komi", "playable"), [(7.24, 7), (7.25, 7.5), (-7.25, -7.5), (500, 101), (-500, -101)])
@@ -41,15 +41,15 @@ def test_komi_is_rounded_away_from_zero_and_limited_by_the_board(komi, playable)
 
 
 def test_rounding_komi_keeps_its_mean():
-    position, dice, noise = Position(9, 9, Rules(), 0), Dice(0, "test"), KomiNoise(0, True, False)
-    counts = Counter(noise.around(7.1, position, dice) for _ in range(2000))
+    position, rng, noise = Position(9, 9, Rules(), 0), Rng(0, "test"), KomiNoise(0, True, False)
+    counts = Counter(noise.around(7.1, position, rng) for _ in range(2000))
     assert set(counts) == {7, 7.5}
     assert counts[7.5] / 2000 == pytest.approx(0.2, abs=0.03)
 
 
 def test_noise_is_cut_at_three_deviations_and_can_avoid_whole_numbers():
-    position, dice, noise = Position(9, 9, Rules(), 0), Dice(0, "test"), KomiNoise(10, False, False)
-    komis = np.array([noise.around(0, position, dice) for _ in range(3000)])
+    position, rng, noise = Position(9, 9, Rules(), 0), Rng(0, "test"), KomiNoise(10, False, False)
+    komis = np.array([noise.around(0, position, rng) for _ in range(3000)])
     assert (komis % 1 == 0.5).all()
     assert abs(komis).max() <= 30.5
     assert komis.std() == pytest.approx(9.87, abs=0.4)

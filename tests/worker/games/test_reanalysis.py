@@ -8,8 +8,8 @@ from katafleet.worker.data.checks import check_rows
 from katafleet.worker.data.rows import build_rows
 from katafleet.worker.data.sgf import to_sgf_line
 from katafleet.worker.games import GameMaker
-from katafleet.worker.games.dice import Dice
 from katafleet.worker.games.reanalysis import pick_turns
+from katafleet.worker.games.rng import Rng
 from katafleet.worker.search.requests import SearchRequest
 from tests.worker.games.fake_search import answer, finish, play_games, small_config
 
@@ -27,7 +27,7 @@ def test_turns_are_picked_in_proportion_to_their_surprise_and_evenly_if_there_is
         useReanalyze=True, reanalyzeProp=0.25, reanalyzeValueSurpriseWeight=2, reanalyzeSurpriseExponent=2
     ).play
     surprises = np.array([[9, 9], [1, 0], [1, 1], [0, 0], [0, 0]], float)
-    draws = [pick_turns([1, 2, 3, 4], surprises, play, Dice(seed, "test")) for seed in range(3000)]
+    draws = [pick_turns([1, 2, 3, 4], surprises, play, Rng(seed, "test")) for seed in range(3000)]
     assert np.mean([len(it) for it in draws]) == pytest.approx(1, abs=0.06)
     first = Counter(it[0] for it in draws if len(it) == 1)
     assert first.keys() == {1, 2} and first[2] / first.total() == pytest.approx(0.9, abs=0.03)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from katafleet.worker.data import pack_shards
 from katafleet.worker.games import BadSave, GameMaker
-from katafleet.worker.games.journal import MOST_BYTES, Journal, read_entries, read_seed
+from katafleet.worker.games.journal import MAX_BYTES, Journal, read_entries, read_seed
 from katafleet.worker.search.requests import SearchRequest
 from tests.support import DATA
 from tests.worker.games.fake_search import answer, finish, small_config
@@ -140,7 +140,7 @@ def test_a_bad_save_is_refused_with_its_reason(saved, message):
 
 def test_an_oversized_save_is_refused_unread():
     with pytest.raises(BadSave, match="limit"):
-        restore(bytes(MOST_BYTES + 1))
+        restore(bytes(MAX_BYTES + 1))
 
 
 @pytest.mark.parametrize("sizes", ["2,3", "7"], ids=["too small a frame", "a frame with no mask"])

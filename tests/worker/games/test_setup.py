@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from katafleet.worker.games.dice import Dice
 from katafleet.worker.games.line import Line
+from katafleet.worker.games.rng import Rng
 from katafleet.worker.games.setup import Kind, draw_setup
 from katafleet.worker.games.start_positions import load_start_positions
 from katafleet.worker.go import BLACK, WHITE, Position, Rules, move_at
@@ -11,7 +11,7 @@ from tests.worker.games.fake_search import small_config
 
 def setups(count, starts=None, fork=None, **settings):
     config = small_config(**settings)
-    return [draw_setup(config, starts, fork, Dice(seed, "test")) for seed in range(count)]
+    return [draw_setup(config, starts, fork, Rng(seed, "test")) for seed in range(count)]
 
 
 def test_boards_rules_and_kinds_come_in_the_configured_shares():

@@ -159,7 +159,7 @@ def test_a_broken_game_in_a_collection_costs_only_itself(load, suffix):
     ids=lambda text: text[:24],
 )
 def test_an_unusable_game_is_skipped_counted_and_named(load, monkeypatch, text, reason):
-    monkeypatch.setattr(sgf_reader, "MOST_TOKENS", 8000)
+    monkeypatch.setattr(sgf_reader, "MAX_TOKENS", 8000)
     warnings = []
     monkeypatch.setattr(start_positions.log, "log", lambda _, text, *parts: warnings.append(text % parts))
     starts = load(GAME, text)
@@ -180,10 +180,10 @@ def test_having_nothing_to_start_from_is_an_error(load, monkeypatch):
         load(settings="startPosesFromSgfDir=/no/such")
     with pytest.raises(InputError, match=r"(?s)gives no position.*0\.sgf: it holds no SGF game"):
         load("junk")
-    monkeypatch.setattr(start_positions, "MOST_POSITIONS", 3)
+    monkeypatch.setattr(start_positions, "MAX_POSITIONS", 3)
     with pytest.raises(InputError, match="lower startPosesLoadProb"):
         load(GAME)
-    monkeypatch.setattr(start_positions, "MOST_FILE_BYTES", 10)
+    monkeypatch.setattr(start_positions, "MAX_FILE_BYTES", 10)
     with pytest.raises(InputError, match="plain file of at most"):
         load(GAME)
 

@@ -68,9 +68,9 @@ class NaiveGame:
 
 def random_game(position, seed, length):
     """Plays on the position, and yields before each move."""
-    dice = random.Random(seed)
+    rng = random.Random(seed)
     while position.turn < length and not position.finished:
-        move = dice.choice(np.flatnonzero(position.legal_mask()).tolist())
+        move = rng.choice(np.flatnonzero(position.legal_mask()).tolist())
         yield move
         position.play(move)
 
@@ -119,12 +119,12 @@ def test_counting_does_not_favour_a_colour_or_a_direction(width, height, rules, 
 @settings(max_examples=60)
 @given(sides, sides, st.booleans(), seeds)
 def test_pass_alive_stones_survive_while_their_owner_passes(width, height, suicide, seed):
-    position, dice = Position(width, height, Rules(suicide=suicide), 0), random.Random(seed)
+    position, rng = Position(width, height, Rules(suicide=suicide), 0), random.Random(seed)
     list(random_game(position, seed, 3 * width * height))
     owner = 3 - position.to_move
     safe = (position.count().pass_alive == owner) & (position.board() == owner)
     for _ in range(60):
-        position.play(dice.choice(np.flatnonzero(position.legal_mask()).tolist()))
+        position.play(rng.choice(np.flatnonzero(position.legal_mask()).tolist()))
         position.play(PASS)
     assert (position.board()[safe] == owner).all()
 

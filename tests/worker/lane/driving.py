@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from katafleet import nn
 from katafleet.configs import parse_config
 from katafleet.storage import Jobs, JobSpec, announce_net, ticket_seed
-from katafleet.worker.games.dice import derived_bits
+from katafleet.worker.games.rng import derived_bits
 from katafleet.worker.lane import LaneSpec, LaneWorker
 from katafleet.worker.verify import verify
 
@@ -56,7 +56,7 @@ def assert_exactly(store, job, games):
 
 
 def has_played(moves):
-    return lambda status: status.counters.get("moves", 0) >= moves
+    return lambda status: status.counters.moves >= moves
 
 
 class Running:
@@ -84,3 +84,8 @@ class Running:
     def close(self):
         self.worker.stop()
         self._pool.shutdown()
+
+
+def rejected(status):
+    """The reasons why a worker does not play some nets, by their names."""
+    return {net.name: net.reason for net in status.rejections}

@@ -15,7 +15,7 @@ from katafleet.storage import announce_net, timings
 from katafleet.worker.lane import backend_picker, net_loader
 from tests.coordinator.fleet import set_flags, verified
 from tests.support import DATA, ROOT, katafleet, only_in_ci
-from tests.worker.lane.driving import PATIENCE_SECONDS, assert_exactly, has_played, net_file, start_job
+from tests.worker.lane.driving import PATIENCE_SECONDS, assert_exactly, has_played, net_file, rejected, start_job
 from tests.worker.lane.two_backends import offer
 
 OTHER_SHAPE = (DATA / "nets/tiny-v11-res-mish.bin.gz").read_bytes()
@@ -29,7 +29,7 @@ def device(monkeypatch, start):
     device = SimpleNamespace(speeds={"migraphx": 1.0, "torch": 2.0}, timed=[], opened=[], broken=set())
     device.may_finish = threading.Event()
     device.may_finish.set()
-    load_player = net_loader.load_player
+    load_net = net_loader.load_net
 
     def run(trial, while_waiting):
         device.timed.append(trial.choice.name)
@@ -43,14 +43,14 @@ def device(monkeypatch, start):
         device.opened.append(choice.name)
         if (name, choice.name) in device.broken:
             raise KatafleetError("it does not compile")
-        return load_player(name, net, config, nn.choose_backend("onnxruntime", config.evaluator), *more)
+        return load_net(name, net, config, nn.choose_backend("onnxruntime", config.evaluator), *more)
 
     def start_process(store, job, **options):
         offer(monkeypatch.setattr, "migraphx", "torch")
         return start(store, job, **{"has_own_process": True} | options)
 
     monkeypatch.setattr(SpeedTrial, "run", run)
-    monkeypatch.setattr(net_loader, "load_player", load)
+    monkeypatch.setattr(net_loader, "load_net", load)
     device.start = start_process
     return device
 
@@ -159,7 +159,7 @@ def test_a_worker_whose_default_fails_waits_for_the_timing_and_makes_way(store, 
     other.until(lambda status: device.opened)
     device.may_finish.set()
     assert other.outcome() == "stopped"
-    assert other.worker.status().rejected_nets == {}
+    assert other.worker.status().rejections == ()
 
 
 def test_a_net_that_fails_on_the_winner_plays_on_the_other_and_the_winner_is_tried_again(store, device, monkeypatch):
@@ -186,7 +186,7 @@ def test_a_net_that_fails_on_both_is_rejected_and_changes_no_choice(store, devic
     worker.until(plays("first"))
     device.broken |= {("second", "torch"), ("second", "migraphx")}
     announce_net(store, job.id, "second", net_file(2))
-    worker.until(lambda status: "second" in status.rejected_nets)
+    worker.until(lambda status: "second" in rejected(status))
     worker.stop()
     assert device.start(store, job).until(plays("first")).backend == "torch"
     assert len(device.timed) == 4

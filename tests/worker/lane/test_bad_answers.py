@@ -13,7 +13,7 @@ from katafleet.worker.lane import engine_host, net_loader
 from katafleet.worker.lane.faults import DeviceFault, UnusableNet
 from katafleet.worker.verify import verify
 from tests.bad_answers import net_file_bad_after_a_pass, net_file_bad_everywhere, spoil_answers
-from tests.worker.lane.driving import assert_exactly, has_played, net_file, records, start_job
+from tests.worker.lane.driving import assert_exactly, has_played, net_file, records, rejected, start_job
 
 NET = nn.random_net("tiny", 2)
 
@@ -25,14 +25,14 @@ def test_a_net_that_is_bad_on_some_positions_is_withdrawn_and_the_same_worker_pl
     running.until(has_played(1))
     bad = announce_net(store, job.id, "bad", net_file_bad_after_a_pass(NET))
     before = running.until(lambda status: status.rejections and status.net == "first")
-    assert "withdrawn" in before.rejected_nets["bad"]
+    assert "withdrawn" in rejected(before)["bad"]
     assert not withdrawal_of(store, bad.sha256, False).only_in_fp16
     assert (current_net(store, job.id).name, current_net(store, job.id).number) == ("first", 3)
 
     running.until(lambda status: status.committed_games > before.committed_games + 8)
     assert running.stop() == "stopped"
     status, verdict = running.worker.status(), verify(store.url)
-    assert (verdict.games, verdict.duplicate_games, verdict.problems) == (status.counters["games"], 0, [])
+    assert (verdict.games, verdict.duplicate_games, verdict.problems) == (status.counters.games, 0, [])
     assert len(last_commit(store, job, 0).saved + last_commit(store, job, 0).unstarted) <= 4  # none was left behind
 
 
@@ -94,7 +94,7 @@ def test_a_worker_waits_for_a_damaged_net_to_be_repaired(store, start, monkeypat
     assert running.until(lambda status: status.rejections).rejections[0].damaged
     assert repair_net(store, net_file(1))
     assert running.outcome() == "finished"
-    assert running.worker.status().rejected_nets == {}
+    assert running.worker.status().rejections == ()
 
 
 def test_a_net_that_a_full_cache_disk_keeps_out_plays_once_there_is_room(store, start, monkeypatch):
@@ -105,7 +105,7 @@ def test_a_net_that_a_full_cache_disk_keeps_out_plays_once_there_is_room(store, 
     running = start(store, job)
     running.until(has_played(1))
     with monkeypatch.context() as patch:
-        patch.setattr(net_loader, "load_player", full)
+        patch.setattr(net_loader, "load_net", full)
         announce_net(store, job.id, "second", net_file(2))
         assert f"{cache_dir()} (No space" in running.until(lambda status: status.rejections).rejections[0].reason
     running.until(lambda status: status.net == "second" and not status.rejections)

@@ -6,7 +6,7 @@ import katafleet
 from katafleet.configs import parse_config
 from katafleet.storage import Jobs, ProgressReader, last_commit, open_store
 from katafleet.storage.recovery import saved_games
-from katafleet.worker.games.record import edition_of
+from katafleet.worker.games.record import config_revision_of
 from katafleet.worker.verify import verify
 from tests.support import DATA
 
@@ -23,7 +23,7 @@ def test_a_store_of_format_1_is_resumed(tmp_path, start):
     running = start(store, job)
     assert (resumed, running.outcome()) == (True, "finished")
     status, after = running.worker.status(), verify(store.url)
-    assert (status.resumed_games, status.counters["bad_saves"]) == (4, 0)
+    assert (status.resumed_games, status.counters.bad_saves) == (4, 0)
     assert (after.games, after.duplicate_games, after.problems) == (7, 0, [])
 
 
@@ -35,7 +35,7 @@ def test_a_gate_of_format_1_is_resumed(tmp_path, start):
     running = start(store, job)
     assert running.outcome() == "finished"
     status, after = running.worker.status(), ProgressReader(store, 1).read()
-    assert (status.resumed_games, status.counters["bad_saves"]) == (before.saved_games, 0)
+    assert (status.resumed_games, status.counters.bad_saves) == (before.saved_games, 0)
     assert (before.saved_games > 0, after.verdict(job) is not None, verify(store.url).problems) == (True, True, [])
 
 
@@ -43,7 +43,7 @@ def test_a_job_of_the_first_release_is_changed_and_finishes_its_saved_games(tmp_
     store = open_store(str(shutil.copytree(DATA / "store-v1", tmp_path / "old")), create=True)
     job = katafleet.change(store.url, "run-1", overrides=["maxVisits=12"], games=9)
     running = start(store, job)
-    assert (running.outcome(), running.worker.status().counters["bad_saves"]) == ("finished", 0)
+    assert (running.outcome(), running.worker.status().counters.bad_saves) == ("finished", 0)
     assert (running.worker.status().resumed_games, verify(store.url).games, verify(store.url).problems) == (4, 9, [])
 
 
@@ -51,8 +51,8 @@ def test_an_edited_job_of_format_1_is_resumed(tmp_path, start):
     """It had no end and was given one. It has saved games of two editions, and a file that is retracted."""
     store = open_store(str(shutil.copytree(DATA / "store-v1-edited", tmp_path / "old")), create=True)
     job = Jobs(store).get(1)
-    assert set(map(edition_of, saved_games(store, job, last_commit(store, job, 0)).values())) == {0, 1}
+    assert set(map(config_revision_of, saved_games(store, job, last_commit(store, job, 0)).values())) == {0, 1}
     running = start(store, job)
-    assert (running.outcome(), running.worker.status().counters["bad_saves"]) == ("finished", 0)
+    assert (running.outcome(), running.worker.status().counters.bad_saves) == ("finished", 0)
     assert katafleet.restore(store.url).files == 1
     assert (verify(store.url).games, verify(store.url).problems) == (job.spec.games, [])

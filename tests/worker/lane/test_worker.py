@@ -18,7 +18,7 @@ from katafleet.worker.lane import committer, packing, stopping
 from katafleet.worker.lane.ticket_queue import TicketQueue
 from katafleet.worker.verify import verify
 from tests.storage.doubles import leftovers
-from tests.worker.lane.driving import assert_exactly, game_hash, has_played, net_file, records, start_job
+from tests.worker.lane.driving import assert_exactly, game_hash, has_played, net_file, records, rejected, start_job
 
 SLOW = ("maxVisits=40", "maxMovesPerGame=14")
 
@@ -33,7 +33,7 @@ def test_a_job_ends_with_exactly_its_games(store, start):
     assert leftovers(store) == []
     status = pickle.loads(pickle.dumps(running.worker.status()))
     assert (status.phase, status.committed_games, status.net) == ("ended", 9, "first")
-    assert status.committed_rows == status.counters["rows"] == verify(store.url).rows
+    assert status.committed_rows == status.counters.rows == verify(store.url).rows
     assert start(store, job).outcome() == "finished"
 
 
@@ -54,9 +54,9 @@ def test_a_stopped_run_finishes_the_very_same_games_from_their_moves(store, star
     assert second.outcome() == "finished"
     assert_exactly(store, job, 4)
     status = second.worker.status()
-    assert (status.resumed_games, status.counters["bad_saves"]) == (len(saves), 0)
+    assert (status.resumed_games, status.counters.bad_saves) == (len(saves), 0)
     left = sum(len(moves) - reached.get(game, 0) for game, moves in records(store).items() if game not in done_before)
-    assert status.counters["moves"] == left
+    assert status.counters.moves == left
 
 
 def test_a_seeded_run_repeats_exactly(tmp_path, start):
@@ -73,7 +73,7 @@ def test_a_small_job_spreads_and_the_games_of_a_worker_that_leaves_are_taken_up(
     for running in (stayer, leaver):
         running.until(lambda status: status.phase == "waiting")
     announce_net(store, job.id, "first", net_file(1))
-    assert leaver.until(has_played(3)).counters["live_games"] <= 2
+    assert leaver.until(has_played(3)).counters.live_games <= 2
     assert leaver.stop() == "stopped"
     hold.release()
     assert stayer.outcome() == "finished"
@@ -91,7 +91,7 @@ def test_an_endless_job_takes_up_saved_games_before_it_starts_new_ones(store, st
     waiting = set(last_commit(store, job, 1).saved)
     status = start(store, job, lane=0).until(lambda status: len(status.boards) == 4)
     assert waiting
-    assert waiting <= {board["ticket"] for board in status.boards}
+    assert waiting <= {board.ticket for board in status.boards}
 
 
 def test_a_worker_whose_lane_is_taken_leaves(store, start, hold):
@@ -149,9 +149,9 @@ def test_a_bad_net_is_reported_and_the_last_good_one_plays_on(store, start):
     running = start(store, job)
     running.until(has_played(1))
     announce_net(store, job.id, "cut", net_file(2)[:500])
-    status = running.until(lambda status: "cut" in status.rejected_nets)
+    status = running.until(lambda status: "cut" in rejected(status))
     assert status.net == "first"
-    running.until(has_played(status.counters["moves"] + 5))
+    running.until(has_played(status.counters.moves + 5))
     assert start(store, job).until(lambda status: status.net).net == "first"
     announce_net(store, job.id, "second", net_file(2))
     running.until(lambda _: any(store.list("second/tdata/")))
@@ -216,10 +216,10 @@ def test_in_an_outage_play_goes_on_then_pauses_then_resumes(proxy, s3_url, start
     proxy.inject("lost_reply", 5)
     proxy.inject("409", 2)
     proxy.outage(False)
-    running.until(has_played(status.counters["moves"] + 30))
+    running.until(has_played(status.counters.moves + 30))
     assert running.stop() == "stopped"
     status, verdict = running.worker.status(), verify(s3_url)
-    assert (verdict.games, verdict.problems) == (status.counters["games"], [])
+    assert (verdict.games, verdict.problems) == (status.counters.games, [])
     assert status.upload_errors > 0
 
 

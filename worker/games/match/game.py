@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 from katafleet.configs import Config
 from katafleet.configs.schema.match import MatchConfig
-from katafleet.worker.games.dice import Dice
 from katafleet.worker.games.komi import playable_komi
 from katafleet.worker.games.match.finished import Ending, FinishedMatchGame
 from katafleet.worker.games.match.record import MatchRecord, Meeting, Turn
 from katafleet.worker.games.opening import Opening
+from katafleet.worker.games.rng import Rng
 from katafleet.worker.games.setup import draw_setup
 from katafleet.worker.games.steps import Seat, Steps, search
 from katafleet.worker.go import BLACK, MAX_MOVES, WHITE, AreaModes, Position
@@ -45,8 +45,8 @@ class MatchGame:
         self._seats = {BLACK: _seat(config.match, pair[0]), WHITE: _seat(config.match, pair[1])}
         self._opening: Opening | None = None
         if record.meeting is None:
-            dice = Dice(record.seed, "setup")
-            self._opening = Opening(config, draw_setup(config, starts, None, dice), dice, self._seats)
+            rng = Rng(record.seed, "setup")
+            self._opening = Opening(config, draw_setup(config, starts, None, rng), rng, self._seats)
             self._position = self._opening.position
         else:
             self._position = record.start.position()
@@ -107,7 +107,7 @@ class MatchGame:
         request = SearchRequest(
             believed,
             stakes,
-            Dice(self._record.seed, "turn", len(turns)).request_seed(),
+            Rng(self._record.seed, "turn", len(turns)).request_seed(),
             self._match.bots[bot].search.max_visits,
             keep_tree=has_tree and own_last is not None and bonus == own_last.mover_komi_bonus,
             lcb_picks_move=True,

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import lru_cache
 
-from katafleet.worker.games.dice import derived_bits
+from katafleet.worker.games.rng import derived_bits
 
 
 def pair_of(pairs: Sequence[tuple[int, int]], seed: int, number: int) -> tuple[int, int]:

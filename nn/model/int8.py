@@ -15,7 +15,7 @@ from katafleet.nn.model.description import Floats
 
 Source: TypeAlias = parts.NormAct | parts.RmsNorm | parts.FeedForwardBlock
 
-MOST_STEPS = 127
+MAX_STEPS = 127
 _RANGE_SHARE, _RANGE_SHARE_BY_POINT = 0.75, 0.5
 """How much of the spread between channels the steps take up. The weights take the rest."""
 _QUIETEST_CHANNEL = 1 / 8
@@ -35,17 +35,17 @@ def choose_steps(source: Source, ranges: Floats, weights: Floats) -> Floats:
     share = _RANGE_SHARE_BY_POINT if isinstance(source, parts.RmsNorm) else _RANGE_SHARE
     ranges, sizes = (np.maximum(it, it.mean() * _QUIETEST_CHANNEL + 1e-9) for it in (ranges, np.abs(weights).max(0)))
     proportions = ranges**share / sizes ** (1 - share)
-    return np.asarray(proportions * (ranges / proportions).max() / MOST_STEPS, np.float32)
+    return np.asarray(proportions * (ranges / proportions).max() / MAX_STEPS, np.float32)
 
 
 def whole_weights(conv: parts.Conv, steps: Floats) -> tuple[parts.Conv, Floats]:
     """Whole weights for inputs that count `steps`, and what one unit of each output's sum [N] is then worth."""
     per_step = conv * steps[:, None, None]
-    units = np.maximum(np.abs(per_step).max(axis=(1, 2, 3)), 1e-30) / np.float32(MOST_STEPS)
+    units = np.maximum(np.abs(per_step).max(axis=(1, 2, 3)), 1e-30) / np.float32(MAX_STEPS)
     return np.rint(per_step / units[:, None, None, None]), units
 
 
-def with_eight_bits(net: parts.Net, steps: Mapping[Source, Floats]) -> parts.Net:
+def with_int8(net: parts.Net, steps: Mapping[Source, Floats]) -> parts.Net:
     """It keeps the name and the hash of the file."""
     return replace(net, blocks=tuple(_block(block, steps) for block in net.blocks))
 

@@ -17,7 +17,7 @@ def derived_bits(seed: int, purpose: str, index: int = 0) -> int:
     return int.from_bytes(hashlib.blake2b(f"{seed:x} {purpose} {index}".encode(), digest_size=16).digest())
 
 
-class Dice:
+class Rng:
     """One random stream."""
 
     def __init__(self, seed: int, purpose: str, index: int = 0) -> None:

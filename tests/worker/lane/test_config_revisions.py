@@ -60,7 +60,7 @@ def test_live_games_finish_as_they_began_beside_new_ones_and_each_file_names_its
 
     second = start(store, job)
     assert second.outcome() == "stopped"  # once the last 7x7 game is in, the net need no longer have room for one
-    assert (second.worker.status().resumed_games, second.worker.status().counters["bad_saves"]) == (live, 0)
+    assert (second.worker.status().resumed_games, second.worker.status().counters.bad_saves) == (live, 0)
     games = katafleet.change(store.url, "main", games=len(records(store)) + 6).games_wanted
     assert play_to_the_end(start, store, job) == 1
     assert (verify(store.url).games, verify(store.url).problems) == (games, [])
@@ -96,7 +96,7 @@ def test_an_old_game_searches_just_as_it_would_have_without_the_change(store, st
     assert all(np.array_equal(unchanged[name], changed[name]) for name in unchanged)
 
 
-def test_a_worker_that_adopts_games_of_an_edition_that_it_lacks_makes_way(store, start, hold):
+def test_a_worker_that_adopts_games_of_a_config_revision_that_it_lacks_makes_way(store, start, hold):
     job = start_job(store, *LONG, seed=1, name="main", games=6)
     hold.at(moves=8)
     worker = start(store, job)

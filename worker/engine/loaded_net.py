@@ -22,7 +22,7 @@ GIL_TURN_SECONDS = 0.0005
 
 
 @dataclass(frozen=True, eq=False)
-class Player:
+class LoadedNet:
     """A net on a device, with what the search must know of it."""
 
     name: str
@@ -54,9 +54,9 @@ def sample_inputs(frame: int, full_frame: bool) -> Inputs:
     return Inputs(planes, global_features, np.zeros(SAMPLES, np.int32))
 
 
-def load_player(
+def load_net(
     name: str, net: Net, config: Config, choice: BackendChoice, plan: EnginePlan, programs: ProgramCache | None = None
-) -> Player:
+) -> LoadedNet:
     """Compile every bucket and check it. This is slow, and may run on any thread while another player plays."""
     sys.setswitchinterval(GIL_TURN_SECONDS)
     announce_compiling()
@@ -74,4 +74,4 @@ def load_player(
         optimistic=config.uses_optimism,
         play_games=partial(policy_positions, config=config),
     )
-    return Player(name, evaluator, NetTraits.of(net, config), tuple(NetTraits.of(net, it) for it in config.earlier))
+    return LoadedNet(name, evaluator, NetTraits.of(net, config), tuple(NetTraits.of(net, it) for it in config.earlier))
