@@ -121,15 +121,6 @@ class Jobs:
             if revised := job if job.is_over else self.revise(job, state="cancelled", broken_net=broken_net):
                 return revised
 
-    def change(self, job_id: int, **settings: int | None) -> Job:
-        """Give an open job another `priority` or `max_gpus`, which its games do not depend on."""
-        while True:
-            job = self.get(job_id)
-            spec = job.spec.replace(**settings)
-            check_spec(spec)
-            if revised := job if job.is_over else self.revise(job, spec=spec):
-                return revised
-
     def revise(self, job: Job, **changes: object) -> Job | None:
         """Write the revision after this one, unless nothing changes. None if another came first."""
         if (revised := job.replace(**changes)) == job:

@@ -8,6 +8,7 @@ from katafleet.configs import load_config
 from katafleet.coordinator.jobs import cancel_job
 from katafleet.coordinator.matches.specs import gate_spec
 from katafleet.storage import CANDIDATE, Job, current_net, earlier_nets
+from katafleet.storage.job_edits import edit_job
 from tests.coordinator.fleet import settings
 from tests.match_nets import gate_file, sound_net, weak_net
 
@@ -44,7 +45,8 @@ class GatedFleet(FaultyFleet):
                 "main", KEYS, model=str(self.folder / "models"), gate=gate, max_gpus=1, rows_per_net=ROWS_PER_NET
             )
         last_id = self.jobs[-1].id if self.jobs else self.selfplay.id
-        self.jobs += [jobs.change(job.id, max_gpus=2) for job in jobs.list(skip=range(last_id + 1))]
+        for job in jobs.list(skip=range(last_id + 1)):
+            self.jobs.append(edit_job(self.store, job.id, lambda latest: latest.spec.replace(max_gpus=2)))
         if self.jobs:
             is_due = self.is_over(self.jobs[-1]) and self.jobs[-1].spec.match.nets[CANDIDATE].name == self._newest
         else:

@@ -5,6 +5,7 @@ import pytest
 from katafleet.common.errors import InputError
 from katafleet.configs import parse_config
 from katafleet.storage import Jobs, JobSpec, ticket_seed
+from katafleet.storage.job_edits import edit_job
 from tests.storage.doubles import MemoryStore, new_job
 from tests.support import DATA
 
@@ -35,7 +36,8 @@ def test_changes_by_two_writers_both_hold_and_an_end_is_final(store):
     job = new_job(store)
     assert one.list() == other.list() == [job]
     one.set_state(job.id, "paused")
-    changed = other.change(job.id, max_gpus=2)
+    assert other.revise(job, spec=job.spec.replace(max_gpus=2)) is None
+    changed = edit_job(store, job.id, lambda latest: latest.spec.replace(max_gpus=2))
     assert (changed.state, changed.spec.max_gpus) == ("paused", 2)
     one.set_state(job.id, "cancelled")
     assert other.set_state(job.id, "active").state == "cancelled"

@@ -105,7 +105,8 @@ def test_a_damaged_or_missing_commit_is_named(store):
 
 def test_a_finished_job_that_lacks_games_is_a_problem(store):
     new_lane(store)
-    Jobs(store).change(1, games=4)
+    job = Jobs(store).get(1)
+    Jobs(store).revise(job, spec=job.spec.replace(games=4))
     assert verify(store.url).problems == []
     Jobs(store).set_state(1, "finished")
     assert verify(store.url).problems == ["the job run-1 is finished with 0 games committed, of 4 asked for"]
