@@ -247,7 +247,7 @@ class Key(NamedTuple):
 @cache
 def section_types() -> Mapping[str, type[Section]]:
     """The sections that every config has."""
-    others = "notices", "match", "start_boards", "edition", "earlier"
+    others = "notices", "match", "start_boards", "revision", "earlier"
     return {name: kind for name, kind in get_type_hints(Config).items() if name not in others}
 
 
