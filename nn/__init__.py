@@ -4,7 +4,7 @@ import os
 
 from katafleet.nn.backend import ProgramCache
 from katafleet.nn.choice import BACKENDS, BackendChoice, check_backend_name, choose_backend
-from katafleet.nn.evaluator import Evaluator, EvaluatorCounters, NonFiniteError, Sample, Slot, open_evaluator
+from katafleet.nn.evaluator import Evaluator, NonFiniteError, Sample, Slot, open_evaluator
 from katafleet.nn.model.description import Net, Scales
 from katafleet.nn.model.random_nets import ARCHITECTURES, DEFAULT_ARCHITECTURE, random_net
 from katafleet.nn.model.reader import check_net_size, parse_net, read_net
@@ -20,7 +20,6 @@ __all__ = [
     "DEFAULT_ARCHITECTURE",
     "BackendChoice",
     "Evaluator",
-    "EvaluatorCounters",
     "Net",
     "NonFiniteError",
     "ProgramCache",

@@ -3,7 +3,6 @@
 import importlib
 import itertools
 import logging
-import threading
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -32,8 +31,8 @@ _CALIBRATION_BATCH, _CALIBRATION_SLOTS = 16, 4
 class NonFiniteError(KatafleetError):
     """The net answered a real position with NaN or infinity. `inputs` has the rows that it answered so."""
 
-    def __init__(self, *message: object, net: Net | None = None, inputs: Inputs | None = None) -> None:
-        super().__init__(*message)
+    def __init__(self, message: str, *, net: Net, inputs: Inputs) -> None:
+        super().__init__(message)
         self.net, self.inputs = net, inputs
 
 
@@ -47,52 +46,23 @@ class Sample:
     outputs: Outputs
 
 
-@dataclass(frozen=True)
-class EvaluatorCounters:
-    """Totals since the evaluator was opened. Padding rows and the self-check do not count."""
-
-    rows: dict[int, int]
-    """By bucket."""
-    batches: dict[int, int]
-    """By bucket."""
-    device_seconds: float
-    """How long a GPU had work. On a CPU, the sum over the threads."""
-
-
-class _Tally:
-    def __init__(self, spec: BackendSpec) -> None:
-        self._lock = threading.Lock()
-        self._rows, self._batches = dict.fromkeys(spec.buckets, 0), dict.fromkeys(spec.buckets, 0)
-        self._seconds = 0.0
-
-    def add(self, bucket: int, rows: int, seconds: float) -> None:
-        with self._lock:
-            self._rows[bucket] += rows
-            self._batches[bucket] += 1
-            self._seconds += seconds
-
-    def read(self) -> EvaluatorCounters:
-        with self._lock:
-            return EvaluatorCounters(dict(self._rows), dict(self._batches), self._seconds)
-
-
 class Slot:
     """One batch in flight: fill the first rows of `inputs`, `submit`, `wait`, and read the same rows of `outputs`."""
 
-    def __init__(self, slot: BackendSlot, spec: BackendSpec, tally: _Tally) -> None:
+    def __init__(self, slot: BackendSlot, spec: BackendSpec) -> None:
         self.inputs, self.outputs = slot.inputs, slot.outputs
-        self._slot, self._spec, self._tally = slot, spec, tally
-        self._count = self._bucket = 0
+        self._slot, self._spec = slot, spec
+        self._count = 0
 
     def submit(self, count: int) -> None:
         """Start on the first `count` rows, in the smallest bucket that holds them. Later rows are overwritten."""
         buckets = self._spec.buckets
         if self._count or not 0 < count <= buckets[-1]:
             raise ValueError(f"cannot submit {count} rows to a slot for {buckets[-1]} with {self._count} in flight")
-        self._bucket = buckets[bisect_left(buckets, count)]
-        if count < self._bucket:
-            pad(self.inputs, count, self._bucket)
-        self._slot.launch(self._bucket)
+        bucket = buckets[bisect_left(buckets, count)]
+        if count < bucket:
+            pad(self.inputs, count, bucket)
+        self._slot.launch(bucket)
         self._count = count
 
     def native_calls(self, bucket: int) -> Sequence[NativeCall]:
@@ -104,7 +74,7 @@ class Slot:
         count, self._count = self._count, 0
         if not count:
             return
-        self._tally.add(self._bucket, count, self._slot.wait())
+        self._slot.wait()
         self.require_finite(count)
 
     def require_finite(self, count: int) -> None:
@@ -129,14 +99,9 @@ class Evaluator:
 
     def __init__(self, backend: Backend, spec: BackendSpec, checked_buckets: tuple[int, ...]) -> None:
         self.net, self.buckets, self.precision = spec.net, spec.buckets, spec.precision
-        self.half = spec.precision is not Precision.FP32  # the first release had only this
         self.checked_buckets, self.optimistic = checked_buckets, spec.optimistic
         self._backend: Backend | None = backend
-        self._tally = _Tally(spec)
-        self.slots = tuple(Slot(slot, spec, self._tally) for slot in backend.slots)
-
-    def counters(self) -> EvaluatorCounters:
-        return self._tally.read()
+        self.slots = tuple(Slot(slot, spec) for slot in backend.slots)
 
     def close(self) -> None:
         """Free the device's memory. The counters stay readable, but the slots' arrays must not be touched again."""

@@ -80,6 +80,15 @@ def run(slot, rows):
     return collect(slot, rows)
 
 
+def record_batches(opened, monkeypatch):
+    """Return two lists that grow as the back end runs: each launch's bucket, and each wait's device seconds."""
+    buckets, seconds = [], []
+    for slot in (each._slot for each in opened.slots):
+        monkeypatch.setattr(slot, "launch", lambda bucket, launch=slot.launch: buckets.append(bucket) or launch(bucket))
+        monkeypatch.setattr(slot, "wait", lambda wait=slot.wait: seconds.append(wait()))
+    return buckets, seconds
+
+
 def run_natively(slot, bucket):
     for call in slot.native_calls(bucket):
         call.run()

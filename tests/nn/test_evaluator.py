@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from katafleet.nn import NonFiniteError, SelfCheckError
 from katafleet.nn.backend import CpuSlot
 from katafleet.nn.buckets import bucket_ladder, rows_worth_sending
-from tests.nn.helpers import MIXED, TINY, assert_close, boards, evaluator, run, submit, tiny_net
+from tests.nn.helpers import MIXED, TINY, assert_close, boards, evaluator, record_batches, run, submit, tiny_net
 
 
 @given(st.integers(1, 5000), st.none() | st.lists(st.integers(1, 9000), max_size=8), st.booleans())
@@ -25,15 +25,15 @@ def test_rows_wait_for_the_next_batch_unless_padding_is_cheaper(count, sent):
     assert rows_worth_sending(count, bucket_ladder(256, None, on_gpu=True)) == sent
 
 
-def test_a_batch_runs_in_the_smallest_bucket_and_padding_is_not_counted():
+def test_a_batch_runs_in_the_smallest_bucket_and_is_timed(monkeypatch):
     opened = evaluator(nnBuckets=(2, 5, 64))
     assert opened.buckets == (2, 5, 8)
+    buckets, seconds = record_batches(opened, monkeypatch)
     for count in (1, 2, 3, 8):
         run(opened.slots[0], boards(count, 7))
     opened.close()
-    counters = opened.counters()
-    assert (counters.rows, counters.batches) == ({2: 3, 5: 3, 8: 8}, {2: 2, 5: 1, 8: 1})
-    assert counters.device_seconds > 0
+    assert buckets == [2, 2, 5, 8]
+    assert len(seconds) == 4 and min(seconds) > 0
 
 
 def test_what_was_left_in_the_padding_rows_does_not_matter():
@@ -70,8 +70,10 @@ def test_a_slot_takes_one_batch_that_fits():
 def test_non_finite_output_during_play_is_an_error():
     slot, rows = evaluator(tiny_net(MIXED)).slots[0], boards(2, 7)
     rows.global_features[1, 0] = np.inf
-    with pytest.raises(NonFiniteError, match=MIXED):
+    with pytest.raises(NonFiniteError, match=MIXED) as raised:
         run(slot, rows)
+    assert raised.value.net is tiny_net(MIXED)
+    assert np.array_equal(raised.value.inputs.planes, rows.planes[1:])
 
 
 def test_a_net_that_overflows_is_refused_before_it_plays():

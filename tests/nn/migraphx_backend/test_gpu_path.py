@@ -17,6 +17,7 @@ from katafleet.configs import parse_config
 from katafleet.configs.schema.evaluator import EvaluatorConfig
 from katafleet.nn import SelfCheckError, choose_backend, random_net
 from katafleet.nn.migraphx_backend import backend, cache, compiler, hip, library, support
+from katafleet.nn.precision import Precision
 from katafleet.worker.inspection.answers import evaluate_positions
 from katafleet.worker.inspection.queries import read_queries
 from tests.nn.helpers import (
@@ -27,6 +28,7 @@ from tests.nn.helpers import (
     boards,
     collect,
     evaluator,
+    record_batches,
     run,
     run_natively,
     submit,
@@ -91,17 +93,17 @@ class Shared(dict):
 @pytest.mark.parametrize(
     "rocm", [{}, {"float_code": 3}, {"transposed": ("policy", "ownership")}], ids=["rocm 7.2", "rocm 7.0", "strides"]
 )
-def test_batches_in_flight_get_their_own_answers(node, rocm):
+def test_batches_in_flight_get_their_own_answers(node, rocm, monkeypatch):
     node.install(**rocm)
     on_gpu, on_cpu = node.open(slots=2), evaluator()
+    buckets, seconds = record_batches(on_gpu, monkeypatch)
     batches = boards(4, 7, seed=1), boards(1, 7, seed=2)
     for slot, rows in zip(on_gpu.slots, batches, strict=True):
         submit(slot, rows)
     for slot, rows in reversed(list(zip(on_gpu.slots, batches, strict=True))):
         assert_close(collect(slot, rows), run(on_cpu.slots[0], rows))
-    counters = on_gpu.counters()
-    assert (counters.rows, counters.batches) == ({2: 1, 4: 4}, {2: 1, 4: 1})
-    assert 0 < counters.device_seconds < 1e-4
+    assert (buckets, len(seconds)) == ([4, 2], 2)
+    assert 0 < sum(seconds) < 1e-4
     on_gpu.close()
 
 
@@ -169,7 +171,7 @@ def test_outputs_that_need_reordering_are_left_to_python(node):
 
 def test_a_gpu_uses_fp16_unless_told_otherwise(node):
     opened = node.open(useFP16=None)
-    assert opened.half
+    assert opened.precision is Precision.FP16
     opened.close()
 
 

@@ -11,6 +11,7 @@ import triton
 from katafleet import nn
 from katafleet.configs import parse_config
 from katafleet.configs.schema.evaluator import EvaluatorConfig
+from katafleet.nn.precision import Precision
 from katafleet.worker.engine import load_net, plan_engine
 from tests.nn.torch_backend import cases
 
@@ -40,7 +41,7 @@ def open_checked(net, frame, batch, half=True, optimistic=False):
 )
 def test_any_net_passes_its_self_check_in_any_frame(name, frame, batch, half):
     evaluator = open_checked(cases.load(name), frame, batch, half)
-    assert evaluator.half == half
+    assert evaluator.precision is (Precision.FP16 if half else Precision.FP32)
     evaluator.close()
 
 
