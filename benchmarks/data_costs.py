@@ -14,7 +14,7 @@ from pathlib import Path
 from benchmarks.store_costs import GAMES_PER_COMMIT, LEASE_SECONDS, cost
 from katafleet.storage import Batch, Holder, Jobs, JobSpec, Lane, announce_net, open_store
 from katafleet.worker.data import pack_shards
-from katafleet.worker.data.sums import game_sums
+from katafleet.worker.lane.packing import batch_shard
 from tests.worker.games.fake_search import play_games, small_config
 
 NODES = 8
@@ -24,8 +24,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--commits", type=int, default=2000, help="the smaller of the two numbers")
     commits, config = parser.parse_args().commits, small_config()
-    (shard,) = pack_shards(play_games(config, GAMES_PER_COMMIT, seed=0), config)
-    facts = {"editions": [0], "sums": [game_sums(shard.sgfs, shard.npz)]}
+    (shard,) = map(batch_shard, pack_shards(play_games(config, GAMES_PER_COMMIT, seed=0), config))
     with tempfile.TemporaryDirectory() as folder:
         store = open_store(f"{folder}/store", create=True)
         job = Jobs(store).submit(JobSpec(config_text=config.to_text()))
@@ -35,7 +34,7 @@ def main() -> None:
             for number in range(made, wanted):
                 lane = lanes[number % NODES]
                 renamed = replace(shard, sgfs=re.sub(rb"(?<=gameHash=)\w{8}", b"%08X" % number, shard.sgfs))
-                lane.commit(Batch([lane.mint() for _ in range(shard.games)], [renamed], net=net, **facts))
+                lane.commit(Batch([lane.mint() for _ in range(shard.games)], [renamed], net=net))
             made = wanted
             stats = cost("data", "stats", store.url)
             joining = cost("sync", store.url, Path(folder, f"mirror-{wanted}"), "--join")

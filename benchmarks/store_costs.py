@@ -15,6 +15,7 @@ from pathlib import Path
 
 from katafleet.storage import Batch, Holder, Jobs, JobSpec, Lane, ProgressReader, Store, open_store
 from katafleet.worker.data import pack_shards
+from katafleet.worker.lane.packing import batch_shard
 from tests.worker.games.fake_search import play_games, small_config
 
 GAMES_PER_COMMIT = 5
@@ -52,7 +53,7 @@ def verify_and_sync(folder: Path, games: int) -> None:
     for wanted in (0, games, 10 * games):
         while lane.last.games < wanted:
             shards = pack_shards(play_games(config, GAMES_PER_COMMIT, seed=lane.last.number), config)
-            lane.commit(Batch([lane.mint() for _ in range(GAMES_PER_COMMIT)], shards))
+            lane.commit(Batch([lane.mint() for _ in range(GAMES_PER_COMMIT)], [*map(batch_shard, shards)]))
         verify, sync = cost("verify", store.url), cost("sync", store.url, folder / f"mirror-{wanted}")
         print(f"{lane.last.games:,} games, {lane.last.rows:,} rows: verify {verify}; sync {sync}", flush=True)
 

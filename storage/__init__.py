@@ -5,6 +5,7 @@
 
 from katafleet.storage.base import Entry, Store
 from katafleet.storage.commits import Commit, DataFile, Holder, read_commit
+from katafleet.storage.data_files import BatchShard
 from katafleet.storage.errors import DamagedObject, Fenced, NameTaken, StoreUnavailable
 from katafleet.storage.forks import StoredPositions
 from katafleet.storage.job_record import Job, JobSpec, check_spec
@@ -40,6 +41,7 @@ __all__ = [
     "BASELINE",
     "CANDIDATE",
     "Batch",
+    "BatchShard",
     "BotNet",
     "BrokenNet",
     "Commit",

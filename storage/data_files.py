@@ -1,44 +1,45 @@
 """The files that finished games are published as."""
 
 from collections.abc import Iterator, Sequence
-from typing import Protocol
+from dataclasses import dataclass
 
 from katafleet.storage import keys
-from katafleet.storage.commits import DataFile
+from katafleet.storage.commits import DataFile, ShardRecord
 from katafleet.storage.documents import sha256_of
+from katafleet.storage.game_sums import GameSums
 from katafleet.storage.job_record import Job
 
 
-class Shard(Protocol):
-    """Whole games of one net, as the two files that a trainer reads. A match's has only records."""
+@dataclass(frozen=True)
+class BatchShard:
+    """Whole games of one net, as the two files that a trainer reads. A match's shard has only the SGF file."""
 
-    @property
-    def net_name(self) -> str: ...
-    @property
-    def npz(self) -> bytes | None: ...
-    @property
-    def sgfs(self) -> bytes: ...
-    @property
-    def games(self) -> int: ...
-    @property
-    def rows(self) -> int: ...
+    net_name: str
+    npz: bytes | None
+    sgfs: bytes
+    games: int
+    rows: int
+    config_revision: int = 0
+    """In selfplay, the config revision that the games were played under."""
+    sums: GameSums | None = None
+    """In selfplay, the statistics that the commit records. Give them for all of a batch's shards or for none."""
 
 
-def data_files(
-    job: Job, shards: Sequence[Shard], config_keys: set[str], config_revisions: Sequence[int] = ()
-) -> Iterator[tuple[DataFile, bytes]]:
-    """Records come before their rows, so that no row is ever published without its game.
+def data_files(job: Job, shards: Sequence[BatchShard], config_keys: set[str]) -> Iterator[tuple[DataFile, bytes]]:
+    """Yields each file to publish for the shards, with its content.
 
-    The config goes beside them unless its key is in `config_keys`, to which it is added. It is that of the shard's
-    edition, which by default is the latest.
+    Game records come before their rows, so that no row is ever published without its game. A shard's config file is
+    included unless its key is in `config_keys`, to which the key is then added.
     """
     folder = job.folder
-    for shard, config_revision in zip(shards, config_revisions or [job.config_revision] * len(shards), strict=True):
-        net, stem, config = shard.net_name, _stem(shard.sgfs), job.config_text_of(config_revision).encode()
+    for shard in shards:
+        net, stem = shard.net_name, _stem(shard.sgfs)
         if job.spec.match:
+            config = job.spec.config_text.encode()
             config_key = keys.match_config_file(folder, job.spec.match.purpose == "gate", _stem(config))
             records_key = keys.match_records_file(folder, stem)
         else:
+            config = job.config_text_of(shard.config_revision).encode()
             config_key, records_key = keys.config_file(folder, net, _stem(config)), keys.records_file(folder, net, stem)
         if config_key not in config_keys:
             config_keys.add(config_key)
@@ -48,7 +49,19 @@ def data_files(
             yield _data_file(keys.rows_file(folder, net, stem), shard.npz, net, rows=shard.rows)
 
 
+def shard_records(job: Job, shards: Sequence[BatchShard]) -> tuple[ShardRecord, ...]:
+    """Returns the config hash and statistics that a commit records for each selfplay shard. A match has none."""
+    if job.spec.match:
+        return ()
+    return tuple(
+        ShardRecord(config=config_stem(job, shard.config_revision), sums=shard.sums)
+        for shard in shards
+        if shard.sums is not None
+    )
+
+
 def config_stem(job: Job, config_revision: int) -> str:
+    """Returns the hash in the name of the config revision's `.cfg` file."""
     return _stem(job.config_text_of(config_revision).encode())
 
 

@@ -10,11 +10,10 @@ from typing import Self
 
 from katafleet.storage import keys
 from katafleet.storage.base import ASKS, Store
-from katafleet.storage.commits import Commit, CommitRef, Holder, Request, ShardRecord, Snapshot, read_commit
-from katafleet.storage.data_files import Shard, config_stem, data_files
+from katafleet.storage.commits import Commit, CommitRef, Holder, Request, Snapshot, read_commit
+from katafleet.storage.data_files import BatchShard, data_files, shard_records
 from katafleet.storage.documents import sha256_of
 from katafleet.storage.errors import DamagedObject, Fenced, StoreUnavailable
-from katafleet.storage.game_sums import GameSums
 from katafleet.storage.job_record import Job
 from katafleet.storage.nets import NetRef
 from katafleet.storage.progress import LaneHead, Progress, ProgressReader
@@ -39,7 +38,7 @@ class Batch:
 
     finished: Sequence[int] = ()
     """The tickets of the games in `shards`."""
-    shards: Sequence[Shard] = ()
+    shards: Sequence[BatchShard] = ()
     live: Mapping[int, bytes] = field(default_factory=dict)
     """Saved games by ticket. An open ticket that is not here keeps the save it had, if any."""
     net: NetRef | None = None
@@ -52,9 +51,6 @@ class Batch:
     backend: str = ""
     device: str = ""
     gpu: str = ""
-    config_revisions: Sequence[int] = ()
-    """In selfplay, one for each of `shards`: the settings that its games were played under. So too `sums`."""
-    sums: Sequence[GameSums] = ()
 
 
 @dataclass
@@ -196,7 +192,7 @@ class Lane:
         snapshots = self.last.snapshots if saves and saves == self._saves else self._snapshot(saves, uploads)
         self._saves = saves
 
-        files = dict(data_files(self._job, batch.shards, self._config_keys, batch.config_revisions))
+        files = dict(data_files(self._job, batch.shards, self._config_keys))
         net_tag, net_rows = self.last.net_tag, self.last.net_rows
         if batch.net:
             net_rows = net_rows if net_tag == batch.net.tag else 0
@@ -217,10 +213,7 @@ class Lane:
             backend=batch.backend,
             device=batch.device,
             gpu=batch.gpu,
-            shards=tuple(
-                ShardRecord(config=config_stem(self._job, config_revision), sums=sums)
-                for config_revision, sums in zip(batch.config_revisions, batch.sums, strict=True)
-            ),
+            shards=shard_records(self._job, batch.shards),
             tally=Tally.sum([self.last.tally, Tally.of(batch.results)]),
         ).commit
         uploads |= {commit.staged_key(self._job.id, file): data for file, data in files.items()}

@@ -15,6 +15,7 @@ from benchmarks import sizing
 from katafleet.cli import build_app
 from katafleet.configs import load_config, preset_names
 from katafleet.storage import Batch, Jobs, announce_net, current_net, open_store
+from katafleet.worker.lane.packing import batch_shard
 from tests.storage.real_games import new_lane, shards_of
 from tests.support import DATA, ROOT
 
@@ -168,7 +169,7 @@ def test_the_sizing_counts_the_requests_that_a_worker_makes(s3_url, monkeypatch)
     for seed in (1, 2):  # the first also writes the config, and has no older snapshot to delete
         requests.clear()
         (shard,) = shards_of(seed)
-        lane.commit(Batch([lane.mint() for _ in range(shard.games)], [shard], {live: bytes([seed])}))
+        lane.commit(Batch([lane.mint() for _ in range(shard.games)], [batch_shard(shard)], {live: bytes([seed])}))
     assert requests == sizing.REQUESTS_PER_COMMIT
     requests.clear()
     assert (jobs.get(1), current_net(store, 1, net)) == (job, net)

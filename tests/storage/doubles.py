@@ -1,13 +1,13 @@
 """Games that are only their tickets, and stores that fail on cue, for testing the protocol without an engine."""
 
 import itertools
-from dataclasses import dataclass
 
 import pytest
 
 from katafleet.configs import Config
 from katafleet.storage import (
     Batch,
+    BatchShard,
     BotNet,
     Entry,
     GameResult,
@@ -55,24 +55,10 @@ def result_of(ticket):
     return GameResult(black=1 - white, white=white, winner=winner, white_points=white_points)
 
 
-@dataclass(frozen=True)
-class TicketShard:
-    """Both files list the tickets, one to a line."""
-
-    tickets: tuple
-    net_name: str = "net"
-
-    @property
-    def sgfs(self):
-        return "".join(f"{ticket}\n" for ticket in self.tickets).encode()
-
-    npz = sgfs
-
-    @property
-    def games(self):
-        return len(self.tickets)
-
-    rows = games
+def ticket_shard(tickets, net_name="net", config_revision=0):
+    """Returns a shard whose two files both list the tickets, one to a line."""
+    data = "".join(f"{ticket}\n" for ticket in tickets).encode()
+    return BatchShard(net_name, data, data, len(tickets), len(tickets), config_revision)
 
 
 def published(store, suffix):
@@ -121,7 +107,7 @@ class Player:
         finished = tuple(itertools.islice(self.moves, finish))
         self.moves = {ticket: moves + 1 for ticket, moves in self.moves.items() if ticket not in finished}
         live = {ticket: b"%d" % moves for ticket, moves in self.moves.items()}
-        shards = [TicketShard(finished, net.name if net else "net")] if finished else []
+        shards = [ticket_shard(finished, net.name if net else "net", self.job.config_revision)] if finished else []
         results = [result_of(ticket) for ticket in finished if self.job.spec.match]
         self.lane.commit(Batch(finished, shards, live, net, results=results), release=release)
 

@@ -4,6 +4,7 @@ from functools import cache
 
 from katafleet.storage import Batch, Holder, Jobs, JobSpec, Lane
 from katafleet.worker.data import pack_shards
+from katafleet.worker.lane.packing import batch_shard
 from tests.worker.games.fake_search import play_games, small_config
 
 CONFIG = small_config()
@@ -21,7 +22,7 @@ def new_lane(store, name=None):
 
 
 def batch_of(lane, seed):
-    return Batch([lane.mint() for _ in range(GAMES_PER_COMMIT)], shards_of(seed))
+    return Batch([lane.mint() for _ in range(GAMES_PER_COMMIT)], [batch_shard(shard) for shard in shards_of(seed)])
 
 
 def commit_games(lane, seed):

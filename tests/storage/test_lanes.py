@@ -24,10 +24,10 @@ from tests.storage.doubles import (
     HookedStore,
     MemoryStore,
     Player,
-    TicketShard,
     leftovers,
     new_job,
     published,
+    ticket_shard,
 )
 
 
@@ -161,7 +161,7 @@ def test_a_game_without_a_ticket_is_never_committed():
     player = Player(store, new_job(store, games=2))
     player.claim(1)
     with pytest.raises(ValueError, match="the lane's"):
-        player.lane.commit(Batch([1], [TicketShard((1,))]))
+        player.lane.commit(Batch([1], [ticket_shard([1])]))
 
 
 def test_lanes_of_an_endless_job_never_share_a_ticket():
@@ -214,7 +214,7 @@ def test_progress_costs_one_listing_however_many_commits_there_are():
 def test_a_published_file_has_the_time_of_its_commit(tmp_path):
     store = open_store(str(tmp_path), create=True)
     player = Player(store, new_job(store))
-    player.lane.prepare(Batch([ticket := player.lane.mint()], [TicketShard((ticket,))]))
+    player.lane.prepare(Batch([ticket := player.lane.mint()], [ticket_shard([ticket])]))
     time.sleep(0.05)
     player.lane.flush()
     commit = player.lane.last

@@ -16,13 +16,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import katafleet
-from katafleet.storage import Batch, Holder, Jobs, JobSpec, Lane, announce_net, keys, open_store, watching
+from katafleet.storage import Holder, Jobs, JobSpec, Lane, announce_net, keys, open_store, watching
 from katafleet.storage.local import LocalStore
 from katafleet.storage.mirror import open_mirror
 from katafleet.worker.data.checks import check_npz, row_game_hashes
 from katafleet.worker.verify import verify
 from tests.storage.doubles import Player, new_job
-from tests.storage.real_games import CONFIG, commit_games, new_lane, rows_of, shards_of
+from tests.storage.real_games import CONFIG, batch_of, commit_games, new_lane, rows_of, shards_of
 
 
 @pytest.fixture
@@ -33,7 +33,7 @@ def local(tmp_path):
 def commit_at(lane, seed, time):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("katafleet.storage.lanes.time.time", lambda: time)
-        lane.prepare(Batch([lane.mint() for _ in shards_of(seed)[0].game_hashes], shards_of(seed)))
+        lane.prepare(batch_of(lane, seed))
     lane.flush()
 
 

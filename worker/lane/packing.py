@@ -2,7 +2,7 @@
 
 from katafleet.common.errors import KatafleetError
 from katafleet.configs import Config
-from katafleet.storage import Batch, GameResult, NetRef
+from katafleet.storage import Batch, BatchShard, GameResult, NetRef
 from katafleet.worker.data import Shard, pack_match, pack_shards
 from katafleet.worker.data.sums import game_sums
 from katafleet.worker.engine import Checkpoint
@@ -18,13 +18,17 @@ def pack_batch(checkpoint: Checkpoint, config: Config, net: NetRef | None) -> tu
             GameResult(black=game.black, white=game.white, winner=game.winner, white_points=game.white_points)
             for game in games.values()
         ]
-        return Batch(list(games), pack_match(list(games.values()), config), checkpoint.live, results=results), {}
+        records = [batch_shard(shard, with_sums=False) for shard in pack_match(list(games.values()), config)]
+        return Batch(list(games), records, checkpoint.live, results=results), {}
     selfplay = {ticket: game for ticket, game in finished if isinstance(game, FinishedGame)}
     sound, shards, faults = _pack_sound_games(selfplay, config)
-    config_revisions, sums = [it.config_revision for it in shards], [game_sums(it.sgfs, it.npz) for it in shards]
-    return Batch(
-        sound, shards, checkpoint.live, net, discarded=list(faults), config_revisions=config_revisions, sums=sums
-    ), faults
+    return Batch(sound, [batch_shard(shard) for shard in shards], checkpoint.live, net, discarded=list(faults)), faults
+
+
+def batch_shard(shard: Shard, *, with_sums: bool = True) -> BatchShard:
+    """Converts a shard to the form that a commit takes. `with_sums` computes its statistics, which is for selfplay."""
+    sums = game_sums(shard.sgfs, shard.npz) if with_sums else None
+    return BatchShard(shard.net_name, shard.npz, shard.sgfs, shard.games, shard.rows, shard.config_revision, sums)
 
 
 def _pack_sound_games(

@@ -18,8 +18,6 @@ class LaneSpec:
 
     store_url: str
     job_id: int
-    lane: int | None = None
-    """A lane to take by force, from a worker that is dead or hung. With None the worker picks one that nobody holds."""
     backend: str = "auto"
     cores: int | None = None
     workers: int = 1

@@ -147,7 +147,7 @@ class LaneWorker:
 
         job = self._job = self._job or job  # the committer notices a change since an earlier attempt
         config, stored = parse_config(job.spec.config_text), job.spec.positions
-        take_lane = cache(partial(Lane.take, store, job, self._holder, config.fleet.lane_timeout_seconds, spec.lane))
+        take_lane = cache(partial(Lane.take, store, job, self._holder, config.fleet.lane_timeout_seconds))
         if self._host is None:  # the net loads while the lane is taken, unless its saved games decide the frame
             starts = (
                 StartPositions.from_bytes(read_positions(store, stored)) if stored else load_start_positions(config)

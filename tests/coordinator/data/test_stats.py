@@ -15,7 +15,7 @@ from katafleet.storage import Batch, Holder, Jobs, JobSpec, Lane, announce_net, 
 from katafleet.storage.game_sums import Moments
 from katafleet.storage.selection import Selection, select
 from katafleet.worker.data import pack_shards
-from katafleet.worker.data.sums import game_sums
+from katafleet.worker.lane.packing import batch_shard
 from tests.storage.doubles import HookedStore, MemoryStore, Player, new_job
 from tests.storage.real_games import CONFIG, shards_of
 from tests.support import DATA
@@ -46,9 +46,8 @@ def fleet(tmp_path, clock):
             clock[0] += HOUR
             shards = shards_of(seed) if seed else []
             tickets = [lane.mint() for shard in shards for _ in range(shard.games)]
-            sums = [game_sums(shard.sgfs, shard.npz) for shard in shards]
-            facts = {"device": device, "gpu": "3", "backend": "torch", "editions": [0] * len(sums), "sums": sums}
-            lane.commit(Batch(tickets, shards, net=net, **facts), release=release and seed == seeds[-1])
+            batch = Batch(tickets, [*map(batch_shard, shards)], net=net, device=device, gpu="3", backend="torch")
+            lane.commit(batch, release=release and seed == seeds[-1])
 
     play("a", "AMD Instinct MI300X", [None, 1], release=False)
     clock[0] += 24 * HOUR
@@ -142,8 +141,7 @@ def test_a_node_that_plays_other_games_under_the_same_config_is_marked(tmp_path)
     job = Jobs(store).submit(JobSpec(config_text=CONFIG.to_text()))
     for seed, (node, config) in enumerate({"a": CONFIG, "b": CONFIG, "odd": small_config(maxMovesPerGame=6)}.items()):
         lane, shards = Lane.take(store, job, Holder.new(node), 1e9), pack_shards(play_games(config, 40, seed), config)
-        sums = [game_sums(shard.sgfs, shard.npz) for shard in shards]
-        lane.commit(Batch([lane.mint() for _ in range(40)], shards, config_revisions=[0] * len(sums), sums=sums))
+        lane.commit(Batch([lane.mint() for _ in range(40)], [*map(batch_shard, shards)]))
     assert [node.name for node in katafleet.data_stats(store.url).nodes if node.differs] == ["odd"]
     (marked_line,) = (line for line in command("data", "stats", store.url).stdout.splitlines() if "DIFFERS" in line)
     assert marked_line.startswith("odd") and "length" in marked_line

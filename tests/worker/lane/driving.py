@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from katafleet import nn
 from katafleet.configs import parse_config
-from katafleet.storage import Jobs, JobSpec, announce_net, ticket_seed
+from katafleet.storage import Jobs, JobSpec, Lane, announce_net, ticket_seed
 from katafleet.worker.games.rng import derived_bits
 from katafleet.worker.lane import LaneSpec, LaneWorker
 from katafleet.worker.verify import verify
@@ -60,8 +60,12 @@ def has_played(moves):
 
 
 class Running:
-    def __init__(self, store, job, **options):
+    """A worker on a thread of its own."""
+
+    def __init__(self, store, job, lane=None, **options):
         self.worker = LaneWorker(LaneSpec(store.url, job.id, **{"backend": "onnxruntime", "cores": 1, **options}))
+        if lane is not None:  # a worker goes back to a lane that is already held in its name
+            Lane.take(store, job, self.worker._holder, PATIENCE_SECONDS, lane)
         self._pool = ThreadPoolExecutor(1)
         self._future = self._pool.submit(self.worker.run)
 

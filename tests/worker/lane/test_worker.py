@@ -242,5 +242,6 @@ def test_a_stop_on_a_full_disk_gives_up_in_time_and_loses_no_ticket(store, start
             if thread.name == "lane-committer":
                 thread.join()
     hold.release()
-    assert start(store, job, lane=0).outcome() == "finished"
+    release_lane(store, job, 0)
+    assert start(store, job).outcome() == "finished"
     assert_exactly(store, job, 4)
