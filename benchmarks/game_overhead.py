@@ -11,12 +11,12 @@ from katafleet.configs import load_config
 from katafleet.worker.data import pack_shards
 from katafleet.worker.games import GameMaker
 from katafleet.worker.search.requests import Request, Result
-from tests.worker.games.fake_search import answer, finish
+from tests.worker.games.fake_search import fake_result, finish
 
 GAMES = 8
 MOVES = 300
 ROOT_VISITS = 40
-"""The stand-in spreads its visits thinly, so this many reach about as many root moves as a real full search."""
+"""The fake search spreads its visits thinly, so this many reach about as many root moves as a real full search."""
 
 
 def main(source: str = "mi300x") -> None:
@@ -25,7 +25,7 @@ def main(source: str = "mi300x") -> None:
     results: list[Result] = []
 
     def remember(request: Request) -> Result:
-        results.append(answer(request))
+        results.append(fake_result(request))
         return results[-1]
 
     maker = GameMaker(config, 0)

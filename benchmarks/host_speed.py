@@ -2,7 +2,7 @@
 
     python benchmarks/host_speed.py [--config CFG] [--set KEY=VALUE] [--latency-us 200] [--middle-game]
 
-The stand-in answers with noise. Random moves make more ladders than a net's do, so the middle game costs a little more
+The stand-in outputs noise. Random moves make more ladders than a net's do, so the middle game costs a little more
 here than in real play.
 """
 
@@ -27,11 +27,11 @@ LIBC = ctypes.CDLL(None)
 
 
 class StandInSlot:
-    """Each row's answer never changes, and the games come to different rows each time."""
+    """A slot with fixed random outputs. Games land in different rows of each batch, so their results still vary."""
 
     def __init__(self, spec, latency_us, generator):
         self.inputs, self.outputs = host_buffers(spec.buckets[-1], spec.frame)
-        # About as sharp as a trained net's policy, and with no taste for passing.
+        # About as sharp as a trained net's policy, and it almost never passes.
         self.outputs.policy[:] = 4 * generator.normal(size=self.outputs.policy.shape)
         self.outputs.policy[:, -1] = -20
         self.outputs.values[:] = 0.05 * generator.normal(size=self.outputs.values.shape)
@@ -68,7 +68,8 @@ def main():
         spec = BackendSpec(
             net, config.frame, config.full_frame, buckets, plan.slots, True, Precision.FP16, config.evaluator
         )
-        return LoadedNet(name, Evaluator(StandInDevice(spec, options.latency_us), spec, ()), NetTraits.of(net, config))
+        evaluator = Evaluator(StandInDevice(spec, options.latency_us), spec, ())
+        return LoadedNet(name, evaluator, [NetTraits.of(net, config)])
 
     arms = [Arm(options.config, config, choice)]
     print(format_report(run_benchmark(arms, random_net("tiny", 0), options.seconds, load=stand_in)))

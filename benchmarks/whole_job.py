@@ -1,4 +1,4 @@
-"""One job from command to exit, as a training loop runs it, with where its time went.
+"""Time one job from command to exit, as a training loop runs it, and show where the time went.
 
     python -m benchmarks.whole_job NET_FILE CFG GAMES [--katago SUMMARY.json] [--cycles N] [--set KEY=VALUE]
 
@@ -18,7 +18,7 @@ from pathlib import Path
 from benchmarks.sameness.summary import LIMIT, distances, summarize
 
 SHARES = (0.5, 0.8, 0.95, 1.0)
-# The command itself, with a thread that notes what the engine's counters say.
+# The command itself, with a thread that logs the engine's counters to a file.
 WATCHED = """
 import json, sys, threading, time
 from katafleet.__main__ import main

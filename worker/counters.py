@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Counters:
-    """Totals since the engine started, but for `live_games` and `open_nets`."""
+    """An engine's totals since it started. `live_games` and `open_nets` are current values instead."""
 
     evals: int = 0
-    """Real rows sent to the net: no padding, no cache hits."""
+    """Positions evaluated by the net, not counting padding or cache hits."""
     cache_hits: int = 0
     visits: int = 0
-    """Playouts made. The visits that a kept tree brings along are not counted again."""
+    """Playouts made. The visits inherited from a reused tree are not counted again."""
     moves: int = 0
     games: int = 0
     rows: int = 0
@@ -24,14 +24,14 @@ class Counters:
     live_games: int = 0
     bad_saves: int = 0
     python_seconds: float = 0.0
-    """The part of `host_seconds` that the games' one thread took."""
+    """The part of `host_seconds` that was spent on the thread that runs the games' Python."""
     rows_earned: float = 0.0
-    """The rows that the searches so far are worth. `rows` counts them only as their games end."""
+    """The training weight of the searches so far, in rows. `rows` counts them only as their games end."""
     open_nets: int = 0
 
     @property
     def batch_rows(self) -> int:
-        """Rows that the device ran, padding included."""
+        """The number of batch rows that the device ran, including padding."""
         return sum(bucket * batches for bucket, batches in self.bucket_batches.items())
 
 

@@ -6,13 +6,13 @@ from katafleet.worker.engine.game_loop import GameLoop
 
 
 class Hold:
-    """Keeps engines at one point of play, so that their games cannot end before a test has acted on them."""
+    """Freezes engines at a chosen point of play, so that their games cannot end before a test has acted on them."""
 
     def __init__(self):
         self.release()
 
     def at(self, *, moves=0, games=0):
-        """Each engine stands still once it has made this many moves, with this many games live. It can still stop."""
+        """Freeze each engine once it has made this many moves and has this many live games. It can still be stopped."""
         self.applies = lambda loop: loop.moves >= moves and len(loop._games) >= games
 
     def release(self):

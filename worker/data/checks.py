@@ -29,17 +29,20 @@ from katafleet.worker.channels import (
     Layout,
     row_layout,
 )
-from katafleet.worker.data.older_rows import OLDER_TARGETS, in_present_format, older_layout
-from katafleet.worker.data.row_faults import Array, Rows, game_faults
+from katafleet.worker.data.older_rows import OLDER_TARGETS, in_current_format, older_layout
+from katafleet.worker.data.row_faults import Array, RowChecker, game_faults
 
 CHUNK_ROWS = 512
-"""Rows are judged this many at a time, which bounds the memory and keeps them in the processor's cache."""
+"""Rows are checked this many at a time, which bounds memory use and keeps them in the CPU's cache."""
 MAX_EXPANSION = 500
-"""Real files expand some 10 times, and those of tiny boards in a large frame some 100 times. Deflate allows 1,032."""
+"""The limit on a file's compression ratio, against zip bombs. Deflate allows 1,032.
+
+Real files have about 10, and those of tiny boards in a large frame about 100.
+"""
 MAX_SGF_PROBLEMS = 10
 
 _FLOAT_ARRAYS = (INPUTS, TARGETS)
-_DAMAGE = (
+_CORRUPTION_ERRORS = (
     *(zipfile.BadZipFile, zlib.error, struct.error, EOFError, OSError, RuntimeError, OverflowError),  # of the zip
     *(ValueError, TypeError, SyntaxError, tokenize.TokenError),  # of an array's header, which is Python text
 )
@@ -65,12 +68,12 @@ class SgfsReport:
 
     games: int
     game_hashes: list[str]
-    """One for each sound record, in the file's order."""
+    """The hash of each valid record, in the file's order."""
     problems: list[str]
 
 
 def row_game_hashes(global_targets: Array) -> list[str]:
-    """Each row's game, as the 32 hex digits that its SGF record has after `gameHash=`."""
+    """Return each row's game hash, as the 32 hex digits that its SGF record has after `gameHash=`."""
     distinct, which = np.unique(global_targets[:, CHANNELS["game_hash"].at], axis=0, return_inverse=True)
     shifts = [first_bit for first_bit, _ in HASH_PIECES]
     names = [f"{sum(int(part) << by for part, by in zip(parts, shifts, strict=True)):032X}" for parts in distinct]
@@ -78,12 +81,12 @@ def row_game_hashes(global_targets: Array) -> list[str]:
 
 
 def check_rows(arrays: Mapping[str, Array]) -> list[str]:
-    """What is wrong with a file's arrays, one line for each kind of fault. Empty if they are sound."""
+    """Check a file's arrays, and return one line for each kind of problem. The list is empty if they are valid."""
     layout: Layout = {name: (array.dtype, array.shape) for name, array in arrays.items()}
     if problems := _layout_problems(layout):
         return problems
     starts = range(0, len(arrays[INPUTS]), CHUNK_ROWS)
-    return _judge({name: array[at : at + CHUNK_ROWS] for name, array in arrays.items()} for at in starts)[1]
+    return _check_chunks({name: array[at : at + CHUNK_ROWS] for name, array in arrays.items()} for at in starts)[1]
 
 
 def check_npz(data: bytes) -> NpzReport:
@@ -95,8 +98,8 @@ def check_npz(data: bytes) -> NpzReport:
             if problems := _layout_problems(layout, may_be_older=True):
                 return NpzReport(problems=problems)
             rows, _, board_len, _ = layout[MAPS][1]
-            return NpzReport(rows, board_len, *_judge(_read_chunks(streams, layout, rows)))
-    except _DAMAGE as error:
+            return NpzReport(rows, board_len, *_check_chunks(_read_chunks(streams, layout, rows)))
+    except _CORRUPTION_ERRORS as error:
         return NpzReport(problems=[f"not a readable .npz file: {str(error)[:200] or type(error).__name__}"])
 
 
@@ -172,14 +175,14 @@ def _read_chunks(streams: Mapping[str, IO[bytes]], layout: Layout, rows: int) ->
             raise ValueError(f"{name} has data beyond its shape")
 
 
-def _judge(chunks: Iterable[Mapping[str, Array]]) -> tuple[frozenset[str], list[str]]:
-    """The games in a file's rows, and its problems."""
+def _check_chunks(chunks: Iterable[Mapping[str, Array]]) -> tuple[frozenset[str], list[str]]:
+    """Check a file's rows chunk by chunk. Returns its game hashes and its problems."""
     bad_rows: dict[str, list[Array]] = defaultdict(list)
 
     def note(faults: Iterable[tuple[str, Array]], numbers: Array) -> None:
-        for complaint, bad in faults:
+        for message, bad in faults:
             if bad.any():
-                bad_rows[complaint].append(numbers[bad])
+                bad_rows[message].append(numbers[bad])
 
     start, hashes, kept = 0, set(), []
     for chunk in chunks:
@@ -191,8 +194,8 @@ def _judge(chunks: Iterable[Mapping[str, Array]]) -> tuple[frozenset[str], list[
             numbers, chunk = numbers[~dropped], {name: array[~dropped] for name, array in chunk.items()}
         if len(numbers):
             hashes.update(row_game_hashes(chunk[TARGETS]))
-        if len(numbers) and (present := in_present_format(chunk)):
-            rows = Rows(present)
+        if len(numbers) and (current := in_current_format(chunk)):
+            rows = RowChecker(current)
             note(rows.faults(), numbers)
             kept.append((numbers, *rows.game_columns()))
     if kept:
@@ -207,7 +210,7 @@ def _name_rows(numbers: Array) -> str:
 
 
 def _record_hash(record: bytes) -> str:
-    """The game hash of a sound record. A `ValueError` says what is wrong with another."""
+    """Check an SGF record and return its game hash. Raises `ValueError` with the reason if it is invalid."""
     if not _RECORD.fullmatch(record):
         raise ValueError("not one whole SGF game")
     properties = _PROPERTY.findall(record)

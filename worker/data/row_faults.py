@@ -1,6 +1,6 @@
-"""What is true of all rows that KataGo can write.
+"""Checks the invariants that hold for all rows that KataGo can write.
 
-A false alarm would stop production, so each rule here is exact: none is a matter of likelihood.
+A false alarm would stop production, so every rule here is exact and none is statistical.
 Shapes: N rows, L the frame's side, A = L * L, and B = ceil(A / 8) for a plane packed as bits.
 """
 
@@ -15,10 +15,10 @@ from katafleet.worker import channels as c
 
 Array = NDArray[Any]
 Faults = Iterator[tuple[str, Array]]
-"""Each rule's complaint, with bool [N]: the rows that break it."""
+"""Yields each rule's message with a bool [N] mask of the rows that break it."""
 
-_SLACK = 2e-3  # float32 holds a score of some hundred points to 3e-5
-_OF_THE_WHOLE_GAME = (
+_TOLERANCE = 2e-3  # float32 holds a score of some hundred points to 3e-5
+_PER_GAME_CHANNELS = (
     *("superko", "superko_kind", "suicide", "territory_scoring", "tax", "net_changed", "hit_move_limit"),
     *("first_searched_turn", "extra_black_stones", "kind", "initial_turn_number"),
 )
@@ -41,12 +41,12 @@ def _pack(flags: Array) -> Array:
 
 
 def _differ(left: Array, right: Array | float) -> Array:
-    return np.asarray(np.abs(left - right) > _SLACK)
+    return np.asarray(np.abs(left - right) > _TOLERANCE)
 
 
 def _out_of_range(name: str, values: Array) -> Faults:
     lows, highs, steps = _RANGES[name].T
-    bad = (values < lows - _SLACK) | (values > highs + _SLACK)
+    bad = (values < lows - _TOLERANCE) | (values > highs + _TOLERANCE)
     bad[:, steps > 0] |= values[:, steps > 0] % steps[steps > 0] != 0
     for channel in np.flatnonzero(bad.any(axis=0)):
         lowest, highest, step = _RANGES[name][channel]
@@ -55,8 +55,8 @@ def _out_of_range(name: str, values: Array) -> Faults:
         yield f"{name} channel {channel} is not {allowed}{in_steps}", bad[:, channel]
 
 
-class Rows:
-    """Finite rows of the right shapes and types, and the rules that they must keep."""
+class RowChecker:
+    """Checks the rules that apply to single rows. The rows must be finite, and have the right shapes and types."""
 
     def __init__(self, arrays: Mapping[str, Array]) -> None:
         count, maps, self.side, _ = arrays[c.MAPS].shape
@@ -87,23 +87,23 @@ class Rows:
         yield from self._map_faults()
 
     def game_columns(self) -> tuple[Array, ...]:
-        """The little of each row that `game_faults` needs, in the order of its arguments."""
+        """Return the few columns that `game_faults` needs, in the order of its arguments."""
         turn = self.named["turn"]
-        set_up = np.column_stack([self.width, self.height, self._columns(*_OF_THE_WHOLE_GAME)])
+        set_up = np.column_stack([self.width, self.height, self._columns(*_PER_GAME_CHANNELS)])
         first_mover_score = self.named["final_score"] * (1 - 2 * (turn % 2))
         columns = (self.named["game_hash"], set_up, np.where(self.is_main_line, turn, -1), first_mover_score)
         return tuple(column.astype(np.float32) for column in columns)
 
     def _columns(self, *names: str) -> Array:
-        """[N, channels]"""
+        """Stack the named channels into [N, channels]."""
         return np.column_stack([self.named[name] for name in names])
 
     def _grid(self, bits: Array) -> Array:
-        """Packed [N, B] to uint8 [N, L, L]."""
+        """Unpack a plane from [N, B] to uint8 [N, L, L]."""
         return np.unpackbits(bits, axis=-1, count=self.area).reshape(-1, self.side, self.side)
 
     def _neighbours_in(self, bits: Array) -> Array:
-        """uint8 [N, L, L]: how many of each point's four neighbours are set in `bits`."""
+        """Count how many of each point's four neighbours are set in `bits`, as uint8 [N, L, L]."""
         grid = self._grid(bits)
         count = np.zeros_like(grid)
         count[:, 1:] += grid[:, :-1]
@@ -113,7 +113,7 @@ class Rows:
         return count
 
     def _beside(self, bits: Array) -> Array:
-        """Packed [N, B]: the points that have a neighbour in `bits`."""
+        """Return the points that have a neighbour in `bits`, packed as [N, B]."""
         return _pack(self._neighbours_in(bits).reshape(-1, self.area))
 
     def _plane_faults(self) -> Faults:
@@ -176,8 +176,8 @@ class Rows:
 
         # In the encore, a pass for ko is written on the blocked stone, or on the point that would capture it.
         banned = np.where(self.in_encore[:, None], np.uint8(0), row["ko_ban"])
-        can_breathe = self._beside(self.empty | self.own | self.in_atari)
-        playable = (self.empty & can_breathe & ~banned) | (self.other & self.in_atari & row["ko_block"])
+        has_liberty = self._beside(self.empty | self.own | self.in_atari)
+        playable = (self.empty & has_liberty & ~banned) | (self.other & self.in_atari & row["ko_block"])
         chosen = _pack(policies[:, :, :-1] != 0)
         yield "the policy target has an illegal move", weighted[:, 0] & _any(chosen[:, 0] & ~playable)
         # One move can only clear points whose stones are in atari.
@@ -212,7 +212,7 @@ class Rows:
 
     def _score_faults(self) -> Faults:
         row, shares, mover_score = self.named, self.arrays[c.SCORES], self.named["final_score"]
-        # A draw's worth is folded into the score, so the share of a win follows from the score in every case.
+        # A draw's value is folded into the score, so the share of a win follows from the score in every case.
         unfitting = _differ(row["result"][:, 0], np.clip(mover_score + 0.5, 0, 1))
         unfitting |= _differ(row["result"][:, 3], np.clip(mover_score, -c.SCORE_LIMIT, c.SCORE_LIMIT))
         yield "the outcome does not fit the final score", self.is_scored & unfitting
@@ -250,7 +250,11 @@ class Rows:
 
 
 def game_faults(hash_parts: Array, set_up: Array, main_line_turn: Array, first_mover_score: Array) -> Faults:
-    """Faults among all the rows of a file: [N, 6], [N, facts], [N] with -1 off the main line, and [N]."""
+    """Check the rules that relate a game's rows to each other, over all the rows of a file.
+
+    `hash_parts` is [N, 6] and `set_up` is [N, per-game channels]. `main_line_turn` is [N], with -1 off the main line,
+    and `first_mover_score` is [N].
+    """
     starts_game = np.r_[True, _any(hash_parts[1:] != hash_parts[:-1])]
     starts = np.flatnonzero(starts_game)
     game = np.cumsum(starts_game) - 1

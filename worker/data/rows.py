@@ -1,7 +1,7 @@
-"""A finished game as rows in KataGo's format. worker/channels.py declares the channels.
+"""Turns a finished game into training rows in KataGo's format. worker/channels.py declares the channels.
 
-N is the number of rows, T of turns, L the side of the rows' frame and A = L * L. Every target is from the side of the
-player to move.
+N is the number of rows, T of turns, L the side of the rows' frame and A = L * L. Every target is from the viewpoint
+of the player to move.
 """
 
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ Arrays = dict[str, NDArray[np.generic]]
 Channels = dict[str, NDArray[Any]]
 
 _HORIZONS = np.array([0.176, 0.056, 0.016, 0.0])
-"""How far ahead each blend of search values looks, in turns for each point of the board."""
+"""How far ahead each blend of search values looks, in turns per point of board area."""
 _KEEP_HISTORY_CHANCE = 0.98
 
 _WHITE_SIGN = np.zeros(3, np.int8)
@@ -28,55 +28,55 @@ _WHITE_SIGN[[WHITE, BLACK]] = 1, -1
 
 
 def build_rows(game: FinishedGame, frame: int) -> Arrays:
-    """The game's `row_count` rows: its turns in order, then its side positions, each as often as it has copies."""
+    """Build the game's `row_count` rows: its turns in order, then its side positions, each repeated by `copies`."""
     searches = np.flatnonzero(game.copies)
     once = {name: np.zeros(shape, dtype) for name, (dtype, shape) in c.row_layout(len(searches), frame).items()}
-    seen = _replay(game, searches.tolist(), frame, once[c.INPUTS])
-    once[c.PLANES][:] = _packed_planes(seen.planes)
+    replayed = _replay(game, searches.tolist(), frame, once[c.INPUTS])
+    once[c.PLANES][:] = _packed_planes(replayed.planes)
     out = c.by_name(once)
-    _fill_move_targets(out, game, searches.tolist(), seen, frame)
-    _fill_global_targets(out, game, searches, seen)
+    _fill_move_targets(out, game, searches.tolist(), replayed, frame)
+    _fill_global_targets(out, game, searches, replayed)
     once[c.TARGETS] += 0  # which turns -0 into 0
     _fill_score_distribution(once[c.SCORES], out["final_score"])
-    _fill_point_targets(out, game, seen)
+    _fill_point_targets(out, game, replayed)
     rows: Arrays = {name: np.repeat(array, game.copies[searches], axis=0) for name, array in once.items()}
-    _draw_for_each_copy(c.by_name(rows), game, np.repeat(seen.mover_sign, game.copies[searches]))
+    _draw_for_each_copy(c.by_name(rows), game, np.repeat(replayed.mover_sign, game.copies[searches]))
     return rows
 
 
 @dataclass(frozen=True)
-class _Seen:
-    """What a replay shows of the N positions that get rows."""
+class _Replayed:
+    """The data of the N positions that get rows, collected by replaying the game."""
 
     planes: NDArray[np.int32]
     """[N, A]. Bit i is plane i."""
     mover_sign: NDArray[np.int8]
     """1 where White is to move, -1 where Black is."""
     turn: NDArray[np.int64]
-    """Moves in the position's history, the unsearched opening included."""
+    """The number of moves in the position's history, including the unsearched opening."""
     mover_komi: NDArray[np.float64]
     white_bonus: NDArray[np.float64]
     counts_as_area: NDArray[np.bool_]
     sees_outcome: NDArray[np.bool_]
     """Whether the row gets the targets that come from later boards and moves. No side position does."""
     future_boards: NDArray[np.uint8]
-    """[N, 2, height, width]. Empty where it does not."""
+    """[N, 2, height, width]. The boards `FUTURE_TURNS` later. They are empty where `sees_outcome` is False."""
 
 
-def _replay(game: FinishedGame, searches: list[int], frame: int, global_features: NDArray[Any]) -> _Seen:
-    """Also fills `global_features` [N, 19]."""
+def _replay(game: FinishedGame, searches: list[int], frame: int, global_features: NDArray[Any]) -> _Replayed:
+    """Replay the game to the positions of `searches`. This also fills `global_features` [N, 19]."""
     record, start = game.record, game.record.start
     count, turns = len(searches), len(record.moves)
     draw_value = start.draw_equivalent_wins_for_white
-    blind = () if game.reanalysis_sees_outcome else record.reanalyses
-    seen = _Seen(
+    without_outcome = () if game.reanalysis_sees_outcome else record.reanalyses
+    replayed = _Replayed(
         planes=np.empty((count, frame * frame), np.int32),
         mover_sign=np.empty(count, np.int8),
         turn=np.empty(count, np.int64),
         mover_komi=np.empty(count),
         white_bonus=np.empty(count),
         counts_as_area=np.empty(count, np.bool_),
-        sees_outcome=np.array([search < turns and search not in blind for search in searches], np.bool_),
+        sees_outcome=np.array([search < turns and search not in without_outcome for search in searches], np.bool_),
         future_boards=np.zeros((count, len(c.FUTURE_TURNS), start.line.height, start.line.width), np.uint8),
     )
     replay = record.replay()
@@ -85,26 +85,26 @@ def _replay(game: FinishedGame, searches: list[int], frame: int, global_features
         mover = position.to_move
         sign = 1 if mover == WHITE else -1
         advantage = sign * start.white_playout_advantage if search < turns else 0.0
-        seen.planes[row], global_features[row] = position.features(frame, draw_value, advantage)
-        seen.mover_sign[row] = sign
-        seen.turn[row] = position.turn
-        seen.mover_komi[row] = position.self_komi(mover, draw_value)
-        seen.white_bonus[row] = position.white_bonus
-        seen.counts_as_area[row] = position.rules.scoring == "AREA" or position.encore_phase == 2
+        replayed.planes[row], global_features[row] = position.features(frame, draw_value, advantage)
+        replayed.mover_sign[row] = sign
+        replayed.turn[row] = position.turn
+        replayed.mover_komi[row] = position.self_komi(mover, draw_value)
+        replayed.white_bonus[row] = position.white_bonus
+        replayed.counts_as_area[row] = position.rules.scoring == "AREA" or position.encore_phase == 2
 
-    later_turns = np.minimum(np.add.outer(np.array(searches, np.int64)[seen.sees_outcome], c.FUTURE_TURNS), turns)
-    seen.future_boards[seen.sees_outcome] = replay.at(0).boards_along(record.moves)[later_turns]
-    return seen
+    later_turns = np.minimum(np.add.outer(np.array(searches, np.int64)[replayed.sees_outcome], c.FUTURE_TURNS), turns)
+    replayed.future_boards[replayed.sees_outcome] = replay.at(0).boards_along(record.moves)[later_turns]
+    return replayed
 
 
 def _packed_planes(planes: NDArray[np.int32]) -> NDArray[np.uint8]:
-    """[N, 22, ceil(A / 8)], high bit first."""
+    """Pack the input planes into bits: [N, 22, ceil(A / 8)], high bit first."""
     point_bytes = planes.astype("<i4", copy=False).view(np.uint8).reshape(*planes.shape, 4)
     by_plane = np.unpackbits(point_bytes.transpose(0, 2, 1), axis=1, count=c.WIDTHS[c.PLANES], bitorder="little")
     return np.packbits(by_plane, axis=2)
 
 
-def _fill_move_targets(out: Channels, game: FinishedGame, searches: list[int], seen: _Seen, frame: int) -> None:
+def _fill_move_targets(out: Channels, game: FinishedGame, searches: list[int], replayed: _Replayed, frame: int) -> None:
     record, area = game.record, frame * frame
     y, x = np.divmod(np.arange(MOVES), SIDE)
     column = y * frame + x
@@ -117,22 +117,22 @@ def _fill_move_targets(out: Channels, game: FinishedGame, searches: list[int], s
         out["q_win_loss"][row][columns] = table[targets.WHITE_WIN_LOSS]
         out["q_score"][row][columns] = table[targets.WHITE_SCORE]
         out["q_visits"][row][columns] = table[targets.VISITS]
-        if seen.sees_outcome[row] and search + 1 < len(record.moves):
+        if replayed.sees_outcome[row] and search + 1 < len(record.moves):
             reply = targets.root_moves(record.final_search(search + 1))
             out["next_policy"][row][column[reply[targets.MOVE]]] = reply[targets.POLICY_TARGET]
         else:
             out["next_policy"][row] = 1  # it has no weight, but the trainer still divides by its sum
-    out["q_win_loss"] *= seen.mover_sign[:, None]
-    out["q_score"] *= seen.mover_sign[:, None]
+    out["q_win_loss"] *= replayed.mover_sign[:, None]
+    out["q_score"] *= replayed.mover_sign[:, None]
 
 
-def _fill_global_targets(out: Channels, game: FinishedGame, searches: NDArray[np.int64], seen: _Seen) -> None:
-    """All but the history mask."""
+def _fill_global_targets(out: Channels, game: FinishedGame, searches: NDArray[np.int64], replayed: _Replayed) -> None:
+    """Fill all the global targets except the history mask."""
     record, start, outcome = game.record, game.record.start, game.outcome
     every_summary = game.summaries
-    summaries, turns, sign = every_summary[searches], len(record.moves), seen.mover_sign
+    summaries, turns, sign = every_summary[searches], len(record.moves), replayed.mover_sign
     in_game = searches < turns
-    scored = seen.sees_outcome & (outcome.count is not None)
+    scored = replayed.sees_outcome & (outcome.count is not None)
     white_values = np.vstack([every_summary["white_values"][:turns], outcome.white_values])
 
     # [N, 5, 4]: the result, then the blends. A side position has no future, so its own search stands for all five.
@@ -152,12 +152,12 @@ def _fill_global_targets(out: Channels, game: FinishedGame, searches: NDArray[np
     out["variance_time"][in_game] = _variance_time(white_values)[searches[in_game]]
     out["row_weight"][:], out["policy_weight"][:] = start.training_weight, 1
     out["ownership_weight"][:] = out["scoring_weight"][:] = scored
-    out["next_policy_weight"][:] = seen.sees_outcome & (searches + 1 < turns)
+    out["next_policy_weight"][:] = replayed.sees_outcome & (searches + 1 < turns)
     out["lead_weight"][:] = ~np.isnan(white_leads)
     out["search_statistics"][:] = summaries["search_statistics"]
-    out["future_weight"][:] = seen.sees_outcome
+    out["future_weight"][:] = replayed.sees_outcome
     out["game_hash"][:] = [(game_hash >> first) & ((1 << length) - 1) for first, length in c.HASH_PIECES]
-    out["komi"][:], out["counts_area"][:], out["turn"][:] = seen.mover_komi, seen.counts_as_area, seen.turn
+    out["komi"][:], out["counts_area"][:], out["turn"][:] = replayed.mover_komi, replayed.counts_as_area, replayed.turn
     out["net_changed"][:] = bool(first_searches)
     out["nets_behind"][:] = len(first_searches) - np.searchsorted(first_searches, searches, side="right")
     out["hit_move_limit"][:] = bool(record.hit_move_limit)
@@ -167,7 +167,7 @@ def _fill_global_targets(out: Channels, game: FinishedGame, searches: NDArray[np
     out["net_statistics"][:] = summaries["white_net_statistics"]
     out["net_statistics"][:, :2] *= sign[:, None]
     out["visits"][:] = summaries["visits"]
-    out["bonus_to_come"][:] = np.where(in_game, sign * (outcome.white_bonus - seen.white_bonus), 0)
+    out["bonus_to_come"][:] = np.where(in_game, sign * (outcome.white_bonus - replayed.white_bonus), 0)
     out["finished"][:] = in_game & (not record.hit_move_limit)
     out["format"][:] = c.FORMAT_VERSION
     out["pass_alive_under_suicide"][:] = start.pass_alive_under_suicide_rules
@@ -183,13 +183,13 @@ def _clipped_score(points: NDArray[np.float64]) -> NDArray[np.float64]:
 
 
 def _variance_time(white_values: NDArray[np.float64]) -> NDArray[np.float64]:
-    """[T]. The squared swings of win minus loss that are still to come, each times the turns until it comes."""
+    """Each turn's sum of the later squared swings of win minus loss, each times the turns until it. Shape [T]."""
     swings = np.diff(white_values[:, 0] - white_values[:, 1]) ** 2
     return swings[::-1].cumsum().cumsum()[::-1]
 
 
 def _fill_score_distribution(distribution: NDArray[Any], scores: NDArray[np.float32]) -> None:
-    """[N, 2A + 120]. 100 is shared between the two half-integer scores around each score."""
+    """Fill `distribution` [N, 2A + 120] by splitting 100 between the two half-integers around each score."""
     middle = distribution.shape[1] // 2
     place = np.clip(scores.astype(np.float64) + middle - 0.5, 0, 2 * middle - 1)
     lower = np.minimum(place.astype(np.int64), 2 * middle - 2)
@@ -199,12 +199,14 @@ def _fill_score_distribution(distribution: NDArray[Any], scores: NDArray[np.floa
     distribution[rows, lower + 1] = upper_share
 
 
-def _fill_point_targets(out: Channels, game: FinishedGame, seen: _Seen) -> None:
-    """All but the scoring."""
-    height, width = seen.future_boards.shape[2:]
-    out["future_boards"][..., :height, :width] = _WHITE_SIGN[seen.future_boards] * seen.mover_sign[:, None, None, None]
+def _fill_point_targets(out: Channels, game: FinishedGame, replayed: _Replayed) -> None:
+    """Fill the future boards and the ownership targets. `_draw_for_each_copy` fills the scoring target."""
+    height, width = replayed.future_boards.shape[2:]
+    out["future_boards"][..., :height, :width] = (
+        _WHITE_SIGN[replayed.future_boards] * replayed.mover_sign[:, None, None, None]
+    )
     if (count := game.outcome.count) is not None:
-        sign = (seen.mover_sign * seen.sees_outcome)[:, None, None]
+        sign = (replayed.mover_sign * replayed.sees_outcome)[:, None, None]
         uncounted = np.where(count.ownership == EMPTY, count.full_area, EMPTY)
         out["ownership"][:, :height, :width] = sign * _WHITE_SIGN[count.ownership]
         out["uncounted_area"][:, :height, :width] = sign * _WHITE_SIGN[uncounted]

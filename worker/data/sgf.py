@@ -1,4 +1,4 @@
-"""A finished game as one line of SGF, with the comments that KataGo writes."""
+"""Writes a finished game as one line of SGF, with the comments that KataGo writes."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -24,6 +24,7 @@ _LETTERS = {BLACK: "B", WHITE: "W"}
 
 
 def to_sgf_line(game: FinishedGame) -> str:
+    """Return the SGF record of a selfplay game, with its newline."""
     record, count = game.record, game.outcome.count
     turns, search_notes = game.summaries[: len(record.moves)], []
     for turn, (values, visits) in enumerate(zip(turns["white_values"].tolist(), turns["visits"].tolist(), strict=True)):
@@ -37,7 +38,7 @@ def to_sgf_line(game: FinishedGame) -> str:
 
 
 def match_sgf(game: FinishedMatchGame, config: Config) -> str:
-    """The record of a game between two of this config's bots."""
+    """Return the SGF record of a game between two of this config's bots, with its newline."""
     assert config.match is not None
     record, turns = game.record, game.record.turns
     search_notes = [
@@ -81,7 +82,7 @@ def _sgf(
 
 
 def _escaped(text: str) -> str:
-    """Safe inside a property's brackets, and on one line."""
+    """Escape text for use as a property's value. Unprintable characters become spaces, to keep it on one line."""
     return re.sub(r"([\\\]])", r"\\\1", "".join(letter if letter.isprintable() else " " for letter in text))
 
 
@@ -97,7 +98,7 @@ def _search_note(white_values: Sequence[float], visits: int) -> str:
 
 
 def _handicap(line: Line, searched_moves: list[int]) -> int:
-    """The stones that Black has on the board before White's first, if that is two or more."""
+    """The number of stones that Black has on the board before White's first, or 0 if that is under two."""
     if any(player == WHITE for player, _ in line.stones):
         return 0
     stones, player = len(line.stones), line.first_player
@@ -151,9 +152,9 @@ def _move_nodes(start: Start, searched_moves: list[int], result: str, search_not
 
 
 def _turns_that_pass_for_ko(start: Start, moves: list[int]) -> set[int]:
-    """They are all in the encore, which only a pass leads to."""
+    """Find the turns whose move is a pass for ko. Those occur only in the encore, so earlier turns are skipped."""
     first = 0 if start.line.encore_phase else [*moves, PASS].index(PASS)
-    position = start.line.first_position(*start.area_modes)
+    position = start.line.first_position(start.area_modes)
     position.play_all(moves[:first])
     turns = set()
     for turn, move in enumerate(moves[first:], first):

@@ -1,4 +1,4 @@
-"""Finished games as the files that KataGo's shuffler reads."""
+"""Packs finished games into the files that KataGo's shuffler reads."""
 
 import io
 import zipfile
@@ -17,11 +17,14 @@ from katafleet.worker.games import FinishedGame, FinishedMatchGame
 
 @dataclass(frozen=True)
 class Shard:
-    """Whole games of one net and one edition of the settings. The same games always give the same bytes."""
+    """The training file and SGF records of whole games that share a net and a config revision.
+
+    The same games always give the same bytes.
+    """
 
     net_name: str
     npz: bytes | None
-    """None if the games have no rows."""
+    """The training file, or None if the games have no rows."""
     sgfs: bytes
     rows: int
     game_hashes: tuple[str, ...]
@@ -33,7 +36,10 @@ class Shard:
 
 
 def pack_shards(games: Sequence[FinishedGame], config: Config) -> list[Shard]:
-    """A shard exceeds `maxRowsPerTrainFile` only if one game does. Raises rather than return rows that fail a check."""
+    """Pack selfplay games into shards. Raises `KatafleetError` if any rows fail their checks.
+
+    A shard exceeds `maxRowsPerTrainFile` only if a single game does.
+    """
     alike: dict[tuple[str, int], list[FinishedGame]] = {}
     for game in games:
         alike.setdefault((game.net_name, game.record.config_revision), []).append(game)
@@ -45,16 +51,16 @@ def pack_shards(games: Sequence[FinishedGame], config: Config) -> list[Shard]:
 
 
 def pack_match(games: Sequence[FinishedMatchGame], config: Config) -> list[Shard]:
-    """Games between two bots give records and no rows, and are filed under no net."""
+    """Pack match games into one shard, if there are any. It has SGF records, but no rows and no net name."""
     sgfs = "".join(match_sgf(game, config) for game in games).encode()
     return [Shard("", None, sgfs, 0, tuple(game.game_hash for game in games))] if games else []
 
 
-def _groups(games: list[FinishedGame], most_rows: int) -> Iterator[list[FinishedGame]]:
+def _groups(games: list[FinishedGame], max_rows: int) -> Iterator[list[FinishedGame]]:
     group: list[FinishedGame] = []
     rows = 0
     for game in games:
-        if rows and game.row_count and rows + game.row_count > most_rows:
+        if rows and game.row_count and rows + game.row_count > max_rows:
             yield group
             group, rows = [], 0
         group.append(game)
@@ -84,13 +90,13 @@ def _pack(games: list[FinishedGame], frame: int) -> Shard:
 
 
 def _zipped(arrays: Arrays) -> bytes:
-    """Members are named as KataGo names them, with no `.npy`, and carry no time."""
+    """Write the arrays as an npz file. As in KataGo's, member names have no `.npy`. They have a fixed timestamp."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, array in arrays.items():
             entry = zipfile.ZipInfo(name)
             entry.compress_type = zipfile.ZIP_DEFLATED
-            entry.file_size = array.nbytes  # from which zipfile tells whether it needs ZIP64
+            entry.file_size = array.nbytes  # from which zipfile decides whether it needs ZIP64
             with archive.open(entry, "w") as member:
                 np.lib.format.write_array(member, array, allow_pickle=False)
     return buffer.getvalue()

@@ -1,4 +1,4 @@
-"""The statistics of a file's games, from the bytes that are published."""
+"""Computes the statistics of a shard's games from the bytes that are published."""
 
 import io
 import re
@@ -19,11 +19,14 @@ _RESULTS: dict[bytes | None, Result] = {
     None: "move_limit",
 }
 _POLICY_ENTROPY = 1
-"""Among the search statistics."""
+"""The index of the policy entropy among the `search_statistics` channels."""
 
 
 def game_sums(sgfs: bytes, npz: bytes | None) -> GameSums:
-    """For sound files of our own selfplay."""
+    """Sum the results, lengths, komi and policy entropy of a shard's games.
+
+    The files must be valid, and come from katafleet's own selfplay.
+    """
     heads = [(head, line) for line in sgfs.splitlines() if (head := _HEAD.search(line))]
     return GameSums(
         results=dict(Counter(_RESULTS[head[2]] for head, _ in heads)),

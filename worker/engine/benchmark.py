@@ -37,7 +37,7 @@ LIBRARIES = ("katafleet", "numpy", "numba", "onnxruntime", "torch", "triton")
 
 @dataclass(frozen=True)
 class Arm:
-    """One side of a comparison."""
+    """A config and back end to measure: one arm of a comparison."""
 
     label: str
     config: Config
@@ -57,26 +57,32 @@ class _Runner:
         arm = replace(arm, config=with_room_for(arm.config, starts))
         self._arm, self._net = arm, net
         self._plan = plan_engine(arm.config, arm.choice, net=net)
-        player = load(net.name, net, arm.config, arm.choice, self._plan)
-        self._precision, self._rounding = player.evaluator.precision, player.evaluator.net.rounding
+        loaded = load(net.name, net, arm.config, arm.choice, self._plan)
+        self._precision, self._rounding = loaded.evaluator.precision, loaded.evaluator.net.rounding
         numbers = itertools.count()
         self.engine = Engine(
-            arm.config, self._plan, player, lambda: Ticket(n := next(numbers), seed=n), seed=0, starts=starts
+            arm.config, self._plan, [loaded], lambda: Ticket(n := next(numbers), seed=n), seed=0, starts=starts
         )
         self._windows: list[tuple[_Reading, _Reading]] = []
 
     def _next_batch(self) -> _Reading:
-        """Windows begin and end as a batch leaves, so that a slow device's rate is not rounded to whole batches."""
+        """Wait until the batch count changes, and read the counters.
+
+        Windows begin and end at such moments, so that a slow device's rate is not rounded to whole batches.
+        """
         batches = self.engine.counters().batches
         while (counters := self.engine.counters()).batches == batches:
             self.engine.check()
             time.sleep(0.001)
         return _Reading(time.perf_counter(), time.process_time(), counters)
 
-    def warm_up(self, seconds: float, most_seconds: float) -> None:
-        """All games start at once here, as they never do later, so wait if possible until most of them are set up."""
+    def warm_up(self, seconds: float, max_seconds: float) -> None:
+        """Start the engine and play for `seconds`, then on until most games are set up or `max_seconds` are over.
+
+        All games start together here, which never happens later in a run.
+        """
         self.engine.start()
-        deadline = self._next_batch().seconds + most_seconds
+        deadline = self._next_batch().seconds + max_seconds
         time.sleep(seconds)
         while time.perf_counter() < deadline and not self.engine.counters().games:
             if self.engine.games_in_set_up() <= self._plan.games // 10:
@@ -158,7 +164,10 @@ def library_versions() -> dict[str, str]:
 def run_benchmark(
     arms: Sequence[Arm], net: Net, seconds: float, warm_up_seconds: float | None = None, load: Loader = load_net
 ) -> Json:
-    """The first arm's report, with the others' under `versus`. Arms take turns, so that drift affects them alike."""
+    """Measure each arm, and return the first one's report with the others' under `versus`.
+
+    Arms take turns, so that drift affects them alike.
+    """
     runners: list[_Runner] = []
     try:
         for arm in arms:
@@ -182,20 +191,21 @@ def run_benchmark(
 
 
 def format_report(report: Json) -> str:
+    """Format a report from `run_benchmark` for the terminal."""
     lines = []
     for arm in (report, *report["versus"]):
         low, high = arm["evals_per_s_interval"]
         padding = ", ".join(f"{b['size']}: {b['padding']:.1%} of {b['batches']} batches" for b in arm["buckets"])
         sizes = ", ".join(f"{size} ({count})" for size, count in arm["board_sizes"].items())
         enough = math.ceil(FULL_SEARCHES_FOR_ROWS * arm["seconds_per_full_search"])
-        doubt = f" (rough: these count as searches end, which takes --seconds {enough})" * (arm["seconds"] < enough)
+        caveat = f" (rough: these count as searches end, which takes --seconds {enough})" * (arm["seconds"] < enough)
         layers = f", in {it['layers']} of {it['possible_layers']} layers" if (it := arm["int8"]) else ""
         lines += [
             f"{arm['label']}: {arm['net']} with {arm['backend']} on {arm['device']}",
             f"  precision   {arm['precision']}{layers}",
             f"  evals/s     {arm['evals_per_s']:,.0f} (median; 98% interval {low:,.0f} to {high:,.0f})",
             f"  visits/s    {arm['visits_per_s']:,.0f}",
-            f"  an hour     {arm['moves_per_hour']:,.0f} moves and {arm['rows_per_hour']:,.0f} rows{doubt}",
+            f"  an hour     {arm['moves_per_hour']:,.0f} moves and {arm['rows_per_hour']:,.0f} rows{caveat}",
             f"  batches     {arm['batch_fill']:.1%} full; padding by bucket: {padding}",
             f"  device      {arm['device_busy']:.0%} busy",
             f"  host        {arm['host_us_per_eval']:.1f} us per evaluation, {arm['cpu_cores']:.1f} cores in all; "

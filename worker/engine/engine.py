@@ -21,13 +21,13 @@ from katafleet.worker.search.forest import Forest, NetTraits
 
 
 class Engine:
-    """It takes over the players that it is given, and closes them. `next_ticket` is called from one of its threads."""
+    """Plays games on one device, on its own threads. It owns the loaded nets that it is given, and closes them."""
 
     def __init__(
         self,
         config: Config,
         plan: EnginePlan,
-        player: LoadedNet | Sequence[LoadedNet],
+        nets: Sequence[LoadedNet],
         next_ticket: Callable[[], Ticket | None],
         *,
         seed: int,
@@ -36,17 +36,17 @@ class Engine:
         forks: ForkPool | None = None,
         on_idle: Callable[[], None] = lambda: None,
     ) -> None:
-        """A match takes one player for each bot, the same object where bots share a net, and a `pairing_seed` that is
-        the same on all its workers.
+        """Selfplay takes one net. A match takes one for each bot, the same object where bots share a net, and a
+        `pairing_seed` that is the same on all its workers.
 
-        `on_idle` is called when the last live game has ended, and when play has. It must not block.
+        `next_ticket` is called from one of the engine's threads. `on_idle` is called when the last live game ends and
+        when play stops, and must not block.
         """
         self._plan, self._on_idle, self._is_match = plan, on_idle, config.match is not None
-        players = [player] if isinstance(player, LoadedNet) else player
-        if len(players) != (needed := len(config.match.bots) if config.match else 1):
-            raise ValueError(f"this config needs {needed} players, and {len(players)} were given")
+        if len(nets) != (needed := len(config.match.bots) if config.match else 1):
+            raise ValueError(f"this config needs {needed} nets, and {len(nets)} were given")
         # Bots that share a net may still differ in how they judge pass-alive groups.
-        traits = [NetTraits.of(it.evaluator.net, config.for_bot(bot)) for bot, it in enumerate(players) if config.match]
+        traits = [NetTraits.of(it.evaluator.net, config.for_bot(bot)) for bot, it in enumerate(nets) if config.match]
         starts = load_start_positions(config) if starts is None else starts
         maker: GameMaker | MatchGameMaker
         if config.match is None:
@@ -65,7 +65,7 @@ class Engine:
             trees=trees_per_game(config),
         )
         self._dispatcher = Dispatcher(forest, slots=plan.slots, largest_batch=plan.max_batch)
-        self._nets = OpenNets(self._dispatcher, players)
+        self._nets = OpenNets(self._dispatcher, nets)
         revisions = [it.revision for it in config.revisions]
         self._loop = GameLoop(forest, self._dispatcher, self._games, self._nets, revisions, traits)
         self._thread = threading.Thread(target=self._play, name="engine-games", daemon=True)
@@ -74,7 +74,7 @@ class Engine:
         self._failure: BaseException | None = None
 
     def _play(self) -> None:
-        # A full collection would walk all that torch and Numba have loaded, and stop every game meanwhile.
+        # A full garbage collection would walk all that torch and Numba have loaded, and stop every game meanwhile.
         gc.freeze()
         try:
             if not self._plan.is_repeatable:
@@ -103,7 +103,7 @@ class Engine:
         self._nets.close()
 
     def check(self) -> None:
-        """Raise what ended play, if anything did. No game has had an answer from the batch that failed."""
+        """Raise the error that ended play, if there is one. No game has received a result from the failed batch."""
         if failure := self._failure or self._dispatcher.failure:
             raise failure
 
@@ -113,18 +113,21 @@ class Engine:
     def resume(self) -> None:
         self._paused = False
 
-    def switch(self, player: LoadedNet) -> None:
-        """New games use this net. With `switchNetsMidGame`, live games do too, from their next turn."""
+    def switch(self, net: LoadedNet) -> None:
+        """Use this net for new games. With `switchNetsMidGame`, live games use it too, from their next turn."""
         if self._is_match:
             raise ValueError("the bots of a match keep their nets")
-        self._nets.switch(player)
+        self._nets.switch(net)
 
     def checkpoint(self) -> Checkpoint:
-        """A ticket that was handed out and is in neither part has not got far enough to be worth saving."""
+        """Take the games that finished since the last call, and save the live ones.
+
+        A game that has no state beyond its seed yet is in neither part.
+        """
         return self._games.checkpoint()
 
     def samples(self) -> list[Sample]:
-        """For each net that has played since the last call, a few of its latest rows and the answers to them."""
+        """Take a few recent inputs and outputs from each net that has played since the last call."""
         return self._nets.take_samples()
 
     def games_in_set_up(self) -> int:
@@ -132,10 +135,11 @@ class Engine:
         return sum(not game.is_set_up for _, game in self._games.live())
 
     def finished_games(self) -> int:
-        """How many games wait for the next checkpoint."""
+        """The number of finished games that are waiting for the next checkpoint."""
         return self._games.waiting_games
 
     def finished_rows(self) -> int:
+        """The number of rows in the finished games that are waiting for the next checkpoint."""
         return self._games.waiting_rows
 
     def counters(self) -> Counters:
@@ -160,7 +164,7 @@ class Engine:
         )
 
     def boards(self, count: int) -> list[BoardView]:
-        """The games that have been live the longest."""
+        """Return views of the `count` oldest live games."""
         views = []
         for ticket, game in self._games.live()[:count]:
             position = game.position

@@ -1,4 +1,4 @@
-"""The one thread that runs the games' Python: it gives each its result, and sends off its next request."""
+"""The loop of the one thread that runs the games' coroutines: it sends each its result and submits its next request."""
 
 import heapq
 import time
@@ -14,7 +14,7 @@ from katafleet.worker.search.forest import Forest, NetTraits
 from katafleet.worker.search.requests import Request, Result
 
 IDLE_SECONDS = 0.02
-"""How long a new ticket, or the call to stop, may go unnoticed while no result comes."""
+"""The longest wait for results, and so the longest that a new ticket or a stop can go unnoticed."""
 
 
 @dataclass(eq=False, slots=True)
@@ -22,13 +22,13 @@ class _Running:
     ticket: int
     game: Game | MatchGame
     net: OpenNet | None
-    """None between two bots, where each request names its bot."""
-    script: Generator[Request, Result, Finished]
+    """The net that a selfplay game uses. None in a match, where each request names its bot."""
+    coroutine: Generator[Request, Result, Finished]
     selfplay_bot: int
 
 
 class GameLoop:
-    """Keeps every place of a forest in play."""
+    """Keeps a game running at every game index of a forest, for as long as there are tickets."""
 
     def __init__(
         self,
@@ -48,13 +48,13 @@ class GameLoop:
         self._running: dict[int, _Running] = {}
         self._ready: list[int] = []
         self._free = list(range(forest.games))
-        """A heap. The lowest places are spread evenly over the search threads."""
+        """A heap of the unused game indices. The lowest ones are spread evenly over the search threads."""
 
     def play_round(self) -> None:
-        """Run on the games whose results have come, start games in the free places, and get the next results."""
+        """Advance the games whose results are ready, start new games at free indices, and wait for more results."""
         began = time.thread_time()
-        for place in self._ready:
-            self._run_on(place, self._forest.result(place))
+        for index in self._ready:
+            self._advance(index, self._forest.result(index))
         self._start_games()
         self.cpu_seconds += time.thread_time() - began
         self._ready = self._dispatcher.receive(IDLE_SECONDS)
@@ -62,26 +62,26 @@ class GameLoop:
     def _start_games(self) -> None:
         while self._free and (begun := self._games.begin()):
             ticket, game = begun
-            place = heapq.heappop(self._free)
+            index = heapq.heappop(self._free)
             bot = self._revisions.index(game.config.revision) if isinstance(game, Game) else 0
             net = self._use_newest_net(game, bot) if isinstance(game, Game) else None
-            self._running[place] = _Running(ticket, game, net, game.play(), bot)
-            self._run_on(place, None)
+            self._running[index] = _Running(ticket, game, net, game.play(), bot)
+            self._advance(index, None)
 
     def _use_newest_net(self, game: Game, bot: int) -> OpenNet:
         net = self._nets.use_newest()
-        game.use_net(net.player.name, *net.player.traits_of(bot).area_modes)
+        game.use_net(net.loaded.name, net.loaded.traits[bot].area_modes)
         return net
 
-    def _run_on(self, place: int, result: Result | None) -> None:
-        running = self._running[place]
+    def _advance(self, index: int, result: Result | None) -> None:
+        running = self._running[index]
         game = running.game
         moves, rows = game.moves_played, game.rows_earned
         try:
-            request = next(running.script) if result is None else running.script.send(result)
+            request = next(running.coroutine) if result is None else running.coroutine.send(result)
         except StopIteration as end:
-            del self._running[place]
-            heapq.heappush(self._free, place)
+            del self._running[index]
+            heapq.heappush(self._free, index)
             self._games.finish(running.ticket, end.value)
             if running.net is not None:
                 self._nets.release(running.net)
@@ -90,8 +90,8 @@ class GameLoop:
             self.moves += game.moves_played - moves
             self.rows_earned += game.rows_earned - rows
         net, traits = self._net_for(running, request)
-        self._forest.start(place, request, traits)
-        self._dispatcher.send(place, net.batches)
+        self._forest.start(index, request, traits)
+        self._dispatcher.send(index, net.batches)
 
     def _net_for(self, running: _Running, request: Request) -> tuple[OpenNet, NetTraits]:
         game, net = running.game, running.net
@@ -101,4 +101,4 @@ class GameLoop:
         if net is not self._nets.newest and game.config.play.switch_nets_mid_game and game.may_switch_net:
             self._nets.release(net)
             net = running.net = self._use_newest_net(game, bot)
-        return net, net.player.traits_of(bot)
+        return net, net.loaded.traits[bot]

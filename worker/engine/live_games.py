@@ -1,4 +1,4 @@
-"""Which games are live and which have ended, for the engine's thread and the one that commits."""
+"""Tracks an engine's live and finished games, for the engine's thread and the committing thread."""
 
 import logging
 import threading
@@ -11,14 +11,14 @@ log = logging.getLogger(__name__)
 
 
 class LiveGames:
-    """Makes a game of each ticket, and holds it until a checkpoint has taken its result."""
+    """Makes a game for each ticket, and holds it until a checkpoint has taken its result."""
 
     def __init__(
         self, maker: GameMaker | MatchGameMaker, next_ticket: Callable[[], Ticket | None], on_idle: Callable[[], None]
     ) -> None:
         self.games = self.rows = self.bad_saves = 0
         self.waiting_rows = 0
-        """Of the finished games that no checkpoint has taken yet."""
+        """The number of rows in the finished games that no checkpoint has taken yet."""
         self._on_idle = on_idle
         self._maker = maker
         self._next_ticket = next_ticket
@@ -30,7 +30,7 @@ class LiveGames:
         return len(self._live)
 
     def begin(self) -> tuple[int, Game | MatchGame] | None:
-        """The next ticket's number and game."""
+        """Start or resume the next ticket's game. Returns the ticket's number and the game, or None if none waits."""
         if (ticket := self._next_ticket()) is None:
             return None
         game = self._game_of(ticket)
@@ -71,6 +71,6 @@ class LiveGames:
         return len(self._finished)
 
     def live(self) -> list[tuple[int, Game | MatchGame]]:
-        """Tickets and their games, the oldest first."""
+        """Return the (ticket number, game) of each live game, oldest first."""
         with self._lock:
             return list(self._live.items())

@@ -1,6 +1,7 @@
 """A net that is compiled, checked and ready to play."""
 
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -17,28 +18,23 @@ from katafleet.worker.jit import announce_compiling
 from katafleet.worker.search.forest import NetTraits
 
 SAMPLES = 8
-GIL_TURN_SECONDS = 0.0005
-"""How long loading or committing keeps another thread waiting. At Python's 5 ms, a move would wait several batches."""
+GIL_SWITCH_SECONDS = 0.0005
+"""How long loading or committing may hold the GIL. At Python's default of 5 ms, a move waits several batches."""
 
 
 @dataclass(frozen=True, eq=False)
 class LoadedNet:
-    """A net on a device, with what the search must know of it."""
+    """A net that is compiled for a device, with the traits that the search needs."""
 
     name: str
-    """The folder that its games are filed under."""
+    """The net's name, which is also the folder that its games are filed under."""
     evaluator: Evaluator
-    traits: NetTraits
-    earlier_traits: tuple[NetTraits, ...] = ()
-    """Under each of the config's earlier editions."""
-
-    def traits_of(self, bot: int) -> NetTraits:
-        """In selfplay."""
-        return self.earlier_traits[bot - 1] if bot else self.traits
+    traits: Sequence[NetTraits]
+    """The net's traits under each of `Config.revisions`. In selfplay, a bot's number is its index here."""
 
 
 def sample_inputs(frame: int, full_frame: bool) -> Inputs:
-    """Positions for the self-check: from the opening to a crowded board, under several rules, in several sizes."""
+    """Make the self-check's positions: from the opening to a crowded board, under several rules and sizes."""
     generator = np.random.default_rng(0)
     features = []
     for number in range(SAMPLES):
@@ -57,8 +53,8 @@ def sample_inputs(frame: int, full_frame: bool) -> Inputs:
 def load_net(
     name: str, net: Net, config: Config, choice: BackendChoice, plan: EnginePlan, programs: ProgramCache | None = None
 ) -> LoadedNet:
-    """Compile every bucket and check it. This is slow, and may run on any thread while another player plays."""
-    sys.setswitchinterval(GIL_TURN_SECONDS)
+    """Compile a net for every bucket and check it. This is slow, and may run on any thread while another net plays."""
+    sys.setswitchinterval(GIL_SWITCH_SECONDS)
     announce_compiling()
     preload_kernels(config, net)
     evaluator = open_evaluator(
@@ -74,4 +70,4 @@ def load_net(
         optimistic=config.uses_optimism,
         play_games=partial(policy_positions, config=config),
     )
-    return LoadedNet(name, evaluator, NetTraits.of(net, config), tuple(NetTraits.of(net, it) for it in config.earlier))
+    return LoadedNet(name, evaluator, [NetTraits.of(net, revision) for revision in config.revisions])

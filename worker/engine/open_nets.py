@@ -1,4 +1,4 @@
-"""The nets that an engine has open, and what they have done."""
+"""The nets that an engine has open, and their counters."""
 
 import threading
 from collections import Counter
@@ -13,19 +13,19 @@ from katafleet.worker.engine.loaded_net import LoadedNet
 
 @dataclass(eq=False)
 class OpenNet:
-    """A player that is taking batches."""
+    """A loaded net that the dispatcher sends batches to."""
 
-    player: LoadedNet
+    loaded: LoadedNet
     batches: NetBatches
     users: int = 1
-    """The games that play with it, and one more while it is the newest or a bot's."""
+    """The reference count: one for each game that uses the net, and one while it is the newest or a match bot's."""
 
 
 class OpenNets:
-    """Keeps each net open for as long as a game may ask for it. Any thread may use this."""
+    """Keeps each net open for as long as a game may use it. It is thread-safe."""
 
-    def __init__(self, dispatcher: Dispatcher, players: Sequence[LoadedNet]) -> None:
-        """One player for each bot, the same object where they share a net."""
+    def __init__(self, dispatcher: Dispatcher, loaded_nets: Sequence[LoadedNet]) -> None:
+        """`loaded_nets` has one net for each bot, the same object where bots share a net."""
         self._dispatcher = dispatcher
         self._lock = threading.Lock()
         self._open: set[OpenNet] = set()
@@ -33,27 +33,28 @@ class OpenNets:
         self._closed_batches: Counter[int] = Counter()
         self._closed_samples: list[Sample] = []
         self._closers: list[threading.Thread] = []
-        opened = {player: self._add(player) for player in dict.fromkeys(players)}
-        self.of_bots = [opened[player] for player in players]
+        opened = {loaded: self._add(loaded) for loaded in dict.fromkeys(loaded_nets)}
+        self.of_bots = [opened[loaded] for loaded in loaded_nets]
         self.newest = self.of_bots[0]
 
     def __len__(self) -> int:
         return len(self._open)
 
-    def _add(self, player: LoadedNet) -> OpenNet:
-        net = OpenNet(player, self._dispatcher.add_net(player.evaluator))
+    def _add(self, loaded: LoadedNet) -> OpenNet:
+        net = OpenNet(loaded, self._dispatcher.add_net(loaded.evaluator))
         with self._lock:
             self._open.add(net)
         return net
 
-    def switch(self, player: LoadedNet) -> None:
-        net = self._add(player)
+    def switch(self, loaded: LoadedNet) -> None:
+        """Make this the newest net. The previous one is closed once no game uses it."""
+        net = self._add(loaded)
         with self._lock:
             before, self.newest = self.newest, net
         self.release(before)
 
     def use_newest(self) -> OpenNet:
-        """It stays open until `release`."""
+        """Return the newest net, and keep it open until the caller passes it to `release`."""
         with self._lock:
             self.newest.users += 1
             return self.newest
@@ -73,7 +74,7 @@ class OpenNets:
 
         def close() -> None:
             self._dispatcher.remove_net(net.batches)
-            net.player.evaluator.close()
+            net.loaded.evaluator.close()
 
         # Freeing a device's memory can take long enough to leave it idle, so no engine thread waits for that.
         closer = threading.Thread(target=close, name="close-net")
@@ -93,7 +94,7 @@ class OpenNets:
             return closed + [sample for net in self._open if (sample := net.batches.take_sample())]
 
     def evals_and_batches(self) -> tuple[Counter[int], Counter[int]]:
-        """By bucket, over every net that has played."""
+        """Return the evaluations and the batches by bucket, summed over all open and closed nets."""
         with self._lock:
             evals = sum((net.batches.evals() for net in self._open), self._closed_evals)
             batches = sum((net.batches.batches() for net in self._open), self._closed_batches)

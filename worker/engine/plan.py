@@ -1,4 +1,4 @@
-"""How many games, threads and batches a worker uses on its device."""
+"""Chooses how many games, threads and batches a worker uses on its device."""
 
 import logging
 import math
@@ -19,9 +19,9 @@ GPU_TILE = 128
 CPU_BATCH = 16
 CPU_CORES_PER_SEARCH_THREAD = 4
 GPU_FLOPS = 350e12
-"""About what a data-centre GPU sustains on a net."""
+"""Roughly the FLOP/s that a data-centre GPU sustains on a net."""
 HOST_SECONDS_PER_EVAL = 80e-6
-"""In the middle game, which has the most ladders to read, and with some to spare."""
+"""The host's CPU time per evaluation, with a margin, in the middle game, which has the most ladders to read."""
 GAMES_PER_BUSY_CORE = 256
 MIN_GPU_GAMES = 512
 MAX_GPU_GAMES = 2048
@@ -40,16 +40,12 @@ class EnginePlan:
     games: int
     threads: int
     slots: int
-    """Batches in flight at once."""
+    """The number of batches in flight at once."""
     cache_entries: int
-    batch: int | None = None
-    """The most rows in a batch. By default, the slots can hold all the games."""
+    max_batch: int
+    """The largest number of positions in a batch."""
     on_cpu: bool = False
-    """The net runs on the cores too, so `threads` are mostly the slots' own."""
-
-    @property
-    def max_batch(self) -> int:
-        return self.batch or self.games_of_slot(0)
+    """True if the net runs on the CPU. Then `threads` mostly run batches, and only a few of them search."""
 
     @property
     def search_threads(self) -> int:
@@ -57,20 +53,15 @@ class EnginePlan:
 
     @property
     def is_repeatable(self) -> bool:
-        """One thread does everything, so the same tickets give the same games."""
+        """True if one thread does everything, so that the same tickets give the same games."""
         return self.on_cpu and self.threads == 1
-
-    def games_of_slot(self, slot: int) -> int:
-        """If the games were shared out evenly. A batch takes whichever are ready."""
-        return len(range(slot, self.games, self.slots))
-
-    def slots_of_thread(self, thread: int) -> range:
-        """If the slots were shared out evenly."""
-        return range(thread, self.slots, self.threads)
 
 
 def plan_engine(config: Config, choice: BackendChoice, cores: int | None = None, net: Net | None = None) -> EnginePlan:
-    """Fill in what the config leaves open: the fewest games that keep the device full, since more only age the data."""
+    """Choose the sizes that the config leaves open. Raises `InputError` if the search graphs exceed memory.
+
+    It picks the fewest games that keep the device busy, since more games only make the data older.
+    """
     cores = max(1, cores or available_cores())
     largest, in_flight = choice.config.nn_max_batch_size, choice.config.nn_batches_in_flight
     if choice.on_gpu:
@@ -85,7 +76,7 @@ def plan_engine(config: Config, choice: BackendChoice, cores: int | None = None,
         slots = threads = config.engine.engine_threads or cores
         batch = min(largest or CPU_BATCH, CPU_BATCH)
         games = threads * (in_flight or 1) * batch
-    if config.match:  # a batch holds one net's positions, and a match's games do not age as rows do
+    if config.match:  # a batch holds one net's positions, and match results do not go stale as rows do
         games = min(games * min(len(config.match.playing_bots), MAX_NETS_WITH_FULL_BATCHES), max(games, MAX_GPU_GAMES))
     games = config.engine.games_in_flight or games
     threads, slots = min(threads, games), min(slots, games)
@@ -100,7 +91,7 @@ def plan_engine(config: Config, choice: BackendChoice, cores: int | None = None,
 
 
 def trees_per_game(config: Config) -> int:
-    """Between two bots, each colour has its own."""
+    """The number of search trees that a game needs: one in selfplay, and one for each colour in a match."""
     return 1 if config.match is None else 2
 
 
@@ -111,7 +102,7 @@ def _gpu_batch(largest: int | None, busy_cores: int) -> int:
 
 
 def _useful_cache_entries(entries: int, games: int, config: Config) -> int:
-    """A game mostly meets again what its own last searches saw, so a cache far larger than those only takes memory."""
+    """Cap the cache's size at what the games can use. Their hits come mostly from their own last searches."""
     for_games = int(games * CACHED_SEARCHES_PER_GAME * max(search.max_visits for search in config.searches))
     useful = max(for_games, AMPLE_CACHE_BYTES // bytes_per_cache_entry(config.frame))
     if entries > useful:
@@ -120,6 +111,7 @@ def _useful_cache_entries(entries: int, games: int, config: Config) -> int:
 
 
 def check_graphs_fit(games: int, visits: int, frame: int, *, remedy: str) -> None:
+    """Raise `InputError`, which suggests `remedy`, if this many search graphs exceed the machine's memory."""
     needed, memory = games * bytes_per_game(visits, frame), memory_bytes()
     if needed > memory:
         raise InputError(
@@ -129,7 +121,10 @@ def check_graphs_fit(games: int, visits: int, frame: int, *, remedy: str) -> Non
 
 
 def cache_entries(config: Config, frame: int, share_of_machine: float = 1.0) -> int:
-    """KataGo's configs size one cache for a whole machine, and here each worker has its own, so there is a cap."""
+    """The number of entries in the evaluation cache, capped at a quarter of this worker's share of memory.
+
+    KataGo's configs size one cache for a whole machine, whereas here each worker has its own.
+    """
     power = config.evaluator.nn_cache_size_power_of_two
     room = int(math.log2(CACHE_SHARE_OF_MEMORY * share_of_machine * memory_bytes() / bytes_per_cache_entry(frame)))
     if power > room:

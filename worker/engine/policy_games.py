@@ -1,4 +1,4 @@
-"""Real positions of a job, from games that a net's policy plays with no search."""
+"""Generates realistic positions for a job, from games that a net's policy plays with no search."""
 
 import math
 from collections.abc import Sequence
@@ -25,15 +25,15 @@ class _PolicyGame:
 
     @property
     def is_over(self) -> bool:
-        """An untrained net would play on and on."""
+        """True once the game ends or has as many moves as points, since an untrained net would play on and on."""
         return self._position.finished or self._position.turn >= self._position.width * self._position.height
 
-    def ask(self, inputs: Inputs, row: int) -> None:
+    def write_input(self, inputs: Inputs, row: int) -> None:
         self._seen.append((*self._position.features(self._frame), self._rng.below(SYMMETRIES)))
         inputs.planes[row], inputs.global_features[row], inputs.symmetry[row] = self._seen[-1]
 
     def play(self, logits: NDArray[np.float32]) -> None:
-        """`logits` is a row of `Outputs.policy`."""
+        """Play a move sampled from `logits`, which is a row of `Outputs.policy`."""
         frame, by_move = self._frame, np.zeros(MOVES, np.float32)
         by_move[:PASS].reshape(SIDE, SIDE)[:frame, :frame] = logits[: frame * frame].reshape(frame, frame)
         by_move[PASS] = logits[frame * frame]
@@ -41,13 +41,16 @@ class _PolicyGame:
         self._position.play(policy_move(np.exp(by_move - by_move.max()), 1, self._rng))
 
     def spread_rows(self) -> list[tuple[NDArray[np.int32], NDArray[np.float32], int]]:
-        """One from each of the game's equal parts."""
+        """Sample one position from each of `POSITIONS_PER_GAME` equal parts of the game."""
         shares = ((part + self._rng.random()) / POSITIONS_PER_GAME for part in range(POSITIONS_PER_GAME))
         return [self._seen[int(share * len(self._seen))] for share in shares]
 
 
 def policy_positions(evaluator: Evaluator, config: Config) -> Inputs:
-    """Game by game, with the config's boards, rules and komi. There is a game for each row of the evaluator's slots."""
+    """Play one game for each row of the evaluator's slots, and return `POSITIONS_PER_GAME` positions of each.
+
+    The games use the config's boards, rules and komi. Each game's positions are adjacent in the result.
+    """
     size, area = evaluator.slots[0].inputs.planes.shape
     games = [_PolicyGame(config, math.isqrt(area), number) for number in range(size * len(evaluator.slots))]
     live: Sequence[_PolicyGame] = games
@@ -57,7 +60,7 @@ def policy_positions(evaluator: Evaluator, config: Config) -> Inputs:
             for slot, first in zip(evaluator.slots, range(0, len(live), size), strict=False)
         ]
         for slot, batch in batches:
-            _ask(slot, batch)
+            _submit(slot, batch)
         for slot, batch in batches:
             slot.wait()
             for game, logits in zip(batch, slot.outputs.policy, strict=False):
@@ -67,7 +70,7 @@ def policy_positions(evaluator: Evaluator, config: Config) -> Inputs:
     return Inputs(np.stack(planes), np.stack(global_features), np.array(symmetries, np.int32))
 
 
-def _ask(slot: Slot, games: Sequence[_PolicyGame]) -> None:
+def _submit(slot: Slot, games: Sequence[_PolicyGame]) -> None:
     for row, game in enumerate(games):
-        game.ask(slot.inputs, row)
+        game.write_input(slot.inputs, row)
     slot.submit(len(games))

@@ -1,4 +1,4 @@
-"""Has the engine's kernels loaded, or compiled, while a back end is busy with its own."""
+"""Loads or compiles the engine's Numba kernels in the background, while a back end compiles the net."""
 
 import contextlib
 import threading
@@ -14,41 +14,44 @@ from katafleet.worker.search.forest import Forest, NetTraits
 from katafleet.worker.search.requests import EvalRequest, Stakes
 
 
-class _BlankSlot:
+class _StubSlot:
     def __init__(self) -> None:
         self.inputs, self.outputs = host_buffers(1, MIN_SIDE)
 
     def launch(self, bucket: int) -> None:
-        """Its answers stay zero."""
+        """Do nothing, so the outputs stay zero."""
 
     def wait(self) -> float:
         return 0.0
 
 
 @dataclass
-class _BlankBackend:
-    slots: list[_BlankSlot]
+class _StubBackend:
+    slots: list[_StubSlot]
 
     def close(self) -> None:
         self.slots.clear()
 
 
-def _answer_one_request(config: Config, net: Net) -> None:
+def _run_one_request(config: Config, net: Net) -> None:
     spec = BackendSpec(net, MIN_SIDE, True, (1,), 1, False, Precision.FP32, config.evaluator)
     forest = Forest(config, games=1, frame=MIN_SIDE, most_visits=1, cache_entries=0)
     request = EvalRequest(Position(MIN_SIDE, MIN_SIDE, Rules(), 0), Stakes(), 0)
-    answer(forest, Evaluator(_BlankBackend([_BlankSlot()]), spec, ()), NetTraits.of(net, config), [request])
+    answer(forest, Evaluator(_StubBackend([_StubSlot()]), spec, ()), NetTraits.of(net, config), [request])
 
 
 _started = threading.Lock()
 
 
 def preload_kernels(config: Config, net: Net) -> None:
-    """Returns at once. Numba makes a thread that needs a kernel wait for it, and reports any failure there."""
+    """Start loading the kernels on another thread, once per process, and return at once.
+
+    Errors are ignored here. Numba makes any thread that needs a kernel wait for it, and raises the error there.
+    """
 
     def load() -> None:
         with contextlib.suppress(Exception):
-            _answer_one_request(config, net)
+            _run_one_request(config, net)
 
     if _started.acquire(blocking=False):
         threading.Thread(target=load, name="engine-kernels", daemon=True).start()

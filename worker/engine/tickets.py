@@ -12,9 +12,9 @@ class Ticket:
     """The right to play one game."""
 
     number: int
-    """Tells this game from the others of its job. In a match, it decides who plays."""
+    """The game's number, unique within its job. In a match, it decides which bots play."""
     seed: int
-    """128 bits that fix the game's random stream and its identity in the rows."""
+    """128 bits that fix the game's RNGs and its hash in the rows."""
     saved: bytes | None = None
     """The game so far, from `Checkpoint.live`, if it was started before."""
 
@@ -26,3 +26,4 @@ class Checkpoint:
     finished: dict[int, Finished]
     """The games that ended since the last checkpoint."""
     live: dict[int, bytes]
+    """The saves of the games that are still in play."""

@@ -1,4 +1,4 @@
-"""How games are set up, played, saved and weighted. The searching itself is the engine's."""
+"""How games are set up, played, saved and weighted. The engine runs the searches that they request."""
 
 from katafleet.worker.games.budget import most_visits
 from katafleet.worker.games.finished import FinishedGame

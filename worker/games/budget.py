@@ -1,4 +1,4 @@
-"""How hard each turn is searched, and how much its row counts."""
+"""Chooses the visits and settings of each turn's search, and the training weight of its row."""
 
 import math
 from collections.abc import Callable
@@ -12,34 +12,35 @@ from katafleet.worker.search.requests import WARM_UP_VISITS, SearchRequest, Stak
 
 _HINT_VISITS_FACTOR = 4
 _TURNS_AFTER_HINT = 6
-"""Cheap searches are half as likely for these, so that what follows a hint is recorded more often."""
+"""Cheap searches are half as likely in this many turns from a hint, so that they are recorded more often."""
 
 
 class Budget(NamedTuple):
-    """A turn's search, and how many rows it is worth."""
+    """A turn's search request, and its training weight in rows."""
 
     request: SearchRequest
     weight: float
 
 
 def most_visits(config: Config) -> int:
-    """The most visits that any search of a game under this config asks for."""
+    """The largest number of visits that any search of a game under this config can request."""
     play = config.play
     if config.match is not None:
         return max(play.compensate_komi_visits, *(bot.search.max_visits for bot in config.match.bots))
     full = config.search.max_visits * (_HINT_VISITS_FACTOR if config.setup.hint_poses_prob else 1)
-    turn = math.ceil(full * _visit_factor(most_playout_advantage(config)))
+    turn = math.ceil(full * _visit_factor(max_playout_advantage(config)))
     return max(turn, play.compensate_komi_visits, play.estimate_lead_visits, *map(most_visits, config.earlier))
 
 
-def most_playout_advantage(config: Config) -> float:
+def max_playout_advantage(config: Config) -> float:
+    """The largest playout advantage that this config can draw, in doublings."""
     play = config.play
     possible = play.normal_asymmetric_playout_prob > 0 or play.handicap_asymmetric_playout_prob > 0
     return math.log2(play.max_asymmetric_ratio) if possible else 0.0
 
 
 def cheap_chance(config: Config, kind: Kind, turn: int) -> float:
-    """For a game's `turn`-th searched move."""
+    """The probability that a game's `turn`-th searched move gets a cheap search."""
     if kind is Kind.HINT and turn == 0:
         return 0.0
     follows_hint = kind in (Kind.HINT, Kind.HINT_FORK) and turn < _TURNS_AFTER_HINT
@@ -57,7 +58,11 @@ def draw_budget(
     last_win_losses: Callable[[int], list[float]],
     hint_move: int = NO_MOVE,
 ) -> Budget:
-    """`has_tree` says that the engine's last search for this game was of the turn before."""
+    """Build the search request for a turn, and compute its training weight.
+
+    `has_tree` is True if the engine's last search for this game was of the previous turn. `last_win_losses(n)` returns
+    White's win minus loss on each of the last n turns.
+    """
     play, advantage = config.play, stakes.white_playout_advantage
     is_hinted, cut = hint_move != NO_MOVE, 0.0
     if is_hinted:
@@ -86,12 +91,12 @@ def draw_budget(
 
 
 def _visit_factor(mover_advantage: float) -> float:
-    """The two sides' factors add up to 2, so that an asymmetric game costs as much as any other."""
+    """The factor on the mover's visits. The two sides' add up to 2, so an asymmetric game costs no more."""
     return 2 / (1 + math.exp2(-mover_advantage))
 
 
 def _reduction(config: Config, white_win_losses: list[float]) -> float:
-    """From 0 while the game is open to 1 when the same side has been certain to win on each of the last turns."""
+    """How far to reduce visits: from 0 in an undecided game to 1 if one side was sure to win on all these turns."""
     threshold = config.play.reduce_visits_threshold
     if len(white_win_losses) < max(1, config.play.reduce_visits_threshold_lookback):
         return 0.0

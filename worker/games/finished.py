@@ -1,4 +1,4 @@
-"""A game that is over, with all that its rows and its SGF record are made from. S is the number of its searches."""
+"""A finished game, with everything needed to build its rows and SGF record. S is the number of its searches."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -17,11 +17,11 @@ class Outcome:
     """How a game ended."""
 
     count: Count | None
-    """None for a game with no result. One at the move limit is counted as it stands."""
+    """The final count, or None for a game with no result. A game at the move limit is counted as it stands."""
     white_values: NDArray[np.float64]
-    """Win, loss, no result and score, with the worth of a draw folded in."""
+    """White's win, loss, no-result and score. The value of a draw is folded into them."""
     white_bonus: float
-    """White's points from off the board at the end: the button, and stones played under territory scoring."""
+    """White's final points from off the board: the button, and stones played under territory scoring."""
 
     @classmethod
     def of(cls, position: Position, draw_equivalent_wins_for_white: float) -> Self:
@@ -34,7 +34,7 @@ class Outcome:
 
 
 def summaries_of(record: GameRecord, outcome: Outcome, *, reanalysed: bool = True) -> NDArray[np.void]:
-    """[S] of `targets.SUMMARY`, as they count for rows, or else as they stood before any reanalysis."""
+    """The `targets.SUMMARY` of each search, [S]. With `reanalysed`, a turn's reanalysis replaces its search."""
     numbers = range(len(record.searches))
     summaries = targets.summaries([record.final_search(it) for it in numbers] if reanalysed else record.searches).copy()
     if record.start.hint_move != NO_MOVE and record.moves:  # the visits that were forced on the hint bias that search
@@ -50,15 +50,15 @@ class FinishedGame:
     record: GameRecord
     outcome: Outcome
     weights: NDArray[np.float64]
-    """[S]. How many rows each search is worth."""
+    """[S]. Each search's training weight, in rows."""
     copies: NDArray[np.int64]
-    """[S]. How many it gets: its weight, rounded at random."""
+    """[S]. The number of rows that each search gets: its weight, rounded at random."""
     white_leads: dict[int, float]
-    """By search, where it was estimated."""
+    """White's lead by search number, for the searches where it was estimated."""
     before_reanalysis: dict[int, tuple[float, float, int]] = field(default_factory=dict)
-    """By turn, where it was searched again: the first search's policy surprise, value surprise and visits."""
+    """For each reanalysed turn, the original search's policy surprise, value surprise and visits."""
     reanalysis_sees_outcome: bool = True
-    """Whether the rows of those turns get the targets that come from later boards and moves."""
+    """Whether the rows of reanalysed turns get the targets that come from later boards and moves."""
 
     @cached_property
     def summaries(self) -> NDArray[np.void]:
@@ -66,7 +66,7 @@ class FinishedGame:
 
     @property
     def net_name(self) -> str:
-        """The last net that played. The game is filed under it."""
+        """The name of the last net that played. The game is filed under it."""
         return self.record.nets[-1].name
 
     @property

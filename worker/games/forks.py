@@ -1,4 +1,4 @@
-"""Positions that finished games leave for later games to start from."""
+"""Forks: positions derived from finished games, from which later games start."""
 
 import math
 import threading
@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from katafleet.configs import Config
+from katafleet.worker.games.coroutines import GameCoroutine, evaluate
 from katafleet.worker.games.finished import Outcome
 from katafleet.worker.games.line import Line
 from katafleet.worker.games.record import Fork, GameRecord
 from katafleet.worker.games.rng import Rng
 from katafleet.worker.games.setup import with_random_scoring
-from katafleet.worker.games.steps import Steps, evaluate
 from katafleet.worker.go import EMPTY, NO_MOVE, WHITE, Position, Rules
 from katafleet.worker.search.requests import Stakes
 
@@ -22,15 +22,21 @@ SEKI_POOL_SIZE = 1000
 
 @dataclass
 class WaitingFork:
-    """A position that no game has started from yet."""
+    """A fork that no game has started from yet."""
 
     fork: Fork
     open_game: int | None = None
-    """The seed of the game that left it, until that game is committed. Played again, it would leave the same."""
+    """The seed of the game that produced the fork, or None once that game is committed.
+
+    Until then the game may be played again, and would produce the same fork a second time.
+    """
 
 
 class ForkPool:
-    """One engine's waiting positions, for any thread. A fork is played at once, and a seki only now and then."""
+    """One engine's waiting forks. It is thread-safe.
+
+    An ordinary fork goes to the next new game. A seki fork is used only with probability `seki_chance`.
+    """
 
     def __init__(self, seki_chance: float, rng: Rng) -> None:
         self._seki_chance = seki_chance
@@ -41,7 +47,7 @@ class ForkPool:
 
     @classmethod
     def empty(cls, config: Config, seed: int) -> "ForkPool":
-        """`seed` decides which waiting position is played next."""
+        """Make an empty pool. `seed` decides the order in which its forks are taken."""
         return cls(config.play.seki_fork_hack_prob, Rng(seed, "pool"))
 
     def add(self, waiting: WaitingFork) -> None:
@@ -54,26 +60,27 @@ class ForkPool:
                 self._sekis[self._rng.below(SEKI_POOL_SIZE)] = waiting
 
     def take(self) -> Fork | None:
+        """Remove and return a fork for a new game, or None if that game should start normally."""
         with self._lock:
             waiting = self._forks or (self._sekis if self._rng.chance(self._seki_chance) else [])
             return waiting.pop(self._rng.below(len(waiting))).fork if waiting else None
 
     def note_committed(self, seeds: Container[int]) -> None:
-        """The games with these seeds will never be played again."""
+        """Record that the games with these seeds are committed, and so will never be played again."""
         with self._lock:
             for waiting in (*self._forks, *self._sekis):
                 if waiting.open_game is not None and waiting.open_game in seeds:
                     waiting.open_game = None
 
     def take_committed(self) -> list[Fork]:
-        """Remove the positions that no game can leave a second time, so that another engine may have them."""
+        """Remove and return the forks of committed games, which can safely be passed to another engine."""
         with self._lock:
             forks = [waiting.fork for waiting in (*self._forks, *self._sekis) if waiting.open_game is None]
             self._keep(committed=False)
         return forks
 
     def drop_uncommitted(self) -> None:
-        """For when games are about to be played again from their saves."""
+        """Drop the forks of uncommitted games, before those games are played again from their saves."""
         with self._lock:
             self._keep(committed=True)
 
@@ -83,14 +90,15 @@ class ForkPool:
 
 
 def fork_chance(config: Config) -> float:
-    """That a game leaves a fork, and so that one starts from a fork."""
+    """The probability that a game produces an ordinary fork, and so also that a game starts from one."""
     return 1 - (1 - config.play.early_fork_game_prob) * (1 - config.play.fork_game_prob)
 
 
-def find_forks(config: Config, record: GameRecord, outcome: Outcome, rng: Rng) -> Steps[list[WaitingFork]]:
+def find_forks(config: Config, record: GameRecord, outcome: Outcome, rng: Rng) -> GameCoroutine[list[WaitingFork]]:
+    """Draw a finished game's forks: after an unusual move, of a seki under other rules, and after a missed hint."""
     start_phase, weight = record.start.position().encore_phase, record.start.training_weight
     forks = []
-    if start_phase == 0 and (position := (yield from _with_odd_move(config, record, rng))):
+    if start_phase == 0 and (position := (yield from _with_unusual_move(config, record, rng))):
         forks.append(Fork(line=Line.of(position), from_seki=False, training_weight=weight))
     if start_phase < 2 and config.play.seki_fork_hack_prob > 0 and _leaves_seki(record, outcome):
         for _ in range(2):
@@ -101,15 +109,18 @@ def find_forks(config: Config, record: GameRecord, outcome: Outcome, rng: Rng) -
     return [WaitingFork(fork, record.seed) for fork in forks]
 
 
-def _with_odd_move(config: Config, record: GameRecord, rng: Rng) -> Steps[Position | None]:
-    """Leave the game by the best of a few random moves: one that selfplay would not try, but that is not absurd."""
+def _with_unusual_move(config: Config, record: GameRecord, rng: Rng) -> GameCoroutine[Position | None]:
+    """Branch off the game with the best of a few random moves, or return None if it is not to be forked.
+
+    That gives a move that selfplay would not try, but that is not absurd.
+    """
     play, line = config.play, record.start.line
     if rng.chance(play.early_fork_game_prob):
         turn = int(rng.gamma(play.early_fork_game_expected_move_prop * line.width * line.height))
-        most_choices = play.early_fork_game_max_choices
+        max_choices = play.early_fork_game_max_choices
     elif rng.chance(play.fork_game_prob):
         turn = int(rng.random() * (len(line.moves) + len(record.moves)))
-        most_choices = play.fork_game_max_choices
+        max_choices = play.fork_game_max_choices
     else:
         return None
     position = _replayed(record, turn, Rules.parse(line.rules))
@@ -117,20 +128,23 @@ def _with_odd_move(config: Config, record: GameRecord, rng: Rng) -> Steps[Positi
         return None
 
     legal = np.flatnonzero(position.legal_mask()).tolist()
-    choices = [rng.choice(legal) for _ in range(rng.below(play.fork_game_min_choices, most_choices + 1))]
+    choices = [rng.choice(legal) for _ in range(rng.below(play.fork_game_min_choices, max_choices + 1))]
     best, best_score = position, -math.inf
     for move in dict.fromkeys(choices):
         after = position.copy()
         after.play(move)
-        view = yield from evaluate(after, Stakes(), rng)
-        mover_score = view.values.white_score if position.to_move == WHITE else -view.values.white_score
+        evaluation = yield from evaluate(after, Stakes(), rng)
+        mover_score = evaluation.values.white_score if position.to_move == WHITE else -evaluation.values.white_score
         if mover_score > best_score:
             best, best_score = after, mover_score
     return None if best.finished else best
 
 
 def _with_missed_hint(record: GameRecord) -> Position | None:
-    """So that the net also learns what follows a hint that it does not yet believe in."""
+    """The position after a hint move that the game did not play, or None if there is no such position.
+
+    From it the net learns what follows a hint that it does not yet favour.
+    """
     hint = record.start.hint_move
     if hint == NO_MOVE or record.moves[:1] in ([], [hint]) or not (position := record.start.position()).is_legal(hint):
         return None
@@ -139,7 +153,7 @@ def _with_missed_hint(record: GameRecord) -> Position | None:
 
 
 def _leaves_seki(record: GameRecord, outcome: Outcome) -> bool:
-    """Any point that ends unowned is taken as a sign of one. A game that was itself a seki replay is not used again."""
+    """Whether the game ended with an unowned point, which suggests a seki. False if it was itself a seki fork."""
     if record.hit_move_limit or outcome.count is None or (record.fork is not None and record.fork.from_seki):
         return False
     return bool((outcome.count.ownership == EMPTY).any())
@@ -152,10 +166,13 @@ def _rescored_ending(config: Config, record: GameRecord, rng: Rng) -> Position |
 
 
 def _replayed(record: GameRecord, turn: int, rules: Rules) -> Position | None:
-    """The game under `rules`, up to `turn`, its last move or one they forbid. None if they end it before that."""
+    """Replay the game under `rules`, stopping at `turn`, before its last move, or before an illegal move.
+
+    Returns None if these rules end the game before that.
+    """
     line = record.start.line
     encore_phase = line.encore_phase if rules.scoring == "TERRITORY" else 0
-    first = line.first_position(*record.start.area_modes)
+    first = line.first_position(record.start.area_modes)
     position = first.restarted(encore_phase=encore_phase, rules=rules)
     for move in [*line.moves, *record.moves][:-1][: max(turn, 0)]:
         if not position.is_legal(move):

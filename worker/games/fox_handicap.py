@@ -1,4 +1,4 @@
-"""The Fox server leaves the handicap stones out of its records. Without them, the game would be another."""
+"""Repairs SGF records from the Fox server, which leaves out the handicap stones."""
 
 import re
 
@@ -8,10 +8,11 @@ _CORNERS = (b"dp", b"pd", b"dd", b"pp")
 _WEST_AND_EAST, _NORTH_AND_SOUTH = (b"dj", b"pj"), (b"jd", b"jp")
 _CENTRE = b"jj"
 _FIRST_YEAR_OF_WEST_AND_EAST = 2018
-"""Before it, Fox put the fifth and sixth stones north and south."""
+"""Before this year, Fox put the fifth and sixth stones north and south."""
 
 
 def restore_fox_handicap(game: Tree) -> None:
+    """Add the missing handicap stones to the root node of a Fox game. Other games are left unchanged."""
     root = game.sequence[0]
     if len(game.sequence) < 2 or "W" not in game.sequence[1] or root.keys() & {"AB", "AW", "AE", "B", "W"}:
         return
@@ -21,7 +22,7 @@ def restore_fox_handicap(game: Tree) -> None:
 
 
 def _is_from_fox(root: Node) -> bool:
-    """Its older records name only GNU Go, which itself would not write an empty name for the game."""
+    """Whether Fox wrote the record. Its older ones name only GNU Go, but have an empty GN, unlike GNU Go's."""
     programs = root.get("AP", [])
     return b"foxwq" in programs or (b"gnugo:3.8" in programs and root.get("GN") == [b""])
 

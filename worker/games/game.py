@@ -1,4 +1,4 @@
-"""One game from its set-up to its last target, as a generator of requests to the engine."""
+"""One selfplay game, from its set-up to its last target, as a coroutine that yields requests to the engine."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from katafleet.configs import RANDOM_NET_NAME, Config
 from katafleet.worker.games import targets
 from katafleet.worker.games.budget import cheap_chance, draw_budget
+from katafleet.worker.games.coroutines import GameCoroutine, Seat, evaluate, search, without_advantage
 from katafleet.worker.games.finished import FinishedGame, Outcome, summaries_of
 from katafleet.worker.games.forks import ForkPool, find_forks
 from katafleet.worker.games.komi import KomiFinder
@@ -21,7 +22,6 @@ from katafleet.worker.games.record import GameRecord
 from katafleet.worker.games.rng import Rng
 from katafleet.worker.games.sampling import side_move
 from katafleet.worker.games.setup import Kind, draw_setup
-from katafleet.worker.games.steps import Seat, Steps, evaluate, search, without_advantage
 from katafleet.worker.games.weights import turn_weights, value_surprise
 from katafleet.worker.go import MAX_MOVES, NO_MOVE, AreaModes, Position
 from katafleet.worker.search.requests import SearchRequest, SearchResult
@@ -30,13 +30,13 @@ if TYPE_CHECKING:
     from katafleet.worker.games.start_positions import StartPositions
 
 _SIDE_EXTENSION_CHANCE = 0.25
-"""Some side lines go on, so that the net also sees odd moves further back than the last."""
+"""The chance that a side position is extended, so that the net also sees unusual moves earlier in the history."""
 _MAX_NO_RESULT_FOR_LEAD = 0.3
-"""Komi says little about a position that is likely to end in a cycle."""
+"""No lead is estimated from this no-result probability up, since komi says little if a cycle is likely."""
 
 
 class Game:
-    """Made by a `GameMaker`. Call `use_net`, then run `play` once."""
+    """A selfplay game, made by a `GameMaker`. Call `use_net`, then run `play` once."""
 
     def __init__(self, config: Config, record: GameRecord, pool: ForkPool, starts: StartPositions | None) -> None:
         self._config = config
@@ -45,9 +45,9 @@ class Game:
         self._net: tuple[str, AreaModes] | None = None
         self._opening: Opening | None = None
         self.may_switch_net = False
-        """Whether the request just yielded starts a turn, a reanalysis or a side position."""
+        """True if the pending request starts a turn, reanalysis or side position, where the net may change."""
         self.rows_earned = 0.0
-        """What the searches made by `play` are worth. The game's end only moves that weight between its turns."""
+        """The total weight of the searches that `play` has made. The game's end only redistributes it."""
         if record.started:
             self._position = record.replay().at(len(record.moves))
         else:
@@ -61,7 +61,7 @@ class Game:
 
     @property
     def position(self) -> Position:
-        """The board of the game itself, whatever is being searched."""
+        """The position of the main line, even while another position is being searched."""
         opening = self._opening
         return self._position if opening is None else opening.position
 
@@ -71,26 +71,29 @@ class Game:
 
     @property
     def moves_played(self) -> int:
-        """Searched moves, those from before a restart included."""
+        """The number of searched moves, including those from before a restart."""
         return len(self._record.moves)
 
     @property
     def is_set_up(self) -> bool:
+        """Whether the opening is over, so that the searched turns have begun."""
         return self._opening is None
 
-    def use_net(
-        self, name: str, pass_alive_under_suicide_rules: bool, exclude_territory_adjacent_to_atari: bool = False
-    ) -> None:
-        """Name the net that answers from now on, the request just yielded included."""
-        self._net = name, AreaModes(pass_alive_under_suicide_rules, exclude_territory_adjacent_to_atari)
+    def use_net(self, name: str, area_modes: AreaModes) -> None:
+        """Record the net that evaluates from now on, starting with the pending request.
+
+        The game is scored to its end by the `area_modes` of the net that began its opening.
+        """
+        self._net = name, area_modes
         if self._record.started and name != self._record.nets[-1].name:
             self._record.add_net(name)
 
     def save(self) -> bytes | None:
-        """The game so far, or None if its seed alone says as much. Any thread may call this at any time."""
+        """Serialize the game so far, or return None if it has no state beyond its seed. It is thread-safe."""
         return self._record.save()
 
-    def play(self) -> Steps[FinishedGame]:
+    def play(self) -> GameCoroutine[FinishedGame]:
+        """Play or resume the game, do the searches that follow it, and add its forks to the pool."""
         record = self._record
         assert self._net is not None, "call use_net first"
         if self._opening is not None:
@@ -102,9 +105,9 @@ class Game:
         if record.hit_move_limit is None:
             yield from self._play_turns()
         elif not record.hit_move_limit and not self._position.finished:
-            self._position.end_if_all_pass_alive()  # the one way to end that the moves alone do not replay
+            self._position.end_if_all_pass_alive()  # replaying the moves does not reproduce this ending
         play, outcome = self._config.play, Outcome.of(self._position, record.start.draw_equivalent_wins_for_white)
-        cheap_turns = [turn for turn in range(len(record.moves)) if play.use_reanalyze and self._roll_turn(turn)[1]]
+        cheap_turns = [turn for turn in range(len(record.moves)) if play.use_reanalyze and self._turn_rng(turn)[1]]
         before_reanalysis = yield from self._reanalyse(cheap_turns, outcome)
         yield from self._search_sides()
 
@@ -124,20 +127,20 @@ class Game:
             record, outcome, weights, copies, leads, before_reanalysis, play.reanalyze_use_outcome_targets
         )
 
-    def _roll_turn(self, turn: int) -> tuple[Rng, bool]:
-        """A turn's random stream, and its first draw: whether the search is cheap."""
+    def _turn_rng(self, turn: int) -> tuple[Rng, bool]:
+        """Return a turn's RNG and its first draw, which is whether the search is cheap."""
         rng = Rng(self._record.seed, "turn", turn)
         return rng, rng.chance(cheap_chance(self._config, self._record.start.kind, turn))
 
-    def _play_turns(self) -> Steps[None]:
+    def _play_turns(self) -> GameCoroutine[None]:
         config, record, position = self._config, self._record, self._position
         stakes = record.start.stakes
-        most_turns = min(config.play.max_moves_per_game, MAX_MOVES - len(record.start.line.moves))
+        max_turns = min(config.play.max_moves_per_game, MAX_MOVES - len(record.start.line.moves))
         first_turn = len(record.moves)
-        for turn in range(first_turn, most_turns):
+        for turn in range(first_turn, max_turns):
             if position.finished or (record.start.stops_when_pass_alive and position.end_if_all_pass_alive()):
                 break
-            rng, cheap = self._roll_turn(turn)
+            rng, cheap = self._turn_rng(turn)
             request, weight = draw_budget(
                 config,
                 position,
@@ -157,8 +160,10 @@ class Game:
             self.rows_earned += weight * config.play.scale_data_weight
         record.add_end(hit_move_limit=not position.finished)
 
-    def _reanalyse(self, cheap_turns: list[int], outcome: Outcome) -> Steps[dict[int, tuple[float, float, int]]]:
-        """Returns `FinishedGame.before_reanalysis`."""
+    def _reanalyse(
+        self, cheap_turns: list[int], outcome: Outcome
+    ) -> GameCoroutine[dict[int, tuple[float, float, int]]]:
+        """Give some of the cheap turns a full search, and return `FinishedGame.before_reanalysis`."""
         config, record = self._config, self._record
         if not (cheap_turns or record.reanalyses):
             return {}
@@ -184,7 +189,7 @@ class Game:
             turn: (surprises[turn, 0], surprises[turn, 1], int(turns["visits"][turn])) for turn in record.reanalyses
         }
 
-    def _search_sides(self) -> Steps[None]:
+    def _search_sides(self) -> GameCoroutine[None]:
         record = self._record
         stakes = without_advantage(record.start.stakes)
         replay = record.replay()
@@ -198,13 +203,13 @@ class Game:
             side = NO_MOVE
             if rng.chance(_SIDE_EXTENSION_CHANCE) and _if_game_goes_on(position, result.move) != NO_MOVE:
                 position.play(result.move)
-                reply_view = yield from evaluate(position, stakes, rng)
-                side = _if_game_goes_on(position, side_move(reply_view.policy, rng))
+                evaluation = yield from evaluate(position, stakes, rng)
+                side = _if_game_goes_on(position, side_move(evaluation.policy, rng))
             record.add_side(targets.pack(result, weight=1.0, side_move=side, dither=rng.random()))
             self.rows_earned += self._config.play.scale_data_weight
 
-    def _search(self, request: SearchRequest, rng: Rng) -> Steps[SearchResult]:
-        """A search that may become a row, which also records what the net alone thought."""
+    def _search(self, request: SearchRequest, rng: Rng) -> GameCoroutine[SearchResult]:
+        """Run a search that may become a row. Its result also has the net's raw evaluation of the position."""
         request.view_seed = rng.request_seed()
         self.may_switch_net = True
         result = yield from search(request)
@@ -215,13 +220,13 @@ class Game:
     def _area(self) -> int:
         return self._position.width * self._position.height
 
-    def _weights(self, summaries: NDArray[np.void], outcome: Outcome, passed_over: list[int]) -> NDArray[np.float64]:
+    def _weights(self, summaries: NDArray[np.void], outcome: Outcome, not_reanalysed: list[int]) -> NDArray[np.float64]:
         turns, play = len(self._record.moves), self._config.play
         weights = np.ones(len(summaries))
-        weights[:turns] = turn_weights(summaries[:turns], outcome.white_values[:3], self._area, play, passed_over)
+        weights[:turns] = turn_weights(summaries[:turns], outcome.white_values[:3], self._area, play, not_reanalysed)
         return weights * play.scale_data_weight
 
-    def _leads(self, searches: list[int]) -> Steps[dict[int, float]]:
+    def _leads(self, searches: list[int]) -> GameCoroutine[dict[int, float]]:
         record = self._record
         replay = record.replay()
         white_leads = {}
@@ -231,15 +236,15 @@ class Game:
                 [Seat(0, record.start.stakes)],
                 self._config.play.estimate_lead_visits,
                 Rng(record.seed, "lead", index),
-                known=record.balances.get(index),
-                on_answer=partial(record.add_balance, index),
+                known=record.komi_evals.get(index),
+                on_eval=partial(record.add_komi_eval, index),
             )
             white_leads[index] = yield from finder.white_lead()
         return white_leads
 
 
 def _if_game_goes_on(position: Position, move: int) -> int:
-    """`move` if it leaves a position to search, and otherwise `NO_MOVE`."""
+    """Return `move` if the position after it can be searched, and otherwise `NO_MOVE`."""
     if move == NO_MOVE or position.turn + 1 >= MAX_MOVES:
         return NO_MOVE
     after = position.copy()

@@ -17,9 +17,9 @@ from katafleet.worker.games.rng import derived_bits
 
 VERSION = 1
 MAX_BYTES = 64 << 20
-"""A game of 4,096 moves that visits every move on every turn takes 15 MB."""
+"""The size limit of a saved game. One of 4,096 moves that visits every move on every turn takes 15 MB."""
 MAX_ENTRIES = 200_000
-"""A game of 4,096 moves, with a side position on every turn and a lead for each, has under 150,000."""
+"""The entry limit. A game of 4,096 moves, with a side position on every turn and all leads, has under 150,000."""
 
 _MAGIC = b"KFGAME"
 _HEADER = struct.Struct("<6sH16s")
@@ -32,7 +32,7 @@ class BadSave(KatafleetError):
 
 
 class Journal:
-    """One thread appends, and any other may take `to_bytes` meanwhile."""
+    """An append-only log of checksummed entries. One thread appends, and others may call `to_bytes` meanwhile."""
 
     def __init__(self, seed: int) -> None:
         self._chunks = [_HEADER.pack(_MAGIC, VERSION, seed.to_bytes(16, "little"))]
@@ -44,17 +44,17 @@ class Journal:
         for tag, payload in entries:
             lead = _LEAD.pack(tag, len(payload))
             self._checksum = zlib.crc32(payload, zlib.crc32(lead, self._checksum))
-            chunks += [lead, payload, _CHECKSUM.pack(self._checksum)]  # the caller keeps the same payload, uncopied
+            chunks += [lead, payload, _CHECKSUM.pack(self._checksum)]  # the payload is shared with the caller
         self._chunks.extend(chunks)
 
     def to_bytes(self) -> bytes | None:
-        """None while there is no entry."""
-        chunks = self._chunks.copy()  # atomic, whereas a large join lets go of the GIL
+        """Return the header and the entries so far, or None if there is no entry yet."""
+        chunks = self._chunks.copy()  # atomic, whereas a large join releases the GIL
         return b"".join(chunks) if len(chunks) > 1 else None
 
 
 class Journaled(ABC):
-    """A game's record, which changes only by entries of its journal, so a live and a restored one cannot differ."""
+    """The base of game records. All state changes by journal entries, so a restored record equals the live one."""
 
     def __init__(self, seed: int) -> None:
         self.seed = seed
@@ -62,7 +62,7 @@ class Journaled(ABC):
 
     @classmethod
     def read(cls, saved: bytes) -> Self:
-        """Raises `BadSave` for a damaged journal, and `ValueError` for entries that make no sense."""
+        """Rebuild a record from a save. Raises `BadSave` if it is corrupt, and `ValueError` for invalid entries."""
         record = cls(read_seed(saved))
         for count, entry in enumerate(read_entries(saved)):
             if count >= MAX_ENTRIES:
@@ -85,10 +85,11 @@ class Journaled(ABC):
 
     @abstractmethod
     def _apply(self, tag: int, payload: bytes) -> None:
-        """Raises `ValueError` for an entry that makes no sense here."""
+        """Update the record with one entry. Raises `ValueError` if the entry is malformed or out of place."""
 
 
 def read_seed(saved: bytes) -> int:
+    """Check a saved game's size and header, and return its seed. Raises `BadSave`."""
     if len(saved) > MAX_BYTES:
         raise BadSave(f"the saved game has {len(saved)} bytes, and the limit is {MAX_BYTES}")
     if len(saved) < _HEADER.size or not saved.startswith(_MAGIC):
@@ -100,7 +101,7 @@ def read_seed(saved: bytes) -> int:
 
 
 def read_entries(saved: bytes) -> Iterator[tuple[int, bytes]]:
-    """The (tag, payload) entries of a journal whose header `read_seed` has accepted."""
+    """Yield the (tag, payload) entries of a journal whose header `read_seed` has accepted. Raises `BadSave`."""
     offset = _HEADER.size
     checksum = zlib.crc32(saved[:offset])
     while True:

@@ -1,9 +1,9 @@
 """Random komi, fair komi, and the lead, which is how far komi is from fair.
 
-Short searches give White's win minus loss at half points of komi. The *even* komi is where the straight line through
-two neighbouring values is zero. Noise can give several such places, so which one is meant belongs to the definition:
-it is the one that bisection finds between the komi that the net's leads point to and the nearest change of sign at 1,
-2, 4, 8, 16 or 32 points from there. With no change of sign, it is in the last half point that bisection leaves.
+Short searches give White's win minus loss at multiples of half a point of komi. The *even* komi is the zero of the
+linear interpolation between two neighbouring values. Noise can give several zeros, so the method is part of the
+definition: start at the komi that the net's lead estimates suggest, find the nearest change of sign at 1, 2, 4, 8, 16
+or 32 points from there, and bisect. With no change of sign, the result is in the last interval that bisection leaves.
 """
 
 import math
@@ -12,18 +12,18 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from katafleet.worker.channels import KOMI_MARGIN
+from katafleet.worker.games.coroutines import GameCoroutine, Seat, search
 from katafleet.worker.games.rng import Rng
-from katafleet.worker.games.steps import Seat, Steps, search
 from katafleet.worker.go import Position
 from katafleet.worker.search.requests import SearchRequest
 
 _MAX_JUMPS = 3
 _SMALL_JUMP = 16
-_REACHES = (1, 2, 4, 8, 16, 32)
+_BRACKET_DISTANCES = (1, 2, 4, 8, 16, 32)
 
 
 def playable_komi(komi: float, position: Position) -> float:
-    """The nearest half point that suits the board."""
+    """Round komi to the nearest half point, within the limit for the position's board."""
     size = min(abs(komi), position.width * position.height + KOMI_MARGIN)
     half_points = math.floor(2 * size + 0.5)
     return (half_points if komi > 0 else -half_points) / 2
@@ -35,13 +35,14 @@ def _either_half_point(komi: float, position: Position, rng: Rng) -> float:
 
 @dataclass(frozen=True)
 class KomiNoise:
-    """How one game's komi strays from its centre."""
+    """The random noise that one game adds to its komi."""
 
     stdev: float
     allow_integer: bool
     toward_zero: bool
 
     def around(self, centre: float, position: Position, rng: Rng) -> float:
+        """Draw a playable komi around `centre`."""
         komi = centre + self.stdev * rng.normal(within=3)
         if self.toward_zero:
             komi *= rng.random()
@@ -51,14 +52,17 @@ class KomiNoise:
         return komi
 
 
-class Balance(NamedTuple):
-    """What a short search makes of a position at one komi."""
+class KomiEval(NamedTuple):
+    """The result of a short search of a position at one komi."""
 
     white_lead: float
     white_win_loss: float
 
-    def is_worse_than(self, before: "Balance") -> bool:
-        """Whether the side that was ahead is clearly further ahead, by its chances or, while those are open, points."""
+    def is_worse_than(self, before: "KomiEval") -> bool:
+        """Whether the side that led in `before` is now clearly further ahead.
+
+        That is judged by the win rate, and also by points while the win rate is not yet extreme.
+        """
         by_points, by_chances = ((value > 0) - (value < 0) for value in before)
         points, chances = by_points * self.white_lead, by_chances * self.white_win_loss
         still_open = by_points * self.white_win_loss < 0.75
@@ -71,7 +75,10 @@ class _Sample(NamedTuple):
 
 
 def _zero(low: _Sample, high: _Sample, *, beyond: float) -> float:
-    """Where their line is zero, at most `beyond` outside them. If noise made it flat or falling, their middle."""
+    """The komi at which the line through two samples is zero, clamped to at most `beyond` outside them.
+
+    If noise made the line flat or falling, this is their midpoint.
+    """
     if high.white_win_loss <= low.white_win_loss + 1e-30:
         return (low.komi + high.komi) / 2
     zero = low.komi - (high.komi - low.komi) * low.white_win_loss / (high.white_win_loss - low.white_win_loss)
@@ -79,42 +86,43 @@ def _zero(low: _Sample, high: _Sample, *, beyond: float) -> float:
 
 
 class KomiFinder:
-    """Looks for the komi at which a position is even, with a short search by each judge at each komi tried.
+    """Finds the komi at which a position is even. Each komi tried gets a short search by each of `seats`.
 
-    `known` holds the answers from before a restart, and `on_answer` is told each new one.
+    `known` has the evaluations from before a restart, and `on_eval` is called with each new one.
     """
 
     def __init__(
         self,
         position: Position,
-        judges: Sequence[Seat],
+        seats: Sequence[Seat],
         visits: int,
         rng: Rng,
         *,
-        known: dict[float, Balance] | None = None,
-        on_answer: Callable[[float, Balance], None] | None = None,
+        known: dict[float, KomiEval] | None = None,
+        on_eval: Callable[[float, KomiEval], None] | None = None,
     ) -> None:
         self._position = position.copy()
         self._actual_komi = position.komi
-        self._judges = judges
+        self._seats = seats
         self._visits = visits
         self._rng = rng
         self._known = dict(known or {})
-        self._on_answer = on_answer
+        self._on_eval = on_eval
 
-    def fair_komi(self) -> Steps[float]:
-        """One of the two half points around the even komi."""
+    def fair_komi(self) -> GameCoroutine[float]:
+        """Return the even komi, rounded at random to one of the two nearest half points."""
         even = yield from self._even_komi()
         return _either_half_point(even, self._position, self._rng)
 
-    def white_lead(self) -> Steps[float]:
+    def white_lead(self) -> GameCoroutine[float]:
+        """Return White's lead in points: the position's komi minus the even komi."""
         even = yield from self._even_komi()
         rules = self._position.rules
         if rules.scoring == "AREA" and not rules.has_button and not even.is_integer():
             even = yield from self._smoothed(even)
         return self._actual_komi - even
 
-    def _even_komi(self) -> Steps[float]:
+    def _even_komi(self) -> GameCoroutine[float]:
         near = yield from self._sample((yield from self._komi_by_lead()))
         ends = sorted([near, (yield from self._across_zero(near))])
         while ends[1].komi - ends[0].komi > 0.5:
@@ -122,11 +130,14 @@ class KomiFinder:
             ends[middle.white_win_loss >= 0] = middle
         return _zero(*ends, beyond=0)
 
-    def _komi_by_lead(self) -> Steps[float]:
-        """The end of a few jumps that cancel the lead, none longer than the last. One that backfires is halved."""
-        komi, jump, before = self._actual_komi, math.inf, Balance(0, 0)
+    def _komi_by_lead(self) -> GameCoroutine[float]:
+        """Estimate the even komi by a few jumps that cancel the lead, each no longer than the one before.
+
+        A jump that makes the position less even is halved, and is the last.
+        """
+        komi, jump, before = self._actual_komi, math.inf, KomiEval(0, 0)
         for _ in range(_MAX_JUMPS):
-            now = yield from self._balance(komi)
+            now = yield from self._evaluate_at(komi)
             if now.is_worse_than(before):
                 return playable_komi(komi - jump / 2, self._position)
             # KataGo distrusts a lead that the win rate contradicts on this side only.
@@ -138,37 +149,40 @@ class KomiFinder:
                 break
         return komi
 
-    def _across_zero(self, near: _Sample) -> Steps[_Sample]:
-        """The nearest sample at which the side that is behind has caught up, or else the furthest."""
+    def _across_zero(self, near: _Sample) -> GameCoroutine[_Sample]:
+        """Return the nearest sample at which the losing side has caught up, or the furthest if there is none."""
         towards = 1 if near.white_win_loss < 0 else -1
-        for reach in _REACHES:
-            far = yield from self._sample(near.komi + towards * reach)
+        for distance in _BRACKET_DISTANCES:
+            far = yield from self._sample(near.komi + towards * distance)
             if towards * far.white_win_loss >= 0:
                 break
         return far
 
-    def _smoothed(self, even: float) -> Steps[float]:
-        """Area scores go in steps of two points, so each value here is the mean of its two neighbours."""
+    def _smoothed(self, even: float) -> GameCoroutine[float]:
+        """Recompute the even komi with each value replaced by the mean of its two neighbours.
+
+        Area scores come in steps of two points, which makes the raw values uneven.
+        """
         low, values = math.floor(2 * even) / 2, []
         for offset in (-0.5, 0.0, 0.5, 1.0):
             values.append((yield from self._sample(low + offset)).white_win_loss)
         return _zero(*(_Sample(low + end / 2, (values[end] + values[end + 2]) / 2) for end in (0, 1)), beyond=0.5)
 
-    def _sample(self, komi: float) -> Steps[_Sample]:
-        return _Sample(komi, (yield from self._balance(playable_komi(komi, self._position))).white_win_loss)
+    def _sample(self, komi: float) -> GameCoroutine[_Sample]:
+        return _Sample(komi, (yield from self._evaluate_at(playable_komi(komi, self._position))).white_win_loss)
 
-    def _balance(self, komi: float) -> Steps[Balance]:
+    def _evaluate_at(self, komi: float) -> GameCoroutine[KomiEval]:
         # Drawn even for a known komi, so that a resumed game draws the same seeds.
-        seeds = [self._rng.request_seed() for _ in self._judges]
+        seeds = [self._rng.request_seed() for _ in self._seats]
         if komi not in self._known:
             self._position.komi = komi
             white_lead = white_win_loss = 0.0
-            for (bot, stakes), seed in zip(self._judges, seeds, strict=True):
+            for (bot, stakes), seed in zip(self._seats, seeds, strict=True):
                 request = SearchRequest(self._position, stakes, seed, self._visits, plain_root=True, bot=bot)
                 values = (yield from search(request)).values
                 white_lead += values.white_lead / len(seeds)
                 white_win_loss += (values.white_win - values.white_loss) / len(seeds)
-            self._known[komi] = Balance(white_lead, white_win_loss)
-            if self._on_answer is not None:
-                self._on_answer(komi, self._known[komi])
+            self._known[komi] = KomiEval(white_lead, white_win_loss)
+            if self._on_eval is not None:
+                self._on_eval(komi, self._known[komi])
         return self._known[komi]

@@ -1,20 +1,21 @@
-"""Positions in a form that is small and can be stored, and the way back to a board."""
+"""A compact, storable form of a position, and the replay of a game's positions from its moves."""
 
 from collections.abc import Sequence
 from typing import Annotated, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from katafleet.worker.go import BLACK, MAX_KOMI, MAX_MOVES, MIN_SIDE, PASS, SIDE, WHITE, Position, Rules
+from katafleet.worker.go import BLACK, MAX_KOMI, MAX_MOVES, MIN_SIDE, PASS, SIDE, WHITE, AreaModes, Position, Rules
 
 _Side = Annotated[int, Field(ge=MIN_SIDE, le=SIDE)]
 _Player = Annotated[int, Field(ge=BLACK, le=WHITE)]
 _Move = Annotated[int, Field(ge=0, le=PASS)]
 _Count = Annotated[int, Field(ge=0, le=30_000)]
+_DEFAULT_AREA_MODES = AreaModes()
 
 
 class Stored(BaseModel):
-    """A part of a saved game that is kept as JSON. Its field names belong to the format."""
+    """The base of the parts of a saved game that are stored as JSON. Their field names are part of the format."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -49,9 +50,7 @@ class Line(Stored):
             moves=tuple(position.moves),
         )
 
-    def first_position(
-        self, pass_alive_under_suicide_rules: bool = False, exclude_territory_adjacent_to_atari: bool = False
-    ) -> Position:
+    def first_position(self, area_modes: AreaModes = _DEFAULT_AREA_MODES) -> Position:
         return Position(
             self.width,
             self.height,
@@ -62,20 +61,18 @@ class Line(Stored):
             encore_phase=self.encore_phase,
             stones_lost=self.stones_lost,
             initial_turn_number=self.initial_turn_number,
-            pass_alive_under_suicide_rules=pass_alive_under_suicide_rules,
-            exclude_territory_adjacent_to_atari=exclude_territory_adjacent_to_atari,
+            pass_alive_under_suicide_rules=area_modes.pass_alive_under_suicide_rules,
+            exclude_territory_adjacent_to_atari=area_modes.exclude_territory_adjacent_to_atari,
         )
 
-    def last_position(
-        self, pass_alive_under_suicide_rules: bool = False, exclude_territory_adjacent_to_atari: bool = False
-    ) -> Position:
-        position = self.first_position(pass_alive_under_suicide_rules, exclude_territory_adjacent_to_atari)
+    def last_position(self, area_modes: AreaModes = _DEFAULT_AREA_MODES) -> Position:
+        position = self.first_position(area_modes)
         position.play_all(self.moves)
         return position
 
 
 class Replay:
-    """Goes back over a game. Asking for its turns in order costs one pass."""
+    """Reconstructs the positions of a game. Visiting its turns in order costs one pass over the moves."""
 
     def __init__(self, start: Position, moves: Sequence[int]) -> None:
         self._start = start
@@ -84,7 +81,7 @@ class Replay:
         self._turn = 0
 
     def at(self, turn: int, then: Sequence[int] = ()) -> Position:
-        """The position after `turn` of the moves, and `then` some others. It holds until the next call."""
+        """Return the position after `turn` moves of the game and the moves `then`. The next call may change it."""
         if turn < self._turn:
             self._position, self._turn = self._start.copy(), 0
         self._position.play_all(self._moves[self._turn : turn])

@@ -1,4 +1,4 @@
-"""Where an engine gets its games."""
+"""Creates and restores an engine's selfplay games."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ if TYPE_CHECKING:
 
 
 class GameMaker:
-    """Makes all of one engine's games, so that a game can start from a position that another has left."""
+    """Makes all of one engine's games. They share a fork pool, so that one can start from another's position."""
 
     def __init__(
         self, config: Config, seed: int, starts: StartPositions | None = None, forks: ForkPool | None = None
     ) -> None:
-        """Without a pool of `forks`, it makes one, and `seed` decides which waiting fork is played next."""
+        """If no pool of `forks` is given, an empty one is made with `seed`."""
         self._config, *earlier = config.revisions
         self._earlier = {it.revision: it for it in earlier}
         self._seed = seed
@@ -29,17 +29,17 @@ class GameMaker:
         self._pool = forks or ForkPool.empty(config, seed)
 
     def new(self, seed: int) -> Game:
-        """The 128 bits of `seed` fix the game's random draws and its hash."""
+        """Start a game, from a waiting fork if one is drawn. The 128-bit `seed` fixes its RNGs and its hash."""
         record = GameRecord(seed, self._config.revision)
         if fork := self._pool.take():
             record.add_fork(fork)
         return Game(self._config, record, self._pool, self._starts)
 
     def restore(self, saved: bytes) -> Game:
-        """Take up a game from `Game.save`, under the settings that it began with. Raises `BadSave`."""
+        """Resume a game from `Game.save`, under the config revision that it began with. Raises `BadSave`."""
         if (revision := config_revision_of(saved)) == self._config.revision:
             return Game(self._config, read_record(saved, self._config), self._pool, self._starts)
         if (config := self._earlier.get(revision)) is None:
             raise BadSave("it began under settings that this worker does not have")
-        # Its forks have its own board and rules, so no new game may start from them.
+        # Its forks have the old revision's board and rules, so they go to a pool that no new game draws from.
         return Game(config, read_record(saved, config), ForkPool.empty(config, self._seed), None)

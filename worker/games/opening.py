@@ -1,20 +1,23 @@
-"""All that happens before a game's first search: handicap stones, komi, policy moves, and the jump into cleanup."""
+"""Everything before a game's first searched turn: handicap stones, komi, policy moves and the jump to cleanup."""
 
 from collections.abc import Mapping
 
 from katafleet.configs import Config
+from katafleet.worker.games.coroutines import GameCoroutine, Seat, evaluate
 from katafleet.worker.games.komi import KomiFinder, playable_komi
 from katafleet.worker.games.line import Line
 from katafleet.worker.games.record import Start
 from katafleet.worker.games.rng import Rng
 from katafleet.worker.games.sampling import opening_move, policy_move
 from katafleet.worker.games.setup import Kind, Setup, mean_side
-from katafleet.worker.games.steps import Seat, Steps, evaluate
 from katafleet.worker.go import BLACK, MAX_MOVES, NO_MOVE, PASS, WHITE, AreaModes, Position
 from katafleet.worker.search.requests import EvalResult
 
 _PASS_ALIVE_STOP_CHANCE = 0.98
-"""The other games play on, so that the net also sees the positions that a search meets after that point."""
+"""The share of games that end once the whole board is pass-alive.
+
+The others play on, so that the net also trains on the later positions, which searches do reach.
+"""
 _CLEANUP_CHANCE = 0.04
 
 
@@ -22,7 +25,7 @@ class Opening:
     """Turns a set-up into the position from which a game is searched and recorded."""
 
     def __init__(self, config: Config, setup: Setup, rng: Rng, seats: Mapping[int, Seat] | None = None) -> None:
-        """`seats` are a match's, by colour. Such a game gives no rows, so it gets none of what only serves them."""
+        """`seats` has a match's bots by colour. A match game skips the steps that only diversify training data."""
         self._config = config
         self._setup = setup
         self._rng = rng
@@ -32,7 +35,8 @@ class Opening:
         self._stops_when_pass_alive = not self._gives_rows or rng.chance(_PASS_ALIVE_STOP_CHANCE)
         self.position = setup.position
 
-    def play(self, modes: AreaModes, *, net_is_random: bool = False) -> Steps[Start]:
+    def play(self, modes: AreaModes, *, net_is_random: bool = False) -> GameCoroutine[Start]:
+        """Play the opening on `position`, and return the state from which the searched turns start."""
         setup, kind = self._setup, self._setup.kind
         self.position.area_modes = modes
 
@@ -60,7 +64,7 @@ class Opening:
             training_weight=setup.training_weight,
         )
 
-    def _take_komi_of_empty_board(self) -> Steps[None]:
+    def _take_komi_of_empty_board(self) -> GameCoroutine[None]:
         position = self.position
         empty = Position(
             position.width,
@@ -73,17 +77,17 @@ class Opening:
         )
         self._centre_komi((yield from self._fair_komi(empty)))
 
-    def _place_handicap(self) -> Steps[None]:
+    def _place_handicap(self) -> GameCoroutine[None]:
         for _ in range(self._setup.extra_black_stones):
-            view = yield from self._movers_view()
-            move = policy_move(view.policy, self._config.play.handicap_temperature, self._rng, banned=PASS)
+            evaluation = yield from self._evaluate_for_mover()
+            move = policy_move(evaluation.policy, self._config.play.handicap_temperature, self._rng, banned=PASS)
             if move == NO_MOVE:
                 return
             self.position.play(move)
             self.position = self.position.restarted(to_move=BLACK)
 
-    def _compensate(self) -> Steps[None]:
-        """Make up for a handicap, a fork or uneven playouts: in full, in part or not at all."""
+    def _compensate(self) -> GameCoroutine[None]:
+        """Adjust komi for a handicap, a fork or a playout advantage: in full, in part or not at all."""
         setup = self._setup
         partial_chance = 0.5 if setup.extra_black_stones else 0.25 if setup.kind.is_fork else 0.0
         if not (setup.make_fair or (self._config.play.fancy_komi_varying and self._rng.chance(partial_chance))):
@@ -93,13 +97,13 @@ class Opening:
         fair = yield from self._fair_komi(self.position)
         self._centre_komi(fair if setup.make_fair else self._rng.between(unfair, fair) + 0.75 * self._komi_spread())
 
-    def _open_with_policy(self) -> Steps[None]:
+    def _open_with_policy(self) -> GameCoroutine[None]:
         play, setup = self._config.play, self._setup
         share = play.start_poses_policy_init_area_prop if setup.kind is Kind.SGF else play.policy_init_area_prop
         is_fixed = setup.kind.is_fork or setup.kind is Kind.HINT
         if not play.init_games_with_policy or is_fixed or share == 0 or self.position.finished:
             return
-        # The moves are chosen under a komi of their own, so that an opening is not tied to the komi that favours it.
+        # Choose the moves under a separately drawn komi, so that openings are not tied to the komi that favours them.
         komi = self.position.komi
         self._centre_komi(self._komi_centre)
         yield from self._play_policy(share, play.policy_init_gamma_shape, play.policy_init_area_temperature)
@@ -112,8 +116,11 @@ class Opening:
         is_before_cleanup = position.rules.scoring == "TERRITORY" and position.encore_phase == 0
         return self._gives_rows and is_before_cleanup and not (position.finished or self._setup.kind is Kind.HINT)
 
-    def _jump_to_cleanup(self) -> Steps[bool]:
-        """Restart from an unsettled middle game in an encore phase, which ordinary games reach with nothing to do."""
+    def _jump_to_cleanup(self) -> GameCoroutine[bool]:
+        """Play a middle game by policy and restart it in an encore phase. Returns False if the game ended first.
+
+        Ordinary games reach the encore with nothing left to settle, so they teach the net little about it.
+        """
         yield from self._play_policy(0.25, 0.8 + 0.2 * self._config.play.policy_init_gamma_shape, 2 / 3)
         if self.position.finished:
             return False
@@ -121,26 +128,26 @@ class Opening:
         self.position = self.position.restarted(encore_phase=self._rng.choice((1, 2)))
         return True
 
-    def _play_policy(self, area_share: float, gamma_shape: float, temperature: float) -> Steps[None]:
+    def _play_policy(self, area_share: float, gamma_shape: float, temperature: float) -> GameCoroutine[None]:
         position = self.position
         count = int(self._rng.gamma(area_share * position.width * position.height, gamma_shape))
         for _ in range(min(count, MAX_MOVES - position.turn)):
-            view = yield from self._movers_view()
-            position.play(opening_move(view.policy, temperature, self._rng))
+            evaluation = yield from self._evaluate_for_mover()
+            position.play(opening_move(evaluation.policy, temperature, self._rng))
             if self._stops_when_pass_alive:
                 position.end_if_all_pass_alive()
             if position.finished:
                 return
 
-    def _movers_view(self) -> Steps[EvalResult]:
+    def _evaluate_for_mover(self) -> GameCoroutine[EvalResult]:
         bot, stakes = self._seats[self.position.to_move]
         return evaluate(self.position, stakes, self._rng, bot)
 
-    def _fair_komi(self, position: Position) -> Steps[float]:
+    def _fair_komi(self, position: Position) -> GameCoroutine[float]:
         if position.finished:  # such a game gives no rows, whatever its komi
             return position.komi
-        judges = list(dict.fromkeys(self._seats.values()))
-        finder = KomiFinder(position, judges, self._config.play.compensate_komi_visits, self._rng)
+        seats = list(dict.fromkeys(self._seats.values()))
+        finder = KomiFinder(position, seats, self._config.play.compensate_komi_visits, self._rng)
         return (yield from finder.fair_komi())
 
     def _centre_komi(self, centre: float) -> None:

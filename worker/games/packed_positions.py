@@ -1,4 +1,4 @@
-"""Start positions in some 130 bytes each, since there may be millions. Jobs store them in this form.
+"""Start positions packed into about 130 bytes each, since there may be millions. Jobs store them in this form.
 
 head     width, height, player to move (uint8), number of moves (uint16), hint (int16),
          turn number, Black's and White's lost stones (uint32), training weight (float32)
@@ -20,7 +20,7 @@ from katafleet.worker.go import BLACK, NO_MOVE, move_at
 _HEAD = struct.Struct("<3BHh3If")
 
 
-class Chance(Protocol):
+class RandomSource(Protocol):
     """A source of random numbers."""
 
     def random(self) -> float:
@@ -29,19 +29,22 @@ class Chance(Protocol):
 
 @dataclass(frozen=True)
 class StartPosition:
-    """A board, and a few moves to play on it so that the net sees a history. The game's own rules may forbid one."""
+    """A board, and a few moves to play on it so that the net sees a history.
+
+    The rules of the game that starts from it may forbid one of the moves.
+    """
 
     width: int
     height: int
     stones: tuple[tuple[int, int], ...]
     """(player, move) pairs."""
     stones_lost: tuple[int, int]
-    """Black's and White's, captured before `stones`."""
+    """The numbers of Black's and White's stones that were captured before this board."""
     to_move: int
     moves: tuple[int, ...]
     initial_turn_number: int
     hint_move: int = NO_MOVE
-    """What the first search is made to look at, after `moves`."""
+    """A move that the first search, after `moves`, is forced to explore."""
     training_weight: float = 1.0
 
     @classmethod
@@ -64,23 +67,24 @@ def pack_position(
     hint_move: int = NO_MOVE,
     training_weight: float = 1.0,
 ) -> bytes:
+    """Pack a position into the format that `StartPosition.unpack` reads."""
     head = _HEAD.pack(*size, to_move, len(moves), hint_move, turn_number, *stones_lost, training_weight)
     return head + struct.pack(f"<{len(moves)}H", *moves) + stone_bits
 
 
 class PositionArrays(NamedTuple):
-    """N positions."""
+    """N packed positions and their weights, as arrays."""
 
     packed: NDArray[np.uint8]
-    """One after another."""
+    """The packed positions, concatenated."""
     bounds: NDArray[np.int64]
-    """[N + 1]"""
+    """[N + 1]. The offsets in `packed` at which positions start and end."""
     cumulative_weights: NDArray[np.float64]
-    """[N]"""
+    """[N]. The running sum of the positions' weights."""
 
 
 class PositionList:
-    """Gathers packed positions, with no Python object for each."""
+    """Collects packed positions without keeping a Python object for each."""
 
     def __init__(self) -> None:
         self._packed, self._bounds, self._weights = bytearray(), array("q", [0]), array("d")
@@ -94,12 +98,12 @@ class PositionList:
         self._weights.append(weight)
 
     def arrays(self) -> PositionArrays:
-        """Nothing can be added afterwards."""
+        """Return the positions as arrays. They share this list's memory, so nothing can be added afterwards."""
         return PositionArrays(np.asarray(self._packed), np.asarray(self._bounds), np.cumsum(self._weights))
 
 
 class WeightedPositions:
-    """Positions to draw from."""
+    """Start positions that are drawn at random in proportion to their weights."""
 
     def __init__(self, arrays: PositionArrays) -> None:
         self.arrays = arrays
@@ -110,12 +114,12 @@ class WeightedPositions:
     def __iter__(self) -> Iterator[StartPosition]:
         return map(self._at, range(len(self)))
 
-    def draw(self, rng: Chance) -> StartPosition:
+    def draw(self, rng: RandomSource) -> StartPosition:
         totals = self.arrays.cumulative_weights
         return self._at(min(int(np.searchsorted(totals, rng.random() * totals[-1], side="right")), len(self) - 1))
 
     def boards(self) -> frozenset[tuple[int, int]]:
-        """Their widths and heights."""
+        """The distinct (width, height) of the positions."""
         packed, starts = self.arrays.packed, self.arrays.bounds[:-1]
         sizes = np.unique(packed[starts].astype(np.uint16) << 8 | packed[starts + 1])
         return frozenset(divmod(size, 1 << 8) for size in sizes.tolist())

@@ -1,4 +1,4 @@
-"""The positions in `hintPosesDir`."""
+"""Reads the start positions in `hintPosesDir`."""
 
 import io
 import json
@@ -17,11 +17,12 @@ log = logging.getLogger(__name__)
 SUFFIXES = (".hintposes.txt", ".startposes.txt", ".bookposes.txt")
 MAX_FILE_BYTES = 8 << 30
 MAX_POSITIONS = 10_000_000
-"""Every worker holds them all."""
-LONGEST_LINE = 1 << 20
+"""The limit on positions, since every worker holds them all in memory."""
+MAX_LINE_CHARACTERS = 1 << 20
 
 
 def read_position_files(config: Config) -> WeightedPositions:
+    """Read all position files, skipping and logging bad lines. Raises `InputError` if none or too many are left."""
     folders, positions, faults = config.setup.hint_poses_dir, PositionList(), Faults()
     files = find_files("hintPosesDir", folders, SUFFIXES, MAX_FILE_BYTES)
     for file in files:
@@ -48,17 +49,19 @@ def read_position_files(config: Config) -> WeightedPositions:
 
 
 def _lines(file: PositionFile, faults: Faults) -> Iterator[tuple[int, str]]:
-    """Those that are not blank, with their numbers."""
+    """Yield a file's non-blank lines with their line numbers. A read error goes to `faults`."""
     try:
         with file.open() as binary:
             encoding = json.detect_encoding(binary.read(4))
             binary.seek(0)
             text = io.TextIOWrapper(binary, encoding, "replace")
-            for number, line in enumerate(iter(partial(text.readline, LONGEST_LINE), ""), 1):
-                if len(line) == LONGEST_LINE:
-                    faults.note(f"{file.name} from line {number}", f"a line is over {LONGEST_LINE >> 20} MiB long")
+            for number, line in enumerate(iter(partial(text.readline, MAX_LINE_CHARACTERS), ""), 1):
+                if len(line) == MAX_LINE_CHARACTERS:
+                    faults.note(
+                        f"{file.name} from line {number}", f"a line is over {MAX_LINE_CHARACTERS >> 20} MiB long"
+                    )
                     return
-                if line := line.strip("\ufeff\x1a \t\n"):  # with the marks that joined files and DOS leave
+                if line := line.strip("\ufeff\x1a \t\n"):  # also BOMs of joined files, and DOS's EOF mark
                     yield number, line
     except OSError as error:
         faults.note(file.name, f"it cannot be read: {error.strerror}")

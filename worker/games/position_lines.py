@@ -1,4 +1,4 @@
-"""One line of KataGo's position files, which `samplesgfs`, `dataminesgfs` and `booktoposes` write."""
+"""Parses one line of KataGo's position files, which `samplesgfs`, `dataminesgfs` and `booktoposes` write."""
 
 import re
 from functools import lru_cache
@@ -30,7 +30,7 @@ class _Line(BaseModel):
 
 
 def read_position_line(text: str) -> tuple[tuple[int, int], bytes, float]:
-    """The board's width and height, the packed position, and its weight in the draw. Raises `ValueError`."""
+    """Return the board's (width, height), the packed position and its sampling weight. Raises `ValueError`."""
     try:
         line = _Line.model_validate_json(text)
     except ValidationError as error:
@@ -62,7 +62,11 @@ def _board_pattern(width: int, height: int) -> re.Pattern[bytes]:
 
 
 def _stone_bits(board: str, width: int, height: int) -> bytes:
-    """Each colour is one long number, since to set up a real board would take ten times as long."""
+    """Check a board's text, and return its stones as packed bits. Raises `ValueError`.
+
+    Liberties are checked with one big integer as each colour's bitboard. Setting up a `Position` would take ten times
+    as long.
+    """
     rows = board.upper().replace(" ", "").removesuffix("/").encode() + b"/"
     if not _board_pattern(width, height).fullmatch(rows):
         raise ValueError(f"board is not {height} rows of {width} of X, O and ., each ended by /")

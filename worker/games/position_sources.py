@@ -1,4 +1,4 @@
-"""The files with start positions, in folders or under `s3://` prefixes, and what was wrong with them."""
+"""Finds the files with start positions, in folders or under `s3://` prefixes, and tracks what was skipped."""
 
 import io
 import os
@@ -10,41 +10,44 @@ from typing import BinaryIO, NamedTuple
 from katafleet.common.errors import InputError
 from katafleet.storage import Store, StoreUnavailable, connect
 
-FAULTS_NAMED = 5
+MAX_FAULTS_LISTED = 5
 
 
 class NoSuchFolder(InputError):
-    """This machine lacks it, which others may not."""
+    """A folder of start positions does not exist on this machine. It may exist on others."""
 
 
 class PositionFile(NamedTuple):
-    """`open` raises `OSError` if it cannot be read."""
+    """A file's name and a function that opens it. That raises `OSError` if the file cannot be read."""
 
     name: str
     open: Callable[[], BinaryIO]
 
 
 class Faults:
-    """Counts what is skipped, and names the first few."""
+    """Counts the files, lines and games that are skipped. Its string lists the first few, with their reasons."""
 
     def __init__(self) -> None:
         self.count, self._first = 0, ""
 
     def note(self, place: str, reason: str) -> None:
         self.count += 1
-        if self.count <= FAULTS_NAMED:
+        if self.count <= MAX_FAULTS_LISTED:
             self._first += f"\n  {place}: {reason}"
 
     def __str__(self) -> str:
         return self._first
 
 
-def find_files(key: str, folders: Sequence[str], suffixes: tuple[str, ...], most_bytes: int) -> list[PositionFile]:
-    """To any depth, and in the same order on every machine. `key` is the config's, for messages."""
+def find_files(key: str, folders: Sequence[str], suffixes: tuple[str, ...], max_bytes: int) -> list[PositionFile]:
+    """List the files with these suffixes under `folders`, recursively, in the same order on every machine.
+
+    `key` is the config key that names the folders, for error messages.
+    """
     found = []
     for folder in folders:
         try:
-            files = (_in_bucket if "://" in folder else _in_folder)(folder, most_bytes)
+            files = (_in_bucket if "://" in folder else _in_folder)(folder, max_bytes)
             found += sorted((it for it in files if it.name.lower().endswith(suffixes)), key=lambda it: it.name)
         except OSError as error:
             kind = NoSuchFolder if isinstance(error, FileNotFoundError) else InputError
@@ -54,12 +57,12 @@ def find_files(key: str, folders: Sequence[str], suffixes: tuple[str, ...], most
     return found
 
 
-def _in_folder(folder: str, most_bytes: int) -> Iterator[PositionFile]:
+def _in_folder(folder: str, max_bytes: int) -> Iterator[PositionFile]:
     def refuse(error: OSError) -> None:
         raise error
 
     def open_file(path: Path) -> BinaryIO:
-        _require_fits(path.is_file() and path.stat().st_size <= most_bytes, most_bytes)
+        _require_fits(path.is_file() and path.stat().st_size <= max_bytes, max_bytes)
         return path.open("rb")
 
     for parent, _, names in os.walk(folder, onerror=refuse):
@@ -67,9 +70,9 @@ def _in_folder(folder: str, most_bytes: int) -> Iterator[PositionFile]:
             yield PositionFile(str(path := Path(parent, name)), partial(open_file, path))
 
 
-def _in_bucket(url: str, most_bytes: int) -> Iterator[PositionFile]:
+def _in_bucket(url: str, max_bytes: int) -> Iterator[PositionFile]:
     def open_object(store: Store, key: str, size: int) -> BinaryIO:
-        _require_fits(size <= most_bytes, most_bytes)
+        _require_fits(size <= max_bytes, max_bytes)
         return io.BytesIO(store.get_expected(key) or b"")
 
     store = connect(url)
@@ -77,6 +80,6 @@ def _in_bucket(url: str, most_bytes: int) -> Iterator[PositionFile]:
         yield PositionFile(f"{store.url}/{entry.key}", partial(open_object, store, entry.key, entry.size))
 
 
-def _require_fits(fits: bool, most_bytes: int) -> None:
+def _require_fits(fits: bool, max_bytes: int) -> None:
     if not fits:
-        raise OSError(0, f"it is not a plain file of at most {most_bytes >> 20:,} MiB")
+        raise OSError(0, f"it is not a plain file of at most {max_bytes >> 20:,} MiB")

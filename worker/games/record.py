@@ -1,4 +1,4 @@
-"""All that must survive of a game. Each change is written to the journal as it is made."""
+"""The state of a selfplay game that is saved across restarts. Each change goes to the journal as it is made."""
 
 import struct
 from enum import IntEnum
@@ -8,7 +8,7 @@ from pydantic import Field
 
 from katafleet.worker.games import targets
 from katafleet.worker.games.journal import Journaled, read_entries, read_seed
-from katafleet.worker.games.komi import Balance
+from katafleet.worker.games.komi import KomiEval
 from katafleet.worker.games.line import Line, Replay, Stored
 from katafleet.worker.games.setup import Kind
 from katafleet.worker.go import NO_MOVE, PASS, AreaModes, Position
@@ -23,12 +23,12 @@ class Fork(Stored):
     line: Line
     from_seki: bool
     from_hint: bool = False
-    """Its last move is a hint that the earlier game did not play."""
+    """True if the line's last move is a hint that the earlier game did not play."""
     training_weight: _TrainingWeight = 1.0
 
 
 class Start(Stored):
-    """A game at its first search."""
+    """A game's state at its first searched turn, when the opening is over."""
 
     line: Line
     kind: Kind
@@ -38,9 +38,8 @@ class Start(Stored):
     white_playout_advantage: float = Field(ge=-8, le=8)
     stops_when_pass_alive: bool
     pass_alive_under_suicide_rules: bool
-    """The first net's way. The game is scored by it to the end, whichever net plays."""
+    """This and the next field are the first net's area modes. They hold to the end, whichever net plays."""
     exclude_territory_adjacent_to_atari: bool = False
-    """Likewise."""
     hint_move: Annotated[int, Field(ge=NO_MOVE, le=PASS)] = NO_MOVE
     training_weight: _TrainingWeight = 1.0
 
@@ -55,11 +54,11 @@ class Start(Stored):
         return AreaModes(self.pass_alive_under_suicide_rules, self.exclude_territory_adjacent_to_atari)
 
     def position(self) -> Position:
-        return self.line.last_position(*self.area_modes)
+        return self.line.last_position(self.area_modes)
 
 
 class NetUse(NamedTuple):
-    """A net that played in a game, and from which search on."""
+    """A net that played in a game, and the number of its first search."""
 
     name: str
     first_search: int
@@ -70,18 +69,18 @@ class Reanalysis(NamedTuple):
 
     search: bytes
     net: int
-    """Its index among the game's nets."""
+    """The index in `GameRecord.nets` of the net that made the search."""
 
 
 class Place(NamedTuple):
-    """Where a search was made: after `turn` searched moves of the game, and `then` some others."""
+    """The position of a search: after `turn` searched moves of the game, followed by the side moves `then`."""
 
     turn: int
     then: tuple[int, ...] = ()
 
 
 class _Tag(IntEnum):
-    """The kinds of entry, in the order in which they come. `NET` may come anywhere after `START`."""
+    """The kinds of journal entry, in the order in which they come. `NET` may come anywhere after `START`."""
 
     CONFIG_REVISION = 9
     FORK = 1
@@ -91,35 +90,35 @@ class _Tag(IntEnum):
     END = 5
     REANALYSIS = 8
     SIDE = 6
-    BALANCE = 7
+    KOMI_EVAL = 7
 
 
-_BALANCE = struct.Struct("<Iddd")  # the search whose lead is wanted, komi, lead, win minus loss
+_KOMI_EVAL = struct.Struct("<Iddd")  # the search whose lead is wanted, komi, lead, win minus loss
 _NUMBER = struct.Struct("<I")
 _AT_LIMIT = {b"\0": False, b"\1": True}
 
 
 class GameRecord(Journaled):
-    """A game so far. Searches are numbered in the order in which they are made: its turns, then its side positions."""
+    """The record of a game so far. Searches are numbered in order: first its turns, then its side positions."""
 
     def __init__(self, seed: int, config_revision: int = 0) -> None:
         super().__init__(seed)
         self.config_revision = config_revision
-        """Of its job's settings."""
+        """The revision of the job's config that the game began under."""
         self.fork: Fork | None = None
         self.nets: list[NetUse] = []
         self.moves: list[int] = []
         """The searched moves."""
         self.searches: list[bytes] = []
-        """As `targets.pack` makes them."""
+        """Each search's result, packed by `targets.pack`."""
         self.reanalyses: dict[int, Reanalysis] = {}
-        """By turn. In rows and records they stand in for that turn's own search."""
+        """The reanalyses by turn. In rows and SGF records, each replaces that turn's original search."""
         self.sides: list[Place] = []
         """The side positions, searched or waiting."""
         self.hit_move_limit: bool | None = None
-        """None while the game goes on."""
-        self.balances: dict[int, dict[float, Balance]] = {}
-        """For the lead at a search's position, the answers so far by komi."""
+        """Whether the game ended at the move limit. None until it ends."""
+        self.komi_evals: dict[int, dict[float, KomiEval]] = {}
+        """The evaluations made so far for lead estimates, by search number and then by komi."""
         self._start: Start | None = None
 
     @classmethod
@@ -140,7 +139,7 @@ class GameRecord(Journaled):
 
     @property
     def places(self) -> int:
-        """How many searches are made or waiting."""
+        """The number of positions that have been searched or are waiting to be."""
         return len(self.moves) + len(self.sides)
 
     def place(self, search: int) -> Place:
@@ -150,17 +149,18 @@ class GameRecord(Journaled):
         return Replay(self.start.position(), self.moves)
 
     def final_search(self, search: int) -> bytes:
+        """The packed search that the rows use: the reanalysis if there is one, and otherwise the original."""
         return self.reanalyses[search].search if search in self.reanalyses else self.searches[search]
 
     def win_losses_before(self, turn: int, count: int) -> list[float]:
-        """White's, as the game's own searches had them."""
+        """White's win minus loss on up to `count` turns before `turn`, from the original searches."""
         return [targets.white_win_loss(search) for search in self.searches[max(0, turn - count) : turn]]
 
     def add_fork(self, fork: Fork) -> None:
-        self._add(*self._heading(), (_Tag.FORK, fork.model_dump_json().encode()))
+        self._add(*self._revision_entries(), (_Tag.FORK, fork.model_dump_json().encode()))
 
     def add_start(self, start: Start, net_name: str) -> None:
-        self._add(*self._heading(), (_Tag.START, start.model_dump_json().encode()), _net_entry(net_name))
+        self._add(*self._revision_entries(), (_Tag.START, start.model_dump_json().encode()), _net_entry(net_name))
 
     def add_net(self, name: str) -> None:
         self._add(_net_entry(name))
@@ -177,11 +177,14 @@ class GameRecord(Journaled):
     def add_side(self, search: bytes) -> None:
         self._add((_Tag.SIDE, search))
 
-    def add_balance(self, search: int, komi: float, balance: Balance) -> None:
-        self._add((_Tag.BALANCE, _BALANCE.pack(search, komi, *balance)))
+    def add_komi_eval(self, search: int, komi: float, komi_eval: KomiEval) -> None:
+        self._add((_Tag.KOMI_EVAL, _KOMI_EVAL.pack(search, komi, *komi_eval)))
 
-    def _heading(self) -> list[tuple[int, bytes]]:
-        """It comes with the first entry, since a game that has none is not saved, and so has not begun."""
+    def _revision_entries(self) -> list[tuple[int, bytes]]:
+        """The config revision entry, if one must precede the fork or start that is being added.
+
+        It is not written earlier, since a game with no entries is not saved and can still start under another revision.
+        """
         return (
             [(_Tag.CONFIG_REVISION, _NUMBER.pack(self.config_revision))]
             if self.config_revision and self.fork is None
@@ -207,9 +210,9 @@ class GameRecord(Journaled):
             if turn >= len(self.moves) or turn in self.reanalyses:
                 raise ValueError(f"turn {turn} cannot be searched again")
             self.reanalyses[turn] = Reanalysis(search, len(self.nets) - 1)
-        elif tag == _Tag.BALANCE and self.hit_move_limit is not None and len(payload) == _BALANCE.size:
-            search, komi, *balance = _BALANCE.unpack(payload)
-            self.balances.setdefault(search, {})[komi] = Balance(*balance)
+        elif tag == _Tag.KOMI_EVAL and self.hit_move_limit is not None and len(payload) == _KOMI_EVAL.size:
+            search, komi, *komi_eval = _KOMI_EVAL.unpack(payload)
+            self.komi_evals.setdefault(search, {})[komi] = KomiEval(*komi_eval)
         elif tag == _Tag.END and playing and payload in _AT_LIMIT:
             self.hit_move_limit = _AT_LIMIT[payload]
         elif tag == _Tag.NET and self.started:
@@ -229,7 +232,7 @@ class GameRecord(Journaled):
 
 
 def config_revision_of(saved: bytes) -> int:
-    """From a saved game's first entry alone. Raises `BadSave`."""
+    """Return a saved game's config revision, reading only its first entry. Raises `BadSave`."""
     read_seed(saved)
     tag, payload = next(read_entries(saved))
     return int.from_bytes(payload, "little") if tag == _Tag.CONFIG_REVISION else 0

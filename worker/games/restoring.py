@@ -1,4 +1,4 @@
-"""Reading a saved game, with every check needed for it to play on and give valid rows."""
+"""Reads saved games and forks, with every check needed for them to continue and give valid rows."""
 
 import math
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from katafleet.configs import Config
 from katafleet.worker.channels import LARGEST_TOP_TARGET, Q_RANGE
 from katafleet.worker.games import targets
-from katafleet.worker.games.budget import most_playout_advantage
+from katafleet.worker.games.budget import max_playout_advantage
 from katafleet.worker.games.journal import BadSave
 from katafleet.worker.games.line import Line
 from katafleet.worker.games.match.record import MatchRecord
@@ -19,13 +19,14 @@ from katafleet.worker.go import MAX_MOVES, MOVES, NO_MOVE
 
 MAX_SIDE_POSITIONS = 4 * MAX_MOVES
 MAX_SIDE_MOVES = 101
-"""A side line grows by two moves with a chance of a quarter, so no real one is this long."""
+"""The length limit of a side line. One grows by two moves with probability 1/4, so no real one is this long."""
 
-_SLACK = 1e-4
+_TOLERANCE = 1e-4
 _MAX_POINTS = 1e6
 
 
 def read_record(saved: bytes, config: Config) -> GameRecord:
+    """Read and check a saved selfplay game. Raises `BadSave`."""
     with _as_bad_save("the saved game cannot be resumed"):
         record = GameRecord.read(saved)
         if record.fork is not None:
@@ -36,16 +37,19 @@ def read_record(saved: bytes, config: Config) -> GameRecord:
                 searches = [*record.searches, *(it.search for it in record.reanalyses.values())]
                 _check_summaries(searches)
                 _check_root_targets(searches)
-            _check_balances(record)
+            _check_komi_evals(record)
             _check_moves(record)
     return record
 
 
 def read_match_record(saved: bytes, config: Config) -> MatchRecord:
+    """Read and check a saved match game. Raises `BadSave`."""
     with _as_bad_save("the saved game cannot be resumed"):
         record = MatchRecord.read(saved)
-        assert config.match is not None and record.meeting is not None
-        _require((record.meeting.black, record.meeting.white) in config.match.pairs, "its bots do not meet here")
+        assert config.match is not None and record.match_start is not None
+        _require(
+            (record.match_start.black, record.match_start.white) in config.match.pairs, "its bots do not meet here"
+        )
         _check_line(record.start.line, config)
         position = record.start.position()
         for turn in record.turns:
@@ -53,7 +57,7 @@ def read_match_record(saved: bytes, config: Config) -> MatchRecord:
             position.play(turn.move)
             chances = turn.white_win, turn.white_loss, turn.no_result
             _require(
-                all(-_SLACK <= chance <= 1 + _SLACK for chance in chances)
+                all(-_TOLERANCE <= chance <= 1 + _TOLERANCE for chance in chances)
                 and all(abs(points) <= _MAX_POINTS for points in (turn.white_score, turn.mover_komi_bonus))
                 and 0 <= turn.seconds < math.inf,
                 "a search has a value out of range",
@@ -62,6 +66,7 @@ def read_match_record(saved: bytes, config: Config) -> MatchRecord:
 
 
 def read_fork(saved: bytes, config: Config) -> Fork:
+    """Read and check a stored fork. Raises `BadSave`."""
     with _as_bad_save("a stored fork cannot be played"):
         fork = Fork.model_validate_json(saved)
         _check_line(fork.line, config)
@@ -69,16 +74,16 @@ def read_fork(saved: bytes, config: Config) -> Fork:
 
 
 @contextmanager
-def _as_bad_save(trouble: str) -> Iterator[None]:
+def _as_bad_save(context: str) -> Iterator[None]:
     try:
         yield
-    except ValueError as error:  # which pydantic's errors and illegal moves are too
-        raise BadSave(f"{trouble}: {' '.join(str(error).split())[:300]}") from error
+    except ValueError as error:  # this includes pydantic's errors and illegal moves
+        raise BadSave(f"{context}: {' '.join(str(error).split())[:300]}") from error
 
 
-def _require(holds: bool | np.bool_, otherwise: str) -> None:
-    if not holds:
-        raise ValueError(otherwise)
+def _require(condition: bool | np.bool_, message: str) -> None:
+    if not condition:
+        raise ValueError(message)
 
 
 def _check_line(line: Line, config: Config) -> None:
@@ -91,7 +96,7 @@ def _check_line(line: Line, config: Config) -> None:
 def _check_start(record: GameRecord, config: Config) -> None:
     _check_line(record.start.line, config)
     _require(
-        abs(record.start.white_playout_advantage) <= most_playout_advantage(config),
+        abs(record.start.white_playout_advantage) <= max_playout_advantage(config),
         "its playouts are more uneven than this config allows",
     )
     _require(record.start.hint_move == NO_MOVE or config.setup.hint_poses_prob > 0, "this config has no hints")
@@ -117,15 +122,15 @@ def _check_summaries(searches: list[bytes]) -> None:
     )
 
 
-def _check_balances(record: GameRecord) -> None:
-    for answers in record.balances.values():
-        for lead, win_loss in answers.values():
-            _require(abs(lead) <= _MAX_POINTS and abs(win_loss) <= 1 + _SLACK, "a lead is out of range")
+def _check_komi_evals(record: GameRecord) -> None:
+    for by_komi in record.komi_evals.values():
+        for lead, win_loss in by_komi.values():
+            _require(abs(lead) <= _MAX_POINTS and abs(win_loss) <= 1 + _TOLERANCE, "a lead is out of range")
 
 
-def _all_within(values: NDArray[np.float32], least: float, most: float) -> bool:
-    """False for NaN too."""
-    return bool(((values >= least - _SLACK) & (values <= most + _SLACK)).all())
+def _all_within(values: NDArray[np.float32], low: float, high: float) -> bool:
+    """Whether all values are in the range, within the tolerance. NaN is not."""
+    return bool(((values >= low - _TOLERANCE) & (values <= high + _TOLERANCE)).all())
 
 
 def _check_moves(record: GameRecord) -> None:

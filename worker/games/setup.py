@@ -1,4 +1,4 @@
-"""The draws that decide what kind of game is played, before any net is asked."""
+"""The random draws that decide what kind of game is played, before any net evaluation."""
 
 from __future__ import annotations
 
@@ -19,10 +19,11 @@ from katafleet.worker.go import NO_MOVE, SIDE, Position, Rules
 from katafleet.worker.search.requests import Stakes
 
 if TYPE_CHECKING:
-    from katafleet.worker.games.start_positions import StartPosition, StartPositions
+    from katafleet.worker.games.packed_positions import StartPosition
+    from katafleet.worker.games.start_positions import StartPositions
 
-_HANDICAP_STEPS = (10, 14, 16, 17, 18)
-"""A board may get one more extra stone for each of these sides that it exceeds."""
+_HANDICAP_THRESHOLDS = (10, 14, 16, 17, 18)
+"""A board can get one extra black stone for each of these sides whose square its area exceeds."""
 
 
 class Kind(IntEnum):
@@ -44,7 +45,7 @@ class Kind(IntEnum):
 
 @dataclass(frozen=True)
 class Setup:
-    """What was drawn for a game, from which its opening starts."""
+    """The settings drawn for a game, from which its opening starts."""
 
     position: Position
     kind: Kind
@@ -53,12 +54,13 @@ class Setup:
     komi_noise: KomiNoise
     extra_black_stones: int
     make_fair: bool
-    """Centre komi on what is fair for this game's own first position and playouts."""
+    """Whether to centre komi on the value that is fair for this game's start position and playout advantage."""
     hint_move: int = NO_MOVE
     training_weight: float = 1.0
 
 
 def draw_setup(config: Config, starts: StartPositions | None, fork: Line | None, rng: Rng) -> Setup:
+    """Draw a game's position, rules, komi and stakes. It starts from `fork`, one of `starts` or an empty board."""
     setup = config.setup
     komi_centre = setup.komi_mean
     extra_black_stones = 0
@@ -112,6 +114,7 @@ def _draw_start(setup: SetupConfig, starts: StartPositions, rng: Rng) -> StartPo
 
 
 def mean_side(position: Position) -> float:
+    """The geometric mean of the board's width and height."""
     return math.sqrt(position.width * position.height)
 
 
@@ -128,7 +131,7 @@ def _draw_rules(setup: SetupConfig, rng: Rng) -> Rules:
 
 
 def _under_rules(start: StartPosition, rules: Rules) -> Position:
-    """The record may have been played under other rules, so its last moves are followed only as far as these allow."""
+    """Set up a start position under `rules`, which may differ from its source's. An illegal move ends its replay."""
     position = Position(
         start.width,
         start.height,
@@ -154,8 +157,8 @@ def _draw_board(setup: SetupConfig, rng: Rng) -> tuple[int, int]:
 def _draw_handicap(setup: SetupConfig, position: Position, rng: Rng) -> int:
     if not rng.chance(setup.handicap_prob):
         return 0
-    most = sum(position.width * position.height > side * side for side in _HANDICAP_STEPS)
-    return setup.num_extra_black_fixed or (1 + rng.below(most) if most else 0)
+    limit = sum(position.width * position.height > side * side for side in _HANDICAP_THRESHOLDS)
+    return setup.num_extra_black_fixed or (1 + rng.below(limit) if limit else 0)
 
 
 def _draw_komi_stdev(setup: SetupConfig, rng: Rng) -> float:
@@ -171,8 +174,8 @@ def _draw_white_advantage(config: Config, has_handicap: bool, rng: Rng) -> float
     play = config.play
     if not rng.chance(play.handicap_asymmetric_playout_prob if has_handicap else play.normal_asymmetric_playout_prob):
         return None
-    most = math.log2(play.max_asymmetric_ratio)
-    return rng.between(0 if has_handicap else -most, most)
+    limit = math.log2(play.max_asymmetric_ratio)
+    return rng.between(0 if has_handicap else -limit, limit)
 
 
 def _draw_stakes(config: Config, white_advantage: float, rng: Rng) -> Stakes:
@@ -182,7 +185,8 @@ def _draw_stakes(config: Config, white_advantage: float, rng: Rng) -> Stakes:
     return Stakes(draw_value, no_result, white_advantage)
 
 
-def _within(least: float, draw: Callable[[], float]) -> float:
-    while not least <= (value := draw()) <= 1:
+def _within(minimum: float, draw: Callable[[], float]) -> float:
+    """Call `draw` until it gives a value from `minimum` to 1."""
+    while not minimum <= (value := draw()) <= 1:
         pass
     return value

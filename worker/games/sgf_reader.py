@@ -1,4 +1,4 @@
-"""SGF files as servers and editors really write them, reduced to the properties that place stones."""
+"""A tolerant SGF reader for files as servers and editors write them. It keeps only what start positions need."""
 
 import json
 import re
@@ -10,21 +10,21 @@ from sgfmill import sgf_grammar
 from katafleet.worker.go import BLACK, EMPTY, MIN_SIDE, PASS, SIDE, WHITE, move_at
 
 MAX_TOKENS = 500_000
-"""Nodes, properties and brackets in one game, its variations included."""
-DEEPEST_NESTING = 2000
-"""Some servers open a new variation for every move."""
+"""The limit on nodes, properties and brackets in one game, including its variations."""
+MAX_NESTING = 2000
+"""The limit on the depth of variations. It is high because some servers open a new variation for every move."""
 MAX_FAULTS = 100
-"""Broken games in one collection. Each can cost a search to the end of the file."""
+"""The limit on broken games in one collection, since each can cost a scan to the end of the file."""
 MAX_VALUE_BYTES = 8192
-"""Of one property that we use. Listing every point of the board takes 1,444."""
+"""The size limit of one property that we use. Listing every point of the board takes 1,444 bytes."""
 
 Node = dict[str, list[bytes]]
 Tree = Any
-"""sgfmill's: `.sequence` is a list of nodes, and `.children` the variations that follow them."""
+"""An sgfmill game tree: `.sequence` is a list of nodes, and `.children` has the variations that follow them."""
 
 _USED = {"GM", "SZ", "AB", "AW", "AE", "PL", "B", "W"}
-_ABOUT_THE_GAME = {"AP", "GN", "HA", "DT"}
-"""They tell which games need a repair. Only short ASCII values can matter."""
+_GAME_INFO = {"AP", "GN", "HA", "DT"}
+"""The properties that identify games in need of repair. Only short ASCII values matter in them."""
 _PLAIN_VALUES = re.compile(r"(?:\[[!-Z^-~]{0,64}\]){1,8}")
 _GAP = r"(?:\s|\\r|\\n)*+"  # one server writes its line ends as the text \r\n
 _NAME = r"[A-Za-z]{1,64}"
@@ -40,11 +40,11 @@ _ROOT_START = re.compile(r"\(\s*+;\s*+(?:GM|FF|SZ|CA|AP)\[", re.ASCII | re.IGNOR
 
 
 class BadSgf(Exception):
-    """Why a game, or the rest of it, cannot be used."""
+    """A game, or the rest of it, cannot be used. The message says why."""
 
 
 def read_games(data: bytes) -> Iterator[Tree | BadSgf]:
-    """Each game in a file, or what is wrong with it. Text around the games is skipped."""
+    """Yield each game in a file, or a `BadSgf` in place of a broken one. Text around the games is skipped."""
     found = False
     for game in _plain_games(data.decode(json.detect_encoding(data), "replace")):  # only the ASCII matters to us
         found = True
@@ -57,7 +57,10 @@ def read_games(data: bytes) -> Iterator[Tree | BadSgf]:
 
 
 def _plain_games(text: str) -> Iterator[bytes | BadSgf]:
-    """Each game as strict SGF with only the properties that we use. sgfmill takes no dialects, and has no limits."""
+    """Yield each game as strict SGF with only the properties that we use, or a `BadSgf`.
+
+    This pass is needed because sgfmill accepts no dialects and has no size limits.
+    """
     start, faults = _GAME_START.search(text), 0
     while start:
         kept: list[str] = []
@@ -73,8 +76,8 @@ def _plain_games(text: str) -> Iterator[bytes | BadSgf]:
                     kept.append(";")
                 kept.append(mark)
                 depth += (mark == "(") - (mark == ")")
-                if not 0 < depth <= DEEPEST_NESTING:
-                    problem = f"its variations nest over {DEEPEST_NESTING:,} deep" if depth else None
+                if not 0 < depth <= MAX_NESTING:
+                    problem = f"its variations nest over {MAX_NESTING:,} deep" if depth else None
                     break
                 continue
             if (name := _short_name(name)) in _USED:
@@ -82,7 +85,7 @@ def _plain_games(text: str) -> Iterator[bytes | BadSgf]:
                     problem = f"its {name} property is too long"
                     break
                 kept.append(name + re.sub(_GAP, "", values).lower())
-            elif name in _ABOUT_THE_GAME:
+            elif name in _GAME_INFO:
                 values = re.sub(_GAP, "", values[:MAX_VALUE_BYTES]).lower()
                 kept.append(name + (values if _PLAIN_VALUES.fullmatch(values) else "[?]"))
         yield BadSgf(problem) if problem else "".join(kept).encode("ascii", "replace")
@@ -90,17 +93,17 @@ def _plain_games(text: str) -> Iterator[bytes | BadSgf]:
         if faults >= MAX_FAULTS:
             yield BadSgf(f"the rest of the file, after {MAX_FAULTS} broken games")
             return
-        # Past a fault, a bracket may open one of the broken game's variations, which must not pass for a game.
+        # After an error, look for a root node, so that a variation of the broken game is not taken for a game.
         start = (_ROOT_START if problem else _GAME_START).search(text, at)
 
 
 def _short_name(name: str) -> str:
-    """`AB` from `AB`, from `ab`, and from the `AddBlack` of old files."""
+    """Normalize a property's name: `AB`, `ab` and the `AddBlack` of old files all become `AB`."""
     return name.upper() if len(name) <= 2 else re.sub("[a-z]", "", name)
 
 
 def board_size(root: Node) -> tuple[int, int]:
-    """The width and height."""
+    """Return the board's width and height. Raises `BadSgf` if the game is not Go or the size is unsupported."""
     if root.get("GM", [b"1"])[0] not in (b"1", b""):
         raise BadSgf("it is not a game of Go")
     size = re.fullmatch(rb"(\d{1,3})(?:[:x](\d{1,3}))?", root.get("SZ", [b"19"])[0])
@@ -110,14 +113,14 @@ def board_size(root: Node) -> tuple[int, int]:
     return width, height
 
 
-def player_named(node: Node) -> int | None:
-    """Whom the node's PL property gives the turn."""
+def player_to_move(node: Node) -> int | None:
+    """The player that the node's PL property names, or None."""
     players = {b"b": BLACK, b"black": BLACK, b"1": BLACK, b"w": WHITE, b"white": WHITE, b"2": WHITE}
     return players.get(node.get("PL", [b""])[0])
 
 
 def placements(node: Node, width: int, height: int) -> dict[int, int]:
-    """The colour, or EMPTY, that the node's set-up gives each point."""
+    """Map each point that the node sets up to its colour, or to EMPTY."""
     colors: dict[int, int] = {}
     for name, color in (("AB", BLACK), ("AW", WHITE), ("AE", EMPTY)):
         for value in filter(None, node.get(name, ())):
@@ -131,7 +134,7 @@ def placements(node: Node, width: int, height: int) -> dict[int, int]:
 
 
 def moves(node: Node, width: int, height: int) -> Iterator[tuple[int, int]]:
-    """The node's (player, move) pairs: one, in all but a few odd files."""
+    """Yield the node's (player, move) pairs. Only a few unusual files have more than one in a node."""
     for name in filter({"B", "W"}.__contains__, node):
         for value in node[name]:
             move = PASS if value in (b"", b"tt", b"pass") else move_at(*_point(value, width, height))

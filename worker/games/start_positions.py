@@ -15,19 +15,17 @@ import numpy as np
 from katafleet.common.errors import InputError
 from katafleet.common.text import decode_text, split_lines
 from katafleet.configs import Config
-from katafleet.worker.games.packed_positions import PositionArrays, PositionList, StartPosition, WeightedPositions
+from katafleet.worker.games.packed_positions import PositionArrays, PositionList, WeightedPositions
 from katafleet.worker.games.position_files import read_position_files
 from katafleet.worker.games.position_sources import Faults, PositionFile, find_files
 from katafleet.worker.games.sgf_positions import walk_game
 from katafleet.worker.games.sgf_reader import BadSgf, Tree, board_size, read_games
 
-__all__ = ["StartPosition", "StartPositions", "load_start_positions"]
-
 log = logging.getLogger(__name__)
 
 MAX_FILE_BYTES = 256 << 20
 MAX_POSITIONS = 2_000_000
-"""Of SGF games. Every worker holds those that are kept."""
+"""The limit on positions kept from SGF games, since every worker holds them all in memory."""
 
 
 class StartPositions(WeightedPositions):
@@ -40,10 +38,10 @@ class StartPositions(WeightedPositions):
         super().__init__(positions.arrays())
         self.from_files = WeightedPositions(PositionList().arrays())
         self.skipped = skipped
-        """Games that could not be used, or not to their end."""
+        """The number of games that were unusable, in whole or in part."""
 
     def to_bytes(self) -> bytes:
-        """Six arrays in NumPy's format."""
+        """Serialize the positions as six arrays in NumPy's format: three for SGF games, three for position files."""
         buffer = io.BytesIO()
         for array in (*self.arrays, *self.from_files.arrays):
             np.save(buffer, array)
@@ -58,12 +56,15 @@ class StartPositions(WeightedPositions):
 
 
 def with_room_for(config: Config, starts: StartPositions | None) -> Config:
-    """A position file may widen the net's frame, as in KataGo."""
+    """Return the config with the position files' board sizes added. As in KataGo, they may widen the net's frame."""
     return config if starts is None else replace(config, start_boards=starts.from_files.boards())
 
 
 def load_start_positions(config: Config) -> StartPositions | None:
-    """The config's start positions, the same in every process, or None if it uses none. Raises `InputError`."""
+    """Read the config's start positions, or return None if it uses none. Raises `InputError`.
+
+    The result is the same in every process.
+    """
     if not config.setup.has_start_positions:
         return None
     starts = _read_sgfs(config) if config.setup.start_poses_prob else StartPositions((), (), 0, 0)
@@ -74,24 +75,24 @@ def load_start_positions(config: Config) -> StartPositions | None:
 
 def _read_sgfs(config: Config) -> StartPositions:
     setup = config.setup
-    gatherer = _Gatherer(config, _read_excludes(setup.start_poses_sgf_excludes))
+    collector = _SgfCollector(config, _read_excludes(setup.start_poses_sgf_excludes))
     files = find_files("startPosesFromSgfDir", setup.start_poses_from_sgf_dir, (".sgf", ".sgfs"), MAX_FILE_BYTES)
     for file in files:
-        gatherer.add_file(file)
+        collector.add_file(file)
 
-    faults = gatherer.faults
-    counts = f"{len(files):,} SGF files; games skipped or cut short: {faults.count:,}, excluded: {gatherer.excluded:,}"
-    if not gatherer.packed:
+    faults = collector.faults
+    counts = f"{len(files):,} SGF files; games skipped or cut short: {faults.count:,}, excluded: {collector.excluded:,}"
+    if not collector.packed:
         remedy = "raise startPosesLoadProb, or add games" if setup.start_poses_load_prob < 1 else "add some games"
         folders = ", ".join(setup.start_poses_from_sgf_dir)
         raise InputError(f"startPosesFromSgfDir gives no position from {folders} ({counts}): {remedy}{faults}")
     level = logging.WARNING if faults.count else logging.INFO
-    log.log(level, "%s start positions from %s%s", f"{len(gatherer.packed):,}", counts, faults)
-    packed = list(gatherer.packed.values())
-    return StartPositions(packed, gatherer.turns, setup.start_poses_turn_weight_lambda, faults.count)
+    log.log(level, "%s start positions from %s%s", f"{len(collector.packed):,}", counts, faults)
+    packed = list(collector.packed.values())
+    return StartPositions(packed, collector.turns, setup.start_poses_turn_weight_lambda, faults.count)
 
 
-class _Gatherer:
+class _SgfCollector:
     def __init__(self, config: Config, excludes: set[str]) -> None:
         self._frame, self._full_frame = config.frame, config.full_frame
         self._kept_below = config.setup.start_poses_load_prob * 2**64
@@ -133,7 +134,7 @@ class _Gatherer:
         if max(width, height) > self._frame or (self._full_frame and min(width, height) < self._frame):
             raise BadSgf(f"its {width}x{height} board does not fit bSizes, where a size may have the weight 0")
         for walk in walk_game(game):
-            # Choosing by hash gives a position one chance however many games reach it, with no list of those dropped.
+            # Sampling by hash gives a position one chance however many games reach it, without storing those dropped.
             digest = hashlib.blake2b(struct.pack("<Qii", *walk.situation), digest_size=8).digest()
             key = int.from_bytes(digest)
             if key < self._kept_below and key not in self.packed:

@@ -1,4 +1,4 @@
-"""What is kept of one search, as compact bytes: a summary, then four targets for each of its C root moves."""
+"""Packs one search's result into compact bytes: a summary, then four targets for each of its C root moves."""
 
 import struct
 from collections.abc import Sequence
@@ -25,12 +25,12 @@ _SUMMARY = struct.Struct("<" + "".join(kind * count for _, kind, count in _FIELD
 _WHITE_WIN = [name for name, _, count in _FIELDS for _ in range(count)].index("white_values")
 
 MOVE, POLICY_TARGET, WHITE_WIN_LOSS, WHITE_SCORE, VISITS = range(5)
-"""The rows of `root_moves`."""
+"""The row indices of the table that `root_moves` returns."""
 BYTES_PER_ROOT_MOVE = 10
 
 
 def pack(result: SearchResult, *, weight: float, side_move: int, dither: float) -> bytes:
-    """`dither` is uniform in [0, 1)."""
+    """Pack a search's result. `dither` is uniform in [0, 1), and randomizes the rounding to fixed point."""
     assert result.view is not None
     values, net, moves = result.values, result.net_values, result.moves
     summary = _SUMMARY.pack(
@@ -50,12 +50,12 @@ def pack(result: SearchResult, *, weight: float, side_move: int, dither: float) 
 
 
 def summaries(searches: Sequence[bytes]) -> NDArray[np.void]:
-    """One `SUMMARY` for each search."""
+    """Return the `SUMMARY` of each packed search."""
     return np.frombuffer(b"".join([search[: SUMMARY.itemsize] for search in searches]), SUMMARY)
 
 
 def root_moves(search: bytes) -> NDArray[np.int16]:
-    """[5, C]. Win-loss and score are in the fixed point of the rows."""
+    """Return a packed search's table of root moves, [5, C]. Win-loss and score are in the rows' fixed point."""
     return np.frombuffer(search, "<i2", offset=SUMMARY.itemsize).reshape(5, -1)
 
 

@@ -1,4 +1,4 @@
-"""How many rows each turn of a finished game is worth. T is the number of turns.
+"""Computes the training weight, in rows, of each turn of a finished game. T is the number of turns.
 
 Part of the game's weight moves to the turns that surprised the net, from which it has the most to learn.
 """
@@ -13,15 +13,15 @@ from katafleet.configs.schema.play import PlayConfig
 Floats = NDArray[np.float64]
 
 _NOTABLE_SURPRISE = 1.5
-"""A cheap turn earns weight for its policy surprise beyond this many times the mean."""
-_FAINT_VALUE_SURPRISE = 0.01
-"""A game with a mean below this was never in doubt, and its value surprise is mostly noise."""
+"""A cheap turn gets weight for the part of its policy surprise that exceeds this multiple of the mean."""
+_LOW_VALUE_SURPRISE = 0.01
+"""Below this mean, value surprise is mostly noise from a one-sided game, so its share is scaled down."""
 
 
 def look_ahead(values: Floats, horizons: Floats) -> Floats:
     """Average each turn's values with those of the turns after it, the last of which is the game's result.
 
-    `values` is [T + 1, V] and the answer is [T + 1, H, V]. Each of the H horizons is the mean number of turns ahead.
+    `values` is [T + 1, V] and the output is [T + 1, H, V]. Each of the H horizons is the mean number of turns ahead.
     """
     carried = (horizons / (1 + horizons))[:, None]
     blends = (1 - carried) * values[:, None, :]
@@ -32,11 +32,12 @@ def look_ahead(values: Floats, horizons: Floats) -> Floats:
 
 
 def turn_weights(
-    turns: NDArray[np.void], white_result: Floats, area: int, play: PlayConfig, passed_over: Sequence[int] = ()
+    turns: NDArray[np.void], white_result: Floats, area: int, play: PlayConfig, not_reanalysed: Sequence[int] = ()
 ) -> Floats:
-    """[T], from the turns' summaries and the game's win, loss and no-result.
+    """Compute each turn's weight, [T], from the turns' summaries and the game's win, loss and no-result.
 
-    The cheap turns that reanalysis has `passed_over` earn nothing beyond their own weight by a notable surprise.
+    `not_reanalysed` lists the cheap turns that reanalysis did not pick. They get no extra weight for a notable
+    surprise.
     """
     weights = turns["weight"].astype(np.float64)
     total = weights.sum()
@@ -46,20 +47,20 @@ def turn_weights(
     policy_surprise = np.maximum(turns["search_statistics"][:, 0].astype(np.float64), 0)
     threshold = _NOTABLE_SURPRISE * (weights * policy_surprise).sum() / total
     notable = np.maximum(policy_surprise - threshold, 0)
-    notable[list(passed_over)] = 0
-    policy_claims = weights * policy_surprise + (1 - weights) * notable
-    value_claims = weights * value_surprise(turns, white_result, area, play)
+    notable[list(not_reanalysed)] = 0
+    policy_scores = weights * policy_surprise + (1 - weights) * notable
+    value_scores = weights * value_surprise(turns, white_result, area, play)
 
     policy_share = play.policy_surprise_data_weight
-    value_share = play.value_surprise_data_weight * min(1.0, value_claims.sum() / total / _FAINT_VALUE_SURPRISE)
+    value_share = play.value_surprise_data_weight * min(1.0, value_scores.sum() / total / _LOW_VALUE_SURPRISE)
     weights *= max(0.0, 1 - policy_share - value_share)
-    for share, claims in ((policy_share, policy_claims), (value_share, value_claims)):
-        weights += share * total * claims / max(claims.sum(), 1e-10)
+    for share, scores in ((policy_share, policy_scores), (value_share, value_scores)):
+        weights += share * total * scores / max(scores.sum(), 1e-10)
     return weights
 
 
 def value_surprise(turns: NDArray[np.void], white_result: Floats, area: int, play: PlayConfig) -> Floats:
-    """[T]. The KL divergence from the net's own guess to what turned out, at most 1."""
+    """Each turn's KL divergence between the net's raw value and what the searches found, capped at 1. Shape [T]."""
     truth = turns["white_values"][:, :3].astype(np.float64)
     if not play.use_search_value_surprise:
         truth = look_ahead(np.vstack([truth, white_result]), np.array([0.016 * area]))[:-1, 0]

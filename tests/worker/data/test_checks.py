@@ -30,11 +30,11 @@ def zipped(arrays):
     return file.getvalue()
 
 
-def complains(problems, part):
+def mentions(problems, part):
     return any(part in problem for problem in problems)
 
 
-def test_katagos_sample_is_sound_and_its_rows_name_its_games(arrays):
+def test_katagos_sample_is_valid_and_its_rows_name_its_games(arrays):
     rows, records = check_npz(NPZ), check_sgfs(SGFS)
     assert (rows.problems, records.problems, check_rows(arrays)) == ([], [], [])
     assert (rows.rows, rows.board_len, records.games) == (len(arrays[INPUTS]), 9, SGFS.count(b"\n"))
@@ -42,14 +42,14 @@ def test_katagos_sample_is_sound_and_its_rows_name_its_games(arrays):
     assert len(rows.game_hashes) > 5
 
 
-def test_katagos_whole_run_is_sound(shared):
+def test_katagos_whole_run_is_valid(shared):
     rows = check_npz((shared / "oracle/selfplay/rows.npz").read_bytes())
     records = check_sgfs((shared / "oracle/selfplay/games.sgfs").read_bytes())
     assert (rows.rows, rows.problems, records.games, records.problems) == (3225, [], 240, [])
 
 
 def test_checking_needs_no_compiler():
-    code = "import sys, worker.data.checks; assert 'numba' not in sys.modules"
+    code = "import sys, katafleet.worker.data.checks; assert 'numba' not in sys.modules"
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=False).returncode == 0
 
 
@@ -75,15 +75,15 @@ def test_an_array_shifted_by_one_row_is_caught(arrays, name):
 )
 def test_a_flipped_viewpoint_is_caught(arrays, name, where, part):
     arrays[name][:, where] *= -1
-    assert complains(check_rows(arrays), part)
+    assert mentions(check_rows(arrays), part)
 
 
 def test_swapped_sides_are_caught(arrays):
     for name, first, second, part in ((TARGETS, 0, 1, "outcome"), (PLANES, 1, 2, "last move")):
         swapped = arrays[name].copy()
         swapped[:, [first, second]] = swapped[:, [second, first]]
-        assert complains(check_rows(arrays | {name: swapped}), part)
-    assert complains(check_rows(arrays | {SCORES: arrays[SCORES][:, ::-1]}), "score distribution")
+        assert mentions(check_rows(arrays | {name: swapped}), part)
+    assert mentions(check_rows(arrays | {SCORES: arrays[SCORES][:, ::-1]}), "score distribution")
 
 
 @pytest.mark.parametrize(
@@ -98,7 +98,7 @@ def test_swapped_sides_are_caught(arrays):
 def test_a_transposed_board_is_caught(arrays, name, channels, part):
     flat = arrays[name].reshape(*arrays[name].shape[:2], -1)
     flat[:, channels, :81] = flat[:, channels][:, :, np.arange(81).reshape(9, 9).T.ravel()]
-    assert complains(check_rows(arrays), part)
+    assert mentions(check_rows(arrays), part)
 
 
 @pytest.mark.parametrize(
@@ -141,8 +141,8 @@ def test_a_repeated_game_is_caught_but_a_repeated_row_is_not(arrays):
         return check_rows({name: array[order] for name, array in arrays.items()})
 
     assert problems(np.repeat(every, 2)) == []
-    assert complains(problems(np.r_[every, every[games == games[0]]]), "repeated")
-    assert complains(problems(np.r_[every, every[games == games[-1]]]), "repeated")
+    assert mentions(problems(np.r_[every, every[games == games[0]]]), "repeated")
+    assert mentions(problems(np.r_[every, every[games == games[-1]]]), "repeated")
 
 
 def test_wrong_layouts_are_named(arrays):
@@ -155,13 +155,13 @@ def test_wrong_layouts_are_named(arrays):
         (arrays | {INPUTS: arrays[INPUTS].astype(object)}, "is object"),
         ({name: array[:0] for name, array in arrays.items()}, "some rows"),
     ):
-        assert complains(check_rows(wrong), part)
-        assert complains(check_npz(zipped(wrong)).problems, part)
+        assert mentions(check_rows(wrong), part)
+        assert mentions(check_npz(zipped(wrong)).problems, part)
 
 
 def test_a_zip_bomb_is_refused_before_it_is_unpacked():
     zeros = {name: np.zeros(shape, dtype) for name, (dtype, shape) in row_layout(2000, 19).items()}
-    assert complains(check_npz(zipped(zeros)).problems, "would expand")
+    assert mentions(check_npz(zipped(zeros)).problems, "would expand")
 
 
 @pytest.mark.parametrize(
@@ -172,7 +172,7 @@ def test_an_array_that_does_not_fit_its_header_is_caught(change, part):
     with zipfile.ZipFile(io.BytesIO(NPZ)) as old, zipfile.ZipFile(file, "w") as new:
         for name in old.namelist():
             new.writestr(name, change(old.read(name)) if name.startswith(Q) else old.read(name))
-    assert complains(check_npz(file.getvalue()).problems, part)
+    assert mentions(check_npz(file.getvalue()).problems, part)
 
 
 @given(st.integers(0, len(NPZ) - 1) | st.integers(len(NPZ) - 500, len(NPZ) - 1), st.integers(1, 255))
@@ -224,4 +224,4 @@ def test_only_a_pass_for_ko_may_lie_on_the_movers_stone(arrays, in_encore):
     row = np.flatnonzero(((arrays[INPUTS][:, 12] > 0) == in_encore) & planes[:, 1].any(axis=1))[0]
     own = np.unpackbits(planes[row, 1])
     planes[row, 9] = np.packbits(np.arange(len(own)) == own.argmax())
-    assert complains(check_rows(arrays), "last move holds the mover's stone") != in_encore
+    assert mentions(check_rows(arrays), "last move holds the mover's stone") != in_encore

@@ -12,7 +12,7 @@ from katafleet.worker.data import pack_shards
 from katafleet.worker.data.rows import build_rows
 from katafleet.worker.games import GameMaker, targets
 from katafleet.worker.search.requests import SearchResult
-from tests.worker.games.fake_search import answer, finish, play_games, small_config
+from tests.worker.games.fake_search import fake_result, finish, play_games, small_config
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +42,7 @@ def test_games_without_rows_still_get_their_records():
 
 def test_rows_that_fail_a_check_are_never_returned():
     def broken(request):
-        result = answer(request)
+        result = fake_result(request)
         return replace(result, search_entropy=float("nan")) if isinstance(result, SearchResult) else result
 
     with pytest.raises(KatafleetError, match="failed their checks"):
@@ -70,5 +70,5 @@ def test_a_net_name_cannot_break_out_of_its_record():
 
 
 def test_checking_files_does_not_load_numba():
-    code = "import sys, worker.data.checks; sys.exit('numba' in sys.modules)"
+    code = "import sys, katafleet.worker.data.checks; sys.exit('numba' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

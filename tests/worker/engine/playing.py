@@ -12,16 +12,16 @@ SEED_ALONE = {"nnCacheSizePowerOfTwo": -1, "earlyForkGameProb": 0, "forkGameProb
 
 
 class Play:
-    """An engine on the CPU with a tiny net, and all that its checkpoints have given."""
+    """An engine on the CPU with a tiny net, and the games that its checkpoints have returned."""
 
-    def __init__(self, tickets, *, prepare=lambda player: None, on_idle=lambda: None, **overrides):
+    def __init__(self, tickets, *, prepare=lambda net: None, on_idle=lambda: None, **overrides):
         self.config = small_config(**{"engineThreads": 1, "gamesInFlight": 4, **overrides})
         self.choice = choose_backend("onnxruntime", self.config.evaluator)
         self.plan = plan_engine(self.config, self.choice)
-        self.player = self.load("first", 1)
-        prepare(self.player)
+        self.net = self.load("first", 1)
+        prepare(self.net)
         waiting = iter(tickets)
-        self.engine = Engine(self.config, self.plan, self.player, lambda: next(waiting, None), seed=0, on_idle=on_idle)
+        self.engine = Engine(self.config, self.plan, [self.net], lambda: next(waiting, None), seed=0, on_idle=on_idle)
         self.finished, self.live = {}, {}
 
     def load(self, name, seed):

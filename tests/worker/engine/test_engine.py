@@ -36,13 +36,13 @@ def test_one_thread_repeats_exactly():
     assert data() == data()
 
 
-@pytest.mark.parametrize("second_player", [False, True])
-def test_rows_that_wait_for_a_later_batch_still_get_their_own_answers(second_player, hold):
+@pytest.mark.parametrize("second_net", [False, True])
+def test_rows_that_wait_for_a_later_batch_still_get_their_own_results(second_net, hold):
     def play_with(buckets):
-        if second_player:
+        if second_net:
             hold.at(games=8)
         with Play(tickets(12), gamesInFlight=8, nnBuckets=buckets, switchNetsMidGame=False, **SEED_ALONE) as play:
-            if second_player:
+            if second_net:
                 again = play.load("first", 1)
                 play.until(lambda: play.engine.counters().live_games == 8)
                 play.engine.switch(again)
@@ -78,14 +78,14 @@ def test_a_new_net_takes_over_and_the_old_one_is_closed(mid_game, hold):
         play.engine.resume()
         hold.release()
         play.until_finished(4)
-        play.until(lambda: not play.player.evaluator.slots)
+        play.until(lambda: not play.net.evaluator.slots)
     assert {game.net_name for game in play.finished.values()} == {"second" if mid_game else "first"}
     assert play.engine.counters().evals > 0  # without mid_game, the closed net made them all, and they still count
 
 
-def test_a_non_finite_answer_stops_play_before_any_game_sees_it():
+def test_a_non_finite_output_stops_play_before_any_game_sees_it():
     play = Play(tickets(4))
-    slot = play.player.evaluator.slots[0]
+    slot = play.net.evaluator.slots[0]
     submit = slot.submit
 
     def poisoned(count):

@@ -16,10 +16,10 @@ THREADS = {"engineThreads": 3, "gamesInFlight": 12}
 
 
 def through_c_calls(statuses):
-    """Each batch is one call of a C function, which runs the real back end and returns the next of `statuses`."""
+    """Make a `prepare` hook that runs each batch through a C call, which returns the next of `statuses`."""
 
-    def prepare(player):
-        for slot in player.evaluator.slots:
+    def prepare(net):
+        for slot in net.evaluator.slots:
 
             def run(bucket, slot=slot):
                 slot.submit(bucket)
@@ -44,7 +44,7 @@ def test_games_are_the_same_however_they_are_searched_and_batched(search_threads
     play = Play([], prepare=through_c_calls(itertools.repeat(0)), **THREADS, **settings)
     waiting = iter(tickets(16))
     plan = dataclasses.replace(play.plan, threads=search_threads, on_cpu=False)
-    play.engine = Engine(play.config, plan, play.player, lambda: next(waiting, None), seed=0)
+    play.engine = Engine(play.config, plan, [play.net], lambda: next(waiting, None), seed=0)
     with play:
         play.until_finished(16)
     assert play.records() == alone.records()
@@ -65,7 +65,7 @@ def test_games_on_different_threads_share_the_cache():
     settings = {**SEED_ALONE, "nnCacheSizePowerOfTwo": 16, "nnRandomize": False}
     play = Play([], **THREADS, **settings)
     plan = dataclasses.replace(play.plan, threads=2, on_cpu=False)
-    # The first place is searched by one thread and the second by the other. The same game runs in each, the second
+    # Game indices 0 and 1 are searched by different threads. The same game runs at both, and the second copy starts
     # once the first is well ahead.
     first, twin = tickets(1)[0], dataclasses.replace(tickets(1)[0], number=1)
     waiting = [twin, first]
@@ -74,7 +74,7 @@ def test_games_on_different_threads_share_the_cache():
         is_due = len(waiting) == 2 or (waiting and play.engine.counters().moves >= 2)
         return waiting.pop() if is_due else None
 
-    play.engine = Engine(play.config, plan, play.player, next_ticket, seed=0)
+    play.engine = Engine(play.config, plan, [play.net], next_ticket, seed=0)
     with play:
         play.until_finished(2)
     with Play([first], **settings) as once:
@@ -82,7 +82,7 @@ def test_games_on_different_threads_share_the_cache():
     assert play.engine.counters().evals < 2 * once.engine.counters().evals
 
 
-def test_a_sample_holds_the_answers_to_its_own_questions():
+def test_a_sample_holds_the_outputs_for_its_own_inputs():
     with Play(tickets(1000), engineThreads=3, gamesInFlight=24) as play:
         play.until(lambda: play.engine.counters().batches > 20)
         (sample,) = play.engine.samples()
@@ -98,16 +98,16 @@ def test_a_sample_holds_the_answers_to_its_own_questions():
 
 def test_a_sample_ends_with_a_row_of_the_latest_batch():
     play = Play(tickets(4))
-    slot, answers = play.player.evaluator.slots[0], []
+    slot, batch_numbers = play.net.evaluator.slots[0], []
     wait = slot.wait
 
     def numbered():
         wait()
-        answers.append(len(answers))
-        slot.outputs.ownership[:, 0] = answers[-1]
+        batch_numbers.append(len(batch_numbers))
+        slot.outputs.ownership[:, 0] = batch_numbers[-1]
 
     slot.wait = numbered
     with play:
-        play.until(lambda: len(answers) > 20)
+        play.until(lambda: len(batch_numbers) > 20)
     (sample,) = play.engine.samples()
-    assert sample.outputs.ownership[:, 0].tolist() == answers[-8:]
+    assert sample.outputs.ownership[:, 0].tolist() == batch_numbers[-8:]

@@ -1,4 +1,4 @@
-"""A stand-in for the engine: it answers at once, from the request's seed and a count of the board."""
+"""A stand-in for the engine. It computes each result at once, from the request's seed and a count of the board."""
 
 import math
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from katafleet.configs import parse_config
 from katafleet.worker.games import GameMaker
-from katafleet.worker.go import MOVES, PASS, WHITE
+from katafleet.worker.go import MOVES, PASS, WHITE, AreaModes
 from katafleet.worker.search.requests import EvalRequest, EvalResult, NetView, RootMoves, SearchResult, Values
 
 EVERYTHING = """
@@ -57,7 +57,7 @@ def values_for(white_lead):
     return Values(white_win, 1 - white_win, 0.0, white_lead, 5.0, white_lead)
 
 
-def answer(request):
+def fake_result(request):
     position, random = request.position, np.random.default_rng(request.seed)
     white_lead = position.count().white_score
     legal = position.legal_mask()
@@ -101,22 +101,22 @@ def answer(request):
 
 
 def view_of(request):
-    result = answer(EvalRequest(request.position, request.stakes, request.view_seed))
+    result = fake_result(EvalRequest(request.position, request.stakes, request.view_seed))
     return NetView(result.values.white_win - result.values.white_loss, result.values.white_score, result.policy_entropy)
 
 
-def run(steps, respond=answer):
-    """Drive a generator of requests to its end."""
+def run(coroutine, respond=fake_result):
+    """Run a game's coroutine to its end, with `respond` giving the result of each request."""
     result = None
     try:
         while True:
-            result = respond(steps.send(result))
+            result = respond(coroutine.send(result))
     except StopIteration as end:
         return end.value
 
 
-def finish(game, net="net", respond=answer):
-    game.use_net(net, False)
+def finish(game, net="net", respond=fake_result):
+    game.use_net(net, AreaModes())
     return run(game.play(), respond)
 
 

@@ -5,7 +5,7 @@ from katafleet.worker.games.line import Line
 from katafleet.worker.games.record import Fork
 from katafleet.worker.games.rng import Rng
 from katafleet.worker.go import EMPTY, PASS, WHITE, Position, Rules
-from tests.worker.games.fake_search import answer, play_games, run, small_config, values_for
+from tests.worker.games.fake_search import fake_result, play_games, run, small_config, values_for
 
 LINE = Line.of(Position(5, 5, Rules(), 7))
 NO_FORKS = {"earlyForkGameProb": 0, "forkGameProb": 0, "sekiForkHackProb": 0}
@@ -52,7 +52,9 @@ def test_a_fork_follows_its_game_and_then_plays_the_best_of_the_moves_tried():
         def prefer_low_moves(request, tried=tried):
             move = request.position.moves[-1]
             tried.append(move)
-            return replace(answer(request), values=values_for(move if request.position.to_move == WHITE else -move))
+            return replace(
+                fake_result(request), values=values_for(move if request.position.to_move == WHITE else -move)
+            )
 
         for waiting in run(find_forks(config, game.record, game.outcome, Rng(seed, "test")), prefer_low_moves):
             assert waiting.open_game == game.record.seed

@@ -9,9 +9,9 @@ from katafleet.worker.data.rows import build_rows
 from katafleet.worker.data.sgf import to_sgf_line
 from katafleet.worker.games import GameMaker, most_visits
 from katafleet.worker.games.setup import Kind
-from katafleet.worker.go import BLACK, MAX_MOVES, PASS
+from katafleet.worker.go import BLACK, MAX_MOVES, PASS, AreaModes
 from katafleet.worker.search.requests import SearchRequest
-from tests.worker.games.fake_search import answer, finish, play_games, run, small_config
+from tests.worker.games.fake_search import fake_result, finish, play_games, run, small_config
 
 PLAIN = {
     "bSizes": 5,
@@ -30,7 +30,7 @@ PLAIN = {
 
 
 def never_pass(request):
-    result = answer(request)
+    result = fake_result(request)
     if isinstance(request, SearchRequest) and result.move == PASS:
         return replace(result, move=int(request.position.legal_mask().argmax()))
     return result
@@ -89,7 +89,7 @@ def test_a_seed_repeats_every_byte_and_fixes_the_hash(games):
     assert len({game.game_hash for game in games}) == len(games)
 
 
-def test_only_turns_and_leads_are_told_of_a_playout_advantage():
+def test_only_turns_and_leads_get_a_playout_advantage():
     config = small_config(normalAsymmetricPlayoutProb=1, handicapProb=0, sidePositionProb=0.5, estimateLeadProb=0.5)
     seen = set()
 
@@ -98,7 +98,7 @@ def test_only_turns_and_leads_are_told_of_a_playout_advantage():
         assert not searches or request.visits <= most_visits(config)
         kind = "evaluation" if not searches else "side" if request.lcb_picks_move else "other"
         seen.add((kind, request.stakes.white_playout_advantage != 0))
-        return answer(request)
+        return fake_result(request)
 
     rows = build_rows(finish(GameMaker(config, 0).new(1), respond=watch), 7)
     assert seen == {("evaluation", False), ("side", False), ("other", True)}
@@ -108,14 +108,14 @@ def test_only_turns_and_leads_are_told_of_a_playout_advantage():
 def test_a_change_of_net_is_recorded_and_leaves_the_scoring_as_it_was():
     config = small_config(**PLAIN, maxMovesPerGame=6, sidePositionProb=1)
     game, starts = GameMaker(config, 0).new(1), []
-    game.use_net("first", True, True)
+    game.use_net("first", AreaModes(True, True))
 
     def switch(request):
         if game.may_switch_net:
             starts.append(request)
             if name := {3: "second", 5: "second", 8: "third"}.get(len(starts)):
-                game.use_net(name, False)
-        return answer(request)
+                game.use_net(name, AreaModes())
+        return fake_result(request)
 
     finished = run(game.play(), switch)
     row_targets = build_rows(finished, 7)["globalTargetsNC"]

@@ -14,13 +14,14 @@ from katafleet.worker.data.checks import check_rows
 from katafleet.worker.data.rows import build_rows
 from katafleet.worker.data.sgf import to_sgf_line
 from katafleet.worker.games import BadSave, GameMaker, most_visits
+from katafleet.worker.games.packed_positions import StartPosition
 from katafleet.worker.games.position_lines import read_position_line
 from katafleet.worker.games.setup import Kind
-from katafleet.worker.games.start_positions import StartPosition, StartPositions, load_start_positions, with_room_for
+from katafleet.worker.games.start_positions import StartPositions, load_start_positions, with_room_for
 from katafleet.worker.go import BLACK, NO_MOVE, PASS, WHITE, Position, Rules, move_at
 from katafleet.worker.search.requests import SearchRequest
 from tests.position_files import position_line
-from tests.worker.games.fake_search import answer, finish, play_games, small_config
+from tests.worker.games.fake_search import fake_result, finish, play_games, small_config
 
 A1, C3, D4 = move_at(0, 4), move_at(2, 2), move_at(3, 1)
 STONES = ((BLACK, move_at(1, 1)), (WHITE, move_at(3, 3)))
@@ -116,7 +117,7 @@ def test_a_hinted_turn_is_searched_hardest_takes_the_next_turns_values_and_leave
     keys["handicapAsymmetricPlayoutProb"] = 0
     config, starts = load(position_line(trainingWeight=0.25), **keys)
     maker, requests = GameMaker(config, 0, starts), []
-    game = finish(maker.new(1), respond=lambda it: requests.append(it) or answer(it))
+    game = finish(maker.new(1), respond=lambda it: requests.append(it) or fake_result(it))
     hinted = [it for it in requests if isinstance(it, SearchRequest) and it.hint_move != NO_MOVE]
     assert [(it.hint_move, it.visits, it.warm_up) for it in hinted] == [(A1, most_visits(config), False)]
     assert (most_visits(small_config(**keys)) * 4, game.record.start.line.moves) == (most_visits(config), (C3, D4))

@@ -16,7 +16,7 @@ from katafleet.worker.games import BadSave, GameMaker, MatchGameMaker
 from katafleet.worker.games.match.pairing import pair_of
 from katafleet.worker.go import BLACK, PASS, AreaModes
 from katafleet.worker.search.requests import SearchRequest
-from tests.worker.games.fake_search import answer, run, small_config, values_for
+from tests.worker.games.fake_search import fake_result, run, small_config, values_for
 
 MATCH = (
     "numGamesTotal = 8\nnumBots = 2\nbSizes = 5\nkomiMean = 0.5\nmaxMovesPerGame = 40\nmaxVisits0 = 10\nmaxVisits1 = 30"
@@ -36,10 +36,10 @@ def record_of(game, config):
 
 
 def seeing(white_lead_at):
-    """Nobody passes, and each search sees the lead that its request gives."""
+    """Make a responder that avoids passing, and whose searches return the lead `white_lead_at(request)`."""
 
     def respond(request):
-        result = answer(request)
+        result = fake_result(request)
         move = next(move for move in [*result.moves.move.tolist(), PASS] if move != PASS or len(result.moves.move) == 1)
         return dataclasses.replace(result, move=move, values=values_for(white_lead_at(request)))
 
@@ -51,7 +51,7 @@ def requests_of(game):
 
     def respond(request):
         seen.append(dataclasses.replace(request, position=request.position.copy()))
-        return answer(request)
+        return fake_result(request)
 
     return run(game.play(), respond), seen
 
@@ -112,17 +112,17 @@ def test_a_game_that_is_saved_at_any_request_ends_as_it_would_have(seed, stop):
         1
     ]
     game, saves = maker.new(seed, 3), []
-    whole = run(game.play(), lambda request: (saves.append(game.save()), answer(request))[1])
+    whole = run(game.play(), lambda request: (saves.append(game.save()), fake_result(request))[1])
     saved = [*saves, game.save()][min(stop, len(saves))]
     resumed = run((maker.restore(saved) if saved else maker.new(seed, 3)).play())
-    assert (resumed.record.meeting, resumed.record.moves) == (whole.record.meeting, whole.record.moves)
+    assert (resumed.record.match_start, resumed.record.moves) == (whole.record.match_start, whole.record.moves)
     assert (resumed.ending, resumed.white_points) == (whole.ending, whole.white_points)
 
 
 def test_neither_kind_of_saved_game_passes_for_the_other():
     maker = maker_for()[1]
     match, selfplay = maker.new(5, 0), GameMaker(small_config(), 0).new(5)
-    selfplay.use_net("net", False)
+    selfplay.use_net("net", AreaModes())
     for game, other in ((match, GameMaker(small_config(), 0)), (selfplay, maker)):
         run(game.play())
         with pytest.raises(BadSave):

@@ -10,8 +10,9 @@ from katafleet.worker.data.sgf import to_sgf_line
 from katafleet.worker.games import GameMaker
 from katafleet.worker.games.reanalysis import pick_turns
 from katafleet.worker.games.rng import Rng
+from katafleet.worker.go import AreaModes
 from katafleet.worker.search.requests import SearchRequest
-from tests.worker.games.fake_search import answer, finish, play_games, small_config
+from tests.worker.games.fake_search import fake_result, finish, play_games, small_config
 
 EVEN = {"normalAsymmetricPlayoutProb": 0, "handicapAsymmetricPlayoutProb": 0, "reduceVisits": False}
 
@@ -72,13 +73,13 @@ def test_a_game_that_is_stopped_at_any_search_gives_the_same_rows_and_repeats_no
     def respond(request):
         if isinstance(request, SearchRequest) and game.is_set_up:
             saves.append(game.save())
-        return answer(request)
+        return fake_result(request)
 
     whole = finish(game, respond=respond)
     assert len(whole.record.reanalyses) >= 2
     for done, saved in enumerate(saves):
         asked = []
-        resumed = finish(maker.restore(saved), respond=lambda it, asked=asked: asked.append(it) or answer(it))
+        resumed = finish(maker.restore(saved), respond=lambda it, asked=asked: asked.append(it) or fake_result(it))
         assert sum(isinstance(it, SearchRequest) for it in asked) == len(saves) - done
         assert to_sgf_line(resumed) == to_sgf_line(whole)
         np.testing.assert_equal(build_rows(resumed, 7), build_rows(whole, 7))
@@ -89,8 +90,8 @@ def test_a_reanalysis_by_a_newer_net_is_not_behind():
 
     def respond(request):
         if game.may_switch_net and game.moves_played == 12:
-            game.use_net("newer", False)
-        return answer(request)
+            game.use_net("newer", AreaModes())
+        return fake_result(request)
 
     rows = rows_of(finish(game, respond=respond))
     turns = rows["future_weight"] == 1

@@ -11,7 +11,7 @@ from katafleet.worker.games import BadSave, GameMaker
 from katafleet.worker.games.journal import MAX_BYTES, Journal, read_entries, read_seed
 from katafleet.worker.search.requests import SearchRequest
 from tests.support import DATA
-from tests.worker.games.fake_search import answer, finish, small_config
+from tests.worker.games.fake_search import fake_result, finish, small_config
 
 CONFIG = small_config(maxMovesPerGame=12, sidePositionProb=0.3, estimateLeadProb=0.2, forkGameProb=0.5)
 VERSION_1 = (DATA / "saved-games" / "version-1.bin").read_bytes()
@@ -22,19 +22,19 @@ def restore(saved, config=CONFIG):
 
 
 def play_and_save(game):
-    """The finished game, and what `save` gave at each search."""
+    """Play a game to its end. Returns the finished game, and what `save` gave at each search."""
     saves = []
 
     def respond(request):
         if isinstance(request, SearchRequest):
             saves.append(game.save())
-        return answer(request)
+        return fake_result(request)
 
     return finish(game, respond=respond), saves
 
 
 def rewritten(saved, change):
-    """The save with its list of entries changed, under checksums that fit."""
+    """Return the save with `change` applied to its list of entries, and with valid checksums."""
     entries = list(read_entries(saved))
     change(entries)
     journal = Journal(read_seed(saved))
@@ -76,7 +76,7 @@ def test_a_resumed_game_does_not_reuse_a_tree_that_is_gone():
     def respond(request):
         if game.may_switch_net:
             kept.append(request.keep_tree)
-        return answer(request)
+        return fake_result(request)
 
     finish(game, respond=respond)
     assert kept[:3] == [False, True, True]
@@ -103,7 +103,7 @@ def test_saves_taken_from_another_thread_are_whole():
 
     def respond(request):
         done.wait(0.0001)
-        return answer(request)
+        return fake_result(request)
 
     interval = sys.getswitchinterval()
     sys.setswitchinterval(1e-6)

@@ -1,1 +1,1 @@
-"""Games between two bots: who meets whom, how such a game is played and saved, and what it is worth."""
+"""Games between two bots: pairing, play, saving and scoring."""

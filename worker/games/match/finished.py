@@ -1,4 +1,4 @@
-"""A game between two bots that is over, and what it is worth."""
+"""A finished game between two bots, and its result."""
 
 from dataclasses import dataclass
 from typing import Literal, Self
@@ -17,20 +17,23 @@ class FinishedMatchGame:
     record: MatchRecord
     black: int
     white: int
-    """The bots' places in the config."""
+    """`black` and `white` are the bots' indices in the config."""
     ending: Ending
     white_score: float | None
-    """The board as it stands. None after a resignation, and with no result."""
+    """White's score on the final board. None after a resignation or with no result."""
     white_points: float
-    """From 0 to 1, as a gatekeeper counts: a game at the move limit is scored as it stands. Black has the rest."""
+    """White's share of the game, from 0 to 1, as a gatekeeper counts it. Black has the rest.
+
+    A game at the move limit is scored as it stands.
+    """
 
     row_count = 0
 
     @classmethod
     def of(cls, record: MatchRecord, position: Position, ending: Ending, search: SearchConfig) -> Self:
-        assert record.meeting is not None
+        assert record.match_start is not None
         white_score = None
-        # KataGo's gatekeeper takes the worth of no result from the draw's setting, and the other way round.
+        # As in KataGo's gatekeeper, no result is valued by the setting for draws, and a draw by that for no result.
         if ending == "resignation":
             white_points = float(position.to_move == WHITE)
         elif ending == "no_result":
@@ -39,11 +42,11 @@ class FinishedMatchGame:
             count = position.count()
             white_score = count.white_score
             white_points = {WHITE: 1.0, BLACK: 0.0}.get(count.winner, (1 + search.no_result_utility_for_white) / 2)
-        return cls(record, record.meeting.black, record.meeting.white, ending, white_score, white_points)
+        return cls(record, record.match_start.black, record.match_start.white, ending, white_score, white_points)
 
     @property
     def winner(self) -> Literal["B", "W"] | None:
-        """As the record has it, and so as ratings count: nobody wins at the move limit."""
+        """The winner as the SGF record and ratings have it. None for a draw, no result or the move limit."""
         if self.ending in ("no_result", "move_limit") or self.white_score == 0:
             return None
         return "W" if self.white_points else "B"

@@ -1,4 +1,4 @@
-"""One game between two bots, as a generator of requests to the engine."""
+"""One game between two bots, as a coroutine that yields requests to the engine."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 from katafleet.configs import Config
 from katafleet.configs.schema.match import MatchConfig
+from katafleet.worker.games.coroutines import GameCoroutine, Seat, search
 from katafleet.worker.games.komi import playable_komi
 from katafleet.worker.games.match.finished import Ending, FinishedMatchGame
-from katafleet.worker.games.match.record import MatchRecord, Meeting, Turn
+from katafleet.worker.games.match.record import MatchRecord, MatchStart, Turn
 from katafleet.worker.games.opening import Opening
 from katafleet.worker.games.rng import Rng
 from katafleet.worker.games.setup import draw_setup
-from katafleet.worker.games.steps import Seat, Steps, search
 from katafleet.worker.go import BLACK, MAX_MOVES, WHITE, AreaModes, Position
 from katafleet.worker.search.requests import SearchRequest, Stakes
 
@@ -22,12 +22,12 @@ if TYPE_CHECKING:
     from katafleet.worker.games.start_positions import StartPositions
 
 TREES = 2
-"""Black's and White's."""
+"""The number of search trees in a game: one for Black and one for White."""
 _KOMI_BONUS_STEP = 0.5
 
 
 class MatchGame:
-    """Made by a `MatchGameMaker`. Run `play` once. Each of its requests names the bot that must answer it."""
+    """A game between two bots, made by a `MatchGameMaker`. Run `play` once. Each request names its bot."""
 
     rows_earned = 0.0
 
@@ -44,7 +44,7 @@ class MatchGame:
         self._area_modes = area_modes
         self._seats = {BLACK: _seat(config.match, pair[0]), WHITE: _seat(config.match, pair[1])}
         self._opening: Opening | None = None
-        if record.meeting is None:
+        if record.match_start is None:
             rng = Rng(record.seed, "setup")
             self._opening = Opening(config, draw_setup(config, starts, None, rng), rng, self._seats)
             self._position = self._opening.position
@@ -54,58 +54,59 @@ class MatchGame:
 
     @property
     def position(self) -> Position:
-        """The board of the game itself, whatever is being searched."""
+        """The position of the game itself, even while a copy with another komi is being searched."""
         opening = self._opening
         return self._position if opening is None else opening.position
 
     @property
     def moves_played(self) -> int:
-        """Searched moves, those from before a restart included."""
+        """The number of searched moves, including those from before a restart."""
         return len(self._record.turns)
 
     @property
     def is_set_up(self) -> bool:
+        """Whether the opening is over, so that the searched turns have begun."""
         return self._opening is None
 
     def save(self) -> bytes | None:
-        """The game so far, or None if its seed alone says as much. Any thread may call this at any time."""
+        """Serialize the game so far, or return None if it has no state beyond its seed. It is thread-safe."""
         return self._record.save()
 
-    def play(self) -> Steps[FinishedMatchGame]:
+    def play(self) -> GameCoroutine[FinishedMatchGame]:
         record, black, white = self._record, self._seats[BLACK].bot, self._seats[WHITE].bot
         if self._opening is not None:
             start = yield from self._opening.play(self._area_modes)
-            record.add_meeting(Meeting(black=black, white=white, start=start))
+            record.add_match_start(MatchStart(black=black, white=white, start=start))
             self._position, self._opening = self._opening.position, None
 
         keeps_trees = black != white and not self._match.clear_bot_before_search
-        most_turns = min(self._config.play.max_moves_per_game, MAX_MOVES - len(record.start.line.moves))
+        max_turns = min(self._config.play.max_moves_per_game, MAX_MOVES - len(record.start.line.moves))
         first_turn = len(record.turns)
-        while (ending := self._ending(most_turns)) is None:
+        while (ending := self._ending(max_turns)) is None:
             yield from self._play_turn(has_tree=keeps_trees and len(record.turns) >= first_turn + TREES)
         return FinishedMatchGame.of(record, self._position, ending, self._config.search)
 
-    def _ending(self, most_turns: int) -> Ending | None:
+    def _ending(self, max_turns: int) -> Ending | None:
         position, turns = self._position, self._record.turns
         if last_mover_resigns(self._match, turns, position):  # even after a move that ended the game
             return "resignation"
         if position.finished:
             return "no_result" if position.no_result else "score"
-        if len(turns) >= most_turns:
+        if len(turns) >= max_turns:
             return "move_limit"
         return "score" if position.end_if_all_pass_alive() else None
 
-    def _play_turn(self, *, has_tree: bool) -> Steps[None]:
+    def _play_turn(self, *, has_tree: bool) -> GameCoroutine[None]:
         position, turns = self._position, self._record.turns
         is_white, (bot, stakes) = position.to_move == WHITE, self._seats[position.to_move]
         own_last = turns[-2] if len(turns) >= 2 else None
         bonus = next_komi_bonus(self._match, own_last, is_white)
-        believed = position
+        searched = position
         if bonus:
-            believed = position.copy()
-            believed.komi = playable_komi(position.komi + (bonus if is_white else -bonus), position)
+            searched = position.copy()
+            searched.komi = playable_komi(position.komi + (bonus if is_white else -bonus), position)
         request = SearchRequest(
-            believed,
+            searched,
             stakes,
             Rng(self._record.seed, "turn", len(turns)).request_seed(),
             self._match.bots[bot].search.max_visits,
@@ -128,16 +129,23 @@ def _seat(match: MatchConfig, bot: int) -> Seat:
 
 
 def last_mover_resigns(match: MatchConfig, turns: Sequence[Turn], position: Position) -> bool:
-    """Both bots must have seen it lose on each of the last turns, and a fifth of the board must have been played."""
-    fewest_turns = max(match.resign_consec_turns, 2 + position.width * position.height // 5)
-    if not match.allow_resignation or len(turns) < fewest_turns:
+    """Whether the player who just moved resigns.
+
+    The searches of both bots must show it losing on each of the last `resignConsecTurns` turns, and the turns played
+    must exceed a fifth of the board's area.
+    """
+    min_turns = max(match.resign_consec_turns, 2 + position.width * position.height // 5)
+    if not match.allow_resignation or len(turns) < min_turns:
         return False
     sign = 1 if position.to_move == BLACK else -1
     return all(sign * turn.white_win_loss < match.resign_threshold for turn in turns[-match.resign_consec_turns :])
 
 
 def next_komi_bonus(match: MatchConfig, own_last: Turn | None, is_white: bool) -> float:
-    """A bot that despaired on its last turn believes in a better komi, and one that was too sure in a worse."""
+    """The points of komi in its own favour that a bot assumes in its next search (KataGo's dynamic self-komi).
+
+    The bonus rises if the bot's win rate was too low on its last turn, and falls if it was too high.
+    """
     bonus = 0.0
     if own_last is not None:
         win_loss = own_last.white_win_loss if is_white else -own_last.white_win_loss

@@ -1,4 +1,4 @@
-"""Where an engine gets the games of a match."""
+"""Creates and restores an engine's match games."""
 
 from __future__ import annotations
 
@@ -22,21 +22,21 @@ class MatchGameMaker:
     def __init__(
         self, config: Config, pairing_seed: int, area_modes: Sequence[AreaModes], starts: StartPositions | None = None
     ) -> None:
-        """`area_modes` has each bot's. A game is scored in a mode only if both its bots have it."""
+        """`area_modes` has one entry for each bot. A game is scored in a mode only if both its bots use it."""
         assert config.match is not None
         self._config, self._pairs, self._pairing_seed = config, config.match.pairs, pairing_seed
         self._area_modes = area_modes
         self._starts = starts
 
     def new(self, seed: int, number: int) -> MatchGame:
-        """The 128 bits of `seed` fix the game's random draws and its hash, and `number` who plays it."""
+        """Start a game. The 128-bit `seed` fixes its RNGs and its hash, and `number` decides which bots play."""
         return self._game(MatchRecord(seed), pair_of(self._pairs, self._pairing_seed, number))
 
     def restore(self, saved: bytes) -> MatchGame:
-        """Take up a game from `MatchGame.save`. Raises `BadSave`."""
+        """Resume a game from `MatchGame.save`. Raises `BadSave`."""
         record = read_match_record(saved, self._config)
-        assert record.meeting is not None
-        return self._game(record, (record.meeting.black, record.meeting.white))
+        assert record.match_start is not None
+        return self._game(record, (record.match_start.black, record.match_start.white))
 
     def _game(self, record: MatchRecord, pair: tuple[int, int]) -> MatchGame:
         modes = AreaModes(*map(all, zip(*(self._area_modes[bot] for bot in pair), strict=True)))

@@ -1,4 +1,4 @@
-"""All that must survive of a game between two bots."""
+"""The state of a game between two bots that is saved across restarts."""
 
 import struct
 from enum import IntEnum
@@ -10,7 +10,7 @@ from katafleet.worker.games.record import Start
 
 
 class Turn(NamedTuple):
-    """A searched move, and what its bot made of the position."""
+    """A searched move, and the values that its search found."""
 
     move: int
     visits: int
@@ -19,7 +19,7 @@ class Turn(NamedTuple):
     no_result: float
     white_score: float
     mover_komi_bonus: float
-    """The points of komi in its own favour that the bot believed in, beyond the game's."""
+    """The extra points of komi in the mover's favour that its search assumed."""
     seconds: float
 
     @property
@@ -27,8 +27,8 @@ class Turn(NamedTuple):
         return self.white_win - self.white_loss
 
 
-class Meeting(Stored):
-    """Two bots, by their places in the config, and their game at its first search."""
+class MatchStart(Stored):
+    """The two bots, by their indices in the config, and the game's state at its first searched turn."""
 
     black: int
     white: int
@@ -36,9 +36,9 @@ class Meeting(Stored):
 
 
 class _Tag(IntEnum):
-    """None is a selfplay game's, so neither kind of game can be resumed as the other."""
+    """The kinds of journal entry. They differ from selfplay's, so neither kind of game resumes as the other."""
 
-    MEETING = 32
+    MATCH_START = 32
     TURN = 33
 
 
@@ -46,33 +46,33 @@ _TURN = struct.Struct("<HI6d")
 
 
 class MatchRecord(Journaled):
-    """A game so far. How it ended is not stored, since that follows from its turns."""
+    """The record of a match game so far. How it ended is not stored, since that follows from its turns."""
 
     def __init__(self, seed: int) -> None:
         super().__init__(seed)
-        self.meeting: Meeting | None = None
+        self.match_start: MatchStart | None = None
         self.turns: list[Turn] = []
 
     @property
     def start(self) -> Start:
-        assert self.meeting is not None
-        return self.meeting.start
+        assert self.match_start is not None
+        return self.match_start.start
 
     @property
     def moves(self) -> list[int]:
         """The searched moves."""
         return [turn.move for turn in self.turns]
 
-    def add_meeting(self, meeting: Meeting) -> None:
-        self._add((_Tag.MEETING, meeting.model_dump_json().encode()))
+    def add_match_start(self, match_start: MatchStart) -> None:
+        self._add((_Tag.MATCH_START, match_start.model_dump_json().encode()))
 
     def add_turn(self, turn: Turn) -> None:
         self._add((_Tag.TURN, _TURN.pack(*turn)))
 
     def _apply(self, tag: int, payload: bytes) -> None:
-        if tag == _Tag.TURN and self.meeting is not None and len(payload) == _TURN.size:
+        if tag == _Tag.TURN and self.match_start is not None and len(payload) == _TURN.size:
             self.turns.append(Turn(*_TURN.unpack(payload)))
-        elif tag == _Tag.MEETING and self.meeting is None:
-            self.meeting = Meeting.model_validate_json(payload)
+        elif tag == _Tag.MATCH_START and self.match_start is None:
+            self.match_start = MatchStart.model_validate_json(payload)
         else:
             raise ValueError(f"an entry with tag {tag} is unknown, malformed or out of place")

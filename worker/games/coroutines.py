@@ -1,4 +1,4 @@
-"""Typed ways for a game to wait on the engine: `result = yield from search(request)`."""
+"""Typed helpers with which a game's coroutine waits for the engine: `result = yield from search(request)`."""
 
 from collections.abc import Generator
 from typing import NamedTuple, TypeAlias, TypeVar
@@ -17,25 +17,25 @@ from katafleet.worker.search.requests import (
 
 _Value = TypeVar("_Value")
 
-Steps: TypeAlias = Generator[Request, Result, _Value]
-"""A part of a game that needs the engine, and ends in a value."""
+GameCoroutine: TypeAlias = Generator[Request, Result, _Value]
+"""A generator that yields requests to the engine, is sent their results, and returns a value."""
 
 
 class Seat(NamedTuple):
-    """The bot that plays a colour, and what the results are worth to it. In selfplay, bot 0 has both colours."""
+    """The bot that plays a colour, and how it values the game's outcomes. In selfplay, bot 0 has both colours."""
 
     bot: int
     stakes: Stakes
 
 
-def search(request: SearchRequest) -> Steps[SearchResult]:
+def search(request: SearchRequest) -> GameCoroutine[SearchResult]:
     result = yield request
     assert isinstance(result, SearchResult)
     return result
 
 
-def evaluate(position: Position, stakes: Stakes, rng: Rng, bot: int = 0) -> Steps[EvalResult]:
-    """The net's own view. As in KataGo, it is not told of a playout advantage outside a search."""
+def evaluate(position: Position, stakes: Stakes, rng: Rng, bot: int = 0) -> GameCoroutine[EvalResult]:
+    """Evaluate a position with the net alone. As in KataGo, the playout advantage is zero outside a search."""
     result = yield EvalRequest(position, without_advantage(stakes), rng.request_seed(), bot=bot)
     assert isinstance(result, EvalResult)
     return result
