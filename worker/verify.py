@@ -1,6 +1,6 @@
 """`verify`: checks every file of a store, a mirror or a folder of KataGo's output, and finds repeated games.
 
-What must be remembered about files and games goes to a temporary database on disk, so memory does not grow with them.
+The lists of files and games are kept in a temporary database on disk, so memory use does not grow with them.
 """
 
 import hashlib
@@ -36,23 +36,23 @@ create table row_runs (game blob, file integer, part blob);
 
 
 @dataclass
-class Verdict:
+class VerifyReport:
     """What `verify` found."""
 
     games: int = 0
-    """Each counted once."""
+    """The number of distinct games."""
     rows: int = 0
     files: int = 0
-    """Training files."""
+    """The number of training files."""
     record_files: int = 0
     duplicate_games: int = 0
     foreign_files: int = 0
     """Files in a store that no commit names, such as KataGo's own. They are checked like the others."""
     unpublished_files: int = 0
-    """Committed, and still to be given their names by the next worker. They are not counted or checked yet."""
+    """Committed files that the next worker has yet to move to their final keys. They are not counted or checked."""
     problems: list[str] = field(default_factory=list)
     retracted_files: int = 0
-    """They are not counted or checked."""
+    """Files that were retracted. Their games and rows are not counted or checked."""
 
 
 class _File(NamedTuple):
@@ -60,13 +60,14 @@ class _File(NamedTuple):
     key: str
     size: int
     sha256: str | None
-    """This and the rest come from the commit that names the file, if there is one."""
+    """This and the following fields come from the commit that names the file. They are None if there is none."""
     games: int | None
     rows: int | None
     staged: str | None
 
 
-def verify(url: str) -> Verdict:
+def verify(url: str) -> VerifyReport:
+    """Check all the data at `url`. Raises `InputError` if it is not a store and has no data files."""
     store = connect(url)
     with closing(sqlite3.connect("")) as database:
         database.executescript(_TABLES)
@@ -77,13 +78,13 @@ class _Audit:
     def __init__(self, store: Store, database: sqlite3.Connection) -> None:
         self._store, self._database = store, database
         self._is_fleet = is_fleet_store(store)
-        self._verdict = Verdict()
+        self._report = VerifyReport()
         self._retracted = retracted_keys(store) if self._is_fleet else set()
         self._unlisted_problems = 0
         self._board_lens: dict[tuple[str, ...], tuple[int, str]] = {}
 
-    def run(self) -> Verdict:
-        # Files before commits, since a file is only published after its commit: a running job then shows no stray file.
+    def run(self) -> VerifyReport:
+        # List files before reading commits. A file is published after its commit, so none of a running job looks stray.
         if not self._list_files() and not self._is_fleet:
             raise InputError(f"{self._store.url} is no katafleet store, and has no .npz or .sgfs file: check the path")
         if self._is_fleet:
@@ -93,12 +94,12 @@ class _Audit:
             self._check_file(file, data)
         self._compare_games()
         if self._unlisted_problems:
-            self._verdict.problems.append(f"and {self._unlisted_problems:,} more problems")
-        return self._verdict
+            self._report.problems.append(f"and {self._unlisted_problems:,} more problems")
+        return self._report
 
     def _problem(self, text: str) -> None:
-        if len(self._verdict.problems) < MAX_PROBLEMS:
-            self._verdict.problems.append(text)
+        if len(self._report.problems) < MAX_PROBLEMS:
+            self._report.problems.append(text)
         else:
             self._unlisted_problems += 1
 
@@ -149,7 +150,7 @@ class _Audit:
         )
 
     def _fetch(self, file: _File) -> bytes | str | None:
-        """The file, what is wrong with it, or None if it is yet to be published or is retracted."""
+        """Return the file's bytes, a description of its problem, or None if it is unpublished or retracted."""
         if file.key in self._retracted:
             is_there = self._store.exists(file.key)
             return (
@@ -169,14 +170,14 @@ class _Audit:
 
     def _check_file(self, file: _File, data: bytes | str | None) -> None:
         if data is None:
-            self._verdict.retracted_files += file.key in self._retracted
-            self._verdict.unpublished_files += file.key not in self._retracted
+            self._report.retracted_files += file.key in self._retracted
+            self._report.unpublished_files += file.key not in self._retracted
             return
         if isinstance(data, str):
             self._problem(f"{file.key} {data}")
             return
         if file.sha256 is None:
-            self._verdict.foreign_files += self._is_fleet
+            self._report.foreign_files += self._is_fleet
         elif hashlib.sha256(data).hexdigest() != file.sha256:
             self._problem(f"{file.key} does not match the hash in its commit")
         if file.key.endswith(".npz"):
@@ -185,36 +186,36 @@ class _Audit:
             self._check_records(file, data)
 
     def _check_records(self, file: _File, data: bytes) -> None:
-        report = check_sgfs(data)
-        self._verdict.record_files += 1
-        for problem in report.problems:
+        checked = check_sgfs(data)
+        self._report.record_files += 1
+        for problem in checked.problems:
             self._problem(f"{file.key}: {problem}")
-        if file.games not in (None, report.games):
-            self._problem(f"{file.key} has {report.games} games, and its commit says {file.games}")
-        records = ((bytes.fromhex(game), file.number) for game in report.game_hashes)
+        if file.games not in (None, checked.games):
+            self._problem(f"{file.key} has {checked.games} games, and its commit says {file.games}")
+        records = ((bytes.fromhex(game), file.number) for game in checked.game_hashes)
         self._database.executemany("insert into records values (?, ?)", records)
 
     def _check_rows(self, file: _File, data: bytes) -> None:
-        report = check_npz(data)
-        self._verdict.files += 1
-        self._verdict.rows += report.rows
-        for problem in report.problems:
+        checked = check_npz(data)
+        self._report.files += 1
+        self._report.rows += checked.rows
+        for problem in checked.problems:
             self._problem(f"{file.key}: {problem}")
-        if report.board_len is None:
+        if checked.board_len is None:
             return
-        if file.rows not in (None, report.rows):
-            self._problem(f"{file.key} has {report.rows} rows, and its commit says {file.rows}")
+        if file.rows not in (None, checked.rows):
+            self._problem(f"{file.key} has {checked.rows} rows, and its commit says {file.rows}")
         job_folder = PurePosixPath(file.key).parts[:-3]
-        board_len, other = self._board_lens.setdefault(job_folder, (report.board_len, file.key))
-        if board_len != report.board_len:
-            self._problem(f"{file.key} has dataBoardLen = {report.board_len}, and {other} has {board_len}")
-        if not report.problems:
+        board_len, other = self._board_lens.setdefault(job_folder, (checked.board_len, file.key))
+        if board_len != checked.board_len:
+            self._problem(f"{file.key} has dataBoardLen = {checked.board_len}, and {other} has {board_len}")
+        if not checked.problems:
             parts = {} if file.sha256 else _parts_at_ends(data)
-            runs = ((bytes.fromhex(game), file.number, parts.get(game)) for game in report.game_hashes)
+            runs = ((bytes.fromhex(game), file.number, parts.get(game)) for game in checked.game_hashes)
             self._database.executemany("insert into row_runs values (?, ?, ?)", runs)
 
     def _compare_games(self) -> None:
-        query, verdict = self._database.execute, self._verdict
+        query, report = self._database.execute, self._report
         query("create index records_by_game on records (game)")
         query(
             """create table repeats as
@@ -222,8 +223,8 @@ class _Audit:
             select game, min(file), max(file) from row_runs group by game
             having count(*) > max(1, count(distinct part))"""
         )
-        (verdict.duplicate_games,) = query("select count(distinct game) from repeats").fetchone()
-        (verdict.games,) = query(
+        (report.duplicate_games,) = query("select count(distinct game) from repeats").fetchone()
+        (report.games,) = query(
             "select count(*) from (select game from records union select game from row_runs)"
         ).fetchone()
         for first, last, count in query(
@@ -232,7 +233,7 @@ class _Audit:
         ):
             where = f"twice in {first}" if first == last else f"in both {first} and {last}"
             self._problem(f"{count} {'game is' if count == 1 else 'games are'} {where}")
-        if not verdict.record_files and not self._is_fleet:
+        if not report.record_files and not self._is_fleet:
             log.warning("there is no .sgfs file, so rows were not matched with their games' records")
             return
         for key, count in query(
@@ -243,9 +244,9 @@ class _Audit:
 
 
 def _parts_at_ends(npz: bytes) -> dict[str, bytes]:
-    """A digest of the rows of a sound file's first game and of its last.
+    """Return digests of the rows of a valid file's first and last games, by game hash.
 
-    KataGo ends a file in mid-game, so those two may go on in other files. That is no repeat if the rows differ.
+    KataGo ends a file in mid-game, so those two may continue in other files. Rows that differ are not a repeat.
     """
     with np.load(io.BytesIO(npz)) as arrays:
         targets = arrays["globalTargetsNC"]

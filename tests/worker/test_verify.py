@@ -25,22 +25,22 @@ def npz_of(arrays, rows):
     return buffer.getvalue()
 
 
-def test_a_sound_store_on_s3_passes(s3_url):  # noqa: F811
+def test_a_valid_store_on_s3_passes(s3_url):  # noqa: F811
     lane = new_lane(open_store(s3_url, create=True))
     for seed in (1, 2):
         commit_games(lane, seed)
-    verdict = verify(s3_url)
-    assert (verdict.games, verdict.rows, verdict.files, verdict.record_files) == (6, rows_of(1, 2), 2, 2)
-    assert (verdict.duplicate_games, verdict.foreign_files, verdict.problems) == (0, 0, [])
+    report = verify(s3_url)
+    assert (report.games, report.rows, report.files, report.record_files) == (6, rows_of(1, 2), 2, 2)
+    assert (report.duplicate_games, report.foreign_files, report.problems) == (0, 0, [])
 
 
 @pytest.mark.parametrize("which", [0, 1])
 def test_a_copied_file_is_a_repeat(store, which):
     key = commit_games(new_lane(store), 1)[which]
     store.put(f"other/{key}", store.get(key))
-    verdict = verify(store.url)
-    assert (verdict.games, verdict.duplicate_games, verdict.foreign_files) == (3, 3, 1)
-    assert any(key in problem and "in both" in problem for problem in verdict.problems)
+    report = verify(store.url)
+    assert (report.games, report.duplicate_games, report.foreign_files) == (3, 3, 1)
+    assert any(key in problem and "in both" in problem for problem in report.problems)
 
 
 def test_rows_of_older_katagos_may_lie_beside_ours_in_a_store_and_a_mirror(tmp_path):
@@ -51,8 +51,8 @@ def test_rows_of_older_katagos_may_lie_beside_ours_in_a_store_and_a_mirror(tmp_p
     with open_mirror(store, tmp_path / "mirror") as mirror:
         assert mirror.update().problems == []
     for folder in ("store", "mirror"):
-        verdict = verify(str(tmp_path / folder))
-        assert (verdict.games, verdict.rows, verdict.problems) == (3 + 2, rows_of(1) + 7, [])
+        report = verify(str(tmp_path / folder))
+        assert (report.games, report.rows, report.problems) == (3 + 2, rows_of(1) + 7, [])
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,7 @@ def test_games_that_two_jobs_committed_are_repeats(store):
 
 
 @pytest.mark.parametrize(
-    ("which", "damage", "complaints"),
+    ("which", "damage", "messages"),
     [
         (1, lambda data: None, ["is missing"]),
         (1, lambda data: data[:-40], ["does not match the hash", "not a readable .npz"]),
@@ -83,13 +83,13 @@ def test_games_that_two_jobs_committed_are_repeats(store):
         (0, lambda data: data.partition(b"\n")[2], ["the hash", "has 2 games, and its commit says 3", "no record"]),
     ],
 )
-def test_a_damaged_file_is_named(store, which, damage, complaints):
+def test_a_damaged_file_is_named(store, which, damage, messages):
     key = commit_games(new_lane(store), 1)[which]
     data = damage(store.get(key))
     store.delete(key) if data is None else store.put(key, data)
     problems = verify(store.url).problems
     assert key in problems[0]
-    assert all(complaint in problem for complaint, problem in zip(complaints, problems, strict=True))
+    assert all(message in problem for message, problem in zip(messages, problems, strict=True))
 
 
 def test_a_damaged_or_missing_commit_is_named(store):
@@ -98,9 +98,9 @@ def test_a_damaged_or_missing_commit_is_named(store):
         commit_games(lane, seed)
     store.delete(keys.commit(1, 0, 2))
     store.put(keys.commit(1, 0, 3), b"{}")
-    verdict = verify(store.url)
-    assert ["2.json is missing" in verdict.problems[0], "3.json is damaged" in verdict.problems[1]] == [True, True]
-    assert verdict.games == 9
+    report = verify(store.url)
+    assert ["2.json is missing" in report.problems[0], "3.json is damaged" in report.problems[1]] == [True, True]
+    assert report.games == 9
 
 
 def test_a_finished_job_that_lacks_games_is_a_problem(store):
@@ -120,8 +120,8 @@ def test_a_commit_that_a_crash_left_unpublished_is_no_problem(store, monkeypatch
     monkeypatch.setattr(store, "move", crash)
     with pytest.raises(StoreUnavailable):
         lane.commit(batch_of(lane, 1))
-    verdict = verify(store.url)
-    assert (verdict.games, verdict.unpublished_files, verdict.problems) == (0, 3, [])
+    report = verify(store.url)
+    assert (report.games, report.unpublished_files, report.problems) == (0, 3, [])
 
 
 def test_katagos_output_passes_with_a_game_split_between_files_but_not_with_one_repeated(tmp_path):
@@ -131,8 +131,8 @@ def test_katagos_output_passes_with_a_game_split_between_files_but_not_with_one_
     folder.put("net/sgfs/0A.sgfs", (DATA / "selfplay" / "games.sgfs").read_bytes())
     folder.put("net/tdata/0A.npz", npz_of(arrays, slice(cut)))
     folder.put("net/tdata/0B.npz", npz_of(arrays, slice(cut, None)))
-    verdict = verify(folder.url)
-    assert (verdict.rows, verdict.duplicate_games, verdict.problems) == (len(games), 0, [])
+    report = verify(folder.url)
+    assert (report.rows, report.duplicate_games, report.problems) == (len(games), 0, [])
     folder.put("net/tdata/0C.npz", folder.get("net/tdata/0B.npz"))
     assert verify(folder.url).duplicate_games == len(set(games[cut:]))
 

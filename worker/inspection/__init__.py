@@ -1,1 +1,1 @@
-"""`katafleet inspect`: `queries` reads the positions, `describe` gives the rules' view and `answers` the net's."""
+"""`katafleet inspect`: `queries` reads positions, `describe` applies the rules, and `answers` runs net and search."""

@@ -1,4 +1,4 @@
-"""What the engine makes of given positions, through the same board, search and evaluator that selfplay uses."""
+"""Evaluates and searches given positions with the same board, search and evaluator that selfplay uses."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -31,6 +31,7 @@ GPU_BATCH = 64
 
 
 def describe_positions(queries: Sequence[Query], config: Config) -> Iterator[Json]:
+    """Yield each position's description, which needs no net."""
     modes = forced_modes(config, AreaModes())
     for query in queries:
         yield {"id": query.id, **describe(to_position(query, *modes), query)}
@@ -39,7 +40,7 @@ def describe_positions(queries: Sequence[Query], config: Config) -> Iterator[Jso
 def evaluate_positions(
     queries: Sequence[Query], config: Config, net: Net, choice: BackendChoice, visits: int | None
 ) -> Iterator[Json]:
-    """Each position's description and its evaluation in symmetry 0, and with `visits` a search under the config."""
+    """Yield each position's description and evaluation in symmetry 0, and with `visits` also a search's result."""
     if not queries:
         return
     games = min(len(queries), choice.config.nn_max_batch_size or (GPU_BATCH if choice.on_gpu else CPU_BATCH))
@@ -103,7 +104,7 @@ def _stakes(query: Query, position: Position, config: Config) -> Stakes:
 
 
 def _sign(position: Position) -> int:
-    """Turns White's view into that of the player to move, and back."""
+    """The factor that converts a value between White's viewpoint and that of the player to move."""
     return 1 if position.to_move == WHITE else -1
 
 
@@ -114,7 +115,7 @@ def _mover_values(values: Values, sign: int) -> Json:
 
 
 def _net_fields(result: EvalResult, position: Position, version: int) -> Json:
-    assert result.white_ownership is not None  # there is no cache to answer from
+    assert result.white_ownership is not None  # only cached results lack it, and this forest has no cache
     values, sign = result.values, _sign(position)
     on_board = result.policy[:PASS].reshape(SIDE, SIDE)[: position.height, : position.width]
     fields = {

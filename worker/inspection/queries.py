@@ -1,4 +1,4 @@
-"""The positions file of `katafleet inspect`: one JSON object a line."""
+"""Reads the positions file of `katafleet inspect`, which has one JSON object per line."""
 
 import difflib
 import gzip
@@ -22,7 +22,7 @@ from katafleet.worker.go.records import MAX_MOVES
 from katafleet.worker.go.rules import MAX_KOMI, KoRule, Rules, ScoringRule, TaxRule
 
 MAX_FILE_BYTES = 256 << 20
-"""After decompression."""
+"""The size limit of the file, both before and after decompression."""
 MAX_LINES = 1_000_000
 MAX_LINE_CHARACTERS = 1 << 20
 MAX_ID_CHARACTERS = 1000
@@ -68,7 +68,7 @@ class QueryRules(_Model):
 
 
 class Query(_Model):
-    """One line of the file. Points are GTP's, such as D4."""
+    """One line of the file. Points are in GTP notation, such as D4."""
 
     id: str = Field(max_length=MAX_ID_CHARACTERS)
     board_x_size: _Integer = Field(ge=MIN_SIDE, le=SIDE)
@@ -77,22 +77,21 @@ class Query(_Model):
     komi: _Number = Field(ge=-MAX_KOMI, le=MAX_KOMI)
     initial_stones: list[tuple[_Player, str]] = Field(default=[], max_length=PASS)
     initial_player: _Player | None = None
-    """If absent, whoever makes the first move, or Black."""
+    """The first player to move. If absent, it is the player of the first of `moves`, or else Black."""
     moves: list[tuple[_Player, str]] = Field(default=[], max_length=MAX_MOVES)
     draw_equivalent_wins_for_white: _Number = Field(default=0.5, ge=0, le=1)
     no_result_utility_for_white: _Number = Field(default=0.0, ge=-1, le=1)
     playout_doubling_advantage: _Number = Field(default=0.0, ge=-10, le=10)
-    """For the player to move after `moves`."""
+    """The advantage of the player who is to move after `moves`."""
     initial_encore_phase: _Integer = Field(default=0, ge=0, le=2)
     initial_stones_lost: dict[_Player, Annotated[_Integer, Field(ge=0, le=MAX_STONES_LOST)]] = {}
     always_compute_pass_alive_under_suicide_rules: StrictBool | None = None
-    """If absent, the net decides."""
+    """This and the next field override the area modes. If absent, the config or the net decides."""
     exclude_territory_adjacent_to_atari: StrictBool | None = None
-    """Likewise."""
 
 
 def to_position(query: Query, default_pass_alive_mode: bool, default_atari_mode: bool = False) -> Position:
-    """Set up the board and play the moves. A ValueError names the field at fault."""
+    """Set up the board and play the moves. Raises a `ValueError` that names the invalid field."""
     width, height = query.board_x_size, query.board_y_size
     pass_alive_mode = query.always_compute_pass_alive_under_suicide_rules
     atari_mode = query.exclude_territory_adjacent_to_atari
@@ -165,7 +164,7 @@ def _read_bytes(path: Path, name: str) -> bytes:
 
 
 def _lines(data: bytes, name: str) -> Iterator[tuple[int, str]]:
-    """The lines that are not blank, with their numbers."""
+    """Decode the file, and yield its non-blank lines with their line numbers."""
     encoding = json.detect_encoding(data)
     try:
         text = data.decode(encoding)

@@ -1,4 +1,4 @@
-"""Against KataGo's own answers, judged by its own comparison tool."""
+"""Compares `inspect` with KataGo's reference output, using `tools/compare-oracle`."""
 
 import gzip
 import json

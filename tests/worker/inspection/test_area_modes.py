@@ -1,4 +1,4 @@
-"""KataGo 1.18's rule, from a net's header or a config to the count and to what the net is shown."""
+"""Follows KataGo 1.18's territory rule from a net's header or a config to the score and the net's inputs."""
 
 import json
 from dataclasses import replace
@@ -25,8 +25,8 @@ QUERY = {
 
 
 @pytest.fixture
-def judge(tmp_path):
-    def judge(flag, key="auto", **changes):
+def inspect(tmp_path):
+    def inspect(flag, key="auto", **changes):
         net = replace(read_net(DATA / "nets/tiny-v15-nbt-mish.bin.gz"), exclude_territory_adjacent_to_atari=flag)
         (tmp_path / "net.bin").write_bytes(net_bytes(net))
         (tmp_path / "query.jsonl").write_text(json.dumps(QUERY | changes))
@@ -34,12 +34,12 @@ def judge(tmp_path):
         queries, choice = read_queries(tmp_path / "query.jsonl"), choose_backend("onnxruntime", config.evaluator)
         return next(evaluate_positions(queries, config, read_net(tmp_path / "net.bin"), choice, None))
 
-    return judge
+    return inspect
 
 
-def test_the_key_overrides_the_net_and_a_line_overrides_both(judge):
-    old, new = judge(False), judge(True)
+def test_the_key_overrides_the_net_and_a_line_overrides_both(inspect):
+    old, new = inspect(False), inspect(True)
     assert new["score"] == old["score"] + 1
     assert new["spatial"] != old["spatial"] and new["net"] != old["net"]
-    assert (judge(False, "true"), judge(True, "false")) == (new, old)
-    assert judge(False, "false", excludeTerritoryAdjacentToAtari=True) == new
+    assert (inspect(False, "true"), inspect(True, "false")) == (new, old)
+    assert inspect(False, "false", excludeTerritoryAdjacentToAtari=True) == new
