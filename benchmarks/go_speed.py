@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from katafleet.nn.batch import GLOBALS
 from katafleet.worker import go
 from katafleet.worker.inspection.queries import read_queries, to_position
+from katafleet.worker.kernel_records import RecordArray
 
 STEPS = ("copy + play", "+ hashes", "+ legal moves", "+ features")
 FIRST_TURN = 60
@@ -22,9 +23,9 @@ ROUNDS = 30
 
 
 def walk(
-    positions: NDArray[np.void],
+    positions: RecordArray[go.PositionRecord],
     moves: NDArray[np.int16],
-    scratch: NDArray[np.void],
+    scratch: RecordArray[go.Scratch],
     last_step: int,
     legal: NDArray[np.uint8],
     planes: NDArray[np.int32],

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
@@ -15,9 +15,6 @@ from katafleet.common.paths import cache_dir
 from katafleet.worker.kernel_cache import KernelCache
 
 log = logging.getLogger(__name__)
-
-Record: TypeAlias = Any
-"""One element of a NumPy record array. Kernels get it by reference, and its fields are attributes."""
 
 double = cast(Callable[[Any], float], np.float64)
 """Widens a float32 in a kernel, where `float` leaves it as it is. A function given both kinds would compile twice."""
@@ -28,7 +25,15 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _KERNEL_FOLDERS = ("go", "search", "dispatch")
 _LAST_TO_COMPILE = {"go": "features", "dispatch": "run_searches"}
 # Compiled code also holds the constants that it takes from these.
-_OTHER_SOURCES = ("worker/channels", "worker/jit", "worker/kernel_cache", "worker/native", "nn/batch", "nn/native")
+_OTHER_SOURCES = (
+    "worker/channels",
+    "worker/jit",
+    "worker/kernel_cache",
+    "worker/kernel_records",
+    "worker/native",
+    "nn/batch",
+    "nn/native",
+)
 
 # No fastmath: a NaN must stay visible. Without the runtime (_nrt) a kernel cannot allocate, and compiles sooner.
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}

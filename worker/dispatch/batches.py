@@ -27,8 +27,9 @@ from katafleet.worker.dispatch.records import (
     Traffic,
 )
 from katafleet.worker.jit import inner, kernel, long_kernel
+from katafleet.worker.kernel_records import RecordArray
 from katafleet.worker.native import WALL_CLOCK, call_c, seconds_on
-from katafleet.worker.search.records import Rows
+from katafleet.worker.search.records import Rows, Search
 
 
 @inner
@@ -76,7 +77,7 @@ def _gather(traffic: Traffic, net: NetTables, slot: SlotMemory, questions: Rows,
         sleep(hub, queue)
     batch.rows = net.rows_to_send[min(queue.length, len(slot.games))]
     for row in range(batch.rows):
-        slot.games[row] = pop(queue, traffic.places)
+        slot.games[row] = pop(queue, traffic.entries)
     batch.sent_at = seconds_on(WALL_CLOCK)
     if hub.batches == 0:
         hub.busy_since = batch.sent_at
@@ -91,7 +92,7 @@ def _gather(traffic: Traffic, net: NetTables, slot: SlotMemory, questions: Rows,
 
 
 @inner
-def _hand_out(traffic: Traffic, net: NetTables, slot: SlotMemory, answers: Rows, searches: NDArray[Any]) -> None:
+def _hand_out(traffic: Traffic, net: NetTables, slot: SlotMemory, answers: Rows, searches: RecordArray[Search]) -> None:
     hub, batch = traffic.hubs[0], slot.batches[0]
     for row in range(batch.rows):
         game = slot.games[row]
@@ -121,7 +122,7 @@ def _hand_out(traffic: Traffic, net: NetTables, slot: SlotMemory, answers: Rows,
 
 @long_kernel
 def run_batches(
-    traffic: Traffic, net: NetTables, slot: SlotMemory, rows: Rows, searches: NDArray[Any], wait: bool
+    traffic: Traffic, net: NetTables, slot: SlotMemory, rows: Rows, searches: RecordArray[Search], wait: bool
 ) -> int:
     """Run batches until the hub stops, the net is closed or something fails; without `wait`, at most one.
 

@@ -15,9 +15,9 @@ from katafleet.worker.dispatch import records as r
 from katafleet.worker.dispatch.net_batches import NetBatches
 from katafleet.worker.dispatch.queues import exchange, wake_all
 from katafleet.worker.dispatch.searching import run_searches
+from katafleet.worker.kernel_records import aligned_zeros
 from katafleet.worker.native import initialise
 from katafleet.worker.search.forest import Forest, NetTraits
-from katafleet.worker.search.memory import aligned_zeros
 from katafleet.worker.search.records import NONE
 from katafleet.worker.search.requests import Request, Result
 
@@ -38,8 +38,8 @@ class Dispatcher:
     def __init__(self, forest: Forest, *, slots: int, largest_batch: int) -> None:
         self._forest = forest
         self._first_net = r.FIRST_THREAD + forest.threads
-        queues = aligned_zeros((self._first_net + MAX_NETS,), r.QUEUE)
-        self._traffic = r.Traffic(aligned_zeros((1,), r.HUB), queues, np.zeros(forest.games, r.PLACE))
+        queues = aligned_zeros((self._first_net + MAX_NETS,), r.Queue.dtype)
+        self._traffic = r.Traffic(aligned_zeros((1,), r.Hub.dtype), queues, r.QueueEntry.zeros(forest.games))
         initialise("mutex", self._traffic.hubs["mutex"])
         initialise("cond", queues["condition"][: self._first_net])
         self._hub = hub = self._traffic.hubs[0]

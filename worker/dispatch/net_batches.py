@@ -41,7 +41,7 @@ class NetBatches:
     def _new_slot(self, number: int) -> r.SlotMemory:
         slot, buckets = self.evaluator.slots[number], self.evaluator.buckets
         pad(slot.inputs, 0, buckets[-1])
-        batches = np.zeros(1, r.BATCH)
+        batches = r.BatchState.zeros(1)
         batches["net_queue"] = self.queue
         words = [[call.words() for call in slot.native_calls(bucket)] for bucket in buckets]
         calls = np.array(words, np.int64).reshape(len(buckets), len(words[0]), 1 + CALL_ARGUMENTS)

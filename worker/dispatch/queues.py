@@ -1,12 +1,11 @@
 """Joining and leaving the queues, and which net's questions go next."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
-from katafleet.worker.dispatch.records import FIRST_THREAD, RESULTS, Traffic
-from katafleet.worker.jit import Record, inner, kernel
+from katafleet.worker.dispatch.records import FIRST_THREAD, RESULTS, Hub, Queue, QueueEntry, Traffic
+from katafleet.worker.jit import inner, kernel
+from katafleet.worker.kernel_records import RecordArray
 from katafleet.worker.native import (
     address_of,
     condition_broadcast,
@@ -23,7 +22,7 @@ _TRIES_BEFORE_SLEEPING = 200
 
 
 @inner
-def lock(hub: Record) -> None:
+def lock(hub: Hub) -> None:
     for _ in range(_TRIES_BEFORE_SLEEPING):
         if mutex_try_lock(address_of(hub.mutex)) == 0:
             return
@@ -31,12 +30,12 @@ def lock(hub: Record) -> None:
 
 
 @inner
-def unlock(hub: Record) -> None:
+def unlock(hub: Hub) -> None:
     mutex_unlock(address_of(hub.mutex))
 
 
 @inner
-def sleep(hub: Record, queue: Record) -> None:
+def sleep(hub: Hub, queue: Queue) -> None:
     """Until there may be something for this queue. The mutex is held before and after."""
     queue.sleepers += 1
     condition_wait(address_of(queue.condition), address_of(hub.mutex))
@@ -60,7 +59,7 @@ def wake_search_threads(traffic: Traffic) -> None:
 
 
 @inner
-def push(queue: Record, places: NDArray[Any], game: int) -> None:
+def push(queue: Queue, places: RecordArray[QueueEntry], game: int) -> None:
     if queue.length == 0:
         queue.first = game
     else:
@@ -70,8 +69,8 @@ def push(queue: Record, places: NDArray[Any], game: int) -> None:
 
 
 @inner
-def pop(queue: Record, places: NDArray[Any]) -> int:
-    game: int = queue.first
+def pop(queue: Queue, places: RecordArray[QueueEntry]) -> int:
+    game = queue.first
     queue.first = places[game].next
     queue.length -= 1
     return game
@@ -80,14 +79,14 @@ def pop(queue: Record, places: NDArray[Any]) -> int:
 @inner
 def send_to_search(traffic: Traffic, game: int) -> None:
     hub = traffic.hubs[0]
-    push(traffic.queues[FIRST_THREAD + game % hub.threads], traffic.places, game)
+    push(traffic.queues[FIRST_THREAD + game % hub.threads], traffic.entries, game)
     hub.searching += 1
 
 
 @inner
 def next_net(traffic: Traffic) -> int:
     """The queue of the net that should start a batch now, or NONE."""
-    hub, places = traffic.hubs[0], traffic.places
+    hub, places = traffic.hubs[0], traffic.entries
     if hub.paused or hub.batches >= hub.slots:
         return NONE
     # With too few games to fill every slot, equal shares keep the slots going side by side.
@@ -129,12 +128,12 @@ def exchange(traffic: Traffic, requests: NDArray[np.int64], count: int, results:
     hub, queue = traffic.hubs[0], traffic.queues[RESULTS]
     lock(hub)
     for i in range(count):
-        traffic.places[requests[i, 0]].net_queue = requests[i, 1]
+        traffic.entries[requests[i, 0]].net_queue = requests[i, 1]
         send_to_search(traffic, requests[i, 0])
     hub.requests += count
-    taken: int = min(queue.length, len(results))
+    taken = min(queue.length, len(results))
     for i in range(taken):
-        results[i] = pop(queue, traffic.places)
+        results[i] = pop(queue, traffic.entries)
     queue.sleepers = taken == 0
     unlock(hub)
     if count:

@@ -1,116 +1,144 @@
-"""The queues in which games wait, and what is counted of them. One mutex guards it all.
+"""The queues in which games wait, and the dispatcher's counters. One mutex guards all of them.
 
-A game with a request is in its search thread's queue, being searched, in a net's queue, in a batch, or in the queue of
-results. It goes round the first four once for each evaluation.
+A game with a request is in one of five places: in its search thread's queue, being searched, in a net's queue, in a
+batch, or in the queue of results. It passes through the first four once for each evaluation.
 """
 
-from typing import Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from katafleet.worker.kernel_records import Float64, Int32, Int64, KernelRecord, RecordArray
 from katafleet.worker.native import PTHREAD_WORDS
 from katafleet.worker.search.records import Rows
 
+# Indices into `Traffic.queues`. The nets' queues follow those of the search threads.
 RESULTS = 0
 FIRST_THREAD = 1
-"""Places in `Traffic.queues`. The nets' queues follow the search threads'."""
 
-HUB = np.dtype(
-    [
-        ("mutex", "u8", PTHREAD_WORDS),
-        ("threads", "i8"),
-        ("slots", "i8"),  # the most batches at once, over all nets
-        ("largest_batch", "i8"),
-        ("queues_in_use", "i8"),
-        ("results_pipe", "i8"),  # a byte written to it wakes Python
-        ("requests", "i8"),  # games with a request and no result yet
-        ("searching", "i8"),  # those of them that are with a search thread
-        ("batches", "i8"),  # in flight
-        ("rows_sent", "i8"),
-        ("busy_since", "f8"),
-        ("busy_seconds", "f8"),  # for which any batch was in flight
-        ("batch_seconds", "f8"),  # the sum over the batches
-        ("paused", "?"),
-        ("stopping", "?"),
-    ],
-    align=True,
-)
 
-QUEUE = np.dtype(
-    [
-        ("condition", "u8", PTHREAD_WORDS),
-        ("first", "i8"),
-        ("last", "i8"),
-        ("length", "i8"),
-        ("sleepers", "i8"),
-        ("woken", "i8"),  # whether one of the sleepers has been told to wake
-        ("closed", "i8"),
-        ("cpu_seconds", "f8"),  # of a search thread
-        ("padding", "i8"),  # to two cache lines
-    ],
-    align=True,
-)
+class Hub(KernelRecord):
+    """The dispatcher's mutex, limits and counters, which all its threads share."""
 
-PLACE = np.dtype(
-    [
-        ("next", "i4"),  # the game behind it in its queue
-        ("net_queue", "i4"),
-        ("asked_at", "i8"),  # `rows_sent` when it joined that queue
-    ],
-    align=True,
-)
+    mutex: Annotated[NDArray[np.uint64], PTHREAD_WORDS]
+    """A pthread mutex."""
+    threads: Int64
+    """The number of search threads."""
+    slots: Int64
+    """The maximum number of batches in flight, over all nets."""
+    largest_batch: Int64
+    """The maximum number of rows in a batch."""
+    queues_in_use: Int64
+    """How many of `Traffic.queues` have been initialised."""
+    results_pipe: Int64
+    """The file descriptor to which a byte is written to wake Python, or NONE while there are no threads."""
+    requests: Int64
+    """The number of games that have a request and no result yet."""
+    searching: Int64
+    """How many of those games are being searched, or wait in a search thread's queue."""
+    batches: Int64
+    """The number of batches in flight."""
+    rows_sent: Int64
+    """The total number of rows in all batches so far. It serves as the clock for `QueueEntry.asked_at`."""
+    busy_since: Float64
+    """The start of the busy time that has not been added to `busy_seconds` yet."""
+    busy_seconds: Float64
+    """The total time for which at least one batch was in flight."""
+    batch_seconds: Float64
+    """The sum of the times for which each batch was in flight."""
+    paused: bool
+    """While True, no batch starts."""
+    stopping: bool
+    """Once True, the threads return."""
+
+
+class Queue(KernelRecord):
+    """A first-in, first-out queue of games, as a linked list through `QueueEntry.next`."""
+
+    condition: Annotated[NDArray[np.uint64], PTHREAD_WORDS]
+    """The pthread condition variable on which the queue's consumers sleep."""
+    first: Int64
+    """The game at the head, if the queue is not empty."""
+    last: Int64
+    """The game at the tail, if the queue is not empty."""
+    length: Int64
+    sleepers: Int64
+    """The number of threads that are waiting for a game from this queue."""
+    woken: Int64
+    """1 if one of the sleepers has been signalled and has not woken yet."""
+    closed: Int64
+    """1 if the queue's net has been removed, which makes its batch threads return."""
+    cpu_seconds: Float64
+    """In a search thread's queue, the CPU time that the thread has used."""
+    padding: Int64
+    """Fills the record to two cache lines."""
+
+
+class QueueEntry(KernelRecord):
+    """One game's state in the queues."""
+
+    next: Int32
+    """The game behind this one in its queue."""
+    net_queue: Int32
+    """The queue of the net that evaluates the game's current request."""
+    asked_at: Int64
+    """The value of `Hub.rows_sent` when the game joined that queue."""
 
 
 class Traffic(NamedTuple):
-    """Where every game is."""
+    """The state that all of a dispatcher's threads share."""
 
-    hubs: NDArray[Any]
-    """[1] of HUB."""
-    queues: NDArray[Any]
-    places: NDArray[Any]
+    hubs: RecordArray[Hub]
+    """[1]"""
+    queues: RecordArray[Queue]
+    """The queue of results, then one for each search thread, then one for each net."""
+    entries: RecordArray[QueueEntry]
     """[games]"""
 
 
 class NetTables(NamedTuple):
-    """What the threads that run one net's batches share. B is its largest batch, and K the number of its buckets."""
+    """The state that one net's batch threads share. B is the net's largest batch, and K the number of its buckets."""
 
     rows_to_send: NDArray[np.int64]
-    """[B + 1], by the number of questions that wait."""
+    """[B + 1]. How many rows to put in a batch, indexed by the number of games that wait."""
     bucket_of: NDArray[np.int64]
-    """[B + 1], by the number of rows: a place among the K."""
+    """[B + 1]. The index of a batch's bucket, indexed by its number of rows."""
     evals: NDArray[np.int64]
-    """[K]"""
+    """[K]. The number of rows evaluated so far in each bucket."""
     batches: NDArray[np.int64]
-    """[K]"""
+    """[K]. The number of batches run so far in each bucket."""
     samples: Rows
-    """A row from each of the latest batches."""
+    """A ring buffer with one row from each of the latest batches."""
 
 
-BATCH = np.dtype(
-    [
-        ("net_queue", "i8"),
-        ("rows", "i8"),  # 0 while the slot is free
-        ("sent_at", "f8"),
-        ("failed_call", "i8"),
-        ("status", "i8"),  # of that call
-    ],
-    align=True,
-)
+class BatchState(KernelRecord):
+    """The state of the batch in one slot."""
+
+    net_queue: Int64
+    """The queue from which the slot is filled."""
+    rows: Int64
+    """The number of rows in the batch, or 0 while the slot is free."""
+    sent_at: Float64
+    """The time at which the batch was taken from the queue."""
+    failed_call: Int64
+    """The index of the last C call made, which after CALL_FAILED is the one that failed."""
+    status: Int64
+    """The status that this call returned."""
 
 
 class SlotMemory(NamedTuple):
-    """One batch of one net."""
+    """The memory of one slot, which holds one batch of one net."""
 
-    batches: NDArray[Any]
-    """[1] of BATCH."""
+    batches: RecordArray[BatchState]
+    """[1]"""
     games: NDArray[np.int64]
-    """[B]. Whose question each row is."""
+    """[B]. The game that each row belongs to."""
     rows: Rows
     """[B]. The back end's own buffers."""
     calls: NDArray[np.int64]
-    """[K, calls, 1 + CALL_ARGUMENTS]. With no calls, Python runs the batches."""
+    """[K, calls, 1 + CALL_ARGUMENTS]. The C calls that run each bucket. If there are none, Python runs the batches."""
 
 
-# Why `run_batches` returns.
+# The return values of `run_batches`.
 NOTHING_TO_RUN, RUN_IN_PYTHON, CALL_FAILED, NOT_FINITE = range(4)

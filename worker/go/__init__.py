@@ -31,7 +31,7 @@ from katafleet.worker.go.history import (
 from katafleet.worker.go.keys import mix_hash
 from katafleet.worker.go.legality import is_legal, legal_moves
 from katafleet.worker.go.position import IllegalMove, Position
-from katafleet.worker.go.records import MAX_MOVES, POSITION, SCRATCH, new_scratch
+from katafleet.worker.go.records import MAX_MOVES, PositionRecord, Scratch, new_scratch
 from katafleet.worker.go.rules import (
     MAX_KOMI,
     SIMPLE_KO,
@@ -57,8 +57,6 @@ __all__ = [
     "MOVES",
     "NO_MOVE",
     "PASS",
-    "POSITION",
-    "SCRATCH",
     "SIDE",
     "SIMPLE_KO",
     "WHITE",
@@ -67,8 +65,10 @@ __all__ = [
     "IllegalMove",
     "KoRule",
     "Position",
+    "PositionRecord",
     "Rules",
     "ScoringRule",
+    "Scratch",
     "TaxRule",
     "connects_unsettled_chains",
     "copy_position",

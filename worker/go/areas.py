@@ -10,13 +10,25 @@ from numpy.typing import NDArray
 
 from katafleet.worker.go.board import chain_liberties, count_neighbors, touches_chain
 from katafleet.worker.go.coordinates import BLACK, EMPTY, PASS, SIDE, WHITE
-from katafleet.worker.go.records import END_POINT, FIRST_POINT, NO_POINT, POINTS, STEPS, STRIDE, WALL
+from katafleet.worker.go.records import (
+    END_POINT,
+    FIRST_POINT,
+    NO_POINT,
+    POINTS,
+    STEPS,
+    STRIDE,
+    WALL,
+    Board,
+    PositionRecord,
+    Region,
+    Scratch,
+)
 from katafleet.worker.go.rules import GROUP_TAX, NO_TAX
-from katafleet.worker.jit import Record, inner
+from katafleet.worker.jit import inner
 
 
 @inner
-def _find_regions(board: Record, player: int, suicide_legal: bool, scratch: Record) -> int:
+def _find_regions(board: Board, player: int, suicide_legal: bool, scratch: Scratch) -> int:
     """List the regions, with their points in `scratch.queue`, and count each chain's vital ones."""
     color, queue, seen = board.color, scratch.queue, scratch.seen
     for point in range(POINTS):
@@ -62,7 +74,7 @@ def _find_regions(board: Record, player: int, suicide_legal: bool, scratch: Reco
 
 
 @inner
-def _borders_mortal_chain(board: Record, player: int, region: Record, scratch: Record) -> bool:
+def _borders_mortal_chain(board: Board, player: int, region: Region, scratch: Scratch) -> bool:
     for index in range(region.start, region.end):
         for step in STEPS:
             neighbor = scratch.queue[index] + step
@@ -72,7 +84,7 @@ def _borders_mortal_chain(board: Record, player: int, region: Record, scratch: R
 
 
 @inner
-def _is_too_small_to_live_in(board: Record, player: int, region: Record, scratch: Record) -> bool:
+def _is_too_small_to_live_in(board: Board, player: int, region: Region, scratch: Scratch) -> bool:
     """An invader's eyes must lie away from the player's stones, and it needs two."""
     room = 0
     for index in range(region.start, region.end):
@@ -83,7 +95,7 @@ def _is_too_small_to_live_in(board: Record, player: int, region: Record, scratch
 
 
 @inner
-def _claim_area(board: Record, player: int, suicide_legal: bool, whole: bool, scratch: Record) -> None:
+def _claim_area(board: Board, player: int, suicide_legal: bool, whole: bool, scratch: Scratch) -> None:
     count = _find_regions(board, player, suicide_legal, scratch)
     changed = True
     while changed:
@@ -116,7 +128,7 @@ def _claim_area(board: Record, player: int, suicide_legal: bool, whole: bool, sc
 
 
 @inner
-def find_area(pos: Record, whole: bool, scratch: Record) -> None:
+def find_area(pos: PositionRecord, whole: bool, scratch: Scratch) -> None:
     """Fill `scratch.area` with the pass-alive stones and territory.
 
     With `whole`, add every other stone, and every empty region that only one colour surrounds.
@@ -128,7 +140,7 @@ def find_area(pos: Record, whole: bool, scratch: Record) -> None:
 
 
 @inner
-def find_independent_life(board: Record, scratch: Record) -> int:
+def find_independent_life(board: Board, scratch: Scratch) -> int:
     """Copy to `scratch.independent` the groups of a whole `scratch.area` that are not in seki.
 
     A group counts as in seki if it touches a neutral point or has a chain in atari. Returns how many more independent
@@ -166,13 +178,13 @@ def find_independent_life(board: Record, scratch: Record) -> int:
 
 
 @inner
-def leaves_out_last_liberties(pos: Record) -> bool:
+def leaves_out_last_liberties(pos: PositionRecord) -> bool:
     """Whether KataGo 1.18's rule applies. Under any other scoring or tax it changes nothing."""
-    return bool(pos.exclude_territory_adjacent_to_atari & pos.territory_scoring & (pos.tax_rule == NO_TAX))
+    return pos.exclude_territory_adjacent_to_atari & pos.territory_scoring & (pos.tax_rule == NO_TAX)
 
 
 @inner
-def _is_last_liberty(board: Record, point: int, player: int) -> bool:
+def _is_last_liberty(board: Board, point: int, player: int) -> bool:
     found = False
     for step in STEPS:
         found |= (board.color[point + step] == player) & (chain_liberties(board, point + step) == 1)
@@ -180,7 +192,7 @@ def _is_last_liberty(board: Record, point: int, player: int) -> bool:
 
 
 @inner
-def count_board(pos: Record, scratch: Record) -> int:
+def count_board(pos: PositionRecord, scratch: Scratch) -> int:
     """Fill `scratch.owner` with the points that score under the rules. Returns White's lead on the board, after tax."""
     find_area(pos, True, scratch)
     taxed, territory = pos.tax_rule != NO_TAX, pos.territory_scoring
@@ -203,11 +215,10 @@ def count_board(pos: Record, scratch: Record) -> int:
 
 
 @inner
-def white_score(pos: Record, scratch: Record) -> float:
+def white_score(pos: PositionRecord, scratch: Scratch) -> float:
     """White's points less Black's if the game were counted now. An untaken button goes to the player to move."""
     button = (0.5 if pos.to_move == WHITE else -0.5) * pos.has_button
-    score: float = count_board(pos, scratch) + pos.white_bonus + button + pos.komi
-    return score
+    return count_board(pos, scratch) + pos.white_bonus + button + pos.komi
 
 
 @inner
@@ -220,14 +231,14 @@ def by_move(by_point: NDArray[np.int8], grid: NDArray[np.uint8]) -> None:
 
 
 @inner
-def pass_alive_area(pos: Record, scratch: Record, area: NDArray[np.uint8]) -> None:
+def pass_alive_area(pos: PositionRecord, scratch: Scratch, area: NDArray[np.uint8]) -> None:
     """Write to `area` [MOVES] the colour that keeps each point even if it only ever passes, or EMPTY."""
     find_area(pos, False, scratch)
     by_move(scratch.area, area)
 
 
 @inner
-def is_all_pass_alive(pos: Record, scratch: Record) -> bool:
+def is_all_pass_alive(pos: PositionRecord, scratch: Scratch) -> bool:
     """Whether every point is somebody's for good."""
     # Most positions have two points in a row that touch no stone, which is room enough to live in.
     board, was_open = pos.board, False
@@ -242,4 +253,4 @@ def is_all_pass_alive(pos: Record, scratch: Record) -> bool:
     owned = 0
     for point in range(FIRST_POINT, END_POINT):
         owned += scratch.area[point] != EMPTY
-    return bool(owned == board.area)
+    return owned == board.area

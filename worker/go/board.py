@@ -5,10 +5,10 @@ from numpy.typing import NDArray
 
 from katafleet.worker.go.coordinates import BLACK, EMPTY, SIDE, WHITE
 from katafleet.worker.go.keys import COLOR_KEYS
-from katafleet.worker.go.records import BOARD, FIRST_POINT, NO_POINT, POINTS, STEPS, STRIDE, WALL, copy_bytes
-from katafleet.worker.jit import Record, inner
+from katafleet.worker.go.records import FIRST_POINT, NO_POINT, POINTS, STEPS, STRIDE, WALL, Board, copy_bytes
+from katafleet.worker.jit import inner
 
-_BOARD_BYTES = BOARD.itemsize
+_BOARD_BYTES = Board.dtype.itemsize
 
 
 @inner
@@ -22,18 +22,18 @@ def point_of(move: int) -> int:
 
 
 @inner
-def copy_board(target: Record, source: Record) -> None:
+def copy_board(target: Board, source: Board) -> None:
     copy_bytes(target, source, 0, _BOARD_BYTES)
 
 
 @inner
-def chain_liberties(board: Record, stone: int) -> int:
+def chain_liberties(board: Board, stone: int) -> int:
     liberties: int = board.liberties[board.head[stone]]
     return liberties
 
 
 @inner
-def count_neighbors(board: Record, point: int, wanted: int) -> int:
+def count_neighbors(board: Board, point: int, wanted: int) -> int:
     color = board.color
     count = 0
     for step in STEPS:
@@ -42,7 +42,7 @@ def count_neighbors(board: Record, point: int, wanted: int) -> int:
 
 
 @inner
-def touches_chain(board: Record, point: int, chain: int) -> bool:
+def touches_chain(board: Board, point: int, chain: int) -> bool:
     head = board.head
     touches = False
     for step in STEPS:
@@ -51,7 +51,7 @@ def touches_chain(board: Record, point: int, chain: int) -> bool:
 
 
 @inner
-def is_suicide(board: Record, point: int, player: int) -> bool:
+def is_suicide(board: Board, point: int, player: int) -> bool:
     for step in STEPS:
         color = board.color[point + step]
         # A friend with a liberty to spare saves the stone, and so does an enemy without one.
@@ -61,7 +61,7 @@ def is_suicide(board: Record, point: int, player: int) -> bool:
 
 
 @inner
-def ko_victim(board: Record, point: int, player: int) -> int:
+def ko_victim(board: Board, point: int, player: int) -> int:
     """The stone that playing on this empty point would take as a ko, or NO_POINT."""
     victim = NO_POINT
     for step in STEPS:
@@ -79,7 +79,7 @@ def ko_victim(board: Record, point: int, player: int) -> int:
 
 
 @inner
-def _add_liberty_around(board: Record, point: int, change: int) -> None:
+def _add_liberty_around(board: Board, point: int, change: int) -> None:
     # Neighbours without a stone all count for the head NO_POINT, whose liberties nobody reads.
     head, liberties = board.head, board.liberties
     up, left, right, down = head[point - STRIDE], head[point - 1], head[point + 1], head[point + STRIDE]
@@ -90,7 +90,7 @@ def _add_liberty_around(board: Record, point: int, change: int) -> None:
 
 
 @inner
-def _join(board: Record, kept: int, absorbed: int) -> None:
+def _join(board: Board, kept: int, absorbed: int) -> None:
     following = board.next
     stone = absorbed
     gained = 0
@@ -106,7 +106,7 @@ def _join(board: Record, kept: int, absorbed: int) -> None:
 
 
 @inner
-def _remove(board: Record, chain: int) -> int:
+def _remove(board: Board, chain: int) -> int:
     size: int = board.size[chain]
     stone = chain
     for _ in range(size):
@@ -119,7 +119,7 @@ def _remove(board: Record, chain: int) -> int:
 
 
 @inner
-def place_stone(board: Record, point: int, player: int) -> int:
+def place_stone(board: Board, point: int, player: int) -> int:
     """Play on an empty point. Returns the number of stones captured, or minus the number lost by suicide."""
     color, head, size, liberties = board.color, board.head, board.size, board.liberties
     _add_liberty_around(board, point, -1)
@@ -147,9 +147,9 @@ def place_stone(board: Record, point: int, player: int) -> int:
 
 
 @inner
-def build_board(board: Record, colors: NDArray[np.int8]) -> None:
+def build_board(board: Board, colors: NDArray[np.int8]) -> None:
     """Set up walls and stones from `colors` [POINTS]. A chain without liberties does not survive this."""
-    board.hash = 0
+    board.hash = np.uint64(0)
     board.ko = NO_POINT
     board.area = 0
     for point in range(POINTS):
@@ -166,7 +166,7 @@ def build_board(board: Record, colors: NDArray[np.int8]) -> None:
 
 
 @inner
-def hash_after(board: Record, point: int, player: int) -> np.uint64:
+def hash_after(board: Board, point: int, player: int) -> np.uint64:
     """The board's hash once a stone has been played on this empty point."""
     suicide = is_suicide(board, point, player)
     loser = player if suicide else opponent(player)

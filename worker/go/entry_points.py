@@ -19,19 +19,21 @@ from katafleet.worker.go.history import (
     white_draw_adjustment,
 )
 from katafleet.worker.go.legality import is_legal, legal_moves
-from katafleet.worker.go.records import MAX_MOVES, POINTS
-from katafleet.worker.jit import Record, kernel
+from katafleet.worker.go.records import MAX_MOVES, POINTS, PositionRecord, Scratch
+from katafleet.worker.jit import kernel
+from katafleet.worker.kernel_records import RecordArray
 
-Records = NDArray[np.void]
+Positions = RecordArray[PositionRecord]
+Scratches = RecordArray[Scratch]
 
 
 @kernel
-def copy(target: Records, source: Records) -> None:
+def copy(target: Positions, source: Positions) -> None:
     copy_position(target[0], source[0])
 
 
 @kernel
-def replay(position: Records, moves: NDArray[np.int16]) -> None:
+def replay(position: Positions, moves: NDArray[np.int16]) -> None:
     """Start the game over, and play these legal moves."""
     start_game(position[0])
     for move in moves:
@@ -39,7 +41,7 @@ def replay(position: Records, moves: NDArray[np.int16]) -> None:
 
 
 @kernel
-def try_move(position: Records, move: int, commit: bool) -> bool:
+def try_move(position: Positions, move: int, commit: bool) -> bool:
     """Whether the move is legal. If so, and with `commit`, it is played."""
     legal = is_legal(position[0], move)
     if legal and commit:
@@ -48,9 +50,9 @@ def try_move(position: Records, move: int, commit: bool) -> bool:
 
 
 @kernel
-def try_moves(position: Records, moves: NDArray[np.int64], colors: NDArray[np.int8]) -> int:
+def try_moves(position: Positions, moves: NDArray[np.int64], colors: NDArray[np.int8]) -> int:
     """Play up to the first illegal move, and return how many were played. Any rows of `colors` get the boards."""
-    pos: Record = position[0]
+    pos = position[0]
     for index in range(len(moves)):
         if pos.turn >= MAX_MOVES or not is_legal(pos, moves[index]):
             return index
@@ -62,26 +64,26 @@ def try_moves(position: Records, moves: NDArray[np.int64], colors: NDArray[np.in
 
 
 @kernel
-def list_legal(position: Records, legal: NDArray[np.uint8]) -> None:
+def list_legal(position: Positions, legal: NDArray[np.uint8]) -> None:
     legal_moves(position[0], legal)
 
 
 @kernel
-def is_blocked_ko(position: Records, move: int) -> bool:
-    pos: Record = position[0]
+def is_blocked_ko(position: Positions, move: int) -> bool:
+    pos = position[0]
     return bool(pos.blocked[ko_at(pos, point_of(move))])
 
 
 @kernel
-def komi_terms(position: Records, draw_equivalent_wins_for_white: float) -> tuple[float, float]:
+def komi_terms(position: Positions, draw_equivalent_wins_for_white: float) -> tuple[float, float]:
     """The mover's whole komi, and the part of White's that stands for draws."""
     pos = position[0]
     return mover_komi(pos, draw_equivalent_wins_for_white), white_draw_adjustment(pos, draw_equivalent_wins_for_white)
 
 
 @kernel
-def end(position: Records) -> None:
-    pos: Record = position[0]
+def end(position: Positions) -> None:
+    pos = position[0]
     if pos.has_button:
         take_button(pos)
     pos.finished, pos.no_result = True, False
@@ -89,8 +91,8 @@ def end(position: Records) -> None:
 
 @kernel
 def features(
-    position: Records,
-    scratch: Records,
+    position: Positions,
+    scratch: Scratches,
     frame: int,
     draw_equivalent_wins_for_white: float,
     mover_playout_advantage: float,
@@ -103,20 +105,20 @@ def features(
 
 
 @kernel
-def find_pass_alive(position: Records, scratch: Records, area: NDArray[np.uint8]) -> None:
+def find_pass_alive(position: Positions, scratch: Scratches, area: NDArray[np.uint8]) -> None:
     pass_alive_area(position[0], scratch[0], area)
 
 
 @kernel
-def all_pass_alive(position: Records, scratch: Records) -> bool:
+def all_pass_alive(position: Positions, scratch: Scratches) -> bool:
     return is_all_pass_alive(position[0], scratch[0])
 
 
 @kernel
-def count(position: Records, scratch: Records, grids: NDArray[np.uint8]) -> float:
+def count(position: Positions, scratch: Scratches, grids: NDArray[np.uint8]) -> float:
     """White's score. `grids` [3, MOVES] gets the ownership, the whole area and the independent life."""
-    pos: Record = position[0]
-    work: Record = scratch[0]
+    pos = position[0]
+    work = scratch[0]
     score = white_score(pos, work)
     find_independent_life(pos.board, work)
     by_move(work.owner, grids[0])

@@ -11,9 +11,18 @@ from katafleet.worker.go.coordinates import EMPTY, PASS
 from katafleet.worker.go.history import is_final_phase, mover_komi, pass_would_end_phase
 from katafleet.worker.go.ladders import memo_entry, memo_key, read_ladders
 from katafleet.worker.go.legality import BANNED, settle_bans
-from katafleet.worker.go.records import BITMAP_WORDS, END_POINT, FIRST_POINT, NO_POINT, STRIDE, WALL
+from katafleet.worker.go.records import (
+    BITMAP_WORDS,
+    END_POINT,
+    FIRST_POINT,
+    NO_POINT,
+    STRIDE,
+    WALL,
+    PositionRecord,
+    Scratch,
+)
 from katafleet.worker.go.rules import GROUP_TAX, NO_TAX, SIMPLE_KO, SITUATIONAL_KO
-from katafleet.worker.jit import Record, inner
+from katafleet.worker.jit import inner
 
 ON_BOARD, STONES, LIBERTIES, KO_BAN, KO_BLOCK = first_channels("on_board", "stones", "liberties", "ko_ban", "ko_block")
 RECENT_MOVES, LADDERED, LADDER_ATTACK = first_channels("recent_moves", "laddered", "ladder_attack")
@@ -34,7 +43,7 @@ def _pair(color: int, mover: int) -> int:
 
 
 @inner
-def _fill_board_planes(pos: Record, scratch: Record) -> None:
+def _fill_board_planes(pos: PositionRecord, scratch: Scratch) -> None:
     board, mover, planes = pos.board, pos.to_move, scratch.planes
     settle_bans(pos)
     # Under territory scoring the net is not shown the area until the phase in which it is counted.
@@ -56,7 +65,7 @@ def _fill_board_planes(pos: Record, scratch: Record) -> None:
 
 
 @inner
-def _fill_ladder_planes(pos: Record, moves_shown: int, scratch: Record) -> None:
+def _fill_ladder_planes(pos: PositionRecord, moves_shown: int, scratch: Scratch) -> None:
     key = memo_key(pos.board.hash, pos.board.ko)
     for age in range(3):
         board, attacker = pos.board, pos.to_move
@@ -88,7 +97,7 @@ def _komi_parity(komi: float, area: int) -> float:
 
 
 @inner
-def _fill_rule_features(pos: Record, komi: float, advantage: float, features: NDArray[np.float32]) -> None:
+def _fill_rule_features(pos: PositionRecord, komi: float, advantage: float, features: NDArray[np.float32]) -> None:
     area = pos.board.area
     komi = min(max(komi, -area - KOMI_MARGIN), area + KOMI_MARGIN)
     features[KOMI] = komi / KOMI_SCALE
@@ -107,8 +116,8 @@ def _fill_rule_features(pos: Record, komi: float, advantage: float, features: ND
 
 @inner
 def fill_features(
-    pos: Record,
-    scratch: Record,
+    pos: PositionRecord,
+    scratch: Scratch,
     frame: int,
     draw_equivalent_wins_for_white: float,
     mover_playout_advantage: float,

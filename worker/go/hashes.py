@@ -8,8 +8,8 @@ from katafleet.worker.go.coordinates import EMPTY, NO_MOVE, PASS, SIDE
 from katafleet.worker.go.history import mover_komi, pass_would_end_phase
 from katafleet.worker.go.keys import PLAYER_KEYS, mix_hash
 from katafleet.worker.go.legality import settle_bans
-from katafleet.worker.go.records import STEPS, STRIDE
-from katafleet.worker.jit import Record, inner
+from katafleet.worker.go.records import STEPS, STRIDE, Board, PositionRecord, Scratch
+from katafleet.worker.jit import inner
 
 _LAST_LIBERTIES_BIT = 60
 _KOMI_STEPS_PER_POINT = 256
@@ -17,7 +17,7 @@ _PATTERN_RADIUS = 2
 
 
 @inner
-def evaluation_hash(pos: Record, draw_equivalent_wins_for_white: float) -> np.uint64:
+def evaluation_hash(pos: PositionRecord, draw_equivalent_wins_for_white: float) -> np.uint64:
     """The stones, the mover, ko bans, rules and komi: all that the net is shown, except for the recent moves."""
     settle_bans(pos)
     terms = int(mover_komi(pos, draw_equivalent_wins_for_white) * _KOMI_STEPS_PER_POINT)
@@ -39,7 +39,7 @@ def evaluation_hash(pos: Record, draw_equivalent_wins_for_white: float) -> np.ui
 
 
 @inner
-def _is_hard_to_undo(pos: Record, bound: int, scratch: Record) -> bool:
+def _is_hard_to_undo(pos: PositionRecord, bound: int, scratch: Scratch) -> bool:
     """Whether a cycle through the last move must be longer than `bound` moves.
 
     To come back, the chain just played has to be captured and the empty regions beside it have to be filled.
@@ -74,7 +74,11 @@ def _is_hard_to_undo(pos: Record, bound: int, scratch: Record) -> bool:
 
 @inner
 def graph_hash(
-    previous_hash: np.uint64, pos: Record, rep_bound: int, draw_equivalent_wins_for_white: float, scratch: Record
+    previous_hash: np.uint64,
+    pos: PositionRecord,
+    rep_bound: int,
+    draw_equivalent_wins_for_white: float,
+    scratch: Scratch,
 ) -> np.uint64:
     """A node's identity in a graph search, given its parent's. It includes the path while a short cycle is possible."""
     state = evaluation_hash(pos, draw_equivalent_wins_for_white) + mix_hash(np.uint64(pos.passes_in_a_row))
@@ -82,13 +86,13 @@ def graph_hash(
 
 
 @inner
-def _pattern_digit(board: Record, point: int) -> int:
+def _pattern_digit(board: Board, point: int) -> int:
     color: int = board.color[point]
     return color + 2 * ((color != EMPTY) & (chain_liberties(board, point) == 1))
 
 
 @inner
-def local_pattern_hash(pos: Record, move: int) -> np.uint64:
+def local_pattern_hash(pos: PositionRecord, move: int) -> np.uint64:
     """The key under which a move that is about to be played shares its subtree value bias.
 
     It covers the mover, this move and the last, the ko point, and the stones and ataris of the 5x5 square around it.

@@ -6,9 +6,9 @@ from numpy.typing import NDArray
 from katafleet.worker.go.board import build_board, ko_victim, opponent, place_stone, point_of
 from katafleet.worker.go.coordinates import BLACK, EMPTY, PASS, WHITE
 from katafleet.worker.go.keys import BAN_KEYS, BLOCK_KEYS, PLAYER_KEYS, mix_hash
-from katafleet.worker.go.records import HISTORY, NO_POINT, POINTS, copy_bytes, offset_in_position
+from katafleet.worker.go.records import HISTORY, NO_POINT, POINTS, PositionRecord, copy_bytes, offset_in_position
 from katafleet.worker.go.rules import SIMPLE_KO, SITUATIONAL_KO, SPIGHT_KO
-from katafleet.worker.jit import Record, inner
+from katafleet.worker.jit import inner
 
 _FIXED_BYTES, _MOVES_AT, _SITUATIONS_AT, _EVENTS_AT = map(
     offset_in_position, ("ban_hash", "moves", "situations", "events")
@@ -16,7 +16,7 @@ _FIXED_BYTES, _MOVES_AT, _SITUATIONS_AT, _EVENTS_AT = map(
 
 
 @inner
-def copy_position(target: Record, source: Record) -> None:
+def copy_position(target: PositionRecord, source: PositionRecord) -> None:
     copy_bytes(target, source, 0, _FIXED_BYTES)
     copy_bytes(target, source, _MOVES_AT, source.turn * 2)
     copy_bytes(target, source, _SITUATIONS_AT, source.situation_count * 8)
@@ -33,76 +33,75 @@ def occurrences(hashes: NDArray[np.uint64], length: int, wanted: np.uint64) -> i
 
 
 @inner
-def situation_hash(pos: Record, board_hash: np.uint64, to_move: int) -> np.uint64:
+def situation_hash(pos: PositionRecord, board_hash: np.uint64, to_move: int) -> np.uint64:
     """What must come round again to count as a repetition."""
-    situation: np.uint64 = board_hash ^ pos.blocked_hash
+    situation = board_hash ^ pos.blocked_hash
     if (pos.ko_rule == SIMPLE_KO) | (pos.ko_rule == SITUATIONAL_KO) | (pos.encore_phase > 0):
         situation ^= PLAYER_KEYS[to_move]
     return situation
 
 
 @inner
-def ko_capture_event(pos: Record, point: int) -> np.uint64:
+def ko_capture_event(pos: PositionRecord, point: int) -> np.uint64:
     event: np.uint64 = pos.board.hash ^ PLAYER_KEYS[pos.to_move] ^ BAN_KEYS[point]
     return event
 
 
 @inner
-def _pass_event(pos: Record) -> np.uint64:
+def _pass_event(pos: PositionRecord) -> np.uint64:
     event: np.uint64 = pos.board.hash ^ PLAYER_KEYS[pos.to_move] ^ pos.blocked_hash
     return event
 
 
 @inner
-def _passes_lift_bans(pos: Record) -> bool:
+def _passes_lift_bans(pos: PositionRecord) -> bool:
     """Where they do, a game could go round for ever, so passing twice in one situation ends the phase."""
-    lifted: bool = (pos.ko_rule == SIMPLE_KO) | (pos.ko_rule == SPIGHT_KO) | (pos.encore_phase > 0)
-    return lifted
+    return (pos.ko_rule == SIMPLE_KO) | (pos.ko_rule == SPIGHT_KO) | (pos.encore_phase > 0)
 
 
 @inner
-def pass_would_end_phase(pos: Record) -> bool:
+def pass_would_end_phase(pos: PositionRecord) -> bool:
     if pos.passes_in_a_row > 0:
         return True
     return _passes_lift_bans(pos) and occurrences(pos.events, pos.event_count, _pass_event(pos)) > 0
 
 
 @inner
-def is_final_phase(pos: Record) -> bool:
+def is_final_phase(pos: PositionRecord) -> bool:
     return not pos.territory_scoring or pos.encore_phase == 2
 
 
 @inner
-def white_draw_adjustment(pos: Record, draw_equivalent_wins_for_white: float) -> float:
+def white_draw_adjustment(pos: PositionRecord, draw_equivalent_wins_for_white: float) -> float:
     """Where a draw is possible, its worth is shown to the net as up to half a point of komi."""
     can_draw = (int(pos.komi) == pos.komi) != pos.button_rule
     return float(np.float32(draw_equivalent_wins_for_white - 0.5)) if can_draw else 0.0
 
 
 @inner
-def mover_komi(pos: Record, draw_equivalent_wins_for_white: float) -> float:
+def mover_komi(pos: PositionRecord, draw_equivalent_wins_for_white: float) -> float:
     """All that is added to the count of the player to move, rounded as in KataGo's single precision."""
     white_komi = np.float32(pos.komi + pos.white_bonus + white_draw_adjustment(pos, draw_equivalent_wins_for_white))
     return float(white_komi if pos.to_move == WHITE else -white_komi)
 
 
 @inner
-def _note_situation(pos: Record) -> None:
+def _note_situation(pos: PositionRecord) -> None:
     pos.situations[pos.situation_count] = situation_hash(pos, pos.board.hash, pos.to_move)
     pos.situation_count += 1
 
 
 @inner
-def _note_event(pos: Record, event: np.uint64) -> None:
+def _note_event(pos: PositionRecord, event: np.uint64) -> None:
     pos.events[pos.event_count] = event
     pos.event_count += 1
 
 
 @inner
-def _begin_phase(pos: Record, phase: int) -> None:
+def _begin_phase(pos: PositionRecord, phase: int) -> None:
     pos.encore_phase = phase
     pos.phase_turns = pos.passes_in_a_row = pos.situation_count = pos.event_count = 0
-    pos.blocked_hash = 0
+    pos.blocked_hash = np.uint64(0)
     pos.second_encore_hash = mix_hash(pos.board.hash) if phase == 2 else np.uint64(0)
     for point in range(POINTS):
         pos.blocked[point] = False
@@ -111,7 +110,7 @@ def _begin_phase(pos: Record, phase: int) -> None:
 
 
 @inner
-def start_game(pos: Record) -> None:
+def start_game(pos: PositionRecord) -> None:
     """Put a position at the start of the game that its set-up fields describe."""
     build_board(pos.board, pos.initial_color)
     pos.to_move = pos.initial_player
@@ -131,19 +130,19 @@ def start_game(pos: Record) -> None:
 
 
 @inner
-def _toggle_block(pos: Record, point: int) -> None:
+def _toggle_block(pos: PositionRecord, point: int) -> None:
     pos.blocked[point] = not pos.blocked[point]
     pos.blocked_hash ^= BLOCK_KEYS[point]
 
 
 @inner
-def take_button(pos: Record) -> None:
+def take_button(pos: PositionRecord) -> None:
     pos.has_button = False
     pos.white_bonus += 0.5 if pos.to_move == WHITE else -0.5
 
 
 @inner
-def _pass(pos: Record) -> bool:
+def _pass(pos: PositionRecord) -> bool:
     """Returns whether the phase is over."""
     pos.board.ko = NO_POINT
     if pos.has_button:
@@ -161,13 +160,13 @@ def _pass(pos: Record) -> bool:
 
 
 @inner
-def ko_at(pos: Record, point: int) -> int:
+def ko_at(pos: PositionRecord, point: int) -> int:
     """In the encore, the stone whose ko a legal move on this point would take or pass for. It may be NO_POINT."""
     return ko_victim(pos.board, point, pos.to_move) if pos.board.color[point] == EMPTY else point
 
 
 @inner
-def _play_point(pos: Record, point: int) -> None:
+def _play_point(pos: PositionRecord, point: int) -> None:
     board, player = pos.board, pos.to_move
     pos.passes_in_a_row = 0
     pos.ever_occupied[point] = True
@@ -192,7 +191,7 @@ def _play_point(pos: Record, point: int) -> None:
 
 
 @inner
-def play(pos: Record, move: int) -> None:
+def play(pos: PositionRecord, move: int) -> None:
     """Make a legal move. As in KataGo, a move after the end takes the game up again.
 
     Once the history is full, the game stays finished without a result, and moves are ignored.

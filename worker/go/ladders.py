@@ -22,8 +22,19 @@ from katafleet.worker.go.board import (
 )
 from katafleet.worker.go.coordinates import EMPTY
 from katafleet.worker.go.keys import BAN_KEYS
-from katafleet.worker.go.records import BITMAP_WORDS, END_POINT, FIRST_POINT, NO_POINT, STEPS, STRIDE
-from katafleet.worker.jit import Record, inner
+from katafleet.worker.go.records import (
+    BITMAP_WORDS,
+    END_POINT,
+    FIRST_POINT,
+    NO_POINT,
+    STEPS,
+    STRIDE,
+    Board,
+    LadderBranch,
+    LadderMemoEntry,
+    Scratch,
+)
+from katafleet.worker.jit import inner
 
 NODE_BUDGET = 25_000
 """A prey that is not caught within this many moves, over all variations, counts as free."""
@@ -39,7 +50,7 @@ def _are_adjacent(first: int, second: int) -> bool:
 
 
 @inner
-def _find_liberty(board: Record, stone: int, other_than: int) -> int:
+def _find_liberty(board: Board, stone: int, other_than: int) -> int:
     for _ in range(board.size[board.head[stone]]):
         for step in STEPS:
             if board.color[stone + step] == EMPTY and stone + step != other_than:
@@ -49,7 +60,7 @@ def _find_liberty(board: Record, stone: int, other_than: int) -> int:
 
 
 @inner
-def _add_move(branch: Record, count: int, point: int) -> int:
+def _add_move(branch: LadderBranch, count: int, point: int) -> int:
     for index in range(count):
         if branch.moves[index] == point:
             return count
@@ -58,7 +69,7 @@ def _add_move(branch: Record, count: int, point: int) -> int:
 
 
 @inner
-def _list_captures(branch: Record, prey: int) -> int:
+def _list_captures(branch: LadderBranch, prey: int) -> int:
     board = branch.board
     attacker = opponent(board.color[prey])
     count = 0
@@ -72,7 +83,7 @@ def _list_captures(branch: Record, prey: int) -> int:
 
 
 @inner
-def _has_sure_way_out(board: Record, exit_point: int, empty_sides: int, defender: int) -> bool:
+def _has_sure_way_out(board: Board, exit_point: int, empty_sides: int, defender: int) -> bool:
     """Whether extending here is sure of three liberties.
 
     Each side on which it captures is one. The rest are the empty sides or one friend's liberties, which may overlap.
@@ -87,7 +98,7 @@ def _has_sure_way_out(board: Record, exit_point: int, empty_sides: int, defender
 
 
 @inner
-def _may_leave_atari(board: Record, exit_point: int, defender: int) -> bool:
+def _may_leave_atari(board: Board, exit_point: int, defender: int) -> bool:
     """Whether the four sides could give two liberties between them, if none of those were the same."""
     most = 0
     for step in STEPS:
@@ -99,7 +110,7 @@ def _may_leave_atari(board: Record, exit_point: int, defender: int) -> bool:
 
 
 @inner
-def _list_defences(branch: Record, prey: int) -> int:
+def _list_defences(branch: LadderBranch, prey: int) -> int:
     """Fill `branch.moves`. Returns their number, or a verdict if one is certain without a move, as it mostly is."""
     board = branch.board
     if chain_liberties(board, prey) > 1 or board.ko != NO_POINT:
@@ -113,7 +124,7 @@ def _list_defences(branch: Record, prey: int) -> int:
 
 
 @inner
-def _is_dead_end_ko(board: Record, mouth: int, defender: int, spare: Record) -> bool:
+def _is_dead_end_ko(board: Board, mouth: int, defender: int, spare: Board) -> bool:
     """Whether the attacker can take a ko here, and connecting it would gain the defender nothing."""
     if ko_victim(board, mouth, opponent(defender)) == NO_POINT:
         return False
@@ -123,7 +134,7 @@ def _is_dead_end_ko(board: Record, mouth: int, defender: int, spare: Record) -> 
 
 
 @inner
-def _promise(board: Record, point: int, defender: int) -> int:
+def _promise(board: Board, point: int, defender: int) -> int:
     """Roughly twice the liberties that the defender would gain here."""
     promise = 2 * count_neighbors(board, point, EMPTY)
     for step in STEPS:
@@ -133,7 +144,7 @@ def _promise(board: Record, point: int, defender: int) -> int:
 
 
 @inner
-def _list_attacks(branch: Record, prey: int, spare: Record) -> int:
+def _list_attacks(branch: LadderBranch, prey: int, spare: Board) -> int:
     """Fill `branch.moves`, the likelier move first. Returns their number, or a verdict."""
     board = branch.board
     liberties = chain_liberties(board, prey)
@@ -162,12 +173,12 @@ def _list_attacks(branch: Record, prey: int, spare: Record) -> int:
 
 
 @inner
-def _may_play(board: Record, point: int, player: int) -> bool:
+def _may_play(board: Board, point: int, player: int) -> bool:
     return point != board.ko and not is_suicide(board, point, player)
 
 
 @inner
-def is_caught(prey: int, budget: int, scratch: Record) -> bool:
+def is_caught(prey: int, budget: int, scratch: Scratch) -> bool:
     """Whether the chain in atari at `prey` on `scratch.branches[0].board` dies, even moving first. Spoils that board.
 
     Nothing is ever undone. The last move of a list is played in place, and any other on a copy of the board one level
@@ -199,7 +210,7 @@ def is_caught(prey: int, budget: int, scratch: Record) -> bool:
                 if _may_play(branch.board, point, player):
                     break
                 continue
-            caught: bool = branch.count == _CAUGHT if branch.count < 0 else not attacking
+            caught = branch.count == _CAUGHT if branch.count < 0 else not attacking
             if level == 0:
                 return caught
             level -= 1
@@ -218,7 +229,7 @@ def is_caught(prey: int, budget: int, scratch: Record) -> bool:
 
 
 @inner
-def _is_worth_reading(board: Record, attack: int, exit_point: int, hunter: int) -> bool:
+def _is_worth_reading(board: Board, attack: int, exit_point: int, hunter: int) -> bool:
     room = count_neighbors(board, exit_point, EMPTY) - _are_adjacent(attack, exit_point)
     return room < 3 and _may_play(board, attack, hunter)
 
@@ -230,12 +241,12 @@ def memo_key(board_hash: np.uint64, ko: int) -> np.uint64:
 
 
 @inner
-def memo_entry(key: np.uint64, scratch: Record) -> Record:
+def memo_entry(key: np.uint64, scratch: Scratch) -> LadderMemoEntry:
     return scratch.ladder_memo[key & scratch.ladder_memo_mask]
 
 
 @inner
-def read_ladders(board: Record, attacker: int, attack_bit: int, scratch: Record) -> None:
+def read_ladders(board: Board, attacker: int, attack_bit: int, scratch: Scratch) -> None:
     """Note in the memo every chain of one or two liberties that a ladder catches.
 
     Also set `attack_bit` in `scratch.planes` where `attacker` can start such a ladder. EMPTY asks for no such marks.

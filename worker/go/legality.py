@@ -15,9 +15,9 @@ from katafleet.worker.go.board import (
 from katafleet.worker.go.coordinates import EMPTY, PASS, SIDE
 from katafleet.worker.go.history import ko_capture_event, occurrences, situation_hash
 from katafleet.worker.go.keys import BAN_KEYS
-from katafleet.worker.go.records import END_POINT, FIRST_POINT, NO_POINT, STRIDE
+from katafleet.worker.go.records import END_POINT, FIRST_POINT, NO_POINT, STRIDE, PositionRecord
 from katafleet.worker.go.rules import SIMPLE_KO
-from katafleet.worker.jit import Record, inner
+from katafleet.worker.jit import inner
 
 # Bits of a point's status. In the encore a banned capture may still be legal, as a pass for that ko.
 LEGAL = 1
@@ -26,7 +26,7 @@ _UNDECIDED = 4
 
 
 @inner
-def _status(pos: Record, point: int) -> int:
+def _status(pos: PositionRecord, point: int) -> int:
     board, player = pos.board, pos.to_move
     if board.color[point] != EMPTY:
         # Choosing a blocked stone that could otherwise be taken is a pass for its ko.
@@ -51,12 +51,12 @@ def _status(pos: Record, point: int) -> int:
 
 
 @inner
-def is_legal(pos: Record, move: int) -> bool:
+def is_legal(pos: PositionRecord, move: int) -> bool:
     return move == PASS or (0 <= move < PASS and _status(pos, point_of(move)) & LEGAL != 0)
 
 
 @inner
-def settle_bans(pos: Record) -> None:
+def settle_bans(pos: PositionRecord) -> None:
     """Bring `pos.status` and `pos.ban_hash` up to date."""
     if pos.bans_known:
         return
@@ -66,7 +66,7 @@ def settle_bans(pos: Record) -> None:
         empty = board.color[point] == EMPTY
         plain = (pos.ever_occupied[point] == 0) & (count_neighbors(board, point, EMPTY) > 0)
         status[point] = (empty & plain) * LEGAL + ((empty & (not plain)) | (pos.blocked[point] != 0)) * _UNDECIDED
-    pos.ban_hash = 0
+    pos.ban_hash = np.uint64(0)
     for point in range(FIRST_POINT, END_POINT):
         if status[point] == _UNDECIDED:
             status[point] = _status(pos, point)
@@ -76,7 +76,7 @@ def settle_bans(pos: Record) -> None:
 
 
 @inner
-def legal_moves(pos: Record, legal: NDArray[np.uint8]) -> None:
+def legal_moves(pos: PositionRecord, legal: NDArray[np.uint8]) -> None:
     """Write 1 or 0 for every move to `legal` [MOVES]."""
     settle_bans(pos)
     for y in range(SIDE):

@@ -22,9 +22,9 @@ from katafleet.worker.go.coordinates import (
     to_gtp,
 )
 from katafleet.worker.go.count import Count, white_point_values
-from katafleet.worker.go.records import FIRST_POINT, MAX_MOVES, POINTS, POSITION, STRIDE, WALL, new_scratch
+from katafleet.worker.go.records import FIRST_POINT, MAX_MOVES, POINTS, STRIDE, WALL, PositionRecord, new_scratch
 from katafleet.worker.go.rules import KO_RULES, TAX_RULES, AreaModes, Rules
-from katafleet.worker.jit import Record
+from katafleet.worker.kernel_records import RecordArray
 
 _NO_MOVES = np.empty(0, np.int16)
 _NO_BOARDS = np.empty((0, POINTS), np.int8)
@@ -70,7 +70,7 @@ class Position:
             raise ValueError(f"{to_move} is not a player")
         if encore_phase not in ((0, 1, 2) if rules.scoring == "TERRITORY" else (0,)):
             raise ValueError(f"{rules.scoring} scoring has no encore phase {encore_phase}")
-        self._adopt(np.zeros(1, POSITION), rules, int(width), int(height))
+        self._adopt(PositionRecord.zeros(1), rules, int(width), int(height))
         self.komi = komi
         self.area_modes = AreaModes(pass_alive_under_suicide_rules, exclude_territory_adjacent_to_atari)
         record = self.record
@@ -83,11 +83,11 @@ class Position:
         record["initial_stones_lost"][BLACK:] = stones_lost
         self._set_up(stones)
 
-    def _adopt(self, array: NDArray[np.void], rules: Rules, width: int, height: int) -> None:
+    def _adopt(self, array: RecordArray[PositionRecord], rules: Rules, width: int, height: int) -> None:
         self.width, self.height = width, height
         self.array = array
-        """One POSITION, to hand to a kernel."""
-        self.record: Record = array[0]
+        """An array of one record, to pass to kernels."""
+        self.record = array[0]
         self._rules = rules
 
     def _set_up(self, stones: Iterable[tuple[int, int]]) -> None:
@@ -203,12 +203,12 @@ class Position:
 
     def copy(self) -> "Position":
         twin = Position.__new__(Position)
-        twin._adopt(np.empty(1, POSITION), self._rules, self.width, self.height)
+        twin._adopt(PositionRecord.empty(1), self._rules, self.width, self.height)
         self.copy_to(twin.array)
         return twin
 
-    def copy_to(self, target: NDArray[np.void]) -> None:
-        """`target` is an array of one POSITION."""
+    def copy_to(self, target: RecordArray[PositionRecord]) -> None:
+        """Copy this position into `target`, which is an array of one record."""
         entry_points.copy(target, self.array)
 
     def rewound(self, turn: int = 0) -> "Position":

@@ -5,18 +5,17 @@ from numpy.typing import NDArray
 
 from katafleet.worker.go.board import chain_liberties, count_neighbors, opponent, point_of
 from katafleet.worker.go.coordinates import EMPTY
-from katafleet.worker.go.records import NO_POINT, STEPS, STRIDE
-from katafleet.worker.jit import Record, inner
+from katafleet.worker.go.records import NO_POINT, STEPS, STRIDE, PositionRecord
+from katafleet.worker.jit import inner
 
 
 @inner
-def has_simple_ko(pos: Record) -> bool:
-    found: bool = pos.board.ko != NO_POINT
-    return found
+def has_simple_ko(pos: PositionRecord) -> bool:
+    return pos.board.ko != NO_POINT
 
 
 @inner
-def would_capture(pos: Record, move: int) -> bool:
+def would_capture(pos: PositionRecord, move: int) -> bool:
     board, point = pos.board, point_of(move)
     found = False
     for step in STEPS:
@@ -25,12 +24,12 @@ def would_capture(pos: Record, move: int) -> bool:
 
 
 @inner
-def is_adjacent_to(pos: Record, move: int, player: int) -> bool:
+def is_adjacent_to(pos: PositionRecord, move: int, player: int) -> bool:
     return count_neighbors(pos.board, point_of(move), player) > 0
 
 
 @inner
-def connects_unsettled_chains(pos: Record, move: int, pass_alive: NDArray[np.uint8]) -> bool:
+def connects_unsettled_chains(pos: PositionRecord, move: int, pass_alive: NDArray[np.uint8]) -> bool:
     """Whether the move joins chains of the mover's, one of them in nobody's pass-alive area [MOVES].
 
     A move inside the mover's own pass-alive area does not count.

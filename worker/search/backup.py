@@ -5,13 +5,23 @@ out afresh from its children. KataGo's docs/GraphSearch.md gives the argument.
 """
 
 import math
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from katafleet.worker.jit import Record, double, inner
-from katafleet.worker.search.records import CDF_TABLE_LENGTH, CDF_TABLE_RADIUS, NONE, ROOT, STRAGGLER_RATIO, Graph
+from katafleet.worker.jit import double, inner
+from katafleet.worker.kernel_records import RecordArray
+from katafleet.worker.search.records import (
+    CDF_TABLE_LENGTH,
+    CDF_TABLE_RADIUS,
+    NONE,
+    ROOT,
+    STRAGGLER_RATIO,
+    Bias,
+    Graph,
+    Node,
+    Search,
+    Workspace,
+)
 from katafleet.worker.search.selection import edge_weight
 from katafleet.worker.search.utility import outcome_utility, table_place
 from katafleet.worker.search.weights import net_weight, prune_noise
@@ -19,7 +29,7 @@ from katafleet.worker.search.weights import net_weight, prune_noise
 
 @inner
 def add_leaf_visit(
-    node: Record,
+    node: Node,
     weight: float,
     utility: float,
     win_loss: float,
@@ -42,7 +52,7 @@ def add_leaf_visit(
 
 
 @inner
-def rate_net_values(workspace: Record, search: Record, node: Record) -> None:
+def rate_net_values(workspace: Workspace, search: Search, node: Node) -> None:
     node.net_utility = outcome_utility(
         workspace,
         search,
@@ -54,16 +64,16 @@ def rate_net_values(workspace: Record, search: Record, node: Record) -> None:
 
 
 @inner
-def _corrected_net_utility(workspace: Record, node: Record, biases: NDArray[Any]) -> float:
+def _corrected_net_utility(workspace: Workspace, node: Node, biases: RecordArray[Bias]) -> float:
     """The net's utility, moved by a part of its mean error in the nodes that share this one's local pattern."""
-    utility: float = double(node.net_utility)
+    utility = double(node.net_utility)
     if node.bias != NONE and biases[node.bias].weight > 0.001:
         utility += workspace.subtree_value_bias_factor * biases[node.bias].error / biases[node.bias].weight
     return utility
 
 
 @inner
-def add_net_visit(workspace: Record, search: Record, graph: Graph, node_index: int) -> None:
+def add_net_visit(workspace: Workspace, search: Search, graph: Graph, node_index: int) -> None:
     node = graph.nodes[node_index]
     add_leaf_visit(
         node,
@@ -78,7 +88,7 @@ def add_net_visit(workspace: Record, search: Record, graph: Graph, node_index: i
 
 
 @inner
-def _trust(workspace: Record, advantage: float, weight: float) -> float:
+def _trust(workspace: Workspace, advantage: float, weight: float) -> float:
     """How much a child counts, given by how much it beats its siblings' mean: a clearly bad move counts for little."""
     z = advantage / math.sqrt(1e-8 + 1.0 / (1.5 * math.sqrt(weight)))
     place = table_place((z + CDF_TABLE_RADIUS) * ((CDF_TABLE_LENGTH - 1) / (2 * CDF_TABLE_RADIUS)), CDF_TABLE_LENGTH)
@@ -86,12 +96,12 @@ def _trust(workspace: Record, advantage: float, weight: float) -> float:
     chance: float = (
         workspace.cdf_table[i] + (place - i) * (workspace.cdf_table[i + 1] - workspace.cdf_table[i]) + 0.0001
     )
-    exponent: float = workspace.value_weight_exponent
+    exponent = workspace.value_weight_exponent
     return math.sqrt(chance) if exponent == 0.5 else math.pow(chance, exponent)
 
 
 @inner
-def refresh_node(workspace: Record, search: Record, graph: Graph, node_index: int) -> None:
+def refresh_node(workspace: Workspace, search: Search, graph: Graph, node_index: int) -> None:
     """Work out all of a node's values but its visits."""
     nodes, edges = graph.nodes, graph.edges
     node = nodes[node_index]
@@ -161,7 +171,7 @@ def refresh_node(workspace: Record, search: Record, graph: Graph, node_index: in
 
 
 @inner
-def back_up(workspace: Record, search: Record, graph: Graph) -> None:
+def back_up(workspace: Workspace, search: Search, graph: Graph) -> None:
     """Count a finished playout on every edge of its path, from the leaf up."""
     for depth in range(search.depth - 1, -1, -1):
         node_index = search.path[depth, 0]

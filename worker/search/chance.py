@@ -5,11 +5,12 @@ import math
 import numpy as np
 
 from katafleet.worker.go.keys import SPLITMIX_STEP, mix_hash
-from katafleet.worker.jit import Record, inner
+from katafleet.worker.jit import inner
+from katafleet.worker.search.records import Search
 
 
 @inner
-def uniform(search: Record) -> float:
+def uniform(search: Search) -> float:
     """Strictly between 0 and 1, by SplitMix64."""
     bits = mix_hash(search.random)
     search.random += SPLITMIX_STEP
@@ -17,7 +18,7 @@ def uniform(search: Record) -> float:
 
 
 @inner
-def gamma(search: Record, shape: float) -> float:
+def gamma(search: Search, shape: float) -> float:
     """Marsaglia and Tsang, "A simple method for generating gamma variables" (2000)."""
     shrink = 1.0
     if shape < 1:

@@ -16,7 +16,7 @@ from katafleet.nn.batch import (
     WIN,
     WINLOSS_ERROR,
 )
-from katafleet.worker.jit import Record, double, inner
+from katafleet.worker.jit import double, inner
 from katafleet.worker.native import count_up, give_back, try_to_take
 from katafleet.worker.search.records import (
     EVALUATING,
@@ -31,6 +31,8 @@ from katafleet.worker.search.records import (
     NET_WIN,
     NET_WINLOSS_ERROR,
     Cache,
+    Search,
+    Workspace,
 )
 
 
@@ -56,13 +58,13 @@ def mix_in_optimism(logits: NDArray[np.float32], length: int, optimism: float) -
 
 
 @inner
-def policy_temperature(workspace: Record, search: Record) -> float:
+def policy_temperature(workspace: Workspace, search: Search) -> float:
     """For the evaluation that the search waits for. It acts only within a search."""
-    return 1.0 if search.stage == EVALUATING else double(workspace.nn_policy_temperature)
+    return 1.0 if search.stage == EVALUATING else workspace.nn_policy_temperature
 
 
 @inner
-def read_outputs(workspace: Record, search: Record, logits: NDArray[np.float32], raw: NDArray[np.float32]) -> None:
+def read_outputs(workspace: Workspace, search: Search, logits: NDArray[np.float32], raw: NDArray[np.float32]) -> None:
     """Fill `workspace.evaluation` from one row of the net's outputs: `logits` [P] and `raw` [VALUES]."""
     out, scales = workspace.evaluation, search.scales
     top = -math.inf
@@ -100,7 +102,7 @@ def read_outputs(workspace: Record, search: Record, logits: NDArray[np.float32],
 
 
 @inner
-def recall(workspace: Record, cache: Cache, key: np.uint64) -> bool:
+def recall(workspace: Workspace, cache: Cache, key: np.uint64) -> bool:
     """Fill `workspace.evaluation` from the cache, if it has the key."""
     if len(cache.keys) == 0:
         return False
@@ -116,7 +118,7 @@ def recall(workspace: Record, cache: Cache, key: np.uint64) -> bool:
 
 
 @inner
-def remember(workspace: Record, cache: Cache, key: np.uint64) -> None:
+def remember(workspace: Workspace, cache: Cache, key: np.uint64) -> None:
     """Put `workspace.evaluation` in the cache, in place of its oldest entry."""
     if len(cache.keys) == 0:
         return

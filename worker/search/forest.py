@@ -14,6 +14,7 @@ from katafleet.configs import Config
 from katafleet.configs.schema.search import SearchConfig
 from katafleet.nn import Net
 from katafleet.worker.go import NO_MOVE, AreaModes
+from katafleet.worker.kernel_records import RecordArray
 from katafleet.worker.search import records as r
 from katafleet.worker.search.memory import new_forest_memory
 from katafleet.worker.search.requests import (
@@ -30,14 +31,16 @@ from katafleet.worker.search.requests import (
     Values,
 )
 
-_REQUEST = struct.Struct("".join(np.dtype(kind).char for _, kind in r.REQUEST_FIELDS))
+_REQUEST = struct.Struct("".join(r.RequestFields.dtype[name].char for name in r.RequestFields.field_names))
+"""Writes all `RequestFields` in one call, which is much faster than assigning them one by one through NumPy."""
+_SEARCH_BYTES, _ROOT_MOVE_BYTES = r.Search.dtype.itemsize, r.RootMove.dtype.itemsize
 
 
 class _StoredMoves(RootMoves):
     """Makes each array when it is asked for, as most never are."""
 
     def __init__(self, records: bytes) -> None:
-        self._records = np.frombuffer(records, r.ROOT_MOVE)
+        self._records = np.frombuffer(records, r.RootMove.dtype)
 
     def __getattr__(self, name: str) -> NDArray[Any]:
         if name not in RootMoves.__slots__:
@@ -57,8 +60,8 @@ def forced_modes(config: Config, of_net: AreaModes) -> AreaModes:
 class NetTraits:
     """What the search must know of the net that answers it."""
 
-    scales: NDArray[Any]
-    """[1] of OUTPUT_SCALES."""
+    scales: RecordArray[r.OutputScales]
+    """[1]"""
     cache_salt: int
     pass_alive_under_suicide_rules: bool
     exclude_territory_adjacent_to_atari: bool = False
@@ -69,7 +72,9 @@ class NetTraits:
 
     @staticmethod
     def of(net: Net, config: Config) -> "NetTraits":
-        scales = np.array([(net.version, *(getattr(net.scales, name) for name in r.SCALE_NAMES))], r.OUTPUT_SCALES)
+        scales = r.OutputScales.zeros(1)
+        for name in r.OutputScales.field_names:
+            scales[name] = net.version if name == "version" else getattr(net.scales, name)
         modes = forced_modes(
             config, AreaModes(net.pass_alive_under_suicide_rules, net.exclude_territory_adjacent_to_atari)
         )
@@ -143,26 +148,20 @@ class Forest:
         if not 0 <= bot < len(self.bots):
             raise ValueError(f"bot {bot} was asked of a forest with {len(self.bots)}")
         if isinstance(request, EvalRequest):
-            kind, view_seed = (r.NO_GRAPH, 0, bot, self._graph_in_use[game], NO_MOVE, False, True, False), None
+            start, visits, graph = r.NO_GRAPH, 0, self._graph_in_use[game]
+            hint_move, view_seed = NO_MOVE, None
+            warming_up, plain_root, lcb_picks_move = False, True, False
         else:
-            if not 1 <= request.visits <= self._most_visits:
-                raise ValueError(f"a search of {request.visits} visits was asked of graphs for {self._most_visits}")
+            visits = request.visits
+            if not 1 <= visits <= self._most_visits:
+                raise ValueError(f"a search of {visits} visits was asked of graphs for {self._most_visits}")
             graph = self._use_tree(game, request.tree)
             keeps = request.keep_tree and self._graph_terms.get(graph) == (net, stakes, bot)
             self._graph_terms[graph] = net, stakes, bot
-            warms_up = request.warm_up and not keeps and request.visits > WARM_UP_VISITS
             start = r.NEW_GRAPH if not keeps else r.SUBTREE if self._trees == 1 else r.DEEP_SUBTREE
-            kind = (
-                start,
-                request.visits,
-                bot,
-                graph,
-                request.hint_move,
-                warms_up,
-                request.plain_root,
-                request.lcb_picks_move,
-            )
-            view_seed = request.view_seed
+            hint_move, view_seed = request.hint_move, request.view_seed
+            warming_up = request.warm_up and not keeps and visits > WARM_UP_VISITS
+            plain_root, lcb_picks_move = request.plain_root, request.lcb_picks_move
 
         if self._nets.get(game) is not net:
             self._nets[game] = net
@@ -171,9 +170,16 @@ class Forest:
         position.copy_to(self._roots[game])
         _REQUEST.pack_into(
             self._search_bytes,
-            game * r.SEARCH.itemsize,
+            game * _SEARCH_BYTES,
             r.REQUESTED,
-            *kind,
+            start,
+            visits,
+            bot,
+            graph,
+            hint_move,
+            warming_up,
+            plain_root,
+            lcb_picks_move,
             net.pass_alive_under_suicide_rules,
             net.exclude_territory_adjacent_to_atari,
             view_seed is not None,
@@ -216,7 +222,7 @@ class Forest:
             return EvalResult(net_values, net_policy, ownership, variance_time, winloss_error, score_error, entropy)
 
         # As bytes, since NumPy copies records field by field.
-        moves = self._root_moves[game, : int(numbers[r.MOVE_COUNT]) * r.ROOT_MOVE.itemsize].tobytes()
+        moves = self._root_moves[game, : int(numbers[r.MOVE_COUNT]) * _ROOT_MOVE_BYTES].tobytes()
         return SearchResult(
             move=int(numbers[r.CHOSEN_MOVE]),
             visits=int(numbers[r.VISITS]),

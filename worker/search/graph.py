@@ -1,30 +1,29 @@
 """Making and finding the nodes, edges and bias records of one game's graph."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
-from katafleet.worker.jit import Record, inner
-from katafleet.worker.search.records import NONE, Graph
+from katafleet.worker.jit import inner
+from katafleet.worker.kernel_records import RecordArray
+from katafleet.worker.search.records import NONE, Bias, Graph, Graphs, Node, Search, Workspace
 
 
 @inner
-def graph_of(graphs: Graph, place: int, thread: int) -> Graph:
+def graph_of(graphs: Graphs, place: int, thread: int) -> Graph:
     nodes, edges, errors = graphs.nodes[place], graphs.edges[place], graphs.errors[place]
     policies, free_rows = graphs.policies[thread], graphs.free_rows[thread]
     return Graph(nodes, edges, graphs.node_table[place], graphs.biases[place], errors, policies, free_rows)
 
 
 @inner
-def free_policy_row(workspace: Record, graph: Graph, node_index: int) -> None:
+def free_policy_row(workspace: Workspace, graph: Graph, node_index: int) -> None:
     graph.free_rows[workspace.rows_free] = graph.nodes[node_index].policy_row
     workspace.rows_free += 1
 
 
 @inner
-def new_node(workspace: Record, search: Record, graph: Graph, key: np.uint64, white_moves: bool) -> int:
-    index: int = search.node_count
+def new_node(workspace: Workspace, search: Search, graph: Graph, key: np.uint64, white_moves: bool) -> int:
+    index = search.node_count
     search.node_count += 1
     node = graph.nodes[index]
     if workspace.rows_free > 0:
@@ -52,7 +51,7 @@ def copy_node(graph: Graph, target: int, source: int) -> None:
 
 
 @inner
-def node_place(nodes: NDArray[Any], node_table: NDArray[np.int32], key: np.uint64) -> int:
+def node_place(nodes: RecordArray[Node], node_table: NDArray[np.int32], key: np.uint64) -> int:
     """Where in the table the node with this key is, or else would go."""
     mask = len(node_table) - 1
     place = int(np.int64(key & np.uint64(mask)))
@@ -62,7 +61,7 @@ def node_place(nodes: NDArray[Any], node_table: NDArray[np.int32], key: np.uint6
 
 
 @inner
-def find_or_add_bias(biases: NDArray[Any], pattern: np.uint64) -> int:
+def find_or_add_bias(biases: RecordArray[Bias], pattern: np.uint64) -> int:
     key = pattern | np.uint64(1 << 63)
     mask = len(biases) - 1
     place = int(np.int64(key & np.uint64(mask)))
@@ -79,7 +78,7 @@ def find_or_add_bias(biases: NDArray[Any], pattern: np.uint64) -> int:
 def clear_tables(graph: Graph) -> None:
     for place in range(len(graph.node_table)):
         graph.node_table[place] = 0
-        graph.biases[place].key = 0
+        graph.biases[place].key = np.uint64(0)
 
 
 @inner
@@ -91,16 +90,16 @@ def edge_block_length(edge_count: int) -> int:
 
 
 @inner
-def find_next_move(node: Record, policy: NDArray[np.float32]) -> None:
+def find_next_move(node: Node, policy: NDArray[np.float32]) -> None:
     best, best_prior = NONE, np.float32(-1)
     for index in range(len(policy)):
         if policy[index] > best_prior:
             best, best_prior = index, policy[index]
-    node.next_index, node.next_prior = best, best_prior
+    node.next_index, node.next_prior = best, float(best_prior)
 
 
 @inner
-def add_edge(search: Record, graph: Graph, node_index: int, move: int, child: int) -> int:
+def add_edge(search: Search, graph: Graph, node_index: int, move: int, child: int) -> int:
     """Give the node's next move an edge. A node's edges stay side by side, since every visit reads them all."""
     node, edges = graph.nodes[node_index], graph.edges
     if node.edge_count == edge_block_length(node.edge_count):
@@ -108,7 +107,7 @@ def add_edge(search: Record, graph: Graph, node_index: int, move: int, child: in
             edges[search.edges_used + i] = edges[node.first_edge + i]
         node.first_edge = search.edges_used
         search.edges_used += edge_block_length(node.edge_count + 1)
-    index: int = node.first_edge + node.edge_count
+    index = node.first_edge + node.edge_count
     node.edge_count += 1
     edge = edges[index]
     edge.child, edge.visits, edge.prior, edge.move = child, 0, node.next_prior, move
@@ -119,7 +118,7 @@ def add_edge(search: Record, graph: Graph, node_index: int, move: int, child: in
 
 
 @inner
-def set_priors(workspace: Record, graph: Graph, node_index: int) -> None:
+def set_priors(workspace: Workspace, graph: Graph, node_index: int) -> None:
     """Take up the full policy that has just been written to the node's row of `policies`."""
     node = graph.nodes[node_index]
     policy = graph.policies[node.policy_row]

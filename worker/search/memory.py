@@ -6,34 +6,32 @@ from itertools import cycle
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from katafleet.configs import Config
 from katafleet.configs.schema.search import SearchConfig
 from katafleet.nn.backend import host_buffers
-from katafleet.worker.go import PASS, POSITION, move_at, new_scratch
+from katafleet.worker.go import PASS, PositionRecord, move_at, new_scratch
+from katafleet.worker.kernel_records import RecordArray, aligned_zeros
 from katafleet.worker.search.records import (
-    BIAS,
-    EDGE,
     EDGES_PER_NODE,
-    ERRORS,
     NET_POLICY,
-    NODE,
     NONE,
-    RESULT,
-    SEARCH,
     SORTING_COLUMNS,
     TABLE_PLACES_PER_ENTRY,
-    WORKSPACE,
+    Bias,
     Cache,
+    Edge,
+    ExpectedErrors,
     ForestMemory,
-    Graph,
+    Graphs,
+    Node,
+    ResultRecord,
     Rows,
+    Search,
+    Workspace,
 )
 from katafleet.worker.search.settings import settings_words
 from katafleet.worker.search.tables import cdf_table, score_table
-
-CACHE_LINE = 64
 
 _Layout = list[tuple[tuple[int, ...], np.dtype[Any]]]
 
@@ -48,11 +46,11 @@ def _graph_layout(games: int, threads: int, most_visits: int, frame: int, trees:
     places = 1 << (nodes + nodes // 2).bit_length()
     graphs, pool = threads + games * trees, math.ceil(games / threads) * trees * nodes
     return [
-        ((graphs, nodes), NODE),
-        ((graphs, EDGES_PER_NODE * nodes), EDGE),
+        ((graphs, nodes), Node.dtype),
+        ((graphs, EDGES_PER_NODE * nodes), Edge.dtype),
         ((graphs, places), np.dtype(np.int32)),
-        ((graphs, places), BIAS),
-        ((graphs, nodes if errors else 0), ERRORS),
+        ((graphs, places), Bias.dtype),
+        ((graphs, nodes if errors else 0), ExpectedErrors.dtype),
         ((threads, pool, frame * frame + 1), np.dtype(np.float32)),
         ((threads, pool), np.dtype(np.int32)),
     ]
@@ -62,7 +60,7 @@ def bytes_per_game(most_visits: int, frame: int) -> int:
     """At worst, when every game is at the end of its largest search. Uncertainty weights add 8 bytes to a node."""
     layout = _graph_layout(1, 1, most_visits, frame, trees=1, errors=False)
     graph = sum(math.prod(shape[1:]) * dtype.itemsize for shape, dtype in layout)
-    return graph + SEARCH.itemsize + POSITION.itemsize + RESULT.itemsize
+    return graph + Search.dtype.itemsize + PositionRecord.dtype.itemsize + ResultRecord.dtype.itemsize
 
 
 def bytes_per_cache_entry(frame: int) -> int:
@@ -88,20 +86,13 @@ def new_forest_memory(
         settings=settings_words(bots, cycle(revision.evaluator.nn_randomize for revision in config.revisions)),
         scratches=new_scratch(threads=threads),
         sorting=np.zeros((threads, node_capacity(most_visits), SORTING_COLUMNS), np.int32),
-        positions=np.zeros(games + threads, POSITION),
-        graphs=Graph(*(aligned_zeros(shape, dtype) for shape, dtype in layout)),
-        searches=np.zeros(games, SEARCH),
-        results=np.zeros(games, RESULT),
+        positions=PositionRecord.zeros(games + threads),
+        graphs=Graphs(*(aligned_zeros(shape, dtype) for shape, dtype in layout)),
+        searches=Search.zeros(games),
+        results=ResultRecord.zeros(games),
         rows=Rows.of(*host_buffers(games, frame, optimistic=any(bot.uses_optimism for bot in bots))),
         cache=_new_cache(cache_entries, frame),
     )
-
-
-def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
-    size = math.prod(shape) * dtype.itemsize
-    raw = np.zeros(size + CACHE_LINE, np.uint8)
-    start = -raw.ctypes.data % CACHE_LINE
-    return raw[start : start + size].view(dtype).reshape(shape)
 
 
 def _new_cache(entries: int, frame: int) -> Cache:
@@ -114,8 +105,8 @@ def _new_cache(entries: int, frame: int) -> Cache:
     )
 
 
-def _new_workspaces(threads: int, frame: int) -> NDArray[Any]:
-    workspaces = np.zeros(threads, WORKSPACE)
+def _new_workspaces(threads: int, frame: int) -> RecordArray[Workspace]:
+    workspaces = Workspace.zeros(threads)
     workspaces["bot"] = NONE
     moves = [move_at(x, y) for y in range(frame) for x in range(frame)] + [PASS]
     workspaces["frame"], workspaces["policy_length"] = frame, len(moves)

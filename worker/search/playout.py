@@ -5,6 +5,8 @@ import numpy as np
 from katafleet.worker.go import (
     PASS,
     WHITE,
+    PositionRecord,
+    Scratch,
     copy_position,
     graph_hash,
     is_legal,
@@ -13,17 +15,30 @@ from katafleet.worker.go import (
     white_draw_adjustment,
     white_score,
 )
-from katafleet.worker.jit import Record, inner
+from katafleet.worker.jit import inner
 from katafleet.worker.search.backup import add_leaf_visit, add_net_visit, back_up
 from katafleet.worker.search.graph import add_edge, find_or_add_bias, new_node, node_place
-from katafleet.worker.search.records import EXPANDING, MAX_DEPTH, NONE, PLAYING_OUT, REPAIRING, ROOT, Graph
+from katafleet.worker.search.records import (
+    EXPANDING,
+    MAX_DEPTH,
+    NONE,
+    PLAYING_OUT,
+    REPAIRING,
+    ROOT,
+    Graph,
+    Node,
+    Search,
+    Workspace,
+)
 from katafleet.worker.search.selection import NEW_EDGE, select_edge
 from katafleet.worker.search.utility import outcome_utility
 from katafleet.worker.search.weights import final_weight
 
 
 @inner
-def _add_final_visit(workspace: Record, search: Record, node: Record, position: Record, scratch: Record) -> None:
+def _add_final_visit(
+    workspace: Workspace, search: Search, node: Node, position: PositionRecord, scratch: Scratch
+) -> None:
     win_loss = score = score_sq = 0.0
     no_result = 1.0 if position.no_result else 0.0
     if not position.no_result:
@@ -42,7 +57,13 @@ def _add_final_visit(workspace: Record, search: Record, node: Record, position: 
 
 @inner
 def _reach_child(
-    workspace: Record, search: Record, graph: Graph, parent: Record, move: int, position: Record, scratch: Record
+    workspace: Workspace,
+    search: Search,
+    graph: Graph,
+    parent: Node,
+    move: int,
+    position: PositionRecord,
+    scratch: Scratch,
 ) -> int:
     """Play a move that has no edge yet. The node that it leads to is new, unless another move order got there first."""
     shares_bias = workspace.subtree_value_bias_factor != 0 and position.turn >= 1 and move != PASS
@@ -61,7 +82,7 @@ def _reach_child(
 
 
 @inner
-def _is_on_path(search: Record, node_index: int) -> bool:
+def _is_on_path(search: Search, node_index: int) -> bool:
     found = False
     for depth in range(search.depth):
         found |= search.path[depth, 0] == node_index
@@ -69,7 +90,9 @@ def _is_on_path(search: Record, node_index: int) -> bool:
 
 
 @inner
-def play_out(workspace: Record, search: Record, graph: Graph, root: Record, position: Record, scratch: Record) -> int:
+def play_out(
+    workspace: Workspace, search: Search, graph: Graph, root: PositionRecord, position: PositionRecord, scratch: Scratch
+) -> int:
     """Returns PLAYING_OUT if the playout is over, or else the stage in which `search.leaf`, at `position`, waits."""
     nodes, edges = graph.nodes, graph.edges
     copy_position(position, root)

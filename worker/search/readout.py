@@ -1,15 +1,16 @@
 """From a finished search to the move to play and the training targets. C is the number of the root's edges."""
 
 import math
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from katafleet.worker.channels import LARGEST_TOP_TARGET
 from katafleet.worker.go import MOVES
-from katafleet.worker.jit import Record, double, inner
+from katafleet.worker.jit import double, inner
+from katafleet.worker.kernel_records import RecordArray
 from katafleet.worker.search import records as r
+from katafleet.worker.search.records import Node, ResultRecord, RootMove, Search, Workspace
 from katafleet.worker.search.root import faded
 from katafleet.worker.search.selection import edge_weight, exploration
 from katafleet.worker.search.utility import utility_range, utility_with_bonus
@@ -23,7 +24,7 @@ _COLDEST = 1e-4
 
 
 @inner
-def _list_moves(workspace: Record, search: Record, graph: r.Graph, moves: NDArray[Any]) -> None:
+def _list_moves(workspace: Workspace, search: Search, graph: r.Graph, moves: RecordArray[RootMove]) -> None:
     """Fill `moves` [C], but for the targets and the earned weights."""
     root = graph.nodes[r.ROOT]
     widest = utility_range(workspace)
@@ -47,7 +48,7 @@ def _list_moves(workspace: Record, search: Record, graph: r.Graph, moves: NDArra
 
 
 @inner
-def _take_back_forced_visits(workspace: Record, root: Record, moves: NDArray[Any]) -> float:
+def _take_back_forced_visits(workspace: Workspace, root: Node, moves: RecordArray[RootMove]) -> float:
     """Leave each move only the weight at which it would be as urgent as the leader. Returns the leader's weight."""
     leader, best, total = moves[0], -math.inf, 0.0
     for i in range(len(moves)):
@@ -66,11 +67,11 @@ def _take_back_forced_visits(workspace: Record, root: Record, moves: NDArray[Any
         earned = factor * entry.prior / gap - 1.0 if gap > 0 else math.inf
         entry.earned_weight = np.ceil(min(max(earned, 0.0), entry.weight))
     leader.earned_weight = leader.weight
-    return double(leader.weight)
+    return leader.weight
 
 
 @inner
-def _favour_best_lcb(workspace: Record, moves: NDArray[Any], leader_weight: float, merits: Floats) -> None:
+def _favour_best_lcb(workspace: Workspace, moves: RecordArray[RootMove], leader_weight: float, merits: Floats) -> None:
     best, best_lcb = 0, -math.inf
     for i in range(len(moves)):
         eligible = merits[i] > 0 and merits[i] >= workspace.min_visit_prop_for_lcb * leader_weight
@@ -106,7 +107,7 @@ def _sum(merits: Floats) -> float:
 
 
 @inner
-def _drop_stragglers(workspace: Record, merits: Floats) -> None:
+def _drop_stragglers(workspace: Workspace, merits: Floats) -> None:
     most = merits[_largest(merits)] / r.STRAGGLER_RATIO
     subtracted, lightest = min(workspace.chosen_move_subtract, most), min(workspace.chosen_move_prune, most)
     for i in range(len(merits)):
@@ -114,7 +115,9 @@ def _drop_stragglers(workspace: Record, merits: Floats) -> None:
 
 
 @inner
-def _weigh(workspace: Record, moves: NDArray[Any], leader_weight: float, by_lcb: bool, merits: Floats) -> None:
+def _weigh(
+    workspace: Workspace, moves: RecordArray[RootMove], leader_weight: float, by_lcb: bool, merits: Floats
+) -> None:
     """Fill `merits` [C] with how much each move deserves to be played, in units of visits."""
     for i in range(len(moves)):
         merits[i] = moves[i].earned_weight
@@ -159,7 +162,7 @@ def _entropy(probabilities: NDArray[np.float32]) -> float:
 
 
 @inner
-def _describe_merits(merits: Floats, moves: NDArray[Any], numbers: Floats) -> None:
+def _describe_merits(merits: Floats, moves: RecordArray[RootMove], numbers: Floats) -> None:
     """Their entropy, and their Kullback-Leibler divergence from what the net expected."""
     total = _sum(merits)
     entropy = surprise = 0.0
@@ -180,7 +183,7 @@ def _put_values(
 
 
 @inner
-def _read_evaluation(workspace: Record, search: Record, result: Record) -> None:
+def _read_evaluation(workspace: Workspace, search: Search, result: ResultRecord) -> None:
     net, numbers = workspace.weights, result.numbers
     for i in range(r.NET_POLICY):
         net[i] = search.root_evaluation[i]
@@ -196,7 +199,7 @@ def _read_evaluation(workspace: Record, search: Record, result: Record) -> None:
 
 
 @inner
-def _read_root(root: Record, numbers: Floats) -> None:
+def _read_root(root: Node, numbers: Floats) -> None:
     # Rounding can leave a mean just outside its range.
     win_loss = min(max(double(root.win_loss), -1.0), 1.0)
     no_result = min(max(double(root.no_result), 0.0), 1.0 - abs(win_loss))
@@ -206,7 +209,7 @@ def _read_root(root: Record, numbers: Floats) -> None:
 
 
 @inner
-def _weigh_by_policy(workspace: Record, search: Record, moves: NDArray[Any]) -> int:
+def _weigh_by_policy(workspace: Workspace, search: Search, moves: RecordArray[RootMove]) -> int:
     """A search of one visit has only the policy to go by. Lists the allowed moves, and returns their number."""
     count = 0
     for index in range(workspace.policy_length):
@@ -220,7 +223,7 @@ def _weigh_by_policy(workspace: Record, search: Record, moves: NDArray[Any]) -> 
 
 
 @inner
-def read_view(workspace: Record, search: Record, result: Record) -> None:
+def read_view(workspace: Workspace, search: Search, result: ResultRecord) -> None:
     """Add to a search's RESULT the plain evaluation that followed it."""
     net, numbers = search.root_evaluation, result.numbers
     numbers[r.VIEW] = double(net[r.NET_WIN]) - double(net[r.NET_LOSS])
@@ -229,7 +232,7 @@ def read_view(workspace: Record, search: Record, result: Record) -> None:
 
 
 @inner
-def read_out(workspace: Record, search: Record, graph: r.Graph, result: Record) -> None:
+def read_out(workspace: Workspace, search: Search, graph: r.Graph, result: ResultRecord) -> None:
     """Fill a RESULT from a finished request."""
     numbers, root = result.numbers, graph.nodes[r.ROOT]
     _read_evaluation(workspace, search, result)

@@ -1,18 +1,19 @@
-"""The memory that the search works in.
+"""The records and arrays that the search works in.
 
-Each game has a `SEARCH` record, and a `Graph` for each of its trees. Each search thread has one `WORKSPACE`. Node 0 is
-the root. N is the most nodes that a graph can hold, and P the length of a policy in the net's frame. All values take
-White's view.
+Each game has a `Search` record, and a `Graph` for each of its trees. Each search thread has one `Workspace`. Node 0 is
+the root. N is the maximum number of nodes in a graph, and P the length of a policy in the net's frame. Values are from
+White's point of view, unless their names say otherwise.
 """
 
-from typing import Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from katafleet.nn.batch import SYMMETRIES, VALUES, Inputs, Outputs
-from katafleet.worker.go import MOVES
-from katafleet.worker.search.settings import SETTINGS_FIELDS
+from katafleet.worker.go import MOVES, PositionRecord, Scratch
+from katafleet.worker.kernel_records import Float32, Float64, Int16, Int32, Int64, KernelRecord, RecordArray
+from katafleet.worker.search.settings import Settings
 
 ROOT = 0
 NONE = -1
@@ -21,123 +22,181 @@ MAX_DEPTH = 1024
 """A playout that gets this deep is treated as having found a cycle."""
 
 EDGES_PER_NODE = 4
-"""A node's edges move to a block twice as long when theirs is full, so n edges use up under 4n places."""
+"""A node's edges move to a block twice as long when their block is full, so n edges use fewer than 4n entries."""
 
 TABLE_PLACES_PER_ENTRY = 8
-"""A cached evaluation is lost when a later key takes its place in the table. With 2, a tenth of the hits were."""
+"""A cached evaluation is lost when a later key takes its slot in the table. With 2, a tenth of the hits were lost."""
 
 STRAGGLER_RATIO = 64
-"""`chosenMoveSubtract` and `chosenMovePrune` take at most one part in this of the heaviest move's weight."""
+"""`chosenMoveSubtract` and `chosenMovePrune` are capped at the largest weight of any move, divided by this."""
 
-# An evaluation is these values followed by a policy [P], which is -1 for an illegal move.
+# An evaluation is an array of these values followed by a policy [P], which is -1 for an illegal move.
 NET_WIN, NET_LOSS, NET_NO_RESULT, NET_SCORE, NET_SCORE_SQ, NET_LEAD = range(6)
 NET_VARIANCE_TIME, NET_WINLOSS_ERROR, NET_SCORE_ERROR = range(6, VALUES)
 NET_POLICY = VALUES
 
-# What a search does next. All stages from EVALUATING on are waiting for an evaluation.
+# The values of `Search.stage`. In EVALUATING and all later stages, the search is waiting for an evaluation.
 (
     DONE,
     REQUESTED,
     PLAYING_OUT,
-    EVALUATING,  # for a game that wants an evaluation and no search
+    EVALUATING,  # the root, for a request that wants an evaluation and no search
     CENTRING,  # the root, to centre the dynamic score utility
-    SAMPLING_ROOT,
+    SAMPLING_ROOT,  # the root, in one of the symmetries that are averaged
     EXPANDING,  # a new leaf
-    REPAIRING,  # a node whose policy, made on another path, offered a move that is illegal on this one
+    REPAIRING,  # a node whose policy was computed on another path, and offered a move that is illegal on this one
 ) = range(8)
 
 FIRST_VERSION_WITH_ERRORS = 9
+"""The first version of KataGo's nets that predicts its own short-term errors."""
 
-# What a request starts from. A SUBTREE is one move below the last root, and a DEEP_SUBTREE one or two.
+# The values of `Search.start`. A SUBTREE is one move below the previous root, and a DEEP_SUBTREE one or two.
 NO_GRAPH, NEW_GRAPH, SUBTREE, DEEP_SUBTREE, SAME_GRAPH = range(5)
 
-# Columns of the array in which a kept graph is sorted out. It has a row for each node.
+# The columns of the work array that is used to compact a kept graph. It has a row for each node.
 NEW_INDEX, POST_ORDER, STACK_NODE, STACK_EDGE = range(4)
 SORTING_COLUMNS = 4
 
-NODE = np.dtype(
-    [
-        # The first cache line has all that a parent reads of its child.
-        ("utility", "f8"),
-        ("utility_sq", "f8"),
-        ("weight", "f8"),
-        ("score", "f8"),
-        ("score_sq", "f8"),
-        ("weight_sq", "f4"),
-        ("win_loss", "f4"),
-        ("no_result", "f4"),
-        ("lead", "f4"),
-        ("visits", "i4"),
-        ("net_utility", "f4"),
-        ("key", "u8"),
-        ("bias_error", "f8"),  # what this node has added to its BIAS record
-        ("bias_weight", "f4"),
-        ("policy_row", "i4"),
-        ("net_win_loss", "f4"),
-        ("net_no_result", "f4"),
-        ("net_score", "f4"),
-        ("net_score_sq", "f4"),
-        ("net_lead", "f4"),
-        ("bias", "i4"),
-        ("first_edge", "i4"),
-        ("next_prior", "f4"),
-        ("next_index", "i2"),  # in the policy: the likeliest move without an edge
-        ("edge_count", "i2"),
-        ("evaluated", "?"),
-        ("white_moves", "?"),
-    ],
-    align=True,
-)
 
-EDGE = np.dtype([("child", "i4"), ("visits", "i4"), ("prior", "f4"), ("move", "i4")], align=True)
+class Node(KernelRecord):
+    """A position in the search graph. Its values are weighted means over its own evaluation and its children."""
 
-ERRORS = np.dtype([("win_loss", "f4"), ("score", "f4")], align=True)
-"""How far the net expects its values of a node to move within a few turns."""
+    # The first cache line holds everything that a parent reads from its child.
+    utility: Float64
+    """The mean utility."""
+    utility_sq: Float64
+    """The mean of the squared utility."""
+    weight: Float64
+    """The total weight of the visits."""
+    score: Float64
+    """The mean score."""
+    score_sq: Float64
+    """The mean of the squared score."""
+    weight_sq: Float32
+    """The sum of the visits' squared weights."""
+    win_loss: Float32
+    """The mean probability of a win minus that of a loss."""
+    no_result: Float32
+    """The mean probability of no result."""
+    lead: Float32
+    """The mean lead in points."""
+    visits: Int32
+    net_utility: Float32
+    """The utility of the node's own evaluation, before the subtree value bias."""
 
-BIAS = np.dtype([("key", "u8"), ("error", "f8"), ("weight", "f8")], align=True)
-"""How wrong the net has been about the moves that share one local pattern. Key 0 marks a free place."""
+    key: np.uint64
+    """The position's `graph_hash`."""
+    bias_error: Float64
+    """This node's current contribution to its `Bias.error`."""
+    bias_weight: Float32
+    """This node's current contribution to its `Bias.weight`."""
+    policy_row: Int32
+    """The node's row in `Graph.policies`."""
+    # The node's own evaluation by the net.
+    net_win_loss: Float32
+    net_no_result: Float32
+    net_score: Float32
+    net_score_sq: Float32
+    net_lead: Float32
+    bias: Int32
+    """The node's index in `Graph.biases`, or NONE."""
+    first_edge: Int32
+    """The index in `Graph.edges` where the node's block of edges starts."""
+    next_prior: Float32
+    """The prior of the move at `next_index`."""
+    next_index: Int16
+    """The policy index of the likeliest move that has no edge yet, or NONE."""
+    edge_count: Int16
+    evaluated: bool
+    """Whether the net has evaluated the node."""
+    white_moves: bool
+    """Whether White is to move."""
+
+
+class Edge(KernelRecord):
+    """A move from a node to one of its children."""
+
+    child: Int32
+    """The child's index in `Graph.nodes`."""
+    visits: Int32
+    """The visits through this edge. The child has more if it also has other parents."""
+    prior: Float32
+    """The move's prior, or -1 if a later evaluation found the move illegal."""
+    move: Int32
+
+
+class ExpectedErrors(KernelRecord):
+    """The net's short-term errors for a node: how far it expects its values to move within a few turns."""
+
+    win_loss: Float32
+    score: Float32
+
+
+class Bias(KernelRecord):
+    """The subtree value bias: the net's observed error in the nodes whose moves share one local pattern."""
+
+    key: np.uint64
+    """The pattern's hash, or 0 in a free slot."""
+    error: Float64
+    """The weighted sum over those nodes of the children's mean utility minus the net's utility."""
+    weight: Float64
+    """The sum of the weights in `error`."""
 
 
 class Graph(NamedTuple):
-    """One tree's nodes. In `ForestMemory` each array has a leading axis: of trees, or for the last two of threads."""
+    """The arrays of one search graph, and its thread's pool of policies."""
 
-    nodes: NDArray[Any]
+    nodes: RecordArray[Node]
     """[N]"""
-    edges: NDArray[Any]
+    edges: RecordArray[Edge]
     """[EDGES_PER_NODE * N]"""
     node_table: NDArray[np.int32]
-    """[a power of two above 1.5N]. Open addressing by key. The root is never in it, so 0 marks a free place."""
-    biases: NDArray[Any]
-    """[the same]. Open addressing by key."""
-    errors: NDArray[Any]
-    """[N], or [0] if no bot uses uncertainty. They are apart from the nodes, which fill two cache lines."""
+    """[a power of two above 1.5N]. An open-addressing table of node indices. It omits the root, so 0 means free."""
+    biases: RecordArray[Bias]
+    """[the same]. An open-addressing table."""
+    errors: RecordArray[ExpectedErrors]
+    """[N], or [0] if no bot uses uncertainty. They are kept apart because a node already fills two cache lines."""
     policies: NDArray[np.float32]
-    """[R, P]. For a node, the priors of the moves that have no edge yet, and -1 for all others.
+    """[R, P]. A node's row has the priors of the moves that have no edge yet, and -1 for all others.
 
-    These are most of the memory, and few graphs are large at one time. So a thread's games share one pool, and rows
-    that were used before are given out first: most of the pool is never touched.
+    These rows are most of the memory, and few graphs are large at one time. So a thread's games share one pool of R
+    rows, and freed rows are reused first: most of the pool is never touched.
     """
     free_rows: NDArray[np.int32]
-    """[R]. A stack of the rows of `policies` that were given back."""
+    """[R]. A stack of the rows of `policies` that have been freed."""
+
+
+class Graphs(NamedTuple):
+    """The arrays of every `Graph`, stacked on a leading axis. `graph_of` selects one graph."""
+
+    # By graph.
+    nodes: RecordArray[RecordArray[Node]]
+    edges: RecordArray[RecordArray[Edge]]
+    node_table: NDArray[np.int32]
+    biases: RecordArray[RecordArray[Bias]]
+    errors: RecordArray[RecordArray[ExpectedErrors]]
+    # By thread.
+    policies: NDArray[np.float32]
+    free_rows: NDArray[np.int32]
 
 
 class Cache(NamedTuple):
-    """Evaluations by key, in a ring of E entries, so that memory is touched only as it fills. E may be 0."""
+    """The evaluation cache. It is a ring buffer of E entries, so memory is touched only as it fills. E may be 0."""
 
     table: NDArray[np.int32]
-    """[TABLE_PLACES_PER_ENTRY * E]. Where in the ring a key was last put."""
+    """[TABLE_PLACES_PER_ENTRY * E]. A hash table from a key to the entry in which it was last stored."""
     keys: NDArray[np.uint64]
     """[E]"""
     evaluations: NDArray[np.float32]
     """[E, NET_POLICY + P]"""
     in_use: NDArray[np.uint8]
-    """[E]. All threads share the cache. One that finds an entry in use does without it, so none ever waits."""
+    """[E]. A lock for each entry. All threads share the cache, and a thread skips a locked entry instead of waiting."""
     writes: NDArray[np.int64]
-    """[1]"""
+    """[1]. The number of writes so far, which selects the next entry to overwrite."""
 
 
 class Rows(NamedTuple):
-    """Questions to a net and its answers: the arrays of `nn.batch`, in a form that kernels take."""
+    """A net's inputs and outputs: the arrays of `nn.batch`, as a tuple that kernels accept."""
 
     planes: NDArray[np.int32]
     global_features: NDArray[np.float32]
@@ -151,137 +210,179 @@ class Rows(NamedTuple):
         return Rows(**vars(inputs), **vars(outputs))
 
 
-class ForestMemory(NamedTuple):
-    """All that the searches of G games on T threads work in. Game g is always searched by thread g % T."""
+class OutputScales(KernelRecord):
+    """What is needed to decode a net's raw outputs."""
 
-    workspaces: NDArray[Any]
-    """[T]"""
-    workspace_words: NDArray[np.uint64]
-    """[T, a WORKSPACE's words]. The same memory, through which a thread takes up another bot's settings."""
-    settings: NDArray[np.uint64]
-    """[bots, W], from `settings_words`."""
-    scratches: NDArray[Any]
-    """[T]"""
-    sorting: NDArray[np.int32]
-    """[T, N, SORTING_COLUMNS]"""
-    positions: NDArray[Any]
-    """[G + T]. Each game's root, then each thread's spare for playouts."""
-    graphs: Graph
-    """[T + G * trees]. Each thread's spare, then each game's trees."""
-    searches: NDArray[Any]
-    """[G]"""
-    results: NDArray[Any]
-    """[G]"""
-    rows: Rows
-    """[G]. Each game's question, and the answer to it."""
-    cache: Cache
+    version: Int64
+    """The net's format version."""
+    # The multipliers of the same names in the net's `Scales`.
+    score_mean: Float64
+    score_stdev: Float64
+    lead: Float64
+    variance_time: Float64
+    winloss_error: Float64
+    score_error: Float64
 
 
-SCALE_NAMES = ("score_mean", "score_stdev", "lead", "variance_time", "winloss_error", "score_error")
-OUTPUT_SCALES = np.dtype([("version", "i8"), *((name, "f8") for name in SCALE_NAMES)], align=True)
+class RequestFields(KernelRecord):
+    """The first fields of a `Search`, which `Forest.start` writes for every request."""
 
-REQUEST_FIELDS = [
-    ("stage", "i4"),
-    ("start", "i4"),
-    ("visits", "i4"),
-    ("bot", "i4"),
-    ("graph", "i4"),  # its place in `ForestMemory.graphs`
-    ("hint_move", "i4"),
-    ("warming_up", "?"),
-    ("plain_root", "?"),
-    ("lcb_picks_move", "?"),
-    ("pass_alive_under_suicide_rules", "?"),  # as the net judges it
-    ("exclude_territory_adjacent_to_atari", "?"),  # likewise
-    ("wants_view", "?"),
-    ("view_random", "u8"),
-    ("random", "u8"),
-    ("cache_salt", "u8"),
-    ("white_draw_wins", "f8"),
-    ("no_result_utility", "f8"),
-    ("white_advantage", "f8"),
-]
-"""The part of a SEARCH that Python writes."""
+    stage: Int32
+    """What the search does next, from DONE to REPAIRING."""
+    start: Int32
+    """What the search starts from, from NO_GRAPH to SAME_GRAPH."""
+    visits: Int32
+    """The number of visits that the root must reach."""
+    bot: Int32
+    """The row of `ForestMemory.settings` to search with."""
+    graph: Int32
+    """The index in `ForestMemory.graphs` of the graph to search in."""
+    hint_move: Int32
+    """See `SearchRequest`."""
+    warming_up: bool
+    """True until the warm-up search is over."""
+    plain_root: bool
+    """See `SearchRequest`."""
+    lcb_picks_move: bool
+    """See `SearchRequest`."""
+    # The net's `AreaModes`, which replace those of the position.
+    pass_alive_under_suicide_rules: bool
+    exclude_territory_adjacent_to_atari: bool
+    wants_view: bool
+    """Whether a plain evaluation follows the search, to give its `NetView`."""
+    view_random: np.uint64
+    """The RNG seed of that evaluation."""
+    random: np.uint64
+    """The RNG state."""
+    cache_salt: np.uint64
+    """A value that is mixed into cache keys, so that different nets do not share entries."""
+    # The three fields of the request's `Stakes`.
+    white_draw_wins: Float64
+    no_result_utility: Float64
+    white_advantage: Float64
 
-SEARCH = np.dtype(
-    [
-        *REQUEST_FIELDS,
-        ("scales", OUTPUT_SCALES),
-        ("playouts_left", "i4"),
-        ("node_count", "i4"),
-        ("edges_used", "i4"),
-        ("leaf", "i4"),
-        ("depth", "i4"),
-        ("samples_wanted", "i4"),
-        ("samples_taken", "i4"),
-        ("cache_key", "u8"),
-        ("score_centre", "f8"),
-        ("board_side", "f8"),  # the root of the area
-        ("halflives", "f8"),  # of the early temperatures, so far in the game
-        ("move_draw", "f8"),  # uniform in (0, 1)
-        ("wants_ownership", "?"),  # in the answer to its question
-        ("centred", "?"),
-        ("leaf_is_white", "?"),
-        ("leaf_may_not_end", "?"),  # the rules allow a game with no result
-        ("symmetries", "i1", SYMMETRIES),
-        ("leaf_legal", "u1", MOVES),
-        ("path", "i4", (MAX_DEPTH + 1, 2)),  # node, edge
-        ("root_evaluation", "f4", NET_POLICY + MOVES),
-        ("root_ownership", "f4", MOVES),  # in the frame
-        ("root_priors", "f4", MOVES),  # in the frame, after temperature and noise
-        ("root_allowed", "u1", MOVES),
-        ("root_pass_alive", "u1", MOVES),
-        ("white_bonus", "f4", MOVES),  # points for each move at the root
-    ],
-    align=True,
-)
+
+class Search(RequestFields):
+    """The state of one game's current request."""
+
+    scales: OutputScales
+    playouts_left: Int32
+    node_count: Int32
+    """The number of nodes in the graph."""
+    edges_used: Int32
+    """The number of entries of `Graph.edges` that have been allocated."""
+    leaf: Int32
+    """The node that the current playout has reached."""
+    depth: Int32
+    """The number of entries in `path`."""
+    samples_wanted: Int32
+    """The number of symmetries in which the root is to be evaluated."""
+    samples_taken: Int32
+    """The number of those evaluations so far."""
+    cache_key: np.uint64
+    """The cache key of the pending evaluation."""
+    score_centre: Float64
+    """The score at which the dynamic score utility is zero."""
+    board_side: Float64
+    """The square root of the board's area."""
+    halflives: Float64
+    """How many half-lives of the early temperatures have passed in the game."""
+    move_draw: Float64
+    """A uniform random number in (0, 1), which picks the move to play."""
+    wants_ownership: bool
+    """Whether the pending evaluation must include the ownership map."""
+    centred: bool
+    """Whether `score_centre` has been set."""
+    leaf_is_white: bool
+    """Whether White is to move in the position being evaluated."""
+    leaf_may_not_end: bool
+    """Whether that position's rules allow a game with no result."""
+    symmetries: Annotated[NDArray[np.int8], SYMMETRIES]
+    """A permutation of the symmetries, which starts with those that the root has been evaluated in."""
+    leaf_legal: Annotated[NDArray[np.uint8], MOVES]
+    """1 for each legal move in the position being evaluated."""
+    path: Annotated[NDArray[np.int32], MAX_DEPTH + 1, 2]
+    """The node and the edge at each depth of the current playout."""
+    root_evaluation: Annotated[NDArray[np.float32], NET_POLICY + MOVES]
+    """The mean of the root's evaluations."""
+    root_ownership: Annotated[NDArray[np.float32], MOVES]
+    """The mean of the root's ownership maps, by policy index."""
+    root_priors: Annotated[NDArray[np.float32], MOVES]
+    """The root's priors after temperature and noise, by policy index."""
+    root_allowed: Annotated[NDArray[np.uint8], MOVES]
+    """1 for each move that may be searched at the root."""
+    root_pass_alive: Annotated[NDArray[np.uint8], MOVES]
+    """The root's pass-alive area, as a colour for each move."""
+    white_bonus: Annotated[NDArray[np.float32], MOVES]
+    """The ending bonus of each move at the root, in points."""
+
 
 SCORE_TABLE_RADIUS = 421
 CDF_TABLE_LENGTH = 2000
 CDF_TABLE_RADIUS = 50.0
 
-WORKSPACE = np.dtype(
-    [
-        *SETTINGS_FIELDS,
-        ("bot", "i8"),  # whose settings those are
-        ("frame", "i8"),
-        ("policy_length", "i8"),
-        ("rows_touched", "i8"),
-        ("rows_free", "i8"),
-        ("cache_hits", "i8"),
-        ("playouts", "i8"),
-        ("move_of_index", "i2", MOVES),
-        ("index_of_move", "i2", MOVES),
-        ("evaluation", "f4", NET_POLICY + MOVES),
-        ("weights", "f8", MOVES),
-        ("merits", "f8", MOVES),
-        ("cdf_table", "f8", CDF_TABLE_LENGTH),
-        ("score_table", "f8", (2 * SCORE_TABLE_RADIUS, SCORE_TABLE_RADIUS)),
-    ],
-    align=True,
-)
 
-ROOT_MOVE = np.dtype(
-    [
-        ("move", "i2"),
-        ("policy_target", "i2"),
-        ("edge_visits", "i4"),
-        ("child_visits", "i4"),
-        ("prior", "f4"),
-        ("white_win_loss", "f8"),
-        ("white_score", "f8"),
-        ("white_utility", "f8"),
-        ("mover_lcb", "f8"),
-        ("mover_utility", "f8"),  # with the ending bonus
-        ("weight", "f8"),
-        ("earned_weight", "f8"),  # without the visits that were forced on it
-    ],
-    align=True,
-)
+class Workspace(Settings):
+    """One search thread's settings, counters, lookup tables and temporary arrays."""
+
+    bot: Int64
+    """The bot whose settings are loaded, or NONE."""
+    frame: Int64
+    """The side of the net's frame."""
+    policy_length: Int64
+    """P, which is frame * frame + 1."""
+    rows_touched: Int64
+    """How many rows of `Graph.policies` have ever been used."""
+    rows_free: Int64
+    """The number of entries in `Graph.free_rows`."""
+    cache_hits: Int64
+    """The total so far."""
+    playouts: Int64
+    """The total so far."""
+    move_of_index: Annotated[NDArray[np.int16], MOVES]
+    """The move at each policy index."""
+    index_of_move: Annotated[NDArray[np.int16], MOVES]
+    """The policy index of each move."""
+    evaluation: Annotated[NDArray[np.float32], NET_POLICY + MOVES]
+    """The evaluation that has just come from the net or the cache."""
+    weights: Annotated[NDArray[np.float64], MOVES]
+    """The weights of one node's edges. It also serves as a general temporary array."""
+    merits: Annotated[NDArray[np.float64], MOVES]
+    """The root moves' merits, which `readout.py` defines."""
+    cdf_table: Annotated[NDArray[np.float64], CDF_TABLE_LENGTH]
+    """A copy of `tables.cdf_table()`."""
+    score_table: Annotated[NDArray[np.float64], 2 * SCORE_TABLE_RADIUS, SCORE_TABLE_RADIUS]
+    """A copy of `tables.score_table()`."""
+
+
+class RootMove(KernelRecord):
+    """One root move's statistics after a search. `RootMoves` shows the first nine fields to Python."""
+
+    move: Int16
+    policy_target: Int16
+    """The move's merit, scaled and rounded for a training row."""
+    edge_visits: Int32
+    child_visits: Int32
+    """More than `edge_visits` if other move orders reach the same node."""
+    prior: Float32
+    """The prior after root temperature and noise."""
+    white_win_loss: Float64
+    white_score: Float64
+    white_utility: Float64
+    mover_lcb: Float64
+    """The lower confidence bound of `mover_utility`."""
+    mover_utility: Float64
+    """The utility for the player to move, with the ending bonus."""
+    weight: Float64
+    """The weight of the edge's visits."""
+    earned_weight: Float64
+    """The weight without the visits that were forced on the move."""
+
 
 VALUE_COUNT = 6
-"""Win, loss, no result, score, its standard deviation and lead."""
+"""The number of fields in `Values`: win, loss, no result, score, the score's standard deviation, and lead."""
 
-# The numbers of a result. Those of a search, from SEARCH_VALUES on, are not set for an evaluation.
+# Indices into `ResultRecord.numbers`. Those from SEARCH_VALUES on are set only by a search.
 NET_VALUES = 0
 NET_ERRORS = NET_VALUES + VALUE_COUNT  # variance time, then the short-term errors of win minus loss and of the score
 HAS_OWNERSHIP = NET_ERRORS + 3
@@ -292,4 +393,39 @@ CHOSEN_MOVE, VISITS, UTILITY, POLICY_SURPRISE, SEARCH_ENTROPY, MOVE_COUNT, VIEW 
 )
 NUMBERS = VIEW + 3  # the fields of a NetView
 
-RESULT = np.dtype([("numbers", "f8", NUMBERS), ("net_policy", "f4", MOVES), ("moves", ROOT_MOVE, MOVES)], align=True)
+
+class ResultRecord(KernelRecord):
+    """The outcome of one request, from which `Forest.result` builds an `EvalResult` or a `SearchResult`."""
+
+    numbers: Annotated[NDArray[np.float64], NUMBERS]
+    """All scalar results. They are one array so that Python can read them in one call."""
+    net_policy: Annotated[NDArray[np.float32], MOVES]
+    """The net's policy at the root, by move. It is -1 for an illegal move."""
+    moves: Annotated[RecordArray[RootMove], MOVES]
+    """The root's visited moves. The first `numbers[MOVE_COUNT]` are valid."""
+
+
+class ForestMemory(NamedTuple):
+    """All the memory for the searches of G games on T threads. Game g is always searched by thread g % T."""
+
+    workspaces: RecordArray[Workspace]
+    """[T]"""
+    workspace_words: NDArray[np.uint64]
+    """[T, words in a Workspace]. A view of `workspaces`, through which a thread loads another bot's settings."""
+    settings: NDArray[np.uint64]
+    """[bots, words in a Settings], from `settings_words`."""
+    scratches: RecordArray[Scratch]
+    """[T]"""
+    sorting: NDArray[np.int32]
+    """[T, N, SORTING_COLUMNS]. Each thread's work array for compacting a kept graph."""
+    positions: RecordArray[PositionRecord]
+    """[G + T]. Each game's root position, then each thread's position for playouts."""
+    graphs: Graphs
+    """[T + G * trees]. A spare graph for each thread, then each game's trees."""
+    searches: RecordArray[Search]
+    """[G]"""
+    results: RecordArray[ResultRecord]
+    """[G]"""
+    rows: Rows
+    """[G]. The net's inputs and outputs for each game's pending evaluation."""
+    cache: Cache

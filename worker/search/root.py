@@ -11,6 +11,8 @@ from katafleet.worker.go import (
     NO_MOVE,
     PASS,
     WHITE,
+    PositionRecord,
+    Scratch,
     connects_unsettled_chains,
     has_simple_ko,
     is_adjacent_to,
@@ -19,9 +21,9 @@ from katafleet.worker.go import (
     pass_alive_area,
     would_capture,
 )
-from katafleet.worker.jit import Record, double, inner
+from katafleet.worker.jit import double, inner
 from katafleet.worker.search.chance import gamma
-from katafleet.worker.search.records import NET_POLICY, ROOT, Graph
+from katafleet.worker.search.records import NET_POLICY, ROOT, Graph, Search, Workspace
 
 SETTLED = 0.95
 """Ownership beyond this marks a point as settled."""
@@ -30,7 +32,7 @@ _HINT_SHARE = 0.02
 
 
 @inner
-def survey_root(workspace: Record, search: Record, position: Record, scratch: Record) -> None:
+def survey_root(workspace: Workspace, search: Search, position: PositionRecord, scratch: Scratch) -> None:
     """Find the pass-alive area, and bar moves there if the opponent has passed on each of its last four turns."""
     pass_alive_area(position, scratch, search.root_pass_alive)
     stalling = workspace.root_prune_useless_moves != 0 and position.turn >= 7
@@ -45,7 +47,7 @@ def survey_root(workspace: Record, search: Record, position: Record, scratch: Re
 
 
 @inner
-def add_root_sample(workspace: Record, search: Record, raw_ownership: NDArray[np.float32]) -> None:
+def add_root_sample(workspace: Workspace, search: Search, raw_ownership: NDArray[np.float32]) -> None:
     """Fold `workspace.evaluation` and its ownership [A] into the root's running means."""
     search.samples_taken += 1
     share = 1.0 / search.samples_taken
@@ -57,7 +59,7 @@ def add_root_sample(workspace: Record, search: Record, raw_ownership: NDArray[np
 
 
 @inner
-def faded(search: Record, early: float, late: float) -> float:
+def faded(search: Search, early: float, late: float) -> float:
     """A temperature that starts the game at `early` and fades to `late`."""
     return late + (early - late) * math.pow(0.5, search.halflives)
 
@@ -84,7 +86,7 @@ def _noise_share(prominence: float, total_prominence: float, legal_count: int) -
 
 
 @inner
-def _add_noise(workspace: Record, search: Record) -> None:
+def _add_noise(workspace: Workspace, search: Search) -> None:
     """Move the priors towards one draw from a Dirichlet distribution over the legal moves.
 
     A move's prominence is how far its log prior, with priors capped at 1%, lies above the mean of them all.
@@ -112,7 +114,7 @@ def _add_noise(workspace: Record, search: Record) -> None:
 
 
 @inner
-def _favour_hint(workspace: Record, search: Record) -> None:
+def _favour_hint(workspace: Workspace, search: Search) -> None:
     for index in range(workspace.policy_length):
         if search.root_priors[index] >= 0:
             wanted = 1.0 if workspace.move_of_index[index] == search.hint_move else 0.0
@@ -120,7 +122,7 @@ def _favour_hint(workspace: Record, search: Record) -> None:
 
 
 @inner
-def _ending_penalty(search: Record, position: Record, move: int, white_ownership: float) -> float:
+def _ending_penalty(search: Search, position: PositionRecord, move: int, white_ownership: float) -> float:
     """From 0 to 1: how surely this move only prolongs a settled game, or passes before the neutral points are full."""
     counts_stones = not position.territory_scoring or position.encore_phase >= 2
     if move == PASS:
@@ -139,7 +141,7 @@ def _ending_penalty(search: Record, position: Record, move: int, white_ownership
 
 
 @inner
-def shape_root(workspace: Record, search: Record, graph: Graph, position: Record) -> None:
+def shape_root(workspace: Workspace, search: Search, graph: Graph, position: PositionRecord) -> None:
     """From `search.root_evaluation`, make the root's priors, its row of `policies` and each move's bonus."""
     for index in range(workspace.policy_length):
         search.root_priors[index] = search.root_evaluation[NET_POLICY + index]

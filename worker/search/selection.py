@@ -1,12 +1,10 @@
 """Which move a playout tries next: PUCT, with first-play urgency and forced visits at the root."""
 
 import math
-from typing import Any
 
-from numpy.typing import NDArray
-
-from katafleet.worker.jit import Record, inner
-from katafleet.worker.search.records import NONE, ROOT
+from katafleet.worker.jit import inner
+from katafleet.worker.kernel_records import RecordArray
+from katafleet.worker.search.records import NONE, ROOT, Edge, Node, Search, Workspace
 from katafleet.worker.search.utility import utility_range, utility_with_bonus
 
 NEW_EDGE = -2
@@ -14,16 +12,15 @@ _HINT_SHARE_OF_HEAVIEST = 0.8
 
 
 @inner
-def edge_weight(edge: Record, child: Record) -> float:
+def edge_weight(edge: Edge, child: Node) -> float:
     """A child that several move orders reach counts, for each parent, only with the visits that came from there."""
-    weight: float = child.weight * (edge.visits / max(child.visits, 1))
-    return weight
+    return child.weight * (edge.visits / max(child.visits, 1))
 
 
 @inner
-def exploration(workspace: Record, node: Record, children_weight: float) -> float:
+def exploration(workspace: Workspace, node: Node, children_weight: float) -> float:
     """What multiplies prior / (1 + weight) in a move's urgency."""
-    cpuct: float = workspace.cpuct_exploration
+    cpuct = workspace.cpuct_exploration
     if workspace.cpuct_exploration_log != 0:
         cpuct += workspace.cpuct_exploration_log * math.log(1.0 + children_weight / workspace.cpuct_exploration_base)
     if workspace.cpuct_utility_stdev_scale != 0 and node.weight > 1:
@@ -36,7 +33,7 @@ def exploration(workspace: Record, node: Record, children_weight: float) -> floa
 
 
 @inner
-def _first_play_utility(workspace: Record, node: Record, prior_visited: float, special_root: bool) -> float:
+def _first_play_utility(workspace: Workspace, node: Node, prior_visited: float, special_root: bool) -> float:
     """The utility, for the player to move, that is assumed of a move not yet tried."""
     net_share = workspace.fpu_parent_weight
     if workspace.fpu_parent_weight_by_visited_policy:
@@ -44,26 +41,26 @@ def _first_play_utility(workspace: Record, node: Record, prior_visited: float, s
         net_share = 1.0 - min(1.0, prior_visited * prior_visited if power == 2.0 else prior_visited**power)
     white_utility = node.utility + net_share * (node.net_utility - node.utility)
     reduction = workspace.root_fpu_reduction_max if special_root else workspace.fpu_reduction_max
-    utility: float = (white_utility if node.white_moves else -white_utility) - reduction * math.sqrt(prior_visited)
+    utility = (white_utility if node.white_moves else -white_utility) - reduction * math.sqrt(prior_visited)
     worst = -utility_range(workspace)
-    towards_loss: float = (worst - utility) * (
-        workspace.root_fpu_loss_prop if special_root else workspace.fpu_loss_prop
-    )
+    towards_loss = (worst - utility) * (workspace.root_fpu_loss_prop if special_root else workspace.fpu_loss_prop)
     return utility + towards_loss
 
 
 @inner
-def _hint_trails(workspace: Record, root: Record, child: Record, weight: float) -> bool:
+def _hint_trails(workspace: Workspace, root: Node, child: Node, weight: float) -> bool:
     """Whether one more visit would still leave the hint short of its share. `workspace.weights` has every move's."""
     heaviest = 0.0
     for i in range(root.edge_count):
         heaviest = max(heaviest, workspace.weights[i])
     one_visit = (weight + root.weight / root.visits) / (child.visits + 1)
-    return bool(weight + one_visit < _HINT_SHARE_OF_HEAVIEST * heaviest)
+    return weight + one_visit < _HINT_SHARE_OF_HEAVIEST * heaviest
 
 
 @inner
-def select_edge(workspace: Record, search: Record, nodes: NDArray[Any], edges: NDArray[Any], node_index: int) -> int:
+def select_edge(
+    workspace: Workspace, search: Search, nodes: RecordArray[Node], edges: RecordArray[Edge], node_index: int
+) -> int:
     """The most urgent edge, NEW_EDGE for the node's `next_index`, or NONE if the node has no move at all."""
     node = nodes[node_index]
     first, count = node.first_edge, node.edge_count
@@ -86,10 +83,10 @@ def select_edge(workspace: Record, search: Record, nodes: NDArray[Any], edges: N
             continue
         weight = workspace.weights[i]
         if forcing > 0 and weight < math.sqrt(edge.prior * forcing):
-            return int(first + i)
+            return first + i
         child = nodes[edge.child]
         if special_root and edge.move == search.hint_move and _hint_trails(workspace, node, child, weight):
-            return int(first + i)
+            return first + i
         white_utility = utility_with_bonus(workspace, search, child, edge.move) if node_index == ROOT else child.utility
         urgency = scale * edge.prior / (1.0 + weight) + sign * white_utility
         if urgency > best_urgency:

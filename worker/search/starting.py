@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from katafleet.nn.batch import SYMMETRIES
-from katafleet.worker.go import WHITE, graph_hash
-from katafleet.worker.jit import Record, double, inner
+from katafleet.worker.go import WHITE, PositionRecord, Scratch, graph_hash
+from katafleet.worker.jit import double, inner
 from katafleet.worker.search.backup import rate_net_values, refresh_node
 from katafleet.worker.search.chance import uniform
 from katafleet.worker.search.graph import (
@@ -35,6 +35,9 @@ from katafleet.worker.search.records import (
     STACK_EDGE,
     STACK_NODE,
     Graph,
+    Node,
+    Search,
+    Workspace,
 )
 from katafleet.worker.search.requests import WARM_UP_VISITS
 from katafleet.worker.search.root import survey_root
@@ -46,7 +49,7 @@ _HALFLIFE_SIDE = 19
 
 @inner
 def _promote_child(
-    workspace: Record, search: Record, graph: Graph, parent: Record, position: Record, scratch: Record
+    workspace: Workspace, search: Search, graph: Graph, parent: Node, position: PositionRecord, scratch: Scratch
 ) -> bool:
     """Make a root of the parent's child that is at `position`, if there is one."""
     nodes, edges = graph.nodes, graph.edges
@@ -63,7 +66,7 @@ def _promote_child(
 
 
 @inner
-def _promote(workspace: Record, search: Record, graph: Graph, position: Record, scratch: Record) -> bool:
+def _promote(workspace: Workspace, search: Search, graph: Graph, position: PositionRecord, scratch: Scratch) -> bool:
     """Make a root of the node that the last move, or for a DEEP_SUBTREE the last two, led to from the root."""
     root = graph.nodes[ROOT]
     if _promote_child(workspace, search, graph, root, position, scratch):
@@ -77,7 +80,7 @@ def _promote(workspace: Record, search: Record, graph: Graph, position: Record, 
 
 
 @inner
-def _list_reachable(search: Record, graph: Graph, work: NDArray[np.int32]) -> int:
+def _list_reachable(search: Search, graph: Graph, work: NDArray[np.int32]) -> int:
     """List the nodes below the root's allowed moves, children first. Returns how many, or NONE for no room to grow."""
     for index in range(search.node_count):
         work[index, NEW_INDEX] = NONE
@@ -104,10 +107,10 @@ def _list_reachable(search: Record, graph: Graph, work: NDArray[np.int32]) -> in
 
 
 @inner
-def _allowed_visits(search: Record, graph: Graph) -> int:
+def _allowed_visits(search: Search, graph: Graph) -> int:
     """The root's visits, less those of moves that were fine lower in the tree but are barred at the root."""
     root = graph.nodes[ROOT]
-    visits: int = root.visits
+    visits = root.visits
     for i in range(root.edge_count):
         edge = graph.edges[root.first_edge + i]
         if not search.root_allowed[edge.move]:
@@ -116,7 +119,7 @@ def _allowed_visits(search: Record, graph: Graph) -> int:
 
 
 @inner
-def _compact(workspace: Record, search: Record, graph: Graph, old: Graph, work: NDArray[np.int32]) -> None:
+def _compact(workspace: Workspace, search: Search, graph: Graph, old: Graph, work: NDArray[np.int32]) -> None:
     """Close up the listed nodes and forget the rest. `old` lends room for a copy of the edges and biases."""
     nodes = graph.nodes
     for i in range(search.edges_used):
@@ -163,7 +166,7 @@ def _compact(workspace: Record, search: Record, graph: Graph, old: Graph, work: 
 
 
 @inner
-def _keep_graph(workspace: Record, search: Record, graph: Graph, spare: Graph, work: NDArray[np.int32]) -> bool:
+def _keep_graph(workspace: Workspace, search: Search, graph: Graph, spare: Graph, work: NDArray[np.int32]) -> bool:
     listed = _list_reachable(search, graph, work)
     if listed == NONE:
         return False
@@ -189,7 +192,7 @@ def _keep_graph(workspace: Record, search: Record, graph: Graph, spare: Graph, w
 
 
 @inner
-def take_request(workspace: Record, search: Record, root: Record) -> None:
+def take_request(workspace: Workspace, search: Search, root: PositionRecord) -> None:
     """Work out what follows from the fields that Python has written."""
     root.pass_alive_under_suicide_rules = search.pass_alive_under_suicide_rules
     root.exclude_territory_adjacent_to_atari = search.exclude_territory_adjacent_to_atari
@@ -204,11 +207,11 @@ def take_request(workspace: Record, search: Record, root: Record) -> None:
 
 @inner
 def start_search(
-    workspace: Record,
-    search: Record,
+    workspace: Workspace,
+    search: Search,
     graph: Graph,
-    root: Record,
-    scratch: Record,
+    root: PositionRecord,
+    scratch: Scratch,
     spare: Graph,
     work: NDArray[np.int32],
 ) -> None:

@@ -6,8 +6,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from katafleet.nn.batch import SYMMETRIES
-from katafleet.worker.go import SIMPLE_KO, WHITE, evaluation_hash, fill_features, legal_moves, mix_hash
-from katafleet.worker.jit import Record, double, inner
+from katafleet.worker.go import (
+    SIMPLE_KO,
+    WHITE,
+    PositionRecord,
+    Scratch,
+    evaluation_hash,
+    fill_features,
+    legal_moves,
+    mix_hash,
+)
+from katafleet.worker.jit import double, inner
 from katafleet.worker.search.backup import add_net_visit, back_up, rate_net_values
 from katafleet.worker.search.chance import uniform
 from katafleet.worker.search.evaluations import mix_in_optimism, policy_temperature, read_outputs, recall, remember
@@ -37,7 +46,10 @@ from katafleet.worker.search.records import (
     Cache,
     ForestMemory,
     Graph,
+    ResultRecord,
     Rows,
+    Search,
+    Workspace,
 )
 from katafleet.worker.search.root import add_root_sample, shape_root
 from katafleet.worker.search.starting import start_search, take_request
@@ -54,15 +66,15 @@ _TEMPERATURE_STEPS, _TEMPERATURE_SHIFT = 2.0**20, 32
 
 
 @inner
-def _optimism(workspace: Record, search: Record) -> float:
+def _optimism(workspace: Workspace, search: Search) -> float:
     """The optimistic policy's share in the evaluation that the search waits for."""
     if search.stage == EVALUATING:
         return 0.0
-    return double(workspace.policy_optimism if search.stage >= EXPANDING else workspace.root_policy_optimism)
+    return workspace.policy_optimism if search.stage >= EXPANDING else workspace.root_policy_optimism
 
 
 @inner
-def _cache_key(workspace: Record, search: Record, position: Record, mover_advantage: float) -> np.uint64:
+def _cache_key(workspace: Workspace, search: Search, position: PositionRecord, mover_advantage: float) -> np.uint64:
     steps = math.floor(mover_advantage * _ADVANTAGE_STEPS + 0.5)
     steps += math.ceil(_optimism(workspace, search) * _OPTIMISM_STEPS) << _OPTIMISM_SHIFT
     steps += math.ceil((policy_temperature(workspace, search) - 1) * _TEMPERATURE_STEPS) << _TEMPERATURE_SHIFT
@@ -71,7 +83,7 @@ def _cache_key(workspace: Record, search: Record, position: Record, mover_advant
 
 
 @inner
-def _take_evaluation(workspace: Record, search: Record, graph: Graph, root: Record) -> None:
+def _take_evaluation(workspace: Workspace, search: Search, graph: Graph, root: PositionRecord) -> None:
     """Give `workspace.evaluation` to whatever waits for it, and move on to the next stage."""
     stage, evaluation = search.stage, workspace.evaluation
     if stage == EVALUATING:
@@ -117,10 +129,10 @@ def _take_evaluation(workspace: Record, search: Record, graph: Graph, root: Reco
 
 @inner
 def _write_inputs(
-    workspace: Record,
-    search: Record,
-    position: Record,
-    scratch: Record,
+    workspace: Workspace,
+    search: Search,
+    position: PositionRecord,
+    scratch: Scratch,
     mover_advantage: float,
     planes: NDArray[np.int32],
     global_features: NDArray[np.float32],
@@ -139,7 +151,7 @@ def _write_inputs(
 
 
 @inner
-def _read_answer(workspace: Record, search: Record, cache: Cache, rows: Rows, game: int) -> None:
+def _read_answer(workspace: Workspace, search: Search, cache: Cache, rows: Rows, game: int) -> None:
     # A root evaluated only for its ownership keeps the policy it had, so that its subtree stays in the cache.
     only_ownership = search.stage == SAMPLING_ROOT and search.samples_wanted == 1
     if not (only_ownership and recall(workspace, cache, search.cache_key)):
@@ -153,7 +165,9 @@ def _read_answer(workspace: Record, search: Record, cache: Cache, rows: Rows, ga
 
 
 @inner
-def _finish_part(workspace: Record, search: Record, graph: Graph, root: Record, result: Record) -> bool:
+def _finish_part(
+    workspace: Workspace, search: Search, graph: Graph, root: PositionRecord, result: ResultRecord
+) -> bool:
     """A search may have a warm-up before it and a view after it. Returns whether the whole request is answered."""
     if search.warming_up:
         search.stage, search.start, search.warming_up = REQUESTED, SAME_GRAPH, False

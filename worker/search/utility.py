@@ -2,8 +2,8 @@
 
 import math
 
-from katafleet.worker.jit import Record, double, inner
-from katafleet.worker.search.records import SCORE_TABLE_RADIUS
+from katafleet.worker.jit import double, inner
+from katafleet.worker.search.records import SCORE_TABLE_RADIUS, Node, Search, Workspace
 from katafleet.worker.search.tables import SCORE_TABLE_SCALE
 
 STATIC_SCALE = 2.0
@@ -16,7 +16,7 @@ def table_place(place: float, length: int) -> float:
 
 
 @inner
-def _squashed_score(workspace: Record, mean: float, stdev: float, scale: float) -> float:
+def _squashed_score(workspace: Workspace, mean: float, stdev: float, scale: float) -> float:
     """The expectation of atan(score / scale) * 2 / pi, by bilinear interpolation."""
     stretch = SCORE_TABLE_SCALE / scale
     row = table_place(mean * stretch + SCORE_TABLE_RADIUS + 0.5, 2 * SCORE_TABLE_RADIUS)
@@ -30,21 +30,20 @@ def _squashed_score(workspace: Record, mean: float, stdev: float, scale: float) 
 
 
 @inner
-def utility_range(workspace: Record) -> float:
+def utility_range(workspace: Workspace) -> float:
     """No utility is further than this from zero."""
-    score_range: float = workspace.static_score_utility_factor + workspace.dynamic_score_utility_factor
-    return double(workspace.win_loss_utility_factor) + score_range
+    score_range = workspace.static_score_utility_factor + workspace.dynamic_score_utility_factor
+    return workspace.win_loss_utility_factor + score_range
 
 
 @inner
-def score_utility(workspace: Record, search: Record, score: float, score_sq: float, bonus: float) -> float:
+def score_utility(workspace: Workspace, search: Search, score: float, score_sq: float, bonus: float) -> float:
     stdev = math.sqrt(max(0.0, score_sq - score * score))
     static = _squashed_score(workspace, score + bonus, stdev, STATIC_SCALE * search.board_side)
     dynamic = _squashed_score(
         workspace, score + bonus - search.score_centre, stdev, workspace.dynamic_score_center_scale * search.board_side
     )
-    utility: float = static * workspace.static_score_utility_factor + dynamic * workspace.dynamic_score_utility_factor
-    return utility
+    return static * workspace.static_score_utility_factor + dynamic * workspace.dynamic_score_utility_factor
 
 
 @inner
@@ -53,26 +52,25 @@ def _squashed_slope(score: float, scale: float) -> float:
 
 
 @inner
-def score_utility_slope(workspace: Record, search: Record, score: float) -> float:
+def score_utility_slope(workspace: Workspace, search: Search, score: float) -> float:
     """What one more point is worth, if the score were certain."""
     static = _squashed_slope(score, STATIC_SCALE * search.board_side)
     dynamic = _squashed_slope(score - search.score_centre, workspace.dynamic_score_center_scale * search.board_side)
-    slope: float = static * workspace.static_score_utility_factor + dynamic * workspace.dynamic_score_utility_factor
-    return slope
+    return static * workspace.static_score_utility_factor + dynamic * workspace.dynamic_score_utility_factor
 
 
 @inner
 def outcome_utility(
-    workspace: Record, search: Record, win_loss: float, no_result: float, score: float, score_sq: float
+    workspace: Workspace, search: Search, win_loss: float, no_result: float, score: float, score_sq: float
 ) -> float:
-    result: float = win_loss * workspace.win_loss_utility_factor + no_result * search.no_result_utility
+    result = win_loss * workspace.win_loss_utility_factor + no_result * search.no_result_utility
     return result + score_utility(workspace, search, double(score), double(score_sq), 0.0)
 
 
 @inner
-def utility_with_bonus(workspace: Record, search: Record, child: Record, move: int) -> float:
+def utility_with_bonus(workspace: Workspace, search: Search, child: Node, move: int) -> float:
     """The utility of one of the root's children, once its move's ending bonus is added to the score."""
-    utility: float = child.utility
+    utility = child.utility
     bonus = double(search.white_bonus[move])
     if bonus != 0:
         with_bonus = score_utility(workspace, search, child.score, child.score_sq, bonus)
@@ -81,7 +79,7 @@ def utility_with_bonus(workspace: Record, search: Record, child: Record, move: i
 
 
 @inner
-def centre_score(workspace: Record, search: Record, expected_score: float) -> None:
+def centre_score(workspace: Workspace, search: Search, expected_score: float) -> None:
     """Centre the dynamic score utility near the expected score, a little towards zero."""
     most = search.board_side * workspace.dynamic_score_center_scale
     pull = expected_score * workspace.dynamic_score_center_zero_weight

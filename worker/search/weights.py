@@ -2,8 +2,8 @@
 
 import math
 
-from katafleet.worker.jit import Record, double, inner
-from katafleet.worker.search.records import FIRST_VERSION_WITH_ERRORS, Graph
+from katafleet.worker.jit import double, inner
+from katafleet.worker.search.records import FIRST_VERSION_WITH_ERRORS, Graph, Node, Search, Workspace
 from katafleet.worker.search.utility import score_utility_slope
 
 _TOLERATED_SHARES = 2.0
@@ -11,18 +11,18 @@ _TOLERATED_SHARES = 2.0
 
 
 @inner
-def _weighs_by_uncertainty(workspace: Record, search: Record) -> bool:
-    return bool(workspace.use_uncertainty != 0 and search.scales.version >= FIRST_VERSION_WITH_ERRORS)
+def _weighs_by_uncertainty(workspace: Workspace, search: Search) -> bool:
+    return workspace.use_uncertainty != 0 and search.scales.version >= FIRST_VERSION_WITH_ERRORS
 
 
 @inner
-def final_weight(workspace: Record, search: Record) -> float:
+def final_weight(workspace: Workspace, search: Search) -> float:
     """A finished game weighs as an evaluation with no error."""
-    return double(workspace.uncertainty_max_weight) if _weighs_by_uncertainty(workspace, search) else 1.0
+    return workspace.uncertainty_max_weight if _weighs_by_uncertainty(workspace, search) else 1.0
 
 
 @inner
-def net_weight(workspace: Record, search: Record, graph: Graph, node_index: int) -> float:
+def net_weight(workspace: Workspace, search: Search, graph: Graph, node_index: int) -> float:
     """The weight of a node's own evaluation. It falls as the error that the net expects of its utility grows."""
     if not _weighs_by_uncertainty(workspace, search):
         return 1.0
@@ -31,11 +31,11 @@ def net_weight(workspace: Record, search: Record, graph: Graph, node_index: int)
     error = workspace.win_loss_utility_factor * errors.win_loss + slope * errors.score
     if workspace.uncertainty_exponent != 1.0:
         error = math.pow(error, workspace.uncertainty_exponent)
-    return 1.0 / (1.0 / double(workspace.uncertainty_max_weight) + double(error / workspace.uncertainty_coeff))
+    return 1.0 / (1.0 / workspace.uncertainty_max_weight + error / workspace.uncertainty_coeff)
 
 
 @inner
-def prune_noise(workspace: Record, graph: Graph, node: Record) -> tuple[float, float]:
+def prune_noise(workspace: Workspace, graph: Graph, node: Node) -> tuple[float, float]:
     """Lower `workspace.weights` for children that are worse than their elders, yet outweigh what their priors earn.
 
     Returns the children's total weight, and the weighted sum of their utilities.

@@ -9,10 +9,10 @@ from katafleet.configs import parse_config
 from katafleet.nn.batch import GLOBALS, VALUES, Inputs, Outputs
 from katafleet.worker.dispatch.dispatcher import answer
 from katafleet.worker.search.forest import Forest, NetTraits
-from katafleet.worker.search.records import OUTPUT_SCALES
+from katafleet.worker.search.records import OutputScales
 
 STONE_PLANES = 0b111
-TRAITS = NetTraits(np.array([(15, 20, 20, 20, 40, 0.25, 30)], OUTPUT_SCALES), 1, False)
+TRAITS = NetTraits(np.array([(15, 20, 20, 20, 40, 0.25, 30)], OutputScales.dtype), 1, False)
 
 
 class FakeSlot:
