@@ -1,4 +1,4 @@
-"""What eight bits do to a net, against its noise between symmetries. It needs no GPU.
+"""Measures a net's INT8 quantization error, relative to its noise between symmetries. It needs no GPU.
 
     python -m benchmarks.eight_bit_error NET_FILE [--config CFG] [--games 32] [--player SMALL_NET_FILE]
 
@@ -24,10 +24,10 @@ def main():
     parser.add_argument("--player")
     options = parser.parse_args()
     config = load_config(options.config)
-    choice, player = nn.choose_backend("auto", config.evaluator), nn.read_net(options.player or options.net)
+    choice, games_net = nn.choose_backend("auto", config.evaluator), nn.read_net(options.player or options.net)
     shape = {"frame": config.frame, "full_frame": config.full_frame}
     sizes = {"max_batch": options.games // 2, "slots": 2, "samples": sample_inputs(**shape)}
-    with closing(nn.open_evaluator(player, choice, config.evaluator, **shape, **sizes)) as evaluator:
+    with closing(nn.open_evaluator(games_net, choice, config.evaluator, **shape, **sizes)) as evaluator:
         positions = policy_positions(evaluator, config)
     rounding = calibrate(nn.read_net(options.net), positions, on_gpu=choice.on_gpu).net.rounding
     print(f"on {len(positions.planes) // 2} positions, {rounding}")

@@ -60,7 +60,7 @@ def open_evaluator(
 
 
 def keep_busy(evaluator: nn.Evaluator, rows: int, stop: threading.Event) -> list[float]:
-    """Submits batches from several threads until told to stop. Returns the time at which each came back."""
+    """Submit batches from several threads until `stop` is set. Returns the time at which each finished."""
     finished = []
 
     def work(first: int) -> None:
@@ -81,7 +81,7 @@ def keep_busy(evaluator: nn.Evaluator, rows: int, stop: threading.Event) -> list
 
 
 def evals_per_second(evaluator: nn.Evaluator, rows: int, seconds: float) -> float:
-    """Leaves out the first quarter, in which the clocks settle."""
+    """Measure the throughput, leaving out the first quarter of the run, in which the GPU's clocks settle."""
     stop = threading.Event()
     threading.Timer(seconds, stop.set).start()
     finished = keep_busy(evaluator, rows, stop)
@@ -91,19 +91,20 @@ def evals_per_second(evaluator: nn.Evaluator, rows: int, seconds: float) -> floa
 
 
 def report_repeats(evaluator: nn.Evaluator, rows: int, seconds: float) -> None:
-    """The same rows must give the same bits. If they do not, a kernel has a race."""
-    answers: Counter[bytes] = Counter()
+    """Repeat one batch, and print how many of its results differ. Any difference means that a kernel has a race."""
+    results: Counter[bytes] = Counter()
     end = time.perf_counter() + seconds
     while time.perf_counter() < end:
         for slot in evaluator.slots:
             slot.submit(rows)
         for slot in evaluator.slots:
             slot.wait()
-            answers[b"".join(array[:rows].tobytes() for array in vars(slot.outputs).values())] += 1
-    print(f"batch {rows}: {answers.total() - max(answers.values())} of {answers.total()} repeats differ")
+            results[b"".join(array[:rows].tobytes() for array in vars(slot.outputs).values())] += 1
+    print(f"batch {rows}: {results.total() - max(results.values())} of {results.total()} repeats differ")
 
 
 def report_switch(playing: nn.Evaluator, net: nn.Net, masked: bool, backend: str, rate: float) -> None:
+    """Print how long it takes to load a net while another plays, and how much play that costs."""
     batch, stop = playing.buckets[-1], threading.Event()
     with ThreadPoolExecutor(1) as pool:
         play = pool.submit(keep_busy, playing, batch, stop)
@@ -118,7 +119,7 @@ def report_switch(playing: nn.Evaluator, net: nn.Net, masked: bool, backend: str
 
 
 def report_kernels(net: nn.Net, batch: int, masked: bool) -> None:
-    """Each kernel timed by itself, on two streams, and with its inputs partly in the cache."""
+    """Print each kernel's share of the time, timed alone on two streams with its inputs partly in the cache."""
     import torch
 
     from katafleet.nn.torch_backend import fused, graphs
@@ -128,15 +129,15 @@ def report_kernels(net: nn.Net, batch: int, masked: bool) -> None:
     space = Workspace(batch, torch.device("cuda"))
     times, launches = defaultdict(list), {}
     with torch.cuda.stream(torch.cuda.Stream()):  # type: ignore[no-untyped-call]
-        steps = fuse(net, FRAME, not masked, space.device)
-        tiles = fused.tiles_for(steps, space, FRAME, not masked)
-        for step, tile in zip(steps, tiles, strict=True):
-            launch = step.launch(space, batch, tile)
+        ops = fuse(net, FRAME, not masked, space.device)
+        tiles = fused.tiles_for(ops, space, FRAME, not masked)
+        for op, tile in zip(ops, tiles, strict=True):
+            launch = op.launch(space, batch, tile)
             launches[launch.signature] = launch
             launch.run()
-            before = [space[buffer].clone() for buffer in step.writes]
+            before = [space[buffer].clone() for buffer in op.writes]
             times[launch.signature].append(graphs.seconds_for(launch))
-            for buffer, saved in zip(step.writes, before, strict=True):
+            for buffer, saved in zip(op.writes, before, strict=True):
                 space[buffer].copy_(saved)
     total = sum(map(sum, times.values()))
     for signature, seconds in sorted(times.items(), key=lambda item: -sum(item[1])):

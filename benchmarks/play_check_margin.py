@@ -1,4 +1,4 @@
-"""How far a sound device's answers in play are from what the check before each commit calls wrong, and its cost.
+"""Measures a healthy device's errors in play against the thresholds of the check before each commit, and its cost.
 
 python -m benchmarks.play_check_margin NET_FILE [--config CFG] [--seconds 30] [--backend B] [--set KEY=VALUE]
 """
@@ -39,8 +39,8 @@ def main() -> None:
     config, net, numbers = load_config(options.config, options.set), nn.read_net(options.net), itertools.count()
     choice = nn.choose_backend(options.backend, config.evaluator)
     plan = plan_engine(config, choice, net=net)
-    player = load_net(net.name, net, config, choice, plan)
-    engine = Engine(config, plan, player, lambda: Ticket(number := next(numbers), seed=number), seed=0)
+    loaded_net = load_net(net.name, net, config, choice, plan)
+    engine = Engine(config, plan, loaded_net, lambda: Ticket(number := next(numbers), seed=number), seed=0)
     engine.start()
     until = time.monotonic() + options.seconds
     with ThreadPoolExecutor(options.checkers) as pool:

@@ -11,7 +11,7 @@ from katafleet.nn.model.reader import check_net_size, parse_net, read_net
 from katafleet.nn.model.writer import net_bytes, write_net
 from katafleet.nn.self_check import SelfCheckError
 
-# ONNX Runtime reports its use to its maker unless this is set before it is imported, which nothing above does.
+# ONNX Runtime sends telemetry unless this is set before it is imported. None of the imports above loads it.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __all__ = [

@@ -1,7 +1,7 @@
-"""What a back end must do: run a batch of a fixed shape on a slot's buffers.
+"""The protocol that every back end follows: it runs a batch of a fixed shape on a slot's buffers.
 
-Choosing the bucket, padding, the self-check and the counters are in `nn.evaluator`, above every back end. A back end's
-package exports `open_backend(spec: BackendSpec) -> Backend`, which compiles every bucket before it returns.
+Bucket choice, padding and the self-check are in `nn.evaluator`, above every back end. A back end's package exports
+`open_backend(spec: BackendSpec) -> Backend`, which compiles every bucket before it returns.
 """
 
 import time
@@ -19,7 +19,10 @@ from katafleet.nn.precision import Precision
 
 
 class ProgramCache(Protocol):
-    """Compiled programs that a fleet shares. Keys are 64 hex digits. A failure to reach it must not raise."""
+    """A cache of compiled programs that a fleet shares.
+
+    Keys are 64 hex digits. Its methods must not raise if the cache is unreachable.
+    """
 
     def get(self, key: str) -> bytes | None: ...
 
@@ -33,9 +36,9 @@ class BackendSpec:
     net: Net
     frame: int
     full_frame: bool
-    """Every board fills the frame, so the mask is all ones and may be left out."""
+    """True if every board fills the frame, so the mask is all ones and may be left out."""
     buckets: tuple[int, ...]
-    """The batch sizes to compile, rising. The last is the number of rows in each slot."""
+    """The batch sizes to compile, in ascending order. The last is the number of rows in each slot."""
     slots: int
     on_gpu: bool
     """Use the first visible GPU. If it cannot be used, raise `KatafleetError`: never fall back to the CPU."""
@@ -43,7 +46,7 @@ class BackendSpec:
     config: EvaluatorConfig
     programs: ProgramCache | None = None
     optimistic: bool = False
-    """Give the optimistic policy too. `Outputs.policy` is then [B, 2 (A + 1)]: the main logits, and then these."""
+    """Also output the optimistic policy. `Outputs.policy` is then [B, 2 (A + 1)], with the main logits first."""
 
 
 class BackendSlot(Protocol):
@@ -56,7 +59,7 @@ class BackendSlot(Protocol):
     def outputs(self) -> Outputs: ...
 
     def launch(self, bucket: int) -> None:
-        """Start on the first `bucket` rows of `inputs`, which are all valid and which it must not change.
+        """Start evaluating the first `bucket` rows of `inputs`, which are all valid and must not be changed.
 
         The back end unpacks the planes and applies each row's symmetry (see `nn.symmetry`). A GPU back end returns at
         once. Nothing compiles here.
@@ -65,12 +68,12 @@ class BackendSlot(Protocol):
     def wait(self) -> float:
         """Block, without the GIL, until the first `bucket` rows of `outputs` are filled.
 
-        Returns the seconds for which the device was busy. A GPU counts no moment twice when batches overlap.
+        Returns the seconds for which the device was busy. On a GPU, time in which batches overlap counts once.
         """
 
 
 class CpuSlot:
-    """A slot that runs its batch at once, in the calling thread, by `run(inputs, outputs, rows)`."""
+    """A slot that evaluates its batch synchronously in `launch`, by calling `run(inputs, outputs, rows)`."""
 
     def __init__(self, run: Callable[[Inputs, Outputs, int], None], spec: BackendSpec) -> None:
         self.inputs, self.outputs = host_buffers(spec.buckets[-1], spec.frame, optimistic=spec.optimistic)
@@ -106,14 +109,14 @@ class CpuBackend:
 
 
 def policy_count(optimistic: bool) -> int:
-    """How many policies lie side by side in `Outputs.policy`."""
+    """Return the number of policies that are concatenated in `Outputs.policy`."""
     return 2 if optimistic else 1
 
 
 def host_buffers(
     rows: int, frame: int, zeros: Callable[[tuple[int, ...], Any], NDArray[Any]] = np.zeros, *, optimistic: bool = False
 ) -> tuple[Inputs, Outputs]:
-    """One slot's arrays. A GPU back end passes a `zeros(shape, dtype)` that gives pinned memory."""
+    """Allocate one slot's arrays. A GPU back end passes a `zeros(shape, dtype)` that returns pinned memory."""
     area = frame * frame
     return (
         Inputs(zeros((rows, area), np.int32), zeros((rows, GLOBALS), np.float32), zeros((rows,), np.int32)),

@@ -1,7 +1,7 @@
 """The arrays that pass between the engine and a net.
 
 B is the number of rows, L the side of the frame and A = L * L. A board sits at the frame's top left, and point (x, y)
-has index `y * L + x`. Everything is from the side of the player to move.
+has index `y * L + x`. Everything is from the viewpoint of the player to move.
 """
 
 from dataclasses import dataclass
@@ -28,16 +28,16 @@ class Inputs:
     global_features: NDArray[np.float32]
     """[B, GLOBALS]"""
     symmetry: NDArray[np.int32]
-    """[B]. The net sees the frame under this one of KataGo's symmetries, and its outputs are turned back."""
+    """[B]. KataGo's number of the symmetry to apply to the frame. The inverse is applied to the net's outputs."""
 
     def rows(self, numbers: NDArray[np.int64]) -> "Inputs":
-        """A copy of these."""
+        """Return a copy of the rows with these indices."""
         return Inputs(self.planes[numbers], self.global_features[numbers], self.symmetry[numbers])
 
 
 @dataclass(frozen=True)
 class Outputs:
-    """A net's raw answers to a batch of positions."""
+    """A net's raw outputs for a batch of positions."""
 
     policy: NDArray[np.float32]
     """[B, A + 1]. Logits of the main policy, pass last. Off the board they are finite and mean nothing.

@@ -1,4 +1,4 @@
-"""Which back end runs on this machine, and why."""
+"""Chooses the back end and device for this machine."""
 
 import hashlib
 import importlib.util
@@ -35,18 +35,19 @@ class BackendChoice:
     device: str
     on_gpu: bool
     config: EvaluatorConfig = field(default_factory=EvaluatorConfig)
-    """The settings it was chosen under, with what `katafleet tune` found for those left at auto."""
+    """The evaluator's settings, with the results of `katafleet tune` filled in for those left at auto."""
     other: "BackendChoice | None" = None
-    """A second back end that `auto` leaves open on this device. Only a timing can tell which is faster."""
+    """A second back end that `auto` could use on this device. Only a timing can show which is faster."""
     build: str = ""
-    """Where there are two, this tells one version of the back end's code from another."""
+    """Identifies the version of the back end's code and libraries. It is set only if `auto` considered two."""
 
     @property
     def interpreted(self) -> bool:
-        """MIGraphX's `ref` target, which takes seconds for one row of even a tiny net."""
+        """True for MIGraphX's `ref` target, which takes seconds for one row of even a tiny net."""
         return self.name == "migraphx" and not self.on_gpu
 
     def completed(self, config: EvaluatorConfig) -> EvaluatorConfig:
+        """Return `config` with each tunable setting that is left at auto taken from this choice."""
         return _fill_in(config, self.config)
 
 
@@ -56,7 +57,10 @@ def check_backend_name(name: str) -> None:
 
 
 def choose_backend(name: str, config: EvaluatorConfig, gpus: Sequence[Gpu] | None = None) -> BackendChoice:
-    """For the first of `gpus`, by default the visible ones. A GPU that cannot be used is an error, never a CPU run."""
+    """Choose a back end for the first of `gpus`, which defaults to the visible GPUs.
+
+    A GPU that cannot be used raises an error: there is no silent fallback to the CPU.
+    """
     check_backend_name(name)
     choice = _choose(name, config, gpus)
     if config.nn_precision == "8bit":
@@ -65,6 +69,7 @@ def choose_backend(name: str, config: EvaluatorConfig, gpus: Sequence[Gpu] | Non
 
 
 def require_int8(name: str) -> None:
+    """Raise `InputError` unless the named back end supports INT8."""
     if name != "torch":
         raise InputError(
             f"the {name} back end has no nnPrecision = 8bit: remove that key, or use --backend torch, which on a CPU "
@@ -91,7 +96,10 @@ def _choose(name: str, config: EvaluatorConfig, gpus: Sequence[Gpu] | None) -> B
 
 
 def rocm_torch_build() -> str | None:
-    """A hash of the installed PyTorch's versions, if it is built for ROCm. To import it would take seconds."""
+    """Return a hash of the installed PyTorch's version file if it is a ROCm build, else None.
+
+    The file is read directly, because importing torch takes seconds.
+    """
     if (spec := importlib.util.find_spec("torch")) and spec.origin:
         with suppress(OSError):
             versions = Path(spec.origin).with_name("version.py").read_bytes()
@@ -101,6 +109,7 @@ def rocm_torch_build() -> str | None:
 
 
 def _with_other(name: str, reason: str, gpu: Gpu, config: EvaluatorConfig, torch_build: str) -> BackendChoice:
+    """Choose `name` on an AMD GPU, with the other of torch and MIGraphX as `other` if MIGraphX is usable."""
     from katafleet.nn.migraphx_backend.library import load_migraphx
 
     torch = replace(_checked("torch", reason, gpu, config), build=torch_build + _source_hash("torch"))
@@ -132,6 +141,7 @@ def _choose_ref(name: str, config: EvaluatorConfig) -> BackendChoice:
 
 
 def _checked(name: str, reason: str, gpu: Gpu | None, config: EvaluatorConfig) -> BackendChoice:
+    """Return the choice of this back end, or raise `KatafleetError` if it cannot run here."""
     if name == "onnxruntime":
         return BackendChoice(name, reason, cpu_name(), False, config)
     if gpu and not gpu.accessible:

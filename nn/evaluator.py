@@ -1,4 +1,4 @@
-"""Buckets, padding, the self-check and the counters, written once above every back end."""
+"""The evaluator, which adds buckets, padding and the self-check on top of any back end."""
 
 import importlib
 import itertools
@@ -29,7 +29,7 @@ _CALIBRATION_BATCH, _CALIBRATION_SLOTS = 16, 4
 
 
 class NonFiniteError(KatafleetError):
-    """The net answered a real position with NaN or infinity. `inputs` has the rows that it answered so."""
+    """The net output NaN or infinity for a real position. `inputs` has the rows for which it did."""
 
     def __init__(self, message: str, *, net: Net, inputs: Inputs) -> None:
         super().__init__(message)
@@ -38,7 +38,7 @@ class NonFiniteError(KatafleetError):
 
 @dataclass(frozen=True)
 class Sample:
-    """A few real rows and a device's answers to them, for checking it while it plays."""
+    """A few real rows and a device's outputs for them, used to check the device during play."""
 
     net: Net
     precision: Precision
@@ -55,7 +55,10 @@ class Slot:
         self._count = 0
 
     def submit(self, count: int) -> None:
-        """Start on the first `count` rows, in the smallest bucket that holds them. Later rows are overwritten."""
+        """Start evaluating the first `count` rows, in the smallest bucket that holds them.
+
+        The rest of the bucket is overwritten with padding.
+        """
         buckets = self._spec.buckets
         if self._count or not 0 < count <= buckets[-1]:
             raise ValueError(f"cannot submit {count} rows to a slot for {buckets[-1]} with {self._count} in flight")
@@ -66,11 +69,14 @@ class Slot:
         self._count = count
 
     def native_calls(self, bucket: int) -> Sequence[NativeCall]:
-        """C calls that do what `submit` and `wait` do, but for padding, checking and counting. There may be none."""
+        """Return C calls that run a batch as `submit` and `wait` do, without the padding and the check of outputs.
+
+        The result is empty if the back end needs Python to run a batch.
+        """
         return self._slot.native_calls(bucket) if isinstance(self._slot, NativeSlot) else ()
 
     def wait(self) -> None:
-        """Block until the outputs are there. Does nothing if no batch is in flight."""
+        """Block until the outputs are ready, and check that they are finite. Does nothing if no batch is in flight."""
         count, self._count = self._count, 0
         if not count:
             return
@@ -78,7 +84,7 @@ class Slot:
         self.require_finite(count)
 
     def require_finite(self, count: int) -> None:
-        """Raise `NonFiniteError` unless the first `count` answers are finite."""
+        """Raise `NonFiniteError` unless the outputs of the first `count` rows are finite."""
         for name, array in vars(self.outputs).items():
             if not (finite := np.isfinite(array[:count])).all():
                 net, rows = self._spec.net, np.flatnonzero(~finite.all(axis=1))
@@ -104,7 +110,7 @@ class Evaluator:
         self.slots = tuple(Slot(slot, spec) for slot in backend.slots)
 
     def close(self) -> None:
-        """Free the device's memory. The counters stay readable, but the slots' arrays must not be touched again."""
+        """Free the device's memory. The slots' arrays must not be used afterwards."""
         backend, self._backend, self.slots = self._backend, None, ()
         if backend is not None:
             backend.close()
@@ -124,10 +130,11 @@ def open_evaluator(
     optimistic: bool = False,
     play_games: Callable[[Evaluator], Inputs] | None = None,
 ) -> Evaluator:
-    """Compile every bucket and check it on `samples`, a few real positions. Another evaluator may play meanwhile.
+    """Compile every bucket, and self-check the back end on `samples`, which are a few real positions.
 
-    With `optimistic`, the slots give the optimistic policy too: see `BackendSpec.optimistic`. Eight bits need
-    `play_games`, which plays a game on each row of an evaluator's slots, and returns their positions game by game.
+    Another evaluator may be in use meanwhile. With `optimistic`, the slots also output the optimistic policy: see
+    `BackendSpec.optimistic`. INT8 needs `play_games` for its calibration: it plays one game on each row of an
+    evaluator's slots, and returns their positions game by game.
     """
     config = choice.completed(config)
     buckets = bucket_ladder(max_batch, config.nn_buckets, on_gpu=choice.on_gpu)
@@ -136,9 +143,9 @@ def open_evaluator(
     if precision is Precision.INT8:
         require_int8(choice.name)
         if play_games is None:
-            raise ValueError("eight bits need `play_games`, for positions to calibrate on")
+            raise ValueError("INT8 needs `play_games`, for positions to calibrate on")
         spec, samples = _calibrated(spec, play_games)
-    checked = buckets if choice.on_gpu else _affordable(spec)
+    checked = buckets if choice.on_gpu else _buckets_to_check_on_cpu(spec)
     backend: Backend = importlib.import_module(f"katafleet.nn.{choice.name}_backend").open_backend(spec)
     try:
         self_check(
@@ -156,10 +163,10 @@ def open_evaluator(
 
 
 def _calibrated(spec: BackendSpec, play_games: Callable[[Evaluator], Inputs]) -> tuple[BackendSpec, Inputs]:
-    """With the eight-bit net, and the samples to check it on."""
+    """Return `spec` with its net quantized to INT8, and the samples to self-check that net on."""
     from katafleet.nn.torch_backend import open_backend
 
-    # Unchecked, since it only picks moves. Batches this small need no tuning.
+    # This evaluator skips the self-check, since it only picks moves. Batches this small need no tuning.
     precision = Precision.FP16 if spec.on_gpu else Precision.FP32
     small = replace(spec, buckets=(_CALIBRATION_BATCH,), slots=_CALIBRATION_SLOTS, precision=precision)
     with closing(Evaluator(open_backend(small), small, ())) as evaluator:
@@ -168,12 +175,16 @@ def _calibrated(spec: BackendSpec, play_games: Callable[[Evaluator], Inputs]) ->
     from katafleet.nn.torch_backend.calibration import calibrate
 
     calibration = calibrate(spec.net, positions, on_gpu=spec.on_gpu)
-    rounding, doubt = calibration.net.rounding, "" if spec.on_gpu else ". A CPU only simulates them, and gains no speed"
-    log.log(logging.INFO if rounding and rounding.layers else logging.WARNING, f"{spec.net.name}: {rounding}{doubt}")
+    rounding = calibration.net.rounding
+    caveat = "" if spec.on_gpu else ". A CPU only simulates them, and gains no speed"
+    log.log(logging.INFO if rounding and rounding.layers else logging.WARNING, f"{spec.net.name}: {rounding}{caveat}")
     return replace(spec, net=calibration.net), calibration.samples
 
 
-def _affordable(spec: BackendSpec) -> tuple[int, ...]:
-    """A CPU runs the same code at every size, and would spend minutes on a large net's largest buckets."""
+def _buckets_to_check_on_cpu(spec: BackendSpec) -> tuple[int, ...]:
+    """Return the smallest buckets, as many as the self-check's FLOP budget allows.
+
+    A CPU runs the same code at every size, and would spend minutes on a large net's largest buckets.
+    """
     rows = max(SYMMETRIES, _CPU_CHECK_FLOPS / flops_per_eval(spec.net, spec.frame))
     return spec.buckets[: max(1, sum(total <= rows for total in itertools.accumulate(spec.buckets)))]

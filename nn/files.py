@@ -1,4 +1,4 @@
-"""Writing a file so that no reader, such as a process that watches for nets, ever sees a part of it."""
+"""Atomic file writes, so that a reader, such as a process that watches for nets, never sees a partial file."""
 
 import os
 import secrets
@@ -20,7 +20,7 @@ def write_atomically(path: Path, data: bytes) -> None:
 
 
 def write_user_file(path: Path, data: bytes, *, overwrite: bool) -> None:
-    """As `write_atomically`, for a path that a user typed. Missing folders are made."""
+    """Write atomically to a path that a user typed, creating missing folders. Failures raise `InputError`."""
     if path.exists() and not path.is_file():
         raise InputError(f"{path} is not an ordinary file: name the file to write")
     if path.exists() and not overwrite:

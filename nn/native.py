@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
 CALL_ARGUMENTS = 6
-"""Each call is given this many 64-bit integers. In the C calling conventions, a function ignores those it lacks."""
+"""Each call is passed this many 64-bit integers. In the C calling conventions, a function ignores extra ones."""
 
 _PROTOTYPE = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_int64] * CALL_ARGUMENTS)
 
@@ -16,13 +16,13 @@ class NativeCall:
     """A C function that takes only integers and pointers, and returns 0 for success."""
 
     function: Any
-    """From ctypes."""
+    """A ctypes function."""
     arguments: tuple[int, ...]
     error: Callable[[int], Exception]
-    """What to raise for any other status."""
+    """Builds the exception to raise for a non-zero status."""
 
     def words(self) -> tuple[int, ...]:
-        """The function's address, then CALL_ARGUMENTS arguments."""
+        """Return the function's address, followed by its arguments padded with zeros to CALL_ARGUMENTS."""
         address = ctypes.cast(self.function, ctypes.c_void_p).value or 0
         return address, *self.arguments, *[0] * (CALL_ARGUMENTS - len(self.arguments))
 
@@ -37,4 +37,7 @@ class NativeSlot(Protocol):
     """A back end's slot that needs no Python to run a batch."""
 
     def native_calls(self, bucket: int) -> Sequence[NativeCall]:
-        """The calls that launch this bucket and wait for it, on any thread. They hold until the back end is closed."""
+        """Return the calls that launch this bucket and wait for it.
+
+        Any thread may make them, and they stay valid until the back end is closed.
+        """

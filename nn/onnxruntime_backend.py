@@ -13,11 +13,11 @@ from katafleet.nn.precision import Precision
 _CACHED_ACTIVATIONS = 1 << 16
 """A batch is run a few rows at a time, so that a layer's output of about this many values stays in the core's cache."""
 _MAX_WINOGRAD_WEIGHTS = 40_000_000
-"""Winograd's form takes four times the memory."""
+"""The most 3x3 weights for which Winograd's form is used, since it takes four times the memory."""
 
 
 class Session:
-    """One net at any batch size. Several threads may run it at once."""
+    """An ONNX Runtime session that runs one net at any batch size. Several threads may use it at once."""
 
     def __init__(self, net: Net, style: GraphStyle, *, optimise: bool = True) -> None:
         options = onnxruntime.SessionOptions()
@@ -28,11 +28,11 @@ class Session:
             options.add_session_config_entry("session.disable_prepacking", "1")
         model = graph_bytes(net, style)
         self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-        self._step = max(2, _CACHED_ACTIVATIONS // (net.channels * style.frame**2))
+        self._chunk_rows = max(2, _CACHED_ACTIVATIONS // (net.channels * style.frame**2))
 
     def run(self, inputs: Inputs, outputs: Outputs, count: int) -> None:
-        for start in range(0, count, self._step):
-            rows = slice(start, min(start + self._step, count))
+        for start in range(0, count, self._chunk_rows):
+            rows = slice(start, min(start + self._chunk_rows, count))
             feed = {name: array[rows] for name, array in vars(inputs).items()}
             outputs.policy[rows], outputs.values[rows], outputs.ownership[rows] = self._session.run(None, feed)
 

@@ -1,4 +1,4 @@
-"""Compares a back end with FP32 on the CPU before a net may play: a back end can be fast and quietly wrong."""
+"""Compares a back end with FP32 on the CPU before a net may play, since a back end can be silently wrong."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -16,11 +16,11 @@ from katafleet.nn.precision import Precision
 from katafleet.nn.symmetry import symmetry_tables
 
 _PADDING = SYMMETRIES
-"""The reference's row for a padding row. Each row before it is a sample under the symmetry of that number."""
+"""The index of the reference's padding row. Each row before it is a sample under the symmetry of that number."""
 
 
 class SelfCheckError(KatafleetError):
-    """A back end's answers differ from the reference, or the net has no finite answers. `inputs` has the rows."""
+    """A back end's outputs differ from the reference, or the net's are not finite. `inputs` has the rows checked."""
 
     def __init__(self, *message: object, inputs: Inputs | None = None) -> None:
         super().__init__(*message)
@@ -29,25 +29,26 @@ class SelfCheckError(KatafleetError):
 
 @dataclass(frozen=True)
 class Tolerance:
-    """The errors that pass, relative to an output's typical size, so alike for a flat net and a sharp one."""
+    """The largest errors that pass, relative to an output's typical size so as to suit flat and sharp nets alike."""
 
     worst: float
-    """For any one number, over its own size plus the typical size."""
+    """The limit on any one number's error, divided by the sum of its own magnitude and the typical size."""
     average: float
-    """For the root mean square over a batch, over the typical size."""
+    """The limit on the RMS error over a batch, divided by the typical size."""
 
 
 FP32_TOLERANCE = Tolerance(worst=1e-3, average=3e-4)
 FP16_TOLERANCE = Tolerance(worst=0.08, average=0.025)
-SMALLEST_TYPICAL_SIZE = 0.01
+MIN_TYPICAL_SIZE = 0.01
 _ROUNDING_MARGIN = 3
 
 
 def tolerance_for(net: Net, precision: Precision) -> Tolerance:
-    """The reference of an eight-bit net has its weights, steps and limits, and yet cannot match it bit for bit.
+    """Return the tolerance for a net in this precision.
 
-    The least difference turns a few roundings, and those turn more in the next layer. So the tolerance is FP16's,
-    unless that is too near to what rounding was measured to do to this net.
+    An INT8 net's reference has the same weights, quantization scales and clipping, and still cannot match bit for bit:
+    the smallest difference flips a few roundings, and those flip more in the next layer. So INT8 gets FP16's tolerance,
+    widened if that is too close to the quantization error that was measured for this net.
     """
     if precision is Precision.FP32:
         return FP32_TOLERANCE
@@ -56,7 +57,7 @@ def tolerance_for(net: Net, precision: Precision) -> Tolerance:
 
 
 class Reference:
-    """A net in FP32 on the CPU, with a few distinct rows worked out once.
+    """A net in FP32 on the CPU, with its outputs for a few distinct rows computed once.
 
     Every batch of the self-check is made of those rows, so even a large net is checked in seconds.
     """
@@ -75,16 +76,16 @@ class Reference:
         self.inputs.symmetry[:_PADDING] = np.arange(SYMMETRIES)
         pad(self.inputs, _PADDING, _PADDING + 1)
 
-        self.outputs = self.answers(self.inputs)
+        self.outputs = self.evaluate(self.inputs)
         self.meaningful = meaningful_outputs(self.inputs, self.optimistic)
         self.typical = {
-            name: max(rms(getattr(self.outputs, name)[meaningful]), SMALLEST_TYPICAL_SIZE)
+            name: max(rms(getattr(self.outputs, name)[meaningful]), MIN_TYPICAL_SIZE)
             for name, meaningful in self.meaningful.items()
         }
-        """The size of each output."""
+        """The typical size of each output: its RMS over those rows."""
 
-    def answers(self, inputs: Inputs) -> Outputs:
-        """Other threads run meanwhile."""
+    def evaluate(self, inputs: Inputs) -> Outputs:
+        """Return the FP32 outputs for any rows. Other threads can run meanwhile."""
         _, outputs = host_buffers(len(inputs.planes), self._frame, optimistic=self.optimistic)
         turn, turn_back = (table[inputs.symmetry] for table in symmetry_tables(self._frame))
         planes = np.take_along_axis(inputs.planes, turn, axis=1)
@@ -95,7 +96,7 @@ class Reference:
         return outputs
 
     def differences(self, actual: Outputs, rows: NDArray[np.int64], tolerance: Tolerance) -> Iterator[str]:
-        """What is wrong with a batch whose row i should equal the reference's row `rows[i]`."""
+        """Yield a message for each output that is out of tolerance. Row i should equal the reference's `rows[i]`."""
         for name, meaningful in self.meaningful.items():
             everything, found = getattr(self.outputs, name), getattr(actual, name)[: len(rows)]
             if not np.isfinite(found).all():
@@ -116,11 +117,11 @@ class Reference:
 
 
 REFERENCES: WeakKeyDictionary[Net, Reference] = WeakKeyDictionary()
-"""Of each net's latest self-check. They are kept for the checks during play, since to make one holds up all threads."""
+"""The reference of each net's latest self-check. The checks in play reuse it, since building one stalls all threads."""
 
 
 def meaningful_outputs(inputs: Inputs, optimistic: bool) -> dict[str, NDArray[np.bool_]]:
-    """For each array of `Outputs`, which of its numbers are not for points off the board."""
+    """Return a mask for each array of `Outputs`, which is False for points off the board."""
     on_board = (inputs.planes & 1).astype(bool)
     return {
         "policy": np.tile(np.pad(on_board, ((0, 0), (0, 1)), constant_values=True), policy_count(optimistic)),
@@ -132,7 +133,10 @@ def meaningful_outputs(inputs: Inputs, optimistic: bool) -> dict[str, NDArray[np
 def self_check(
     slots: Sequence[BackendSlot], spec: BackendSpec, samples: Inputs, buckets: Sequence[int], *, label: str, rows: int
 ) -> None:
-    """Run each bucket on all the slots at once, and then the last again until at least `rows` real rows were seen."""
+    """Raise `SelfCheckError` unless the slots' outputs match the FP32 reference.
+
+    Each bucket runs on all the slots at once, and the last repeats until at least `rows` real rows have been checked.
+    """
     reference = REFERENCES[spec.net] = Reference(spec, samples)
     if not all(np.isfinite(array).all() for array in vars(reference.outputs).values()):
         raise SelfCheckError(
@@ -149,7 +153,7 @@ def self_check(
             for name, array in vars(slot.inputs).items():
                 array[:bucket] = getattr(reference.inputs, name)[batch]
             for array in vars(slot.outputs).values():
-                array[:bucket] = np.nan  # so that an answer left from an earlier batch cannot pass
+                array[:bucket] = np.nan  # so that an output left from an earlier batch cannot pass
             slot.launch(bucket)
         for slot in slots:
             slot.wait()
@@ -164,7 +168,7 @@ def self_check(
 
 
 def _shuffled_rows() -> Iterator[int]:
-    """Every sample in turn, in an order with no period that a misplaced row could hide in."""
+    """Yield the samples' indices forever, reshuffled on each pass, so that no period can hide a misplaced row."""
     random = np.random.default_rng(0)
     while True:
         yield from random.permutation(SYMMETRIES).tolist()

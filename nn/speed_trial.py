@@ -1,6 +1,7 @@
 """Compiles, checks and times a net on one back end, in a child process.
 
-PyTorch's ROCm build brings a HIP runtime of its own, which finds no GPU in a process where MIGraphX's has started.
+A separate process is needed because PyTorch's ROCm build brings its own HIP runtime, which finds no GPU in a process
+where MIGraphX's has started.
 """
 
 import pickle
@@ -27,7 +28,7 @@ _POLL_SECONDS = 0.5
 
 @dataclass(frozen=True)
 class SpeedTrial:
-    """Times one back end in a child process, with play's own arguments, so that play finds its programs compiled."""
+    """A timing of one back end in a child process, with the same arguments as play, which reuses what it compiles."""
 
     net: Net
     choice: BackendChoice
@@ -37,12 +38,15 @@ class SpeedTrial:
     slots: int
     samples: Inputs
     open_programs: Callable[[], ProgramCache]
-    """Called in the child."""
+    """Opens the shared program cache. It is called in the child."""
     seconds: float
     optimistic: bool = False
 
     def run(self, while_waiting: Callable[[], None]) -> float:
-        """Evaluations a second, or `KatafleetError`. Whatever `while_waiting` raises ends the child."""
+        """Return the evaluations a second, or raise `KatafleetError` if the child fails.
+
+        `while_waiting` is called periodically. If it raises, the child is killed.
+        """
         with tempfile.TemporaryDirectory(prefix="katafleet-trial-") as name, Path(name, "log").open("wb") as output:
             Path(name, "trial").write_bytes(pickle.dumps(self))
             command = python_command(__name__, "child_main", name)
@@ -55,12 +59,17 @@ class SpeedTrial:
                     child.kill()
             if not child.returncode:
                 return float(Path(name, "speed").read_text())
-            said = Path(name, "log").read_text(errors="replace").strip().rpartition("\n")[2][-800:]
-        raise KatafleetError(said if child.returncode > 0 else f"it died of signal {-child.returncode}. {said}".strip())
+            message = Path(name, "log").read_text(errors="replace").strip().rpartition("\n")[2][-800:]
+        raise KatafleetError(
+            message if child.returncode > 0 else f"it died of signal {-child.returncode}. {message}".strip()
+        )
 
 
 def shape_of(part: object) -> object:
-    """Equal for nets that differ only in their names and numbers, and so take the same time."""
+    """Return the structure of a net or a part of one. It is equal for nets that differ only in names and weights.
+
+    Such nets run at the same speed.
+    """
     if isinstance(part, np.ndarray):
         return part.shape
     if isinstance(part, tuple):
@@ -71,7 +80,7 @@ def shape_of(part: object) -> object:
 
 
 def evals_per_second(evaluator: Evaluator, samples: Inputs, seconds: float) -> float:
-    """With a full batch in flight on every slot."""
+    """Measure the evaluator's throughput for about `seconds`, with a full batch in flight on every slot."""
     rows = evaluator.buckets[-1]
     for slot in evaluator.slots:
         for name, array in vars(slot.inputs).items():
@@ -88,6 +97,7 @@ def evals_per_second(evaluator: Evaluator, samples: Inputs, seconds: float) -> f
 
 
 def child_main(folder: str) -> None:
+    """Run the trial that is pickled in `folder`, and write its speed there. This is the child's entry point."""
     exit_with_parent()
     trial: SpeedTrial = pickle.loads(Path(folder, "trial").read_bytes())
     try:
@@ -103,7 +113,7 @@ def child_main(folder: str) -> None:
             programs=trial.open_programs(),
             optimistic=trial.optimistic,
         )
-        evals_per_second(evaluator, trial.samples, trial.seconds / 2)  # until the clocks have settled under load
+        evals_per_second(evaluator, trial.samples, trial.seconds / 2)  # warm up until the clocks settle
         speed = evals_per_second(evaluator, trial.samples, trial.seconds)
     except KatafleetError as error:
         sys.exit(" ".join(str(error).split()))

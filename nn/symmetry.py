@@ -7,7 +7,7 @@ from katafleet.nn.batch import SYMMETRIES
 
 
 def symmetry_tables(frame: int) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
-    """Two tables of shape [SYMMETRIES, A], `turn` and `turn_back`, both for gathering.
+    """Return gather indices [SYMMETRIES, A] that apply each symmetry (`turn`) and its inverse (`turn_back`).
 
     The net sees `planes[turn[symmetry]]`, and the engine gets `net_output[turn_back[symmetry]]`.
     """

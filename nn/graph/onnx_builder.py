@@ -1,4 +1,4 @@
-"""A thin way to write an ONNX graph: each call adds one node or constant and returns its name."""
+"""A thin helper for writing an ONNX graph: each call adds one node or constant and returns its name."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -23,14 +23,14 @@ class OnnxBuilder:
         self._graph = self.model.graph
         self._weights_as_inputs = weights_as_inputs
         self.weights: dict[str, NDArray[Any]] = {}
-        """The values of the inputs that `weight` has added, in row order."""
+        """The values of the inputs that `weight` has added, as row-major arrays."""
 
     def input(self, name: str, dtype: DTypeLike, *row_shape: int) -> str:
         self._graph.input.append(_value(name, dtype, ("batch", *row_shape)))
         return name
 
     def output(self, name: str, value: str, width: int) -> None:
-        # A last Reshape asks for plain row order. Without it MIGraphX may hand back a transposed view.
+        # A last Reshape forces row-major order. Without it MIGraphX may hand back a transposed view.
         self._graph.node.append(helper.make_node("Reshape", [value, self.constant([-1, width], np.int64)], [name]))
         self._graph.output.append(_value(name, np.float32, ("batch", width)))
 
@@ -40,7 +40,7 @@ class OnnxBuilder:
         return name
 
     def weight(self, value: ArrayLike, dtype: DTypeLike = np.float32) -> str:
-        """A value that differs between nets of one shape."""
+        """Add a value that differs between nets of one shape: an input with `weights_as_inputs`, else a constant."""
         with np.errstate(over="ignore"):  # a weight too large for FP16 is reported by the self-check
             array = np.ascontiguousarray(value, dtype)
         if not self._weights_as_inputs:
@@ -59,7 +59,7 @@ class OnnxBuilder:
         return self.op("Cast", x, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
     def reshape(self, x: str, *row_shape: int) -> str:
-        """Keeps the first axis, which is the batch."""
+        """Reshape each row, keeping the first axis, which is the batch."""
         return self.op("Reshape", x, self.constant([0, *row_shape], np.int64))
 
     def slice(self, x: str, axis: int, start: int, end: int) -> str:
@@ -71,11 +71,11 @@ class OnnxBuilder:
         return names
 
     def reduce(self, kind: str, x: str, *axes: int) -> str:
-        """Keeps the reduced axes, with length 1."""
+        """Add a `Reduce<kind>` node, which keeps the reduced axes with length 1."""
         return self.op(f"Reduce{kind}", x, self.constant(axes, np.int64))
 
     def affine(self, x: str, scale: float = 1, bias: float = 0) -> str:
-        """`x * scale + bias` in FP32, without the steps that change nothing."""
+        """Compute `x * scale + bias` in FP32, omitting any node that would change nothing."""
         if scale != 1:
             x = self.op("Mul", x, self.constant(scale))
         return self.op("Add", x, self.constant(bias)) if bias else x

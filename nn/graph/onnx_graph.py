@@ -17,7 +17,10 @@ from katafleet.nn.precision import Precision
 from katafleet.nn.symmetry import symmetry_tables
 
 CONVNET_HEADROOM = 8
-"""Nothing bounds the activations of a net without RMS norms, and large trained ones come close to FP16's limit."""
+"""The factor by which a convnet's FP16 activations are scaled down.
+
+Nothing bounds the activations of a net without RMS norms, and large trained ones come close to FP16's limit.
+"""
 _UNCHANGED = 32
 """A number that every activation leaves as it is, in FP32."""
 
@@ -31,13 +34,17 @@ def graph_bytes(net: parts.Net, style: GraphStyle) -> bytes:
 
 
 def graph_and_weights(net: parts.Net, style: GraphStyle) -> tuple[bytes, dict[str, NDArray[Any]]]:
-    """The graph, and the values of those of its inputs that are weights."""
+    """Return the serialised graph, and the values of those of its inputs that are weights."""
     graph = _NetGraph(net, style).graph
     return _serialised(graph.model), graph.weights
 
 
 def _serialised(model: onnx.ModelProto) -> bytes:
-    """Written one weight at a time, which protobuf merges on reading. One call would hold the GIL while others play."""
+    """Serialise the model, removing its initializers from it.
+
+    They are written one at a time, and protobuf merges the pieces on reading. A single call would hold the GIL for long
+    enough to stall the games in play.
+    """
     weights = model.graph.initializer
     pieces = [onnx.ModelProto(graph=onnx.GraphProto(initializer=[weight])).SerializeToString() for weight in weights]
     del weights[:]
@@ -45,7 +52,7 @@ def _serialised(model: onnx.ModelProto) -> bytes:
 
 
 def export_graph(net: parts.Net, style: GraphStyle) -> bytes:
-    """The graph for use elsewhere, with what is needed to read its outputs in the model's metadata."""
+    """Return the serialised graph for use by other programs, with metadata on how to interpret its outputs."""
     model = build_graph(net, style)
     facts = {"name": net.name, "version": net.version, "sha256": net.sha256}
     facts |= {f"{name}_multiplier": value for name, value in asdict(net.scales).items()}
@@ -108,28 +115,31 @@ class _NetGraph:
 
     def residual(self, x: Points, block: parts.ResidualBlock) -> Points:
         layers = self.layers
-        x = layers.narrow(layers.rounded(layers.norm_act(x, block.norm1), block.norm1.steps))
+        x = layers.narrow(layers.rounded(layers.norm_act(x, block.norm1), block.norm1.quant_scales))
         if pooling := block.pooling:
             middle, for_pooling = layers.merged_convs(x, (block.conv1, block.norm2), (pooling.conv, pooling.norm))
             to_bias = pooling.to_bias * block.norm2.scale
             middle = layers.add_to_every_point(middle, layers.product(self.pooled(for_pooling, pooling), to_bias))
         else:
             middle = layers.conv(x, block.conv1, block.norm2)
-        middle = layers.rounded(layers.act(middle, block.norm2.activation), block.norm2.steps)
+        middle = layers.rounded(layers.act(middle, block.norm2.activation), block.norm2.quant_scales)
         return layers.conv(layers.narrow(middle), block.conv2)
 
     def pooled(self, x: Points, pooling: parts.Pooling) -> str:
-        """Here and in the heads, `x` has been through the first convolution and its norm's scale and bias."""
+        """Return the pooled vector [B, 3 G].
+
+        Here and in the heads, `x` has already been through the first convolution and its norm's scale and bias.
+        """
         graph, layers = self.graph, self.layers
         x = layers.act(x, pooling.norm.activation)
         mean = layers.board_mean(x)
         return graph.op("Concat", mean, graph.op("Mul", mean, layers.size_term), layers.board_max(x), axis=1)
 
     def projections(self, x: Points, norm: parts.RmsNorm, *matrices: parts.Matrix) -> list[str]:
-        """One product for all the matrices, with the norm's scale folded in."""
+        """Apply the RMS norm and then each matrix, as one product with the norm's scale folded into the weights."""
         graph, layers = self.graph, self.layers
         merged = graph.weight(np.concatenate(matrices, axis=1) * norm.scale[:, None], layers.dtype)
-        normed = layers.rounded(layers.unit_rms(x, norm.epsilon), norm.steps, by_point=True)
+        normed = layers.rounded(layers.unit_rms(x, norm.epsilon), norm.quant_scales, by_point=True)
         product = graph.op("MatMul", layers.narrow(normed).name, merged)
         return graph.split(product, 2, [matrix.shape[1] for matrix in matrices])
 
@@ -141,7 +151,7 @@ class _NetGraph:
         activated, gate = self.projections(x, block.norm, block.activated, block.gate)
         layers = self.layers
         name = self.graph.op("Mul", layers.activation(activated, "silu"), gate)
-        hidden = layers.rounded(Points(name, len(block.out), channels_last=True, half=layers.half), block.steps)
+        hidden = layers.rounded(Points(name, len(block.out), channels_last=True, half=layers.half), block.quant_scales)
         return self.project_out(layers.narrow(hidden).name, block.out)
 
     def attention(self, x: Points, block: parts.AttentionBlock) -> Points:
@@ -152,7 +162,7 @@ class _NetGraph:
             both, value = self.projections(x, block.norm, query_key, block.value)
             both = graph.reshape(both, area, heads + kv_heads, block.key_size)
         else:
-            # Scores do not depend on the order of a head's channels, so the pairs are parted in the weights for free.
+            # Scores do not depend on the order of a head's channels, so the weights can split the pairs for free.
             first, second, value = self.projections(x, block.norm, query_key[:, 0::2], query_key[:, 1::2], block.value)
             both = self.rotated(first, second, block)
         query, key = graph.split(both, 2, [heads, kv_heads])
@@ -162,7 +172,7 @@ class _NetGraph:
         if heads != kv_heads:  # heads that share keys become one longer run of queries
             query = graph.reshape(query, kv_heads, heads // kv_heads * area, block.key_size)
 
-        # MIGraphX makes one kernel of product, pointwise steps, softmax and product, if nothing else reads the middle.
+        # MIGraphX fuses product, pointwise ops, softmax and product, if nothing else reads the intermediate values.
         scores = graph.op("MatMul", query, key)
         if not layers.style.full_frame:
             scores = graph.op("Add", scores, layers.key_bias())
@@ -172,7 +182,7 @@ class _NetGraph:
         return self.project_out(graph.reshape(mixed, area, heads * block.value_size), block.out)
 
     def rotated(self, first: str, second: str, block: parts.AttentionBlock) -> str:
-        """[B, A, heads + kv_heads, key_size], from the two members of every pair of the queries and keys."""
+        """Return the rotated queries and keys [B, A, heads + kv_heads, key_size], from the two members of each pair."""
         graph, layers = self.graph, self.layers
         angles = block.angles(layers.style.frame)
         angles = np.concatenate([angles.repeat(block.heads // block.kv_heads, axis=0), angles]).transpose(1, 0, 2)

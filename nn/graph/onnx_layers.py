@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from katafleet.nn.graph.onnx_builder import OnnxBuilder
 from katafleet.nn.graph.winograd import winograd_conv
 from katafleet.nn.model.description import Activation, Conv, Dense, Floats, NormAct, RmsNormAct
-from katafleet.nn.model.int8 import MAX_STEPS
+from katafleet.nn.model.int8 import INT8_MAX
 from katafleet.nn.precision import Precision
 
 HALF_CHANNEL_MULTIPLE = 32
@@ -25,15 +25,15 @@ class GraphStyle:
     frame: int
     full_frame: bool = False
     precision: Precision = Precision.FP32
-    """Of convolutions, matrix products and residual streams. Norms, pooling and the last layers stay FP32."""
+    """The precision of convolutions, products and residual streams. Norms, pooling and the last layers stay FP32."""
     winograd: bool = False
-    """Keep channels last, and spell out 3x3 convolutions as in `nn.graph.winograd`."""
+    """Keep channels last, and compute 3x3 convolutions as in `nn.graph.winograd`."""
     weights_as_inputs: bool = False
-    """The graph is then the same for all nets of one shape."""
+    """Make the weights inputs of the graph, which is then the same for all nets of one shape."""
     filters_channels_last: bool = False
     """Store convolutions' weights in the order that a runtime wants if it lays its convolutions out as NHWC."""
     optimistic: bool = False
-    """Give the optimistic policy too: see `BackendSpec.optimistic`."""
+    """Also output the optimistic policy: see `BackendSpec.optimistic`."""
 
 
 @dataclass(frozen=True)
@@ -60,11 +60,12 @@ class Layers:
         self._key_bias = ""
         board_share = graph.reshape(graph.reduce("Mean", mask, 2, 3), 1)
         self._frame_over_board = graph.op("Reciprocal", board_share)
-        """[B, 1], in points. MIGraphX 7.1 cannot compile a division of a pooled mean by the board's share."""
+        """[B, 1]. The frame's area over the board's. MIGraphX 7.1 cannot compile a pooled mean over `board_share`."""
         self.size_term = graph.affine(graph.op("Sqrt", board_share), style.frame / 10, -1.4)
         """[B, 1]. (sqrt(points) - 14) / 10."""
 
     def laid_out(self, x: Points, channels_last: bool) -> Points:
+        """Return `x` in the requested layout, transposing it if necessary."""
         graph, side = self.graph, self.style.frame
         if x.channels_last == channels_last:
             return x
@@ -75,12 +76,13 @@ class Layers:
         return replace(x, name=name, channels_last=channels_last)
 
     def narrow(self, x: Points) -> Points:
-        """To the precision of convolutions and matrix products."""
+        """Cast `x` to the precision of convolutions and matrix products."""
         if x.half or not self.half:
             return x
         return replace(x, name=self.graph.cast(self.graph.affine(x.name, 1 / self.headroom), np.float16), half=True)
 
     def widen(self, x: Points) -> Points:
+        """Cast `x` to FP32, undoing the division by `headroom`."""
         if not x.half:
             return x
         return replace(x, name=self.graph.affine(self.graph.cast(x.name, np.float32), self.headroom), half=False)
@@ -89,17 +91,17 @@ class Layers:
         return replace(x, name=self.graph.op("Add", x.name, self.laid_out(branch, x.channels_last).name))
 
     def add_to_every_point(self, x: Points, vector: str) -> Points:
-        """`vector` is FP32 [B, C]."""
+        """Add `vector`, which is FP32 [B, C], at every point. The result is FP32."""
         graph = self.graph
         shape = (1, x.channels) if x.channels_last else (x.channels, 1, 1)
         return replace(x, name=graph.op("Add", self.widen(x).name, graph.reshape(vector, *shape)), half=False)
 
     def product(self, vector: str, matrix: Floats) -> str:
-        """Of FP32 [B, N]."""
+        """Multiply `vector`, which is FP32 [B, N], by `matrix`."""
         return self.graph.op("MatMul", vector, self.graph.weight(matrix))
 
     def conv(self, x: Points, weights: Conv, then: NormAct | None = None) -> Points:
-        """In the precision of `x`. The scale and bias of `then` are folded in, but not its activation."""
+        """Convolve in the precision of `x`. The scale and bias of `then` are folded in, but not its activation."""
         graph, dtype = self.graph, np.float16 if x.half else np.float32
         outputs, _, height, width = weights.shape
         bias = np.zeros(outputs, np.float32)
@@ -126,7 +128,11 @@ class Layers:
         return self.graph.op("Transpose", self.graph.weight(weights.transpose(0, 2, 3, 1), dtype), perm=[0, 3, 1, 2])
 
     def conv_to_one_channel(self, x: Points, weights: Conv) -> str:
-        """[B, A], from FP32. MIOpen takes weights [1, C, 1, 1] for NCHW, and so refuses them beside an NHWC input."""
+        """Convolve FP32 `x` to a single channel, and return it as [B, A].
+
+        A 1x1 kernel becomes a product: MIOpen takes weights [1, C, 1, 1] to be NCHW, and refuses them with an NHWC
+        input.
+        """
         graph = self.graph
         if x.channels_last or weights.shape[2:] != (1, 1):
             name = self.conv(x, weights).name
@@ -135,26 +141,26 @@ class Layers:
         return graph.reshape(name, self.area)
 
     def merged_convs(self, x: Points, *convs: tuple[Conv, NormAct]) -> list[Points]:
-        """As `conv` for each, but in one pass over `x` if their kernels have the same shape."""
+        """Apply `conv` with each pair, in a single convolution if their kernels have the same shape."""
         if len({weights.shape[1:] for weights, _ in convs}) > 1:
             return [self.conv(x, weights, then) for weights, then in convs]
         scale, bias = np.concatenate([(then.scale, then.bias) for _, then in convs], axis=1)
         merged = self.conv(x, np.concatenate([weights for weights, _ in convs]), NormAct(scale, bias, "identity"))
-        # Were each part widened by itself, MIGraphX would join the headroom's factors into a constant of this size.
+        # If each part were widened separately, MIGraphX would merge the headroom factors into a constant of this size.
         merged = self.widen(merged)
         sizes = [len(weights) for weights, _ in convs]
         names = self.graph.split(merged.name, 2 if merged.channels_last else 1, sizes)
         return [replace(merged, name=name, channels=size) for name, size in zip(names, sizes, strict=True)]
 
     def norm_act(self, x: Points, norm: NormAct) -> Points:
-        """FP32."""
+        """Apply the norm's scale, bias and activation. The result is FP32."""
         shape = (-1,) if x.channels_last else (-1, 1, 1)
         scale, bias = (self.graph.weight(each.reshape(shape)) for each in (norm.scale, norm.bias))
         name = self.graph.op("Add", self.graph.op("Mul", self.widen(x).name, scale), bias)
         return self.act(replace(x, name=name, half=False), norm.activation)
 
     def rms_norm_act(self, x: Points, norm: RmsNormAct) -> Points:
-        """FP32."""
+        """Apply an RMS norm, and then its scale, bias and activation. The result is FP32."""
         graph, x = self.graph, self.widen(self.laid_out(x, True))
         if not norm.over_board:
             return self.norm_act(self.unit_rms(x, norm.epsilon), norm.after)
@@ -164,7 +170,7 @@ class Layers:
         return self.norm_act(self._over_root(x, squares, norm.epsilon), norm.after)
 
     def unit_rms(self, x: Points, epsilon: float) -> Points:
-        """FP32, channels last. Each point over the root of its mean square."""
+        """Divide each point by the RMS of its channels. The result is FP32, with channels last."""
         x = self.widen(self.laid_out(x, True))
         return self._over_root(x, self.graph.reduce("Mean", self.graph.op("Mul", x.name, x.name), 2), epsilon)
 
@@ -174,22 +180,25 @@ class Layers:
         return replace(x, name=graph.op("Mul", x.name, factor))
 
     def act(self, x: Points, activation: Activation) -> Points:
-        """FP32, and zero off the board."""
+        """Apply the activation. The result is FP32, and zero off the board."""
         x = self.widen(x)
         return self._masked(replace(x, name=self.activation(x.name, activation)))
 
-    def rounded(self, x: Points, steps: Floats | None, *, by_point: bool = False) -> Points:
-        """As the `steps` of a `NormAct` say, or `by_point` those of an `RmsNorm`. With steps it gives FP32."""
-        if steps is None:
+    def rounded(self, x: Points, quant_scales: Floats | None, *, by_point: bool = False) -> Points:
+        """Simulate INT8 quantization in FP32, or return `x` unchanged if `quant_scales` is None.
+
+        The scales are those of a `NormAct` or, with `by_point`, those of an `RmsNorm`.
+        """
+        if quant_scales is None:
             return x
         graph, x = self.graph, self.widen(x)
-        step = graph.weight(steps.reshape((-1,) if x.channels_last else (-1, 1, 1)))
+        scale = graph.weight(quant_scales.reshape((-1,) if x.channels_last else (-1, 1, 1)))
         if by_point:
-            peak = graph.reduce("Max", graph.op("Abs", graph.op("Div", x.name, step)), 2)
-            step = graph.op("Mul", step, graph.op("Max", graph.affine(peak, 1 / MAX_STEPS), graph.constant(1e-20)))
-        count = graph.op("Round", graph.op("Div", x.name, step))
-        count = graph.op("Clip", count, graph.constant(-MAX_STEPS - 1), graph.constant(MAX_STEPS))
-        return replace(x, name=graph.op("Mul", count, step))
+            peak = graph.reduce("Max", graph.op("Abs", graph.op("Div", x.name, scale)), 2)
+            scale = graph.op("Mul", scale, graph.op("Max", graph.affine(peak, 1 / INT8_MAX), graph.constant(1e-20)))
+        integers = graph.op("Round", graph.op("Div", x.name, scale))
+        integers = graph.op("Clip", integers, graph.constant(-INT8_MAX - 1), graph.constant(INT8_MAX))
+        return replace(x, name=graph.op("Mul", integers, scale))
 
     def activation(self, x: str, activation: Activation) -> str:
         graph = self.graph
@@ -213,21 +222,24 @@ class Layers:
         return self.activation(self.graph.op("Add", product, self.graph.weight(layer.bias)), layer.activation)
 
     def board_mean(self, x: Points) -> str:
-        """[B, C], of FP32 points that are zero off the board."""
+        """Return the mean [B, C] over the board. `x` must be FP32, and zero off the board."""
         graph = self.graph
         mean = graph.reduce("Mean", x.name, 1) if x.channels_last else graph.op("GlobalAveragePool", x.name)
         return graph.op("Mul", graph.reshape(mean, x.channels), self._frame_over_board)
 
     def board_max(self, x: Points) -> str:
-        """[B, C], of FP32 points that are zero off the board. There they count as -1, below any activation."""
+        """Return the maximum [B, C] over the board. `x` must be FP32, and zero off the board.
+
+        Points off the board count as -1, which is below any activation.
+        """
         graph, name = self.graph, x.name
         if not self.style.full_frame:
             name = graph.op("Add", name, self._mask_for(x))
-        most = graph.reduce("Max", name, 1) if x.channels_last else graph.op("GlobalMaxPool", name)
-        return graph.affine(graph.reshape(most, x.channels), bias=0 if self.style.full_frame else -1)
+        largest = graph.reduce("Max", name, 1) if x.channels_last else graph.op("GlobalMaxPool", name)
+        return graph.affine(graph.reshape(largest, x.channels), bias=0 if self.style.full_frame else -1)
 
     def key_bias(self) -> str:
-        """[B, 1, 1, A]. Added to attention scores, it leaves points off the board no weight."""
+        """Return the bias [B, 1, 1, A] on attention scores that gives points off the board no weight."""
         if not self._key_bias:
             bias = self.graph.affine(self.graph.reshape(self._mask.name, 1, 1, self.area), 30000, -30000)
             self._key_bias = self.graph.cast(bias, np.float16) if self.half else bias

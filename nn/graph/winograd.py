@@ -11,24 +11,28 @@ from katafleet.nn.graph.onnx_builder import OnnxBuilder
 from katafleet.nn.model.description import Conv
 
 _TILE, _TERMS = 4, 6
-# A tile's terms are its polynomial's values at these points and at infinity. They round better than 0, 1, -1, 2, -2.
+# A tile's terms are its polynomial's values at these points and at infinity.
+# These points give smaller rounding errors than the usual 0, 1, -1, 2, -2.
 _POINTS = np.array([0, 2 / 3, -2 / 3, 3 / 2, -3 / 2])
 
 
 def winograd_pays(channels: int, side: int) -> bool:
-    """Its many small products run at about half the speed of a direct convolution's."""
+    """True if Winograd's form should be faster than a direct convolution of this size.
+
+    Its multiplications count double, since its many small products run at about half a direct convolution's speed.
+    """
     wide = _TERMS * -(-side // _TILE)
     transforms = 2 * channels * wide * side * (wide + side)
     return 2 * (transforms + (wide * channels) ** 2) < 9 * (side * channels) ** 2
 
 
 def _evaluation(coefficients: int) -> NDArray[np.float64]:
-    """[terms, coefficients]. From a polynomial's coefficients to its terms."""
+    """Return the matrix [terms, coefficients] that maps a polynomial's coefficients to its terms."""
     return np.vstack([np.vander(_POINTS, coefficients, increasing=True), np.eye(coefficients)[-1]])
 
 
 def winograd_conv(graph: OnnxBuilder, x: str, weights: Conv, side: int) -> str:
-    """From [B, A, in] to [B, A, out]."""
+    """Add a 3x3 convolution from [B, A, in] to [B, A, out], and return its output's name."""
     outputs, inputs = weights.shape[:2]
     tiles = -(-side // _TILE)
     # Each transform acts on a whole row or column of the frame at once, with the padding and the tiling built in.

@@ -9,7 +9,7 @@ from typing import Literal
 
 AMD_VENDOR_ID = 0x1002
 MI300X_IDS = (0x74A1, 0x74B5, 0x74A9, 0x74BD)
-"""PCI's, for the device and its virtual function, and then for the same two of the HF model."""
+"""The PCI device IDs of the MI300X and its virtual function, and then the same two for the HF model."""
 _AMD_PRODUCTS = {0x74A0: "MI300A", 0x74A2: "MI308X", 0x74A5: "MI325X"} | dict.fromkeys(MI300X_IDS, "MI300X")
 
 
@@ -19,7 +19,7 @@ class Gpu:
 
     vendor: Literal["amd", "nvidia"]
     name: str
-    """Such as `AMD MI300X (gfx942, 304 CUs)` or `NVIDIA H100 80GB HBM3`. Equal names mean equal devices."""
+    """The model, such as `AMD MI300X (gfx942, 304 CUs)` or `NVIDIA H100 80GB HBM3`. Equal names mean equal models."""
     uuid: str
     pci_address: str
     """Such as `0000:0c:00.0`."""
@@ -30,18 +30,18 @@ class Gpu:
 
 
 def find_gpus(root: Path = Path("/"), environ: Mapping[str, str] = os.environ) -> list[Gpu]:
-    """The visible GPUs in the runtime's order: AMD's if there are any, else NVIDIA's. `root` holds /sys and /dev."""
+    """Return the visible GPUs in the runtime's order: AMD's if any, else NVIDIA's. `root` holds /sys and /dev."""
     return visible_amd_gpus(amd_gpus(root), environ) or _select(nvidia_gpus(root), environ.get("CUDA_VISIBLE_DEVICES"))
 
 
 def visible_amd_gpus(gpus: Sequence[Gpu], environ: Mapping[str, str]) -> list[Gpu]:
-    """ROCr filters first, and HIP's variable, or its CUDA alias, counts within what is left."""
+    """Filter `gpus` by the visibility variables. ROCr's applies first, and HIP's or its CUDA alias indexes the rest."""
     for_hip = environ.get("HIP_VISIBLE_DEVICES", environ.get("CUDA_VISIBLE_DEVICES"))
     return _select(_select(gpus, environ.get("ROCR_VISIBLE_DEVICES")), for_hip)
 
 
 def amd_gpus(root: Path = Path("/")) -> list[Gpu]:
-    """Every GPU in the KFD topology whose render node exists here, whatever the environment says."""
+    """Return every GPU in the KFD topology whose render node exists here, ignoring the visibility variables."""
     nodes = [node for node in (root / "sys/class/kfd/kfd/topology/nodes").glob("*") if node.name.isdecimal()]
     gpus = []
     for node in sorted(nodes, key=lambda node: int(node.name)):
@@ -76,14 +76,14 @@ def _amd_gpu(properties: Mapping[str, int], accessible: bool) -> Gpu:
 
 
 def nvidia_gpus(root: Path = Path("/")) -> list[Gpu]:
-    """Every GPU that NVIDIA's driver offers here, whatever the environment says."""
+    """Return every GPU that NVIDIA's driver offers here, ignoring the visibility variables."""
     if not any((root / "dev" / name).exists() for name in ("nvidiactl", "dxg")):  # dxg is the driver under WSL
         return []
-    return _ask_nvml() or _read_nvidia_proc(root)
+    return _query_nvml() or _read_nvidia_proc(root)
 
 
-def _ask_nvml() -> list[Gpu]:
-    """The management library knows which devices a container was given, and makes no CUDA context."""
+def _query_nvml() -> list[Gpu]:
+    """List the GPUs through NVML, which knows which devices a container was given and creates no CUDA context."""
     try:
         nvml = ctypes.CDLL("libnvidia-ml.so.1")
     except OSError:

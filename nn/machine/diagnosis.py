@@ -32,6 +32,7 @@ class Finding:
 
 
 def check_devices(root: Path = Path("/"), environ: Mapping[str, str] = os.environ) -> Iterator[Finding]:
+    """Yield findings on the driver, the GPUs, their visibility and their libraries. `root` holds /sys and /dev."""
     amd = amd_gpus(root)
     present, visible = amd or nvidia_gpus(root), find_gpus(root, environ)
     if amd or (not present and _has_amd_hardware(root)):
@@ -55,6 +56,7 @@ def check_devices(root: Path = Path("/"), environ: Mapping[str, str] = os.enviro
 
 
 def check_host(gpus: Sequence[Gpu], cores: int, memory_bytes: int) -> Finding:
+    """Check that the host has enough cores and memory for its GPUs."""
     gib = memory_bytes / 2**30
     if not gpus:
         return Finding("host", "ok", f"{cores} cores and {gib:.0f} GiB")

@@ -24,7 +24,10 @@ def cpu_name() -> str:
 
 
 def available_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """`narrow_affinity` does not lower it, since a worker's shares of cores and memory are of the whole machine's."""
+    """Return the number of cores that this process may use, within its affinity and its cgroup's quota.
+
+    `narrow_affinity` does not lower it, since a worker's shares of cores and memory are fractions of the whole machine.
+    """
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     cores = max(cores, _cores_before_narrowing)
     quota, _, period = _text(cgroup / "cpu.max").partition(" ")
@@ -32,7 +35,7 @@ def available_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
 
 
 def narrow_affinity(cores: Set[int]) -> None:
-    """For every thread of this process, and so for all that they start."""
+    """Restrict every thread of this process to `cores`. Threads and processes that they start inherit this."""
     global _cores_before_narrowing
     _cores_before_narrowing = max(_cores_before_narrowing, len(os.sched_getaffinity(0)))
     for thread in Path("/proc/self/task").iterdir():
@@ -41,6 +44,7 @@ def narrow_affinity(cores: Set[int]) -> None:
 
 
 def memory_bytes(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """Return the installed memory, or the cgroup's limit if that is lower."""
     installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     limit = _text(cgroup / "memory.max").strip()
     return min(installed, int(limit)) if limit.isdecimal() else installed

@@ -1,4 +1,4 @@
-"""The winner of `katafleet tune` for each kind of device, kept in the cache folder."""
+"""The best settings that `katafleet tune` found for each kind of device, saved in the cache folder."""
 
 import hashlib
 import logging
@@ -48,6 +48,7 @@ def save_tuned(tuned: Tuned) -> Path:
 
 
 def load_tuned(device: str) -> Tuned | None:
+    """Return the saved settings for this kind of device, or None if there are none or they cannot be read."""
     path = tuned_path(device)
     try:
         tuned = Tuned.model_validate_json(path.read_bytes())
@@ -56,6 +57,6 @@ def load_tuned(device: str) -> Tuned | None:
     except (OSError, ValidationError):
         log.warning("%s cannot be read, so the default settings are used: run `katafleet tune` again", path)
         return None
-    if tuned.format == 1:  # it counted batches in flight per thread, not per device
+    if tuned.format == 1:  # format 1 counted batches in flight per thread, not per device
         tuned.settings = tuned.settings.model_copy(update={"nn_batches_in_flight": None})
     return tuned

@@ -1,4 +1,4 @@
-"""Joins the graph, the compiled programs and the slots."""
+"""Opens the back end: builds the ONNX graph, finds or compiles its programs, and creates the slots."""
 
 import os
 from collections.abc import Sequence
@@ -62,7 +62,10 @@ def open_backend(spec: BackendSpec) -> Backend:
 
 
 def _device_facts(hip: Hip) -> dict[str, str]:
-    """Selects the device too. Its name holds the gfx architecture and the number of compute units."""
+    """Select the first device, and return its name and HIP's version for the cache key.
+
+    The name includes the gfx architecture and the number of compute units.
+    """
     bus = hip.use_first_device().rpartition(".")[0]  # the partitions of one GPU differ only after the dot
     gpus = amd_gpus()
     names = {gpu.name for gpu in gpus if gpu.pci_address.startswith(bus)} or {gpu.name for gpu in gpus}

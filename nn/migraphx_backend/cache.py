@@ -1,6 +1,6 @@
-"""Compiled programs on this node's disk and, if there is one, in the fleet's store.
+"""Caches compiled programs on this node's disk and, if there is one, in the fleet's store.
 
-MIGraphX itself would load a program made by another build or for another GPU, so the key holds all that matters.
+MIGraphX would load a program from another build or GPU without complaint, so the key covers all that affects one.
 """
 
 import fcntl
@@ -25,7 +25,10 @@ from katafleet.nn.migraphx_backend.problems import merged_problems
 log = logging.getLogger(__name__)
 
 MAX_CACHE_BYTES = 16 << 30
-"""With its weights built in, every new net adds a copy of them for each bucket. The programs used longest ago go."""
+"""The size above which the least recently used programs are deleted.
+
+If weights are compiled in, every new net adds a copy of them for each bucket.
+"""
 _SHARED_HEADER = b"katafleet-mxr 1\n"
 
 
@@ -40,13 +43,13 @@ def _contents(path: Path) -> bytes | None:
 
 
 class Programs:
-    """One net's compiled programs. A file's name has the hash of its contents, so damage is seen before it runs."""
+    """One net's compiled programs. A file's name includes its hash, so corruption is detected before it is loaded."""
 
     def __init__(self, spec: BackendSpec, graph: bytes, platform: Mapping[str, object], *, device_busy: bool) -> None:
         """`platform` identifies the libraries and the device.
 
-        Compiling times kernels, and on a busy device chooses them by chance. What is compiled there has keys of its
-        own, so that the next worker to start, whose device is idle, compiles it properly.
+        The compiler picks kernels by timing them, which is unreliable on a busy device. So programs compiled there get
+        separate keys, and the next worker that starts on an idle device compiles them again.
         """
         self._spec, self._graph, self._device_busy = spec, graph, device_busy
         self._folder = cache_dir("migraphx")
@@ -54,7 +57,7 @@ class Programs:
         self._target, self._exhaustive = spec.config.migraphx_target, bool(spec.config.migraphx_exhaustive_tune)
         self._setting = _key(_SHARED_HEADER.decode(), platform, self._target, self._exhaustive, self._variables)
         self.key = _key(self._setting, hashlib.sha256(graph).hexdigest())
-        """Equal for nets that can use the same programs."""
+        """A key that is equal for nets that can share programs."""
         # By bucket, the keys to look under. The last is the one to compile under.
         self._keys = {
             bucket: [_key(self.key, bucket, busy) for busy in ((False, True) if device_busy else (False,))]
@@ -62,7 +65,10 @@ class Programs:
         }
 
     def files(self) -> dict[int, Path]:
-        """By bucket. Whatever neither cache has is compiled, by one worker of a node while the others wait."""
+        """Return each bucket's program file, compiling those that neither cache has.
+
+        One worker on a node compiles while the others wait.
+        """
         found = self._find(self._keys, self._local)
         if len(found) < len(self._keys):
             with self._compile_lock():
@@ -143,7 +149,10 @@ class Programs:
             yield
 
     def _trim(self, keep: set[Path]) -> None:
-        """With the lock held, so any work folder is that of a worker that was killed."""
+        """Delete old programs beyond the size limit, and all work folders.
+
+        The caller holds the compile lock, so any work folder was left by a worker that was killed.
+        """
         for work in self._folder.glob("compiling-*"):
             shutil.rmtree(work, ignore_errors=True)
         total, just_now = 0, time.time() - 600  # another worker may be about to load what it has just found

@@ -18,7 +18,7 @@ _CONVOLUTIONS = {True: "~convolution,~fused_convolution", False: "convolution,fu
 
 
 def compile_variables(config: EvaluatorConfig, environ: Mapping[str, str]) -> dict[str, str]:
-    """Every variable that shapes a program: the user's own, and then those that the config sets."""
+    """Return every environment variable that affects a compiled program: the user's, overridden by the config's."""
     variables = {
         name: value for name, value in environ.items() if name.startswith(("MIGRAPHX_", "MIOPEN_", "HSA_OVERRIDE"))
     }
@@ -34,7 +34,7 @@ def compile_variables(config: EvaluatorConfig, environ: Mapping[str, str]) -> di
 
 
 def channels_last(config: EvaluatorConfig, environ: Mapping[str, str]) -> bool:
-    """Whether MIGraphX will lay convolutions out as NHWC. These are the words that it reads as on."""
+    """True if MIGraphX will lay convolutions out as NHWC. The listed values are those that it treats as true."""
     return compile_variables(config, environ).get("MIGRAPHX_ENABLE_NHWC") in ("1", "enable", "enabled", "yes", "true")
 
 
@@ -45,7 +45,7 @@ def program_file(folder: Path, bucket: int) -> Path:
 def compile_in_child(
     folder: Path, buckets: Sequence[int], target: str, exhaustive: bool, variables: Mapping[str, str]
 ) -> None:
-    """Turn the folder's `GRAPH_FILE` into a `program_file` for each bucket."""
+    """Compile the folder's `GRAPH_FILE` into a `program_file` for each bucket, in a child process."""
     command = python_command(__name__, "child_main", str(folder), target, str(int(exhaustive)), *map(str, buckets))
     lifeline, held = os.pipe()
     try:
@@ -55,12 +55,13 @@ def compile_in_child(
         os.close(lifeline)
         os.close(held)
     if child.returncode:
-        said = " / ".join(child.stderr.decode(errors="replace").strip().splitlines()[-3:])[-600:]
+        message = " / ".join(child.stderr.decode(errors="replace").strip().splitlines()[-3:])[-600:]
         ended = f"signal {-child.returncode}" if child.returncode < 0 else f"status {child.returncode}"
-        raise KatafleetError(f"MIGraphX could not compile the net ({ended}): {said}. Try --backend torch")
+        raise KatafleetError(f"MIGraphX could not compile the net ({ended}): {message}. Try --backend torch")
 
 
 def compile_here(folder: Path, buckets: Sequence[int], target: str, exhaustive: bool) -> None:
+    """Do the work of `compile_in_child` in this process."""
     if target == "gpu":
         load_hip().use_first_device()
     graph = (folder / GRAPH_FILE).read_bytes()

@@ -18,9 +18,9 @@ TO_DEVICE, TO_HOST = 1, 2
 _NON_BLOCKING_STREAM = 1
 _BLOCKING_EVENT = 1
 _SCHEDULE_BLOCKING_SYNC = 4
-"""Without it a thread that waits for the device spins, on a core that the games need."""
+"""Makes a thread sleep while it waits for the device. Otherwise it spins, on a core that the games need."""
 _ALIGNMENT = 256
-"""That of `hipMalloc`, which compiled kernels take for granted."""
+"""The alignment of `hipMalloc`, which compiled kernels assume."""
 _Key = TypeVar("_Key")
 
 SIGNATURES = {
@@ -46,7 +46,7 @@ SIGNATURES = {
 
 
 class Hip:
-    """The HIP runtime. Whatever a method makes with a `cleanup` is freed by it."""
+    """A binding to the HIP runtime. What a method creates with a `cleanup` stack is freed when that stack closes."""
 
     def __init__(self, library: Any) -> None:
         self._functions = {name: bind(library, name, kinds) for name, kinds in SIGNATURES.items()}
@@ -57,11 +57,12 @@ class Hip:
         if status := self._functions[name](*arguments):
             raise self._failure(name, status)
 
-    def later(self, name: str, *arguments: int) -> NativeCall:
+    def deferred(self, name: str, *arguments: int) -> NativeCall:
+        """Return a `NativeCall` that makes this call later."""
         return NativeCall(self._functions[name], arguments, functools.partial(self._failure, name))
 
     def release(self, name: str, handle: Handle) -> None:
-        """For cleaning up, which must go on after a device has failed and must not hide why."""
+        """Call a cleanup function and ignore its status, so cleanup goes on after a failure and does not hide it."""
         self._functions[name](handle)
 
     def get(self, name: str, *arguments: Any, kind: Any = c_void_p) -> Any:
@@ -71,7 +72,7 @@ class Hip:
         return result.value
 
     def use_first_device(self) -> str:
-        """Returns its PCI address."""
+        """Select device 0, and return its PCI address."""
         if self.get("hipGetDeviceCount", kind=c_int) < 1:
             raise KatafleetError("HIP sees no GPU: `katafleet doctor` checks this node")
         self.call("hipSetDevice", 0)
@@ -81,21 +82,24 @@ class Hip:
         return address.value.decode().lower()
 
     def stream(self, cleanup: ExitStack) -> Handle:
-        """One that does not wait for the null stream."""
+        """Create a stream that does not synchronise with the null stream."""
         return self._own("hipStreamDestroy", self.get("hipStreamCreateWithFlags", _NON_BLOCKING_STREAM), cleanup)
 
     def event(self, cleanup: ExitStack) -> Handle:
-        """One that is waited for asleep."""
+        """Create an event on which a waiting thread sleeps instead of spinning."""
         return self._own("hipEventDestroy", self.get("hipEventCreateWithFlags", _BLOCKING_EVENT), cleanup)
 
     def device_memory(self, sizes: Mapping[_Key, int], cleanup: ExitStack) -> dict[_Key, int]:
-        """An address for each size in bytes. They are one block, because each free waits for the whole device."""
+        """Allocate device memory for each size in bytes, and return the addresses.
+
+        They share one allocation, because each free waits for the whole device.
+        """
         offsets, total = _laid_end_to_end(sizes)
         start = self._own("hipFree", self.get("hipMalloc", total), cleanup)
         return {key: start + offset for key, offset in offsets.items()}
 
     def pinned_memory(self, sizes: Mapping[_Key, int], cleanup: ExitStack) -> dict[_Key, NDArray[np.uint8]]:
-        """Zeros, in one block likewise."""
+        """Allocate zeroed, pinned host memory for each size in bytes. The arrays share one allocation too."""
         offsets, total = _laid_end_to_end(sizes)
         start = self._own("hipHostFree", self.get("hipHostMalloc", total, 0), cleanup)
         block = np.frombuffer(memoryview((ctypes.c_char * total).from_address(start)), np.uint8)
@@ -103,7 +107,7 @@ class Hip:
         return {key: block[offset : offset + sizes[key]] for key, offset in offsets.items()}
 
     def upload(self, arrays: Mapping[str, NDArray[Any]], cleanup: ExitStack) -> dict[str, int]:
-        """Their device addresses. They go on a stream of their own, so batches in flight are not held up."""
+        """Copy arrays to the device and return their addresses. It uses its own stream, so as not to delay batches."""
         if not arrays:
             return {}
         addresses = self.device_memory({name: array.nbytes for name, array in arrays.items()}, cleanup)
@@ -127,7 +131,7 @@ class Hip:
 
 
 def _laid_end_to_end(sizes: Mapping[_Key, int]) -> tuple[dict[_Key, int], int]:
-    """Each part's offset, and the total."""
+    """Return each part's aligned offset in one allocation, and the total size."""
     offsets, total = {}, 0
     for key, size in sizes.items():
         offsets[key] = total
@@ -137,7 +141,7 @@ def _laid_end_to_end(sizes: Mapping[_Key, int]) -> tuple[dict[_Key, int], int]:
 
 @functools.cache
 def load_hip() -> Hip:
-    """The very copy that MIGraphX uses. A process may hold another, such as PyTorch's, whose streams it cannot use."""
+    """Load the copy of HIP that MIGraphX uses. It cannot use the streams of another copy, such as PyTorch's."""
     migraphx = load_migraphx()
     try:
         migraphx.call("target_destroy", migraphx.get("target_create", b"gpu"))  # this loads the target's library

@@ -64,7 +64,7 @@ _SIGNATURES = {
 
 
 def bind(library: Any, name: str, kinds: str) -> Any:
-    """A C function that returns a status. Without argument types, ctypes would cut pointers to 32 bits."""
+    """Return a C function that returns a status, with its argument types set. Otherwise ctypes truncates pointers."""
     try:
         function = getattr(library, name)
     except AttributeError:
@@ -89,7 +89,7 @@ class Migraphx:
             raise failure(name, status)
 
     def function(self, name: str) -> Any:
-        """For compiled code to call."""
+        """Return the raw ctypes function, for compiled code to call."""
         return self._functions[name]
 
     def get(self, name: str, *arguments: Any, kind: Any = c_void_p) -> int:
@@ -99,19 +99,19 @@ class Migraphx:
         return int(result.value or 0)
 
     def siblings(self, pattern: str) -> list[Path]:
-        """The rest of MIGraphX, which is beside the C library or in a private folder."""
+        """Return MIGraphX's libraries that match `pattern`, from beside the C library or from its private folder."""
         found = (*self.path.parent.glob(pattern), *self.path.parent.glob(f"migraphx/lib/{pattern}"))
         return sorted({path.resolve() for path in found if path.is_file()})
 
     @functools.cached_property
     def build(self) -> str:
-        """Stands in for a version, which the C API cannot give. Equal on nodes that have the same packages."""
+        """A hash that stands in for the version, which the C API lacks. It is equal on nodes with the same packages."""
         files = [f"{path.name} {path.stat().st_size}" for path in self.siblings("libmigraphx*.so*")]
         return hashlib.sha256(self.path.read_bytes() + repr(files).encode()).hexdigest()
 
 
 def library_candidates(root: Path = Path("/"), environ: Mapping[str, str] = os.environ) -> list[Path]:
-    """The copies under ROCm's usual prefixes, the preferred one first."""
+    """Return the copies of the C library under ROCm's usual prefixes, the preferred one first."""
     prefixes = [Path(environ[name]) for name in ("MIGRAPHX_PATH", "ROCM_PATH") if environ.get(name)]
     prefixes += [root / "opt/rocm", *sorted(root.glob("opt/rocm-*"), key=_version_order, reverse=True)]
     folders = (folder for prefix in prefixes for folder in (prefix / "lib", *sorted(prefix.glob("*/lib"))))
@@ -123,7 +123,7 @@ def _version_order(prefix: Path) -> list[int]:
 
 
 def loaded_file(name: str) -> Path | None:
-    """Where this process got the library whose file name starts with `name`."""
+    """Return the path of the loaded library whose file name starts with `name`, or None if none is loaded."""
     lines = Path("/proc/self/maps").read_text().splitlines()
     return next((Path(line[line.index("/") :]) for line in lines if f"/{name}" in line), None)
 

@@ -5,7 +5,10 @@ from contextlib import suppress
 
 
 def merged_problems(*files: bytes | None) -> bytes:
-    """Later files win, and damaged ones count as empty. A null solution would make MIGraphX skip the operator."""
+    """Merge files of tuning results. Later files take precedence, and corrupt ones count as empty.
+
+    Null solutions are dropped, since they would make MIGraphX skip the operator.
+    """
     solutions: dict[str, object] = {}
     for file in filter(None, files):
         with suppress(ValueError, TypeError, RecursionError):

@@ -1,4 +1,4 @@
-"""One MIGraphX program, from parsing to running, and the shapes of what goes in and out."""
+"""Wraps one MIGraphX program, from parsing to running, and the shapes of its inputs and outputs."""
 
 import ctypes
 import functools
@@ -22,10 +22,10 @@ class Shape:
     """The type and layout of a program's parameter or result."""
 
     dtype: str
-    """NumPy's name for it."""
+    """NumPy's name for the element type."""
     lengths: tuple[int, ...]
     strides: tuple[int, ...]
-    """In elements. An output's need not be those of plain row order."""
+    """The strides in elements. An output need not be row-major."""
     size_in_bytes: int
 
     @property
@@ -34,6 +34,7 @@ class Shape:
         return all(n == 1 or a == b for n, a, b in zip(self.lengths, self.strides, expected, strict=True))
 
     def floats_at(self, address: int) -> NDArray[np.float32]:
+        """Return a view of the FP32 array with this shape at a host address."""
         memory = (ctypes.c_char * self.size_in_bytes).from_address(address)
         return np.ndarray(self.lengths, np.float32, memoryview(memory), strides=[4 * stride for stride in self.strides])
 
@@ -71,7 +72,7 @@ class Program:
             return cls(migraphx, migraphx.get("load", os.fsencode(path), options))
 
     def compile(self, target_name: str, *, exhaustive: bool) -> None:
-        """The graph already has its own precision: `quantize_fp16` would make its FP32 norms overflow."""
+        """Compile for the target in the graph's own precision. `quantize_fp16` would make its FP32 norms overflow."""
         migraphx = self.migraphx
         with (
             _created(migraphx, "target", target_name.encode()) as target,
@@ -87,12 +88,12 @@ class Program:
             self.migraphx.call("save", self.handle, os.fsencode(path), options)
 
     def parameters(self) -> dict[str, Shape]:
-        """The inputs and, on a GPU, the outputs."""
+        """Return the shape of each parameter. These are the inputs and, on a GPU, the outputs."""
         with self._parameter_shapes() as shapes:
             return {name: self._shape(shape) for name, shape in shapes.items()}
 
     def bind(self, addresses: Mapping[str, int], cleanup: ExitStack) -> Handle:
-        """Gives every parameter its memory, for any number of runs. A program may have a binding for each net."""
+        """Bind every parameter to its address, for any number of runs. A program may have one binding for each net."""
         migraphx = self.migraphx
         binding = cleanup.enter_context(_created(migraphx, "program_parameters"))
         with self._parameter_shapes() as shapes:
@@ -103,7 +104,7 @@ class Program:
 
     @contextmanager
     def run_on_host(self, binding: Handle, outputs: int) -> Iterator[list[tuple[Shape, int]]]:
-        """For the `ref` target, which allocates its outputs: gives each one's shape and address."""
+        """Run on the `ref` target, which allocates its own outputs, and yield each output's shape and address."""
         migraphx = self.migraphx
         with _owned(migraphx, "arguments", migraphx.get("program_run", self.handle, binding)) as results:
             arguments = [migraphx.get("arguments_get", results, index) for index in range(outputs)]
@@ -147,7 +148,10 @@ def check_shape(name: str, shape: Shape, like: NDArray[Any]) -> None:
 
 @functools.cache
 def _type_names(migraphx: Migraphx) -> dict[int, str]:
-    """Learnt from a tiny model, because ROCm 7.1 renumbered the element types without changing the library's name."""
+    """Return NumPy's names for MIGraphX's element type codes.
+
+    They are found by parsing a tiny model, because ROCm 7.1 renumbered the types without changing the library's name.
+    """
     from katafleet.nn.graph.onnx_builder import OnnxBuilder
 
     graph = OnnxBuilder("types")

@@ -15,7 +15,7 @@ _libc = ctypes.CDLL(None)
 
 
 class ProgramQueue:
-    """Lets one thread at a time run a stream's programs. Two nets share them, and their kernels must not interleave."""
+    """Queues programs on a stream under a mutex. Two nets may share the programs, whose kernels must not interleave."""
 
     def __init__(self, migraphx: Migraphx, stream: Handle) -> None:
         self._stream, self._function = stream, _run_under_mutex(migraphx)
@@ -23,7 +23,7 @@ class ProgramQueue:
         _libc.pthread_mutex_init(self._mutex, None)
 
     def run(self, program: Handle, binding: Handle) -> NativeCall:
-        """The call holds for as long as this object does."""
+        """Return the call that queues the program. It stays valid for as long as this object lives."""
         mutex, results, stream_type = map(ctypes.addressof, (self._mutex, self._results, _STREAM_TYPE))
         arguments = mutex, results, program, binding, self._stream, stream_type
         return NativeCall(self._function.ctypes, arguments, functools.partial(failure, "program_run_async"))
@@ -31,7 +31,10 @@ class ProgramQueue:
 
 @functools.cache
 def _run_under_mutex(migraphx: Migraphx) -> Any:
-    """Compiled, because a list of calls can neither free what an earlier one returned nor unlock after a failure."""
+    """Return a C function that queues a program while it holds a mutex.
+
+    It is compiled because a plain list of calls can neither free an earlier call's result nor unlock after a failure.
+    """
     from numba import cfunc, types
 
     of_five = CFUNCTYPE(c_int, POINTER(c_size_t), *[c_size_t] * 4)
@@ -43,7 +46,7 @@ def _run_under_mutex(migraphx: Migraphx) -> Any:
 
     def run(mutex: int, results: Any, program: int, binding: int, stream: int, stream_type: int) -> int:
         lock(mutex)
-        # The results only point to the bound outputs, so they can go at once.
+        # The results only point to the bound outputs, so they can be freed at once.
         status: int = run_async(results, program, binding, stream, stream_type) or destroy(results[0])
         unlock(mutex)
         return status

@@ -1,4 +1,4 @@
-"""A batch in flight: on one of a GPU's streams, or on MIGraphX's CPU interpreter."""
+"""The slots that run batches, either on one of a GPU's streams or on MIGraphX's CPU interpreter."""
 
 import threading
 import time
@@ -39,13 +39,14 @@ def _first_rows(buffers: Inputs | Outputs, bucket: int) -> Arrays:
 
 
 class BusyClock:
-    """Shared by a GPU's slots, so that batches that overlap on it do not count the same moment twice."""
+    """Measures a GPU's busy time. Its slots share one, so that time in which batches overlap counts once."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._busy_until = 0.0
 
     def count(self, launched: float, seconds: float) -> float:
+        """Return the part of a finished batch's `seconds` that has not been counted for another batch."""
         with self._lock:
             start = max(self._busy_until, launched)
             self._busy_until = min(start + seconds, time.perf_counter())
@@ -55,7 +56,7 @@ class BusyClock:
 def gpu_slots(
     hip: Hip, spec: BackendSpec, streams: Sequence[Stream], weights: Arrays, cleanup: ExitStack
 ) -> list["GpuSlot"]:
-    """Uploads the weights once for all buckets and slots. All is freed by `cleanup`, also if this raises."""
+    """Create the slots, uploading the weights once for all of them. `cleanup` frees everything, even if this raises."""
     like = host_buffers(spec.buckets[-1], spec.frame, optimistic=spec.optimistic)
     on_device, on_host = _buffer_sizes(*like, streams[0].shapes, weights)
     numbers = range(spec.slots)
@@ -75,7 +76,10 @@ def gpu_slots(
 def _buffer_sizes(
     inputs: Inputs, outputs: Outputs, shapes_by_bucket: Mapping[int, Mapping[str, Shape]], weights: Arrays
 ) -> tuple[dict[str, int], dict[str, int]]:
-    """One slot's bytes on the device and on the host, named as in `_Memory`. Refuses programs that do not fit."""
+    """Return one slot's buffer sizes in bytes on the device and on the host, keyed as in `_Memory`.
+
+    Raises `KatafleetError` if a program's shapes do not match the net's.
+    """
     on_host = {name: array.nbytes for name, array in (vars(inputs) | vars(outputs)).items()}
     on_device = {name: on_host[name] for name in vars(inputs)}
     for bucket, shapes in shapes_by_bucket.items():
@@ -99,16 +103,16 @@ class _Memory:
 
 @dataclass(frozen=True)
 class _Plan:
-    """One bucket's work."""
+    """The calls and host copies that run one bucket."""
 
     calls: list[NativeCall]
-    """They queue the copies in, the program, the copies out and the slot's last event."""
+    """The calls that queue the input copies, the program, the output copies and the slot's end event."""
     reorders: list[tuple[NDArray[np.float32], NDArray[np.float32]]]
     """(destination, source) on the host, for outputs that the program does not write in row order."""
 
 
 class GpuSlot:
-    """A batch's own buffers, and the two events between which it runs on a stream that other nets may use too."""
+    """A slot with its own buffers and its own start and end events, on a stream that other nets may share."""
 
     def __init__(
         self,
@@ -131,7 +135,7 @@ class GpuSlot:
         self._launched = 0.0
 
     def launch(self, bucket: int) -> None:
-        """Makes the same calls that an engine does, so the self-check covers those."""
+        """Queue the batch with the same native calls that an engine makes, so that the self-check covers them."""
         self._running, self._launched = self._plans[bucket], time.perf_counter()
         self._hip.call("hipEventRecord", self._start, self._stream.handle)
         for call in self._running.calls:
@@ -144,17 +148,17 @@ class GpuSlot:
         return self._clock.count(self._launched, self._hip.seconds_between(self._start, self._end))
 
     def native_calls(self, bucket: int) -> Sequence[NativeCall]:
-        """None for any bucket if one needs reordering, which only `wait` does."""
+        """Return the bucket's calls. Every bucket's list is empty if any needs reordering, which only `wait` does."""
         if any(plan.reorders for plan in self._plans.values()):
             return ()
-        return [*self._plans[bucket].calls, self._hip.later("hipEventSynchronize", self._end)]
+        return [*self._plans[bucket].calls, self._hip.deferred("hipEventSynchronize", self._end)]
 
     def _plan(self, bucket: int, cleanup: ExitStack) -> _Plan:
         stream, device, program = self._stream, self._memory.device, self._stream.programs[bucket]
         plan = _Plan([], [])
 
         def copy(destination: int, source: int, size: int, direction: int) -> None:
-            plan.calls.append(self._hip.later("hipMemcpyAsync", destination, source, size, direction, stream.handle))
+            plan.calls.append(self._hip.deferred("hipMemcpyAsync", destination, source, size, direction, stream.handle))
 
         for name, rows in _first_rows(self.inputs, bucket).items():
             copy(device[name], rows.ctypes.data, rows.nbytes, TO_DEVICE)
@@ -167,12 +171,12 @@ class GpuSlot:
                 landing = self._memory.pinned[parameter].ctypes.data
                 copy(landing, device[parameter], shape.size_in_bytes, TO_HOST)
                 plan.reorders.append((rows, shape.floats_at(landing)))
-        plan.calls.append(self._hip.later("hipEventRecord", self._end, stream.handle))
+        plan.calls.append(self._hip.deferred("hipEventRecord", self._end, stream.handle))
         return plan
 
 
 class RefSlot:
-    """Runs a batch at once, in the calling thread."""
+    """A slot on MIGraphX's CPU interpreter, which runs its batch synchronously in `launch`."""
 
     def __init__(
         self, migraphx: Migraphx, spec: BackendSpec, files: Mapping[int, Path], weights: Arrays, cleanup: ExitStack

@@ -23,7 +23,7 @@ _MAX_LOADING_THREADS = 32
 
 @dataclass(frozen=True)
 class Stream:
-    """A HIP stream and its programs. As each owns scratch memory, it may be queued again only on this stream."""
+    """A HIP stream and its programs. Each program owns scratch memory, so it may be queued only on this stream."""
 
     handle: Handle
     programs: Mapping[int, Program]
@@ -36,8 +36,8 @@ class Stream:
 def open_streams(
     migraphx: Migraphx, hip: Hip, files: Mapping[int, Path], count: int, cleanup: ExitStack
 ) -> list[Stream]:
-    """All is freed by `cleanup`, also if this raises."""
-    # Side by side, their waits for the device overlap.
+    """Create `count` streams, each with its own copy of every program. `cleanup` frees all, even if this raises."""
+    # The programs load in parallel, so that their waits for the device overlap.
     with ThreadPoolExecutor(min(count * len(files), _MAX_LOADING_THREADS), "migraphx-load") as pool:
         loads = [
             {bucket: pool.submit(Program.load, migraphx, path) for bucket, path in files.items()} for _ in range(count)
@@ -62,7 +62,7 @@ class _Shared:
 
 
 class StreamPool:
-    """Keeps a set of streams for as long as any net uses it."""
+    """Shares sets of streams between nets, and frees a set when its last net closes."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -73,7 +73,10 @@ class StreamPool:
         return bool(self._shared)
 
     def borrow(self, key: Hashable, make: Callable[[ExitStack], list[Stream]], until: ExitStack) -> list[Stream]:
-        """`make` may compile for minutes, so it runs without the lock, while other nets are closed."""
+        """Return the streams for `key`, created by `make` if necessary, and hold them until `until` closes.
+
+        `make` may compile for minutes, so it runs without the lock, and other nets can close meanwhile.
+        """
         with self._lock:
             if shared := self._shared.get(key):
                 shared.users += 1
@@ -82,10 +85,10 @@ class StreamPool:
                 shared = _Shared(make(cleanup), cleanup.pop_all())
             with self._lock:
                 self._shared.setdefault(key, shared)
-        until.callback(self._give_back, key, shared)
+        until.callback(self._release, key, shared)
         return shared.streams
 
-    def _give_back(self, key: Hashable, shared: _Shared) -> None:
+    def _release(self, key: Hashable, shared: _Shared) -> None:
         with self._lock:
             shared.users -= 1
             if shared.users:

@@ -20,7 +20,7 @@ def support_level(architecture: str) -> str:
 
 
 def check_device(gpu: Gpu) -> None:
-    """Refuse now what would abort the process at its first launch."""
+    """Raise `KatafleetError` if MIGraphX is missing, or lacks code for this GPU and would abort at a launch."""
     try:
         migraphx = load_migraphx()
     except KatafleetError as error:
@@ -35,7 +35,7 @@ def check_device(gpu: Gpu) -> None:
 
 
 def built_architectures(migraphx: Migraphx) -> dict[str, set[str]]:
-    """By library, for those that show it. Compressed or generic device code does not."""
+    """Return the architectures that each library was built for, omitting any with compressed or generic device code."""
     own: set[str] = set()
     for path in migraphx.siblings("libmigraphx_device.so*"):
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents:

@@ -31,8 +31,8 @@ class NormAct:
     bias: Floats
     """[C]"""
     activation: Activation
-    steps: Floats | None = None
-    """[C]. In an eight-bit net: each channel is then rounded to a whole number of these, from -128 to 127."""
+    quant_scales: Floats | None = None
+    """[C]. In an INT8 layer, each output channel is quantized to its scale times an integer from -128 to 127."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,10 +42,10 @@ class RmsNorm:
     scale: Floats
     """[C]"""
     epsilon: float
-    steps: Floats | None = None
-    """[C]. In an eight-bit net: before `scale`, each channel is rounded to a whole number of these.
+    quant_scales: Floats | None = None
+    """[C]. In an INT8 layer, each channel is quantized with these scales, before `scale` is applied.
 
-    They give only the proportions. At each point they are multiplied so that the largest count is 127.
+    They fix only the ratios between channels. At each point they are rescaled so that the largest magnitude is 127.
     """
 
 
@@ -119,7 +119,7 @@ class AttentionBlock:
     value: Matrix
     out: Matrix
     rotary: Floats | None
-    """[kv_heads, key_size / 2, 2]. Radians per step in x and in y; fixed rotations are spelled out in this form too."""
+    """[kv_heads, key_size / 2, 2]. Radians per unit of x and of y. Fixed rotations are also stored in this form."""
 
     @property
     def key_size(self) -> int:
@@ -130,7 +130,7 @@ class AttentionBlock:
         return int(self.value.shape[1]) // self.kv_heads
 
     def angles(self, frame: int) -> Floats:
-        """[kv_heads, frame * frame, key_size / 2]. The rotation of each pair at each point, if there is one."""
+        """Return each pair's angle at each point, as [kv_heads, frame * frame, key_size / 2]. `rotary` must be set."""
         assert self.rotary is not None
         y, x = np.divmod(np.arange(frame * frame, dtype=np.float32)[:, None], np.float32(frame))
         return np.asarray(x * self.rotary[:, None, :, 0] + y * self.rotary[:, None, :, 1], np.float32)
@@ -144,8 +144,8 @@ class FeedForwardBlock:
     activated: Matrix
     gate: Matrix
     out: Matrix
-    steps: Floats | None = None
-    """[H]. In an eight-bit net: what `out` reads is first rounded, as after a `NormAct`."""
+    quant_scales: Floats | None = None
+    """[H]. In an INT8 layer, the input of `out` is quantized with these scales, as after a `NormAct`."""
 
 
 Block: TypeAlias = ResidualBlock | NestedBlock | AttentionBlock | FeedForwardBlock
@@ -165,11 +165,11 @@ class PolicyHead:
     pass_layers: tuple[Dense, ...]
 
     def channels_for_play(self, optimistic: bool) -> list[int]:
-        """The main channel, and perhaps the optimistic one. In a net that has none, the main one stands in."""
+        """Return the main channel, followed with `optimistic` by the optimistic one, or the main again if none."""
         return [0, min(1, len(self.conv_out) - 1)] if optimistic else [0]
 
     def for_play(self, optimistic: bool) -> "PolicyHead":
-        """This head with only those channels."""
+        """Return this head with only the channels of `channels_for_play`."""
         channels = self.channels_for_play(optimistic)
         *hidden, last = self.pass_layers
         last = replace(last, matrix=last.matrix[:, channels], bias=last.bias[channels])
@@ -209,10 +209,10 @@ class Scales:
 
 @dataclass(frozen=True)
 class Differences:
-    """How far two sets of answers to the same positions are apart, each as a root mean square."""
+    """The distance between two sets of outputs for the same positions. Each field is a root mean square."""
 
     policy: float
-    """The root of the Kullback-Leibler divergence."""
+    """The square root of the mean Kullback-Leibler divergence."""
     win_rate: float
     score: float
     """In points."""
@@ -220,20 +220,21 @@ class Differences:
 
 @dataclass(frozen=True)
 class Rounding:
-    """What was measured when a net was given eight bits."""
+    """The errors that were measured when a net was quantized to INT8."""
 
     layers: int
-    """Those that got them."""
+    """The number of layers that were quantized."""
     possible_layers: int
     error: Differences
-    """From the net as it was."""
+    """The difference between the quantized net and the original."""
     symmetry_noise: Differences
-    """Between two symmetries of the net as it was."""
+    """The difference between the original net's outputs under two symmetries."""
     raw_error: float
-    """Of the raw output that moved most, over its typical size."""
+    """The RMS error of the raw output that changed most, divided by that output's typical size."""
 
     @property
     def shares_of_noise(self) -> Differences:
+        """Each quantization error as a fraction of the noise between symmetries."""
         pairs = zip(astuple(self.error), astuple(self.symmetry_noise), strict=True)
         return Differences(*(error / max(noise, 1e-12) for error, noise in pairs))
 
@@ -253,7 +254,7 @@ class Net:
     name: str
     version: int
     sha256: str
-    """Of the file's bytes as stored. A net made in memory has a hash of how it was made."""
+    """The hash of the file's bytes as stored. A net made in memory has a hash of how it was made."""
     scales: Scales
     pass_alive_under_suicide_rules: bool
     conv_in: Conv
@@ -263,7 +264,7 @@ class Net:
     policy: PolicyHead
     value: ValueHead
     rounding: Rounding | None = None
-    """Only for a net that `nn.model.int8` has made."""
+    """The measured quantization error. It is set only on a net that was calibrated for INT8."""
     exclude_territory_adjacent_to_atari: bool = False
 
     def __post_init__(self) -> None:
@@ -276,11 +277,12 @@ class Net:
 
 
 def as_conv(matrix: Matrix) -> Conv:
+    """Return the matrix as a 1x1 convolution."""
     return matrix.T[:, :, None, None]
 
 
 def arrays_of(part: object) -> Iterator[Floats]:
-    """Every array in a net or a part of one, in the order of the fields."""
+    """Yield every array in a net or a part of one, in the order of the fields."""
     if isinstance(part, np.ndarray):
         yield part
     elif isinstance(part, tuple):
@@ -292,7 +294,7 @@ def arrays_of(part: object) -> Iterator[Floats]:
 
 
 def every_block(blocks: tuple[Block, ...]) -> Iterator[Block]:
-    """The blocks in order, each nested block followed by those inside it."""
+    """Yield the blocks in order, each nested block followed by those inside it."""
     for block in blocks:
         yield block
         if isinstance(block, NestedBlock):

@@ -1,4 +1,4 @@
-"""The words and weights of a net file, read a piece at a time so that a foreign or hostile file costs little."""
+"""Reads the words and weights of a net file incrementally, so that a wrong or malicious file is rejected cheaply."""
 
 import gzip
 import io
@@ -13,15 +13,18 @@ from katafleet.common.errors import InputError
 from katafleet.nn.model.description import Floats
 
 MAX_NET_BYTES = 2 << 30
-"""Of a file as stored."""
+"""The limit on a net file's size as stored."""
 MAX_WEIGHTS = 480_000_000
-"""Six times b28c512nbt. In FP32 this is about as much as one ONNX model can hold."""
+"""The limit on a net's weights: six times b28c512nbt's, and in FP32 about as much as one ONNX model can hold."""
 MAX_LAYER_WEIGHTS = 1 << 26
 MAX_INFLATION = 50
-"""Binary weights barely compress, and text weights about threefold."""
+"""The limit on a file's compression ratio. Binary weights barely compress, and text weights about threefold."""
 _FREE_INFLATED_BYTES = 32 << 20
 _NEGLIGIBLE = 1e-18
-"""Weight decay leaves many weights far below this. They change nothing, but subnormal products slow Intel CPUs."""
+"""Smaller weights are read as zero.
+
+Weight decay leaves many far below this. They change no result, but subnormal products slow Intel CPUs.
+"""
 _MAX_WORD = 256
 _CHUNK = 1 << 20
 _BINARY_MARK = b"@BIN@"
@@ -50,12 +53,12 @@ _FOREIGN = (
 
 
 class NetStream:
-    """A net file's words and weights. Its contents, not its name, say whether it is compressed, binary or text."""
+    """A reader of a net file's words and weights. It detects gzip, binary and text from the contents, not the name."""
 
     def __init__(self, data: bytes, label: str) -> None:
         self.label = label
         self.layer = "the header"
-        """Where in the file we are, for messages."""
+        """The current place in the file, for error messages."""
         self._file: BinaryIO | gzip.GzipFile = io.BytesIO(data)
         if data.startswith(b"\x1f\x8b"):
             self._file = gzip.GzipFile(fileobj=self._file)
@@ -75,7 +78,7 @@ class NetStream:
         return InputError(f"{self.label} is damaged at {self.layer}: {problem}. Download or export the net again")
 
     def word(self) -> str:
-        """The next word, with anything unprintable escaped. Empty at the end of the file."""
+        """Read the next word, with anything unprintable escaped. Returns an empty string at the end of the file."""
         match = _WORD.match(self._peek(2 * _MAX_WORD))
         assert match is not None
         self._position += match.end()
@@ -110,6 +113,7 @@ class NetStream:
         raise self.damaged(f"{what} should be a number above 0 and at most {high:g}, not '{word[:40]}'")
 
     def floats(self, *shape: int) -> Floats:
+        """Read an array of weights, in binary or text form, and check that they are finite."""
         count = math.prod(shape)
         self._weights_left -= count
         if count > MAX_LAYER_WEIGHTS or self._weights_left < 0:
@@ -167,7 +171,7 @@ class NetStream:
         return np.concatenate(parts)
 
     def _peek(self, size: int) -> bytes:
-        """The next `size` bytes, or fewer at the end of the file."""
+        """Return the next `size` bytes without consuming them, or fewer at the end of the file."""
         missing = self._position + size - len(self._buffer)
         if missing > 0:
             pieces = [self._buffer[self._position :]]

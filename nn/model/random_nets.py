@@ -27,7 +27,7 @@ class Architecture:
     pooling_channels: int = 0
     pooling_blocks: tuple[int, ...] = ()
     inner_blocks: int = 0
-    """If not 0, each block is a bottleneck of half the width around this many, or this many transformer layers."""
+    """If not 0, each block is a half-width bottleneck around this many residual blocks or transformer layers."""
     attention_heads: int = 0
     feed_forward_channels: int = 0
     rms_tip: bool = False
@@ -63,13 +63,13 @@ ARCHITECTURES = {
 }
 
 _AFTER_ACTIVATION = math.sqrt(2)
-"""An activation passes about half of the variance."""
+"""The gain of a layer that follows an activation, which passes only about half of the variance."""
 _OUTPUT_GAIN = 0.1
-"""Keeps the policy near flat and the values near even."""
+"""The gain of the output layers. It is small, to keep the policy nearly flat and the values nearly even."""
 
 
 def random_net(architecture: str, seed: int = 0) -> parts.Net:
-    """The same net for the same arguments. Every layer's values stay near 1 in size, so it is safe in FP16."""
+    """Return a random net, the same for the same arguments. Every layer's values stay near 1, so it is safe in FP16."""
     if architecture not in ARCHITECTURES:
         near = difflib.get_close_matches(architecture, ARCHITECTURES, n=1)
         hint = f" (did you mean {near[0]}?)" if near else ""

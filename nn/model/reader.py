@@ -18,7 +18,7 @@ MAX_CHANNELS = 16384
 MAX_KERNEL = 9
 MAX_HEADS = 256
 MAX_BLOCKS = 2000
-"""In the whole net, nested ones included."""
+"""The limit on the blocks in the whole net, nested ones included."""
 MAX_NESTING = 4
 
 _ACTIVATIONS: dict[str, parts.Activation] = {f"ACTIVATION_{kind.upper()}": kind for kind in get_args(parts.Activation)}
@@ -40,7 +40,7 @@ def read_net(path: str | Path) -> parts.Net:
 
 
 def parse_net(data: bytes, label: str) -> parts.Net:
-    """As `read_net`, from a file's bytes. `label` names the file in messages."""
+    """Parse a net from a file's bytes, as `read_net` does. `label` names the file in error messages."""
     check_net_size(len(data), label)
     return _Parser(NetStream(data, label)).net(hashlib.sha256(data).hexdigest())
 
@@ -51,7 +51,7 @@ def check_net_size(size: int, label: str) -> None:
 
 
 class _Parser:
-    """Each method is told the sizes that its layer must have, so a misfit is refused before its weights are read."""
+    """Parses a net. Each method takes the sizes that its layer must have, and checks them before it reads weights."""
 
     def __init__(self, stream: NetStream) -> None:
         self.stream = stream

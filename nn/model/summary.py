@@ -1,4 +1,4 @@
-"""What a net is made of and what it costs, for people and for budgets."""
+"""Summarises a net's architecture and computational cost."""
 
 from collections import Counter
 from dataclasses import asdict
@@ -18,7 +18,7 @@ from katafleet.nn.model.description import (
 
 
 def flops_per_eval(net: Net, frame: int) -> int:
-    """Twice the multiplications in the convolutions, the products at every point and the attention."""
+    """Return one evaluation's FLOPs: twice the multiplications in convolutions, per-point products and attention."""
     area = frame * frame
     per_point = sum(array.size for array in arrays_of(net) if array.ndim == 4)
     for block in every_block(net.blocks):
@@ -30,7 +30,7 @@ def flops_per_eval(net: Net, frame: int) -> int:
 
 
 def summarise(net: Net) -> dict[str, Any]:
-    """The fields of `katafleet model info`."""
+    """Return the fields that `katafleet model info` shows."""
     tip = net.tip if isinstance(net.tip, NormAct) else net.tip.after
     last_norm = "scale and bias"
     if not isinstance(net.tip, NormAct):

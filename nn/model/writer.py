@@ -15,7 +15,7 @@ _SUFFIXES = (".bin.gz", ".bin", ".txt.gz", ".txt")
 
 
 def write_net(net: parts.Net, path: str | Path, *, overwrite: bool = True) -> None:
-    """The file appears whole or not at all. Its suffix sets the form, because that is how KataGo tells them apart."""
+    """Write the net atomically. The suffix selects binary or text and compression, since KataGo goes by the suffix."""
     name = Path(path).name.lower()
     if not name.endswith(_SUFFIXES):
         raise InputError(f"KataGo cannot load a net named {path}: end the name with one of {', '.join(_SUFFIXES)}")
@@ -24,7 +24,7 @@ def write_net(net: parts.Net, path: str | Path, *, overwrite: bool = True) -> No
 
 
 def net_bytes(net: parts.Net, *, text: bool = False, compressed: bool = True) -> bytes:
-    """By default, the contents of a `.bin.gz` file."""
+    """Return the net as a file's contents, by default those of a `.bin.gz` file."""
     pieces = _Writer(net, text).pieces
     if not compressed:
         return b"".join(pieces)
@@ -125,7 +125,7 @@ class _Writer:
         self.matrix(pooling.to_bias)
 
     def norm_act(self, norm: parts.NormAct, then: parts.Conv | None = None) -> None:
-        """As a batch norm of mean 0 and variance 1, with an epsilon that is lost in rounding."""
+        """Write the norm as a batch norm with mean 0, variance 1 and an epsilon that is lost in rounding."""
         self.layer("norm", len(norm.scale), 1e-20, 1, 1)
         self.floats(np.zeros_like(norm.scale), np.ones_like(norm.scale), norm.scale, norm.bias)
         self.activation(norm.activation)
@@ -158,7 +158,7 @@ class _Writer:
         self.floats(layer.bias)
 
     def layer(self, kind: str, *sizes: object) -> None:
-        """Some of KataGo's back ends need every layer to have its own name."""
+        """Write a layer's header, with a unique name, which some of KataGo's back ends need."""
         self.words(f"{kind}{len(self.pieces)}", *sizes)
 
     def words(self, *words: object) -> None:

@@ -13,7 +13,7 @@ def open_backend(spec: BackendSpec) -> Backend:
         from katafleet.nn.torch_backend.cpu import open_on_cpu
 
         return open_on_cpu(spec)
-    # Triton reads its whole compiler to name its cache, which can be done while torch is imported.
+    # Triton hashes its whole compiler for its cache key, which can be done while torch is imported.
     with ThreadPoolExecutor(1) as pool:
         with contextlib.suppress(ImportError):  # the function is internal, and Triton calls it in any case
             from triton.runtime.cache import triton_key

@@ -1,9 +1,9 @@
-"""Device time, from events."""
+"""Measures a GPU's busy time with events."""
 
 import threading
 from collections import deque
 
-from katafleet.nn.torch_backend.runtime import Mark
+from katafleet.nn.torch_backend.runtime import Event
 
 
 class BusyClock:
@@ -11,15 +11,15 @@ class BusyClock:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._batches: deque[tuple[Mark, Mark]] = deque()
-        self._counted_until: Mark | None = None
+        self._batches: deque[tuple[Event, Event]] = deque()
+        self._counted_until: Event | None = None
 
-    def add(self, start: Mark, end: Mark) -> None:
-        """Batches must be added in the order of their launch."""
+    def add(self, start: Event, end: Event) -> None:
+        """Record a batch's start and end events. Batches must be added in the order of their launch."""
         self._batches.append((start, end))
 
     def collect(self) -> float:
-        """The busy seconds not yet collected, up to the oldest batch that is still running."""
+        """Return the busy seconds not yet collected, up to the oldest batch that is still running."""
         total = 0.0
         with self._lock:
             while self._batches and self._batches[0][1].reached():

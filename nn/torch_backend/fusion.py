@@ -1,7 +1,7 @@
-"""Turns a net into a list of fused steps.
+"""Turns a net into a list of fused ops.
 
-A norm belongs to the block after it in the description, but here to the product before it: each step is told what reads
-its sum, and leaves the sum in just the forms that the reader needs.
+In the net's description a norm belongs to the block after it, but here it is fused into the product before it. Each op
+is given the reader of its sum, and writes the sum in only the forms that this reader needs.
 """
 
 from collections.abc import Sequence
@@ -15,12 +15,11 @@ import torch
 from katafleet.common.errors import InputError
 from katafleet.nn.batch import VALUES
 from katafleet.nn.model import description as parts
-from katafleet.nn.model.int8 import Source, whole_weights
+from katafleet.nn.model.int8 import Source, quantize_weights
 from katafleet.nn.symmetry import symmetry_tables
 from katafleet.nn.torch_backend import kernels, tiles, weights
-from katafleet.nn.torch_backend.launch import VENDOR, Buffer, Step
-from katafleet.nn.torch_backend.ports import Ports
-from katafleet.nn.torch_backend.steps import (
+from katafleet.nn.torch_backend.launch import VENDOR, Buffer, FusedOp
+from katafleet.nn.torch_backend.ops import (
     POINTS,
     Affine,
     Attention,
@@ -32,26 +31,27 @@ from katafleet.nn.torch_backend.steps import (
     Rms,
     WholeHeads,
 )
-from katafleet.nn.torch_backend.weights import CHANNEL_STEP, padded, padded_head
+from katafleet.nn.torch_backend.ports import Ports
+from katafleet.nn.torch_backend.weights import CHANNEL_MULTIPLE, padded, padded_head
 
 MAX_HEAD_SIZE = 256
 
 _Reader: TypeAlias = parts.Block | parts.NormAct | parts.RmsNormAct
-_Steps: TypeAlias = parts.Floats | None
-"""Those of a layer's input, if it has eight bits."""
+_QuantScales: TypeAlias = parts.Floats | None
+"""The quantization scales of a layer's input, or None if the layer is not INT8."""
 
 
 def fuse(
     net: parts.Net, frame: int, full_frame: bool, device: torch.device, optimistic: bool = False, vendor: str = VENDOR
-) -> list[Step]:
-    """The steps from `Ports.inputs` to `Ports.outputs`, with their weights on the device."""
+) -> list[FusedOp]:
+    """Return the ops that compute `Ports.outputs` from `Ports.inputs`, with their weights on the device."""
     fuser = _Fuser(frame, full_frame, device, optimistic, vendor)
     fuser.net(replace(net, policy=net.policy.for_play(optimistic)))
-    return fuser.steps
+    return fuser.ops
 
 
 def layers_for_int8(net: parts.Net) -> dict[Source, parts.ResidualBlock | parts.FeedForwardBlock]:
-    """The layers that the kernels can give eight bits, and that gain by it, each with its block."""
+    """Return the layers that the kernels can run in INT8 and that are faster for it, each with its block."""
     layers: dict[Source, parts.ResidualBlock | parts.FeedForwardBlock] = {}
     nested = [block.blocks for block in parts.every_block(net.blocks) if isinstance(block, parts.NestedBlock)]
     for before, block in (pair for blocks in (net.blocks, *nested) for pair in pairwise([None, *blocks])):
@@ -75,11 +75,11 @@ class _Fuser:
         self.mask_if_needed = None if full_frame else self.mask
         self.key_bias = Buffer("key bias", (POINTS,), torch.float32)
         self.extent = Buffer("extent", (3,), torch.int32)
-        self.steps: list[Step] = []
+        self.ops: list[FusedOp] = []
 
     def net(self, net: parts.Net) -> None:
         turn, turn_back = (torch.from_numpy(table).to(self.device) for table in symmetry_tables(self.frame))
-        features = self.grid("features", CHANNEL_STEP)
+        features = self.grid("features", CHANNEL_MULTIPLE)
         self.per_board(
             kernels.unpack,
             planes=self.ports.planes,
@@ -121,20 +121,21 @@ class _Fuser:
                 case [parts.NestedBlock(), *_]:
                     self.bottlenecks(trunk, cast(list[parts.NestedBlock], group), results, depth)
                 case [parts.ResidualBlock() as block]:
-                    bias = block.pooling and self.pooling(trunk.activated, block.pooling, block.norm1.steps)[0]
+                    bias = block.pooling and self.pooling(trunk.activated, block.pooling, block.norm1.quant_scales)[0]
                     middle = self.activated("middle", block.norm2)
-                    self.conv(trunk.activated, block.conv1, middle, block.norm1.steps, board_bias=bias)
-                    self.conv(middle.activated, block.conv2, results, block.norm2.steps, residual=trunk.raw)
+                    self.conv(trunk.activated, block.conv1, middle, block.norm1.quant_scales, board_bias=bias)
+                    self.conv(middle.activated, block.conv2, results, block.norm2.quant_scales, residual=trunk.raw)
                 case [parts.AttentionBlock() as attention]:
                     attended = self.attention(trunk, attention)
                     self.product(attended, weights.attention_output(attention), results, residual=trunk.raw)
                 case [parts.FeedForwardBlock() as feed_forward]:
                     hidden = self.hidden_layer(trunk, feed_forward)
-                    self.product(hidden, feed_forward.out, results, feed_forward.steps, residual=trunk.raw)
+                    self.product(hidden, feed_forward.out, results, feed_forward.quant_scales, residual=trunk.raw)
             trunk = results
         return trunk
 
     def results_for(self, reader: _Reader, channels: int, depth: int) -> Results:
+        """Return the buffers in which an op must write its sum for `reader`. `depth` is the level of nesting."""
         width = padded(channels)
         raw = self.grid(f"trunk {depth}", width)
         match reader:
@@ -144,16 +145,16 @@ class _Fuser:
                 return replace(self.results_for(reader.norm1, channels, depth), raw=raw)
             case parts.NestedBlock():
                 return replace(self.results_for(reader.norm_in, channels, depth), raw=raw)
-            case parts.FeedForwardBlock(norm=parts.RmsNorm(steps=steps)) if steps is not None:
-                squares, point_steps = (self.per_point(f"{name} {depth}") for name in ("squares", "point steps"))
-                rounded = self.grid("rounded trunk", width, steps)
-                return Results(raw, squares, rounded, None, self.mask_if_needed, self.gains(steps), point_steps)
+            case parts.FeedForwardBlock(norm=parts.RmsNorm(quant_scales=quant_scales)) if quant_scales is not None:
+                squares, point_scales = (self.per_point(f"{name} {depth}") for name in ("squares", "point scales"))
+                rounded = self.grid("rounded trunk", width, quant_scales)
+                return Results(raw, squares, rounded, None, self.mask_if_needed, self.gains(quant_scales), point_scales)
             case _:
                 spans = width // tiles.widest_span(width)
                 return Results(raw, self.per_point(f"squares {depth}", spans), mask=self.mask_if_needed)
 
     def bottlenecks(self, trunk: Results, blocks: Sequence[parts.NestedBlock], results: Results, depth: int) -> None:
-        """A run of nested blocks, each joined to the next by a bridge."""
+        """Add the ops for a run of nested blocks, each joined to the next by a `Bridge`."""
         channels = len(blocks[0].conv_in)
         inner = self.results_for(blocks[0].blocks[0], channels, depth + 1)
         self.conv(trunk.activated, blocks[0].conv_in, inner)
@@ -167,7 +168,7 @@ class _Fuser:
                 widen, narrow = (
                     self.upload(weights.conv_weights(conv)).flatten(1) for conv in (block.conv_out, following.conv_in)
                 )
-                self.steps.append(Bridge(source, widen, trunk.raw, self.affine(following.norm_in), narrow, inner))
+                self.ops.append(Bridge(source, widen, trunk.raw, self.affine(following.norm_in), narrow, inner))
 
     def attention(self, trunk: Results, block: parts.AttentionBlock) -> Buffer:
         if (size := max(block.key_size, block.value_size)) > MAX_HEAD_SIZE:
@@ -178,9 +179,9 @@ class _Fuser:
         assert trunk.raw and trunk.squares
         attended, scale = self.grid("attended", block.heads * padded_head(block.value_size)), block.key_size**-0.5
         if self.vendor == "nvidia" and size <= kernels.HEAD_SIZE.value:
-            query_key, value, turns = map(self.upload, weights.heads_in_turn(block, self.frame))
+            query_key, value, turns = map(self.upload, weights.whole_head_weights(block, self.frame))
             source, key_bias = (trunk.raw, trunk.squares, _rms(block.norm)), self.mask_if_needed and self.key_bias
-            self.steps.append(WholeHeads(*source, query_key, value, turns, attended, key_bias, self.extent, scale))
+            self.ops.append(WholeHeads(*source, query_key, value, turns, attended, key_bias, self.extent, scale))
             return attended
         matrix = weights.query_key_value(block)
         projected = self.grid("projected", matrix.shape[1])
@@ -188,7 +189,7 @@ class _Fuser:
         normed: dict[str, Any] = {"source_squares": trunk.squares, "rms": _rms(block.norm)}
         self.product(trunk.raw, matrix, Results(projected), rotation=rotation, **normed)
         sizes = block.heads, block.kv_heads, padded_head(block.key_size)
-        self.steps.append(Attention(projected, attended, self.key_bias, self.extent, *sizes, scale))
+        self.ops.append(Attention(projected, attended, self.key_bias, self.extent, *sizes, scale))
         return attended
 
     def transformer_layer(
@@ -200,23 +201,27 @@ class _Fuser:
             for matrix in (weights.attention_output(attention), feed_forward.out)
         )
         norm, attended = feed_forward.norm, self.attention(trunk, attention)
-        expand, units = self.filters(parts.as_conv(weights.gated_expansion(feed_forward)), norm.steps)
-        step = FeedForward(attended, projection, trunk.raw, _rms(norm), expand.flatten(1), contract, results)
-        if norm.steps is not None:
-            step = replace(step, input_gains=self.gains(norm.steps), sum_scales=self.upload(units, torch.float32))
-        self.steps.append(step)
+        expand, units = self.filters(parts.as_conv(weights.gated_expansion(feed_forward)), norm.quant_scales)
+        op = FeedForward(attended, projection, trunk.raw, _rms(norm), expand.flatten(1), contract, results)
+        if norm.quant_scales is not None:
+            op = replace(op, input_gains=self.gains(norm.quant_scales), sum_scales=self.upload(units, torch.float32))
+        self.ops.append(op)
 
     def hidden_layer(self, trunk: Results, block: parts.FeedForwardBlock) -> Buffer:
         source, norm = trunk.activated or trunk.raw, block.norm
         assert source
-        expand, units = self.filters(parts.as_conv(weights.gated_expansion(block)), norm.steps)
-        if block.steps is not None:  # the gate leaves the linear half's units as they are
-            gains = kernels.HEADROOM.value / block.steps[None]
+        expand, units = self.filters(parts.as_conv(weights.gated_expansion(block)), norm.quant_scales)
+        if block.quant_scales is not None:  # the output is proportional to the linear half, so scale that
+            gains = kernels.HEADROOM.value / block.quant_scales[None]
             units = units * weights.gate_order(np.ones_like(gains), gains)[0]
-        hidden = self.grid("hidden", padded(len(block.out)), block.steps)
-        scales = None if norm.steps is None and block.steps is None else self.upload(units, torch.float32)
-        normed: dict[str, Any] = {"source_squares": trunk.squares, "source_steps": trunk.steps, "rms": _rms(norm)}
-        self.steps.append(Convolution(source, expand, Results(hidden), gated=True, sum_scales=scales, **normed))
+        hidden = self.grid("hidden", padded(len(block.out)), block.quant_scales)
+        scales = None if norm.quant_scales is None and block.quant_scales is None else self.upload(units, torch.float32)
+        normed: dict[str, Any] = {
+            "source_squares": trunk.squares,
+            "source_scales": trunk.point_scales,
+            "rms": _rms(norm),
+        }
+        self.ops.append(Convolution(source, expand, Results(hidden), gated=True, sum_scales=scales, **normed))
         return hidden
 
     def rms_tip(self, trunk: Results, tip: parts.RmsNormAct) -> Buffer:
@@ -224,7 +229,7 @@ class _Fuser:
         result = self.grid("activated trunk 0", trunk.raw.width)
         self.per_board(
             kernels.normalize,
-            result.width // CHANNEL_STEP,
+            result.width // CHANNEL_MULTIPLE,
             source=trunk.raw,
             squares=trunk.squares,
             mask=self.mask,
@@ -243,7 +248,7 @@ class _Fuser:
         bias, vector = self.pooling(tip, head.pooling)
         middle = self.activated("middle", head.norm)
         self.conv(tip, head.conv, middle, board_bias=bias)
-        point_logits = self.grid("point logits", CHANNEL_STEP)
+        point_logits = self.grid("point logits", CHANNEL_MULTIPLE)
         self.conv(middle.activated, head.conv_out, Results(point_logits))
         for index, layer in enumerate(head.pass_layers):
             result = self.vector(f"pass {index}", len(layer.bias))
@@ -261,14 +266,16 @@ class _Fuser:
         matrix = np.concatenate([head.outcome.matrix, head.score.matrix], axis=1)
         bias = weights.pad_to(np.concatenate([head.outcome.bias, head.score.bias]), VALUES)
         self.dense(hidden, matrix, self.ports.values, bias)
-        point_ownership = self.grid("point ownership", CHANNEL_STEP)
+        point_ownership = self.grid("point ownership", CHANNEL_MULTIPLE)
         self.conv(middle.activated, head.ownership, Results(point_ownership))
         return point_ownership
 
-    def pooling(self, source: Buffer | None, pooling: parts.Pooling, steps: _Steps = None) -> tuple[Buffer, Buffer]:
+    def pooling(
+        self, source: Buffer | None, pooling: parts.Pooling, quant_scales: _QuantScales = None
+    ) -> tuple[Buffer, Buffer]:
         """Returns the bias, and the pooled vector from which it is made."""
         to_pool = self.activated("to pool", pooling.norm)
-        self.conv(source, pooling.conv, to_pool, steps)
+        self.conv(source, pooling.conv, to_pool, quant_scales)
         pooled = self.pool(to_pool.activated, with_maximum=True)
         bias = self.vector("bias", padded(pooling.to_bias.shape[1]))
         return self.dense(pooled, weights.pooled_matrix(pooling.to_bias, bias.width), bias), pooled
@@ -277,7 +284,7 @@ class _Fuser:
         assert source
         pooled = self.vector("pooled", 3 * source.width)
         arguments = {"source": source, "mask": self.mask, "pooled": pooled, "C": source.width}
-        self.per_board(kernels.pool, source.width // CHANNEL_STEP, **arguments, WITH_MAXIMUM=with_maximum)
+        self.per_board(kernels.pool, source.width // CHANNEL_MULTIPLE, **arguments, WITH_MAXIMUM=with_maximum)
         return pooled
 
     def dense(
@@ -297,45 +304,56 @@ class _Fuser:
             "N": result.width,
             "ACTIVATION": activation,
         }
-        self.steps.append(PerBoard(kernels.dense, padded(result.width) // CHANNEL_STEP, arguments))
+        self.ops.append(PerBoard(kernels.dense, padded(result.width) // CHANNEL_MULTIPLE, arguments))
         return result
 
     def conv(
-        self, source: Buffer | None, conv: parts.Conv, results: Results, steps: _Steps = None, **stages: Any
+        self,
+        source: Buffer | None,
+        conv: parts.Conv,
+        results: Results,
+        quant_scales: _QuantScales = None,
+        **stages: Any,
     ) -> None:
         assert source
-        filters, units = self.filters(conv, steps)
-        scales = None if steps is None else self.upload(units / kernels.HEADROOM.value, torch.float32)
-        self.steps.append(Convolution(source, filters, results, sum_scales=scales, **stages))
+        filters, units = self.filters(conv, quant_scales)
+        scales = None if quant_scales is None else self.upload(units / kernels.HEADROOM.value, torch.float32)
+        self.ops.append(Convolution(source, filters, results, sum_scales=scales, **stages))
 
     def product(
-        self, source: Buffer | None, matrix: parts.Matrix, results: Results, steps: _Steps = None, **stages: Any
+        self,
+        source: Buffer | None,
+        matrix: parts.Matrix,
+        results: Results,
+        quant_scales: _QuantScales = None,
+        **stages: Any,
     ) -> None:
-        self.conv(source, parts.as_conv(matrix), results, steps, **stages)
+        self.conv(source, parts.as_conv(matrix), results, quant_scales, **stages)
 
-    def filters(self, conv: parts.Conv, steps: _Steps) -> tuple[torch.Tensor, parts.Floats]:
-        """The weights as the kernels read them, and what a unit of each output's sum is worth."""
-        if steps is None:
+    def filters(self, conv: parts.Conv, quant_scales: _QuantScales) -> tuple[torch.Tensor, parts.Floats]:
+        """Upload weights in the kernels' layout. Returns them, and each output sum's scale, which is 1 in FP16."""
+        if quant_scales is None:
             return self.upload(weights.conv_weights(conv)), np.ones(padded(len(conv)), np.float32)
-        whole, units = whole_weights(conv, steps)
-        filters = weights.in_int8_order(weights.conv_weights(whole))
+        integers, units = quantize_weights(conv, quant_scales)
+        filters = weights.in_int8_order(weights.conv_weights(integers))
         return self.upload(filters, torch.int8), weights.pad_to(units, padded(len(units)))
 
     def per_board(self, kernel: Any, programs: int = 1, **arguments: Any) -> None:
-        self.steps.append(PerBoard(kernel, programs, {**arguments, "side": self.frame, "POINTS": POINTS}))
+        self.ops.append(PerBoard(kernel, programs, {**arguments, "side": self.frame, "POINTS": POINTS}))
 
     def activated(self, name: str, norm: parts.NormAct) -> Results:
-        buffer = self.grid(name, padded(len(norm.scale)), norm.steps)
+        buffer = self.grid(name, padded(len(norm.scale)), norm.quant_scales)
         return Results(activated=buffer, affine=self.affine(norm), mask=self.mask_if_needed)
 
     def affine(self, norm: parts.NormAct) -> Affine:
         return Affine(self.upload(weights.scale_and_bias(norm), torch.float32), norm.activation)
 
-    def gains(self, steps: parts.Floats) -> torch.Tensor:
-        return self.upload(weights.pad_to(np.reciprocal(steps), padded(len(steps))), torch.float32)
+    def gains(self, quant_scales: parts.Floats) -> torch.Tensor:
+        """Upload the reciprocals of the quantization scales."""
+        return self.upload(weights.pad_to(np.reciprocal(quant_scales), padded(len(quant_scales))), torch.float32)
 
-    def grid(self, name: str, width: int, steps: _Steps = None) -> Buffer:
-        return Buffer(name, (self.frame, self.frame, width), torch.float16 if steps is None else torch.int8)
+    def grid(self, name: str, width: int, quant_scales: _QuantScales = None) -> Buffer:
+        return Buffer(name, (self.frame, self.frame, width), torch.float16 if quant_scales is None else torch.int8)
 
     def per_point(self, name: str, count: int = 1) -> Buffer:
         return Buffer(name, (count, self.frame * self.frame), torch.float32)
@@ -350,7 +368,7 @@ class _Fuser:
 
 
 def _fusable_groups(blocks: Sequence[parts.Block], last: _Reader) -> list[tuple[list[parts.Block], _Reader]]:
-    """Runs of blocks in which each shares a kernel with the next, and what reads each run's result."""
+    """Return the runs of blocks in which each shares a kernel with the next, each with the reader of its result."""
     groups = [[blocks[0]]]
     for block, following in pairwise(blocks):
         if not _share_a_kernel(block, following):
@@ -360,7 +378,7 @@ def _fusable_groups(blocks: Sequence[parts.Block], last: _Reader) -> list[tuple[
 
 
 def _share_a_kernel(block: parts.Block, following: parts.Block) -> bool:
-    """Only where whole rows fit one tile."""
+    """True if one kernel can join the two blocks, which requires whole rows to fit in one tile."""
     if isinstance(block, parts.AttentionBlock) and isinstance(following, parts.FeedForwardBlock):
         return padded(len(block.norm.scale)) in tiles.SPANS
     if isinstance(block, parts.NestedBlock) and isinstance(following, parts.NestedBlock):
@@ -371,7 +389,7 @@ def _share_a_kernel(block: parts.Block, following: parts.Block) -> bool:
 
 
 def _from_one_tile(results: Results) -> Results:
-    """A kernel that holds whole rows leaves their sums of squares in one part."""
+    """Return `results` with the sums of squares in one part, as a kernel that holds whole rows writes them."""
     return replace(results, squares=results.squares and replace(results.squares, shape=(1, results.squares.width)))
 
 

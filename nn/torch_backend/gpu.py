@@ -1,7 +1,7 @@
-"""Batches in flight on a GPU.
+"""Runs batches on a GPU.
 
-A batch is a copy in, a forward pass and a copy out. Each slot has a stream and device memory of its own, so one's
-copies, and the ragged ends of its kernels, are hidden behind the others' work.
+A batch is a copy in, a forward pass and a copy out. Each slot has its own stream and device memory, so its copies and
+the tails of its kernels overlap with the other slots' work.
 """
 
 import importlib.util
@@ -25,7 +25,7 @@ from katafleet.nn.torch_backend import runtime
 from katafleet.nn.torch_backend.clock import BusyClock
 from katafleet.nn.torch_backend.launch import Workspace
 from katafleet.nn.torch_backend.plain import PlainNet, forbid_tf32
-from katafleet.nn.torch_backend.ports import Parcel, Ports
+from katafleet.nn.torch_backend.ports import PackedBuffers, Ports
 
 if TYPE_CHECKING:
     from katafleet.nn.torch_backend.fused import BucketGraphs
@@ -34,7 +34,7 @@ _DEVICE = torch.device("cuda", 0)
 # Only one graph can be captured at a time, and no memory may be returned to the driver meanwhile.
 _setting_up = threading.Lock()
 _idle_streams: list[torch.cuda.Stream] = []
-"""Those of closed nets. torch keeps memory for every stream that it has seen, so they are used again."""
+"""The streams of closed nets. They are reused, because torch keeps memory for every stream that it has seen."""
 _open_backends: WeakSet["GpuBackend"] = WeakSet()
 
 
@@ -49,10 +49,10 @@ class _Memory:
     def __init__(self, spec: BackendSpec) -> None:
         self.ports = ports = Ports.for_frame(spec.frame, spec.optimistic)
         both, boards = (ports.inputs, ports.outputs), spec.buckets[-1]
-        self._host = [Parcel(buffers, boards, torch.device("cpu"), pinned=True) for buffers in both]
-        self._device = [Parcel(buffers, boards, _DEVICE) for buffers in both]
+        self._host = [PackedBuffers(buffers, boards, torch.device("cpu"), pinned=True) for buffers in both]
+        self._device = [PackedBuffers(buffers, boards, _DEVICE) for buffers in both]
         self.space = Workspace(boards, _DEVICE, self._device[0].tensors | self._device[1].tensors)
-        self.arrays = {buffer: tensor.numpy() for parcel in self._host for buffer, tensor in parcel.tensors.items()}
+        self.arrays = {buffer: tensor.numpy() for packed in self._host for buffer, tensor in packed.tensors.items()}
         self.stream = _idle_streams.pop() if _idle_streams else runtime.new_stream(_DEVICE)
 
     def copy_in(self, bucket: int) -> NativeCall:
@@ -70,15 +70,15 @@ class _Slot(ABC):
         self.inputs = Inputs(arrays[ports.planes], arrays[ports.global_features], arrays[ports.symmetry])
         self.outputs = Outputs(arrays[ports.policy], arrays[ports.values], arrays[ports.ownership])
         self._memory, self._clock = memory, clock
-        self._done = runtime.Mark(memory.stream)
+        self._done = runtime.Event(memory.stream)
 
     @abstractmethod
     def _enqueue(self, bucket: int) -> None: ...
 
     def launch(self, bucket: int) -> None:
-        start = runtime.Mark(self._memory.stream)
+        start = runtime.Event(self._memory.stream)
         self._enqueue(bucket)
-        self._done = runtime.Mark(self._memory.stream)
+        self._done = runtime.Event(self._memory.stream)
         self._clock.add(start, self._done)
 
     def wait(self) -> float:
@@ -87,12 +87,12 @@ class _Slot(ABC):
 
 
 class _FusedSlot(_Slot):
-    """`launch` makes the same calls that an engine does, so the self-check covers those."""
+    """A slot that replays captured graphs. `launch` makes an engine's native calls, so the self-check covers them."""
 
     def __init__(self, memory: _Memory, clock: BusyClock, graphs: "BucketGraphs") -> None:
         super().__init__(memory, clock)
         self._graphs = graphs
-        self._engine_mark = runtime.Mark(memory.stream)
+        self._engine_event = runtime.Event(memory.stream)
 
     def _launch_calls(self, bucket: int) -> list[NativeCall]:
         memory = self._memory
@@ -103,7 +103,7 @@ class _FusedSlot(_Slot):
             call.run()
 
     def native_calls(self, bucket: int) -> Sequence[NativeCall]:
-        return [*self._launch_calls(bucket), *self._engine_mark.wait_anew()]
+        return [*self._launch_calls(bucket), *self._engine_event.record_and_wait_calls()]
 
 
 class _PlainSlot(_Slot):
@@ -139,13 +139,13 @@ class GpuBackend:
                     f"the GPU has too little free memory for batches of {spec.buckets[-1]}: lower nnMaxBatchSize"
                 ) from None
             self._streams = [memory.stream for memory in memories]
-            runtime.Mark(_set_up_stream()).wait()
+            runtime.Event(_set_up_stream()).wait()
             _open_backends.add(self)
 
     def close(self) -> None:
         with _setting_up:
             for stream in self._streams:
-                runtime.Mark(stream).wait()
+                runtime.Event(stream).wait()
             _open_backends.discard(self)
             _idle_streams.extend(self._streams)
             self._streams, self.slots = [], []
@@ -153,8 +153,11 @@ class GpuBackend:
 
 
 @contextmanager
-def beside_play() -> Iterator[torch.device]:
-    """For plain torch work while other nets may be playing or loading. Its memory is freed afterwards."""
+def setup_device() -> Iterator[torch.device]:
+    """Yield the GPU for plain torch work, on the set-up stream and under the set-up lock.
+
+    That is safe while other nets play or load. The work's memory is freed afterwards.
+    """
     forbid_tf32()
     with _setting_up:
         try:

@@ -15,7 +15,7 @@ _REPEATS = 6
 _REPLAYS = 4
 _SECONDS_FROM_CACHE = 0.03
 _SECONDS_FOR_FIRST = 1.0
-"""Triton sets itself up with the first kernel, and again on each thread that comes before that is done."""
+"""The wait for the first kernel. Triton initialises with it, and would do so again on any thread that starts sooner."""
 
 
 def compile_all(launches: Iterable[Launch]) -> dict[str, BaseException]:
@@ -23,7 +23,7 @@ def compile_all(launches: Iterable[Launch]) -> dict[str, BaseException]:
     distinct = {launch.signature: launch for launch in launches}
     with ThreadPoolExecutor(len(os.sched_getaffinity(0)), "compile") as pool:
         for number, launch in enumerate(distinct.values()):
-            # A kernel from Triton's cache is ready by then. Threads that read them would only fight over the GIL.
+            # The wait lets a cached kernel finish first, since threads that read the cache only contend for the GIL.
             wait([pool.submit(launch.fill_caches)], _SECONDS_FROM_CACHE if number else _SECONDS_FOR_FIRST)
     # One at a time: Triton 3.6 loads every launcher into one module, so two threads can each get the other's.
     failures: dict[str, BaseException] = {}
@@ -63,15 +63,16 @@ def capture(launches: Sequence[Launch], beside: Sequence[Launch] = ()) -> torch.
 
 
 def seconds_for(launch: Launch) -> float:
-    """The best of a few replays: the device may be playing another net, which can only add time.
+    """Return the time of one launch, as the best of a few replays, since another net on the device can only add time.
 
-    It runs on two streams, as in play, where one batch fills the ragged ends of another's kernels. Timed on one, small
-    tiles win that lose up to a fifth in play. What it writes is left meaningless.
+    The launch runs on two streams, as in play, where one batch uses the multiprocessors that the tail of another's
+    kernel leaves idle. Timing on one stream favours small tiles, which are up to a fifth slower in play. Afterwards the
+    launch's output buffers hold garbage.
     """
     graph, stream = capture([launch] * _REPEATS, beside=[launch] * _REPEATS), torch.cuda.current_stream()
-    marks = []
+    events = []
     for _ in range(1 + _REPLAYS):
         runtime.replay(graph, stream).run()
-        marks.append(runtime.Mark(stream))
-    marks[-1].wait()
-    return min(end.seconds_since(start) for start, end in pairwise(marks)) / (2 * _REPEATS)
+        events.append(runtime.Event(stream))
+    events[-1].wait()
+    return min(end.seconds_since(start) for start, end in pairwise(events)) / (2 * _REPEATS)

@@ -1,4 +1,4 @@
-"""Buffers, tiles and launches: the words in which a net's steps are given to the device."""
+"""The types that describe work for the device: buffers, tiles, kernel launches and fused ops."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ import torch
 from katafleet.common.errors import KatafleetError
 
 VENDOR = "amd" if torch.version.hip else "nvidia"
-"""Whose GPUs this build of torch drives."""
+"""The GPU vendor that this build of torch supports."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Tile:
     warps: int
     stages: int
     by_point: bool = False
-    """A convolution's rows are the same point of many boards, rather than consecutive points."""
+    """True if a convolution's rows are the same point of many boards, rather than consecutive points."""
     registers: int | None = None
     """A cap per thread that lets more programs share a multiprocessor. NVIDIA only."""
     instruction: int | None = None
@@ -74,7 +74,7 @@ class Tile:
 
     @property
     def blocks(self) -> tuple[int, int]:
-        """The columns as the sum of two powers of two, of which the second may be absent."""
+        """The columns split into two powers of two, of which the second may be 0 instead."""
         first = 1 << (self.columns.bit_length() - 1)
         return first, self.columns - first
 
@@ -99,7 +99,7 @@ class Launch:
         }
 
     def run(self) -> None:
-        """On the current stream. Compiles the kernel if `compile` has not."""
+        """Launch on the current stream, compiling the kernel first if `compile` has not."""
         self.kernel[(self.programs,)](**self.arguments, **self.options)
 
     def fill_caches(self) -> None:
@@ -110,7 +110,7 @@ class Launch:
         driver.active.launcher_cls(compiled.src, compiled.metadata)
 
     def compile(self) -> None:
-        """Compile and load the kernel, while no other thread does. Raises if it needs more than the device has."""
+        """Compile and load the kernel, on one thread at a time. Raises if it exceeds the device's resources."""
         self._compiled()[(self.programs, 1, 1)]
 
     def _compiled(self) -> Any:
@@ -118,7 +118,7 @@ class Launch:
 
     @cached_property
     def signature(self) -> str:
-        """Launches with the same signature run the same compiled code."""
+        """A description of the kernel and its options. Launches with the same signature run the same compiled code."""
         described = (
             f"{name}={value}" if name.isupper() else name + _type_of(value)
             for name, value in self.arguments.items()
@@ -128,25 +128,26 @@ class Launch:
 
 
 def _type_of(argument: Any) -> str:
-    """Of a tensor or a view. Only eight bits need saying: all else has one type wherever it is used."""
+    """Return ":int8" for an INT8 tensor or view, else "". Apart from INT8, an argument's type never varies."""
     tensor = argument[0] if isinstance(argument, tuple) else getattr(argument, "base", argument)
     return ":int8" if getattr(tensor, "dtype", None) is torch.int8 else ""
 
 
-class Step(Protocol):
-    """One kernel of a forward pass, with its weights."""
+class FusedOp(Protocol):
+    """One kernel of a forward pass, with its weights and buffers."""
 
     @property
     def writes(self) -> Sequence[Buffer]: ...
 
     def candidates(self, vendor: str) -> Sequence[Tile]:
-        """Tiles that may beat the cautious one on a large batch."""
+        """Return the tiles that may be faster than the cautious (default) tile on a large batch."""
 
     def launch(self, space: Workspace, boards: int, tile: Tile | None) -> Launch:
-        """With no tile, or one that would be mostly empty, a small cautious tile is used."""
+        """Return the launch for `boards` boards. With no tile, or a mostly empty one, it uses the cautious tile."""
 
 
 def require_compiled(failures: Mapping[str, BaseException]) -> None:
+    """Raise `KatafleetError` for the first compile failure, if there is one."""
     for error in failures.values():
         reason = str(error).strip().rpartition("\n")[2]
         raise KatafleetError(

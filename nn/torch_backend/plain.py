@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from katafleet.nn.batch import PLANES, VALUES
 from katafleet.nn.model import description as parts
-from katafleet.nn.model.int8 import MAX_STEPS, Source
+from katafleet.nn.model.int8 import INT8_MAX, Source
 from katafleet.nn.symmetry import symmetry_tables
 
 _ACTIVATIONS: dict[parts.Activation, Callable[[Tensor], Tensor]] = {
@@ -21,7 +21,7 @@ _ACTIVATIONS: dict[parts.Activation, Callable[[Tensor], Tensor]] = {
 
 
 def forbid_tf32() -> None:
-    """It is a GPU's default for convolutions, and as coarse as FP16."""
+    """Turn off TF32, which is a GPU's default for convolutions and is as imprecise as FP16."""
     torch.backends.cuda.matmul.fp32_precision = "ieee"
     torch.backends.cudnn.conv.fp32_precision = "ieee"  # type: ignore[attr-defined]
 
@@ -37,7 +37,7 @@ class PlainNet:
         optimistic: bool = False,
         observe: Callable[[Source, Tensor], None] = lambda source, values: None,
     ) -> None:
-        """`observe` is shown all that could have eight bits, with channels last and zero off the board."""
+        """`observe` is called with each activation that could be quantized, channels last and zero off the board."""
         self._net, self._observe = net, observe
         self._frame = frame
         self._policy_channels = net.policy.channels_for_play(optimistic)
@@ -50,7 +50,7 @@ class PlainNet:
         }
 
     def __call__(self, symmetry: Tensor, global_features: Tensor, planes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The arrays of `nn.batch.Inputs` to values, ownership and policy."""
+        """Return the values, ownership and policy for the arrays of `nn.batch.Inputs`."""
         net, symmetry = self._net, symmetry.long()
         shifts = torch.arange(PLANES, dtype=torch.int32, device=planes.device)[:, None]
         bits = planes.gather(1, self._turn[symmetry])[:, None] >> shifts & 1
@@ -92,20 +92,21 @@ class PlainNet:
         return (points @ self._tensor(block.out)).transpose(1, 2).reshape(x.shape) * mask
 
     def _normed_points(self, x: Tensor, norm: parts.RmsNorm) -> Tensor:
-        """[B, A, C]"""
+        """Apply the RMS norm, and return [B, A, C]."""
         points = x.flatten(2).transpose(1, 2)
         points = points * torch.rsqrt(points.square().mean(2, keepdim=True) + norm.epsilon)
         return self._rounded(points, norm) * self._tensor(norm.scale)
 
     def _rounded(self, values: Tensor, source: Source) -> Tensor:
-        """With channels last."""
+        """Simulate INT8 quantization of `values`, which have channels last, if `source` has scales."""
         self._observe(source, values)
-        if source.steps is None:
+        if source.quant_scales is None:
             return values
-        steps = self._tensor(source.steps)
+        quant_scales = self._tensor(source.quant_scales)
         if isinstance(source, parts.RmsNorm):
-            steps = steps * ((values / steps).abs().amax(-1, keepdim=True) / MAX_STEPS).clamp_min(1e-20)
-        return (values / steps).round().clamp(-MAX_STEPS - 1, MAX_STEPS) * steps
+            peak = (values / quant_scales).abs().amax(-1, keepdim=True)
+            quant_scales = quant_scales * (peak / INT8_MAX).clamp_min(1e-20)
+        return (values / quant_scales).round().clamp(-INT8_MAX - 1, INT8_MAX) * quant_scales
 
     def _attend(self, points: Tensor, block: parts.AttentionBlock, mask: Tensor) -> Tensor:
         def by_head(matrix: parts.Floats, size: int) -> Tensor:
@@ -134,7 +135,7 @@ class PlainNet:
         return self._norm(x * torch.rsqrt(squares + tip.epsilon), tip.after, mask)
 
     def _policy(self, tip: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        """[B, channels, A] and [B, channels]"""
+        """Return the logits of the points [B, channels, A] and of the pass [B, channels]."""
         head = self._net.policy
         bias, vector = self._pooling(tip, head.pooling, mask)
         logits = self._conv(self._norm(self._conv(tip, head.conv) + bias, head.norm, mask), head.conv_out)
@@ -173,10 +174,10 @@ class PlainNet:
 
 
 def _mean(masked: Tensor, mask: Tensor) -> Tensor:
-    """[B, C], over the board."""
+    """Return the mean [B, C] over the board."""
     return masked.sum((2, 3)) / mask.sum((2, 3))
 
 
 def _size(mask: Tensor) -> Tensor:
-    """[B, 1]. The board's side, centred and scaled as KataGo's poolings want it."""
+    """Return the board's side [B, 1], centred and scaled as KataGo's poolings use it."""
     return (mask.sum((2, 3)).sqrt() - 14) / 10

@@ -42,7 +42,7 @@ class Ports:
         return self.values, self.ownership, self.policy
 
 
-class Parcel:
+class PackedBuffers:
     """Several buffers of 4-byte numbers in one allocation, so that one copy moves them all."""
 
     def __init__(self, buffers: tuple[Buffer, ...], boards: int, device: torch.device, *, pinned: bool = False) -> None:
@@ -57,5 +57,5 @@ class Parcel:
         self._last = self.tensors[buffers[-1]]
 
     def bytes_for(self, boards: int) -> int:
-        """How much of the memory, from its start, holds the first `boards` of every buffer."""
+        """Return the length of the prefix of `memory` that covers the first `boards` of every buffer."""
         return self._last.data_ptr() - self.memory.data_ptr() + self._last[:boards].nbytes

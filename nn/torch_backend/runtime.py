@@ -19,7 +19,10 @@ _INDEPENDENT_STREAM = 1
 
 @cache
 def _function(name: str, *, blocking: bool = False) -> Any:
-    """Looked up through torch's own library, so it comes from the very runtime that torch has loaded."""
+    """Look up a runtime function through torch's library, so that it comes from the runtime that torch has loaded.
+
+    A `blocking` function releases the GIL.
+    """
     prefix = "hip" if torch.version.hip else "cuda"
     path = Path(torch.__file__).parent / "lib" / f"libtorch_{prefix}.so"
     return (ctypes.CDLL if blocking else ctypes.PyDLL)(str(path))[prefix + name]
@@ -40,7 +43,7 @@ def _call(name: str, *arguments: Any) -> None:
     _check(_function(name)(*arguments), name)
 
 
-def _later(name: str, *arguments: int) -> NativeCall:
+def _deferred(name: str, *arguments: int) -> NativeCall:
     return NativeCall(_function(name), arguments, partial(_error, name))
 
 
@@ -49,23 +52,23 @@ def _handle(stream: torch.cuda.Stream) -> c_void_p:
 
 
 def new_stream(device: torch.device) -> torch.cuda.Stream:
-    """torch hands out its own from a ring, so that in time two nets would be given the same."""
+    """Create a stream. torch's own come from a fixed pool, so two nets would eventually get the same one."""
     handle = c_void_p()
     _call("StreamCreateWithFlags", byref(handle), _INDEPENDENT_STREAM)
     return torch.cuda.ExternalStream(handle.value, device)  # type: ignore[no-untyped-call]
 
 
 def copy(target: torch.Tensor, source: torch.Tensor, size: int, stream: torch.cuda.Stream) -> NativeCall:
-    """The first `size` bytes, between the device and pinned memory."""
-    return _later("MemcpyAsync", target.data_ptr(), source.data_ptr(), size, _COPY_BY_ADDRESS, stream.cuda_stream)
+    """Return the call that copies the first `size` bytes between the device and pinned memory."""
+    return _deferred("MemcpyAsync", target.data_ptr(), source.data_ptr(), size, _COPY_BY_ADDRESS, stream.cuda_stream)
 
 
 def replay(graph: torch.cuda.CUDAGraph, stream: torch.cuda.Stream) -> NativeCall:
-    return _later("GraphLaunch", graph.raw_cuda_graph_exec(), stream.cuda_stream)
+    return _deferred("GraphLaunch", graph.raw_cuda_graph_exec(), stream.cuda_stream)
 
 
-class Mark:
-    """The moment at which a stream finishes all that it has been given so far."""
+class Event:
+    """A CUDA or HIP event, recorded on creation. It is reached when the stream finishes the work queued before it."""
 
     def __init__(self, stream: torch.cuda.Stream) -> None:
         self._event, self._stream = c_void_p(), stream
@@ -86,17 +89,17 @@ class Mark:
         return True
 
     def wait(self) -> None:
-        """Sleeps, without the GIL."""
+        """Sleep until the event is reached, without the GIL."""
         if not self.reached():
             _check(_function("EventSynchronize", blocking=True)(self._event), "EventSynchronize")
 
-    def wait_anew(self) -> list[NativeCall]:
-        """The calls that move this mark to the end of its stream, and sleep until it is reached."""
+    def record_and_wait_calls(self) -> list[NativeCall]:
+        """Return the calls that record this event again at the end of its stream, and sleep until it is reached."""
         event = self._event.value or 0
-        return [_later("EventRecord", event, self._stream.cuda_stream), _later("EventSynchronize", event)]
+        return [_deferred("EventRecord", event, self._stream.cuda_stream), _deferred("EventSynchronize", event)]
 
-    def seconds_since(self, earlier: "Mark") -> float:
-        """Both must have been reached."""
+    def seconds_since(self, earlier: "Event") -> float:
+        """Return the time from `earlier` to this event. Both must have been reached."""
         milliseconds = c_float()
         _call("EventElapsedTime", byref(milliseconds), earlier._event, self._event)
         return milliseconds.value / 1000

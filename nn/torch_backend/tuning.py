@@ -1,4 +1,4 @@
-"""Chooses each step's tile by measurement. A tile may win only if its output matches the cautious tile's.
+"""Chooses each op's tile by measurement. A tile may win only if its output matches the cautious tile's.
 
 The cautious tiles are themselves checked, with the winners, by the evaluator's self-check against FP32.
 """
@@ -18,14 +18,14 @@ import triton
 from katafleet.common.paths import cache_dir
 from katafleet.nn.backend import ProgramCache
 from katafleet.nn.files import write_atomically
-from katafleet.nn.torch_backend.launch import Launch, Step, Tile, Workspace, require_compiled
+from katafleet.nn.torch_backend.launch import FusedOp, Launch, Tile, Workspace, require_compiled
 
 log = logging.getLogger(__name__)
 
 _FORMAT = 1
 _SHARE_WORTH_TUNING = 0.01
 _REPEATS = 16
-# Tiles differ in the order of FP32 sums, and so by an FP16 rounding step or two, each at most 0.001 of a value.
+# Tiles differ in the order of FP32 sums, and so by an FP16 ulp or two, each at most 0.001 of a value.
 _TOLERANCE = 0.005
 
 
@@ -38,23 +38,23 @@ class Device:
     compile_all: Callable[[Iterable[Launch]], dict[str, BaseException]]
     seconds_for: Callable[[Launch], float]
     is_busy: bool = False
-    """Another net is playing on it."""
+    """True if another net is playing on the GPU."""
 
 
 def choose_tiles(
-    steps: Sequence[Step], space: Workspace, device: Device, shared: ProgramCache | None = None
+    ops: Sequence[FusedOp], space: Workspace, device: Device, shared: ProgramCache | None = None
 ) -> list[Tile | None]:
-    """A tile for each step, or None where the cautious one is best. Steps of one shape are tuned once.
+    """Return a tile for each op, or None where the cautious one is best. Ops of one shape are tuned once.
 
-    `space` must hold a full batch of valid inputs. The choice is kept, on disk and in `shared`, for all nets of this
-    shape. A busy device times by chance, so what it chooses is not shared.
+    `space` must hold a full batch of valid inputs. The choice is cached, on disk and in `shared`, for all nets of this
+    shape. Timings on a busy device are unreliable, so a choice made there is not shared.
     """
-    shapes = [step.launch(space, space.boards, None).signature for step in steps]
+    shapes = [op.launch(space, space.boards, None).signature for op in ops]
     path = _cache_path(shapes, space, device)
     if (choice := _parse(_contents(path), shapes)) is None:
         if (choice := _parse(shared.get(path.stem) if shared else None, shapes)) is None:
             log.info("Tuning the kernels for this shape of net on %s. The result is kept for later runs.", device.name)
-            choice = {shape: repr(tile) for shape, tile in _tune(steps, shapes, space, device).items()}
+            choice = {shape: repr(tile) for shape, tile in _tune(ops, shapes, space, device).items()}
             if shared and not device.is_busy:
                 shared.put(path.stem, _to_bytes(choice))
         try:
@@ -62,8 +62,8 @@ def choose_tiles(
         except OSError as error:
             log.warning("Cannot keep the tuning in %s, so the next run will repeat it: %s", path.parent, error.strerror)
     return [
-        next((tile for tile in step.candidates(device.vendor) if repr(tile) == choice[shape]), None)
-        for step, shape in zip(steps, shapes, strict=True)
+        next((tile for tile in op.candidates(device.vendor) if repr(tile) == choice[shape]), None)
+        for op, shape in zip(ops, shapes, strict=True)
     ]
 
 
@@ -84,37 +84,37 @@ def _parse(data: bytes | None, shapes: Sequence[str]) -> dict[str, str] | None:
     return None
 
 
-def _tune(steps: Sequence[Step], shapes: Sequence[str], space: Workspace, device: Device) -> dict[str, Tile | None]:
-    examples = {shape: steps[shapes.index(shape)] for shape in shapes}
-    cautious = {shape: step.launch(space, space.boards, None) for shape, step in examples.items()}
+def _tune(ops: Sequence[FusedOp], shapes: Sequence[str], space: Workspace, device: Device) -> dict[str, Tile | None]:
+    examples = {shape: ops[shapes.index(shape)] for shape in shapes}
+    cautious = {shape: op.launch(space, space.boards, None) for shape, op in examples.items()}
     require_compiled(device.compile_all(cautious.values()))
-    for step in steps:
-        step.launch(space, space.boards, None).run()
+    for op in ops:
+        op.launch(space, space.boards, None).run()
     seconds = {shape: device.seconds_for(launch) for shape, launch in cautious.items()}
     counts = Counter(shapes)
     total = sum(seconds[shape] for shape in shapes)
-    rivals = {
-        shape: {tile: step.launch(space, space.boards, tile) for tile in step.candidates(device.vendor)}
-        for shape, step in examples.items()
+    candidates = {
+        shape: {tile: op.launch(space, space.boards, tile) for tile in op.candidates(device.vendor)}
+        for shape, op in examples.items()
         if counts[shape] * seconds[shape] >= _SHARE_WORTH_TUNING * total
     }
-    failures = device.compile_all(launch for launches in rivals.values() for launch in launches.values())
+    failures = device.compile_all(launch for launches in candidates.values() for launch in launches.values())
     for signature, error in failures.items():
         log.debug("Cannot use %s: %s", signature, error)
 
-    # Each contest is held in the course of a forward pass, so that it sees real activations.
+    # Each op is tuned in the course of a forward pass, so that its inputs are real activations.
     winners: dict[str, Tile | None] = {}
-    for step, shape in zip(steps, shapes, strict=True):
+    for op, shape in zip(ops, shapes, strict=True):
         if shape not in winners:
-            usable = {tile: it for tile, it in rivals.get(shape, {}).items() if it.signature not in failures}
-            winners[shape] = _contest(step, usable, space, device) if usable else None
-        step.launch(space, space.boards, None).run()
+            usable = {tile: it for tile, it in candidates.get(shape, {}).items() if it.signature not in failures}
+            winners[shape] = _fastest_correct_tile(op, usable, space, device) if usable else None
+        op.launch(space, space.boards, None).run()
     return winners
 
 
-def _contest(step: Step, rivals: dict[Tile, Launch], space: Workspace, device: Device) -> Tile | None:
-    """Leaves the workspace as it found it."""
-    outputs = [space[buffer] for buffer in step.writes]
+def _fastest_correct_tile(op: FusedOp, candidates: dict[Tile, Launch], space: Workspace, device: Device) -> Tile | None:
+    """Return the fastest candidate whose output is correct, or None for the cautious tile. Restores the workspace."""
+    outputs = [space[buffer] for buffer in op.writes]
     before = [output.clone() for output in outputs]
 
     def restore() -> None:
@@ -127,17 +127,17 @@ def _contest(step: Step, rivals: dict[Tile, Launch], space: Workspace, device: D
         restore()
         return results
 
-    def is_right(launch: Launch) -> bool:
-        """A race may show only now and then, but a sound kernel gives the same bits every time."""
+    def is_correct(launch: Launch) -> bool:
+        """True if the output matches the cautious tile's and repeats bit for bit. A race may show only rarely."""
         results = results_of(launch)
         repeats = (all(map(torch.equal, results_of(launch), results)) for _ in range(_REPEATS))
         return all(map(_agree, results, expected)) and all(repeats)
 
-    cautious = step.launch(space, space.boards, None)
+    cautious = op.launch(space, space.boards, None)
     expected = results_of(cautious)
     seconds: dict[Tile | None, float] = {}
-    for tile, launch in [(None, cautious), *rivals.items()]:
-        if tile is None or is_right(launch):
+    for tile, launch in [(None, cautious), *candidates.items()]:
+        if tile is None or is_correct(launch):
             seconds[tile] = device.seconds_for(launch)
             restore()
             log.debug("%7.1f us with %s", seconds[tile] * 1e6, launch.signature)
@@ -147,8 +147,8 @@ def _contest(step: Step, rivals: dict[Tile, Launch], space: Workspace, device: D
 
 
 def _agree(result: torch.Tensor, expected: torch.Tensor) -> bool:
-    """Judges the worst element, since a race may spoil only a few. NaN never agrees."""
-    if result.dtype is torch.int8:  # the least difference can turn a rounding
+    """True if the worst element is within tolerance, since a race may corrupt only a few. NaN never agrees."""
+    if result.dtype is torch.int8:  # the smallest difference can flip a rounding
         return bool((result.short() - expected).abs().max() <= 1)
     return bool((result - expected).abs().max() <= _TOLERANCE * expected.abs().max())
 

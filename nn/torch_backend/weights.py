@@ -5,15 +5,17 @@ import numpy as np
 from katafleet.nn.model.description import AttentionBlock, Conv, FeedForwardBlock, Floats, Matrix, NormAct, as_conv
 from katafleet.nn.torch_backend.kernels import GATE_GROUP, HEAD_SIZE
 
-CHANNEL_STEP = 32
+CHANNEL_MULTIPLE = 32
 
 
 def padded(channels: int) -> int:
-    return channels + -channels % CHANNEL_STEP
+    """Round a channel count up to a multiple of `CHANNEL_MULTIPLE`."""
+    return channels + -channels % CHANNEL_MULTIPLE
 
 
 def padded_head(size: int) -> int:
-    return max(CHANNEL_STEP, 1 << (size - 1).bit_length())
+    """Round a head size up to a power of two that is at least `CHANNEL_MULTIPLE`."""
+    return max(CHANNEL_MULTIPLE, 1 << (size - 1).bit_length())
 
 
 def pad_to(array: Floats, *shape: int) -> Floats:
@@ -23,42 +25,42 @@ def pad_to(array: Floats, *shape: int) -> Floats:
 
 
 def conv_weights(conv: Conv) -> Floats:
-    """[N, taps in y, taps in x, K]"""
+    """Return the weights padded, as [N, taps in y, taps in x, K]."""
     outputs, inputs, taps_y, taps_x = conv.shape
     return pad_to(conv.transpose(0, 2, 3, 1), padded(outputs), taps_y, taps_x, padded(inputs))
 
 
 def in_int8_order(filters: Floats) -> Floats:
-    """With the inputs, which are the last axis, shuffled in each 16 as the kernels store INT8 activations."""
+    """Permute each 16 inputs (the last axis) into the order in which the kernels store INT8 activations."""
     return filters.reshape(-1, 2, 4, 2).swapaxes(1, 2).reshape(filters.shape)
 
 
 def matrix_weights(matrix: Matrix) -> Floats:
-    """[N, 1, 1, K]"""
+    """Return the matrix as padded convolution weights [N, 1, 1, K]."""
     return conv_weights(as_conv(matrix))
 
 
 def scale_and_bias(norm: NormAct) -> Floats:
-    """[2, C], or [3, C] with the reciprocals of its steps."""
-    rows = [norm.scale, norm.bias] + ([] if norm.steps is None else [np.reciprocal(norm.steps)])
+    """Return the norm's scale and bias [2, C]. For INT8, a third row has the reciprocals of its quantization scales."""
+    rows = [norm.scale, norm.bias] + ([] if norm.quant_scales is None else [np.reciprocal(norm.quant_scales)])
     return pad_to(np.stack(rows), len(rows), padded(len(norm.scale)))
 
 
 def pooled_matrix(matrix: Matrix, outputs: int) -> Matrix:
-    """For an input of three pooled vectors, each of them padded."""
+    """Pad a matrix whose input is three pooled vectors, each of which is padded separately."""
     by_kind = matrix.reshape(3, len(matrix) // 3, -1)
     return pad_to(by_kind, 3, padded(by_kind.shape[1]), outputs).reshape(-1, outputs)
 
 
 def query_key_value(block: AttentionBlock) -> Matrix:
-    """The three projections side by side, after the norm's scale."""
+    """Return the three projections side by side, with the norm's scale folded in."""
     parts = (block.query, block.heads), (block.key, block.kv_heads), (block.value, block.kv_heads)
     merged: Matrix = np.concatenate([_pad_heads(matrix, heads) for matrix, heads in parts], axis=1)
     return merged * block.norm.scale[:, None]
 
 
-def heads_in_turn(block: AttentionBlock, frame: int) -> tuple[Floats, Floats, Floats]:
-    """The `query_key`, `value` and `rotation` of `kernels.whole_head`. Heads that share keys each get a copy."""
+def whole_head_weights(block: AttentionBlock, frame: int) -> tuple[Floats, Floats, Floats]:
+    """Return `query_key`, `value` and `rotation` for `kernels.whole_head`. Heads that share keys each get a copy."""
     channels, sharers = padded(len(block.query)), block.heads // block.kv_heads
     merged = pad_to(query_key_value(block).T, (block.heads + 2 * block.kv_heads) * HEAD_SIZE.value, channels)
     query, shared = np.split(merged.reshape(-1, HEAD_SIZE.value, channels), [block.heads])
@@ -74,7 +76,7 @@ def attention_output(block: AttentionBlock) -> Matrix:
 
 
 def rotation(block: AttentionBlock, frame: int) -> Floats:
-    """[A, 2, N / 2]. Cosines and sines for the columns of `query_key_value`, of which the values turn by nothing."""
+    """Return cosines and sines [A, 2, N / 2] for the columns of `query_key_value`. The values' angles are zero."""
     area = frame * frame
     keys = pad_to(block.angles(frame).transpose(1, 0, 2), area, block.kv_heads, padded_head(block.key_size) // 2)
     queries = np.repeat(keys, block.heads // block.kv_heads, axis=1)
@@ -84,11 +86,12 @@ def rotation(block: AttentionBlock, frame: int) -> Floats:
 
 
 def gated_expansion(block: FeedForwardBlock) -> Matrix:
-    """Both expanding matrices after the norm's scale, in alternating groups of columns."""
+    """Return both expanding matrices in `gate_order`, with the norm's scale folded in."""
     return gate_order(block.activated, block.gate) * block.norm.scale[:, None]
 
 
 def gate_order(activated: Matrix, linear: Matrix) -> Matrix:
+    """Pad the two matrices, and interleave their columns in groups of `GATE_GROUP`."""
     rows, hidden = linear.shape
     groups = [pad_to(it, rows, padded(hidden)).reshape(rows, -1, GATE_GROUP.value) for it in (activated, linear)]
     return np.stack(groups, axis=2).reshape(rows, -1)

@@ -22,7 +22,7 @@ def tiny_net(name):
 
 
 def boards(count, frame, *, full_frame=False, seed=0):
-    """Made-up rows with about as many planes set as real ones, in every symmetry."""
+    """Return random rows with about as many planes set as real ones, cycling through the symmetries."""
     random = np.random.default_rng(seed)
     planes = (random.random((count, frame, frame, PLANES)) < 0.12) @ (1 << np.arange(PLANES)) | 1
     for row in planes if not full_frame else ():
@@ -67,7 +67,7 @@ def submit(slot, rows):
 
 
 def collect(slot, rows):
-    """A copy of the outputs, with zeros off the board."""
+    """Wait for the slot, and return a copy of its outputs with zeros off the board."""
     slot.wait()
     policy, values, ownership = (array[: len(rows.planes)].copy() for array in vars(slot.outputs).values())
     policy.reshape(len(policy), -1, ownership.shape[1] + 1)[:, :, :-1] *= rows.planes[:, None] & 1
@@ -100,7 +100,7 @@ def assert_close(actual, expected, tolerance=1e-4):
 
 
 def add_amd_gpu(root, node, *, version=90402, render_node=True, kfd=True):
-    """One GPU of an MI300X node in a made-up /sys and /dev."""
+    """Add one GPU of an MI300X node to a fake /sys and /dev under `root`."""
     folder = root / f"sys/class/kfd/kfd/topology/nodes/{node}"
     folder.mkdir(parents=True)
     (folder / "gpu_id").write_text(f"{1000 + node if version else 0}\n")

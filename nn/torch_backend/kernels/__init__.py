@@ -1,8 +1,8 @@
 """The Triton kernels: one source for NVIDIA's Hopper and AMD's CDNA.
 
 B is the number of boards, L the side of the frame, A = L * L, and C, K and N count channels. Activations are FP16
-arrays [B, L, L, C] that hold their values divided by `HEADROOM`. The trunk is zero off the board. All sums are FP32.
-The inputs of an eight-bit layer are INT8 arrays that count steps instead, and their sums are INT32.
+arrays [B, L, L, C] that hold their values divided by `HEADROOM` ("stored units"). The trunk is zero off the board.
+Sums are FP32. An INT8 layer's inputs are instead multiples of their quantization scales, and its sums are INT32.
 The number of boards and the frame are run-time arguments, so one compiled kernel serves every bucket.
 
 A product in a loop may take a computed left operand only if that loop also reads the result of an earlier product.
@@ -36,7 +36,7 @@ __all__ = [
     "whole_head",
 ]
 
-# Triton 3.6 names a kernel in its cache differently once another has been hashed. Left to the threads that compile, the
-# order would vary, and so a later run would compile again.
+# In Triton 3.6 a kernel's cache key depends on which kernels were hashed before it, so hash them here in a fixed order.
+# On the compiling threads the order would vary, and a later run would compile again.
 for _name in __all__:
     hash(globals()[_name])

@@ -8,7 +8,7 @@ from katafleet.nn.torch_backend.kernels.options import inner
 
 LOG2_E = tl.constexpr(1.4426950408889634)
 _INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
-# In a sum with this, a small number is rounded to a whole one, which then stands in the lowest bits.
+# Adding this to a small FP32 number rounds it to an integer, which ends up in the lowest bits of the sum.
 _ROUNDER = tl.constexpr(1.5 * 2**23)
 _FOUR_TO_BYTES = tl.constexpr("""{
     .reg .s32 a, b, c, d, upper;
@@ -30,7 +30,7 @@ def reciprocal(x: tl.tensor) -> tl.tensor:
 
 @inner
 def one_plus_tanh(x: tl.tensor, gain: tl.tensor) -> tl.tensor:
-    """Times `gain`, and within 0.0005 times it."""
+    """Return `(1 + tanh(x)) * gain`, with an error of at most 0.0005 times `gain`."""
     if not _INTERPRETED and is_cuda():
         result = tl.inline_asm_elementwise("tanh.approx.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1) * gain + gain
     else:
@@ -40,7 +40,7 @@ def one_plus_tanh(x: tl.tensor, gain: tl.tensor) -> tl.tensor:
 
 @inner
 def to_int8(x: tl.tensor) -> tl.tensor:
-    """A block rounded to the nearest numbers from -128 to 127, with ties to the even one.
+    """Round a block to the nearest integers, with ties to even, and clamp them to -128 to 127.
 
     Its columns come out in the order of `weights.in_int8_order`, in which one thread holds four neighbours.
     """

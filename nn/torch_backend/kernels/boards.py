@@ -78,7 +78,7 @@ def dense(
     N: tl.int32,
     ACTIVATION: tl.constexpr,
 ) -> None:
-    """A few thousandths of a net's arithmetic, so it is done in full precision and without the matrix units."""
+    """Apply a dense layer in FP32 without the matrix units, since it is a few thousandths of a net's arithmetic."""
     board = tl.program_id(0) // tl.cdiv(N, 32)
     column = tl.program_id(0) % tl.cdiv(N, 32) * 32 + tl.arange(0, 32)
     products = tl.zeros([64, 32], tl.float32)
@@ -108,7 +108,7 @@ def normalize(
     ACTIVATION: tl.constexpr,
     POINTS: tl.constexpr,
 ) -> None:
-    """The trunk's last RMS norm. It cannot be folded into the heads' products, because an activation follows it."""
+    """Apply the trunk's last RMS norm. An activation follows it, so it cannot be folded into the heads' products."""
     board = tl.program_id(0) // (C // 32)
     column = tl.program_id(0) % (C // 32) * 32 + tl.arange(0, 32)
     point = tl.arange(0, POINTS)

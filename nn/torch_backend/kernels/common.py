@@ -2,19 +2,21 @@
 
 import triton.language as tl
 
+from katafleet.nn.model.int8 import INT8_MAX
 from katafleet.nn.torch_backend.kernels.arithmetic import LOG2_E, one_plus_tanh, reciprocal
 from katafleet.nn.torch_backend.kernels.options import inner
 
-# The trunks of large trained nets outgrow FP16, whose small end has range to spare.
+# Activations are stored divided by this, since large trained nets overflow FP16, which has range to spare near zero.
 HEADROOM = tl.constexpr(8.0)
 # A gated layer's weights alternate between this many gate columns and as many linear ones. Both halves of a pair then
 # land in the registers of one thread.
 GATE_GROUP = tl.constexpr(16)
+_INT8_MAX = tl.constexpr(INT8_MAX)
 
 
 @inner
 def activate(x: tl.tensor, scale: tl.tensor, bias: tl.tensor, gain: tl.tensor, ACTIVATION: tl.constexpr) -> tl.tensor:
-    """`activation(x * scale + bias) * gain`. Constants join the last three, which are far smaller than `x`."""
+    """Return `activation(x * scale + bias) * gain`. Constants are folded into the last three, which are small."""
     if ACTIVATION == "relu":
         x = tl.maximum(x * (scale * gain) + bias * gain, 0.0, propagate_nan=tl.PropagateNan.ALL)
     elif ACTIVATION == "silu":
@@ -38,15 +40,16 @@ def scale_and_activate(
     columns: tl.tensor,
     C: tl.constexpr,
     ACTIVATION: tl.constexpr,
-    IN_STEPS: tl.constexpr = False,
+    QUANTIZE: tl.constexpr = False,
 ) -> tl.tensor:
-    """A norm's scale and bias, `affine` [2, C], and its activation, from stored units to stored units.
+    """Apply a norm's scale and bias, `affine` [2, C], and its activation. Input and result are in stored units.
 
-    IN_STEPS, it gives counts of each channel's step instead, and `affine` has a third row with their reciprocals.
+    With QUANTIZE, the result is instead divided by each channel's quantization scale, ready for rounding to INT8.
+    `affine` then has a third row with the scales' reciprocals.
     """
     scale = tl.load(affine + columns)[None, :] * HEADROOM
     bias = tl.load(affine + C + columns)[None, :]
-    gain = tl.load(affine + 2 * C + columns)[None, :] if IN_STEPS else 1.0 / HEADROOM
+    gain = tl.load(affine + 2 * C + columns)[None, :] if QUANTIZE else 1.0 / HEADROOM
     return activate(stored, scale, bias, gain, ACTIVATION)
 
 
@@ -56,30 +59,33 @@ def scale_columns(block: tl.tensor, scales: tl.tensor, first_column: tl.tensor) 
 
 
 @inner
-def point_steps(block0: tl.tensor, block1: tl.tensor) -> tl.tensor:
-    """For whole rows in one or two blocks of columns, the step of which each row's largest number has 127."""
+def row_quant_scales(block0: tl.tensor, block1: tl.tensor) -> tl.tensor:
+    """Return each row's quantization scale, which maps its largest magnitude to 127. `block1` may be None.
+
+    The one or two blocks of columns must together hold whole rows.
+    """
     peak = tl.max(tl.abs(block0), 1)
     if block1 is not None:
         peak = tl.maximum(peak, tl.max(tl.abs(block1), 1))
-    return tl.maximum(peak * (1.0 / 127), 1e-30)
+    return tl.maximum(peak * (1.0 / _INT8_MAX), 1e-30)
 
 
 @inner
 def rms_factor(squares: tl.tensor, count: tl.tensor, epsilon: tl.tensor) -> tl.tensor:
-    """What RMS-normalises `count` stored values whose squares sum to `squares`, leaving them in stored units."""
+    """Return the factor that RMS-normalises `count` stored values whose squares sum to `squares`, in stored units."""
     return tl.rsqrt(squares * (HEADROOM * HEADROOM / count) + epsilon)
 
 
 @inner
 def rotate(block: tl.tensor, cos: tl.tensor, sin: tl.tensor) -> tl.tensor:
-    """Turns each pair of neighbouring columns."""
+    """Apply the rotary embedding to each pair of neighbouring columns."""
     even, odd = block.reshape(block.shape[0], block.shape[1] // 2, 2).split()
     return tl.join(even * cos - odd * sin, even * sin + odd * cos).reshape(block.shape)
 
 
 @inner
 def swiglu(both: tl.tensor) -> tl.tensor:
-    """[M, N] of interleaved gate and linear columns to [M, N / 2], in stored units."""
+    """Apply SwiGLU to [M, N] interleaved gate and linear columns, and return [M, N / 2] in stored units."""
     M: tl.constexpr = both.shape[0]
     N: tl.constexpr = both.shape[1]
     groups = both.reshape(M, N // (2 * GATE_GROUP), 2, GATE_GROUP).permute(0, 1, 3, 2)
@@ -90,7 +96,10 @@ def swiglu(both: tl.tensor) -> tl.tensor:
 
 @inner
 def program_number(DIES: tl.constexpr) -> tl.tensor:
-    """Programs are dealt to a GPU's dies in turn. Renumbered so, neighbours share a die, and so its cache."""
+    """Return this program's ID, renumbered so that neighbouring IDs share a die and its cache.
+
+    The GPU assigns programs to its dies round-robin.
+    """
     number = tl.program_id(0)
     if DIES > 1:
         die, count = number % DIES, tl.num_programs(0)

@@ -7,7 +7,10 @@ import triton
 
 
 def kernel(function: Callable[..., Any]) -> Any:
-    """Triton would otherwise compile anew whenever one of these sizes is 1 or a multiple of 16."""
+    """Make a Triton kernel that is not specialised on its run-time sizes.
+
+    Triton would otherwise compile again whenever one of them is 1 or a multiple of 16.
+    """
     return triton.jit(function, do_not_specialize=["boards", "side", "rows"])
 
 

@@ -1,4 +1,4 @@
-"""The end of the kernels that hold whole rows: writing their sum in the forms that later steps read."""
+"""The epilogue of the kernels that hold whole rows. It writes their sum in the forms that later ops read."""
 
 import triton.language as tl
 
@@ -48,14 +48,14 @@ def _store_block(
     C: tl.constexpr,
     ACTIVATION: tl.constexpr,
 ) -> tl.tensor:
-    """Returns each row's sum of squares."""
+    """Write one block of columns, and return each row's sum of squares."""
     if on_board is not None:
         block *= on_board
     if raw is not None:
         views.store(raw, [row0, n0], rows, block)
     if activated is not None:
         columns = n0 + tl.arange(0, block.shape[1])
-        after = scale_and_activate(block, affine, columns, C, ACTIVATION, views.holds_steps(activated))
+        after = scale_and_activate(block, affine, columns, C, ACTIVATION, views.is_int8(activated))
         if on_board is not None:
             after *= on_board
         views.store(activated, [row0, n0], rows, after)

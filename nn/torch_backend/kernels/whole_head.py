@@ -63,7 +63,7 @@ def whole_head(
 
     if key_bias is not None:
         first_gap = tl.load(extent + 3 * board + 2)
-    # Unrolled, or with its addresses worked out beforehand, this loop would spill registers.
+    # Unrolled, or with its addresses precomputed, this loop would spill registers.
     for block in tl.range(BLOCKS, disable_licm=True, num_stages=1):
         in_turn = queries[0]
         queries = queries[1:] + (in_turn,)  # noqa: RUF005 (Triton has no unpacking)
@@ -93,7 +93,7 @@ def _project(
     M: tl.constexpr,
     DEPTH: tl.constexpr,
 ) -> tl.tuple:
-    """For each of COUNT blocks, its queries and keys side by side. Then each one's values."""
+    """Project COUNT blocks of points. Returns their queries and keys side by side, and their values."""
     pairs = (tl.zeros([M, 2 * HEAD_SIZE], tl.float32),) * COUNT
     values = (tl.zeros([M, HEAD_SIZE], tl.float32),) * COUNT
     for k in range(0, C, DEPTH):

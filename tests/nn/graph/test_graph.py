@@ -76,7 +76,7 @@ def test_the_frame_around_a_board_changes_nothing(name):
     )
 
 
-def test_attention_without_rotation_is_that_with_none_to_speak_of():
+def test_attention_without_rotation_equals_that_with_zero_angles():
     def with_rotary(change):
         net = tiny_net(MIXED)
         blocks = [replace(b, rotary=change(b.rotary)) if isinstance(b, AttentionBlock) else b for b in net.blocks]

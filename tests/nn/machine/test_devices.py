@@ -20,7 +20,7 @@ MI300X = Gpu("amd", "AMD MI300X (gfx942, 304 CUs)", "GPU-0000000000abc002", "000
 def _bare_machine(monkeypatch, tmp_path):
     monkeypatch.setenv("KATAFLEET_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(library, "SONAME", "libmigraphx_absent.so")
-    monkeypatch.setattr(devices, "_ask_nvml", list)
+    monkeypatch.setattr(devices, "_query_nvml", list)
 
 
 @pytest.fixture
@@ -79,7 +79,7 @@ def test_nvidia_gpus_are_found_through_the_driver(tmp_path):
     assert findings(tmp_path)["gpus"].detail == "2 x NVIDIA H100"
 
 
-def test_auto_picks_by_device_and_says_why(monkeypatch):
+def test_auto_picks_by_device_and_gives_the_reason(monkeypatch):
     monkeypatch.setattr("importlib.util.find_spec", lambda name: object())
     on_cpu, on_gpu = (choose_backend("auto", EvaluatorConfig(), gpus) for gpus in ([], [H100]))
     assert (on_cpu.name, on_cpu.reason, on_cpu.on_gpu) == ("onnxruntime", "no GPU was found", False)
@@ -134,7 +134,7 @@ def test_only_auto_on_amd_leaves_two_back_ends_open(install, name, gpu, hip, mig
     assert [(each.name, each.on_gpu) for each in (choice, choice.other) if each] == [(it, True) for it in expected]
 
 
-def test_doctor_tells_pytorchs_rocm_build_from_its_cuda_build(install, amd_node):
+def test_doctor_distinguishes_pytorchs_rocm_build_from_its_cuda_build(install, amd_node):
     install(hip=None, migraphx=False)
     assert "whl/rocm" in findings(amd_node)["torch"].remedy
     install(hip="7.2", migraphx=False)
@@ -165,7 +165,7 @@ def test_doctor_grades_the_architecture(tmp_path, version, detail, status):
     assert (found["kfd"].status, found["migraphx"].status) == ("ok", "failed")
 
 
-def test_doctor_says_what_keeps_an_amd_gpu_from_use(tmp_path, monkeypatch):
+def test_doctor_reports_what_keeps_an_amd_gpu_from_use(tmp_path, monkeypatch):
     assert list(findings(tmp_path)) == ["gpus"]
     device = tmp_path / "sys/bus/pci/devices/0000:02:00.0"
     device.mkdir(parents=True)

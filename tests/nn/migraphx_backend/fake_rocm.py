@@ -1,7 +1,7 @@
-"""A fake of HIP and of MIGraphX's gpu target, for what the stand-ins cannot show: answers, order and failures.
+"""A fake of HIP and of MIGraphX's gpu target, for what the stand-ins cannot show: outputs, order and failures.
 
-ONNX Runtime does the sums. Device addresses cannot be read by the host, work on a stream happens only when it is waited
-for, and whatever the real libraries forbid is recorded in `violations`.
+ONNX Runtime does the arithmetic. Device addresses cannot be read by the host, work on a stream happens only when it is
+waited for, and whatever the real libraries forbid is recorded in `violations`.
 """
 
 import ctypes
@@ -98,7 +98,7 @@ class FakeRocm:
         del self.objects[handle]
 
     def _block(self, address, kind):
-        """The handle of the block that holds an address, and its bytes from there on."""
+        """Return the handle of the block that holds an address, and the block's bytes from that address on."""
         blocks = ((start, each.bytes) for start, each in self.objects.items() if each.kind == kind)
         return next((start, it[address - start :]) for start, it in blocks if 0 <= address - start < len(it))
 

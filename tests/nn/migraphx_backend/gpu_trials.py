@@ -1,4 +1,4 @@
-"""Runs in a process that has MIGraphX and the stand-ins, and reports what the back end made of some nets."""
+"""Runs nets through the back end in a process that has MIGraphX and the stand-ins, and reports the results."""
 
 import ctypes
 import os
@@ -21,13 +21,13 @@ COUNTERS = "device_waits", "device_bytes", "blocks_held", "modules_loaded", "lau
 
 
 def counters():
-    """Summed over the stand-ins, each of which has its own."""
+    """Return the counters summed over the stand-in libraries, each of which has its own."""
     libraries = [ctypes.CDLL(str(loaded_file(name))) for name in ("libamdhip64", "libMIOpen", "librocblas")]
     return {name: sum(ctypes.c_long.in_dll(library, name).value for library in libraries) for name in COUNTERS}
 
 
 def counted(action, *arguments, **options):
-    """Its result, and how it changed each counter."""
+    """Call `action`, and return its result and the change in each counter."""
     before, result = counters(), action(*arguments, **options)
     return result, SimpleNamespace(**{name: count - before[name] for name, count in counters().items()})
 
@@ -40,7 +40,7 @@ def open_net(net, *, masks=True, optimistic=False, buckets=(BATCH,), slots=1, **
 
 
 def listing(program):
-    """MIGraphX prints a program only to the standard output."""
+    """Return the program's text, captured from standard output, which is the only place that MIGraphX prints it."""
     with tempfile.TemporaryFile("w+") as file:
         os.dup2(file.fileno(), 1)
         ctypes.CDLL(load_migraphx().path).migraphx_program_print(ctypes.c_void_p(program.handle))
@@ -49,7 +49,7 @@ def listing(program):
 
 
 def compile_and_run(net, cases):
-    """For each set of options: the program as a slot has loaded it, and the launches of a batch run in both ways."""
+    """For each set of options, return the program's listing and one batch's launches by Python and by native calls."""
     reports = []
     for options in cases:
         print(net.name, options, file=sys.stderr)
@@ -64,7 +64,7 @@ def compile_and_run(net, cases):
 
 
 def change_nets(first, second, ladders):
-    """For each ladder of buckets: what opening each net costs, their playing at once, and closing them in turn."""
+    """For each ladder of buckets, report the cost of opening each net, running both at once, and closing them."""
     compiled, compile_in_child = [], compiler.compile_in_child
 
     def compile_and_note(folder, buckets, *rest):

@@ -35,7 +35,10 @@ def instructions(listing):
 
 
 def kernels_by_part(listing, first_weights):
-    """Before the first of these weights, and from each to the next. A fused kernel counts for its last part."""
+    """Count the kernels before the first of these weights, and from each to the next.
+
+    A fused kernel counts towards the last part that it covers.
+    """
     kernels = [each for each in instructions(listing) if each.is_kernel]
     parts = Counter(sum(first <= kernel.last_weight for first in first_weights) for kernel in kernels)
     return [parts[part] for part in range(len(first_weights) + 1)]

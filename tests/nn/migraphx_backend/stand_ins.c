@@ -1,21 +1,21 @@
-/* What HIP, MIOpen and hiprtc must answer for MIGraphX to take this machine for an MI300X. No kernel is run.
+/* What HIP, MIOpen and hiprtc must return for MIGraphX to take this machine for an MI300X. No kernel is run.
  * stand_ins.py adds every other function that MIGraphX asks for. "Device" memory is host memory that is on a list. */
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define COUNT(counter, change) (__atomic_add_fetch(&counter, change, __ATOMIC_RELAXED), 0)
-enum { FAILED = 1, MOST_BLOCKS = 1 << 16, HOST_MEMORY = 0, DEVICE_MEMORY = 2 };
+enum { FAILED = 1, MAX_BLOCKS = 1 << 16, HOST_MEMORY = 0, DEVICE_MEMORY = 2 };
 
 /* Read by the tests. Freeing device or pinned memory waits for the whole device too. */
 long device_waits, device_bytes, blocks_held, modules_loaded, launches, device_flags;
 
-static struct { char *start; size_t size; } blocks[MOST_BLOCKS];
+static struct { char *start; size_t size; } blocks[MAX_BLOCKS];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 int hipMalloc(void **out, size_t size) {
     pthread_mutex_lock(&lock);
-    if (blocks_held == MOST_BLOCKS) abort();
+    if (blocks_held == MAX_BLOCKS) abort();
     blocks[blocks_held].start = *out = calloc(1, size);
     device_bytes += blocks[blocks_held++].size = size;
     return pthread_mutex_unlock(&lock);

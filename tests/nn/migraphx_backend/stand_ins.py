@@ -34,7 +34,7 @@ def build(migraphx_root, folder):
 
 
 def _rocmlir(gpu, core, folder):
-    """Debian's build lacks rocMLIR, and so neither matches attention nor has a kernel for it. AMD's does both."""
+    """Build a stand-in for rocMLIR's fused attention, which AMD's build of MIGraphX has and Debian's lacks."""
     symbols = _output("nm", "-D", "--defined-only", "--just-symbols", gpu, core).split()
     patterns = "mlir_attention_enabled", "2op5groupEE7computeERN.*context.*module", "8argumentC1ERKNS0_5shapeE$"
     (is_enabled,), (run_match,), (new_result,) = (list(filter(re.compile(it).search, symbols)) for it in patterns)

@@ -46,21 +46,21 @@ MAX_KERNELS = {
     "b10c384": {"NCHW": [12, 19, 24], "NHWC": [14, 19, 24]},
     "v17": {"NCHW": [13, 14, 8, 3, 24], "NHWC": [14, 16, 8, 3, 24]},
 }
-"""Before the first block, in each block, and in the heads."""
+"""The limits on the number of kernels before the first block, in each block, and in the heads."""
 LAYOUTS = {
     ("NCHW", True): {},
     ("NCHW", False): {"migraphxWinograd": False},
     ("NHWC", True): {"migraphxChannelsLast": True, "migraphxWinograd": True},
     ("NHWC", False): {"migraphxChannelsLast": True},
 }
-"""By layout and masks. Without rocMLIR, MIOpen gets every convolution whatever `migraphxWinograd` says."""
+"""Config keys by (layout, masks). Without rocMLIR, MIOpen gets every convolution despite `migraphxWinograd`."""
 VARIANTS = {
     "b10c384": (("NCHW", True), ("NHWC", False)),
     "b18c384nbt": (("NHWC", False), ("NCHW", True)),
     "v11": (("NHWC", True), ("NCHW", False)),
     "v17": (("NCHW", False), ("NHWC", True)),
 }
-"""The nets' first variants are the four pairs. With the second, convolutions and attention each get all four."""
+"""Each net's keys into LAYOUTS. The first ones cover all four; with the second, convolutions and attention each do."""
 
 
 @pytest.fixture(scope="module")
@@ -85,7 +85,7 @@ def trial(tmp_path_factory):
 
 
 def first_weights(net):
-    """The number of each block's first weight, and then the heads'. The first two are the input's."""
+    """Return the index of each block's first weight, and then of the heads'. The first two weights are the input's."""
     style = GraphStyle(2, weights_as_inputs=True)
     totals = [len(graph_and_weights(shortened(net, slice(end)), style)[1]) for end in range(len(net.blocks) + 1)]
     return [2 + total - totals[0] for total in totals]
@@ -111,8 +111,8 @@ def test_a_net_compiles_into_few_kernels_and_runs_through_a_slot(trial, name):
         assert sum("group[tag=attention]" in each.text for each in program) == attentions, variant
         constants = [each.elements for each in program if each.operator == "hip::hip_copy_literal"]
         assert max(constants) <= BATCH * FRAME**2, f"{variant}: larger than one channel of an activation"
-        parts, most = kernels_by_part(listing, first_weights(net)), MAX_KERNELS[name][variant[0]]
-        assert all(0 < count <= limit for count, limit in zip(parts, most, strict=True)), (variant, parts)
+        parts, limits = kernels_by_part(listing, first_weights(net)), MAX_KERNELS[name][variant[0]]
+        assert all(0 < count <= limit for count, limit in zip(parts, limits, strict=True)), (variant, parts)
         assert launches == [sum(parts) - attentions] * 2, variant
 
 

@@ -1,4 +1,4 @@
-"""Answers, failures and the cache of programs on the GPU's path, against a strict fake."""
+"""Tests the GPU path's outputs, failures and program cache, against a strict fake of ROCm."""
 
 import ctypes
 import errno
@@ -93,7 +93,7 @@ class Shared(dict):
 @pytest.mark.parametrize(
     "rocm", [{}, {"float_code": 3}, {"transposed": ("policy", "ownership")}], ids=["rocm 7.2", "rocm 7.0", "strides"]
 )
-def test_batches_in_flight_get_their_own_answers(node, rocm, monkeypatch):
+def test_batches_in_flight_get_their_own_outputs(node, rocm, monkeypatch):
     node.install(**rocm)
     on_gpu, on_cpu = node.open(slots=2), evaluator()
     buckets, seconds = record_batches(on_gpu, monkeypatch)
@@ -108,7 +108,7 @@ def test_batches_in_flight_get_their_own_answers(node, rocm, monkeypatch):
 
 
 @pytest.mark.parametrize("keys", [{}, {"migraphxChannelsLast": True}, {"migraphxWeightsAsInputs": False}], ids=str)
-def test_two_nets_of_one_shape_each_get_their_own_answers(node, keys):
+def test_two_nets_of_one_shape_each_get_their_own_outputs(node, keys):
     nets = TINY, random_net("tiny", 1)
     opened = [node.open(net, slots=5, **keys) for net in nets]
     batches = [(net, slot) for net, each in zip(nets, opened, strict=True) for slot in each.slots[::2]]
@@ -122,7 +122,7 @@ def test_two_nets_of_one_shape_each_get_their_own_answers(node, keys):
     opened[1].close()
 
 
-def test_the_native_calls_answer_a_batch_and_a_failed_one_leaves_the_stream_usable(node):
+def test_the_native_calls_run_a_batch_and_a_failed_one_leaves_the_stream_usable(node):
     opened, rows = node.open(), boards(4, 7, seed=3)
     slot = opened.slots[0]
     for name, array in vars(rows).items():
@@ -169,7 +169,7 @@ def test_outputs_that_need_reordering_are_left_to_python(node):
     opened.close()
 
 
-def test_a_gpu_uses_fp16_unless_told_otherwise(node):
+def test_a_gpu_uses_fp16_by_default(node):
     opened = node.open(useFP16=None)
     assert opened.precision is Precision.FP16
     opened.close()

@@ -58,7 +58,7 @@ assert_close(run(ref.slots[0], rows), run(evaluator(net, **options).slots[0], ro
     assert result.returncode == 0, result.stderr
 
 
-def test_the_librarys_own_words_reach_the_user(tmp_path):
+def test_the_librarys_own_message_reaches_the_user(tmp_path):
     text = """
 from pathlib import Path
 from katafleet.nn.migraphx_backend import compiler

@@ -83,7 +83,7 @@ def test_a_written_net_reads_back_the_same(name):
     ],
     ids=["bin", "no last newline", "two gzip members", "txt.gz", "text without one", "crlf", "bom and blanks"],
 )
-def test_the_form_is_told_from_the_contents(data):
+def test_the_format_is_detected_from_the_contents(data):
     assert same_weights(parse_net(data, "model.bin.gz"), TINY)
 
 

@@ -8,7 +8,7 @@ from katafleet.nn import read_net
 from katafleet.nn.backend import BackendSpec, host_buffers
 from katafleet.nn.batch import GLOBALS, PLANES, SYMMETRIES
 from katafleet.nn.model import description as parts
-from katafleet.nn.model.int8 import choose_steps, weights_after, with_int8
+from katafleet.nn.model.int8 import choose_quant_scales, weights_after, with_int8
 from katafleet.nn.precision import Precision
 from katafleet.nn.torch_backend.fusion import layers_for_int8
 from katafleet.nn.torch_backend.plain import PlainNet
@@ -23,7 +23,7 @@ def load(name):
 
 
 def in_int8(net, frame, layers=slice(None)):
-    """With those of the layers that can have them, whatever the error. Some inputs are out of range."""
+    """Quantize the `layers` slice of the layers that can be INT8, whatever the error. Some inputs get clipped."""
     blocks, ranges, rows = layers_for_int8(net), {}, samples(frame)
 
     def observe(source, values):
@@ -33,7 +33,7 @@ def in_int8(net, frame, layers=slice(None)):
     plain(*map(torch.from_numpy, (rows.symmetry, rows.global_features, rows.planes)))
     chosen = list(blocks)[layers]
     assert chosen
-    return with_int8(net, {it: choose_steps(it, ranges[it], weights_after(it, blocks[it])) for it in chosen})
+    return with_int8(net, {it: choose_quant_scales(it, ranges[it], weights_after(it, blocks[it])) for it in chosen})
 
 
 def spec_for(net, frame, full_frame=False, precision=Precision.FP32, optimistic=False):
@@ -53,7 +53,7 @@ def samples(frame, full_frame=False):
 
 
 def odd_net():
-    """No width is round, no kernel is square, and blocks follow each other in ways that trained nets do not use."""
+    """Return a net with irregular widths, non-square kernels and sequences of blocks that trained nets do not use."""
     make = _Maker()
     inner = make.attention(37, 6, 2, 10, 40), make.residual(37, 9), make.feed_forward(37, 5)
     nested = parts.NestedBlock(make.norm(70), make.conv(70, 37, 3, 1), inner, make.norm(37), make.conv(37, 70, 1, 3))
@@ -62,14 +62,14 @@ def odd_net():
 
 
 def wide_net():
-    """Too wide for one tile, with a trunk too large for FP16."""
+    """Return a net that is too wide for one tile, and whose trunk values are too large for FP16."""
     make = _Maker()
     layer = make.attention(290, 2, 2, 8, 8), make.feed_forward(290, 20)
     return make.net(290, layer, over_board=True, gain=3e4)
 
 
 def wide_layers_net():
-    """Its feed-forward block is too wide to share a kernel, and its query heads share their keys."""
+    """Return a net whose feed-forward block is too wide to share a kernel, and whose query heads share keys."""
     make = _Maker()
     return make.net(370, (make.attention(370, 4, 2, 30, 9), make.feed_forward(370, 70)), over_board=False)
 

@@ -10,15 +10,15 @@ from triton.runtime import interpreter
 
 from katafleet.nn.backend import host_buffers
 from katafleet.nn.self_check import Reference, Tolerance
-from katafleet.nn.torch_backend import steps
+from katafleet.nn.torch_backend import ops
 from katafleet.nn.torch_backend.fusion import fuse
 from katafleet.nn.torch_backend.launch import Workspace
 from katafleet.nn.torch_backend.ports import Ports
 from tests.nn.torch_backend import cases
 
-# Some times the error of FP16's rounding on these nets, and far less than the self-check lets pass.
+# A few times FP16's rounding error on these nets, and far less than the self-check allows.
 TOLERANCE = Tolerance(worst=0.015, average=0.003)
-# For eight-bit nets, in which FP16 also turns a few roundings. It is far less than all their rounding does.
+# For INT8 nets, in which FP16 also flips a few roundings. It is far less than their whole quantization error.
 INT8_TOLERANCE = Tolerance(worst=0.04, average=0.008)
 
 
@@ -32,7 +32,7 @@ interpreter._patch_lang_tensor = patch_tensor
 
 
 def differences(name, frame, full_frame, rows, large_tiles, vendor, optimistic, int8):
-    """From the FP32 reference, on these of its rows."""
+    """Run the fused ops on these rows of the FP32 reference, and return the differences from it."""
     net = cases.in_int8(cases.load(name), frame, int8) if int8 else cases.load(name)
     spec = cases.spec_for(net, frame, full_frame, optimistic=optimistic)
     reference = Reference(spec, cases.samples(frame, full_frame))
@@ -43,10 +43,10 @@ def differences(name, frame, full_frame, rows, large_tiles, vendor, optimistic, 
     ):
         space[buffer][: len(rows)] = torch.from_numpy(array[rows])
 
-    steps.MIN_ROWS_FOR_LARGE_TILES, steps.MAX_PADDING = 0, np.inf
-    for step in fuse(spec.net, frame, full_frame, space.device, optimistic, vendor):
-        tile = next(iter(step.candidates(vendor)), None) if large_tiles else None
-        step.launch(space, len(rows), tile).run()
+    ops.MIN_ROWS_FOR_LARGE_TILES, ops.MAX_PADDING = 0, np.inf
+    for op in fuse(spec.net, frame, full_frame, space.device, optimistic, vendor):
+        tile = next(iter(op.candidates(vendor)), None) if large_tiles else None
+        op.launch(space, len(rows), tile).run()
 
     outputs = host_buffers(len(rows), frame, optimistic=optimistic)[1]
     for buffer, array in zip((ports.policy, ports.values, ports.ownership), vars(outputs).values(), strict=True):

@@ -1,4 +1,4 @@
-"""Which layers get eight bits, and what is reported of them."""
+"""Tests which layers are quantized to INT8, and what is reported about them."""
 
 from dataclasses import astuple, replace
 
@@ -9,7 +9,7 @@ from katafleet import nn
 from katafleet.common.errors import InputError
 from katafleet.configs import parse_config
 from katafleet.nn.model import description as parts
-from katafleet.nn.model.int8 import whole_weights
+from katafleet.nn.model.int8 import quantize_weights
 from katafleet.nn.precision import Precision
 from katafleet.nn.self_check import Reference, SelfCheckError, self_check, tolerance_for
 from katafleet.nn.torch_backend import open_backend
@@ -21,21 +21,21 @@ POSITIONS = boards(64, 5)
 
 
 def rounded_norms(net):
-    return [norm.steps is not None for block in net.blocks for norm in (block.norm1, block.norm2)]
+    return [norm.quant_scales is not None for block in net.blocks for norm in (block.norm1, block.norm2)]
 
 
-def test_a_net_that_bears_it_gets_int8_everywhere_and_its_weights_are_whole():
+def test_a_net_that_tolerates_it_gets_int8_everywhere_and_its_weights_are_integers():
     net = calibrate(tiny_net("tiny-v11-res-mish"), POSITIONS, on_gpu=False).net
     assert (net.rounding.layers, net.rounding.possible_layers, rounded_norms(net)) == (6, 6, [True] * 6)
     assert all(0 < share < 0.5 for share in astuple(net.rounding.shares_of_noise))
-    conv, steps = net.blocks[0].conv2, net.blocks[0].norm2.steps
-    whole, units = whole_weights(conv, steps)
-    np.testing.assert_allclose(whole * units[:, None, None, None], conv * steps[:, None, None], rtol=1e-5)
-    assert (np.abs(whole).max(axis=(1, 2, 3)) == 127).all()
+    conv, quant_scales = net.blocks[0].conv2, net.blocks[0].norm2.quant_scales
+    integers, units = quantize_weights(conv, quant_scales)
+    np.testing.assert_allclose(integers * units[:, None, None, None], conv * quant_scales[:, None, None], rtol=1e-5)
+    assert (np.abs(integers).max(axis=(1, 2, 3)) == 127).all()
 
 
-def test_a_layer_that_rounding_ruins_keeps_its_bits_and_the_others_do_not():
-    """Two of its inputs are large and nearly equal, and it reads their difference."""
+def test_a_layer_that_rounding_ruins_is_the_only_one_not_quantized():
+    """Two of the layer's inputs are large and nearly equal, and it computes their difference."""
     net = tiny_net("tiny-v11-res-mish")
     block = net.blocks[0]
     conv1, conv2, scale, bias = (it.copy() for it in (block.conv1, block.conv2, block.norm2.scale, block.norm2.bias))
@@ -66,7 +66,7 @@ def test_the_error_is_measured_on_other_positions_than_the_ranges():
     assert calibrate(tiny_net("tiny-v11-res-mish"), positions, on_gpu=False).net.rounding.layers < 6
 
 
-def test_the_self_checks_reference_rounds_as_the_back_end_does_and_a_wrong_step_fails():
+def test_the_self_checks_reference_rounds_as_the_back_end_does_and_a_wrong_scale_fails():
     calibration = calibrate(tiny_net(MIXED), POSITIONS, on_gpu=False)
     spec = cases.spec_for(calibration.net, 5, precision=Precision.INT8)
     exact, rounded = (Reference(replace(spec, net=it), calibration.samples) for it in (tiny_net(MIXED), spec.net))
@@ -78,7 +78,7 @@ def test_the_self_checks_reference_rounds_as_the_back_end_does_and_a_wrong_step_
     assert near < far / 10
 
     block = next(it for it in spec.net.blocks if isinstance(it, parts.ResidualBlock))
-    clipping = replace(block, norm1=replace(block.norm1, steps=block.norm1.steps / 8))
+    clipping = replace(block, norm1=replace(block.norm1, quant_scales=block.norm1.quant_scales / 8))
     wrong = replace(spec.net, blocks=tuple(clipping if it is block else it for it in spec.net.blocks))
     with pytest.raises(SelfCheckError, match="nnPrecision=FP16"):
         self_check(open_backend(replace(spec, net=wrong)).slots, spec, calibration.samples, (9,), label="it", rows=0)

@@ -6,7 +6,7 @@ from katafleet.nn.torch_backend.clock import BusyClock
 
 
 @dataclass
-class Mark:
+class Event:
     milliseconds: float
     done: bool = True
 
@@ -20,15 +20,15 @@ class Mark:
 def test_overlaps_count_once_and_gaps_not_at_all():
     clock = BusyClock()
     for start, end in (0, 10), (5, 15), (6, 8), (14, 16), (30, 34):
-        clock.add(Mark(start), Mark(end))
+        clock.add(Event(start), Event(end))
     assert clock.collect() == pytest.approx(0.020)
     assert clock.collect() == 0
 
 
 def test_a_batch_that_overtakes_another_is_counted_when_that_one_ends():
-    clock, late = BusyClock(), Mark(10, done=False)
-    clock.add(Mark(0), late)
-    clock.add(Mark(2), Mark(4))
+    clock, late = BusyClock(), Event(10, done=False)
+    clock.add(Event(0), late)
+    clock.add(Event(2), Event(4))
     assert clock.collect() == 0
     late.done = True
     assert clock.collect() == pytest.approx(0.010)

@@ -56,13 +56,11 @@ def first_blocks(architecture):
 
 
 def launches_of(architecture, vendor, candidates=None, boards=BOARDS, int8=False):
-    """The net's first blocks and both its ends: every step with the cautious tile, and with its first candidates."""
+    """Return the launches of the net's first blocks and both ends, with the cautious tile and the first candidates."""
     net = cases.in_int8(first_blocks(architecture), 2) if int8 else first_blocks(architecture)
     space = UntouchedWorkspace(BOARDS, torch.device("cpu"), vendor=vendor)
-    steps = fuse(net, 19, False, space.device, vendor=vendor)
-    return [
-        step.launch(space, boards, tile) for step in steps for tile in (None, *step.candidates(vendor)[:candidates])
-    ]
+    ops = fuse(net, 19, False, space.device, vendor=vendor)
+    return [op.launch(space, boards, tile) for op in ops for tile in (None, *op.candidates(vendor)[:candidates])]
 
 
 def variety(launch):
@@ -86,7 +84,7 @@ def check_fits_cdna(launch):
 
 @pytest.mark.parametrize("architecture", LARGE_NETS if IN_CI else LARGE_NETS[:2])
 def test_on_cdna_the_products_move_wide_blocks_spill_nothing_and_use_the_matrix_cores(architecture):
-    """CI compiles every step with the cautious tile and the first candidate, and for two nets one of the rest."""
+    """CI compiles every op with the cautious tile and the first candidate, and for two nets one of the rest."""
     candidates = None if IN_CI and architecture in LARGE_NETS[:2] else 1
     launches = {variety(launch): launch for launch in launches_of(architecture, "amd", candidates)}
     defaults = launches_of(architecture, "amd", 1) if IN_CI else []
@@ -96,7 +94,7 @@ def test_on_cdna_the_products_move_wide_blocks_spill_nothing_and_use_the_matrix_
 
 
 @pytest.mark.parametrize("architecture", LARGE_NETS if IN_CI else LARGE_NETS[1:2])
-def test_on_cdna_eight_bit_layers_use_its_own_matrix_instructions_and_fit_too(architecture):
+def test_on_cdna_int8_layers_use_its_own_matrix_instructions_and_fit_too(architecture):
     candidates = None if THOROUGH else 1 if IN_CI else 0
     launches = launches_of(architecture, "amd", candidates, int8=True)
     rounding = {(variety(it), it.signature.count("int8")): it for it in launches if "int8" in it.signature}
@@ -124,11 +122,11 @@ def test_one_compiled_kernel_serves_every_small_bucket_on_cdna():
 
 
 def test_hopper_finishes_all_products_before_a_loop_computes_their_next_operands():
-    """The rule in the docstring of `kernels`. Breaking it gives errors too rare for any comparison to be sure of."""
+    """Checks the rule in the docstring of `kernels`. Breaking it gives errors too rare for a comparison to catch."""
     launches = {launch.kernel: launch for launch in launches_of("b10c384h6nbttflrs", "nvidia")}
     rounded = {it.kernel: it for it in launches_of("b10c384h6nbttflrs", "nvidia", int8=True)}
     space = UntouchedWorkspace(BOARDS, torch.device("cpu"))
-    large_heads = (step.launch(space, BOARDS, None) for step in fuse(cases.odd_net(), 19, False, space.device))
+    large_heads = (op.launch(space, BOARDS, None) for op in fuse(cases.odd_net(), 19, False, space.device))
     launches[kernels.attend] = next(launch for launch in large_heads if launch.kernel is kernels.attend)
     for launch in (*(launches[it] for it in (*MATRIX_KERNELS, kernels.whole_head)), rounded[kernels.feed_forward]):
         code = compiled_for(GPUTarget("cuda", 90, 32), launch).asm["ttgir"]

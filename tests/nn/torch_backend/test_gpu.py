@@ -46,7 +46,7 @@ def test_any_net_passes_its_self_check_in_any_frame(name, frame, batch, half):
 
 
 @pytest.mark.parametrize("name", ["tiny-v15-nbt-mish.bin.gz", "tiny-v17-mixed-q-passalive.bin.gz", "wide layers"])
-def test_every_kind_of_eight_bit_layer_passes_its_self_check(name):
+def test_every_kind_of_int8_layer_passes_its_self_check(name):
     config = parse_config("bSizes = 7,9\nbSizeRelProbs = 1,1\nnnPrecision = 8bit")
     net, choice = cases.load(name), nn.choose_backend("auto", config.evaluator)
     evaluator = load_net(net.name, net, config, choice, plan_engine(config, choice, net=net)).evaluator
@@ -62,7 +62,7 @@ def test_the_optimistic_policy_passes_its_self_check():
 
 def test_nets_come_and_go_while_one_plays_with_no_compiling_and_no_leak(monkeypatch):
     playing, stop = open_checked(nn.random_net("tiny", 0), 9, 128), threading.Event()
-    compiled, answers = [], set()
+    compiled, results = [], set()
     monkeypatch.setattr(triton.knobs.runtime, "jit_post_compile_hook", lambda **facts: compiled.append(facts))
 
     def play(slot):
@@ -70,16 +70,16 @@ def test_nets_come_and_go_while_one_plays_with_no_compiling_and_no_leak(monkeypa
         while not stop.is_set():
             slot.submit(128)
             slot.wait()
-            answers.add(slot.outputs.policy.tobytes())
+            results.add(slot.outputs.policy.tobytes())
 
     memory = torch.cuda.memory_allocated()
     with ThreadPoolExecutor() as pool:
-        players = [pool.submit(play, slot) for slot in playing.slots]
+        futures = [pool.submit(play, slot) for slot in playing.slots]
         try:
             for seed in range(1, 20):
                 open_checked(nn.random_net("tiny", seed), 9, 128).close()
         finally:
             stop.set()
-    assert [player.exception() for player in players] == [None, None]
-    assert (len(answers), compiled, torch.cuda.memory_allocated()) == (1, [], memory)
+    assert [future.exception() for future in futures] == [None, None]
+    assert (len(results), compiled, torch.cuda.memory_allocated()) == (1, [], memory)
     playing.close()

@@ -57,7 +57,7 @@ def test_the_optimistic_policy_agrees(differences, name):
         pytest.param("tiny-v15-nbt-mish.bin.gz", slice(None), False, "nvidia", marks=only_in_ci),
     ],
 )
-def test_any_choice_of_eight_bit_layers_agrees(differences, name, layers, large_tiles, vendor):
+def test_any_choice_of_int8_layers_agrees(differences, name, layers, large_tiles, vendor):
     assert differences(name, 3, False, [5, 8, 2], large_tiles=large_tiles, vendor=vendor, int8=layers) == []
 
 

@@ -1,4 +1,4 @@
-"""Tuning, on a made-up step whose tiles have known speeds and faults."""
+"""Tuning, on a made-up op whose tiles have known speeds and faults."""
 
 from dataclasses import dataclass
 
@@ -57,9 +57,9 @@ def tune(tmp_path, monkeypatch):
 
     def choose(tiles, amounts=(1, 2), name="card", shared=None, busy=False):
         choose.timed = 0
-        steps = [AddInPlace(amount, tiles) for amount in amounts]
+        ops = [AddInPlace(amount, tiles) for amount in amounts]
         device = Device(name, "nvidia", compile_all, seconds_for, busy)
-        return choose_tiles(steps, Workspace(4, torch.device("cpu")), device, shared)
+        return choose_tiles(ops, Workspace(4, torch.device("cpu")), device, shared)
 
     return choose
 

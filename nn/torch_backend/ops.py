@@ -1,4 +1,4 @@
-"""Each kind of step turns its weights, its buffers and a tile into a launch."""
+"""The fused ops. Each builds a kernel launch from its weights, its buffers and a tile."""
 
 import math
 from collections.abc import Sequence
@@ -30,22 +30,24 @@ class Affine:
 
 @dataclass(frozen=True, eq=False)
 class Results:
-    """The forms in which a step leaves its sum. It writes only those that a later step reads."""
+    """The buffers in which an op writes its sum. Only the forms that a later op reads are set."""
 
     raw: Buffer | None = None
+    """The sum itself."""
     squares: Buffer | None = None
+    """Each point's sum of squares, in one or more parts, for a later RMS norm."""
     activated: Buffer | None = None
     affine: Affine | None = None
-    """What makes `activated`."""
+    """The scale, bias and activation that turn the sum into `activated`."""
     mask: Buffer | None = None
     input_gains: torch.Tensor | None = None
-    """[C]. Instead of `affine`: `activated` is the sum times these, in eight bits with a step for each point."""
-    steps: Buffer | None = None
-    """Those steps."""
+    """[C]. Replaces `affine`: `activated` is then the sum times these, quantized to INT8 with a scale per point."""
+    point_scales: Buffer | None = None
+    """The quantization scale of each point, if `input_gains` is set."""
 
     @property
     def buffers(self) -> list[Buffer]:
-        return [buffer for buffer in (self.raw, self.squares, self.activated, self.steps) if buffer]
+        return [buffer for buffer in (self.raw, self.squares, self.activated, self.point_scales) if buffer]
 
     def arguments(self, space: Workspace) -> dict[str, Any]:
         return {
@@ -66,7 +68,7 @@ class Rms:
 
 @dataclass(frozen=True, eq=False)
 class Convolution:
-    """The step that runs `kernels.convolve`: a convolution or matrix product."""
+    """The op that runs `kernels.convolve`: a convolution or matrix product."""
 
     source: Buffer
     weights: torch.Tensor
@@ -79,8 +81,9 @@ class Convolution:
     rotation: torch.Tensor | None = None
     gated: bool = False
     sum_scales: torch.Tensor | None = None
-    """[N], if the source and the weights are INT8."""
-    source_steps: Buffer | None = None
+    """[N]. Factors on the sums, which dequantize an INT8 product and scale a gated layer's result for INT8."""
+    source_scales: Buffer | None = None
+    """Each point's quantization scale, if the source was quantized per point."""
 
     @property
     def writes(self) -> Sequence[Buffer]:
@@ -123,9 +126,9 @@ class Convolution:
             board_bias=space.get(self.board_bias),
             rotation=self.rotation,
             sum_scales=self.sum_scales,
-            source_steps=space.get(self.source_steps),
+            source_scales=space.get(self.source_scales),
             input_gains=self.results.input_gains,
-            steps=space.get(self.results.steps),
+            point_scales=space.get(self.results.point_scales),
             epsilon=self.rms and self.rms.epsilon,
             boards=boards,
             side=side,
@@ -153,7 +156,7 @@ def _mostly_empty(tile: Tile, boards: int) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Attention:
-    """The step that runs `kernels.attend`."""
+    """The op that runs `kernels.attend`."""
 
     projected: Buffer
     """All queries, then all keys, then all values."""
@@ -163,7 +166,7 @@ class Attention:
     heads: int
     key_heads: int
     key_size: int
-    """With its padding."""
+    """The size of a key, including its padding."""
     score_scale: float
 
     @property
@@ -202,7 +205,7 @@ class Attention:
 
 @dataclass(frozen=True, eq=False)
 class WholeHeads:
-    """The step that runs `kernels.whole_head`: the norm, the three projections and the attention."""
+    """The op that runs `kernels.whole_head`: the norm, the three projections and the attention."""
 
     source: Buffer
     source_squares: Buffer
@@ -253,13 +256,13 @@ class WholeHeads:
 
 
 def _to_powers_of_two(score_scale: float) -> float:
-    """The same scale, for a product of stored values and for base 2."""
+    """Convert the scale of attention scores, for use on a product of stored values and with `exp2`."""
     return float(score_scale * kernels.HEADROOM.value**2 * math.log2(math.e))
 
 
 @dataclass(frozen=True, eq=False)
 class FeedForward:
-    """The step that runs `kernels.feed_forward`: attention's projection, and the feed-forward layer after it."""
+    """The op that runs `kernels.feed_forward`: attention's projection, and the feed-forward layer after it."""
 
     attended: Buffer
     projection: torch.Tensor
@@ -272,9 +275,9 @@ class FeedForward:
     """[C, H]"""
     results: Results
     input_gains: torch.Tensor | None = None
-    """[C], if `expand` is INT8."""
+    """[C]. The reciprocals of the input's quantization scales, if `expand` is INT8."""
     sum_scales: torch.Tensor | None = None
-    """[2 H], likewise."""
+    """[2 H]. The factors that dequantize the sums, if `expand` is INT8."""
 
     @property
     def writes(self) -> Sequence[Buffer]:
@@ -318,7 +321,7 @@ class FeedForward:
 
 @dataclass(frozen=True, eq=False)
 class Bridge:
-    """The step that runs `kernels.bridge`: out of one nested block and into the next."""
+    """The op that runs `kernels.bridge`: out of one nested block and into the next."""
 
     source: Buffer
     widen: torch.Tensor
@@ -369,12 +372,12 @@ def _view_rows(space: Workspace, rows: int, tile: Tile, buffer: Buffer | None, w
 
 @dataclass(frozen=True, eq=False)
 class PerBoard:
-    """A kernel of `kernels.boards`. They take so little time that they have no tiles to choose from."""
+    """The op that runs a kernel of `kernels.boards`. Those take so little time that they have no tiles to tune."""
 
     kernel: Any
     programs_per_board: int
     arguments: dict[str, Any]
-    """Buffers stand for their tensors."""
+    """The kernel's arguments. At launch, each `Buffer` is replaced by its tensor."""
     writes: Sequence[Buffer] = ()
 
     def candidates(self, vendor: str) -> Sequence[Tile]:
@@ -388,7 +391,7 @@ class PerBoard:
 
 
 def _view(space: Workspace, tensor: torch.Tensor | None, *block: int) -> Any:
-    """A view that moves blocks of this shape, or None if there is no such tensor or the block is empty."""
+    """Return a view that moves blocks of this shape, or None if there is no tensor or the block is empty."""
     if tensor is None or not all(block):
         return None
     if space.vendor == "nvidia":
