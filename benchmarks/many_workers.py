@@ -105,7 +105,7 @@ class SimulatedCluster:
 
         return [find(lane) for lane in range(self.workers) if f"worker{lane}" not in known]
 
-    def ask_for(self, needs: dict[Need, int]) -> None:
+    def set_demand(self, needs: dict[Need, int]) -> None:
         pass
 
 

@@ -1,4 +1,4 @@
-"""Jobs, their workers on Ray, new nets, and the fleet's status.
+"""The coordinator: it schedules jobs' workers on Ray, announces new nets, and reports the fleet's status.
 
 Only the `on_ray` package imports Ray, and only once a cluster is needed.
 """

@@ -1,4 +1,7 @@
-"""What the coordinator needs of the machines under it. Ray provides it, and so does this process alone."""
+"""The interface between the coordinator and the machines that run its workers.
+
+It has two implementations: `RayCluster`, and `ThisProcess` for `--no-ray`.
+"""
 
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
@@ -9,7 +12,7 @@ from katafleet.coordinator.status import Event
 from katafleet.worker.lane.status import LaneSpec, LaneStatus
 
 Fault = Literal["device", "net", "store"]
-"""What a worker knows to be the cause of its error."""
+"""The cause of a worker's error, if the worker can identify it."""
 
 
 @dataclass(frozen=True)
@@ -27,23 +30,23 @@ class Node:
 
 @dataclass(frozen=True)
 class Order:
-    """Everything that starts one worker."""
+    """Everything that is needed to start one worker."""
 
     name: str
-    """Unique, and the same for a coordinator that finds the worker again after a restart."""
+    """A unique name, by which a restarted coordinator finds the worker again."""
     node: str
     spec: LaneSpec
     cpu_slot: str | None = None
-    """Names a CPU worker's share of its node. None asks for a GPU."""
+    """A CPU worker's slot on its node, such as `cpu0`. None requests a GPU."""
     cpus: float = 0.0
-    """The cores to reserve."""
+    """The number of cores to reserve."""
     avoid: frozenset[str] = frozenset()
-    """Devices that are set aside. A worker that is given one holds it and does not play, so that no other gets it."""
+    """The node's quarantined devices. A worker that is given one is parked: see `Report.parked`."""
 
 
 @dataclass(frozen=True)
 class Report:
-    """What a worker says of itself when the coordinator asks."""
+    """A worker's state, which it returns when the coordinator polls it."""
 
     order: Order
     gpu: str
@@ -51,15 +54,16 @@ class Report:
     ended: bool = False
     error: str = ""
     bad_input: bool = False
-    """The error is the job's fault, so no other device would do better."""
+    """True if the job's input caused the error, so it would fail on any other device too."""
     log: tuple[Event, ...] = ()
-    """What a worker in another process has logged since its last report."""
+    """The messages that the worker has logged since its last report, if it runs in another process."""
     gpu_load: float | None = None
     gpu_watts: float | None = None
     fault: Fault | None = None
 
     @property
     def parked(self) -> bool:
+        """True if the worker got a quarantined device. It holds the device idle, so that no other worker gets it."""
         return self.gpu in self.order.avoid
 
 
@@ -68,16 +72,16 @@ class WorkerLost(KatafleetError):
 
 
 class Link(Protocol):
-    """The coordinator's end of one worker. No call waits for the worker."""
+    """The coordinator's handle on one worker. No call waits for the worker's reply."""
 
-    def ask(self) -> None:
-        """Ask for a report, unless one is on its way."""
+    def request_report(self) -> None:
+        """Request a report, unless a request is already pending."""
 
-    def answer(self) -> Report | None:
-        """The report that was asked for, once, if it has come. Raises `WorkerLost`."""
+    def take_report(self) -> Report | None:
+        """Return the requested report once, or None if it has not arrived. Raises `WorkerLost`."""
 
     def stop(self) -> None:
-        """Tell the worker to commit, save its games and end."""
+        """Ask the worker to commit, save its games and exit."""
 
     def kill(self) -> None: ...
 
@@ -91,12 +95,12 @@ class Found:
     node: str
     link: Link
     version: str
-    """Its version of katafleet. The link works only if that is ours."""
+    """The worker's version of katafleet. The link works only if the coordinator has the same version."""
 
 
 @dataclass(frozen=True)
 class Need:
-    """Workers that no node has room for."""
+    """A kind of worker that the autoscaler is asked to make room for."""
 
     gpu: bool
     accelerators: tuple[str, ...] | None
@@ -112,11 +116,11 @@ class Cluster(Protocol):
     def nodes(self) -> list[Node]: ...
 
     def can_add_gpus(self) -> bool:
-        """Whether an autoscaler could bring nodes with GPUs."""
+        """Return whether an autoscaler could add nodes with GPUs."""
 
     def start(self, order: Order) -> Link: ...
 
     def find_workers(self, known: Container[str]) -> Sequence[Found]: ...
 
-    def ask_for(self, needs: dict[Need, int]) -> None:
-        """Replace the demand that the autoscaler sees."""
+    def set_demand(self, needs: dict[Need, int]) -> None:
+        """Replace the demand that the autoscaler sees: the number of workers of each kind that have no node."""

@@ -1,4 +1,4 @@
-"""Checks that a node is fit to play: its devices, Ray, the store, and a real self-check."""
+"""`doctor`: checks a node's devices, host, Ray and store, and runs a net's self-check on it."""
 
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
@@ -11,8 +11,8 @@ from katafleet.nn.machine.diagnosis import Finding, check_devices, check_host
 from katafleet.nn.machine.host import available_cores, memory_bytes
 
 
-def examine(config: Config, net: Net, backend: str, store: str | None, address: str | None) -> Iterator[Finding]:
-    """A failed check does not stop the later ones."""
+def run_checks(config: Config, net: Net, backend: str, store: str | None, address: str | None) -> Iterator[Finding]:
+    """Run every check, and yield its findings. A failed check does not stop the later ones."""
     gpus = find_gpus()
     yield from check_devices()
     yield check_host(gpus, available_cores(), memory_bytes())

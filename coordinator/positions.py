@@ -1,4 +1,4 @@
-"""Reads a job's start positions where it is submitted, for the store."""
+"""Reads a job's start positions on the submitting machine, so that they can be put in the store."""
 
 import logging
 from typing import NamedTuple
@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 
 
 class ReadyPositions(NamedTuple):
-    """Positions that have been read and checked, or none."""
+    """Serialised start positions that have been read and checked. `data` is None if there are none to store."""
 
     data: bytes | None = None
 
@@ -26,7 +26,10 @@ class ReadyPositions(NamedTuple):
 
 
 def ready_positions(config: Config, *, plays_elsewhere: bool) -> ReadyPositions:
-    """A cluster's nodes may have a folder that this machine lacks."""
+    """Read the config's start positions, if it has any.
+
+    With `plays_elsewhere`, a missing folder is only a warning, since the cluster's nodes may have it.
+    """
     if not config.setup.has_start_positions:
         return ReadyPositions()
     from katafleet.worker.games.position_sources import NoSuchFolder
@@ -43,7 +46,7 @@ def ready_positions(config: Config, *, plays_elsewhere: bool) -> ReadyPositions:
 
 
 def same_positions(old: Config, new: Config) -> bool:
-    """Whether the two would read the same from the same folders."""
+    """Return whether two configs would load the same start positions from the same folders."""
     return _sources(old) == _sources(new)
 
 

@@ -1,4 +1,4 @@
-"""Finds the job that a `run` is to carry on, and gives it the command's settings. Or else starts one."""
+"""Finds the job that a `run` should resume and applies the command's settings to it, or else starts a new job."""
 
 import logging
 from contextlib import suppress
@@ -17,7 +17,10 @@ _SET_TOGETHER = (("config_text", "positions"), ("model",), ("games", "rows"))
 
 
 def job_for(store: Store, command: JobSpec) -> tuple[Job, bool]:
-    """The job, and whether it was there before. Only one with a name may be over, or stay drained."""
+    """Return the job for a `run` command, and whether it already existed.
+
+    Only a named job can be returned in an ended or drained state.
+    """
     jobs = Jobs(store)
     if command.name is None:
         job, resumed = _unnamed_job(store, jobs, command)
@@ -50,14 +53,14 @@ def _named_job(store: Store, jobs: Jobs, job: Job, command: JobSpec) -> Job:
 def _unnamed_job(store: Store, jobs: Jobs, command: JobSpec) -> tuple[Job, bool]:
     job = jobs.unfinished_run()
     if job and not (job.spec.match or command.match):
-        if _merged(command, job) != job.spec and _end_if_spent(store, job):
+        if _merged(command, job) != job.spec and _end_if_done_or_unplayed(store, job):
             return jobs.resume_or_start(command)
         job = _edit(store, job, command)
         return job if job.is_playable else jobs.set_state(job.id, "active"), True
     try:
         return jobs.resume_or_start(command)
     except InputError:
-        if job is None or not _end_if_spent(store, job):
+        if job is None or not _end_if_done_or_unplayed(store, job):
             raise
         return jobs.resume_or_start(command)
 
@@ -84,16 +87,22 @@ def _how_to_cancel(store: Store, job: Job) -> str:
 
 
 def _merged(command: JobSpec, job: Job) -> JobSpec:
-    """The job's spec, with whatever this command says otherwise than the last one did."""
+    """Return the job's spec with the settings in which this command differs from the previous one.
+
+    So a change made by `job set` survives running the same command again.
+    """
     last = job.commanded or job.spec
     differing = [names for names in _SET_TOGETHER if any(getattr(command, it) != getattr(last, it) for it in names)]
     changes = {name: getattr(command, name) for names in differing for name in names}
     return job.spec.replace(**changes | ({} if command.seed is None else {"seed": command.seed}))
 
 
-def _end_if_spent(store: Store, job: Job) -> bool:
-    """End a job that has other settings, if it has all its games or has never played."""
-    with suppress(DamagedObject):  # then the user is told how to cancel it
+def _end_if_done_or_unplayed(store: Store, job: Job) -> bool:
+    """End a job whose settings differ from the command's, if it has all its games or has never played.
+
+    Returns True if the job has ended.
+    """
+    with suppress(DamagedObject):  # the job then stays open, and a later error explains how to cancel it
         publish_all(store, job)
         progress = ProgressReader(store, job.id).read_whole()
         if progress.reached_end(job):

@@ -1,4 +1,4 @@
-"""`run`, `selfplay` and `match`: one job from start to end."""
+"""Plays one job from start to end, for `run`, `selfplay` and `match`."""
 
 import logging
 import time
@@ -12,13 +12,12 @@ from katafleet.configs import Config
 from katafleet.coordinator.control.core import Coordinator
 from katafleet.coordinator.control.job_watch import JobView
 from katafleet.coordinator.hosts.hosting import Hosting
-from katafleet.coordinator.hosts.signals import StopRequest, stop_request
+from katafleet.coordinator.hosts.signals import StopRequest
 from katafleet.coordinator.jobs import describe_job
 from katafleet.coordinator.nets.feed import NetFeed
 from katafleet.coordinator.nets.sources import absolute_source
 from katafleet.coordinator.positions import ready_positions
 from katafleet.coordinator.reporting.events import EventLog
-from katafleet.coordinator.reporting.progress import progress_display
 from katafleet.coordinator.reporting.status_source import StatusSource
 from katafleet.coordinator.reporting.store_log import logging_beside
 from katafleet.coordinator.resuming import job_for
@@ -42,18 +41,18 @@ from katafleet.worker.lane.wakeup import Wakeup
 log = logging.getLogger(__name__)
 
 _CONFIRM_SECONDS = 300.0
-"""How long the last look at a finished job waits for a store that is out of reach."""
+"""How long the final check of a finished job waits for an unreachable store."""
 
 
 @dataclass(frozen=True)
 class RunRequest:
-    """What `run`, `selfplay` or `match` was asked to do."""
+    """The arguments of `run`, `selfplay` or `match`."""
 
     config: Config
     store: str
     model: str | None = None
     random_if_empty: bool = False
-    """Play a random net while the model source has none."""
+    """If true, play a random net while the model source is empty."""
     games: int | None = None
     seed: int | None = None
     backend: str = "auto"
@@ -63,14 +62,9 @@ class RunRequest:
     dashboard: str | None = None
     match: MatchSpec | None = None
     net_files: Sequence[bytes] = ()
-    """The match's."""
+    """The contents of the match's net files."""
     name: str | None = None
-    """With a name, the job is played once however often it is asked for."""
-
-
-def run_job(request: RunRequest) -> RunSummary:
-    """Play in this process until the job ends or a signal comes, and show the progress. Needs the main thread."""
-    return play_job(request, stop_request(), progress_display())
+    """The job's name. A named job is played only once: repeating the command resumes it, or reports its result."""
 
 
 def play_job(
@@ -78,11 +72,14 @@ def play_job(
     stopping: AbstractContextManager[StopRequest],
     display: AbstractContextManager[Callable[[FleetStatus, JobView | None], None]],
 ) -> RunSummary:
-    """`stopping` is entered once there is a job whose games need saving, and `display` once play can begin."""
+    """Start or resume the requested job, play it until it ends or a stop is requested, and return its summary.
+
+    `stopping` is entered once there is a job whose games need saving, and `display` once play can begin.
+    """
     began, config, events = time.monotonic(), request.config, EventLog()
     with ExitStack() as logging_stack, ExitStack() as stack:
         stack.enter_context(events.listening())
-        # Whatever can be refused is refused before a job is made or a process is started.
+        # Validate all that can be validated before creating a job or starting a process.
         hosting = Hosting.choose(request.backend, config.evaluator, request.address, request.no_ray)
         settings = hosting.settings(total_workers=request.workers)
         model = None if request.model is None else absolute_source(request.model)
@@ -100,7 +97,7 @@ def play_job(
         spec = spec.replace(positions=positions.sha256)
         feed = None if request.match else NetFeed(model, random_if_empty=request.random_if_empty)
         if feed:
-            feed.look()
+            feed.poll()
         source = StatusSource(request.store, events)
         if request.dashboard is not None:
             stack.enter_context(source.serve_at(request.dashboard))
@@ -118,17 +115,17 @@ def play_job(
             return _confirmed(_stored_summary(store, job, time.monotonic() - began), store, job)
         if feed and feed.source != job.spec.model:
             feed = NetFeed(job.spec.model, random_if_empty=request.random_if_empty)
-            feed.look()
+            feed.poll()
         stop = stack.enter_context(stopping)
         if feed:
             feed.announce(store, job)
-        news = Wakeup()
-        cluster = stack.enter_context(hosting.start(store.url, outlive=False, on_worker_end=news.ring))
-        coordinator = source.coordinator = Coordinator(store, cluster, settings, events, (job.id, feed), news.ring)
+        wakeup = Wakeup()
+        cluster = stack.enter_context(hosting.start(store.url, outlive=False, on_worker_end=wakeup.ring))
+        coordinator = source.coordinator = Coordinator(store, cluster, settings, events, (job.id, feed), wakeup.ring)
         stack.callback(coordinator.close)
         with display as show:
             while not (stop or coordinator.blame(job.id) or _has_ended(coordinator, job)):
-                news.wait(coordinator.step())
+                wakeup.wait(coordinator.step())
                 show(coordinator.status(), coordinator.views.get(job.id))
             if stop:
                 log.info("stopping: saving the live games, which takes up to 20 s")
@@ -149,8 +146,8 @@ def _confirmed(summary: RunSummary, store: Store, job: Job) -> RunSummary:
 
 
 def _confirm(store: Store, job: Job) -> tuple[int, int]:
-    """The games and rows that the store is seen to hold."""
-    deadline, told = time.monotonic() + _CONFIRM_SECONDS, False
+    """Return the numbers of games and rows that the store is confirmed to hold, retrying while it is unreachable."""
+    deadline, warned = time.monotonic() + _CONFIRM_SECONDS, False
     while True:
         try:
             return confirm_games(store, job)
@@ -160,9 +157,9 @@ def _confirm(store: Store, job: Job) -> tuple[int, int]:
                     f"{job.name} has played its games, but they could not be checked: {error}. "
                     f"Check them with `katafleet verify {store.url}`"
                 ) from error
-            if not told:
+            if not warned:
                 log.warning("%s. Trying again", error)
-            told = True
+            warned = True
             time.sleep(1)
 
 
@@ -203,17 +200,20 @@ def _summary(status: FleetStatus, store: Store, job: Job, resumed: bool, seconds
 
 
 def _stored_summary(store: Store, job: Job, seconds: float) -> RunSummary:
-    """Of a job that there was no need to play."""
+    """Return the summary of a job that needs no play, from the store alone."""
     if job.is_over:
-        finish_job(store, job)  # whoever ended it may have been killed at that
+        finish_job(store, job)  # the process that ended it may have been killed before it finished
     stored = describe_job(store, job)
     return RunSummary(
-        **{key: stored[key] for key in ("state", "games", "rows", "saved_games")},
         job=job.name,
+        state=stored.state,
         resumed=True,
-        net=stored["net"] or "",
+        games=stored.games,
+        rows=stored.rows,
+        saved_games=stored.saved_games,
+        net=stored.net or "",
         store=store.url,
-        data=_rows_folder(store, job, stored["net"] or ""),
+        data=_rows_folder(store, job, stored.net or ""),
         seconds=round(seconds, 1),
         evals=0,
     )

@@ -1,4 +1,4 @@
-"""The result of `run`, apart from it so that a script which only receives one loads no engine."""
+"""The result of `run`. It has its own module so that a script which only receives one does not import the engine."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ class RunSummary:
     """`finished`, `cancelled`, `drained`, or `stopped` if the same command will resume it."""
     resumed: bool
     games: int
-    """Committed by the job, in this run and earlier ones. So too `rows`."""
+    """`games` and `rows` count all that the job has committed, in this run and earlier ones."""
     rows: int
     saved_games: int
     net: str
@@ -21,7 +21,7 @@ class RunSummary:
     """The folder with the rows of the last net."""
     seconds: float
     evals: int
-    """In this run."""
+    """The evaluations made in this run only."""
 
     def text(self) -> str:
         lines = [f"{self.job} {self.state}: {self.games:,} games and {self.rows:,} rows, after {self.seconds:,.0f} s"]

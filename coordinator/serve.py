@@ -27,7 +27,7 @@ REMINDER_SECONDS = 60.0
 def serve_store(
     store_url: str, *, address: str | None, backend: str, cpu_workers: int | None, dashboard_address: str | None
 ) -> None:
-    """Play the store's submitted jobs until told to stop."""
+    """Play the store's submitted jobs until a signal requests a stop."""
     events = EventLog()
     with ExitStack() as stack:
         stack.enter_context(events.listening())
@@ -58,7 +58,10 @@ def serve_store(
 
 
 def _join(hosting: Hosting, store: Store, stop: StopRequest, stack: ExitStack) -> Cluster | None:
-    """Waits for a cluster's head, which on Kubernetes starts only once `serve` runs. None if told to stop first."""
+    """Start or join the cluster, waiting for its head if need be. Returns None if a stop is requested first.
+
+    On Kubernetes the head starts only once `serve` is running.
+    """
     remind_at = 0.0
     while not stop:
         try:

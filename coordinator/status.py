@@ -1,4 +1,4 @@
-"""The fleet at one instant, as the dashboard, the metrics and `katafleet status` show it. Times are Unix seconds."""
+"""A snapshot of the fleet, as the dashboard, the metrics and `katafleet status` show it. Times are Unix seconds."""
 
 from typing import Literal, Self
 
@@ -6,23 +6,23 @@ from katafleet.common.frozen import Frozen
 
 
 class Totals(Frozen):
-    """Counts that only grow."""
+    """A worker's cumulative counters."""
 
     evals: int = 0
     cache_hits: int = 0
     visits: int = 0
     moves: int = 0
     games: int = 0
-    """Finished, whether committed yet or not. So too `rows`."""
+    """`games` and `rows` count finished games, whether committed yet or not."""
     rows: int = 0
     committed_games: int = 0
     committed_rows: int = 0
     bucket_evals: dict[int, int] = {}
-    """Real rows sent to the net, by the size of the bucket that ran them."""
+    """The positions sent to the net, without padding, by the size of the bucket that ran them."""
     bucket_batches: dict[int, int] = {}
     device_seconds: float = 0.0
     host_seconds: float = 0.0
-    """CPU time of the engine threads."""
+    """The CPU time of the engine threads."""
     upload_errors: int = 0
     bad_saves: int = 0
 
@@ -38,12 +38,15 @@ class Totals(Frozen):
 
 
 Phase = Literal["starting", "compiling", "playing", "waiting", "paused", "silent", "stopping", "stopped", "set-aside"]
-"""`waiting`: no game is free to take. `paused`: the store is out of reach and the spool is full. `silent`: there has
-been no word of it for too long to say what it does."""
+"""What a worker is doing.
+
+`waiting`: no game is available. `paused`: the store is unreachable and the spool is full. `silent`: its last report is
+too old to rely on. `set-aside`: it holds a quarantined device and does not play.
+"""
 
 
 class WorkerStatus(Frozen):
-    """One job on one device. It outlives the worker's process, so its totals carry on over a restart."""
+    """The status of one job on one device. It outlives the worker's process, so its totals continue after a restart."""
 
     job: str
     gpu: str
@@ -52,40 +55,40 @@ class WorkerStatus(Frozen):
     backend: str = ""
     device: str = ""
     threads: int = 0
-    """Engine threads. The host is the limit when `totals.host_seconds` grows by nearly this much a second."""
+    """The number of engine threads. The host is the bottleneck if `host_seconds` grows by nearly this much a second."""
     net: str = ""
     """The net in play."""
     net_announced_at: float | None = None
     live_games: int = 0
     totals: Totals = Totals()
     evals_per_s: float = 0.0
-    """Over the last half minute, as are the next three."""
+    """This and the next three are averages over the last half minute."""
     moves_per_s: float = 0.0
     device_busy: float = 0.0
-    """From 0 to 1."""
+    """The fraction of time that the device had work, from 0 to 1."""
     host_busy: float = 0.0
-    """From 0 to 1, averaged over the engine threads."""
+    """The fraction of time that the engine threads were busy on average, from 0 to 1."""
     spool_games: int = 0
-    """Finished, and not yet committed. So too `spool_rows`."""
+    """`spool_games` and `spool_rows` count the games that are finished but not yet committed."""
     spool_rows: int = 0
     store_problem: str = ""
     last_commit_at: float | None = None
     restarts: int = 0
     gpu_load: float | None = None
-    """From 0 to 1, where the driver gives it."""
+    """The GPU's utilisation from 0 to 1, if the driver reports it."""
     gpu_watts: float | None = None
     silent_seconds: float = 0.0
-    """Since the last word of it, if it is `silent`."""
+    """The time since its last report, if it is `silent`."""
     stalled: bool = False
-    """It answers and should be playing, but its counts have stood still for half a minute."""
+    """True if it reports and should be playing, but its counters have not changed for half a minute."""
 
     def ended(self) -> Self:
-        """What is kept of it once its process is gone."""
+        """Return the `stopped` status that remains once the worker's process is gone."""
         kept = ("job", "gpu", "backend", "device", "threads", "totals", "last_commit_at", "restarts")
         return type(self)(**{key: getattr(self, key) for key in kept}, phase="stopped")
 
     def silenced(self, seconds: float) -> Self:
-        """What can still be said of it after so long with no word: its counts, but no speed."""
+        """Return the `silent` status after `seconds` with no report. It keeps the counters, and clears the speeds."""
         if self.phase in ("stopped", "silent"):
             return self
         speeds = dict.fromkeys(("evals_per_s", "moves_per_s", "device_busy", "host_busy"), 0.0)
@@ -93,8 +96,8 @@ class WorkerStatus(Frozen):
         return self.replace(phase="silent", silent_seconds=seconds, **speeds, **unknown)
 
 
-class SetAside(Frozen):
-    """A device that kept failing, and gets no work for a while."""
+class QuarantinedDevice(Frozen):
+    """A device that kept failing, and gets no work for a while. The status calls it "set aside"."""
 
     gpu: str
     since: float
@@ -102,10 +105,10 @@ class SetAside(Frozen):
 
 
 class NodeFailure(Frozen):
-    """A process that ended badly."""
+    """A worker or coordinator process that failed."""
 
     gpu: str | None
-    """Names the worker's device. Empty if it never said which it had, and None for the coordinator itself."""
+    """The worker's device. Empty if the worker never reported one, and None for the coordinator itself."""
     time: float
     reason: str
 
@@ -120,14 +123,14 @@ class NodeStatus(Frozen):
     gpus: int = 0
     cores: int = 0
     workers: list[WorkerStatus] = []
-    """Those that run now, and for a while those that have `stopped`."""
-    set_aside: list[SetAside] = []
+    """The running workers, and those that `stopped` recently."""
+    set_aside: list[QuarantinedDevice] = []
     failures: list[NodeFailure] = []
-    """The last few of the last 15 minutes, oldest first."""
+    """The latest failures within the last 15 minutes, oldest first."""
     unheard_workers: int = 0
-    """Silent workers that have never answered, and so are not among `workers`."""
+    """The number of silent workers that have never reported, and so are not among `workers`."""
     ray_id: str = ""
-    """Set on a cluster, whose nodes several coordinators may use."""
+    """Ray's node id. It is set only on a cluster, whose nodes several coordinators may share."""
     own: bool = True
     """False if this is another coordinator's node, known through the store."""
 
@@ -139,17 +142,17 @@ class RejectedNet(Frozen):
     time: float
     reason: str
     stands: bool = True
-    """Whether the file has yet to be replaced or removed."""
+    """True until the file is replaced or removed, or the source has a newer good net."""
 
 
 class BotScore(Frozen):
-    """What one bot of a match has earned in its committed games."""
+    """One bot's results in the committed games of a match."""
 
     name: str
     games: int
     wins: int
     points: float
-    """As a gate counts them: a draw is half, and a game at the move limit is scored as it stands."""
+    """Points as a gate counts them: a draw is half, and a game at the move limit is scored as it stands."""
 
 
 class GateStatus(Frozen):
@@ -161,13 +164,13 @@ class GateStatus(Frozen):
     games: int
     games_wanted: int
     points: float
-    """The candidate's."""
+    """The candidate's points."""
     required_share: float
-    """Of `games_wanted`."""
+    """The fraction of `games_wanted` that the candidate needs in points to pass."""
     verdict: Literal["open", "passed", "failed", "cancelled"]
     problem: str = ""
     time: float
-    """Of its end, or else of its start."""
+    """When the gate ended or, if it is still open, when it started."""
 
     def text(self) -> str:
         what = {"open": "is in its gate", "cancelled": "was not judged in its gate"}.get(self.verdict)
@@ -176,24 +179,24 @@ class GateStatus(Frozen):
 
 
 class NetRating(Frozen):
-    """One point of a job's Elo curve. An error is one standard error."""
+    """One point of a job's Elo curve. Each error is one standard error."""
 
     name: str
     rows: int
-    """What the job had made when the net came."""
+    """The rows that the job had made when the net was announced."""
     gpu_hours: float
-    """What its selfplay had taken by then."""
+    """The GPU time that the job's selfplay had used by then."""
     games: int
     elo: float
-    """Above the job's first net."""
+    """The rating relative to the job's first net."""
     elo_error: float
     gain: float | None = None
-    """Above the net that was rated before it."""
+    """The rating relative to the net that was rated before it."""
     gain_error: float | None = None
 
 
 JobState = Literal["running", "waiting", "capped", "paused", "draining", "drained", "cancelled", "finished"]
-"""`waiting`: open, but with no worker. `capped`: it has its rows for this net, and waits for a newer one."""
+"""`waiting`: open, but with no worker. `capped`: it has reached its row cap for this net, and waits for a newer one."""
 
 
 class JobStatus(Frozen):
@@ -204,7 +207,7 @@ class JobStatus(Frozen):
     problem: str = ""
     """Why the job cannot play, if it cannot."""
     waits_for: Literal["run", "serve"] | None = None
-    """The command that would play an open job, if none that runs knows of it."""
+    """The command that would play this job, if it is open and no running coordinator knows of it."""
     priority: int = 0
     workers: int = 0
     gpu_limit: int | None = None
@@ -213,37 +216,37 @@ class JobStatus(Frozen):
     rows_per_net: int | None = None
     commit_seconds: float = 60.0
     board_areas: dict[int, float] = {}
-    """The chance of each board area, in points. Empty once the job is over."""
+    """The probability of each board area, in points. Empty once the job is over."""
     games: int = 0
-    """Committed to the store. So too `rows`."""
+    """`games` and `rows` count what is committed to the store."""
     rows: int = 0
     live_games: int = 0
-    """In play now, or saved in the store."""
+    """The unfinished games: those in play now, and those saved in the store."""
     net: str = ""
-    """The net that most of its workers play or, with no worker, the one that the next will get."""
+    """The net that most of its workers play or, if it has no worker, the net that a new one would get."""
     net_announced_at: float | None = None
     next_net: str = ""
     """A net that is announced, and that most of its workers have yet to load and check."""
     rejected_nets: list[RejectedNet] = []
-    """The last few."""
+    """The standing and the most recent rejections, oldest first."""
     nets_rejected: int = 0
-    """How many since the coordinator started."""
+    """The number of nets rejected since the coordinator started."""
     bots: list[BotScore] = []
-    """Empty unless it is a match."""
+    """The bots' scores. Empty unless the job is a match."""
     parent: str = ""
-    """The selfplay job that it is a gate or a rating match of."""
+    """For a gate or a rating match, the name of its selfplay job."""
     gates: list[GateStatus] = []
-    """A selfplay job's last few, oldest first."""
+    """A selfplay job's most recent gates, oldest first."""
     gates_failed: int = 0
-    """How many candidates in a row have not passed."""
+    """The number of candidates in a row that have not passed."""
     elo_curve: list[NetRating] = []
     rating_share: float | None = None
-    """Of the job's GPU time, what `--rate` may take."""
+    """The fraction of the job's GPU time that `--rate` may use."""
     rating_share_used: float = 0.0
 
     @property
     def waits_for_gate(self) -> bool:
-        """Whether it stands at its row cap while candidates fail."""
+        """True if the job is waiting at its row cap, and its latest candidate did not pass."""
         return self.state == "capped" and self.gates_failed > 0
 
     @property
@@ -252,7 +255,7 @@ class JobStatus(Frozen):
 
     @property
     def standing_rejections(self) -> list[RejectedNet]:
-        """Those that still need someone's attention."""
+        """The rejected nets that still need the user's attention."""
         return [] if self.is_over else [net for net in self.rejected_nets if net.stands]
 
 
@@ -271,7 +274,7 @@ class Board(Frozen):
     gpu: str
     job: str
     rows: list[str]
-    """From the top: `X` is black, `O` is white and `.` is empty."""
+    """The board's rows from the top: `X` is black, `O` is white and `.` is empty."""
     moves: int
 
 
@@ -280,19 +283,19 @@ class FleetStatus(Frozen):
 
     time: float
     started_at: float
-    """When the coordinator started. Every worker's totals count from then, or from its own start if that is earlier."""
+    """When the coordinator started. A worker's totals count from then, or from its own start if that is earlier."""
     store: str
     version: str = ""
     """The coordinator's version of katafleet."""
     machine: str = ""
     pid: int = 0
-    """With `machine`, names the coordinator's process as a lane names its holder's."""
+    """`machine` and `pid` identify the coordinator's process, in the same way as for a lane's holder."""
     of_run: bool = False
-    """The coordinator is that of a `run`, of which a store may have several."""
+    """True if the coordinator belongs to a `run` rather than to `serve`. A store may have several of those."""
     starting: bool = False
-    """True until the jobs have been read and the workers heard. Till then an empty list or a 0 means "not known"."""
+    """True until the jobs are read and the workers have reported. Until then an empty list or a 0 means "unknown"."""
     died: bool = False
-    """Set by a reader that can see that the coordinator's process is gone."""
+    """True if the reader of this status found that the coordinator's process is gone."""
     standby: bool = False
     """True while another coordinator leads this store, and this one only waits to take over."""
     stopped: bool = False
@@ -300,13 +303,13 @@ class FleetStatus(Frozen):
     store_problem: str = ""
     """Why the coordinator cannot reach the store, if it cannot."""
     version_problem: str = ""
-    """Set while workers of another version play on the coordinator's cluster."""
+    """A warning, if workers of another version are running on the coordinator's cluster."""
     unread: list[str] = []
     """Why other coordinators' statuses, or some jobs, are missing from this one."""
     workers_waiting: int = 0
-    """Workers that the jobs could use and that no node has room for: the demand shown to the autoscaler."""
+    """The number of workers that the jobs could use but no node has room for: the demand shown to the autoscaler."""
     nodes: list[NodeStatus] = []
     jobs: list[JobStatus] = []
     events: list[Event] = []
-    """The most recent, oldest first."""
+    """The most recent log messages, oldest first."""
     boards: list[Board] = []

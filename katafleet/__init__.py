@@ -1,11 +1,11 @@
 """KataGo selfplay training data from a fleet of GPUs. `docs/api.md` describes these names, which load on first use."""
 
-TYPE_CHECKING = False  # `python -m katafleet` runs this file while the user's folder can still hide any module
+# `typing` is not imported: under `python -m katafleet`, a file in the user's folder could still shadow it here.
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from katafleet.api.data import data_stats, list_data, restore, retract
     from katafleet.api.fleet import (
         JobDetails,
-        JobInfo,
         cancel,
         change,
         drain,
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from katafleet.coordinator.dashboard.overview import Overview
     from katafleet.coordinator.data.files import DataChange, DataEntry
     from katafleet.coordinator.data.stats import DataStats, GroupStats
+    from katafleet.coordinator.jobs import JobInfo
     from katafleet.coordinator.nets.publishing import Published
     from katafleet.coordinator.run_summary import RunSummary
     from katafleet.storage.errors import DamagedObject, NameTaken, StoreUnavailable
@@ -75,12 +76,12 @@ _NAMES_BY_MODULE = {
     "coordinator.dashboard.overview": ("Overview",),
     "coordinator.data.files": ("DataChange", "DataEntry"),
     "coordinator.data.stats": ("DataStats", "GroupStats"),
+    "coordinator.jobs": ("JobInfo",),
     "coordinator.nets.publishing": ("Published",),
     "coordinator.run_summary": ("RunSummary",),
     "api.data": ("data_stats", "list_data", "restore", "retract"),
     "api.fleet": (
         "JobDetails",
-        "JobInfo",
         "cancel",
         "change",
         "drain",

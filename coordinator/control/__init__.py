@@ -1,1 +1,1 @@
-"""The coordinator's loop and what it keeps track of: jobs, live workers, faults, and who leads."""
+"""The coordinator's loop and what it tracks: jobs, live workers, failures and leader election."""

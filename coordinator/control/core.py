@@ -1,4 +1,4 @@
-"""The coordinator's loop: hear the workers, act on faults, and start and stop workers."""
+"""The coordinator's loop: poll the workers, handle their failures, and start and stop workers."""
 
 import logging
 import time
@@ -29,15 +29,21 @@ log = logging.getLogger(__name__)
 
 _PLAN_SECONDS = 0.5
 _FIND_SECONDS = 10.0
-_LONGEST_STEP_SECONDS = 5.0
-"""A longer gap between steps means that this process was frozen, which must not count against the workers."""
+_MAX_STEP_SECONDS = 5.0
+"""The most that one step advances the coordinator's clock.
+
+A longer gap between steps means that this process was frozen, which must not count against the workers.
+"""
 _STUCK_SECONDS = 30.0
 _PROVEN_COMMITS = 10
-"""A worker that has played for this many commit intervals clears its device's record."""
+"""A device's strikes are cleared once a worker has played on it for this many commit intervals."""
 
 
 class Coordinator:
-    """Keeps jobs supplied with workers and nets. One thread repeats `step`, may `dismiss_all`, and calls `close`."""
+    """Keeps jobs supplied with workers and nets.
+
+    One thread calls `step` repeatedly, then optionally `dismiss_all`, and finally `close`.
+    """
 
     def __init__(
         self,
@@ -48,7 +54,7 @@ class Coordinator:
         run: tuple[int, NetFeed | None] | None = None,
         on_jobs_read: Callable[[], None] = lambda: None,
     ) -> None:
-        """Serve the store's submitted jobs or, given `run`, only the job with that id and any feed of nets."""
+        """Serve all the store's submitted jobs or, if `run` is given as (job id, net feed), only that job."""
         self.store, self._cluster, self._events, self._is_run = store, cluster, events, run is not None
         self._workers, self._health = LiveWorkers(), Health()
         self._machines = Machines(announce=cluster.may_grow)
@@ -59,13 +65,13 @@ class Coordinator:
         self._on_jobs_read = on_jobs_read
         self._closed = False
         self._version_problem = ""
-        self._told: set[str] = set()
+        self._logged_backends: set[str] = set()
         self._left_at: dict[int, float] = {}
         self._now, self._stepped_at = 0.0, time.monotonic()
         self._planned_at = self._found_at = float("-inf")
         self._reading_since: float | None = None
         self._awaited: list[LiveWorker] = []
-        """Workers of an earlier coordinator, without whose reports the status would be too low."""
+        """Workers adopted from an earlier coordinator. The status would undercount until they have reported."""
         self._builder = StatusBuilder(
             self._workers, self._machines, self._health, self._feeds, shared_nodes=cluster.may_grow
         )
@@ -76,10 +82,10 @@ class Coordinator:
         if self._leadership:
             self._threads.append(Repeater("renew the lease", self._keep_leading))
         self.unsaved: list[str] = []
-        """Why workers that were told to stop did not save their games."""
+        """The errors of the workers that were asked to stop and did not save their games."""
 
     def status(self) -> FleetStatus:
-        """For any thread."""
+        """Return the latest status. Any thread may call this."""
         return self._status
 
     @property
@@ -87,30 +93,32 @@ class Coordinator:
         return self._watch.views
 
     def blame(self, job_id: int) -> Failure | None:
+        """Return the failure that is attributed to the job rather than to a device, if there is one."""
         return self._health.blame(job_id)
 
     def step(self) -> float:
-        """Returns the seconds to wait before the next."""
-        ended = self._hear()
+        """Poll the workers and reschedule if that is due. Returns the seconds to wait before the next step."""
+        ended = self._poll_workers()
         if ended or self._now - self._planned_at >= _PLAN_SECONDS or (self._is_run and not self._workers):
             self._plan()
         return max(0.1, len(self._workers) / 1000)
 
     def dismiss_all(self) -> None:
-        """Returns when every worker has saved its games and ended, or has had its time."""
+        """Stop every worker, and wait until each has saved its games and exited, or has timed out."""
         self.unsaved.clear()
         for worker in self._workers:
             self._workers.dismiss(worker, self._now)
-        self._cluster.ask_for({})
-        self._hear()
+        self._cluster.set_demand({})
+        self._poll_workers()
         while self._workers:
             time.sleep(0.05)
-            self._hear()
+            self._poll_workers()
             if self._now - self._planned_at >= _PLAN_SECONDS:
                 self._planned_at = self._now
                 self._update_status()
 
     def close(self) -> None:
+        """Stop the background threads, publish the final status and release the lease. Workers are not stopped."""
         self._closed = True
         self._feeds.follow({})
         for thread in self._threads:
@@ -131,20 +139,21 @@ class Coordinator:
 
     def _keep_leading(self) -> float:
         assert self._leadership is not None
-        # A loop that is stuck, as on a Ray that has lost its head, lets the lease run out so that a standby takes over.
+        # If the loop is stuck, as when Ray has lost its head, let the lease expire so that a standby takes over.
         return self._leadership.step() if time.monotonic() - self._stepped_at < _STUCK_SECONDS else 1.0
 
     def _publish(self) -> float | None:
-        return self._publisher.offer(self._status) if self._leads and self._watch.has_read else None
+        return self._publisher.write_if_due(self._status) if self._leads and self._watch.has_read else None
 
-    def _hear(self) -> bool:
+    def _poll_workers(self) -> bool:
+        """Advance the clock, and handle new reports and ended workers. Returns True if a worker has ended."""
         before, self._stepped_at = self._stepped_at, time.monotonic()
-        self._now += min(self._stepped_at - before, _LONGEST_STEP_SECONDS)
-        heard, endings = self._workers.poll(self._now, store_works=not self._store_problem())
-        for worker in heard:
-            self._heard(worker)
+        self._now += min(self._stepped_at - before, _MAX_STEP_SECONDS)
+        reported, endings = self._workers.poll(self._now, store_works=not self._store_problem())
+        for worker in reported:
+            self._handle_report(worker)
         for ending in endings:
-            self._ended(ending)
+            self._handle_ending(ending)
         return bool(endings)
 
     def _names(self, worker: LiveWorker) -> tuple[str, str]:
@@ -155,28 +164,28 @@ class Coordinator:
         gpu = worker.report.gpu if worker.report else worker.cpu_slot
         return self._machines.name(worker.node) + (f" {gpu}" if worker.cpu_slot else f" GPU {gpu}" if gpu else "")
 
-    def _heard(self, worker: LiveWorker) -> None:
+    def _handle_report(self, worker: LiveWorker) -> None:
         assert worker.report is not None
         node, job = self._names(worker)
-        self._builder.device_stats.heard(worker, node, job)
+        self._builder.device_stats.record_report(worker, node, job)
         where = (
             "" if self._is_run and len(self._workers) < 2 and not self._cluster.may_grow else f"{self._label(worker)}: "
         )
         for event in worker.report.log:
             log.log(logging.getLevelNamesMapping()[event.level.upper()], "%s%s", where, event.text)
-        self._tell_of_backend(worker.report)
+        self._log_backend(worker.report)
         view = self.views.get(worker.job_id)
         self._feeds.note_worker((view and view.job.spec.parent) or worker.job_id, worker.report.lane)
         if view and worker.playing_since is not None and worker.phase == "playing":
             for_long = self._now - worker.playing_since > _PROVEN_COMMITS * view.fleet.commit_seconds
             self._health.plays(worker.job_id, worker.device, for_long=for_long)
 
-    def _tell_of_backend(self, report: Report) -> None:
+    def _log_backend(self, report: Report) -> None:
         lane = report.lane
         wastes_gpu = report.order.cpu_slot is None and not lane.on_gpu
         text = f"back end: {lane.backend} on {lane.device} ({lane.backend_reason})"
-        if lane.backend and text not in self._told:
-            self._told.add(text)
+        if lane.backend and text not in self._logged_backends:
+            self._logged_backends.add(text)
             if wastes_gpu:
                 log.warning(
                     "a worker that Ray gave a GPU does not use one, which `katafleet doctor` explains. %s", text
@@ -184,7 +193,7 @@ class Coordinator:
             else:
                 log.info("%s", text)
 
-    def _ended(self, ending: Ending) -> None:
+    def _handle_ending(self, ending: Ending) -> None:
         worker, label = ending.worker, self._label(ending.worker)
         if ending.reason:
             self._builder.device_stats.failed(worker, self._machines.name(worker.node), ending.reason)
@@ -192,7 +201,7 @@ class Coordinator:
         lane = worker.report.lane if worker.report else None
         if ending.killed and lane and lane.lane is not None and lane.holder:
             self._watch.worker_died(worker.job_id, lane.lane, lane.holder)
-        if not ending.reason:  # its job may have ended, paused or reached a cap since our last read
+        if not ending.reason:  # its job may have ended, paused or reached a cap since we last read it
             self._left_at[worker.job_id] = time.monotonic()
         self._reader.wake()
         if not ending.reason or worker.parked:
@@ -205,7 +214,7 @@ class Coordinator:
                 return
         bad_input = worker.report is not None and worker.report.bad_input
         fine_elsewhere = any(
-            other.job_id == worker.job_id and (other.has_evaluated or self._health.is_spotless(other.device))
+            other.job_id == worker.job_id and (other.has_evaluated or self._health.has_clean_record(other.device))
             for other in self._workers
         )
         self._health.failed(
@@ -222,7 +231,7 @@ class Coordinator:
         self._planned_at = self._now
         has_read, leads = self._watch.has_read, self._leads  # until the jobs are read, every worker looks jobless
         rival = self._leadership.rival_cluster if self._leadership else None
-        if rival == self._cluster.id:  # the workers are the leader's to look after
+        if rival == self._cluster.id:  # the leader is on our cluster, and manages these workers itself
             self._workers.by_name.clear()
             self._builder.forget_workers()
             self._found_at = float("-inf")
@@ -246,6 +255,7 @@ class Coordinator:
         self._update_status()
 
     def _adopt_workers(self) -> None:
+        """Take over the running workers that an earlier coordinator started on this cluster."""
         is_first, self._found_at = self._found_at == float("-inf"), self._now
         unknown = self._cluster.find_workers(self._workers.by_name)
         self._note_versions([worker.version for worker in unknown if worker.version != __version__])
@@ -276,7 +286,7 @@ class Coordinator:
         standby = self._leadership is not None and self._leadership.rival_cluster is not None
         is_finding = self._leadership is not None and self._found_at == float("-inf")
         # A worker's speed is known only from its second report on.
-        self._awaited = [worker for worker in self._awaited if worker.reports < 2 and self._may_answer(worker)]
+        self._awaited = [worker for worker in self._awaited if worker.reports < 2 and self._may_report(worker)]
         self._status = self._builder.build(
             self._status,
             self.views,
@@ -290,7 +300,7 @@ class Coordinator:
             events=self._events.recent(),
         )
 
-    def _may_answer(self, worker: LiveWorker) -> bool:
+    def _may_report(self, worker: LiveWorker) -> bool:
         return worker.name in self._workers.by_name and not self._workers.is_silent(worker, self._now)
 
     def _read_jobs(self) -> float:
@@ -305,7 +315,7 @@ class Coordinator:
         return self._reader.problem or self._store_silence()
 
     def _store_silence(self) -> str:
-        """The problem to show while a read hangs, as on a lost NFS server, which raises no error."""
+        """Describe a store read that is hanging, or return "". A lost NFS server hangs without raising an error."""
         since = self._reading_since
         is_silent = since is not None and self._watch.has_read and self._now - since > SILENT_SECONDS
         return f"{self.store.url} has not answered for over {SILENT_SECONDS:g} s" if is_silent else ""

@@ -1,4 +1,4 @@
-"""Tells a failing device from a failing job, sets the one aside and holds the other back."""
+"""Attributes worker failures to a device or to a job. A device is quarantined, and a job backs off."""
 
 import logging
 import time
@@ -6,30 +6,30 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from katafleet.coordinator.cluster import Fault
-from katafleet.coordinator.status import SetAside
+from katafleet.coordinator.status import QuarantinedDevice
 
 log = logging.getLogger(__name__)
 
 STRIKE_LIMIT = 30
 ERROR_STRIKES = 10
 DEATH_STRIKES = 3
-"""A process that dies with no word was more often killed by someone than by its device."""
-SET_ASIDE_SECONDS = 1800.0
+"""Fewer than for an error, since a process that dies without one was usually killed from outside."""
+QUARANTINE_SECONDS = 1800.0
 WHOLE_NODE = "all"
-"""Stands for the device of a worker that failed before it could say which it had."""
+"""The device name for a worker that failed before it reported its device."""
 
 Device = tuple[str, str]
-"""Node id and GPU."""
+"""A node id and a GPU on that node."""
 
 
 @dataclass(frozen=True)
 class Failure:
-    """A worker that ended badly, with what is known of the cause."""
+    """A worker's failure, with what is known of its cause."""
 
     job_id: int
     device: Device
     label: str
-    """Names the device for people."""
+    """The device's name in log messages."""
     reason: str
     strikes: int
     bad_input: bool = False
@@ -38,62 +38,69 @@ class Failure:
 
 @dataclass
 class _JobHealth:
-    """Of one job."""
+    """One job's failure history and backoff state."""
 
     has_played: bool = False
     suspect: Device | None = None
-    """A device that was set aside on this job's word alone."""
+    """A device that was quarantined on this job's failures alone, with no sign that the job works elsewhere."""
     blame: Failure | None = None
     pause: float = 0.0
     retry_at: float = 0.0
 
 
 class Health:
-    """Counts failures against devices and jobs, to set the one aside or hold the other back."""
+    """Counts strikes against devices, quarantines failing devices, and makes failing jobs back off."""
 
     def __init__(self) -> None:
         self._strikes: dict[Device, int] = {}
-        self._set_aside: dict[Device, SetAside] = {}
+        self._quarantined: dict[Device, QuarantinedDevice] = {}
         self._jobs: defaultdict[int, _JobHealth] = defaultdict(_JobHealth)
 
     def failed(self, failure: Failure, now: float, *, fine_elsewhere: bool, other_devices: bool) -> None:
-        """`fine_elsewhere`: the job has a worker on another device that plays, or at least has not failed."""
+        """Record a failure, and quarantine its device or back off its job if the evidence is enough.
+
+        `fine_elsewhere` means that the job has another worker that plays, or whose device has no strikes.
+        `other_devices` means that the fleet has more than one usable device.
+        """
         job, device = self._jobs[failure.job_id], failure.device
         if failure.fault == "device":
-            self._put_aside(failure)
-            if not other_devices:  # a run must end, rather than wait for its only device
-                self._hold_back(failure, now)
+            self._quarantine(failure)
+            if not other_devices:  # a run must fail, rather than wait for its only device
+                self._back_off(failure, now)
             return
-        if failure.fault:  # any other device would fail alike
-            self._hold_back(failure, now)
+        if failure.fault:  # a net or store fault would recur on any other device
+            self._back_off(failure, now)
             return
-        hopeless = failure.strikes >= ERROR_STRIKES and not (job.has_played or fine_elsewhere)
-        self._strikes[device] = self._strikes.get(device, 0) + (STRIKE_LIMIT if hopeless else failure.strikes)
+        never_worked = failure.strikes >= ERROR_STRIKES and not (job.has_played or fine_elsewhere)
+        self._strikes[device] = self._strikes.get(device, 0) + (STRIKE_LIMIT if never_worked else failure.strikes)
         if self._strikes[device] < STRIKE_LIMIT:
             log.warning("the worker on %s failed, and will be replaced: %s", failure.label, failure.reason)
             return
         del self._strikes[device]
         if fine_elsewhere or (other_devices and not (failure.bad_input or job.suspect or job.blame)):
             job.suspect = job.suspect if fine_elsewhere else device
-            self._put_aside(failure)
+            self._quarantine(failure)
         else:
             if job.suspect:
-                self._set_aside.pop(job.suspect, None)
+                self._quarantined.pop(job.suspect, None)
             job.suspect = None
-            self._hold_back(failure, now)
+            self._back_off(failure, now)
 
-    def _put_aside(self, failure: Failure) -> None:
-        self._set_aside[failure.device] = SetAside(gpu=failure.device[1], since=time.time(), reason=failure.reason)
-        log.error("%s is set aside for %d minutes: %s", failure.label, SET_ASIDE_SECONDS / 60, failure.reason)
+    def _quarantine(self, failure: Failure) -> None:
+        self._quarantined[failure.device] = QuarantinedDevice(
+            gpu=failure.device[1], since=time.time(), reason=failure.reason
+        )
+        log.error("%s is set aside for %d minutes: %s", failure.label, QUARANTINE_SECONDS / 60, failure.reason)
 
-    def _hold_back(self, failure: Failure, now: float) -> None:
+    def _back_off(self, failure: Failure, now: float) -> None:
         job = self._jobs[failure.job_id]
-        if now >= job.retry_at:  # all of a job's workers may fail at once
+        if now >= job.retry_at:  # all of a job's workers may fail at once, which should double the pause only once
             job.pause = min(2 * job.pause or 15.0, 600.0)
             job.retry_at = now + job.pause
         job.blame = failure
 
     def plays(self, job_id: int, device: Device, *, for_long: bool) -> None:
+        """Record that the job plays on the device, which ends its backoff. `for_long` also clears the strikes."""
         job = self._jobs[job_id]
         job.has_played, job.suspect, job.blame, job.retry_at = True, None, None, 0.0
         self._strikes.pop((device[0], WHOLE_NODE), None)
@@ -101,21 +108,21 @@ class Health:
             job.pause = 0.0
             self._strikes.pop(device, None)
 
-    def is_spotless(self, device: Device) -> bool:
-        return device not in self._strikes and device not in self._set_aside
+    def has_clean_record(self, device: Device) -> bool:
+        return device not in self._strikes and device not in self._quarantined
 
     def blame(self, job_id: int) -> Failure | None:
-        """The failure for which the job itself is held back, until one of its workers plays."""
+        """Return the failure that is attributed to the job itself. It is cleared when one of its workers plays."""
         return self._jobs[job_id].blame
 
-    def held_back(self, job_id: int, now: float) -> bool:
+    def is_backing_off(self, job_id: int, now: float) -> bool:
         return now < self._jobs[job_id].retry_at
 
-    def set_aside(self) -> dict[str, list[SetAside]]:
-        """By node id."""
-        oldest = time.time() - SET_ASIDE_SECONDS
-        self._set_aside = {device: entry for device, entry in self._set_aside.items() if entry.since > oldest}
+    def quarantined(self) -> dict[str, list[QuarantinedDevice]]:
+        """Return the quarantined devices by node id, after releasing those whose time is up."""
+        oldest = time.time() - QUARANTINE_SECONDS
+        self._quarantined = {device: entry for device, entry in self._quarantined.items() if entry.since > oldest}
         by_node = defaultdict(list)
-        for (node, _), entry in self._set_aside.items():
+        for (node, _), entry in self._quarantined.items():
             by_node[node].append(entry)
         return dict(by_node)

@@ -1,4 +1,4 @@
-"""The coordinator's picture of the jobs. It is read from the store alone, so a restart loses nothing."""
+"""The coordinator's view of the jobs. It is read from the store alone, so a restart loses nothing."""
 
 import heapq
 import logging
@@ -35,22 +35,22 @@ from katafleet.storage.totals import with_totals
 
 log = logging.getLogger(__name__)
 
-_OVER_JOBS_SHOWN = 50
+_ENDED_JOBS_SHOWN = 50
 _IDLE_POLL_SECONDS = 1.0
 _POLLS_PER_CHECK = 10
-"""How seldom an open job is checked for lost markers and tickets."""
+"""An open job is checked for lost markers and tickets once in this many polls."""
 
 
 @dataclass(frozen=True)
 class JobView:
-    """A job, its net and its progress at one reading."""
+    """A snapshot of a job, its net and its progress."""
 
     job: Job
     fleet: FleetConfig
     net: NetRef | None
     progress: Progress
     read_at: float
-    """On the monotonic clock. What happened before this is in the view."""
+    """When the read began, on the monotonic clock. The view reflects everything before that time."""
     problem: str = ""
     board_areas: dict[int, float] = field(default_factory=dict)
     parent_is_paused: bool = False
@@ -65,7 +65,7 @@ class JobView:
 
     @cached_property
     def useful_workers(self) -> int | None:
-        """The most workers that could each have a game. None for any number."""
+        """The most workers that could each have a game to play, or None if there is no limit."""
         if self.state not in ("waiting", "draining") or self.net is None or self.problem:
             return 0
         if self.state == "draining":
@@ -82,7 +82,7 @@ class JobView:
 
 @lru_cache(maxsize=256)
 def _read_config(text: str) -> tuple[FleetConfig, dict[int, float]]:
-    """The fleet's settings, and the chance of each board area."""
+    """Return a config's fleet settings, and the probability of each board area."""
     config = parse_config(text)
     areas: defaultdict[int, float] = defaultdict(float)
     for (width, height), chance in config.setup.board_chances.items():
@@ -91,14 +91,14 @@ def _read_config(text: str) -> tuple[FleetConfig, dict[int, float]]:
 
 
 def _latest(jobs: Iterable[Job | JobSummary]) -> set[int]:
-    return {job.id for job in heapq.nlargest(_OVER_JOBS_SHOWN, jobs, key=lambda job: job.changed)}
+    return {job.id for job in heapq.nlargest(_ENDED_JOBS_SHOWN, jobs, key=lambda job: job.changed)}
 
 
 class JobWatch:
-    """Reads the jobs from the store. Any thread may read `views`, which `refresh` replaces whole."""
+    """Reads the jobs from the store. Any thread may read `views`, which `refresh` replaces atomically."""
 
     def __init__(self, store: Store, only: int | None = None) -> None:
-        """Watch the job `only`, or else every submitted job."""
+        """Watch the job with the id `only` or, if that is None, every submitted job."""
         self._store, self._jobs, self._only = store, Jobs(store), only
         self._readers: dict[int, ProgressReader] = {}
         self._ending: set[int] = set()
@@ -114,11 +114,11 @@ class JobWatch:
                 self.refresh()
 
     def worker_died(self, job_id: int, lane: int, holder: str) -> None:
-        """Have its lane released, so that its games need not wait for the lane's timeout."""
+        """Queue a dead worker's lane for release at the next refresh, so its games need not wait for the timeout."""
         self._dead.append((job_id, lane, holder))
 
     def refresh(self) -> float:
-        """Returns the seconds until it is worth doing again."""
+        """Read the jobs again and replace `views`. Returns the seconds until the next refresh is due."""
         with self._refreshing:
             return self._refresh()
 
@@ -133,14 +133,14 @@ class JobWatch:
         self.views = {job.id: views[job.id] for job in jobs}
         self.has_read = True
         if self._unsaved:
-            with suppress(StoreUnavailable):  # it is only a cache, and is tried again
+            with suppress(StoreUnavailable):  # it is only a cache, and the next refresh retries
                 save_ended(self._store, self._unsaved)
                 self._unsaved = []
         open_views = (view for view in self.views.values() if not view.job.is_over)
         return min((view.fleet.store_poll_seconds for view in open_views), default=_IDLE_POLL_SECONDS)
 
     def _submitted_jobs(self) -> list[Job]:
-        """The open ones, and those that ended last."""
+        """Return the submitted jobs that are open, and those that ended most recently."""
         ended = self._jobs.ended
         jobs = self._jobs.list(skip=ended.keys() - _latest(job for job in ended.values() if not job.is_run))
         shown = _latest(job for job in jobs if job.is_over and not job.is_run)
@@ -154,7 +154,7 @@ class JobWatch:
             reader.lease_seconds = fleet.lane_timeout_seconds
             net = net_to_play(self._store, job, before.net if before else None)
             job, parent_is_paused = self._follow_parent(job)
-            job = self._tend(job, reader, fleet)
+            job = self._maintain(job, reader, fleet)
             view = JobView(job, fleet, net, reader.known(), began, "", {} if job.is_over else areas, parent_is_paused)
         except (InputError, DamagedObject) as error:  # this job's problem must not stop the others
             if not (before and before.problem):
@@ -166,7 +166,10 @@ class JobWatch:
         return view
 
     def _follow_parent(self, job: Job) -> tuple[Job, bool]:
-        """A gate ends with its selfplay job. A rating match still tells something of one that has finished."""
+        """Cancel a gate or rating match if its parent has ended. Returns the job, and whether its parent is paused.
+
+        A rating match plays on if its parent has finished normally, since the rating is still useful.
+        """
         if job.is_over or (match := job.spec.match) is None or match.parent is None:
             return job, False
         state = self._jobs.get(match.parent).state
@@ -174,8 +177,8 @@ class JobWatch:
             job = self._jobs.set_state(job.id, "cancelled")
         return job, state in ("paused", "drained")
 
-    def _tend(self, job: Job, reader: ProgressReader, fleet: FleetConfig) -> Job:
-        """Read a job's progress, mend what can be mended, and end and close the job when it is time."""
+    def _maintain(self, job: Job, reader: ProgressReader, fleet: FleetConfig) -> Job:
+        """Read a job's progress, repair its markers and tickets, and finish and close it when that is due."""
         if not job.is_over and time.monotonic() >= self._checks_due.get(job.id, 0):
             restore_markers(self._store, job)
             check_tickets(self._store, job, reader.read())
@@ -187,7 +190,7 @@ class JobWatch:
         elif (job.is_over or progress.reached_end(job)) and not (job.id in self._ending and progress.held_lanes()):
             job = finish_job(self._store, job, seen=progress)
             if job.is_over:
-                self._ending.add(job.id)  # to finish it again once no worker holds a lane
+                self._ending.add(job.id)  # call `finish_job` again only once no worker holds a lane
             if job.is_over and (progress := reader.read()).is_closed:
                 self._closed.add(job.id)
                 self._unsaved.append(with_totals(job.summary(), progress))

@@ -1,7 +1,8 @@
-"""Lets one `serve` lead a store while any others stand by. The data is safe without it; the GPUs' time is not.
+"""Leader election: one `serve` leads a store, and any others stand by.
 
-Terms form a numbered, create-only log. The leader rewrites its term to show that it lives, and a standby starts the
-next term once it has itself seen no change for a whole lease, so no two clocks are ever compared.
+Two leaders could not corrupt data, but they would waste GPU time. Terms form a numbered, create-only log. The leader
+rewrites its term as a heartbeat. A standby starts the next term once it has itself seen no change for a whole lease, so
+no two machines' clocks are ever compared.
 """
 
 import logging
@@ -30,7 +31,7 @@ def _key(term: int) -> str:
 
 
 class Leadership:
-    """One coordinator's claim to lead, which `step` makes or renews."""
+    """One coordinator's part in the election. `step` acquires or renews the lease."""
 
     def __init__(self, store: Store, cluster: str, clock: Callable[[], float] = time.monotonic) -> None:
         self._store, self._clock = store, clock
@@ -40,15 +41,17 @@ class Leadership:
         self._seen_since = 0.0
         self._sure_until = 0.0
         self.rival_cluster: str | None = None
-        """The cluster of the coordinator that leads, if it is another."""
+        """The id of the leader's cluster if another coordinator leads, and otherwise None."""
 
     @property
     def leads(self) -> bool:
-        """False too while the store cannot confirm it."""
+        """True while this coordinator holds the lease. It expires if the store cannot be reached to renew it."""
         return self._clock() < self._sure_until
 
     def step(self) -> float:
-        began, seen, self._seen = self._clock(), self._seen, None  # a failure here starts the wait for a lease anew
+        """Renew the lease, acquire it if it is vacant, or stand by. Returns the seconds until the next step."""
+        # An error in this step restarts the wait for the lease.
+        began, seen, self._seen = self._clock(), self._seen, None
         self._number = last_in_log(self._store, _key, self._number)
         term = self._read()
         if term and term.holder == self._mine.holder:
@@ -67,7 +70,7 @@ class Leadership:
         return BEAT_SECONDS
 
     def give_up(self) -> None:
-        """Let a standby take over at once."""
+        """Release the lease, so that a standby can take over at once."""
         self._sure_until = 0.0
         self._number = last_in_log(self._store, _key, self._number)
         if (term := self._read()) and term.holder == self._mine.holder:

@@ -1,4 +1,4 @@
-"""Slow work, such as talking to a store, runs on threads of its own so that the coordinator's loop never waits."""
+"""Runs slow periodic work, such as store requests, on background threads so that the coordinator never blocks."""
 
 import logging
 import threading
@@ -10,9 +10,10 @@ log = logging.getLogger(__name__)
 
 
 class Repeater:
-    """Calls `step` again and again. It returns the seconds to wait, or raises to be tried again after `retry`.
+    """Calls `step` repeatedly on a thread of its own.
 
-    A step that made no attempt returns None, which leaves an earlier problem standing.
+    `step` returns the seconds to wait before the next call. If it raises, `problem` is set and it is called again after
+    `retry` seconds. It returns None if it made no attempt, which leaves `problem` unchanged.
     """
 
     def __init__(self, what: str, step: Callable[[], float | None], retry: float = 1.0) -> None:
@@ -20,7 +21,7 @@ class Repeater:
         self._woken = threading.Event()
         self._closed = False
         self.problem = ""
-        """What the last call raised, if it did."""
+        """The error message of the last attempt, or empty if it succeeded."""
         self._thread = threading.Thread(target=self._run, name=what, daemon=True)
         self._thread.start()
 

@@ -1,7 +1,7 @@
-"""When a job's first rows and its end are due.
+"""Estimates when a job will commit its first rows, and when it will end.
 
-Games in flight finish in waves, and the first wave can take an hour, so counting finished games says little. Moves
-come steadily from the first second, so every estimate is the moves still to play over the moves per second.
+Games in flight finish in waves, and the first wave can take an hour, so the rate of finished games is a poor guide.
+Moves come steadily from the first second, so every estimate divides the remaining moves by the moves per second.
 """
 
 import math
@@ -13,17 +13,17 @@ from katafleet.configs import RANDOM_NET_NAME
 from katafleet.coordinator.status import JobStatus, WorkerStatus
 
 _MOVES_PER_POINT = 0.9
-"""A guess at a game's length, used until enough games have ended to measure it."""
+"""An estimate of a game's moves per board point, used until enough games have ended to measure it."""
 _RANDOM_MOVES_PER_POINT = 1.7
-"""A random net fills the board, and plays on after captures."""
+"""The same for a random net, which fills the board and plays on after captures."""
 _ENOUGH_GAMES = 8
 _NEARLY_DONE = 0.9
-"""A game that outlasts the guess is taken to be this far along."""
+"""A game that outlasts the estimated length is assumed to be this fraction complete."""
 
 
 @dataclass(frozen=True)
 class Forecast:
-    """When a job's first rows and its end are due, and its speed. None where that is not known."""
+    """A job's estimated times to its first rows and to its end, and its speed. A field is None if it is unknown."""
 
     first_rows_seconds: float | None = None
     seconds_left: float | None = None
@@ -32,7 +32,7 @@ class Forecast:
 
 
 def forecast(job: JobStatus, workers: Sequence[WorkerStatus]) -> Forecast:
-    """`workers` are the job's own, the stopped ones too."""
+    """Estimate a job's remaining time and its speed. `workers` are the job's own, including the stopped ones."""
     moves_per_s = sum(worker.moves_per_s for worker in workers)
     live = sum(worker.live_games for worker in workers)
     if job.state != "running" or not (moves_per_s and live and job.board_areas):
@@ -44,7 +44,7 @@ def forecast(job: JobStatus, workers: Sequence[WorkerStatus]) -> Forecast:
     else:
         per_point = _RANDOM_MOVES_PER_POINT if job.net == RANDOM_NET_NAME else _MOVES_PER_POINT
         length = per_point * sum(area * chance for area, chance in job.board_areas.items())
-    moves_so_far = min(max(0.0, moves - ended * length) / live, _NEARLY_DONE * length)  # of a live game
+    moves_so_far = min(max(0.0, moves - ended * length) / live, _NEARLY_DONE * length)  # per live game
 
     games = job.games + sum(worker.spool_games for worker in workers)
     rows = job.rows + sum(worker.spool_rows for worker in workers)
@@ -66,7 +66,7 @@ def forecast(job: JobStatus, workers: Sequence[WorkerStatus]) -> Forecast:
 
 
 def _smallest_area(chances: dict[int, float], games: int) -> int:
-    """The area of the smallest board that is, more likely than not, among so many games."""
+    """Return the smallest board area that is more likely than not to occur among this many games."""
     areas = sorted(chances)
     at_most = accumulate(chances[area] for area in areas)
     return next((area for area, chance in zip(areas, at_most, strict=True) if chance * games >= math.log(2)), areas[-1])

@@ -1,4 +1,4 @@
-"""The recent past, so that the page's charts are full as soon as it opens."""
+"""Keeps recent samples of the status, so that the page's charts are full as soon as it opens."""
 
 import threading
 from collections import deque
@@ -8,15 +8,15 @@ from typing import Any
 from katafleet.coordinator.dashboard.overview import Overview
 
 POINTS = 180
-_LONGEST_STEP_SECONDS = 8.0
+_MAX_STEP_SECONDS = 8.0
 _FLEET_SERIES = ("evals_per_s", "device_busy", "host_busy", "rows")
 
 _Key = tuple[str, ...]
-"""`fleet` and a field, `node` and a name, or `worker` and its node, GPU and job."""
+"""Names a series: ("fleet", field), ("node", name) or ("worker", node, GPU, job)."""
 
 
 class History:
-    """The recent past, for charts: a point each second at first, thinned out until it spans 24 minutes."""
+    """Time series for the charts. They start at one point a second, and are downsampled until they span 24 minutes."""
 
     def __init__(self) -> None:
         self.step_seconds = 1.0
@@ -26,7 +26,7 @@ class History:
 
     def add(self, overview: Overview, now: float) -> None:
         with self._lock:
-            if len(self._times) == POINTS and self.step_seconds < _LONGEST_STEP_SECONDS:
+            if len(self._times) == POINTS and self.step_seconds < _MAX_STEP_SECONDS:
                 self.step_seconds *= 2
                 self._times = _thinned(self._times)
                 self._series = {key: _thinned(series) for key, series in self._series.items()}
@@ -37,7 +37,7 @@ class History:
                 self._series[key].append(None if value is None else round(value, 2 if value < 100 else None))
 
     def to_json(self, opened: Container[str]) -> dict[str, Any]:
-        """Workers are many, so theirs are given only for the nodes in `opened`."""
+        """Return the series for `/api/history`. Workers' series are included only for the nodes in `opened`."""
         with self._lock:
             wanted = (key for key in self._series if key[0] != "worker" or key[1] in opened)
             return {

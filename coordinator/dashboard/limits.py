@@ -1,4 +1,4 @@
-"""Which workers are slow, and what holds each one back."""
+"""Finds the workers that are slow, and each worker's bottleneck."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -11,21 +11,21 @@ from katafleet.coordinator.status import WorkerStatus
 Limit = Literal["device", "host", "upload"]
 
 SLOW_PACE = 0.7
-"""A worker is slow below this share of its peers' speed."""
+"""A worker is slow below this fraction of its peers' speed."""
 _STALLED = "it has made no evaluation for half a minute"
 _FULL_GPU = 0.85
 _FEW_GAMES = 0.5
-"""With less than this share of its peers' games, as at a job's end, a worker lacks work and not speed."""
+"""A worker with less than this fraction of its peers' games, as at a job's end, is short of work and is not slow."""
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """What limits a worker, and whether it is slower than its peers."""
+    """A worker's bottleneck, and whether it is slower than its peers."""
 
     limit: Limit | None = None
     slow: bool = False
     pace: float | None = None
-    """Its speed as a share of its peers', if it has any."""
+    """Its speed as a fraction of its peers', or None if it cannot be compared."""
     reason: str = ""
 
 
@@ -43,7 +43,7 @@ class Peers:
         groups = defaultdict(list)
         for worker in filter(_is_under_way, workers):
             groups[worker.job, worker.device].append(worker)
-        # The higher median, so that of two nodes the slower is held against the faster.
+        # Use the high median, so that the slower of two workers is compared with the faster.
         self._typical = {
             key: _Typical(
                 median_high(worker.evals_per_s for worker in group),
@@ -55,6 +55,7 @@ class Peers:
         }
 
     def judge(self, worker: WorkerStatus) -> Verdict:
+        """Return the worker's bottleneck, and how its speed compares with its peers'."""
         if worker.phase == "paused":
             return Verdict("upload", True, 0.0, f"play waits for the store: {worker.store_problem or 'a full spool'}")
         verdict = self._judge_speed(worker) if _is_under_way(worker) else Verdict()
@@ -63,7 +64,7 @@ class Peers:
         return verdict
 
     def _judge_speed(self, worker: WorkerStatus) -> Verdict:
-        # On a CPU the net and the search take turns on the same threads, so the larger share is the limit.
+        # On a CPU the net and the search share the same threads, so whichever takes more time is the bottleneck.
         full = worker.host_busy if worker.gpu.startswith("cpu") else _FULL_GPU
         limit: Limit = "device" if worker.device_busy >= full else "host"
         if worker.stalled:
@@ -76,7 +77,7 @@ class Peers:
             return Verdict(limit, False, pace)
         if not pace:
             return Verdict(limit, True, pace, _STALLED)
-        # The pace is the share of time that the device has work, times its speed when it has. Blame the worse factor.
+        # The pace is the fraction of time that the device has work, times its speed when busy. Blame the worse factor.
         fed = worker.device_busy / typical.device_busy if typical.device_busy else 1.0
         if fed and pace / fed < fed:
             return Verdict("device", True, pace, f"when busy, the device runs at {pace / fed:.0%} of its peers' speed")

@@ -1,7 +1,7 @@
-"""The status as Prometheus metrics.
+"""Exports the status as Prometheus metrics.
 
-Nothing is counted here: every scrape reads the status, whose totals outlive a worker's process. The job's label is
-`job_name`, because Prometheus keeps `job` for the scrape itself.
+This module keeps no counters: every scrape reads the status, whose totals outlive a worker's process. The job's label
+is `job_name`, because Prometheus reserves `job` for the scrape itself.
 """
 
 import time
@@ -21,7 +21,7 @@ from katafleet.coordinator.status import FleetStatus, JobStatus, NodeStatus, Wor
 _Subject = TypeVar("_Subject")
 _Labels = dict[str, str]
 _Value = float | None | list[tuple[_Labels, float]]
-"""One sample, none, or several that differ in further labels."""
+"""A metric's value: one sample, no sample, or several samples with extra labels."""
 
 
 @dataclass(frozen=True)
@@ -57,9 +57,11 @@ _COORDINATOR: list[_Family[FleetStatus]] = [
     _Family(
         "coordinator_leading", "1 if this coordinator leads its store, 0 if it stands by.", lambda s: not s.standby
     ),
-    _Family("coordinator_starting", "1 until it has read the jobs and heard the workers.", lambda s: s.starting),
+    _Family(
+        "coordinator_starting", "1 until it has read the jobs and the workers have reported.", lambda s: s.starting
+    ),
     _Family("coordinator_start_time_seconds", "When the coordinator started.", lambda s: s.started_at),
-    _Family("status_age_seconds", "Time since the coordinator's loop last turned.", lambda s: _age(s.time)),
+    _Family("status_age_seconds", "Time since the coordinator's loop last ran.", lambda s: _age(s.time)),
     _Family("store_reachable", "1 if the coordinator can read the store.", lambda s: not s.store_problem),
     _Family("workers_waiting", "Workers that the autoscaler is asked to make room for.", lambda s: s.workers_waiting),
 ]
@@ -96,7 +98,9 @@ _LISTED_JOB: list[_Family[JobStatus]] = [
         "The last rated net's Elo above the job's first.",
         lambda j: j.elo_curve[-1].elo if j.elo_curve else None,
     ),
-    _Family("job_elo_error", "Its standard error.", lambda j: j.elo_curve[-1].elo_error if j.elo_curve else None),
+    _Family(
+        "job_elo_error", "The standard error of job_elo.", lambda j: j.elo_curve[-1].elo_error if j.elo_curve else None
+    ),
     _Family("job_rejected_nets_total", "Nets that could not be read or failed a check.", lambda j: j.nets_rejected),
     _Family(
         "job_net_rejected", "1 until a rejected net file is replaced or removed.", lambda j: bool(j.standing_rejections)
@@ -160,7 +164,8 @@ class _Snapshot(Collector):
     def collect(self) -> Iterator[Metric]:
         status = self._status
         yield from (family.collect([({}, status)]) for family in _COORDINATOR)
-        # The leader reports the same fleet as a standby, and a counter that began at 0 would seem to leap.
+        # A standby would duplicate the leader's fleet metrics. At start-up, counters would read 0 and then seem to
+        # jump.
         if status.standby or status.starting:
             return
         nodes = [({"node": node.name}, node) for node in status.nodes]
@@ -181,5 +186,5 @@ class _Snapshot(Collector):
 
 
 def exposition(status: FleetStatus) -> bytes:
-    """In Prometheus's text format, version 0.0.4."""
+    """Return the metrics in Prometheus's text format, version 0.0.4."""
     return generate_latest(_Snapshot(as_of(status, time.time())))

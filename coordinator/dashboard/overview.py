@@ -1,4 +1,4 @@
-"""The status with the conclusions drawn from it. The page, `/api/status` and `katafleet status` all show this."""
+"""Adds forecasts, bottlenecks and notes to the status. The page, `/api/status` and `katafleet status` show this."""
 
 import shlex
 from collections import Counter, defaultdict
@@ -20,11 +20,11 @@ from katafleet.coordinator.status import (
     JobStatus,
     NodeFailure,
     NodeStatus,
-    SetAside,
+    QuarantinedDevice,
     WorkerStatus,
 )
 
-_OVER_JOBS_LISTED = 50
+_ENDED_JOBS_LISTED = 50
 _WHY_NOT_PLAYING = {
     "paused": "waits for the store",
     "compiling": "compiling",
@@ -38,7 +38,7 @@ Trouble = Literal["silent", "failed", "slow", "uploads fail", "set-aside"]
 
 
 class WorkerOverview(WorkerStatus):
-    """A worker's status, with the verdict on its speed."""
+    """A worker's status, with its bottleneck and its speed relative to its peers."""
 
     limit: Limit | None
     slow: bool
@@ -48,7 +48,7 @@ class WorkerOverview(WorkerStatus):
 
 
 class Load(Frozen):
-    """Sums and means over some workers."""
+    """Sums and means over a set of workers."""
 
     playing: int
     silent: int
@@ -72,12 +72,12 @@ class NodeOverview(Load):
     cores: int
     slow: bool
     trouble: Trouble | None
-    """The worst thing in `note`."""
+    """The most serious of the problems in `note`."""
     limit: Limit | None
     note: str
-    """What is wrong, if anything is."""
+    """A description of the node's problems, or empty if it has none."""
     workers: list[WorkerOverview]
-    set_aside: list[SetAside]
+    set_aside: list[QuarantinedDevice]
     failures: list[NodeFailure]
 
 
@@ -86,7 +86,7 @@ class JobOverview(JobStatus):
 
     evals_per_s: float
     progress: float | None
-    """From 0 to 1, if the job has an end."""
+    """The fraction done, from 0 to 1. None if the job has no target of games or rows."""
     first_rows_seconds: float | None
     seconds_left: float | None
     games_per_hour: float | None
@@ -104,13 +104,13 @@ class FleetTotals(Load):
     workers_waiting: int
     games: int
     rows: int
-    """Of every job in the store, listed or not. So too `games`."""
+    """`games` and `rows` count every job in the store, including the unlisted ones."""
     rows_per_hour: float | None
     unlisted_jobs: int
 
 
 class Overview(Frozen):
-    """All that the dashboard's page and `katafleet status` show."""
+    """Everything that the dashboard's page and `katafleet status` show."""
 
     format: Literal[1] = 1
     time: float | None
@@ -118,21 +118,22 @@ class Overview(Frozen):
     version: str
     """The version of katafleet that made this overview."""
     coordinator_version: str
-    """Empty if no coordinator has run, or if it was version 0.1.0."""
+    """The coordinator's version. Empty if no coordinator has run, or if it was version 0.1.0."""
     coordinator: CoordinatorState
     notices: list[str]
     store_reachable: bool
     hint: str
-    """A command that gives the fleet work, if it has none."""
+    """A suggested command that submits a job, if the fleet has no work."""
     totals: FleetTotals
     jobs: list[JobOverview]
     nodes: list[NodeOverview]
-    """Those in trouble first."""
+    """The nodes, with those in trouble first."""
     events: list[Event]
     boards: list[Board]
 
 
-def survey(status: FleetStatus, now: float) -> Overview:
+def build_overview(status: FleetStatus, now: float) -> Overview:
+    """Build the overview of a status as of the time `now`."""
     status = as_of(status, now)
     workers = [worker for node in status.nodes for worker in node.workers]
     peers, by_job = Peers(workers), defaultdict(list)
@@ -170,19 +171,23 @@ def survey(status: FleetStatus, now: float) -> Overview:
 
 
 def never_served(store: str, jobs: Sequence[JobStatus] = ()) -> Overview:
-    """For a store that holds no status."""
+    """Return the overview of a store to which no coordinator has written a status."""
     notice = f"No coordinator has run on this store. `{_serve_command(store)}` plays its jobs."
-    empty = survey(FleetStatus(time=0, started_at=0, store=store, jobs=list(jobs)), 0)
+    empty = build_overview(FleetStatus(time=0, started_at=0, store=store, jobs=list(jobs)), 0)
     return empty.replace(time=None, coordinator="none", notices=[notice])
 
 
 def listed_jobs(jobs: Sequence[JobStatus]) -> list[JobStatus]:
-    """The open ones, and then the last to have ended. What a gate or rating match found is shown with its job."""
+    """Return the jobs to list: the open ones, and then those that ended most recently.
+
+    Ended gates and rating matches are left out, since their results are shown with their parent job.
+    """
     ended = [job for job in jobs if job.is_over and not job.parent]
-    return [job for job in jobs if not job.is_over] + ended[-_OVER_JOBS_LISTED:]
+    return [job for job in jobs if not job.is_over] + ended[-_ENDED_JOBS_LISTED:]
 
 
 def submit_command(store: str, name: str = "NAME") -> str:
+    """Return an example `job submit` command for this store."""
     return f"katafleet job submit {name} --store {shlex.quote(store)} --config quick --games 100"
 
 
@@ -191,7 +196,7 @@ def _serve_command(store: str) -> str:
 
 
 def _hint(status: FleetStatus, state: CoordinatorState) -> str:
-    # A `run` is resumed by running it again, so `serve` is not the remedy.
+    # A job that waits for `run` is no work for `serve`: only running that command again resumes it.
     has_work = any(not job.is_over and job.waits_for != "run" for job in status.jobs)
     if state == "starting" or status.store_problem or status.of_run or has_work:
         return ""
@@ -314,7 +319,7 @@ def _failure_note(failures: Sequence[NodeFailure], now: float) -> str:
 def _job(job: JobStatus, workers: Sequence[WorkerStatus]) -> JobOverview:
     ahead = forecast(job, workers)
     shares = [done / wanted for done, wanted in ((job.games, job.games_wanted), (job.rows, job.rows_wanted)) if wanted]
-    if job.bots and job.state == "finished":  # a gate ends once its verdict is sure
+    if job.bots and job.state == "finished":  # a gate ends early once its verdict is certain
         shares = [1.0]
     rejected = {net.name: net.reason for net in job.standing_rejections if net.reason != job.problem}
     notes = [job.problem, *(_rejection_note(name, reason) for name, reason in rejected.items())]
@@ -332,11 +337,12 @@ def _job(job: JobStatus, workers: Sequence[WorkerStatus]) -> JobOverview:
 
 
 def _rejection_note(name: str, reason: str) -> str:
-    """A worker's reason is already a sentence about the net."""
+    """Return the note for a rejected net. A reason from a worker already names the net, and is used as it is."""
     return reason if reason.startswith(f"the net {name} ") else f"the net {name} was rejected: {reason}"
 
 
 def _outlook(job: JobStatus, ahead: Forecast, workers: Sequence[WorkerStatus]) -> str:
+    """Describe in a few words what the job is waiting for, or how long it has left."""
     if job.state == "capped":
         return "waits for a net that passes its gate" if job.gates else "waits for a newer net"
     if job.waits_for:
@@ -354,7 +360,7 @@ def _outlook(job: JobStatus, ahead: Forecast, workers: Sequence[WorkerStatus]) -
         parts.append(f"about {duration(max(1, ahead.seconds_left))} left")
     if parts:
         return ", ".join(parts)
-    # In an outage a worker cannot claim games, and so runs out of them before its spool is full.
+    # In a store outage a worker cannot claim games, so it runs out of them before its spool is full.
     phases = {"paused" if worker.phase == "waiting" and worker.store_problem else worker.phase for worker in workers}
     if "playing" not in phases:
         return next((words for phase, words in _WHY_NOT_PLAYING.items() if phase in phases), "starting")

@@ -1,4 +1,4 @@
-"""What the dashboard answers. Every route only reads."""
+"""The dashboard's HTTP routes. All are read-only."""
 
 import ipaddress
 import time
@@ -14,7 +14,7 @@ from starlette.routing import Route
 
 from katafleet.coordinator.dashboard.history import History
 from katafleet.coordinator.dashboard.metrics import exposition
-from katafleet.coordinator.dashboard.overview import survey
+from katafleet.coordinator.dashboard.overview import build_overview
 from katafleet.coordinator.status import FleetStatus
 
 _Endpoint = Callable[[Request], Response]
@@ -22,7 +22,7 @@ _Endpoint = Callable[[Request], Response]
 _STUCK_SECONDS = 60.0
 _MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
 _HEADERS = {
-    # Trusted types make the browser refuse any string as markup, so that users' text can only ever be text.
+    # Trusted Types make the browser refuse to parse any string as markup, so users' text cannot inject HTML.
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; "
         "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
@@ -34,7 +34,7 @@ _HEADERS = {
 
 
 def build_app(get_status: Callable[[], FleetStatus], history: History, *, private: bool) -> Starlette:
-    """`private`: it listens on loopback."""
+    """Build the dashboard's ASGI app. `private` means that it listens on loopback, and so checks the Host header."""
 
     def health(request: Request) -> Response:
         age = time.time() - get_status().time
@@ -52,7 +52,7 @@ def build_app(get_status: Callable[[], FleetStatus], history: History, *, privat
         return Response(exposition(get_status()), media_type="text/plain; version=0.0.4")
 
     def status(request: Request) -> Response:
-        return Response(survey(get_status(), time.time()).model_dump_json(), media_type="application/json")
+        return Response(build_overview(get_status(), time.time()).model_dump_json(), media_type="application/json")
 
     def past(request: Request) -> Response:
         return JSONResponse(history.to_json(set(request.query_params.getlist("node"))))
@@ -80,15 +80,15 @@ def _static_files() -> dict[str, _Endpoint]:
 
 
 def _guarded(endpoint: _Endpoint, private: bool) -> _Endpoint:
-    def answer(request: Request) -> Response:
-        # Any web site can point its own name at 127.0.0.1, and would then be allowed to read the answer.
+    def respond(request: Request) -> Response:
+        # Guard against DNS rebinding: any web site can point its own name at 127.0.0.1, and then read the response.
         if private and not _is_local_name(request.headers.get("host", "localhost")):
             return PlainTextResponse("on loopback the dashboard answers only to localhost or an IP address\n", 421)
         response = endpoint(request)
         response.headers.update(_HEADERS)
         return response
 
-    return answer
+    return respond
 
 
 def _is_local_name(host: str) -> bool:

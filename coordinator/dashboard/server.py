@@ -1,4 +1,4 @@
-"""Listens on an address, and serves the dashboard from threads of its own."""
+"""Listens on an address, and serves the dashboard from background threads."""
 
 import errno
 import ipaddress
@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from katafleet.common.errors import InputError
 from katafleet.coordinator.control.repeat import Repeater
 from katafleet.coordinator.dashboard.history import History
-from katafleet.coordinator.dashboard.overview import survey
+from katafleet.coordinator.dashboard.overview import build_overview
 from katafleet.coordinator.status import FleetStatus
 
 log = logging.getLogger(__name__)
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 DEFAULT_PORT = 8470
 _LOOPBACK = "127.0.0.1"
 _WORKERS_SAMPLED_PER_SECOND = 200
-"""A large fleet is sampled less often, to leave the coordinator its core."""
+"""Limits the CPU time that sampling takes from the coordinator: a large fleet is sampled less often."""
 _ADDRESS = re.compile(r"(?:(?:\[(?P<ipv6>[^]]+)\]|(?P<host>[^\s:/\[\]]*)):)?(?P<port>[0-9]{1,5})")
 _REMEDIES = {
     errno.EADDRINUSE: "that port is in use: choose another, or port 0 for any free one",
@@ -32,9 +32,10 @@ _REMEDIES = {
 
 @contextmanager
 def serve_dashboard(address: str | None, get_status: Callable[[], FleetStatus]) -> Iterator[str]:
-    """Serve for as long as the block lasts, and yield the page's URL. `get_status` is called from other threads.
+    """Serve the dashboard during the `with` block, and yield its URL. `get_status` is called from other threads.
 
-    `address` is `HOST:PORT`, or a port on loopback. None is the default port on loopback or, if it is taken, any.
+    `address` is `HOST:PORT`, or a port on loopback. None means the default port on loopback, or any free port if that
+    is taken.
     """
     with _listen_by_default() if address is None else _listen(address) as listener:
         import uvicorn
@@ -46,7 +47,7 @@ def serve_dashboard(address: str | None, get_status: Callable[[], FleetStatus]) 
         history = History()
 
         def sample() -> float:
-            overview = survey(get_status(), time.time())
+            overview = build_overview(get_status(), time.time())
             history.add(overview, time.time())
             return max(history.step_seconds, overview.totals.playing / _WORKERS_SAMPLED_PER_SECOND)
 

@@ -1,4 +1,4 @@
-"""`katafleet status`: the overview in a terminal, read from the store."""
+"""`katafleet status`: reads the overview from the store, and shows it in a terminal."""
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,10 +19,10 @@ from katafleet.coordinator.dashboard.overview import (
     NodeOverview,
     Overview,
     WorkerOverview,
+    build_overview,
     device_name,
     never_served,
     outage_notice,
-    survey,
 )
 from katafleet.coordinator.reporting.store_reading import StoreReader, StoreReading
 from katafleet.coordinator.status import Board
@@ -31,7 +31,7 @@ from katafleet.storage import DamagedObject, Store, StoreUnavailable, open_store
 _WATCH_SECONDS = 2.0
 _PIPE_COLUMNS = 200
 _MAX_WORKERS_LISTED = 16
-"""In a larger fleet, only a worker that is in trouble while others on its node are not gets a line."""
+"""In a larger fleet, a worker gets its own line only if it is in trouble while others on its node are not."""
 _EVENTS, _BOARDS, _BOTS, _GATES = 6, 3, 8, 3
 _LEVEL_STYLES = {"info": "", "warning": "yellow", "error": "red"}
 
@@ -39,6 +39,7 @@ _Cell = str | Text
 
 
 def show_status(store_url: str, *, watch: bool, as_json: bool) -> None:
+    """Print the store's overview once or, with `watch`, repeatedly until Ctrl-C."""
     store, console = open_store(store_url), Console()
     if not console.is_terminal:
         console.width = _PIPE_COLUMNS
@@ -47,7 +48,7 @@ def show_status(store_url: str, *, watch: bool, as_json: bool) -> None:
         if watch and console.is_terminal and not as_json:
             with Live(console=console, screen=True, auto_refresh=False) as live:
                 for overview in overviews:
-                    live.update(render(overview, most_nodes=max(3, console.height - 20)), refresh=True)
+                    live.update(render(overview, max_nodes=max(3, console.height - 20)), refresh=True)
         for overview in overviews:
             if as_json:
                 print(overview.model_dump_json(indent=None if watch else 2, ensure_ascii=True), flush=True)
@@ -64,15 +65,18 @@ def _overview(store: Store, reading: StoreReading, problem: str = "") -> Overvie
     status = reading.status(now)
     if status is None and reading.unread:
         raise DamagedObject(reading.unread[0])
-    overview = never_served(store.url, reading.jobs) if status is None else survey(status, now)
+    overview = never_served(store.url, reading.jobs) if status is None else build_overview(status, now)
     if not problem:
         return overview
-    # While the store is out of reach, an old status is no sign that the coordinator has failed.
+    # While the store is unreachable, an old status does not mean that the coordinator has failed.
     return overview.replace(coordinator="stale", notices=[outage_notice(problem)], store_reachable=False, hint="")
 
 
 def _follow(store: Store) -> Iterator[Overview]:
-    """Reads on another thread, so that a store that hangs does not leave old speeds on the screen."""
+    """Yield a new overview every few seconds.
+
+    The store is read on another thread, so that a read that hangs does not leave old speeds on the screen.
+    """
     reader = StoreReader(store)
     reading, read_at, problem = reader.read(), time.monotonic(), ""
     yield _overview(store, reading)
@@ -93,25 +97,26 @@ def _follow(store: Store) -> Iterator[Overview]:
             yield _overview(store, reading, problem or hangs)
 
 
-def render(overview: Overview, most_nodes: int | None = None) -> RenderableType:
+def render(overview: Overview, max_nodes: int | None = None) -> RenderableType:
+    """Lay out an overview for the terminal. `max_nodes` limits the table of nodes, to fit a full-screen view."""
     when = "" if overview.time is None else f"  {_clock(overview.time)}"
     title = f"{overview.store}  coordinator: {overview.coordinator}{when}"
     parts: list[RenderableType] = [_text(f"{title}  katafleet {overview.version}", "bold")]
     parts += [_text(notice, "yellow") for notice in overview.notices]
     if overview.coordinator == "starting":
         return Group(*parts, "- evals/s, - rows, - games")
-    # The speeds and games of a fleet that has stopped would pass for live ones.
+    # Hide the speeds and boards of a fleet that has stopped, since they would look current.
     is_live = overview.coordinator not in ("stopped", "none")
     parts += [_totals(overview, is_live), "", *_jobs(overview.jobs, is_live)]
     if overview.totals.unlisted_jobs:
         parts.append(f"older jobs that the totals also count: {overview.totals.unlisted_jobs:,}")
     if overview.hint:
         command = _text(overview.hint)
-        if most_nodes is None:  # the terminal's own wrapping leaves a line that can be pasted
+        if max_nodes is None:  # let the terminal wrap it, so that it can be pasted as one line
             command.overflow, command.no_wrap = "ignore", True
         parts += ["No submitted job is open. Add one:", command]
     if is_live:
-        parts += ["", *_nodes(overview.nodes, most_nodes)]
+        parts += ["", *_nodes(overview.nodes, max_nodes)]
     if overview.events:
         events = overview.events[-_EVENTS:]
         parts += ["", *(_text(f"{_clock(e.time)}  {e.text}", _LEVEL_STYLES[e.level]) for e in events)]
@@ -121,7 +126,7 @@ def render(overview: Overview, most_nodes: int | None = None) -> RenderableType:
 
 
 def _text(text: str, style: str = "") -> Text:
-    """Names and messages come from the store: neither Rich nor the terminal may take them for commands."""
+    """Escape text from the store, so that Rich finds no markup in it and the terminal no control codes."""
     return Text("".join(c if c.isprintable() else " " if c.isspace() else ascii(c)[1:-1] for c in text), style)
 
 
@@ -138,7 +143,7 @@ def _out_of(done: int, wanted: int | None) -> str:
 
 
 def _table(headings: str, rows: Iterable[Sequence[_Cell]]) -> Table:
-    """A heading that starts with # stands over numbers."""
+    """Build a table from comma-separated headings. A heading that starts with # marks a numeric column."""
     columns = (
         Column(name.lstrip("#"), justify="right", no_wrap=True) if name[0] == "#" else Column(name, overflow="fold")
         for name in headings.split(",")
@@ -197,13 +202,13 @@ def _results(job: JobOverview) -> Iterator[str]:
         yield f"{net.name} is at {net.elo:+,.0f} +/- {net.elo_error:,.0f} Elo from {job.elo_curve[0].name}; {cost}"
 
 
-def _nodes(nodes: list[NodeOverview], most: int | None) -> Iterator[RenderableType]:
+def _nodes(nodes: list[NodeOverview], max_nodes: int | None) -> Iterator[RenderableType]:
     if not nodes:
         yield "No nodes."
         return
     lists_all = sum(len(node.workers) for node in nodes) <= _MAX_WORKERS_LISTED
     rows = []
-    for node in nodes[:most]:
+    for node in nodes[:max_nodes]:
         state = node.trouble if node.trouble and node.state == "alive" else node.state
         rows.append(_speed_row(_text(node.name, "bold"), state, node, is_bad=state not in ("alive", "draining")))
         running = [worker for worker in node.workers if worker.phase != "stopped"]
@@ -213,9 +218,9 @@ def _nodes(nodes: list[NodeOverview], most: int | None) -> Iterator[RenderableTy
             name, state = f"  {device_name(worker.gpu)} {worker.job}", "slow" if worker.slow else worker.phase
             rows.append(_speed_row(name, state, worker, is_bad=state in ("slow", "silent")))
     yield _table("NODE,STATE,#EVALS/S,#DEVICE,#HOST,#FILL,#SPOOL,LIMIT", rows)
-    if hidden := len(nodes) - len(nodes[:most]):
+    if hidden := len(nodes) - len(nodes[:max_nodes]):
         yield f"{hidden:,} more nodes do not fit: without --watch, all are listed"
-    yield from (_text(f"{node.name}: {node.note}", "red") for node in nodes[:most] if node.note)
+    yield from (_text(f"{node.name}: {node.note}", "red") for node in nodes[:max_nodes] if node.note)
 
 
 def _speed_row(name: _Cell, state: str, of: NodeOverview | WorkerOverview, *, is_bad: bool) -> list[_Cell]:

@@ -1,1 +1,1 @@
-"""What `katafleet data` does: lists, retracts and sums up a store's training data."""
+"""Implements `katafleet data`: lists, retracts and summarises a store's training data."""

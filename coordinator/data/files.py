@@ -11,23 +11,23 @@ from katafleet.storage.selection import Found, Selection, Shard, select
 
 @dataclass(frozen=True, slots=True)
 class DataEntry:
-    """Games that were committed together. The names of files are relative to the store."""
+    """One shard: games that were committed together, and their files. Paths are relative to the store."""
 
     file: str | None
-    """Their rows. None if they gave none."""
+    """The file of training rows, or None if the games produced no rows."""
     records: str
     config: str
-    """The settings that they were played under."""
+    """The file with the config that the games were played under."""
     job: str
     net: str
     node: str
     gpu: str
-    """Which of the node's devices finished them. Empty, like the next three, where the commit does not say."""
+    """The node's device that finished the games. This and the next three are empty if the commit lacks them."""
     device: str
     backend: str
     precision: str
     time: float
-    """Of their commit, in seconds since 1970."""
+    """The time of the commit, in seconds since 1970."""
     games: int
     rows: int
     retracted: bool
@@ -35,21 +35,21 @@ class DataEntry:
 
 @dataclass
 class DataChange:
-    """What `data retract` or `data restore` has moved, or would."""
+    """What `data retract` or `data restore` has moved or, if `done` is false, would move."""
 
     done: bool
     files: int = 0
-    """Each with its records."""
+    """The number of shards. A training file and its game records count as one."""
     games: int = 0
     rows: int = 0
     jobs: dict[str, int] = field(default_factory=dict)
     nets: dict[str, int] = field(default_factory=dict)
     nodes: dict[str, int] = field(default_factory=dict)
-    """The games of each, by name."""
+    """`jobs`, `nets` and `nodes` map each name to its number of games."""
     first_time: float | None = None
     last_time: float | None = None
     unchanged_files: int = 0
-    """Selected, and already as they are to be."""
+    """The number of selected shards that were already in the requested state."""
 
 
 def is_retracted(shard: Shard, retracted: set[str]) -> bool:
@@ -57,12 +57,15 @@ def is_retracted(shard: Shard, retracted: set[str]) -> bool:
 
 
 def list_entries(store: Store, selection: Selection) -> list[DataEntry]:
-    """Oldest first."""
+    """Return an entry for each selected shard, oldest first."""
     retracted, entries = retracted_keys(store), []
 
     @cache
     def first_config(job_id: int) -> str:
-        """The first release could not change a job's games, and its commits name no config for them."""
+        """Return the stem of the job's first config file.
+
+        Commits of version 0.1.0 name no config, and that version could not change a job's game settings.
+        """
         first = Job.read(store, keys.job_record(job_id, 1))
         return config_stem(first, first.config_revision)
 
@@ -91,7 +94,10 @@ def list_entries(store: Store, selection: Selection) -> list[DataEntry]:
 
 
 def change_files(store: Store, selection: Selection, *, retracts: bool, acts: bool) -> DataChange:
-    """Files that seem to be as wanted are moved too, which completes a command that was killed."""
+    """Retract or restore the selected files, and count them. If `acts` is false, only count them.
+
+    Files that already seem to be retracted are retracted again, which completes a command that was killed.
+    """
     retracted, change, shards = retracted_keys(store), DataChange(done=acts), []
     for found in select(store, selection):
         for shard in found.shards:

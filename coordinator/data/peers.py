@@ -9,17 +9,20 @@ from typing import NamedTuple
 from katafleet.storage.game_sums import Moments
 
 STANDARD_ERRORS = 5.0
-"""With a thousand nodes and five measures, chance alone marks a node in one look of 350."""
-SMALLEST_EFFECT = 0.1
-"""In standard deviations of one game. Over a month, far smaller and harmless differences would be sure."""
+"""The significance threshold. With a thousand nodes and five measures, 1 comparison in 350 flags a node by chance."""
+MIN_EFFECT = 0.1
+"""The smallest difference to flag, in standard deviations of one game.
+
+With a month of games, far smaller and harmless differences would be statistically significant.
+"""
 MIN_GAMES = 20
 
 Measures = dict[str, Moments]
-"""By name."""
+"""The moments of each measure, by the measure's name."""
 
 
 class Difference(NamedTuple):
-    """One measure in which a node stands out."""
+    """One measure in which a node differs significantly from its peers."""
 
     measure: str
     mean: float
@@ -33,9 +36,11 @@ class Difference(NamedTuple):
 def differing_nodes(
     groups: Mapping[Hashable, Mapping[str, Measures]], live_shares: Mapping[str, float]
 ) -> dict[str, list[Difference]]:
-    """Each group has, by node, games that ought to be alike. `live_shares` are the nodes' live games per finished one.
+    """Return the nodes that differ from their peers, each with its differences.
 
-    The worst node is marked and left out, and so on, or it would make its peers look odd. Of two, both are marked.
+    Each group maps nodes to the measures of games that should be alike. `live_shares` gives each node's live games per
+    finished game. The worst node is flagged and excluded, and the comparison is repeated, since an outlier would make
+    its peers look odd too. If there are only two nodes, both are flagged.
     """
     marked: dict[str, list[Difference]] = {}
     while found := _differences(groups.values(), live_shares, marked.keys()):
@@ -59,9 +64,9 @@ def _differences(
             peers_live[node] = max(peers_live[node], min(others, default=0.0))
     found = defaultdict(list)
     for (node, measure), compared in pairs.items():
-        # Short games end first, so a node's mean is off by up to about this much while its long ones are live.
-        smallest_effect = SMALLEST_EFFECT + max(live_shares[node], peers_live[node])
-        if difference := _difference(measure, compared, smallest_effect):
+        # Short games end first, which biases a node's mean by up to about its share of live games.
+        min_effect = MIN_EFFECT + max(live_shares[node], peers_live[node])
+        if difference := _difference(measure, compared, min_effect):
             found[node].append(difference)
     return found
 
@@ -74,18 +79,21 @@ def _against_peers(nodes: Mapping[str, Measures]) -> Iterator[tuple[str, str, Mo
             yield from ((node, measure, own, whole.without(own)) for node, own in counted.items())
 
 
-def _difference(measure: str, compared: list[tuple[Moments, Moments]], smallest_effect: float) -> Difference | None:
-    """From the node's games and its peers' in each group, which counts for as much as it can tell."""
+def _difference(measure: str, compared: list[tuple[Moments, Moments]], min_effect: float) -> Difference | None:
+    """Test one measure of a node against its peers, and return the difference if it is significant.
+
+    `compared` has the node's moments and its peers' for each group. Groups are weighted by inverse variance.
+    """
     weights = [1 / (1 / own.games + 1 / peers.games) for own, peers in compared]
     means, variances = [], []
     for side in zip(*compared, strict=True):
-        if (freedom := sum(it.games - 1 for it in side)) < MIN_GAMES - 1:
+        if (degrees_of_freedom := sum(it.games - 1 for it in side)) < MIN_GAMES - 1:
             return None
         means.append(
             sum(weight * it.total / it.weight for weight, it in zip(weights, side, strict=True)) / sum(weights)
         )
-        variances.append(sum(it.games * it.variance for it in side) / freedom)
+        variances.append(sum(it.games * it.variance for it in side) / degrees_of_freedom)
     effect = abs(means[0] - means[1]) / max(math.sqrt(max(variances)), 1e-6)
     standard_errors = effect * math.sqrt(sum(weights))
-    stands_out = effect > smallest_effect and standard_errors > STANDARD_ERRORS
+    stands_out = effect > min_effect and standard_errors > STANDARD_ERRORS
     return Difference(measure, means[0], means[1], standard_errors) if stands_out else None

@@ -1,4 +1,4 @@
-"""`data stats`: sums a store's games by net and by node, in one pass over its commits."""
+"""`data stats`: summarises a store's games by net and by node, in one pass over its commits."""
 
 import logging
 from bisect import bisect_right
@@ -23,36 +23,36 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class GroupStats:
-    """The figures of one net, one node or all. A mean is None where there is nothing to take it over."""
+    """The statistics of one net, one node or all the data. A mean is None if it has no samples."""
 
     name: str
     games: int
     rows: int
     moves: float | None
-    """A game's mean length, with its opening."""
+    """The mean length of a game, including its opening."""
     moves_stdev: float
     results: dict[Result, int]
-    """The games that `black` won, that `white` won, with a `draw`, with `no_result` and at the `move_limit`."""
+    """The number of games with each result: `black` or `white` won, `draw`, `no_result` or `move_limit`."""
     komi: float | None
     policy_entropy: float | None
-    """The mean over the rows, in nats."""
+    """The mean entropy of the rows' policy targets, in nats."""
     gpu_hours: float
-    """How long workers had their devices."""
+    """The time for which workers held their devices."""
     rows_per_gpu_hour: float | None
     retracted_games: int
     retracted_rows: int
-    """These count in no other figure."""
+    """Retracted games and rows count in no other figure."""
     differs: list[str]
-    """Of a node: how its games differ from its peers'."""
+    """For a node, the ways in which its games differ from its peers'."""
 
 
 @dataclass(frozen=True)
 class DataStats:
-    """As `katafleet data stats --json` prints it."""
+    """The result of `katafleet data stats`, as `--json` prints it."""
 
     total: GroupStats
     nets: list[GroupStats]
-    """In the order in which they first played."""
+    """The nets, in the order in which they first played."""
     nodes: list[GroupStats]
 
 
@@ -99,12 +99,13 @@ class _Sums:
 
 
 def data_stats(store: Store, selection: Selection) -> DataStats:
+    """Compute the statistics of the selected data in total, by net and by node."""
     retracted, nets_in_play = retracted_keys(store), _NetsInPlay(store)
     total = _Sums()
     nets: defaultdict[str, _Sums] = defaultdict(_Sums)
     nodes: defaultdict[str, _Sums] = defaultdict(_Sums)
     alike: defaultdict[Hashable, dict[str, Measures]] = defaultdict(dict)
-    most_live: Counter[tuple[str, int, int]] = Counter()
+    max_live: Counter[tuple[str, int, int]] = Counter()
     for found, shard_sums in prefetched(partial(_sums_of, store, retracted), select(store, selection)):
         job, commit = found.job, found.commit
         net = nets_in_play.at(job.id, commit)
@@ -113,7 +114,7 @@ def data_stats(store: Store, selection: Selection) -> DataStats:
                 sums.seconds += found.seconds
                 sums.first_time = min(sums.first_time, commit.time)
         lane = commit.node, job.id, commit.lane
-        most_live[lane] = max(most_live[lane], len(commit.saved))
+        max_live[lane] = max(max_live[lane], len(commit.saved))
         for shard, game_sums in zip(found.shards, shard_sums, strict=True):
             for sums in (total, nets[shard.records.net], nodes[commit.node]):
                 sums.add(shard, game_sums, retracted=is_retracted(shard, retracted))
@@ -122,7 +123,7 @@ def data_stats(store: Store, selection: Selection) -> DataStats:
                 group = alike[job.id, shard.records.net, shard.record and shard.record.config]
                 _add_measures(group.setdefault(commit.node, defaultdict(Moments)), game_sums)
     live: Counter[str] = Counter()
-    for (node, *_), games in most_live.items():
+    for (node, *_), games in max_live.items():
         live[node] += games
     marked = differing_nodes(alike, {node: live[node] / max(1, sums.games) for node, sums in nodes.items()})
     return DataStats(
@@ -156,8 +157,8 @@ def _sums_of(store: Store, retracted: set[str], found: Found) -> list[GameSums |
 
 
 def _read(store: Store, found: Found, shard: Shard) -> GameSums | None:
-    """The first release's commits have no sums."""
-    from katafleet.worker.data.sums import game_sums  # which loads NumPy
+    """Compute a shard's sums from its files, since commits of version 0.1.0 have none. None if they cannot be read."""
+    from katafleet.worker.data.sums import game_sums  # imported late, since it loads NumPy
 
     commit = found.commit
     try:
@@ -171,7 +172,7 @@ def _read(store: Store, found: Found, shard: Shard) -> GameSums | None:
 
 
 class _NetsInPlay:
-    """Tells which net a worker's time went to, also where its commit has no game."""
+    """Finds the net to which a commit's device time is attributed, even if the commit has no finished game."""
 
     def __init__(self, store: Store) -> None:
         self._store, self._job_id = store, 0
@@ -184,4 +185,5 @@ class _NetsInPlay:
             self._names, self._announced = {it.tag: it.name for it in nets}, [(it.announced, it.name) for it in nets]
         if commit.net_tag in self._names or not self._announced:
             return self._names.get(commit.net_tag) or next((file.net for file in commit.files), None)
-        return self._announced[max(0, bisect_right(self._announced, (commit.time, "")) - 1)][1]  # it is loading one
+        # The worker was still loading a net, so use the last one that was announced before the commit.
+        return self._announced[max(0, bisect_right(self._announced, (commit.time, "")) - 1)][1]

@@ -1,4 +1,7 @@
-"""Chooses the machines for `run` or `serve`: this process, a private Ray, or a cluster. Checks first, starts later."""
+"""Chooses where the workers of `run` or `serve` run: in this process, on a private Ray, or on a cluster.
+
+The choice is validated first and started later, so that bad options are refused before any process starts.
+"""
 
 import hashlib
 import logging
@@ -29,7 +32,7 @@ class Hosting:
     address: str | None
     no_ray: bool
     gpus: int
-    """On this machine, that the back end will use."""
+    """The number of this machine's GPUs that the back end will use. 0 when joining a cluster."""
 
     @classmethod
     def choose(
@@ -41,6 +44,7 @@ class Hosting:
         *,
         head_must_answer: bool = True,
     ) -> "Hosting":
+        """Validate the command's options and choose the hosting. Nothing is started yet."""
         check_backend_name(backend)
         if address is not None and no_ray:
             raise InputError("--address names a Ray cluster and --no-ray asks for none: give only one")
@@ -54,6 +58,7 @@ class Hosting:
         return cls(backend, None, no_ray, min(gpus, 1) if no_ray else gpus)
 
     def settings(self, total_workers: int | None = None, cpu_workers_per_node: int | None = None) -> Settings:
+        """Validate the requested number of workers against this hosting, and return the placement settings."""
         if self.no_ray and total_workers not in (None, 1):
             raise InputError("--no-ray runs one worker: drop --workers, or use more cores with --set engineThreads=N")
         if 0 < self.gpus < (total_workers or 0):
@@ -62,19 +67,25 @@ class Hosting:
             )
         if self.gpus and cpu_workers_per_node:
             raise InputError("--workers counts CPU workers, and here each GPU gets one: drop it, or change --backend")
-        most = MAX_WORKERS_PER_CORE * available_cores()
-        if self.address is None and not self.gpus and (total_workers or cpu_workers_per_node or 1) > most:
-            raise InputError(f"this machine has cores for at most {most} --workers, and one is usually the fastest")
+        max_workers = MAX_WORKERS_PER_CORE * available_cores()
+        if self.address is None and not self.gpus and (total_workers or cpu_workers_per_node or 1) > max_workers:
+            raise InputError(
+                f"this machine has cores for at most {max_workers} --workers, and one is usually the fastest"
+            )
         on_gpus = bool(self.gpus) if self.address is None else False if self.backend == "onnxruntime" else None
         return Settings(self.backend, on_gpus, total_workers, cpu_workers_per_node)
 
     def start(
         self, store_url: str, *, outlive: bool, on_worker_end: Callable[[], None] = lambda: None
     ) -> AbstractContextManager[Cluster]:
-        """`on_worker_end` is called only for a worker in this process. Others have to be asked."""
+        """Return a context manager that starts or joins the cluster.
+
+        With `outlive`, workers keep playing after this process exits. `on_worker_end` is called only for a worker in
+        this process; the end of any other is found by polling.
+        """
         if self.no_ray:
             return nullcontext(ThisProcess(available_cores(), bool(self.gpus), on_worker_end))
         log.info(f"joining the Ray cluster at {self.address}" if self.address else "starting a private Ray on loopback")
-        # Only a coordinator whose workers outlive it has any to find again.
+        # A fixed namespace lets the next coordinator find the workers that outlived this one.
         namespace = f"katafleet-{hashlib.sha256(store_url.encode()).hexdigest()[:16]}" if outlive else None
         return connect(self.address, namespace=namespace, outlive=outlive, cores=available_cores(), gpus=self.gpus)

@@ -1,4 +1,4 @@
-"""One worker on a thread of this process: what a Ray actor holds, and all that there is under `--no-ray`."""
+"""Runs one worker on a thread of this process, either inside a Ray actor or directly under `--no-ray`."""
 
 import logging
 import socket
@@ -56,7 +56,7 @@ class Runner:
         self._worker.stop()
 
     def report(self) -> Report:
-        ended = self.ended.is_set()  # read first, so that a report that says so also has the final counts
+        ended = self.ended.is_set()  # read this first, so that a report of the end also has the final counts
         load, watts = self._sensor()
         return Report(
             self._order,
@@ -74,14 +74,14 @@ class Runner:
 class _ThreadLink:
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
-        self._asked = False
+        self._requested = False
 
-    def ask(self) -> None:
-        self._asked = True
+    def request_report(self) -> None:
+        self._requested = True
 
-    def answer(self) -> Report | None:
-        asked, self._asked = self._asked, False
-        return self._runner.report() if asked or self._runner.ended.is_set() else None
+    def take_report(self) -> Report | None:
+        requested, self._requested = self._requested, False
+        return self._runner.report() if requested or self._runner.ended.is_set() else None
 
     def stop(self) -> None:
         self._runner.stop()
@@ -96,7 +96,7 @@ class _ThreadLink:
 
 
 class ThisProcess:
-    """A cluster of one node with room for one worker."""
+    """The `Cluster` for `--no-ray`: one node, with room for one worker."""
 
     id = "this process"
     may_grow = False
@@ -117,5 +117,5 @@ class ThisProcess:
     def find_workers(self, known: Container[str]) -> Sequence[Found]:
         return ()
 
-    def ask_for(self, needs: dict[Need, int]) -> None:
-        """Nothing can be added to a process."""
+    def set_demand(self, needs: dict[Need, int]) -> None:
+        """Do nothing, since there is no autoscaler."""

@@ -1,4 +1,4 @@
-"""A GPU's load and power, as its driver reports them."""
+"""Reads a GPU's load and power from its driver."""
 
 import ctypes
 from collections.abc import Callable
@@ -7,10 +7,11 @@ from pathlib import Path
 from katafleet.nn.machine.devices import Gpu
 
 Reading = tuple[float | None, float | None]
-"""Load from 0 to 1, and watts. None where the driver gives none."""
+"""The load from 0 to 1, and the power in watts. Each is None if the driver does not report it."""
 
 
 def open_sensor(gpu: Gpu | None, root: Path = Path("/")) -> Callable[[], Reading]:
+    """Return a function that reads the GPU's sensors: through sysfs for AMD, and through NVML for NVIDIA."""
     if gpu is None:
         return _no_reading
     if gpu.vendor == "amd":
@@ -23,7 +24,7 @@ def _no_reading() -> Reading:
 
 
 def _read_amdgpu(device: Path) -> Reading:
-    # Older cards give the average power, and the MI300 series only the present one. Both are in microwatts.
+    # Older cards report the average power, and the MI300 series only the instantaneous power. Both are in microwatts.
     power = [*device.glob("hwmon/*/power1_average"), *device.glob("hwmon/*/power1_input")]
     return _first_number([device / "gpu_busy_percent"], 100), _first_number(power, 1e6)
 
@@ -47,7 +48,7 @@ def _open_nvml(uuid: str) -> Callable[[], Reading]:
         return _no_reading
 
     def read() -> Reading:
-        percents, milliwatts = (ctypes.c_uint * 2)(), ctypes.c_uint()  # busy time of the cores, and of the memory
+        percents, milliwatts = (ctypes.c_uint * 2)(), ctypes.c_uint()  # utilisation of the cores, and of the memory
         has_load = nvml.nvmlDeviceGetUtilizationRates(handle, percents) == 0
         has_power = nvml.nvmlDeviceGetPowerUsage(handle, ctypes.byref(milliwatts)) == 0
         return percents[0] / 100 if has_load else None, milliwatts.value / 1000 if has_power else None

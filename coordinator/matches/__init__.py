@@ -1,1 +1,1 @@
-"""Jobs between two or more bots: making them, and the gates and rating matches that come of new nets."""
+"""Match jobs between two or more bots, including the gates and rating matches that test new nets."""

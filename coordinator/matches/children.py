@@ -1,4 +1,4 @@
-"""A selfplay job's gates and rating matches, as the store has them."""
+"""Reads and submits a selfplay job's children: its gates and rating matches."""
 
 import logging
 from collections.abc import Container
@@ -11,24 +11,30 @@ log = logging.getLogger(__name__)
 
 
 class Children:
-    """For one thread. All that a gate or a rating decides follows from these, so a restart loses nothing."""
+    """One selfplay job's gates and rating matches. Not thread-safe.
+
+    Every decision about gating and rating is derived from these stored jobs, so a restart loses nothing.
+    """
 
     def __init__(self, store: Store, parent: Job) -> None:
         self._store, self._jobs = store, Jobs(store)
         self._summaries = JobSummaries(store, parent=parent.id)
         self.all: list[JobSummary] = []
-        """Oldest first, as of `refresh`."""
+        """The children as of the last `refresh`, oldest first."""
         self._blocked: Container[int] = ()
 
     def refresh(self, blocked: Container[int]) -> None:
-        """`blocked` has the ids of the jobs that no device can play."""
+        """Read the children from the store again. `blocked` has the ids of the jobs that no device can play."""
         self.all, self._blocked = self._summaries.read(), blocked
 
     def of(self, purpose: Purpose) -> list[JobSummary]:
         return [job for job in self.all if job.match and job.match.purpose == purpose]
 
     def is_busy(self, purpose: Purpose, newest_sha256: str | None) -> bool:
-        """Whether one is still open. One that cannot be played gives way to a newer net."""
+        """Return whether the latest child of this purpose was open and readable at the last `refresh`.
+
+        If that child cannot be played and there is a newer net, it is also cancelled.
+        """
         *_, last = None, *self.of(purpose)
         if last is None or last.match is None or last.is_over or last.problem:
             return False

@@ -1,4 +1,4 @@
-"""`--gate`: lets a new net play selfplay only once it has passed against the net in play."""
+"""`--gate`: lets a new net play selfplay only after it has passed a match against the net in play."""
 
 import logging
 
@@ -25,17 +25,20 @@ log = logging.getLogger(__name__)
 
 
 class Gate:
-    """Plays one gate at a time for a job, always for its newest net. For one thread."""
+    """Runs one gate at a time for a job, always for its newest net. Not thread-safe."""
 
     def __init__(self, store: Store, job: Job, children: Children) -> None:
         assert job.spec.gate is not None
         self._store, self._children = store, children
         self._config, self._required_share = parse_config(job.spec.gate.config_text), job.spec.gate.required_share
         self._use_fp16: bool | None = None
-        self._told: set[str] = set()
+        self._logged: set[str] = set()
 
     def admit(self, job: Job, newest: NewNet | None, *, is_capped: bool) -> NewNet | None:
-        """The net that may play now, if there is a new one. `newest` is the source's."""
+        """Return a net that may now be announced, or None. Submits a gate for `newest` if it needs one.
+
+        `newest` is the model source's newest net, or None if that has been announced already.
+        """
         self._use_fp16 = wants_fp16(job.spec.config_text)
         playing = baseline = current_net(self._store, job.id)
         if playing and self._is_withdrawn(playing.sha256):
@@ -44,18 +47,18 @@ class Gate:
             return None
         gates = self._children.of("gate")
         if gates:
-            self._tell_once(gate_status(gates[-1]).text(), logging.INFO)
+            self._log_once(gate_status(gates[-1]).text(), logging.INFO)
             if baseline and (winner := self._winner(gates[-1], baseline, newest)):
                 return winner
         if newest is None or (baseline and baseline.sha256 == newest.sha256):
             return newest
-        if any(_bars(gate, baseline.sha256 if baseline else "", newest.sha256) for gate in gates):
+        if any(_rules_out(gate, baseline.sha256 if baseline else "", newest.sha256) for gate in gates):
             if is_capped:
                 text = f"{job.name} waits at its row cap, since {newest.name} did not pass its gate"
-                self._tell_once(f"{text}. It plays on when a newer net does", logging.WARNING)
+                self._log_once(f"{text}. It plays on when a newer net does", logging.WARNING)
             return None
         if baseline is None:
-            self._tell_once(f"{job.name} has no net to test {newest.name} against", logging.INFO)
+            self._log_once(f"{job.name} has no net to test {newest.name} against", logging.INFO)
             return newest._replace(as_first=playing is None)
         nets = tuple(BotNet(name=net.name, sha256=net.sha256) for net in (baseline, newest))
         match = MatchSpec(nets=nets, purpose="gate", parent=job.id, required_share=self._required_share)
@@ -64,7 +67,7 @@ class Gate:
         return None
 
     def _winner(self, gate: JobSummary, baseline: NetRef, newest: NewNet | None) -> NewNet | None:
-        """The gate's candidate, if it has passed against the net that still plays."""
+        """Return the gate's candidate if it passed against the net that is still in play, and otherwise None."""
         assert gate.match is not None
         beaten, net = gate.match.nets
         if gate.verdict != "passed" or beaten.sha256 != baseline.sha256 or self._is_withdrawn(net.sha256):
@@ -74,20 +77,24 @@ class Gate:
         try:
             return NewNet(net.name, read_net_file(self._store, net), net.sha256)
         except DamagedObject as error:
-            self._tell_once(f"{net.name} has passed its gate, and cannot play: {error}", logging.WARNING)
+            self._log_once(f"{net.name} has passed its gate, and cannot play: {error}", logging.WARNING)
             return None
 
     def _is_withdrawn(self, sha256: str) -> bool:
         return withdrawal_of(self._store, sha256, self._use_fp16) is not None
 
-    def _tell_once(self, text: str, level: int) -> None:
-        if text not in self._told:
-            self._told.add(text)
+    def _log_once(self, text: str, level: int) -> None:
+        if text not in self._logged:
+            self._logged.add(text)
             log.log(level, "%s", text)
 
 
-def _bars(gate: JobSummary, baseline_sha256: str, candidate_sha256: str) -> bool:
-    """A second try would let a weak net through by luck, and a gate that was cancelled is not to start again."""
+def _rules_out(gate: JobSummary, baseline_sha256: str, candidate_sha256: str) -> bool:
+    """Return whether this earlier gate rules out testing the candidate again.
+
+    A failed candidate gets no second try, which would let a weak net through by luck. A cancelled gate is not restarted
+    against the same baseline.
+    """
     assert gate.match is not None
     baseline, candidate = gate.match.nets
     if candidate.sha256 != candidate_sha256 or not gate.is_over:

@@ -1,4 +1,4 @@
-"""`gatekeeper`: tests the nets that come into one folder, and moves each to the accepted or the rejected ones."""
+"""`gatekeeper`: tests each net that appears in one folder, and moves it to the accepted or the rejected folder."""
 
 import logging
 import time
@@ -26,7 +26,7 @@ POLL_SECONDS = 4.0
 
 @dataclass(frozen=True)
 class GateFolders:
-    """Where nets come from and go to."""
+    """The folders of candidate, accepted and rejected nets, and the optional folder of selfplay data."""
 
     candidates: NetFolder
     accepted: NetFolder
@@ -34,6 +34,7 @@ class GateFolders:
     selfplay: NetFolder | None
 
     def prepare(self) -> None:
+        """Check that the folders of nets do not overlap, and create any folder that is missing."""
         for one, other in combinations((self.candidates, self.accepted, self.rejected), 2):
             if one.overlaps(other):
                 raise InputError(
@@ -44,11 +45,11 @@ class GateFolders:
 
 
 class _CarriedOut(Document):
-    """The gate's candidate has been moved. Until then, a restart acts on the verdict and does not play again."""
+    """Marks that a gate's candidate has been moved. Without it, a restart applies the verdict and does not replay."""
 
 
 class Gatekeeper:
-    """Each gate is a job in a store at the folder of the records, so a stopped one resumes."""
+    """Tests candidates one at a time. Each gate is a job in a store at the SGF folder, so a stopped gate resumes."""
 
     def __init__(
         self,
@@ -57,12 +58,17 @@ class Gatekeeper:
         required_share: float,
         *,
         rejects_old: bool,
-        say: Callable[[str], None],
+        report: Callable[[str], None],
     ) -> None:
-        """`say` is told each verdict."""
+        """`report` is called with the text of each verdict. `rejects_old` rejects nets older than the baseline."""
         request.config.log_notices()
         self._request, self._config = request, replace(request.config, notices=())
-        self._folders, self._required_share, self._rejects_old, self._say = folders, required_share, rejects_old, say
+        self._folders, self._required_share, self._rejects_old, self._report = (
+            folders,
+            required_share,
+            rejects_old,
+            report,
+        )
         self._store = open_store(request.store, create=True)
         self._jobs = Jobs(self._store)
 
@@ -79,7 +85,7 @@ class Gatekeeper:
                 time.sleep(0.1)
 
     def _test_next(self, stop: StopRequest) -> bool:
-        """False if no net waits."""
+        """Test the next candidate, resuming an unfinished gate if there is one. Returns False if none is waiting."""
         candidates, last = self._folders.candidates, self._gate_under_way()
         begun = last.spec.match.nets[CANDIDATE] if last and last.spec.match else None
         resumable = (it for it in candidates.nets(begun.name) if it.net == begun) if begun else iter(())
@@ -87,7 +93,7 @@ class Gatekeeper:
             return False
         baseline = self._baseline()
         if self._rejects_old and baseline and baseline.modified > candidate.modified:
-            self._say(f"{candidate.net.name} is rejected unplayed, since it is older than {baseline.net.name}")
+            self._report(f"{candidate.net.name} is rejected unplayed, since it is older than {baseline.net.name}")
             candidates.move(candidate, self._folders.rejected)
             return True
 
@@ -112,7 +118,7 @@ class Gatekeeper:
 
     def _baseline(self) -> FolderNet | None:
         accepted = self._folders.accepted
-        if (net := next(accepted.nets(), None)) is None and accepted.offers():
+        if (net := next(accepted.nets(), None)) is None and accepted.files():
             raise InputError(f"no net in {accepted.path} can be read, so there is none to test against: replace them")
         return net
 
@@ -123,9 +129,10 @@ class Gatekeeper:
         return ReadyMatch(named_after(self._config, nets), spec, [data, candidate.data])
 
     def _carry_out(self, gate: JobSummary, candidate: FolderNet) -> None:
+        """Report a gate's outcome and, if it reached a verdict, move the candidate accordingly."""
         folders, name = self._folders, candidate.net.name
         if not gate.is_over:
-            self._say(f"stopped after {gate.games:,} games of {name}'s gate. The same command resumes it")
+            self._report(f"stopped after {gate.games:,} games of {name}'s gate. The same command resumes it")
             return
         if gate.verdict is None:
             remedy = f"Replace it in {folders.accepted.path}" if gate.broken_net else "The same command starts it anew"
@@ -133,7 +140,7 @@ class Gatekeeper:
         if all(found.net != candidate.net for found in folders.candidates.nets(name)):
             log.warning("%s was changed or removed during its gate, whose verdict therefore does not count", name)
             return
-        self._say(gate_status(gate).text())
+        self._report(gate_status(gate).text())
         if gate.verdict == "passed" and folders.selfplay:
             for part in ("sgfs", "tdata", "vadata"):
                 (folders.selfplay.path / keys.folder_for(name) / part).mkdir(parents=True, exist_ok=True)

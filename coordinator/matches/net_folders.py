@@ -1,4 +1,4 @@
-"""The folders of `gatekeeper`: the nets in them, and moving a net from one to another as KataGo does."""
+"""The folders of `gatekeeper`: lists their nets, and moves a net between them as KataGo does."""
 
 import logging
 import os
@@ -10,7 +10,7 @@ from pathlib import Path
 from katafleet import nn
 from katafleet.common.errors import InputError
 from katafleet.common.paths import user_path
-from katafleet.coordinator.nets.sources import Offer, open_source
+from katafleet.coordinator.nets.sources import SourceFile, open_source
 from katafleet.storage import BotNet
 
 log = logging.getLogger(__name__)
@@ -27,12 +27,12 @@ class FolderNet:
 
 
 class NetFolder:
-    """A folder of nets. It is made if it is missing."""
+    """A folder of nets, with the command-line flag that named it."""
 
     def __init__(self, flag: str, name: str) -> None:
         if not name.strip() or "://" in name:
             raise InputError(f"{flag} is {name!r}: give a folder. On a fleet, use `katafleet job submit --gate`")
-        self.flag, self.path = flag, Path(os.path.abspath(user_path(name)))  # noqa: PTH100 (links stay links)
+        self.flag, self.path = flag, Path(os.path.abspath(user_path(name)))  # noqa: PTH100 (keeps symlinks)
         self._unreadable: set[Hashable] = set()
 
     def make(self) -> None:
@@ -45,29 +45,35 @@ class NetFolder:
         mine, theirs = self.path.resolve(), other.path.resolve()
         return mine.is_relative_to(theirs) or theirs.is_relative_to(mine)
 
-    def offers(self) -> list[Offer]:
+    def files(self) -> list[SourceFile]:
         return open_source(str(self.path))()
 
     def nets(self, name: str | None = None) -> Iterator[FolderNet]:
-        """Newest first. A file that is no net may be half copied, so it is named once and left where it is."""
-        for offer in self.offers():
-            if offer.stamp in self._unreadable or name not in (None, offer.name):
+        """Yield the valid nets, newest first, or only those called `name`.
+
+        An invalid file may be half copied, so it is logged once and left where it is.
+        """
+        for file in self.files():
+            if file.fingerprint in self._unreadable or name not in (None, file.name):
                 continue
             try:
-                nn.parse_net(data := offer.read(), offer.label)
+                nn.parse_net(data := file.read(), file.label)
             except InputError as error:
-                self._unreadable.add(offer.stamp)
+                self._unreadable.add(file.fingerprint)
                 log.warning("%s. It is passed over until it changes", error)
             else:
-                path = Path(offer.label)
-                yield FolderNet(BotNet.of(offer.name, data), data, path, path.stat().st_mtime)
+                path = Path(file.label)
+                yield FolderNet(BotNet.of(file.name, data), data, path, path.stat().st_mtime)
 
     def move(self, net: FolderNet, target: "NetFolder") -> None:
-        """Its folder, or its file if it has no folder to itself. Times are kept, since they say which is newest."""
-        neighbours = {offer.name for offer in self.offers() if Path(offer.label).is_relative_to(net.path.parent)}
+        """Move a net to `target`: its whole folder, or only its file if it has no folder to itself.
+
+        Modification times are preserved, since they determine which net is newest.
+        """
+        neighbours = {file.name for file in self.files() if Path(file.label).is_relative_to(net.path.parent)}
         is_loose = net.path.parent == self.path or len(neighbours) > 1
         place = target.path / net.net.name
-        if is_loose and net.path.name != net.net.name:  # such as model.bin.gz, which takes its folder's name
+        if is_loose and net.path.name != net.net.name:  # such as model.bin.gz, which is named after its folder
             place /= net.path.name
         if os.path.lexists(place):
             raise InputError(f"cannot move {net.net.name} to {place}, which exists: remove one of the two")

@@ -1,4 +1,4 @@
-"""`match`, and each gate of `gatekeeper`: one match from start to end, in a store at the folder of its records."""
+"""Plays one match from start to end, for `match` and for each gate of `gatekeeper`. The SGF folder is its store."""
 
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -26,10 +26,10 @@ class MatchSummary:
     saved_games: int
     bots: list[BotScore]
     records: str | None
-    """The folder, unless they were not kept."""
+    """The folder with the game records, or None if they were not kept."""
     seconds: float
     evals: int
-    """In this run."""
+    """The evaluations made in this run only."""
 
     def text(self) -> str:
         rows = [
@@ -45,7 +45,10 @@ class MatchSummary:
 
 
 def play_match(match: ReadyMatch, request: RunRequest, stop: StopRequest) -> tuple[MatchSummary, JobSummary]:
-    """`request` says where it is played. With no store, nothing is kept."""
+    """Play a match, and return its summary and that of its job.
+
+    `request` gives the store and the hardware. If it names no store, a temporary one is used and nothing is kept.
+    """
     assert match.config.match is not None
     with nullcontext(request.store) if request.store else TemporaryDirectory(prefix="katafleet-match-") as url:
         games = match.config.match.games
@@ -63,4 +66,5 @@ def play_match(match: ReadyMatch, request: RunRequest, stop: StopRequest) -> tup
 
 
 def read_summary(store: Store, job: JobSummary) -> JobSummary:
+    """Return the job's summary with its totals read afresh from the store."""
     return with_totals(job, ProgressReader(store, job.id).read_whole())

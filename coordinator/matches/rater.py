@@ -11,11 +11,14 @@ from katafleet.storage import BotNet, Job, JobSummary, MatchSpec, NetRef, Store,
 log = logging.getLogger(__name__)
 
 OPPONENTS_BACK = (1, 2, 4)
-"""Which of the rated nets a new one meets, counted from the latest. The longer links keep errors from adding up."""
+"""A new net's opponents among the rated nets, counted back from the latest.
+
+Playing older nets too keeps the rating errors from accumulating.
+"""
 
 
 class Rater:
-    """Plays one rating match at a time for a job, always for the net in play. For one thread."""
+    """Runs one rating match at a time for a job, always for the net in play. Not thread-safe."""
 
     def __init__(self, store: Store, job: Job, children: Children) -> None:
         assert job.spec.rate is not None
@@ -23,7 +26,7 @@ class Rater:
         self._config = parse_config(job.spec.rate.config_text)
 
     def step(self, job: Job, net: NetRef, selfplay_seconds: float) -> bool:
-        """True if it has submitted a match."""
+        """Submit a rating match for `net` if it has had none and the budget allows. Returns True if it did."""
         matches = self._children.of("rating")
         met = {bot.sha256 for it in matches if it.match for bot in it.match.nets}
         if self._children.is_busy("rating", net.sha256) or net.sha256 in met:
@@ -46,18 +49,23 @@ class Rater:
     def _opponents(self, job: Job, net: NetRef, matches: Sequence[JobSummary]) -> list[BotNet]:
         played = [it.match.nets for it in matches if it.match and it.state == "finished"]
         rated = [played[0][-1], *(nets[0] for nets in played)] if played else []
-        if chosen := [rated[-back] for back in OPPONENTS_BACK if back <= len(rated) and self._is_sound(rated[-back])]:
+        if chosen := [
+            rated[-back] for back in OPPONENTS_BACK if back <= len(rated) and self._is_playable(rated[-back])
+        ]:
             return chosen
         earlier = map(_bot_net, reversed(list(earlier_nets(self._store, job.id, net))))
-        first = next(filter(self._is_sound, [*reversed(rated), *earlier]), None)
+        first = next(filter(self._is_playable, [*reversed(rated), *earlier]), None)
         return [first] if first else []
 
-    def _is_sound(self, net: BotNet) -> bool:
+    def _is_playable(self, net: BotNet) -> bool:
         return not withdrawal_of(self._store, net.sha256, self._config.evaluator.wants_fp16)
 
 
 def can_afford(matches: Sequence[JobSummary], other_seconds: float, share: float) -> bool:
-    """Whether one more match, as dear as the last, keeps rating within its share. The first one's cost is unknown."""
+    """Return whether one more match, costing as much as the last, keeps rating within its share of GPU time.
+
+    The first match's cost is unknown, and counts as 0.
+    """
     last_cost = next((it.device_seconds for it in reversed(matches) if it.state == "finished"), 0.0)
     seconds = sum(it.device_seconds for it in matches) + last_cost
     return seconds <= share * (seconds + other_seconds)

@@ -1,4 +1,4 @@
-"""From configs and nets to the records of match jobs."""
+"""Builds the specs of match jobs, gates and rating matches from configs and nets."""
 
 import math
 from collections import Counter
@@ -16,7 +16,7 @@ from katafleet.storage import BotNet, GateSpec, Job, JobSpec, JobSummary, MatchS
 
 RATING_GAMES = 600
 GAMES_PER_GPU = 1024
-"""A gate or a rating match takes a further GPU only for this many games, since fewer would not keep one busy."""
+"""A gate or a rating match gets one GPU for each this many games, since fewer would not keep a GPU busy."""
 
 _BOARD_AND_RULES = (
     "b_sizes b_sizes_xy b_size_rel_probs allow_rectangle_prob ko_rules scoring_rules tax_rules "
@@ -34,7 +34,7 @@ class ReadyMatch(NamedTuple):
 
 
 def read_match(config: Config) -> ReadyMatch:
-    """Read each bot's `nnModelFile`."""
+    """Read and validate each playing bot's `nnModelFile`, and return the match ready to submit."""
     match = config.match
     assert match is not None
     files: dict[str | None, bytes] = {}
@@ -42,9 +42,9 @@ def read_match(config: Config) -> ReadyMatch:
         if (file := match.bots[index].model_file) is None:
             raise InputError(f"bot {index} has no net: set nnModelFile{index}, or nnModelFile for all bots")
         files[file] = files.get(file) or _read_net(file)
-    stand_in = next(iter(files.values()))  # for the bots that are in no pair
+    stand_in = next(iter(files.values()))  # a placeholder for the bots that play no games
     nets = tuple(BotNet.of(bot.name, files.get(bot.model_file, stand_in)) for bot in match.bots)
-    # The config is published beside the records, and a URL may be signed.
+    # Strip credentials from URLs, since the config is published beside the game records.
     bots = [
         bot.model_copy(update={"model_file": bot.model_file and public_source(bot.model_file)}) for bot in match.bots
     ]
@@ -55,20 +55,21 @@ def read_match(config: Config) -> ReadyMatch:
 def _read_net(file: str) -> bytes:
     if file == RANDOM_MODEL_FILE:
         return untrained_net_file()
-    if not (offers := open_source(absolute_source(file))()):
+    if not (listed := open_source(absolute_source(file))()):
         raise InputError(f"nnModelFile: there is no net in {public_source(file)}: name a .bin.gz, .bin or .txt.gz")
-    nn.parse_net(data := offers[0].read(), offers[0].label)
+    nn.parse_net(data := listed[0].read(), listed[0].label)
     return data
 
 
 def net_labels(nets: Iterable[BotNet]) -> dict[tuple[str, str], str]:
-    """By name and hash, the name, with the start of the hash where several nets have it."""
+    """Map each net's (name, hash) to a unique label: its name, plus a hash prefix if several nets share the name."""
     distinct = {(net.name, net.sha256) for net in nets}
     counts = Counter(name for name, _ in distinct)
     return {(name, sha256): name if counts[name] == 1 else f"{name}@{sha256[:8]}" for name, sha256 in distinct}
 
 
 def named_after(config: Config, nets: Sequence[BotNet]) -> Config:
+    """Return the config with each bot named after its net."""
     labels = net_labels(nets)
     return with_bot_names(config, [labels[net.name, net.sha256] for net in nets])
 
@@ -80,12 +81,16 @@ def check_share(flag: str, share: float) -> float:
 
 
 def gate_spec(source: str, selfplay: Config, required_share: float) -> GateSpec:
+    """Build a selfplay job's `GateSpec` from the gatekeeper config or preset `source`."""
     config_text = _config_for(selfplay, load_config(source, kind="gatekeeper"))
     return GateSpec(config_text=config_text, required_share=check_share("--gate-win-prop", required_share))
 
 
 def rate_spec(source: str | None, selfplay: Config, share: float) -> RateSpec:
-    """With no config, the `gate` preset on the job's own boards and rules, with no more visits than it has."""
+    """Build a selfplay job's `RateSpec` from the gatekeeper config or preset `source`.
+
+    If `source` is None, use the `gate` preset with the job's own boards and rules, and no more visits than the job.
+    """
     if not 0 < share < 1:
         raise InputError(f"--rate-share is {share}: give a share above 0 and below 1, such as 0.05")
     if source is None:
@@ -106,7 +111,10 @@ def rate_spec(source: str | None, selfplay: Config, share: float) -> RateSpec:
 
 
 def _config_for(selfplay: Config, config: Config) -> str:
-    """Where it says nothing of the fleet or of precision, a job's match runs as the job does."""
+    """Return the text of a child match's config.
+
+    It inherits the job's fleet and precision settings unless it sets them.
+    """
     config.log_notices()
     fleet = _filled_in(config.fleet, selfplay.fleet, type(config.fleet).model_fields)
     precision = {"use_fp16", "nn_precision"}
@@ -121,7 +129,10 @@ def _filled_in(section: _SectionT, other: _SectionT, names: Iterable[str]) -> _S
 
 
 def child_spec(parent: Job, earlier: Sequence[JobSummary], config: Config, match: MatchSpec) -> JobSpec:
-    """The next after the `earlier` ones of its purpose. Two coordinators name it alike, and the store takes one."""
+    """Build the spec of a job's next gate or rating match, numbered after the `earlier` ones of the same purpose.
+
+    The name is deterministic, so if two coordinators submit the match, the store accepts only one.
+    """
     assert config.match is not None
     number = int(earlier[-1].name.rpartition("-")[2]) + 1 if earlier else 1
     return JobSpec(

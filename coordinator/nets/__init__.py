@@ -1,1 +1,1 @@
-"""New nets, from a job's model source to its workers."""
+"""Finds new nets at a job's model source, and delivers them to its workers."""

@@ -1,4 +1,4 @@
-"""Takes new nets from a job's model source to its workers: find, validate, store by hash, announce."""
+"""Delivers new nets from a job's model source to its workers: finds, validates, stores and announces them."""
 
 import hashlib
 import logging
@@ -12,7 +12,7 @@ from katafleet import nn
 from katafleet.common.errors import InputError
 from katafleet.configs import RANDOM_NET_NAME, parse_config
 from katafleet.coordinator.nets.rejections import NetRejections
-from katafleet.coordinator.nets.sources import Offer, open_source, public_source, untrained_net_file
+from katafleet.coordinator.nets.sources import SourceFile, open_source, public_source, untrained_net_file
 from katafleet.coordinator.status import RejectedNet
 from katafleet.storage import (
     Job,
@@ -31,9 +31,9 @@ from katafleet.worker.lane.status import LaneStatus, Rejection
 log = logging.getLogger(__name__)
 
 _REPAIR_SECONDS = 30.0
-"""Workers report a damaged net until they have read it again, so one net is looked at no more often than this."""
+"""The minimum time between repairs of one net, since workers keep reporting it as damaged until they reread it."""
 _FROM_THE_STORE = object()
-"""In place of a file's stamp: the job plays a net that was announced before."""
+"""Used in place of a file's fingerprint when the job plays a net that was announced earlier."""
 
 
 class NewNet(NamedTuple):
@@ -43,29 +43,32 @@ class NewNet(NamedTuple):
     data: bytes
     sha256: str
     as_first: bool = False
-    """It may play only if the job has never had a net."""
+    """If true, the net is announced only if the job has never had one."""
 
 
 Admit = Callable[[NewNet | None], NewNet | None]
-"""From the source's newest net, to one that may play now."""
+"""A gate: it takes the source's newest unannounced net, and returns a net that may play now, or None."""
 
 
 class NetFeed:
     """Finds, checks and announces one job's new nets. One thread at a time may use it."""
 
     def __init__(self, source: str | None, *, random_if_empty: bool = False) -> None:
-        """With no source, the job plays a random net."""
+        """With no source, the job plays a random net.
+
+        With `random_if_empty`, it also does while the source is empty.
+        """
         self._source = source
-        self._list_offers: Callable[[], list[Offer]] | None = None
+        self._list_files: Callable[[], list[SourceFile]] | None = None
         self._random_if_empty = random_if_empty or source is None
-        self._offers: list[Offer] = []
-        # A stamp stands for one version of one file.
+        self._files: list[SourceFile] = []
+        # These are keyed by fingerprint, which identifies one version of one file.
         self._current: Hashable = None
         self._refused: dict[Hashable, str] = {}
         self._hashes: dict[Hashable, str] = {}
         self._superseded: set[Hashable] = set()
         self._superseded_before: set[Hashable] = set()
-        """As it was before the current file came."""
+        """The value of `_superseded` before the current file was chosen, restored if that net is withdrawn."""
         self._unannounced: NewNet | None = None
         self._announced: NetRef | None = None
         self._rejections = NetRejections()
@@ -84,47 +87,59 @@ class NetFeed:
     def rejections(self) -> int:
         return self._rejections.count
 
-    def look(self) -> None:
-        """Take the newest valid net. Raises if there has never been one, unless random play was asked for."""
-        self._list_offers = self._list_offers or (open_source(self._source) if self._source else list)
-        self._offers = self._list_offers()
-        stamps = {offer.stamp for offer in self._offers} | {self._current}
-        self._refused = {stamp: reason for stamp, reason in self._refused.items() if stamp in stamps}
-        self._hashes = {stamp: sha256 for stamp, sha256 in self._hashes.items() if stamp in stamps}
+    def poll(self) -> None:
+        """List the source and choose its newest valid net.
+
+        Raises if there has never been a valid net, unless the source is empty and a random net is allowed.
+        """
+        self._list_files = self._list_files or (open_source(self._source) if self._source else list)
+        self._files = self._list_files()
+        fingerprints = {file.fingerprint for file in self._files} | {self._current}
+        self._refused = {
+            fingerprint: reason for fingerprint, reason in self._refused.items() if fingerprint in fingerprints
+        }
+        self._hashes = {
+            fingerprint: sha256 for fingerprint, sha256 in self._hashes.items() if fingerprint in fingerprints
+        }
         self._choose()
 
     def _choose(self) -> None:
         fresh = []
-        for place, offer in enumerate(self._offers):
-            # A bad file sends the job back to its last good net, and never to one before that.
-            if offer.stamp == self._current or (place and offer.stamp in self._superseded):
+        for place, file in enumerate(self._files):
+            # If the newest file is bad, fall back as far as the last good net, and never to an older one.
+            if file.fingerprint == self._current or (place and file.fingerprint in self._superseded):
                 break
-            if offer.stamp in self._refused:
+            if file.fingerprint in self._refused:
                 continue
             try:
-                data = offer.read()
-                nn.parse_net(data, offer.label)
+                data = file.read()
+                nn.parse_net(data, file.label)
             except InputError as error:
-                self._refused[offer.stamp] = str(error)
-                self._rejections.add(offer.stamp, offer.name, str(error))
-                fresh.append(offer)
+                self._refused[file.fingerprint] = str(error)
+                self._rejections.add(file.fingerprint, file.name, str(error))
+                fresh.append(file)
             else:
-                sha256 = self._hashes[offer.stamp] = hashlib.sha256(data).hexdigest()
-                self._current, self._unannounced = offer.stamp, NewNet(offer.name, data, sha256)
-                self._rejections.note_taken(sha256, offer.name)
+                sha256 = self._hashes[file.fingerprint] = hashlib.sha256(data).hexdigest()
+                self._current, self._unannounced = file.fingerprint, NewNet(file.name, data, sha256)
+                self._rejections.note_taken(sha256, file.name)
                 self._superseded_before = self._superseded
-                self._superseded = {older.stamp for older in self._offers[place + 1 :]}
+                self._superseded = {older.fingerprint for older in self._files[place + 1 :]}
                 break
-        self._rejections.note_source((it.stamp, self._hashes.get(it.stamp), it.name) for it in self._offers)
-        if self._current is None and self._offers:
-            raise InputError(self._refused[self._offers[0].stamp])
+        self._rejections.note_source((it.fingerprint, self._hashes.get(it.fingerprint), it.name) for it in self._files)
+        if self._current is None and self._files:
+            raise InputError(self._refused[self._files[0].fingerprint])
         if self._current is None and not self._random_if_empty:
             raise InputError(f"there is no net in {public_source(self._source or '')}: add a .bin.gz, .bin or .txt.gz")
-        for offer in fresh:
-            log.warning("rejected the net %s, so the last good one plays: %s", offer.name, self._refused[offer.stamp])
+        for file in fresh:
+            log.warning(
+                "rejected the net %s, so the last good one plays: %s", file.name, self._refused[file.fingerprint]
+            )
 
     def note_worker(self, lane: LaneStatus) -> bool:
-        """Count, once each, the nets that a worker does not play. Any thread may. True if there is something new."""
+        """Record the nets that a worker rejected or found damaged.
+
+        Returns True if any is new. Any thread may call it.
+        """
         if (announced := self._announced) and lane.net_announced == announced.announced:
             self._rejections.note_played(announced.sha256)
         is_new = False
@@ -137,13 +152,15 @@ class NetFeed:
         return is_new
 
     def announce(self, store: Store, job: Job, progress: Progress | None = None, admit: Admit | None = None) -> bool:
-        """Hand the workers what `look` took, or else the random net if they have no other. False if nothing is new.
+        """Announce the net that `poll` chose, or the random net if the job has no other.
 
-        With a gate, they get only what it admits.
+        Returns False if nothing changed.
+
+        If `admit` is given, only a net that it returns is announced. Damaged nets and announcements are repaired too.
         """
         if self._announced and repair_announcement(store, job.id, self._announced):
             log.warning("the announcement of the net %s was damaged, and is repaired", self._announced.name)
-        went_back = self._pass_over_withdrawn(store, job)
+        went_back = self._skip_withdrawn(store, job)
         while self._damaged:
             self._repair(store, job, self._damaged.popleft())
         if admitted := admit(self._unannounced) if admit else self._unannounced:
@@ -161,20 +178,23 @@ class NetFeed:
                 store, job.id, RANDOM_NET_NAME, untrained_net_file(job.seed)
             )
             self._current = _FROM_THE_STORE
-            self._tell_of_no_net(job, playing.name)
+            self._log_no_net(job, playing.name)
         else:
             return went_back
         return True
 
-    def _pass_over_withdrawn(self, store: Store, job: Job) -> bool:
-        """Workers go back to the last good net themselves, but only the source has one for a job that had none."""
+    def _skip_withdrawn(self, store: Store, job: Job) -> bool:
+        """If the chosen net has been withdrawn, fall back to another. Returns True if it had been.
+
+        Workers return to the last good net by themselves, but if the job never had one, only the source can supply it.
+        """
         went_back = False
         while (sha256 := self._hashes.get(self._current)) is not None:
             use_fp16 = wants_fp16(job.spec.config_text)
             if (withdrawal := withdrawal_of(store, sha256, use_fp16)) is None:
                 break
             last_good = announce_last_good(store, job.id, use_fp16)
-            name = next((offer.name for offer in self._offers if offer.stamp == self._current), withdrawal.name)
+            name = next((file.name for file in self._files if file.fingerprint == self._current), withdrawal.name)
             self._refused[self._current] = reason = withdrawal.message(name)
             if self._rejections.add(sha256, name, reason):
                 log.warning("%s", reason)
@@ -186,8 +206,8 @@ class NetFeed:
         return went_back
 
     def _repair(self, store: Store, job: Job, net: Rejection) -> None:
-        """Store it again, from the source."""
-        readers = [offer.read for offer in self._offers if offer.name == net.name]
+        """Rewrite a damaged stored net from the model source, or record a rejection if the source no longer has it."""
+        readers = [file.read for file in self._files if file.name == net.name]
         if net.name == RANDOM_NET_NAME:
             readers.append(lambda: untrained_net_file(job.seed))
         for read in readers:
@@ -197,7 +217,7 @@ class NetFeed:
                 return
         self._rejections.add(net.sha256, net.name, f"{net.reason}, and the model source no longer has it")
 
-    def _tell_of_no_net(self, job: Job, playing: str) -> None:
+    def _log_no_net(self, job: Job, playing: str) -> None:
         where = f"there is no net in {public_source(self._source)}" if self._source else "no --model was given"
         is_random = playing == RANDOM_NET_NAME
         what = f"a random, untrained net, and files its rows under {playing}/" if is_random else playing

@@ -1,4 +1,4 @@
-"""Runs each open selfplay job's feed of nets, with its gate and its ratings."""
+"""Runs each open selfplay job's net feed, with its gates and rating matches."""
 
 from collections.abc import Callable, Container, Mapping
 from functools import partial
@@ -29,15 +29,19 @@ class NetFeeds:
         return self._threads[job_id].problem if job_id in self._threads else ""
 
     def follow(
-        self, views: Mapping[int, JobView], on_news: Callable[[], None] = lambda: None, blocked: Container[int] = ()
+        self, views: Mapping[int, JobView], on_change: Callable[[], None] = lambda: None, blocked: Container[int] = ()
     ) -> None:
-        """`blocked` has the ids of the gates and rating matches that no device can play."""
+        """Start and stop feeds to match the open selfplay jobs in `views`.
+
+        `on_change` is called when a feed announces a net or submits a rating match. `blocked` has the ids of the gates
+        and rating matches that no device can play.
+        """
         before, self._views, self._blocked = self._views, views, blocked
         open_jobs = {key: it for key, it in views.items() if not (it.job.is_over or it.problem or it.job.spec.match)}
         for job_id in self._threads.keys() - open_jobs.keys():
             self._threads.pop(job_id).close()
         for job_id in open_jobs.keys() - self._threads.keys():
-            self._threads[job_id] = self._start(open_jobs[job_id], on_news)
+            self._threads[job_id] = self._start(open_jobs[job_id], on_change)
         for key, view in views.items():
             if key in self._threads and key in before and before[key].job.spec != view.job.spec:
                 self._threads[key].wake()
@@ -49,7 +53,7 @@ class NetFeeds:
         if (feed := self.get(job_id)) and feed.note_worker(lane) and (thread := self._threads.get(job_id)):
             thread.wake()
 
-    def _start(self, first: JobView, on_news: Callable[[], None]) -> Repeater:
+    def _start(self, first: JobView, on_change: Callable[[], None]) -> Repeater:
         store, spec, job_id = self._store, first.job.spec, first.job.id
         self._feeds.setdefault(job_id, NetFeed(spec.model))
         children = Children(store, first.job)
@@ -60,15 +64,15 @@ class NetFeeds:
             if (source := self._views.get(job_id, first).job.spec.model) != self._feeds[job_id].source:
                 self._feeds[job_id] = NetFeed(source)
             feed = self._feeds[job_id]
-            feed.look()
+            feed.poll()
             view = self._views.get(job_id, first)
             if gate or rater:
                 children.refresh(self._blocked)
             admit = partial(gate.admit, view.job, is_capped=view.state == "capped") if gate else None
             if feed.announce(store, view.job, view.progress, admit):
-                on_news()
+                on_change()
             if rater and view.net and rater.step(view.job, view.net, view.progress.device_seconds):
-                on_news()
+                on_change()
             return view.fleet.model_poll_seconds
 
         return Repeater(f"get a net for {first.job.name}", step, retry=first.fleet.model_poll_seconds)

@@ -1,4 +1,4 @@
-"""GET requests that stay on https, and whose errors show no signature."""
+"""Makes GET requests that follow only https redirects, and whose errors never show a URL's signature."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -17,7 +17,7 @@ _MAX_REDIRECTS = 10
 
 @contextmanager
 def get(url: str, label: str) -> Iterator[tuple[str | None, urllib3.BaseHTTPResponse]]:
-    """The path that the redirects lead to, and its reply, still unread. Errors name `label` in place of the URL."""
+    """Follow redirects, and yield the final path and its unread response. Errors name `label` in place of the URL."""
     try:
         for _ in range(_MAX_REDIRECTS + 1):
             if (address := parse_url(url)).scheme != "https":
@@ -43,7 +43,10 @@ def get(url: str, label: str) -> Iterator[tuple[str | None, urllib3.BaseHTTPResp
 
 
 def _request(pool: urllib3.PoolManager, url: str) -> urllib3.BaseHTTPResponse:
-    """With no retries, whose errors and warnings would show the whole URL. The next look tries again."""
+    """Send one GET request without retries, whose errors and warnings would show the whole URL.
+
+    The next poll retries.
+    """
     headers = {"User-Agent": "katafleet"}
     return pool.request(
         "GET", url, headers=headers, timeout=_TIMEOUT_SECONDS, retries=False, redirect=False, preload_content=False
@@ -51,7 +54,7 @@ def _request(pool: urllib3.PoolManager, url: str) -> urllib3.BaseHTTPResponse:
 
 
 def _pool(address: Url) -> urllib3.PoolManager:
-    """urllib3 does not read `https_proxy` and `no_proxy` itself."""
+    """Return a connection pool that honours `https_proxy` and `no_proxy`, which urllib3 does not read itself."""
     if not (proxy := getproxies().get("https")) or proxy_bypass(address.netloc or ""):
         return urllib3.PoolManager()
     via = parse_url(proxy if "://" in proxy else f"http://{proxy}")

@@ -1,7 +1,7 @@
-"""`model publish`: copies a trainer's nets to a model source, so that they are in the same order there.
+"""`model publish`: copies a trainer's nets to a model source, preserving their order.
 
-A source ranks its nets by their times, which on S3 are those of the uploads. So the oldest goes first, and all but the
-newest are held back until that one is there: no job plays an old net in between.
+A source orders its nets by modification time, which on S3 is the upload time. So nets are uploaded oldest first, and
+`.held` markers hide the older ones until the newest has arrived. No job plays an old net in between.
 """
 
 import time
@@ -11,14 +11,21 @@ from pathlib import Path, PurePosixPath
 
 from katafleet import nn
 from katafleet.common.errors import InputError, KatafleetError
-from katafleet.coordinator.nets.sources import HELD_SUFFIX, Offer, absolute_source, age_rank, model_name, open_source
+from katafleet.coordinator.nets.sources import (
+    HELD_SUFFIX,
+    SourceFile,
+    absolute_source,
+    age_rank,
+    model_name,
+    open_source,
+)
 from katafleet.storage import Entry, StoreUnavailable, connect
 from katafleet.storage.errors import StoreRefused
 from katafleet.storage.local import LocalStore
 
 _SCRATCH = ".katafleet-publish/"
 _TICK_SECONDS = 1.0
-"""S3 keeps times no finer than this."""
+"""The resolution of S3's modification times."""
 _TRIES = 4
 
 
@@ -27,90 +34,94 @@ class Published:
     """What one pass of `model publish` did."""
 
     uploaded: list[str] = field(default_factory=list)
-    """The nets' names, oldest first."""
+    """The names of the uploaded nets, oldest first."""
     newest: str | None = None
-    """Of the folder's sound nets."""
+    """The name of the folder's newest valid net."""
     problems: list[str] = field(default_factory=list)
-    """Each file that is no sound net, once."""
+    """An error for each file that is not a valid net. A file is reported in only one pass."""
 
 
 class Publisher:
-    """For one pass or many."""
+    """Uploads a folder's nets to a model source. Call `publish` once, or repeatedly to follow the folder."""
 
     def __init__(self, folder: str, destination: str) -> None:
         if "://" in folder or not (root := Path(absolute_source(folder))).is_dir():
             raise InputError(f"{folder} is not a folder: write `katafleet model publish DIR DEST`, with DIR on a disk")
-        self._root, self._offers, self._store = root, open_source(str(root)), connect(destination)
+        self._root, self._list_files, self._store = root, open_source(str(root)), connect(destination)
         if isinstance(self._store, LocalStore):
             source, target = root.resolve(), self._store.root.resolve()
             if source.is_relative_to(target) or target.is_relative_to(source):
                 raise InputError(f"{destination} overlaps {folder}, so each net would be there twice: use another")
             self._store = LocalStore(self._store.root, scratch=_SCRATCH)
-        self._settled: set[Hashable] = set()
-        """The stamps of the files that an earlier pass dealt with. One that is then removed from there stays away."""
-        self._unsound: set[Hashable] = set()
+        self._handled: set[Hashable] = set()
+        """The fingerprints of the files that an earlier pass handled.
+
+        These are not uploaded again if someone deletes them from the destination.
+        """
+        self._invalid: set[Hashable] = set()
 
     def publish(self) -> Published:
+        """Make one pass, uploading the nets that the destination lacks."""
         try:
             return self._publish()
         except StoreRefused as error:
-            raise (StoreUnavailable if self._settled else InputError)(str(error)) from None
+            raise (StoreUnavailable if self._handled else InputError)(str(error)) from None
 
     def _publish(self) -> Published:
-        report, offers = Published(), self._offers()
-        newest = next((offer for offer in offers if offer.stamp in self._settled or self._read(offer, report)), None)
+        report, files = Published(), self._list_files()
+        newest = next((file for file in files if file.fingerprint in self._handled or self._read(file, report)), None)
         if newest is None:
             return report
         report.newest = newest.name
-        offers = offers[offers.index(newest) :][::-1]
-        if not {offer.stamp for offer in offers} - self._settled - self._unsound:
+        files = files[files.index(newest) :][::-1]
+        if not {file.fingerprint for file in files} - self._handled - self._invalid:
             return report
         there = {entry.key: entry for entry in self._store.list()}
-        keys = [self._key(offer) for offer in offers]
-        due = [it for it, key in zip(offers[:-1], keys, strict=False) if self._is_due(it, there.get(key))]
-        holds = [self._key(offer) + HELD_SUFFIX for offer in due]
+        keys = [self._key(file) for file in files]
+        due = [it for it, key in zip(files[:-1], keys, strict=False) if self._is_due(it, there.get(key))]
+        holds = [self._key(file) + HELD_SUFFIX for file in due]
         for hold in holds:
             self._store.put(hold, b"")
-        for offer in due:
-            self._upload(offer, keys, report)
+        for file in due:
+            self._upload(file, keys, report)
         if report.uploaded or self._is_due(newest, there.get(keys[-1])) or not _is_last(keys[-1], keys, there):
             self._upload(newest, keys, report)
         for hold in {*holds, *({key + HELD_SUFFIX for key in keys} & there.keys())}:
             self._store.delete(hold)
-        self._settled = {offer.stamp for offer in offers} - self._unsound
+        self._handled = {file.fingerprint for file in files} - self._invalid
         return report
 
-    def _key(self, offer: Offer) -> str:
-        """The same path, unless the net would lose its name with it."""
-        path = PurePosixPath(Path(offer.label).relative_to(self._root))
-        return str(path if model_name(path) == offer.name else offer.name / path)
+    def _key(self, file: SourceFile) -> str:
+        """Return the net's key at the destination: its relative path, under a folder if the net's name needs one."""
+        path = PurePosixPath(Path(file.label).relative_to(self._root))
+        return str(path if model_name(path) == file.name else file.name / path)
 
-    def _is_due(self, offer: Offer, copy: Entry | None) -> bool:
-        if offer.stamp in self._settled or offer.stamp in self._unsound:
+    def _is_due(self, file: SourceFile, copy: Entry | None) -> bool:
+        if file.fingerprint in self._handled or file.fingerprint in self._invalid:
             return False
-        return copy is None or copy.size != offer.size or copy.modified + _TICK_SECONDS < offer.modified
+        return copy is None or copy.size != file.size or copy.modified + _TICK_SECONDS < file.modified
 
-    def _read(self, offer: Offer, report: Published) -> bytes | None:
-        """None for a file that is no sound net, as while it is being written."""
-        if offer.stamp in self._unsound:
+    def _read(self, file: SourceFile, report: Published) -> bytes | None:
+        """Return the file's bytes, or None if it is not a valid net, as while it is still being written."""
+        if file.fingerprint in self._invalid:
             return None
         try:
-            nn.parse_net(data := offer.read(), offer.label)
+            nn.parse_net(data := file.read(), file.label)
         except InputError as error:
-            self._unsound.add(offer.stamp)
+            self._invalid.add(file.fingerprint)
             report.problems.append(str(error))
             return None
         return data
 
-    def _upload(self, offer: Offer, keys: list[str], report: Published) -> None:
-        """Until it ranks above the others, which may take the next second."""
-        key = self._key(offer)
-        if (data := self._read(offer, report)) is None:
+    def _upload(self, file: SourceFile, keys: list[str], report: Published) -> None:
+        """Upload a net until it sorts as the newest at the destination, which may mean waiting for the next second."""
+        key = self._key(file)
+        if (data := self._read(file, report)) is None:
             return
         for _ in range(_TRIES):
             self._store.put(key, data)
             if _is_last(key, keys, {entry.key: entry for entry in self._store.list()}):
-                report.uploaded.append(offer.name)
+                report.uploaded.append(file.name)
                 return
             time.sleep(_TICK_SECONDS)
         raise KatafleetError(f"{self._store.url} has a net that is dated later than now: set its time, or remove it")

@@ -1,4 +1,4 @@
-"""The nets of one job that cannot play, and which of them still need someone's attention."""
+"""Tracks one job's rejected nets, and which rejections still stand, that is, still need the user's attention."""
 
 import threading
 import time
@@ -11,7 +11,7 @@ _KEYS_KEPT = 1000
 
 
 class NetRejections:
-    """One job's unplayable nets, by hash or, if the file is no net, by its stamp. Any thread may use it."""
+    """One job's rejected nets, keyed by hash or, if the file does not parse, by fingerprint. Thread-safe."""
 
     def __init__(self) -> None:
         self.count = 0
@@ -19,10 +19,10 @@ class NetRejections:
         self._nets: dict[Hashable, RejectedNet] = {}
         self._newest_files: list[frozenset[Hashable]] = []
         self._inherited: dict[Hashable, set[Hashable]] = {}
-        """By the hash of a net that no worker has played yet, the rejections of the file that it replaced."""
+        """Maps the hash of a net that no worker has played yet to the rejections of the file that it replaced."""
 
     def add(self, key: Hashable, name: str, reason: str) -> bool:
-        """False if it was known."""
+        """Record a rejection. Returns False if it was already recorded."""
         with self._lock:
             if key in self._nets:
                 return False
@@ -33,11 +33,14 @@ class NetRejections:
             return True
 
     def note_source(self, newest_first: Iterable[Iterable[Hashable]]) -> None:
-        """The keys of each file that the model source has now."""
+        """Record the model source's current files, each as the keys under which it might be rejected."""
         self._newest_files = [frozenset(keys) for keys in newest_first]
 
     def note_taken(self, sha256: str, name: str) -> None:
-        """A new file may be as bad as the one that it replaces, and its check can take minutes."""
+        """Record that a new file was chosen. Rejections under the same name stand until a worker plays it.
+
+        The new file may be as bad as the one that it replaces, and its self-check can take minutes.
+        """
         with self._lock:
             standing = self._standing()
             self._inherited = {sha256: {key for key, net in self._nets.items() if key in standing and net.name == name}}
@@ -47,7 +50,10 @@ class NetRejections:
             self._inherited.pop(sha256, None)
 
     def latest(self) -> tuple[RejectedNet, ...]:
-        """Oldest first. One stands for as long as its file is in the source, with no good net newer than it."""
+        """Return the standing and the recent rejections, oldest first.
+
+        A rejection stands while its file is in the source and no good net there is newer.
+        """
         with self._lock:
             standing = self._standing()
             shown = {*standing, *list(self._nets)[-_PAST_KEPT:]}

@@ -1,4 +1,4 @@
-"""Model sources: what nets a file, a folder, an https URL or an S3 prefix offers, and what each is called."""
+"""Model sources: lists and names the nets at a file, a folder, an https URL or an S3 prefix."""
 
 import os
 import re
@@ -17,62 +17,69 @@ from katafleet.storage.errors import StoreRefused
 
 _SUFFIXES = (".bin.gz", ".bin", ".txt.gz", "model.txt")
 HELD_SUFFIX = ".held"
-"""A net is not offered while a file of its name and this suffix is beside it."""
+"""A net is ignored while a marker file with its name plus this suffix is beside it."""
 _NAMELESS = re.compile(r"model\.(bin|txt)(\.gz)?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Offer:
-    """A net file that has not been read yet."""
+class SourceFile:
+    """A net file at a model source, listed but not yet read."""
 
     label: str
-    """Where it is, with no secret in it."""
+    """Its path or URL, without credentials."""
     name: str
-    stamp: Hashable
-    """Differs whenever the file does."""
+    fingerprint: Hashable
+    """A value that changes whenever the file does."""
     read: Callable[[], bytes]
     modified: float = 0.0
     size: int = 0
-    """These two are not known of an https URL."""
+    """`modified` and `size` are 0 for an https URL."""
 
 
 def model_name(path: PurePosixPath) -> str:
-    """As KataGo names a model: `NAME/model.bin.gz` is NAME, and any other file keeps its whole name."""
+    """Return a net's name as KataGo does: `NAME/model.bin.gz` is NAME, and any other file keeps its whole name."""
     name = (path.parent.name if _NAMELESS.fullmatch(path.name) else "") or path.name or "model"
     return f"{name}-net" if name.endswith(RANDOM_NET_NAME) and name != RANDOM_NET_NAME else name
 
 
 def untrained_net_file(seed: int = 0) -> bytes:
+    """Return the file of a randomly initialised net of the default architecture."""
     return net_bytes(random_net(DEFAULT_ARCHITECTURE, seed), compressed=False)
 
 
 def absolute_source(source: str) -> str:
-    """The form that means the same in any folder."""
+    """Return a path in absolute form, or a supported URL unchanged. Raises `InputError` for anything else."""
     if re.match(r"(s3|https)://", source, re.IGNORECASE):
         return source
     if re.match(r"[A-Za-z][A-Za-z0-9+]*://", source) or not source.strip():
         raise InputError(f"{public_source(source)!r} is not a model source: give a file, a folder, https:// or s3://")
-    return os.path.abspath(user_path(source))  # noqa: PTH100 (a link such as `latest` must stay a link)
+    return os.path.abspath(user_path(source))  # noqa: PTH100 (a symlink such as `latest` must not be resolved)
 
 
 def public_source(source: str) -> str:
-    """Without the password or signature that a URL may hold."""
+    """Return the source without the password or signature that a URL may hold."""
     return re.sub(r"(?<=://)[^/]*@|[?#].*", "", source) if re.match(r"https?://", source, re.IGNORECASE) else source
 
 
-def open_source(source: str) -> Callable[[], list[Offer]]:
-    """A function that lists the offers, newest first. It and `Offer.read` raise only `KatafleetError`."""
+def open_source(source: str) -> Callable[[], list[SourceFile]]:
+    """Return a function that lists the source's net files, newest first.
+
+    Both it and `SourceFile.read` raise only `KatafleetError`.
+    """
     if source.lower().startswith("https://"):
-        return partial(_https_offers, source)
+        return partial(_https_files, source)
     if source.lower().startswith("s3://"):
         folder, _, name = source.rpartition("/")
         one_object = name.endswith(_SUFFIXES) and folder.count("/") >= 2
-        return partial(_s3_offers, connect(folder), name) if one_object else partial(_s3_offers, connect(source), "")
-    return partial(_local_offers, Path(source))
+        return partial(_s3_files, connect(folder), name) if one_object else partial(_s3_files, connect(source), "")
+    return partial(_local_files, Path(source))
 
 
 def _is_net(relative: PurePosixPath) -> bool:
-    """Copying tools keep unfinished files under hidden names, and KataGo's scripts under names that end in .tmp."""
+    """Return whether a path names a complete net file.
+
+    Copying tools give unfinished files hidden names, and KataGo's scripts give them names that end in .tmp.
+    """
     unfinished = any(part.startswith(".") or part.endswith(".tmp") for part in relative.parts)
     return relative.name.endswith(_SUFFIXES) and not unfinished
 
@@ -83,15 +90,18 @@ def _not_held(names: Collection[str]) -> list[str]:
 
 
 def age_rank(modified: float, path: str) -> tuple[float, str]:
-    """Higher for a newer net. Times are often equal after a copy, and then the step count in the name is the guess."""
+    """Return a sort key that is higher for a newer net.
+
+    Modification times are often equal after a copy, so ties are broken by the numbers in the path, such as steps.
+    """
     return modified, re.sub(r"\d+", lambda digits: digits[0].zfill(20), path)
 
 
-def _newest_first(offers: list[Offer]) -> list[Offer]:
-    return sorted(offers, key=lambda offer: age_rank(offer.modified, offer.label), reverse=True)
+def _newest_first(files: list[SourceFile]) -> list[SourceFile]:
+    return sorted(files, key=lambda file: age_rank(file.modified, file.label), reverse=True)
 
 
-def _local_offers(root: Path) -> list[Offer]:
+def _local_files(root: Path) -> list[SourceFile]:
     if not os.access(root, os.R_OK):
         problem = "cannot be read" if os.path.lexists(root) else "does not exist"
         raise InputError(f"the model source {root} {problem}: give a net file, or a folder of them")
@@ -102,16 +112,16 @@ def _local_offers(root: Path) -> list[Offer]:
         paths = [root]
     else:
         raise InputError(f"the model source {root} is not an ordinary file or a folder")
-    offers = []
+    files = []
     for path in paths:
         try:
             stat = path.stat()
         except OSError:  # moved away since it was listed
             continue
-        stamp = (path, stat.st_mtime_ns, stat.st_size, stat.st_ino)
+        fingerprint = (path, stat.st_mtime_ns, stat.st_size, stat.st_ino)
         name = model_name(PurePosixPath(path))
-        offers.append(Offer(str(path), name, stamp, partial(_read, path), stat.st_mtime, stat.st_size))
-    return _newest_first(offers)
+        files.append(SourceFile(str(path), name, fingerprint, partial(_read, path), stat.st_mtime, stat.st_size))
+    return _newest_first(files)
 
 
 def _read(path: Path) -> bytes:
@@ -124,7 +134,7 @@ def _read(path: Path) -> bytes:
         raise KatafleetError(f"cannot read the net {path}: {error.strerror}") from None
 
 
-def _s3_offers(bucket: Store, only: str) -> list[Offer]:
+def _s3_files(bucket: Store, only: str) -> list[SourceFile]:
     try:
         listed = {entry.key: entry for entry in bucket.list(only)}
     except StoreRefused as error:
@@ -139,20 +149,20 @@ def _s3_offers(bucket: Store, only: str) -> list[Offer]:
             raise KatafleetError(f"{label} was deleted before it could be read")
         return data
 
-    offers = []
+    files = []
     for entry in entries:
         label = f"{bucket.url}/{entry.key}"
         name, reader = model_name(PurePosixPath(label)), partial(read, entry.key, entry.size, label)
-        offers.append(Offer(label, name, entry, reader, entry.modified, entry.size))
-    return _newest_first(offers)
+        files.append(SourceFile(label, name, entry, reader, entry.modified, entry.size))
+    return _newest_first(files)
 
 
-def _https_offers(url: str) -> list[Offer]:
+def _https_files(url: str) -> list[SourceFile]:
     from katafleet.coordinator.nets.https import get  # urllib3 is slow to import
 
     label = public_source(url)
     with get(url, label) as (path, reply):  # not HEAD, which a signed URL does not allow. The body is left unread.
-        stamp = (path, *map(reply.headers.get, ("ETag", "Last-Modified", "Content-Length")))
+        fingerprint = (path, *map(reply.headers.get, ("ETag", "Last-Modified", "Content-Length")))
 
     def read() -> bytes:
         data = bytearray()
@@ -163,4 +173,4 @@ def _https_offers(url: str) -> list[Offer]:
                 check_net_size(len(data), label)
         return bytes(data)
 
-    return [Offer(label, model_name(PurePosixPath(unquote(urlsplit(url).path))), stamp, read)]
+    return [SourceFile(label, model_name(PurePosixPath(unquote(urlsplit(url).path))), fingerprint, read)]

@@ -1,4 +1,4 @@
-"""Everything that touches Ray. Ray reads its environment when imported, so only `connect` may be imported first."""
+"""All the code that uses Ray. Ray reads its environment on import, so call `connect` before importing the rest."""
 
 from katafleet.coordinator.on_ray.connection import connect
 

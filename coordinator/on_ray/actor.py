@@ -1,7 +1,7 @@
 """The Ray actor that holds one worker.
 
-This module is sent to the nodes by value and imports nothing of katafleet until it has compared versions. So a node
-with another version, or with none, can say so instead of failing to unpickle.
+This module is pickled by value, and imports nothing else from katafleet until it has compared versions. So a node with
+another version, or with none, raises a clear error instead of failing to unpickle.
 """
 
 import pickle
@@ -36,5 +36,5 @@ class WorkerActor:
         self._process.stop()
 
     def __ray_shutdown__(self) -> None:
-        """Ray calls this when it ends the actor itself."""
+        """Stop the worker cleanly. Ray calls this when it ends the actor itself."""
         self._process.shut_down()

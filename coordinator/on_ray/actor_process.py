@@ -1,4 +1,4 @@
-"""What runs inside a Ray actor: one worker in a process of its own."""
+"""The code that runs inside a Ray actor: one worker in a process of its own."""
 
 import dataclasses
 import logging
@@ -20,16 +20,22 @@ from katafleet.worker.lane.stopping import PROCESS_SECONDS
 log = logging.getLogger(__name__)
 
 _DRAIN_POLLS_PER_SECOND = 500
-"""Over a whole job, to spare the head. Each worker still looks every 1 to 5 s, and the coordinator looks too."""
+"""A job's total rate of drain polls, to limit the load on Ray's head.
+
+Each worker still polls every 1 to 5 s, and the coordinator also watches for drains.
+"""
 _LINGER_SECONDS = 15.0
-"""How long an ended worker waits for the coordinator to fetch its last report, before it frees its GPU unasked."""
+"""How long an ended worker waits for the coordinator to fetch its last report, before it exits and frees its GPU."""
 
 
 class ActorProcess:
-    """Holds one `Runner` in a process of Ray's, and stops it when its node drains."""
+    """Holds one `Runner` in a Ray worker process, and stops it when its node drains."""
 
     def __init__(self, order: Order, home: str | None, folder: str | None) -> None:
-        """On a private Ray, `home` and `folder` are the user's, where credentials, caches and relative paths lead."""
+        """Start the worker. On a private Ray, `home` and `folder` are the user's home and working folders.
+
+        The worker adopts them, so that credentials, caches and relative paths resolve as they do for the user.
+        """
         if home and folder:
             os.environ["HOME"] = home
             os.chdir(folder)
@@ -43,7 +49,7 @@ class ActorProcess:
             show_only_gpu(gpu, internals.gpu_ids_are_positions(), os.environ)
         order = dataclasses.replace(order, spec=dataclasses.replace(order.spec, has_own_process=True))
         self._runner = Runner(order, gpu)
-        # Ray's handler would end the process before it has told the coordinator that its games are saved.
+        # Ray's handler would end the process before it has reported to the coordinator that its games are saved.
         signal.signal(signal.SIGTERM, lambda *_: self.stop())
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
         threading.Thread(target=self._watch_for_drain, args=[order], name="drain", daemon=True).start()
@@ -61,7 +67,7 @@ class ActorProcess:
         self._runner.ended.wait(PROCESS_SECONDS)
 
     def _watch_for_drain(self, order: Order) -> None:
-        """Ray tells no actor that its node is going, and the coordinator may be down, so each worker looks itself."""
+        """Stop the worker when its node drains. Ray does not notify actors of that, and the coordinator may be down."""
         pause = min(max(1.0, order.spec.workers / _DRAIN_POLLS_PER_SECOND), 5.0)
         while not self._runner.ended.wait(pause):
             try:
@@ -69,7 +75,7 @@ class ActorProcess:
                     log.info("the node is draining: saving the live games")
                     self._runner.stop()
                     return
-            except Exception:  # the head is out of reach. Play on: Ray ends this process if it stays so.
+            except Exception:  # the head is unreachable. Keep playing: Ray ends this process if that lasts.
                 log.debug("cannot ask the head about drains", exc_info=True)
 
     def _leave_when_ended(self) -> None:

@@ -1,4 +1,4 @@
-"""A Ray cluster as the coordinator sees it: nodes, one actor for each worker, and demand for the autoscaler."""
+"""Implements `Cluster` on Ray: lists nodes, runs one actor for each worker, and signals demand to the autoscaler."""
 
 import pickle
 import re
@@ -24,10 +24,11 @@ _Actor: Any = ray.remote(actor.WorkerActor)
 
 @ray.remote(max_calls=0, max_retries=0)
 def _placeholder() -> None:
-    """Waits in Ray's queue in a worker's stead, where the autoscaler sees it, and gives way as soon as it has room.
+    """An empty task that waits in Ray's queue in place of a worker, so that the autoscaler sees the demand.
 
-    `request_resources` would not do: the autoscaler ignores all of a request that is above the cluster's maximum.
-    Nor would the workers themselves: Ray would place them without regard to priorities or packing.
+    It returns as soon as it is scheduled. `request_resources` would not work: the autoscaler ignores the whole of a
+    request that exceeds the cluster's maximum. Nor would queuing the workers themselves: Ray would place them without
+    regard to priorities or packing.
     """
 
 
@@ -36,25 +37,25 @@ class ActorLink:
 
     def __init__(self, handle: Any) -> None:
         self._actor = handle
-        self._asked: Any = None
+        self._requested: Any = None
 
-    def ask(self) -> None:
-        if self._asked is None:
-            self._asked = self._actor.report.remote()
+    def request_report(self) -> None:
+        if self._requested is None:
+            self._requested = self._actor.report.remote()
 
-    def answer(self) -> Report | None:
-        if self._asked is None:
+    def take_report(self) -> Report | None:
+        if self._requested is None:
             return None
         try:
-            report: Report = ray.get(self._asked, timeout=0)
+            report: Report = ray.get(self._requested, timeout=0)
         except GetTimeoutError:
             return None
-        except ActorUnavailableError:  # a broken connection, which says nothing yet of the worker
-            self._asked = None
+        except ActorUnavailableError:  # the connection broke, but the worker may still be alive
+            self._requested = None
             return None
         except RayError as error:
-            raise WorkerLost(_gist(error)) from None
-        self._asked = None
+            raise WorkerLost(_short_reason(error)) from None
+        self._requested = None
         return report
 
     def stop(self) -> None:
@@ -64,7 +65,7 @@ class ActorLink:
         ray.kill(self._actor)
 
 
-def _gist(error: RayError) -> str:
+def _short_reason(error: RayError) -> str:
     text = str(error)
     if "its node has died" in text or "node was terminated" in text or getattr(error, "preempted", False):
         return "its node is gone"
@@ -74,7 +75,7 @@ def _gist(error: RayError) -> str:
 
 
 def _host_name(node: dict[str, Any]) -> str:
-    """Ray's name for a node is its address, unless it was started with `--node-name`."""
+    """Return the node's `--node-name` if it has one, and otherwise its host name. Ray's default is the IP address."""
     name = node.get("NodeName")
     return str(name if name and name != node["NodeManagerAddress"] else node["NodeManagerHostname"])
 
@@ -83,11 +84,11 @@ class RayCluster:
     """The `Cluster` that Ray provides."""
 
     def __init__(self, *, outlive: bool, home: str | None) -> None:
-        """`home` is the user's home folder if the cluster is private, and so on this machine."""
+        """`home` is the user's home folder for a private Ray, which runs on this machine, and otherwise None."""
         self.id: str = ray.get_runtime_context().get_session_name()
         self.may_grow = home is None
         self._lifetime = "detached" if outlive else None
-        self._surroundings = (home, str(Path.cwd()) if home else None)
+        self._home_and_folder = (home, str(Path.cwd()) if home else None)
         self._labels = internals.known_accelerator_labels()
         self._placeholders: dict[Need, list[Any]] = {}
 
@@ -119,7 +120,7 @@ class RayCluster:
             num_cpus=order.cpus,
             label_selector={"ray.io/node-id": order.node},
         )
-        return ActorLink(options.remote(__version__, pickle.dumps((order, *self._surroundings))))
+        return ActorLink(options.remote(__version__, pickle.dumps((order, *self._home_and_folder))))
 
     def find_workers(self, known: Container[str]) -> Sequence[Found]:
         found = []
@@ -133,7 +134,7 @@ class RayCluster:
             found.append(Found(match["name"], int(match["job"]), match["node"], link, match["version"] or "0.1.0"))
         return found
 
-    def ask_for(self, needs: dict[Need, int]) -> None:
+    def set_demand(self, needs: dict[Need, int]) -> None:
         for need in needs.keys() | self._placeholders.keys():
             queued = self._placeholders.pop(need, [])
             if queued:
@@ -149,7 +150,10 @@ class RayCluster:
                 self._placeholders[need] = queued
 
     def _selector(self, need: Need) -> dict[str, str]:
-        """Ray matches whole labels, so spell out each one that a name such as MI300X may stand for."""
+        """Return the label selector for a need.
+
+        Ray matches only whole labels, so this lists every known label that a short name such as MI300X matches.
+        """
         if need.accelerators is None:
             return {}
         labels = {*need.accelerators, *(label for label in self._labels if accepts(need.accelerators, label))}

@@ -22,21 +22,21 @@ from katafleet.coordinator.cluster import Cluster
 
 _ALWAYS = {
     "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_USAGE_STATS_REPORT_URL": "off",  # even the report that says "no reports" needs a URL to go to
+    "RAY_USAGE_STATS_REPORT_URL": "off",  # Ray sends a report even when usage stats are off, so give it no valid URL
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would upload the current folder, data and all
 }
 _JOINING = {"RAY_NUM_REDIS_GET_RETRIES": "2", "RAY_py_gcs_connect_timeout_s": "10"}
-"""Ray would try for over ten minutes to reach a head that has just died, or a port that is not a head's."""
-_LONGEST_TEMPORARY_PATH = 20
-"""Ray puts sockets deep in its folder, and a socket's path must fit 107 bytes."""
+"""Shorter timeouts. By default Ray tries for over ten minutes to reach a dead head, or a port that is not a head's."""
+_MAX_TEMPORARY_PATH = 20
+"""The longest usable temporary folder: Ray puts sockets deep inside it, and a socket's path must fit in 107 bytes."""
 
 
 class NoHead(KatafleetError):
-    """Ray's head does not answer, or not yet."""
+    """Ray's head cannot be reached. It may not have started yet."""
 
 
 def loopback_environment() -> dict[str, str]:
-    """What every process of a Ray on loopback needs, drivers too."""
+    """Return the environment variables for every process of a loopback-only Ray, including its drivers."""
     return _ALWAYS | {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this makes 127.0.0.1 the node's address
         "RAY_AUTH_MODE": "token",  # other users of this machine can reach loopback
@@ -45,16 +45,19 @@ def loopback_environment() -> dict[str, str]:
 
 
 def make_ray_home() -> Path:
-    """A new folder to be `HOME` and `RAY_TMPDIR` of Ray's own processes."""
-    short_enough = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_TEMPORARY_PATH
+    """Create a temporary folder to serve as `HOME` and `RAY_TMPDIR` for Ray's own processes."""
+    short_enough = len(os.fsencode(tempfile.gettempdir())) <= _MAX_TEMPORARY_PATH
     home = Path(tempfile.mkdtemp(prefix="kf-", dir=None if short_enough else "/tmp"))
-    # Without this file the head asks three clouds' metadata addresses where it runs. No variable turns that off.
+    # Without this file the head probes three clouds' metadata addresses. No environment variable turns that off.
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     return home
 
 
 def check_address(address: str | None, *, must_answer: bool = True) -> None:
-    """Refuse at once what Ray would retry for minutes."""
+    """Check that Ray is installed and that `address` is valid and, with `must_answer`, accepts connections.
+
+    This fails at once where Ray would retry for minutes.
+    """
     if find_spec("ray") is None:
         raise InputError("Ray is not installed: run `pip install 'ray==2.61.*'`, or play without it: run --no-ray")
     if address is None or address == "auto":
@@ -75,17 +78,17 @@ def check_address(address: str | None, *, must_answer: bool = True) -> None:
 
 @contextlib.contextmanager
 def connect(address: str | None, *, namespace: str | None, outlive: bool, cores: int, gpus: int) -> Iterator[Cluster]:
-    """Join `address`, or with None start a private Ray that has `cores` and `gpus`.
+    """Join the cluster at `address` or, if that is None, start a private Ray with `cores` and `gpus`.
 
-    Workers are found again under `namespace`. With `outlive`, they play on when this process is gone.
+    A later coordinator finds the workers under `namespace`. With `outlive`, they keep playing after this process exits.
     """
     with contextlib.ExitStack() as stack:
         os.environ.update(_ALWAYS if address else loopback_environment())
         if address:
             os.environ.update(_JOINING | os.environ)
         head = None if address else stack.enter_context(_private_head(cores, gpus))
-        stack.enter_context(contextlib.redirect_stdout(sys.stderr))  # Ray prints its warnings among our results
-        import ray  # while the head starts
+        stack.enter_context(contextlib.redirect_stdout(sys.stderr))  # keep Ray's warnings out of our standard output
+        import ray  # this slow import overlaps with the head's start
 
         from katafleet.coordinator.on_ray.cluster import RayCluster
 
@@ -101,7 +104,7 @@ def connect(address: str | None, *, namespace: str | None, outlive: bool, cores:
             ray.shutdown()  # so that another attempt starts afresh
             raise NoHead(f"cannot join Ray at {where}, which must be the head's main port: {error}") from None
         finally:
-            signal.signal(signal.SIGTERM, handler)  # Ray's would exit before the games are saved
+            signal.signal(signal.SIGTERM, handler)  # Ray's handler would exit before the games are saved
         stack.callback(ray.shutdown)
         try:
             yield RayCluster(outlive=outlive, home=None if address else str(Path.home()))
@@ -113,8 +116,8 @@ def connect(address: str | None, *, namespace: str | None, outlive: bool, cores:
 def _private_head(cores: int, gpus: int) -> Iterator["subprocess.Popen[str]"]:
     home = make_ray_home()
     environment = os.environ | {"HOME": str(home), "RAY_TMPDIR": str(home), "PYTHONUSERBASE": site.getuserbase()}
-    # Its own session keeps Ctrl-C, or a signal to our process group, from ending Ray under workers that are saving.
-    # Slurm and systemd signal each process, so Ray's are also born with those signals blocked.
+    # A separate session keeps Ctrl-C, or a signal to our process group, from killing Ray while workers are saving.
+    # Slurm and systemd signal each process, so Ray's processes also start with those signals blocked.
     with (home / "head.log").open("w") as errors, _signals_blocked(signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         head = subprocess.Popen(
             python_command("katafleet.coordinator.on_ray.head", "main", str(cores), str(gpus)),
@@ -127,7 +130,7 @@ def _private_head(cores: int, gpus: int) -> Iterator["subprocess.Popen[str]"]:
             start_new_session=True,
         )
     try:
-        with head:  # closes its input, which ends it, and waits
+        with head:  # on exit, this closes the head's stdin, which ends it, and waits
             yield head
     finally:
         shutil.rmtree(home, ignore_errors=True)

@@ -1,4 +1,4 @@
-"""How many GPUs Ray finds on this node."""
+"""Counts the GPUs that Ray detects on this node."""
 
 import socket
 
@@ -7,7 +7,10 @@ from katafleet.coordinator.on_ray.connection import check_address, connect
 
 
 def gpus_seen_by_ray(address: str | None) -> int:
-    """In the cluster at `address`. With None, what `ray start` would detect here; that starts and contacts nothing."""
+    """Return the number of GPUs that this node has in the cluster at `address`.
+
+    If `address` is None, return what `ray start` would detect here, without starting or contacting anything.
+    """
     check_address(address)
     if address is None:
         from ray._private.accelerators import get_accelerator_manager_for_resource

@@ -1,6 +1,7 @@
-"""The process that holds a private Ray.
+"""The child process that runs a private Ray head.
 
-It prints `ready ADDRESS` or `failed REASON`, and lasts until its input closes, as it does however the coordinator ends.
+It prints `ready ADDRESS` or `failed REASON`, and runs until its stdin closes, which happens however the coordinator
+ends.
 """
 
 import contextlib
@@ -12,12 +13,12 @@ import time
 import psutil
 
 RAY_SETTINGS = {
-    # One spare Python for each core would only slow the start.
+    # Prestarting one idle Python process for each core would only slow the start.
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",
     # Ray would kill a worker because other programs, such as a trainer, bring the machine's memory to 95%.
     "RAY_memory_monitor_refresh_ms": "0",
-    # At Ray's default of 15, any other busy program starves the threads that feed the GPU.
+    # At Ray's default niceness of 15, any other busy program starves the threads that feed the GPU.
     "RAY_worker_niceness": "0",
 }
 
@@ -25,17 +26,18 @@ RAY_SETTINGS = {
 def main(core_count: str, gpu_count: str) -> None:
     cores, gpus = int(core_count), int(gpu_count)
     if gpus and "ROCR_VISIBLE_DEVICES" in os.environ and "CUDA_VISIBLE_DEVICES" not in os.environ:
-        os.environ.setdefault("HIP_VISIBLE_DEVICES", ",".join(map(str, range(gpus))))  # Ray refuses ROCr's alone
+        # Ray refuses to start if only ROCR_VISIBLE_DEVICES is set.
+        os.environ.setdefault("HIP_VISIBLE_DEVICES", ",".join(map(str, range(gpus))))
     os.environ.update(RAY_SETTINGS)
-    answer = os.fdopen(os.dup(1), "w", buffering=1)
+    to_parent = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
     try:
         from katafleet.coordinator.on_ray.internals import start_bare_node
 
-        print("ready", start_bare_node(num_cpus=cores, num_gpus=gpus), file=answer)
+        print("ready", start_bare_node(num_cpus=cores, num_gpus=gpus), file=to_parent)
         sys.stdin.read()
     except Exception as error:
-        print("failed", *str(error).split(), file=answer)
+        print("failed", *str(error).split(), file=to_parent)
     finally:
         _end_descendants()
         shutil.rmtree(os.environ["RAY_TMPDIR"], ignore_errors=True)
@@ -43,7 +45,7 @@ def main(core_count: str, gpu_count: str) -> None:
 
 
 def _end_descendants() -> None:
-    """Quicker than Ray's own shutdown, and it also ends a worker that is frozen."""
+    """Kill every descendant process. This is quicker than Ray's own shutdown, and also ends a frozen worker."""
     processes = psutil.Process().children(recursive=True)
     for process in reversed(processes):
         with contextlib.suppress(psutil.Error):

@@ -1,4 +1,4 @@
-"""The calls that Ray has no public form of. They are why its version is pinned, and the cluster tests cover each."""
+"""Calls to Ray's private APIs. They are why Ray's version is pinned, and the cluster tests cover each one."""
 
 from typing import Any
 
@@ -10,12 +10,15 @@ from ray._private.worker import global_worker
 from ray.util.accelerators import accelerators
 
 OBJECT_STORE_BYTES = 80 * 2**20
-"""Near Ray's minimum: only small reports pass through it."""
+"""The size of Ray's object store. It is near the minimum, since only small reports pass through it."""
 
 
 class _BareNode(Node):
     def start_api_server(self, *arguments: Any, **options: Any) -> None:
-        """Even with no dashboard Ray starts this process, only to report usage and probe for clouds."""
+        """Do nothing.
+
+        Even with no dashboard Ray would start this process, only to report usage and probe for clouds.
+        """
 
 
 def start_bare_node(**parameters: Any) -> str:
@@ -24,7 +27,7 @@ def start_bare_node(**parameters: Any) -> str:
     Returns the head's address. SIGTERM to this process drains the node.
     """
     bare: dict[str, Any] = {"include_dashboard": False, "include_log_monitor": False, "no_monitor": True}
-    ports: dict[str, Any] = {"min_worker_port": 0, "max_worker_port": 0}  # any that are free
+    ports: dict[str, Any] = {"min_worker_port": 0, "max_worker_port": 0}  # use any free ports
     settings = RayParams(object_store_memory=OBJECT_STORE_BYTES, **bare, **ports, **parameters)
     return str(_BareNode(settings, head="gcs_address" not in parameters).gcs_address)
 
@@ -34,7 +37,7 @@ def draining_nodes() -> set[str]:
 
 
 def free_gpus() -> dict[str, int]:
-    """By node id."""
+    """Return the number of unreserved GPUs, by node id."""
     available = state.available_resources_per_node()  # type: ignore[no-untyped-call]
     return {node: int(free.get("GPU", 0)) for node, free in available.items()}
 
@@ -44,7 +47,10 @@ def autoscaler_has_gpus() -> bool:
 
 
 def gpu_ids_are_positions() -> bool:
-    """False if this worker's GPU ids are entries of a list of visible devices that its node was started with."""
+    """Return whether this worker's GPU ids are indices among its node's visible GPUs.
+
+    If the node was started with a list of visible devices, the ids are entries of that list instead.
+    """
     return global_worker.original_visible_accelerator_ids.get("GPU") is None
 
 

@@ -1,12 +1,14 @@
-"""Leaves a worker's process just the one GPU that Ray gave it."""
+"""Restricts a worker's process to the one GPU that Ray assigned to it."""
 
 from collections.abc import MutableMapping
 
 
 def show_only_gpu(gpu: str, is_position: bool, environ: MutableMapping[str, str]) -> None:
-    """`gpu` is Ray's id: a position among the node's visible GPUs, or else an entry of the list that made them so.
+    """Set CUDA's and HIP's variables in `environ` so that only `gpu` is visible.
 
-    Without `amdsmi`, Ray takes AMD GPUs for NVIDIA's and sets only CUDA's variable, which HIP's own overrides.
+    `gpu` is Ray's id: an index among the node's visible GPUs if `is_position`, and otherwise an entry of the node's
+    list of visible devices. Without `amdsmi`, Ray mistakes AMD GPUs for NVIDIA's and sets only CUDA's variable, which
+    HIP's own overrides.
     """
     if listed := environ.get("HIP_VISIBLE_DEVICES"):
         entries = listed.split(",")

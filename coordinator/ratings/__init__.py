@@ -1,1 +1,1 @@
-"""Elo ratings: the fit, what it is given, and what `rate` and the dashboard show of it."""
+"""Elo ratings: gathering game results, fitting the ratings, and presenting them for `rate` and the dashboard."""

@@ -1,4 +1,4 @@
-"""A selfplay job's Elo curve, from its rating matches."""
+"""Computes a selfplay job's Elo curve from its rating matches."""
 
 import math
 from functools import lru_cache
@@ -10,12 +10,12 @@ from katafleet.storage import BotNet, JobSummary
 
 MAX_POINTS = 200
 _ANCHOR_GAMES = 0.001
-"""The usual prior draws every net towards one Elo, which would flatten a curve that spans thousands."""
+"""A very weak prior. The usual one pulls every net towards Elo 0, which would flatten a curve that spans thousands."""
 
 
 @lru_cache(maxsize=64)
 def elo_curve(matches: tuple[JobSummary, ...]) -> list[NetRating]:
-    """Oldest first, from finished matches. A long curve is thinned out, and keeps its ends."""
+    """Return the nets' ratings from finished matches, oldest first. A long curve is downsampled, keeping both ends."""
     nets: dict[str, BotNet] = {}
     games: dict[str, int] = {}
     pairings: list[Pairing] = []
@@ -26,7 +26,7 @@ def elo_curve(matches: tuple[JobSummary, ...]) -> list[NetRating]:
             nets.setdefault(net.sha256, net)
             games[net.sha256] = games.get(net.sha256, 0) + job.tally.games_of(bot)
         pairings += pairings_of(job.tally, [net.sha256 for net in job.match.nets])
-        # One drawn game with each opponent keeps the gap finite where one side won them all.
+        # Adding one drawn game with each opponent keeps the gap finite if one side won every game.
         pairings += [Pairing(newest.sha256, opponent.sha256, 1, 0.5) for opponent in opponents]
     if not nets:
         return []

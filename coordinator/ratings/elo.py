@@ -1,7 +1,7 @@
-"""Elo ratings from the results of games, by the Bradley-Terry model.
+"""Fits Elo ratings to the results of games, with the Bradley-Terry model.
 
-Each player has a strength s, and Black wins with the chance 1 / (1 + exp(s_white - s_black - advantage)). The fit is
-the most probable set of strengths, and its errors come from the curvature of the log posterior there. The priors are
+Each player has a strength s, and Black wins with probability 1 / (1 + exp(s_white - s_black - advantage)). The fit is
+the maximum a posteriori estimate, and its errors come from the curvature of the log posterior there. The priors are
 those that KataGo's `summarize_sgfs.py` documents, so that both give the same numbers.
 
 Shapes: P players, T terms, and K unknowns, which are the P strengths and then Black's advantage if it is estimated.
@@ -22,21 +22,21 @@ from katafleet.storage import Tally
 
 ELO_PER_STRENGTH = 400 / math.log(10)
 MAX_PLAYERS = 5000
-"""The fit holds a few matrices of K by K, which have 200 MB each at this size."""
+"""The fit holds a few K by K matrices, which take 200 MB each at this size."""
 PRIOR_GAMES = 2.0
 BLACK_POINTS: Mapping[str | None, float] = {"B": 1.0, "W": 0.0, None: 0.5}
-"""By the winner."""
+"""Black's points for a game, by its winner."""
 _PRIOR_RANGE = (0.001, 1e6)
 _CENTRING = 0.001
-"""The precision of a normal prior on the sum of the strengths, which games alone leave open."""
+"""The precision of a normal prior on the sum of the strengths, which the games alone do not determine."""
 _MAX_STEPS = 200
-_SETTLED = 1e-7
+_TOLERANCE = 1e-7
 
 _Floats = NDArray[np.float64]
 
 
 class Pairing(NamedTuple):
-    """The games of two players in one choice of colours. A game that nobody won is half a point for each."""
+    """The totals of the games with one player as Black and another as White. A game with no winner is half a point."""
 
     black: str
     white: str
@@ -45,7 +45,7 @@ class Pairing(NamedTuple):
 
 
 class Estimate(NamedTuple):
-    """An amount of Elo, and its standard error."""
+    """An Elo rating or difference, and its standard error."""
 
     elo: float
     error: float
@@ -53,26 +53,26 @@ class Estimate(NamedTuple):
 
 @dataclass(frozen=True)
 class EloFit:
-    """The most probable ratings, and how well they are known."""
+    """The fitted ratings and their uncertainty."""
 
     players: Mapping[str, int]
-    """Each one's place among the unknowns."""
+    """Each player's index among the unknowns."""
     elos: _Floats
-    """[K]"""
+    """The unknowns in Elo, [K]."""
     precision: _Floats
-    """[K, K], per Elo squared."""
+    """The precision matrix in 1 / Elo squared, [K, K]."""
 
     @cached_property
     def covariance(self) -> _Floats:
-        """[K, K]"""
+        """The covariance matrix of the unknowns, [K, K]."""
         return np.linalg.inv(self.precision).astype(np.float64, copy=False)
 
     def rating(self, player: str) -> Estimate:
-        """Its error takes the other players' ratings as known."""
+        """Return a player's rating. Its error treats the other players' ratings as known."""
         return self._unknown(self.players[player])
 
     def difference(self, player: str, other: str) -> Estimate:
-        """How far `player` is above `other`. Its error allows for those of all the ratings."""
+        """Return how far `player` is above `other`. Its error includes the uncertainty of all the ratings."""
         i, j, covariance = self.players[player], self.players[other], self.covariance
         variance = covariance[i, i] + covariance[j, j] - 2 * covariance[i, j]
         return Estimate(float(self.elos[i] - self.elos[j]), math.sqrt(max(0.0, variance)))
@@ -86,7 +86,7 @@ class EloFit:
 
 
 def pairings_of(tally: Tally, players: Sequence[str]) -> Iterator[Pairing]:
-    """`players` names each bot. Only the winner counts, as in a game's record."""
+    """Convert a match's tally to pairings, with `players` naming each bot. Only the winner counts, as in an SGF."""
     for result, games in tally.counts:
         yield Pairing(players[result.black], players[result.white], games, games * BLACK_POINTS[result.winner])
 
@@ -100,7 +100,7 @@ def check_prior(prior_games: float) -> None:
 def fit_elo(
     pairings: Iterable[Pairing], *, prior_games: float = PRIOR_GAMES, first_player_advantage: bool = False
 ) -> EloFit:
-    """`prior_games`: how many even games each player is taken to have played against one of Elo 0."""
+    """Fit ratings to the pairings. As a prior, each player is given `prior_games` drawn games against Elo 0."""
     check_prior(prior_games)
     pairings = list(pairings)
     names = sorted({name for pairing in pairings for name in (pairing.black, pairing.white)})
@@ -111,12 +111,12 @@ def fit_elo(
         _check_finite(names, played)
     players = {name: place for place, name in enumerate(names)}
     posterior = _Posterior(players, played, prior_games, first_player_advantage)
-    strengths = posterior.peak()
-    return EloFit(players, strengths * ELO_PER_STRENGTH, posterior.slopes(strengths)[1] / ELO_PER_STRENGTH**2)
+    strengths = posterior.maximise()
+    return EloFit(players, strengths * ELO_PER_STRENGTH, posterior.derivatives(strengths)[1] / ELO_PER_STRENGTH**2)
 
 
 class _Posterior:
-    """A sum of binomial terms, in each of which the log odds are a signed sum of up to three unknowns."""
+    """The log posterior: a sum of binomial terms, whose log odds are each a signed sum of up to three unknowns."""
 
     def __init__(
         self, players: Mapping[str, int], played: Sequence[Pairing], prior_games: float, with_advantage: bool
@@ -131,22 +131,25 @@ class _Posterior:
         self._games = np.concatenate([[p.games for p in played], even_games])  # [T]
         self._points = np.concatenate([[p.black_points for p in played], even_games / 2])  # [T]
 
-    def peak(self) -> _Floats:
-        """Newton's method. The log posterior is concave, so halving a step that goes too far always ends in a gain."""
+    def maximise(self) -> _Floats:
+        """Return the unknowns [K] that maximise the posterior, by Newton's method.
+
+        The log posterior is concave, so halving a step that overshoots always leads to an improvement.
+        """
         at = np.zeros(len(self._is_player))
         for _ in range(_MAX_STEPS):
-            gradient, curvature = self.slopes(at)
-            step, height = np.linalg.solve(curvature, gradient), self._height(at)
-            while np.abs(step).max() > _SETTLED and self._height(at + step) < height:
+            gradient, curvature = self.derivatives(at)
+            step, log_density = np.linalg.solve(curvature, gradient), self._log_density(at)
+            while np.abs(step).max() > _TOLERANCE and self._log_density(at + step) < log_density:
                 step /= 2
             at = at + step
-            if np.abs(step).max() <= _SETTLED:
+            if np.abs(step).max() <= _TOLERANCE:
                 break
         return at
 
-    def slopes(self, at: _Floats) -> tuple[_Floats, _Floats]:
-        """The gradient [K], and the Hessian [K, K] with its sign turned."""
-        win, loss = np.exp(self._log_chances(at))
+    def derivatives(self, at: _Floats) -> tuple[_Floats, _Floats]:
+        """Return the log posterior's gradient [K] and its negated Hessian [K, K]."""
+        win, loss = np.exp(self._log_probabilities(at))
         surplus = self._points * loss - (self._games - self._points) * win
         gradient = -_CENTRING * at[self._is_player].sum() * self._is_player
         np.add.at(gradient, self._unknowns, surplus[:, None] * self._signs)
@@ -155,20 +158,20 @@ class _Posterior:
         np.add.at(curvature, (self._unknowns[:, :, None], self._unknowns[:, None, :]), products)
         return gradient, curvature
 
-    def _height(self, at: _Floats) -> float:
-        log_win, log_loss = self._log_chances(at)
+    def _log_density(self, at: _Floats) -> float:
+        log_win, log_loss = self._log_probabilities(at)
         centring = _CENTRING / 2 * at[self._is_player].sum() ** 2
         return float(self._points @ log_win + (self._games - self._points) @ log_loss - centring)
 
-    def _log_chances(self, at: _Floats) -> _Floats:
-        """[2, T]: of a win, and of a loss."""
+    def _log_probabilities(self, at: _Floats) -> _Floats:
+        """Return each term's log probabilities of a win and of a loss, [2, T]."""
         log_odds: _Floats = (at[self._unknowns] * self._signs).sum(axis=1)
-        log_chances: _Floats = -np.logaddexp(0, np.stack([-log_odds, log_odds]))
-        return log_chances
+        log_probabilities: _Floats = -np.logaddexp(0, np.stack([-log_odds, log_odds]))
+        return log_probabilities
 
 
 def groups(pairings: Iterable[Pairing]) -> list[set[str]]:
-    """The sets of players that games link to each other, the largest first."""
+    """Return the sets of players that are connected by games, the largest first."""
     opponents: defaultdict[str, set[str]] = defaultdict(set)
     for black, white, _, _ in pairings:
         opponents[black].add(white)
@@ -192,7 +195,10 @@ def _reached(start: str, links: Mapping[str, set[str]]) -> set[str]:
 
 
 def _check_finite(names: Sequence[str], played: Sequence[Pairing]) -> None:
-    """With no prior, there is a peak only if a chain of points taken leads from each player to every other."""
+    """Raise `InputError` if the ratings have no finite maximum without a prior.
+
+    There is one only if each player is linked to every other by a chain of players who each took points from the next.
+    """
     took_from: defaultdict[str, set[str]] = defaultdict(set)
     gave_to: defaultdict[str, set[str]] = defaultdict(set)
     for black, white, games, black_points in played:

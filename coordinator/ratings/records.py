@@ -1,4 +1,4 @@
-"""Who played and who won, from SGF files."""
+"""Reads the players and results of games from SGF files."""
 
 import re
 from collections.abc import Iterator
@@ -15,13 +15,13 @@ _ROOT = re.compile(r"\(\s*+;(?:[^;()\[]++|\[(?:[^\\\]]++|\\.)*+\])*+", re.DOTALL
 
 
 def read_pairings(name: str, data: bytes) -> Iterator[Pairing | str]:
-    """Each game in a file, or what is wrong with it."""
+    """Yield a `Pairing` for each game in an .sgf or .sgfs file, or an error message for one that cannot be read."""
     text = decode_text(data)
     if not name.lower().endswith(".sgfs"):
         yield from _games(name, text)
         return
     for number, line in enumerate(map(str.strip, split_lines(text)), 1):
-        # The moves take a hundred times as long to parse as the names do.
+        # Parse only the root node, since the moves take a hundred times as long as the names.
         if (root := _ROOT.match(line)) and line.endswith(")"):
             yield from _games(f"{name} line {number}", f"{root[0]})")
         elif line:

@@ -1,4 +1,4 @@
-"""Gathers the results that `rate` is pointed at: a fleet's tallies, or files of records."""
+"""Gathers the game results for `rate`, from a store's match tallies or from SGF files."""
 
 import logging
 import os
@@ -20,7 +20,7 @@ _PROBLEMS_SHOWN = 5
 
 
 def gather_results(sources: Sequence[str], job: str | None) -> tuple[list[Pairing], int]:
-    """The games of each two players in each choice of colours, and how many records could not be read."""
+    """Return the totals for each (Black, White) pair of players, and the number of records that could not be read."""
     games: Counter[tuple[str, str]] = Counter()
     black_points: dict[tuple[str, str], float] = {}
     unread, seen = 0, set[str]()
@@ -47,14 +47,14 @@ def _read(source: str, job: str | None, seen: set[str]) -> Iterable[Pairing | st
     is_fleet = is_fleet_store(store)
     if job and not is_fleet:
         raise InputError(f"--job names a job of a katafleet store, and {source} is none: leave it out")
-    # The folder that `match` or `gatekeeper` writes is a store too, but KataGo's own records may lie in it.
+    # The output folder of `match` or `gatekeeper` is a store too, but read its files: it may hold KataGo's own SGFs.
     if is_fleet and (job or not all(it.is_run and it.match for it in Jobs(store).overview())):
         return _tallies(store, job) if _is_new(store.url, seen) else ()
     return _records(store, filter(_is_record_file, store.list()), seen)
 
 
 def _is_new(place: str, seen: set[str]) -> bool:
-    """Sources may overlap."""
+    """Add a path or URL to `seen`, and return whether it was new. Sources may overlap."""
     place = place if "://" in place else os.path.realpath(place)
     is_new = place not in seen
     seen.add(place)

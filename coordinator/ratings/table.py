@@ -1,4 +1,4 @@
-"""What `rate` finds: each player's Elo, the strongest first."""
+"""`rate`: computes each player's Elo, and lists the players with the strongest first."""
 
 import logging
 from collections.abc import Sequence
@@ -14,18 +14,18 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class PlayerRating:
-    """One player's line. An error is one standard error."""
+    """One player's rating. Each error is one standard error."""
 
     name: str
     elo: float
-    """The mean of all players is near 0."""
+    """The rating, on a scale where the mean of all players is near 0."""
     error: float
-    """With the other players' ratings taken as known."""
+    """The error of `elo`, treating the other players' ratings as known."""
     games: int
     points: float
-    """A game that nobody won is half a point."""
+    """A win is one point, and a game with no winner is half a point."""
     lead: float | None
-    """Over the next player. None for the last."""
+    """The Elo lead over the next player, or None for the last."""
     lead_error: float | None
 
 
@@ -37,7 +37,7 @@ class Ratings:
     games: int
     unread_records: int
     black_advantage: float | None
-    """In Elo, if it was asked for."""
+    """Black's advantage in Elo, or None if it was not fitted."""
     black_advantage_error: float | None
 
     def text(self) -> str:
@@ -64,6 +64,7 @@ class Ratings:
 def rate_players(
     sources: Sequence[str], job: str | None = None, prior_games: float = PRIOR_GAMES, black_advantage: bool = False
 ) -> Ratings:
+    """Rate the players of all the games in `sources`, which are stores, or folders or files of SGF records."""
     check_prior(prior_games)
     pairings, unread = gather_results(sources, job)
     if not pairings:

@@ -1,1 +1,1 @@
-"""Builds the status, shares it through the store, and shows progress. Nothing here steers a job."""
+"""Builds the status, shares it through the store, and shows progress. Nothing here controls a job."""

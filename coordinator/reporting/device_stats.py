@@ -1,4 +1,4 @@
-"""Each job's record on each device. It outlasts the workers that come and go there, so its counts never start again."""
+"""Statistics for each job on each device. They outlast a worker's restart, so their counters do not reset."""
 
 import time
 from collections import defaultdict, deque
@@ -38,17 +38,18 @@ def _totals(report: Report) -> Totals:
 @dataclass
 class _JobOnDevice:
     worker: LiveWorker
-    """The worker that is here, or was last."""
+    """The current worker, or the last one if there is none."""
     status: WorkerStatus
-    """As of its last report."""
+    """The status as of the worker's last report."""
     earlier: Totals | None = None
-    """Of the workers that were here before."""
+    """The totals of the earlier workers of this job on this device."""
     restarts: int = 0
     left_at: float | None = None
     history: deque[tuple[float, int, int, float, float]] = field(default_factory=deque)
-    """The present worker's recent time, evaluations, moves, device seconds and host seconds."""
+    """The current worker's recent samples: (time, evaluations, moves, device seconds, host seconds)."""
 
     def rates(self, own: Totals) -> list[float]:
+        """Add a sample, and return the recent evaluations, moves, device seconds and host seconds per second."""
         sample = (time.monotonic(), own.evals, own.moves, own.device_seconds, own.host_seconds)
         if not own.evals:
             self.history.clear()
@@ -64,16 +65,16 @@ class _JobOnDevice:
 
 
 class DeviceStats:
-    """Counts and rates of each job on each device. One whose worker is no longer live shows as `stopped`."""
+    """Counters and rates of each job on each device. An entry whose worker has ended shows as `stopped`."""
 
     def __init__(self, workers: LiveWorkers) -> None:
         self._workers = workers
         self._entries: dict[tuple[str, str, int], _JobOnDevice] = {}
-        """By node name, GPU and job id."""
+        """The entries, by (node name, GPU, job id)."""
         self._failures: defaultdict[str, deque[NodeFailure]] = defaultdict(lambda: deque(maxlen=_FAILURES_KEPT))
-        """By node name."""
+        """The recent failures, by node name."""
 
-    def heard(self, worker: LiveWorker, node: str, job: str) -> None:
+    def record_report(self, worker: LiveWorker, node: str, job: str) -> None:
         report = worker.report
         assert report is not None
         lane, own, key = report.lane, _totals(report), (node, report.gpu, worker.job_id)
@@ -106,7 +107,7 @@ class DeviceStats:
             restarts=entry.restarts,
             gpu_load=report.gpu_load,
             gpu_watts=report.gpu_watts,
-            stalled=lane.phase == "playing" and worker.heard_at - worker.moved_at > _RATE_SECONDS,
+            stalled=lane.phase == "playing" and worker.reported_at - worker.progressed_at > _RATE_SECONDS,
         )
 
     def failed(self, worker: LiveWorker, node: str, reason: str) -> None:
@@ -120,7 +121,7 @@ class DeviceStats:
         return [failure for failure in self._failures.get(node, ()) if time.time() - failure.time < REMEMBER_SECONDS]
 
     def by_node(self, now: float) -> dict[str, list[WorkerStatus]]:
-        """`now` is on the clock of `LiveWorker`."""
+        """Return the workers' statuses by node name, and drop expired entries. `now` is on the coordinator's clock."""
         oldest = time.monotonic() - REMEMBER_SECONDS
         self._entries = {key: it for key, it in self._entries.items() if it.left_at is None or it.left_at > oldest}
         statuses = defaultdict(list)
@@ -129,10 +130,13 @@ class DeviceStats:
             if entry.left_at is None and entry.worker.name not in self._workers.by_name:
                 entry.vacate()
             is_silent = self._workers.is_silent(entry.worker, now)
-            statuses[key[0]].append(entry.status.silenced(now - entry.worker.heard_at) if is_silent else entry.status)
+            statuses[key[0]].append(
+                entry.status.silenced(now - entry.worker.reported_at) if is_silent else entry.status
+            )
         return statuses
 
     def boards(self, now: float) -> list[Board]:
+        """Return a few of the games in play, for display."""
         boards: list[Board] = []
         for (node, gpu, _), entry in self._entries.items():
             worker, job = entry.worker, entry.status.job

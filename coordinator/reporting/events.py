@@ -10,7 +10,7 @@ from katafleet.common.logs import LOGGER
 from katafleet.coordinator.status import Event
 
 _EVENTS_KEPT = 100
-_LONGEST_TEXT = 4000
+_MAX_TEXT_LENGTH = 4000
 _LEVELS: dict[int, Literal["info", "warning"]] = {logging.INFO: "info", logging.WARNING: "warning"}
 
 
@@ -22,13 +22,13 @@ class EventLog(logging.Handler):
         self._events: deque[Event] = deque(maxlen=_EVENTS_KEPT)
 
     def emit(self, record: logging.LogRecord) -> None:
-        if hasattr(record, "file_only"):  # a run's progress would crowd out its events
+        if hasattr(record, "file_only"):  # a run's progress lines would crowd out its other messages
             return
         self._events.append(
             Event(
                 time=record.created,
                 level=_LEVELS.get(record.levelno, "error"),
-                text=self.format(record)[:_LONGEST_TEXT],
+                text=self.format(record)[:_MAX_TEXT_LENGTH],
             )
         )
 
@@ -36,6 +36,7 @@ class EventLog(logging.Handler):
         return list(self._events.copy())
 
     def take(self) -> tuple[Event, ...]:
+        """Remove and return all the events."""
         return tuple(self._events.popleft() for _ in range(len(self._events)))
 
     @contextmanager

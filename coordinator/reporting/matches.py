@@ -1,4 +1,4 @@
-"""What the status says of matches, and of a selfplay job's gates and ratings. All of it follows from the store."""
+"""Builds the status of matches, and of a selfplay job's gates and ratings, from the store's job summaries."""
 
 from collections.abc import Sequence
 from itertools import takewhile
@@ -34,7 +34,7 @@ def gate_status(gate: JobSummary) -> GateStatus:
 
 
 def learning_fields(job: JobSummary, children: Sequence[JobSummary]) -> dict[str, object]:
-    """The fields of a selfplay job's status that its children give. They come oldest first."""
+    """Return the `JobStatus` fields about a selfplay job's gates and ratings. `children` must be oldest first."""
     gates = [it for it in children if it.match and it.match.purpose == "gate"]
     ratings = [it for it in children if it.match and it.match.purpose == "rating"]
     judged = [it.verdict for it in reversed(gates) if it.is_over]
@@ -43,7 +43,7 @@ def learning_fields(job: JobSummary, children: Sequence[JobSummary]) -> dict[str
         "gates_failed": sum(1 for _ in takewhile(lambda verdict: verdict != "passed", judged)),
     }
     if ratings:
-        from katafleet.coordinator.ratings.curve import elo_curve  # which loads NumPy
+        from katafleet.coordinator.ratings.curve import elo_curve  # imported late, since it loads NumPy
 
         seconds = job.device_seconds + sum(it.device_seconds for it in children)
         fields["elo_curve"] = elo_curve(tuple(it for it in ratings if it.state == "finished"))

@@ -1,4 +1,4 @@
-"""Makes one status of what several coordinators said at several times. Nothing old may pass for the present."""
+"""Merges the statuses that several coordinators wrote at different times, without showing stale data as current."""
 
 from collections.abc import Sequence
 
@@ -6,23 +6,26 @@ from katafleet.coordinator.scheduling.machines import REMEMBER_SECONDS
 from katafleet.coordinator.status import FleetStatus, JobStatus, NodeFailure, NodeStatus
 
 STALE_SECONDS = 25.0
-"""A coordinator writes its status every 5 to 10 s. The rest is room for two machines' clocks to differ."""
+"""A status older than this is stale. One is written every 5 to 10 s, and the rest allows for clock skew."""
 _STARTING_SECONDS = 60.0
-"""One that is starting Ray writes nothing meanwhile."""
+"""The same limit for a starting coordinator, which writes nothing while it starts Ray."""
 
 
 def is_current(status: FleetStatus, now: float) -> bool:
-    """Whether it can be taken to describe the present."""
+    """Return whether the status is recent, and its coordinator has neither stopped nor died."""
     limit = _STARTING_SECONDS if status.starting else STALE_SECONDS
     return not (status.stopped or status.died) and now - status.time <= limit
 
 
 def as_of(status: FleetStatus, now: float) -> FleetStatus:
-    """What can be said `now`. With no word from its coordinator, a worker is silent. Safe to apply twice."""
+    """Return the status as it should be shown at the time `now`. Applying this twice is safe.
+
+    If the status is not current, its workers show as silent, or as stopped if they ended with their `run`.
+    """
     if is_current(status, now):
         return status
     age = max(0.0, now - status.time)
-    took_workers = status.of_run and (status.died or status.stopped)  # those of `serve` may outlive it
+    took_workers = status.of_run and (status.died or status.stopped)  # the workers of `serve` may outlive it
     death = [NodeFailure(gpu=None, time=status.time, reason="its process died")] if status.died else []
     nodes = [
         node.replace(
@@ -37,7 +40,10 @@ def as_of(status: FleetStatus, now: float) -> FleetStatus:
 
 
 def merge(statuses: Sequence[FleetStatus], now: float, own: FleetStatus | None = None) -> FleetStatus:
-    """The whole store's fleet, as the coordinator `own` sees it, or else the one that has most to say."""
+    """Merge all coordinators' statuses into one for the whole store.
+
+    The base is `own` if it is given, and otherwise the best of `statuses` by `_rank`.
+    """
     if own is None:
         own = min(statuses, key=lambda status: _rank(status, now))
     others = sorted(
@@ -45,38 +51,43 @@ def merge(statuses: Sequence[FleetStatus], now: float, own: FleetStatus | None =
     )
     merged = as_of(own, now)
     if own.standby and any(not status.of_run for status in others):
-        merged = merged.replace(nodes=[], jobs=[])  # a standby leaves these to the leader's status
+        merged = merged.replace(nodes=[], jobs=[])  # for a standby, these come from the leader's status
     for other in others:
         merged = _joined(merged, as_of(other, now), is_current(other, now))
     return merged
 
 
 def with_stored_jobs(status: FleetStatus, stored: Sequence[JobStatus], now: float) -> FleetStatus:
-    """A coordinator knows only the jobs that it plays, and one that has gone knows nothing of what came after."""
-    told = {job.name: job for job in status.jobs}
+    """Return the status with its jobs completed and updated from the store.
+
+    A coordinator reports only the jobs that it plays, and the status of one that has ended misses later changes.
+    """
+    reported = {job.name: job for job in status.jobs}
     is_live = is_current(status, now)
-    jobs = [_checked(told.pop(job.name), job, is_live) if job.name in told else job for job in stored]
-    return status.replace(jobs=[*jobs, *told.values()])
+    jobs = [_checked(reported.pop(job.name), job, is_live) if job.name in reported else job for job in stored]
+    return status.replace(jobs=[*jobs, *reported.values()])
 
 
-def _checked(told: JobStatus, stored: JobStatus, is_live: bool) -> JobStatus:
-    changes: dict[str, object] = {"games": max(told.games, stored.games), "rows": max(told.rows, stored.rows)}
+def _checked(reported: JobStatus, stored: JobStatus, is_live: bool) -> JobStatus:
+    changes: dict[str, object] = {"games": max(reported.games, stored.games), "rows": max(reported.rows, stored.rows)}
     changes |= {key: getattr(stored, key) for key in ("gates", "gates_failed", "elo_curve", "rating_share_used")}
-    if stored.games > told.games:
+    if stored.games > reported.games:
         changes["bots"] = stored.bots
-    is_steered = not {"paused", "draining", "drained"}.isdisjoint((told.state, stored.state))
-    if (stored.is_over and not told.is_over) or (is_steered and not is_live):
+    is_steered = not {"paused", "draining", "drained"}.isdisjoint((reported.state, stored.state))
+    if (stored.is_over and not reported.is_over) or (is_steered and not is_live):
         changes |= {key: getattr(stored, key) for key in ("state", "workers", "live_games", "problem", "waits_for")}
-    return told.replace(**changes)
+    return reported.replace(**changes)
 
 
 def _rank(status: FleetStatus, now: float) -> tuple[float, ...]:
+    """Return a sort key that puts current statuses first, and among them those that have started and are of `serve`."""
     if is_current(status, now):
         return 0, status.starting, status.of_run, status.started_at
     return 1, -status.time
 
 
 def _adds_to(own: FleetStatus, other: FleetStatus, statuses: Sequence[FleetStatus], now: float) -> bool:
+    """Return whether `other` is from another coordinator whose nodes and jobs should be merged into `own`."""
     is_own = (other.machine, other.pid, other.started_at) == (own.machine, own.pid, own.started_at)
     is_former_leader = not (other.of_run or own.of_run or own.standby)
     is_replaced = other.died and any(
@@ -112,7 +123,10 @@ def _joined(first: FleetStatus, second: FleetStatus, second_is_current: bool) ->
 
 
 def _free_name(name: str, pid: int, taken: set[str]) -> str:
-    """Several coordinators on one host would give their nodes, or their CPU workers, one name."""
+    """Return `name`, with the pid appended if it is taken.
+
+    Coordinators on one host would otherwise give their nodes, or their CPU workers, the same name.
+    """
     while name in taken:
         name = f"{name}-pid{pid}"
     return name
@@ -132,7 +146,10 @@ def _same_node(first: NodeStatus, second: NodeStatus, pid: int) -> NodeStatus:
 
 
 def _same_job(first: JobStatus, second: JobStatus) -> JobStatus:
-    """Several `run`s play one job. Each counts all its stored games, but only its own workers."""
+    """Merge the statuses of a job that several `run`s play.
+
+    Each counts all its stored games, but only its own workers.
+    """
     better = first if first.workers or first.is_over or not second.workers else second
     return better.replace(
         workers=first.workers + second.workers,

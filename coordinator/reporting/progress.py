@@ -1,4 +1,4 @@
-"""Shows a job's progress on standard error: one live line on a terminal, and a plain line now and then elsewhere."""
+"""Shows a job's progress on standard error: as one live line on a terminal, and otherwise as occasional lines."""
 
 import logging
 import sys
@@ -18,7 +18,7 @@ _PLAIN_SECONDS = (5.0, 60.0)
 
 
 def describe(status: FleetStatus, view: JobView | None = None) -> tuple[str, str]:
-    """What the one job is doing, in a word or two, and its figures."""
+    """Return two texts about a run's only job: what it is doing, and its figures."""
     if not status.jobs:
         return "starting", ""
     job = status.jobs[0]
@@ -53,14 +53,17 @@ def describe(status: FleetStatus, view: JobView | None = None) -> tuple[str, str
 
 
 def _lanes_of_others(view: JobView, idle_workers: int) -> list[LaneHead]:
-    """Each of our workers holds one lane, which seldom shows a ticket, and was renewed after a dead worker's."""
+    """Return the held lanes that probably belong to workers other than our idle ones.
+
+    Each of our workers holds one lane, which seldom has an open ticket and was renewed later than a dead worker's.
+    """
     held = sorted(view.progress.held_lanes(), key=lambda head: (not head.open_tickets, head.expires))
     return held[:-idle_workers]
 
 
 @contextmanager
 def progress_display() -> Iterator[Callable[[FleetStatus, JobView | None], None]]:
-    """Yields the function to call with each new status, and the job as the store has it."""
+    """Yield a function that shows progress. Call it with each new status and the job's view."""
     lines = _PlainLines()
     if not sys.stderr.isatty():
         yield lines.show
@@ -85,10 +88,10 @@ class _PlainLines:
 
     def show(self, status: FleetStatus, view: JobView | None) -> None:
         doing, figures = describe(status, view)
-        is_news = doing not in (self._doing, "starting", "stopping", "finished")
-        if is_news or time.monotonic() > self._due:
+        has_changed = doing not in (self._doing, "starting", "stopping", "finished")
+        if has_changed or time.monotonic() > self._due:
             log.info("%s: %s", doing, figures, extra=FILE_ONLY)
-            with suppress(OSError):  # the reader has gone, which is no reason to stop playing
+            with suppress(OSError):  # a closed pipe is no reason to stop playing
                 if not sys.stderr.isatty():
                     print(f"{doing}: {figures}", file=sys.stderr, flush=True)
             self._gap = min(self._gap * 1.3, _PLAIN_SECONDS[1])

@@ -1,7 +1,7 @@
-"""Each coordinator's status in the store, for those who cannot reach it.
+"""Writes and reads coordinators' statuses in the store, for readers that cannot reach a coordinator directly.
 
-The leading `serve` writes the document `status`. Any number of `run`s may share a store, so each keeps `run-TOKEN`
-while it lives. They all write `run` too, which therefore holds the last word of the last one.
+The leading `serve` writes the document `status`. Any number of `run`s may share a store, so each keeps its own
+`run-TOKEN` while it is running. They all write `run` too, which therefore keeps the final status of the last one.
 """
 
 import secrets
@@ -19,12 +19,12 @@ from katafleet.storage import status as documents
 from katafleet.storage.commits import has_ended
 
 _QUIET_SECONDS = 5.0
-_LONGEST_PAUSE_SECONDS = 10.0
+_MAX_PAUSE_SECONDS = 10.0
 _OF_SERVE, _OF_LAST_RUN, _OF_LIVE_RUN = "status", "run", "run-"
 
 
 def starting_status(store_url: str, *, of_run: bool = False) -> FleetStatus:
-    """Of a coordinator in this process that knows nothing yet."""
+    """Return the initial, empty status of a coordinator in this process."""
     process, now = Holder.new(), time.time()
     return FleetStatus(
         time=now,
@@ -39,7 +39,7 @@ def starting_status(store_url: str, *, of_run: bool = False) -> FleetStatus:
 
 
 class Publisher:
-    """Writes the status soon after a job, node or worker changes state, and otherwise now and then."""
+    """Writes the status soon after a job, node or worker changes state, and periodically otherwise."""
 
     def __init__(self, store: Store, *, of_run: bool) -> None:
         self._store = store
@@ -47,8 +47,11 @@ class Publisher:
         self._states: object = None
         self._due = self._sweep_due = 0.0
 
-    def offer(self, status: FleetStatus) -> float:
-        """Returns the seconds until the next offer: more for a large fleet, whose status is large."""
+    def write_if_due(self, status: FleetStatus) -> float:
+        """Write the status if it has changed state or a periodic write is due.
+
+        Returns the seconds until the next call: more for a large fleet, whose status is large.
+        """
         workers = [(worker.phase, worker.net, worker.stalled) for node in status.nodes for worker in node.workers]
         jobs = [(job.state, job.problem, job.net, job.workers, job.rejected_nets) for job in status.jobs]
         nodes = [(node.name, node.state, node.set_aside, node.failures, node.unheard_workers) for node in status.nodes]
@@ -59,7 +62,7 @@ class Publisher:
         if time.monotonic() > self._sweep_due:
             self._sweep_due = time.monotonic() + REMEMBER_SECONDS
             self._sweep()
-        return min(max(0.5, len(workers) / 100), _LONGEST_PAUSE_SECONDS)
+        return min(max(0.5, len(workers) / 100), _MAX_PAUSE_SECONDS)
 
     def write(self, status: FleetStatus) -> None:
         document = status.model_dump(mode="json")
@@ -70,21 +73,21 @@ class Publisher:
             documents.write_status(self._store, document, self._run_name)
 
     def _sweep(self) -> None:
-        """Delete what killed runs left."""
+        """Delete the old status documents of runs that were killed."""
         for name, modified in documents.list_statuses(self._store).items():
             if name.startswith(_OF_LIVE_RUN) and name != self._run_name and time.time() - modified > REMEMBER_SECONDS:
                 documents.delete_status(self._store, name)
 
 
 def announce_start(store: Store) -> None:
-    """Say that `serve` is starting, which takes seconds, unless another one leads."""
+    """Write a "starting" status for `serve`, which takes seconds to start, unless another `serve` is leading."""
     statuses, _ = read_statuses(store)
     if not any(is_current(status, time.time()) and not status.of_run for status in statuses):
         Publisher(store, of_run=False).write(starting_status(store.url))
 
 
 def read_statuses(store: Store) -> tuple[list[FleetStatus], list[str]]:
-    """Each coordinator's last word, and why any document could not be read."""
+    """Return each coordinator's latest status, and an error message for each document that could not be read."""
     listed = documents.list_statuses(store)
     found: dict[tuple[str, int, float], FleetStatus] = {}
     unread = []
@@ -101,7 +104,7 @@ def read_statuses(store: Store) -> tuple[list[FleetStatus], list[str]]:
 
 
 def read_status(store: Store) -> FleetStatus | None:
-    """What all the store's coordinators say, as one status."""
+    """Return the merged status of all the store's coordinators, or None if there is none."""
     statuses, unread = read_statuses(store)
     if unread and not statuses:
         raise DamagedObject(unread[0])
@@ -115,7 +118,7 @@ def _read(store: Store, name: str, modified: float | None) -> FleetStatus | None
         status = FleetStatus.model_validate(entry[0])
     except ValidationError:
         raise DamagedObject(f"the status in {store.url} is not one that this katafleet reads: upgrade it") from None
-    # A writer whose clock is ahead would seem alive long after its end.
+    # If the writer's clock is ahead, use the store's time. Otherwise it would seem alive long after it ended.
     is_ahead = modified is not None and status.time > time.time() + _QUIET_SECONDS
     return status.replace(
         time=modified if is_ahead else status.time,

@@ -1,4 +1,4 @@
-"""Puts what one coordinator knows of its nodes, workers and jobs into a status."""
+"""Builds one coordinator's status from its nodes, workers and jobs."""
 
 import time
 from collections import Counter
@@ -15,12 +15,12 @@ from katafleet.coordinator.status import FleetStatus, JobStatus, NodeStatus
 
 
 class StatusBuilder:
-    """Builds the status from the coordinator's parts, and changes none. Only the coordinator's loop may call it."""
+    """Builds the status from the coordinator's components, which it only reads. Call it only from the loop."""
 
     def __init__(
         self, workers: LiveWorkers, machines: Machines, health: Health, feeds: NetFeeds, *, shared_nodes: bool
     ) -> None:
-        """`shared_nodes`: they are a cluster's, which other coordinators may use too."""
+        """`shared_nodes` means that the nodes belong to a cluster, which other coordinators may use too."""
         self._workers, self._machines, self._health, self._feeds = workers, machines, health, feeds
         self._shared_nodes = shared_nodes
         self.device_stats = DeviceStats(workers)
@@ -29,7 +29,10 @@ class StatusBuilder:
         self.device_stats = DeviceStats(self._workers)
 
     def build(self, before: FleetStatus, views: Mapping[int, JobView], now: float, **changes: object) -> FleetStatus:
-        """`now` is on the clock of `LiveWorker`, and `changes` are to the fields about the coordinator itself."""
+        """Return `before` with current nodes, jobs and boards, and with `changes` to the coordinator's own fields.
+
+        `now` is on the coordinator's clock.
+        """
         fleet = {
             "time": time.time(),
             "nodes": self._nodes(now),
@@ -39,7 +42,7 @@ class StatusBuilder:
         return before.replace(**fleet | changes)
 
     def _nodes(self, now: float) -> list[NodeStatus]:
-        workers, set_aside = self.device_stats.by_node(now), self._health.set_aside()
+        workers, quarantined = self.device_stats.by_node(now), self._health.quarantined()
         unheard = Counter(w.node for w in self._workers if w.report is None and self._workers.is_silent(w, now))
         return [
             NodeStatus(
@@ -49,7 +52,7 @@ class StatusBuilder:
                 gpus=machine.node.gpus,
                 cores=int(machine.node.cores),
                 workers=workers.get(machine.name, []),
-                set_aside=set_aside.get(machine.node.id, []),
+                set_aside=quarantined.get(machine.node.id, []),
                 failures=self.device_stats.failures(machine.name),
                 unheard_workers=unheard[machine.node.id],
                 ray_id=machine.node.id if self._shared_nodes else "",
@@ -66,8 +69,8 @@ class StatusBuilder:
         saved = {number: head.saved_games for number, head in progress.lanes.items()}
         blame, feed = self._health.blame(job.id), self._feeds.get(job.id)
         announced = (view.net.name, view.net.announced) if view.net else ("", None)
-        answering = [worker for worker in workers if not self._workers.is_silent(worker, now)]
-        net, net_announced_at = _net_in_play(answering or workers) if workers else announced
+        responsive = [worker for worker in workers if not self._workers.is_silent(worker, now)]
+        net, net_announced_at = _net_in_play(responsive or workers) if workers else announced
         return JobStatus(
             name=job.name,
             state="running" if workers and view.state == "waiting" else view.state,
@@ -95,7 +98,7 @@ class StatusBuilder:
 
 
 def _net_in_play(workers: list[LiveWorker]) -> tuple[str, float | None]:
-    """The name of the net that most of them play, and when it was announced."""
+    """Return the name of the net that most of these workers play, and when it was announced."""
     lanes = (worker.report.lane for worker in workers if worker.report)
     nets = Counter((lane.net, lane.net_announced) for lane in lanes if lane.net)
     return nets.most_common(1)[0][0] if nets else ("", None)

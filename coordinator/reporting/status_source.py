@@ -1,4 +1,4 @@
-"""Feeds a coordinator's dashboard with its own status, and with what else the store holds."""
+"""Supplies a coordinator's dashboard with its own status, merged with the other statuses and jobs in the store."""
 
 import time
 from collections.abc import Iterator
@@ -15,7 +15,11 @@ _READ_SECONDS = 3.0
 
 
 class StatusSource:
-    """What the dashboard shows. Its port is taken before anything else starts, when there is no coordinator yet."""
+    """A callable that returns the dashboard's status.
+
+    The dashboard binds its port before anything else starts, so this returns a starting status until `coordinator` is
+    set.
+    """
 
     def __init__(self, store: str, events: EventLog) -> None:
         self._starting, self._events = starting_status(store), events
@@ -35,7 +39,10 @@ class StatusSource:
 
     @contextmanager
     def serve_at(self, address: str | None) -> Iterator[str]:
-        """Yields the page's URL. None chooses a port on loopback."""
+        """Serve the dashboard during the `with` block, and yield its URL.
+
+        An `address` of None picks a loopback port.
+        """
         from katafleet.coordinator.dashboard import serve_dashboard
 
         with serve_dashboard(address, self) as url:

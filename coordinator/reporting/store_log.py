@@ -1,4 +1,4 @@
-"""The log file that `run`, `selfplay` and `serve` keep in a folder store, where KataGo keeps its own."""
+"""The log file that `run`, `selfplay` and `serve` write in a folder store, where KataGo writes its own."""
 
 import logging
 import os
@@ -21,9 +21,10 @@ _LAST_WRITE_SECONDS = 2.0
 
 @contextmanager
 def logging_beside(store: Store) -> Iterator[Callable[[], None]]:
-    """Messages are held until the function that this gives makes the file, so a refused command leaves none.
+    """Copy log messages to a file in a folder store, and yield the function that creates the file.
 
-    A thread of its own writes it, since a store that hangs or is full must not hold up the coordinator.
+    Messages are buffered until that function is called, so a refused command leaves no file. A background thread writes
+    them, since a store that hangs or is full must not block the coordinator.
     """
     if not isinstance(store, LocalStore):
         yield lambda: None
@@ -52,7 +53,7 @@ def logging_beside(store: Store) -> Iterator[Callable[[], None]]:
 
 
 def _write(path: Path, records: "SimpleQueue[logging.LogRecord | None]") -> None:
-    """The file is neither kept open nor made again, so the store can be unmounted."""
+    """Append each record to the file. The file is neither kept open nor recreated, so the store can be unmounted."""
     while record := records.get():
         with suppress(OSError), os.fdopen(os.open(path, os.O_WRONLY | os.O_APPEND), "wb") as file:
             file.write(f"{record.getMessage()}\n".encode(errors="backslashreplace"))

@@ -1,4 +1,4 @@
-"""The status of a whole store: what its coordinators say, with every job as the store itself has it."""
+"""Reads the status of a whole store: its coordinators' statuses, and every job's stored summary."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -12,22 +12,22 @@ from katafleet.storage import JobSummaries, JobSummary, Store
 
 @dataclass(frozen=True)
 class StoreReading:
-    """What one look at a store found."""
+    """The result of one read of a store's statuses and jobs."""
 
     statuses: list[FleetStatus]
     unread: list[str]
     jobs: list[JobStatus]
-    """All of them, with the ended ones in the order of their ends."""
+    """All the jobs, in the order of their last changes, which for an ended job is its end."""
 
     def status(self, now: float, own: FleetStatus | None = None) -> FleetStatus | None:
-        """As the coordinator `own` sees it. None if no coordinator has ever spoken."""
+        """Return the merged status, based on `own` if that is given. None if no coordinator has written a status."""
         if not (own or self.statuses):
             return None
         return with_stored_jobs(merge(self.statuses, now, own), self.jobs, now).replace(unread=self.unread)
 
 
 class StoreReader:
-    """Reads a whole store's status, on one thread. It remembers ended jobs, so keep one rather than make many."""
+    """Reads a whole store's status. It caches ended jobs, so reuse one instance. Not thread-safe."""
 
     def __init__(self, store: Store, *, may_write: bool = False) -> None:
         self._store, self._summaries = store, JobSummaries(store, save=may_write)

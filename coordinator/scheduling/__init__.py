@@ -1,1 +1,1 @@
-"""Which job plays on which machine: the decision, and carrying it out."""
+"""Decides which job plays on which node, and starts and stops workers accordingly."""

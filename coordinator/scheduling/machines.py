@@ -1,4 +1,4 @@
-"""The cluster's nodes under names that people know, and how many workers each has room for."""
+"""Tracks the cluster's nodes: their readable names, their states, and the GPUs that other users hold."""
 
 import logging
 import math
@@ -13,12 +13,12 @@ log = logging.getLogger(__name__)
 REMEMBER_SECONDS = 900.0
 """How long a dead node or a stopped worker stays in the status."""
 _SETTLE_SECONDS = 5.0
-"""Ray's count of free GPUs lags behind a worker's start or end by less than this."""
+"""An upper bound on how long Ray's count of free GPUs lags behind a worker's start or end."""
 
 
 @dataclass
 class Machine:
-    """A node, with the name that people see and the times of its last changes."""
+    """A node, with its display name and the times of its last changes."""
 
     node: Node
     name: str
@@ -26,11 +26,11 @@ class Machine:
     changed_at: float = -math.inf
     """When one of our workers last started or ended here."""
     others_gpus: int = 0
-    """Held by other users of the cluster."""
+    """The number of its GPUs that other users of the cluster hold."""
 
 
 class Machines:
-    """Every node that is alive or died lately."""
+    """Every node that is alive or died recently."""
 
     def __init__(self, *, announce: bool) -> None:
         self._announce = announce
@@ -53,7 +53,8 @@ class Machines:
             machine.changed_at = now
 
     def update(self, nodes: Sequence[Node], our_gpus: Counter[str], now: float) -> None:
-        # Deaths first, so that a node that comes back under a new id gets its old name.
+        """Update the nodes from the cluster's list. `our_gpus` counts the GPUs that our workers hold, by node id."""
+        # Handle dead nodes first, so that a node that comes back under a new id gets its old name.
         for node in sorted(nodes, key=lambda node: node.state != "dead"):
             machine = self.get(node.id)
             if machine is None:
@@ -63,7 +64,7 @@ class Machines:
             elif node.state != machine.node.state:
                 log.info("the node %s is %s", machine.name, "gone" if node.state == "dead" else node.state)
                 machine.died_at = now if node.state == "dead" else None
-            if node.state != "dead":  # Ray forgets what a dead node had
+            if node.state != "dead":  # Ray drops a dead node's resources, so keep the last known ones
                 machine.node = node
             else:
                 machine.node = replace(machine.node, state="dead")

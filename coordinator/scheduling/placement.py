@@ -1,4 +1,4 @@
-"""Puts the fleet's state to the scheduler, and carries out its plan."""
+"""Passes the fleet's state to the scheduler, and carries out its plan."""
 
 import logging
 import math
@@ -18,21 +18,21 @@ from katafleet.worker.lane.status import LaneSpec
 log = logging.getLogger(__name__)
 
 REPACK_SECONDS = 30.0
-"""Workers move to empty a node only once the fleet has been still this long, so that it does not flap."""
+"""Workers are moved to empty a node only after this long with no starts or stops, to avoid flapping."""
 GAMES_PER_NEW_WORKER = 64
-"""A job with no GPU limit asks the autoscaler for no more than one worker for this many games left."""
+"""A job with no GPU limit asks the autoscaler for at most one worker for each this many remaining games."""
 
 
 @dataclass(frozen=True)
 class Settings:
-    """What the command line says about workers."""
+    """The command line's settings for workers."""
 
     backend: str = "auto"
     on_gpus: bool | None = None
-    """None: if the cluster has GPUs, or can grow some."""
+    """Whether workers use GPUs. None means that they do if the cluster has GPUs, or can add some."""
     total_workers: int | None = None
     cpu_workers_per_node: int | None = None
-    """None: enough for `total_workers`, or else one."""
+    """None means enough to reach `total_workers`, or one if that is None too."""
 
 
 class Placement:
@@ -52,22 +52,24 @@ class Placement:
         self._on_gpus = bool(settings.on_gpus)
         self._cpu_slots = 1
         self._changed_at = 0.0
-        self._told_waiting: set[int] = set()
-        self._told_no_choice: set[int] = set()
+        self._logged_waiting: set[int] = set()
+        self._logged_no_choice: set[int] = set()
         self.waiting = 0
-        """Workers that the autoscaler is asked for."""
+        """The number of workers that the autoscaler is asked to make room for."""
 
     def devices(self) -> int:
-        """How many could play."""
-        set_aside = self._health.set_aside()
-        return sum(self._slots(machine) - len(set_aside.get(machine.node.id, ())) for machine in self._machines.alive())
+        """Return the number of worker slots on live nodes, less the quarantined devices."""
+        quarantined = self._health.quarantined()
+        return sum(
+            self._slots(machine) - len(quarantined.get(machine.node.id, ())) for machine in self._machines.alive()
+        )
 
     def step(self, views: Mapping[int, JobView], stale: set[int], now: float) -> None:
-        """No worker is started for a job in `stale`, whose view is known to be out of date."""
+        """Make a plan and carry it out. No worker is started for a job in `stale`, whose view is out of date."""
         self._choose_devices()
         workers = [worker for worker in self._workers if not worker.parked]
         running = Counter(worker.job_id for worker in workers if not worker.leaving)
-        # A gate goes just before its job, or on a single GPU it would never be played.
+        # Order a gate just before its parent job. Otherwise, on a single GPU, it would never be played.
         in_turn = sorted(
             views.values(), key=lambda view: (view.job.spec.parent or view.job.id, not view.job.spec.parent)
         )
@@ -99,7 +101,9 @@ class Placement:
 
     def _rooms(self) -> list[Room]:
         parked = Counter(worker.node for worker in self._workers if worker.parked)
-        broken = {node for node, entries in self._health.set_aside().items() if WHOLE_NODE in (e.gpu for e in entries)}
+        broken = {
+            node for node, entries in self._health.quarantined().items() if WHOLE_NODE in (e.gpu for e in entries)
+        }
         return [
             Room(machine.node.id, slots, machine.node.accelerator if self._on_gpus else "")
             for machine in self._machines.alive()
@@ -107,17 +111,17 @@ class Placement:
         ]
 
     def _demand(self, view: JobView, running: int, now: float) -> Demand:
-        held_to = running if self._health.held_back(view.job.id, now) else None
+        held_to = running if self._health.is_backing_off(view.job.id, now) else None
         limits = (view.useful_workers, view.job.spec.max_gpus, self._settings.total_workers, held_to)
         workers = min((limit for limit in limits if limit is not None), default=None)
         return Demand(str(view.job.id), workers, view.job.spec.priority, self._accelerators(view))
 
     def _accelerators(self, view: JobView) -> tuple[str, ...] | None:
-        """One machine offers no choice, and neither does a command that asks for CPUs."""
+        """Return the accelerator types that the job is limited to. The limit is ignored on one machine, and on CPUs."""
         if self._settings.on_gpus is None:
             return view.fleet.accelerators
-        if view.fleet.accelerators and view.job.id not in self._told_no_choice:
-            self._told_no_choice.add(view.job.id)
+        if view.fleet.accelerators and view.job.id not in self._logged_no_choice:
+            self._logged_no_choice.add(view.job.id)
             log.info(
                 "the key accelerators chooses among a cluster's GPUs, so here it does not apply to %s", view.job.name
             )
@@ -146,7 +150,7 @@ class Placement:
             spec=spec,
             cpu_slot=cpu_slot,
             cpus=0.0 if self._on_gpus else math.floor(cores * 1000) / 1000,
-            avoid=frozenset(entry.gpu for entry in self._health.set_aside().get(node_id, ())),
+            avoid=frozenset(entry.gpu for entry in self._health.quarantined().get(node_id, ())),
         )
         link = self._cluster.start(order)
         self._workers.add(
@@ -164,20 +168,23 @@ class Placement:
                 count = min(count, math.ceil(view.games_left / GAMES_PER_NEW_WORKER) - shares[job_id])
             accelerators = self._accelerators(view)
             needs[Need(self._on_gpus or accelerators is not None, accelerators)] += max(0, count)
-            if not shares[job_id] and job_id not in self._told_waiting:
+            if not shares[job_id] and job_id not in self._logged_waiting:
                 kind = " or ".join(accelerators or ["GPU" if self._on_gpus else "CPU"])
                 log.info("%s waits for a node with a free %s", view.job.name, kind)
-        self._told_waiting = {job_id for job_id in waiting if not shares[job_id]}
+        self._logged_waiting = {job_id for job_id in waiting if not shares[job_id]}
         self.waiting = needs.total()
-        self._cluster.ask_for(dict(needs))
+        self._cluster.set_demand(dict(needs))
 
     def _free_parked(self, now: float) -> None:
-        """A device is held only while it is set aside and work might land on it, so that its node can be removed."""
+        """Dismiss the parked workers that are no longer needed, so that the autoscaler can remove their nodes.
+
+        A parked worker is needed only while its device is quarantined and other work might be placed on it.
+        """
         if not (parked := [worker for worker in self._workers if worker.parked]):
             return
         busy = {worker.node for worker in self._workers if not worker.parked}
-        set_aside = {(node, entry.gpu) for node, entries in self._health.set_aside().items() for entry in entries}
+        quarantined = {(node, entry.gpu) for node, entries in self._health.quarantined().items() for entry in entries}
         wanted = self.waiting or not self._cluster.may_grow
         for worker in parked:
-            if worker.device not in set_aside or not (wanted or worker.node in busy):
+            if worker.device not in quarantined or not (wanted or worker.node in busy):
                 self._workers.dismiss(worker, now)

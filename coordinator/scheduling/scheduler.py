@@ -1,4 +1,4 @@
-"""Decides which job plays where. Pure functions of the nodes, the jobs' demands and the workers that run now."""
+"""Decides which job plays where, with pure functions of the nodes, the jobs' demands and the running workers."""
 
 import heapq
 import itertools
@@ -8,12 +8,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 GROWTH_STEP = 16
-"""The fewest workers that a job with no limit asks the autoscaler for. With more than this, it asks to double."""
+"""A job with no limit asks the autoscaler for this many more workers, or to double its workers if that is more."""
 
 
 @dataclass(frozen=True)
 class Room:
-    """A node that may be given work."""
+    """A node that may be given work, with its number of worker slots."""
 
     node: str
     slots: int
@@ -26,7 +26,7 @@ class Demand:
 
     job: str
     workers: int | None
-    """How many it can use. None means all that there are."""
+    """The number of workers that it can use, or None for as many as possible."""
     priority: int = 0
     accelerators: tuple[str, ...] | None = None
 
@@ -39,24 +39,27 @@ class Placed:
     job: str
     node: str
     leaving: bool = False
-    """Already told to stop: it counts for no job, but its slot is not free yet."""
+    """True if it has been asked to stop. It counts for no job, but its slot is not free yet."""
     idle: bool = False
-    """It has no game, so it is the first to go."""
+    """True if it has no game. Idle workers are stopped first."""
 
 
 @dataclass
 class Plan:
-    """The scheduler's answer: which workers to start and stop, and which have no room."""
+    """The scheduler's result: which workers to start and stop, and how many have no room."""
 
     start: list[tuple[str, str]] = field(default_factory=list)
-    """Pairs of job and node."""
+    """A (job, node) pair for each worker to start."""
     stop: list[str] = field(default_factory=list)
     waiting: dict[str, int] = field(default_factory=dict)
-    """By job, the workers that no node has room for."""
+    """The number of workers that no node has room for, by job."""
 
 
 def accepts(accelerators: Iterable[str] | None, label: str) -> bool:
-    """Whether a label holds one of these names as whole words: MI300X fits AMD-Instinct-MI300X-OAM, MI300 does not."""
+    """Return whether an accelerator label contains one of these names as whole words. None accepts any label.
+
+    For example, MI300X matches AMD-Instinct-MI300X-OAM, and MI300 does not.
+    """
     return accelerators is None or any(_words(name) in _words(label) for name in accelerators)
 
 
@@ -65,10 +68,11 @@ def _words(text: str) -> str:
 
 
 def make_plan(rooms: Sequence[Room], demands: Sequence[Demand], workers: Sequence[Placed], *, repack: bool) -> Plan:
-    """The next step towards each job's share, on as few nodes as possible.
+    """Return the next starts and stops that move each job towards its share, on as few nodes as possible.
 
-    Higher priorities are served first and equal ones share evenly. Of equals, list the older job first. `repack` allows
-    workers to be stopped only to empty their node. Workers on a node that is not in `rooms` are stopped.
+    Higher priorities are served first, and equal ones share evenly. Ties go to the job that is earlier in `demands`, so
+    list older jobs first. `repack` allows stopping workers just to empty their node. Workers on a node that is not in
+    `rooms` are stopped.
     """
     pool_of = {room.node: room.accelerator for room in rooms}
     plan = Plan(stop=[worker.worker for worker in workers if worker.node not in pool_of and not worker.leaving])
@@ -98,7 +102,7 @@ def make_plan(rooms: Sequence[Room], demands: Sequence[Demand], workers: Sequenc
 def _share_out(
     rooms: Sequence[Room], demands: Sequence[Demand], pools: dict[str, list[Placed]]
 ) -> dict[str, Counter[str]]:
-    """For each accelerator type, how many slots each job gets."""
+    """Return how many slots each job gets, for each accelerator type."""
     free: Counter[str] = Counter()
     largest_node: Counter[str] = Counter()
     for room in rooms:
@@ -148,7 +152,7 @@ class _Pool:
         return Counter(worker.job for worker in itertools.chain(*self.staying.values()))
 
     def shed(self, share: Counter[str]) -> list[str]:
-        """Stop the workers above each job's share, so that whole nodes come free."""
+        """Choose the workers above each job's share to stop: idle ones first, then so that whole nodes come free."""
         surplus = self._by_job() - share
         stopped = []
         candidates = [worker for node in self._emptiest_first() for worker in reversed(self.staying[node])]
@@ -160,18 +164,18 @@ class _Pool:
         return stopped
 
     def fill(self, share: Counter[str]) -> list[tuple[str, str]]:
-        """Start the workers that each job lacks, on the fullest nodes."""
+        """Choose a node for each worker that a job lacks, fullest nodes first. Returns (job, node) pairs."""
         free = (node for node in reversed(self._emptiest_first()) for _ in range(self.slots[node] - self.taken[node]))
         # Shares were handed out by priority, so the most urgent job comes first when slots are still being vacated.
         return list(zip((share - self._by_job()).elements(), free, strict=False))
 
     def vacate(self) -> list[str]:
-        """Stop every worker of the emptiest nodes, as far as the other busy nodes have room for them."""
+        """Choose the emptiest nodes' workers to stop, as far as the other busy nodes have room for them."""
         busy = [node for node in self._emptiest_first() if self.staying[node]]
         spare = sum(self.slots[node] - len(self.staying[node]) for node in busy)
         stopped: list[str] = []
         for node in busy:
-            if self.slots[node] <= spare:  # its own free slots go, and its workers take that many of the others'
+            if self.slots[node] <= spare:  # emptying it removes its own free slots, and its workers fill others
                 spare -= self.slots[node]
                 stopped += [worker.worker for worker in self.staying[node]]
         return stopped

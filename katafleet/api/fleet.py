@@ -1,4 +1,4 @@
-"""Submits, steers and watches the jobs that `serve` plays. All of it goes through the store."""
+"""Submits, controls and monitors the jobs that `serve` plays. Every call goes through the store."""
 
 import logging
 import os
@@ -19,6 +19,7 @@ from katafleet.api.arguments import (
 )
 from katafleet.common.errors import InputError
 from katafleet.coordinator.jobs import (
+    JobInfo,
     cancel_job,
     checked_source,
     describe_job,
@@ -34,7 +35,6 @@ from katafleet.storage import (
     JobState,
     ProgressReader,
     Store,
-    Verdict,
     check_spec,
     open_store,
     submit_match,
@@ -49,45 +49,13 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class JobInfo:
-    """A job's settings and progress, as `katafleet job list --json` prints them."""
-
-    name: str
-    id: int
-    state: JobState
-    capped: bool
-    """It has `rows_per_net` rows from its net, and waits for a newer one."""
-    games: int
-    """Committed. So too `rows`."""
-    rows: int
-    saved_games: int
-    workers: int
-    games_wanted: int | None
-    rows_wanted: int | None
-    rows_per_net: int | None
-    gpus: int | None
-    priority: int
-    model: str | None
-    net: str | None
-    seed: int
-    created: float
-    """Seconds since 1970."""
-    data: str
-    """The folder or prefix with its data."""
-    bots: list[dict[str, Any]] = field(default_factory=list)
-    """In a match, each one's `name`, `games`, `wins` and `points`."""
-    verdict: Verdict | None = None
-    """Of a gate that is over."""
-
-
-@dataclass(frozen=True)
 class JobDetails(JobInfo):
-    """A job with its config and its past, as `katafleet job show --json` prints it."""
+    """A job with its config and its history, as `katafleet job show --json` prints it."""
 
     config: str = ""
-    """What new games are played under, as a `.cfg` file."""
+    """The config for new games, as the text of a `.cfg` file."""
     history: list[dict[str, Any]] = field(default_factory=list)
-    """Oldest first. Each has a `time`, and its `changes` in words."""
+    """The job's changes, oldest first. Each entry has a `time`, and its `changes` in words."""
 
 
 def submit(
@@ -109,9 +77,9 @@ def submit(
     rate_config: Location | None = None,
     rate_share: float | None = None,
 ) -> JobInfo:
-    """Add a job, and make the store if need be. Raises `NameTaken` if a job has the name, whatever its state.
+    """Add a job, creating the store if necessary. Raises `NameTaken` if any job has the name, even an ended one.
 
-    A config with `numGamesTotal` makes it a match.
+    A config with `numGamesTotal` makes the job a match.
     """
     loaded = configs.load_config(os.fspath(config), override_texts(overrides), kind=None)
     if loaded.kind == "gatekeeper":
@@ -150,44 +118,44 @@ def submit(
     opened = open_store(os.fspath(store), create=True)
     positions.put(opened)
     job = submit_match(opened, spec, match.net_files) if match else Jobs(opened).submit(spec)
-    return JobInfo(**describe_job(opened, job))
+    return describe_job(opened, job)
 
 
 def get_job(store: Location, name: str) -> JobInfo:
-    """One job, in any state."""
+    """Return the job with this name, whatever its state."""
     opened = open_store(os.fspath(store))
-    return JobInfo(**describe_job(opened, Jobs(opened).find(name)))
+    return describe_job(opened, Jobs(opened).find(name))
 
 
 def show_job(store: Location, name: str) -> JobDetails:
-    """One job with its config, and every change that it has had."""
+    """Return the job with this name, with its config and its history of changes."""
     opened = open_store(os.fspath(store))
     job = Jobs(opened).find(name)
-    return JobDetails(**describe_job(opened, job), config=job.spec.config_text, history=job_history(opened, job))
+    return JobDetails(**vars(describe_job(opened, job)), config=job.spec.config_text, history=job_history(opened, job))
 
 
 def list_jobs(store: Location) -> list[JobInfo]:
-    """Every job, oldest first."""
-    return [JobInfo(**fields) for fields in describe_jobs(open_store(os.fspath(store)))]
+    """Return every job, oldest first."""
+    return describe_jobs(open_store(os.fspath(store)))
 
 
 def pause(store: Location, name: str) -> JobInfo:
-    """Have a job's workers save their live games and free their GPUs."""
+    """Pause a job. Its workers save their live games and free their GPUs."""
     return _set_state(store, name, "paused")
 
 
 def resume(store: Location, name: str) -> JobInfo:
-    """Carry on with a job that is paused, draining or drained."""
+    """Resume a job that is paused, draining or drained."""
     return _set_state(store, name, "active")
 
 
 def cancel(store: Location, name: str) -> JobInfo:
-    """End a job for good. Its finished games stay, and its live ones are given up."""
+    """End a job permanently. Its finished games are kept, and its live games are discarded."""
     return _set_state(store, name, "cancelled")
 
 
 def drain(store: Location, name: str) -> JobInfo:
-    """Have a job finish its live games and start none. It is then `drained`, until it is resumed or cancelled."""
+    """Let a job finish its live games but start no more. It is then `drained` until it is resumed or cancelled."""
     return _set_state(store, name, "draining")
 
 
@@ -204,9 +172,10 @@ def change(
     rows: int | Literal["all"] | None = None,
     rows_per_net: int | Literal["all"] | None = None,
 ) -> JobInfo:
-    """Change an open job. Its live games finish under the settings that they began with.
+    """Change an open job's settings. Its live games finish under the settings that they began with.
 
-    `overrides` apply to `config`, or else to the job's own. `"all"` lifts a limit. Either end replaces the other.
+    `overrides` apply to `config` if it is given, and otherwise to the job's own config. `"all"` removes a limit. Giving
+    either `games` or `rows` replaces both of the job's targets.
     """
     opened = open_store(os.fspath(store))
     before, texts = Jobs(opened).find(name), override_texts(overrides)
@@ -230,7 +199,7 @@ def change(
     if job.is_over:
         raise InputError(f"{job.name} is {job.state}, and cannot be changed: submit a new job")
     log.info("%s changes %s", job.name, "; ".join(spec_changes(before.spec, job.spec)) or "nothing")
-    return JobInfo(**describe_job(opened, job))
+    return describe_job(opened, job)
 
 
 def _limit(flag: str, value: int | Literal["all"] | None) -> int | None:
@@ -246,7 +215,7 @@ def _config_fields(store: Store, spec: JobSpec, source: Location | None, overrid
     else:
         new = configs.load_config(os.fspath(source), overrides, kind=old.kind)
     new.log_notices()
-    if source is None and same_positions(old, new):  # this machine need not have their folders
+    if source is None and same_positions(old, new):  # keep the stored positions, whose folders this machine may lack
         return {"config_text": new.to_text()}
     positions = ready_positions(new, plays_elsewhere="://" in store.url)
     positions.put(store)
@@ -254,7 +223,7 @@ def _config_fields(store: Store, spec: JobSpec, source: Location | None, overrid
 
 
 def status(store: Location) -> "Overview":
-    """The fleet's jobs, nodes and speed, as its coordinator last wrote them to the store."""
+    """Return the fleet's jobs, nodes and speed, as its coordinator last wrote them to the store."""
     from katafleet.coordinator.dashboard.terminal import read_overview
 
     return read_overview(open_store(os.fspath(store)))
@@ -269,4 +238,4 @@ def _set_state(store: Location, name: str, state: JobState) -> JobInfo:
         raise InputError(f"{job.name} is already {job.state}, and stays so: submit a new job for more games")
     if state == "draining":
         job = end_drain(jobs, job, ProgressReader(opened, job.id).read_whole())
-    return JobInfo(**describe_job(opened, job))
+    return describe_job(opened, job)

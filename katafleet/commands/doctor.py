@@ -18,23 +18,23 @@ def doctor(
     ] = None,
     backend: BackendOption = "auto",
     store: Annotated[
-        str | None, typer.Option("--store", metavar="STORE", help="Also check this store, making it if need be.")
+        str | None, typer.Option("--store", metavar="STORE", help="Also check this store, creating it if necessary.")
     ] = None,
     address: Annotated[
         str | None, typer.Option(metavar="RAY", help="Check that this Ray cluster has this node's GPUs.")
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Check this node, and name the remedy for each problem. Exits with 1 if a check fails."""
+    """Check this node's setup, and suggest a fix for each problem. Exits with 1 if a check fails."""
     from katafleet.configs import load_config
-    from katafleet.coordinator.doctor import examine, finding_text
+    from katafleet.coordinator.doctor import finding_text, run_checks
     from katafleet.nn import DEFAULT_ARCHITECTURE, check_backend_name, random_net, read_net
 
     check_backend_name(backend)
     settings = load_config(config, overrides or ())
     net = read_net(model) if model else random_net(DEFAULT_ARCHITECTURE)
     findings = []
-    for finding in examine(settings, net, backend, store, address):
+    for finding in run_checks(settings, net, backend, store, address):
         findings.append(finding)
         if not as_json:
             print(finding_text(finding), flush=True)

@@ -16,30 +16,39 @@ log = logging.getLogger(__name__)
 
 def gatekeeper(
     config: ConfigFiles,
-    test_models_dir: Annotated[str, katago_option("test-models-dir", metavar="DIR", help="Watched for candidates.")],
+    test_models_dir: Annotated[
+        str, katago_option("test-models-dir", metavar="DIR", help="The folder to watch for candidate nets.")
+    ],
     accepted_models_dir: Annotated[
         str,
-        katago_option("accepted-models-dir", metavar="DIR", help="Gets those that pass. Its newest is the baseline."),
+        katago_option(
+            "accepted-models-dir", metavar="DIR", help="The folder for nets that pass. Its newest net is the baseline."
+        ),
     ],
-    rejected_models_dir: Annotated[str, katago_option("rejected-models-dir", metavar="DIR", help="Gets the others.")],
-    sgf_output_dir: Annotated[str, katago_option("sgf-output-dir", metavar="DIR", help="Gets the records and a log.")],
+    rejected_models_dir: Annotated[
+        str, katago_option("rejected-models-dir", metavar="DIR", help="The folder for nets that fail.")
+    ],
+    sgf_output_dir: Annotated[
+        str, katago_option("sgf-output-dir", metavar="DIR", help="The folder for game records and the log.")
+    ],
     selfplay_dir: Annotated[
-        str, katago_option("selfplay-dir", metavar="DIR", help="Gets the empty data folders of a net that passes.")
+        str,
+        katago_option("selfplay-dir", metavar="DIR", help="Create empty data folders here for each net that passes."),
     ] = "",
     required_candidate_win_prop: Annotated[
-        float, katago_option("required-candidate-win-prop", metavar="P", help="The share of the points that passes.")
+        float, katago_option("required-candidate-win-prop", metavar="P", help="The share of the points needed to pass.")
     ] = GATE_WIN_PROP,
     no_autoreject_old_models: Annotated[
         bool, katago_option("no-autoreject-old-models", help="Also test candidates that are older than the baseline.")
     ] = False,
     quit_if_no_nets_to_test: Annotated[
-        bool, katago_option("quit-if-no-nets-to-test", help="End rather than wait for a candidate.")
+        bool, katago_option("quit-if-no-nets-to-test", help="Exit when there is no candidate, instead of waiting.")
     ] = False,
     override_config: Overrides = None,
     backend: BackendOption = "auto",
     no_ray: NoRayOption = False,
 ) -> None:
-    """Test new nets against the last accepted one, under the flags of `katago gatekeeper`."""
+    """Test new nets against the last accepted one. Takes the flags of `katago gatekeeper`."""
     from katafleet.coordinator.hosts.signals import stop_request
     from katafleet.coordinator.matches.gatekeeper import GateFolders, Gatekeeper
     from katafleet.coordinator.matches.net_folders import NetFolder
@@ -61,14 +70,14 @@ def gatekeeper(
     records.make()
     log_to_file(records.path / new_log_name())
     request = RunRequest(loaded, str(records.path), backend=backend, no_ray=no_ray)
-    keeper = Gatekeeper(request, folders, share, rejects_old=not no_autoreject_old_models, say=_say)
+    keeper = Gatekeeper(request, folders, share, rejects_old=not no_autoreject_old_models, report=_print_verdict)
     with stop_request() as stop:
         keeper.run(stop, quit_when_idle=quit_if_no_nets_to_test)
 
 
-def _say(text: str) -> None:
+def _print_verdict(text: str) -> None:
     log.info("%s", text, extra=FILE_ONLY)
-    with contextlib.suppress(OSError):  # Ctrl-C ends a `tee` first
+    with contextlib.suppress(OSError):  # Ctrl-C kills a `tee` first, which breaks the pipe
         print(text, flush=True)
 
 

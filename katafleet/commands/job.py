@@ -1,4 +1,4 @@
-"""`katafleet job`: submit, list and steer jobs through the store. `serve` plays them."""
+"""`katafleet job`: submits, lists and controls jobs through the store. `serve` plays them."""
 
 import json
 import logging
@@ -21,12 +21,12 @@ _GAMES = typer.Option(metavar="N", help="End after exactly this many games.")
 _ROWS = typer.Option(metavar="N", help="End once this many rows are committed.")
 _ROWS_PER_NET = typer.Option(metavar="N", help="After this many rows from a net, wait for a newer one.")
 _PRIORITY = typer.Option(
-    metavar="N", min=-MAX_PRIORITY, max=MAX_PRIORITY, help="Jobs with a higher one get GPUs first."
+    metavar="N", min=-MAX_PRIORITY, max=MAX_PRIORITY, help="Jobs with a higher priority get GPUs first."
 )
 
 
 def submit(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="Names the job, and the folder of its data.")],
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The name of the job and of its data folder.")],
     store: StoreOption,
     config: ConfigOption = configs.DEFAULT_PRESET,
     overrides: SetOption = None,
@@ -39,33 +39,39 @@ def submit(
     rows_per_net: Annotated[int | None, _ROWS_PER_NET] = None,
     gpus: Annotated[int | None, typer.Option(metavar="N", help="Use at most this many workers.")] = None,
     priority: Annotated[int, _PRIORITY] = 0,
-    seed: Annotated[int | None, typer.Option(metavar="N", min=0, max=MAX_SEED, help="Default: random.")] = None,
+    seed: Annotated[
+        int | None, typer.Option(metavar="N", min=0, max=MAX_SEED, help="The random seed. Default: random.")
+    ] = None,
     gate: Annotated[
         str | None,
         typer.Option(
-            metavar="CFG", help="A gatekeeper config, or `gate`. A new net must pass against the one in play."
+            metavar="CFG",
+            help="Test each new net against the one in play, with this gatekeeper config or the preset `gate`.",
         ),
     ] = None,
     gate_win_prop: Annotated[
-        float | None, typer.Option(metavar="P", help=f"The share of the points that passes. Default: {GATE_WIN_PROP}.")
+        float | None,
+        typer.Option(metavar="P", help=f"The share of the points needed to pass. Default: {GATE_WIN_PROP}."),
     ] = None,
     rate: Annotated[
-        bool, typer.Option("--rate", help="Play each new net against a few earlier ones, for Elo.")
+        bool, typer.Option("--rate", help="Measure each new net's Elo against a few earlier nets.")
     ] = False,
     rate_config: Annotated[
         str | None,
-        typer.Option(metavar="CFG", help="A gatekeeper config to rate by. Default: the job's boards and rules."),
+        typer.Option(
+            metavar="CFG", help="A gatekeeper config for rating matches. Default: the job's boards and rules."
+        ),
     ] = None,
     rate_share: Annotated[
         float | None,
-        typer.Option(metavar="P", help=f"Of the job's GPU time, what rating takes. Default: {RATE_SHARE}."),
+        typer.Option(metavar="P", help=f"The share of the job's GPU time that rating may use. Default: {RATE_SHARE}."),
     ] = None,
     if_absent: Annotated[
         bool, typer.Option("--if-absent", help="If a job has this name, leave it as it is and succeed.")
     ] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Add a selfplay job, or a match. With neither --games nor --rows, selfplay goes on until it is cancelled."""
+    """Add a selfplay job or a match. With neither --games nor --rows, selfplay runs until it is cancelled."""
     try:
         job = katafleet.submit(
             store,
@@ -101,27 +107,27 @@ def list_jobs(store: StoreOption, as_json: JsonOption = False) -> None:
 
 
 def pause(name: Name, store: StoreOption, as_json: JsonOption = False) -> None:
-    """Have a job's workers save their live games and free their GPUs."""
+    """Pause a job. Its workers save their live games and free their GPUs."""
     _show(katafleet.pause(store, name), as_json)
 
 
 def resume(name: Name, store: StoreOption, as_json: JsonOption = False) -> None:
-    """Carry on with a job that is paused, draining or drained."""
+    """Resume a job that is paused, draining or drained."""
     _show(katafleet.resume(store, name), as_json)
 
 
 def cancel(name: Name, store: StoreOption, as_json: JsonOption = False) -> None:
-    """End a job for good. Its finished games stay, and its live ones are given up."""
+    """End a job permanently. Its finished games are kept, and its live games are discarded."""
     _show(katafleet.cancel(store, name), as_json)
 
 
 def drain(name: Name, store: StoreOption, as_json: JsonOption = False) -> None:
-    """Have a job finish its live games, and start none."""
+    """Let a job finish its live games, but start no more."""
     _show(katafleet.drain(store, name), as_json)
 
 
 def show(name: Name, store: StoreOption, as_json: JsonOption = False) -> None:
-    """Show a job's progress, its changes and its config."""
+    """Show a job's progress, its history of changes and its config."""
     job = katafleet.show_job(store, name)
     facts = {"model": job.model or "a random net", "row cap": job.rows_per_net, "seed": job.seed, "data": job.data}
     lines = [f"{label}: {value}" for label, value in facts.items() if value is not None]
@@ -133,20 +139,22 @@ def show(name: Name, store: StoreOption, as_json: JsonOption = False) -> None:
 def change(
     name: Name,
     store: StoreOption,
-    config: Annotated[str | None, typer.Option(metavar="CFG", help="A whole new .cfg file, or a preset.")] = None,
+    config: Annotated[
+        str | None, typer.Option(metavar="CFG", help="Replace the config with this .cfg file or preset.")
+    ] = None,
     overrides: SetOption = None,
-    model: Annotated[str | None, typer.Option(metavar="SOURCE", help="Take nets from here.")] = None,
+    model: Annotated[str | None, typer.Option(metavar="SOURCE", help="Take nets from this model source.")] = None,
     games: Annotated[int | None, _GAMES] = None,
     rows: Annotated[int | None, _ROWS] = None,
-    no_end: Annotated[bool, typer.Option("--no-end", help="Go on until cancelled.")] = False,
+    no_end: Annotated[bool, typer.Option("--no-end", help="Remove --games and --rows: run until cancelled.")] = False,
     rows_per_net: Annotated[int | None, _ROWS_PER_NET] = None,
-    no_row_cap: Annotated[bool, typer.Option("--no-row-cap", help="Lift that cap.")] = False,
+    no_row_cap: Annotated[bool, typer.Option("--no-row-cap", help="Remove the --rows-per-net cap.")] = False,
     gpus: Annotated[int | None, typer.Option(metavar="N", min=1, help="Use at most this many workers.")] = None,
-    all_gpus: Annotated[bool, typer.Option("--all-gpus", help="Lift the limit.")] = False,
+    all_gpus: Annotated[bool, typer.Option("--all-gpus", help="Remove the --gpus limit.")] = False,
     priority: Annotated[int | None, _PRIORITY] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Change an open job. Its live games finish under the settings that they began with."""
+    """Change an open job's settings. Its live games finish under the settings that they began with."""
     given = (config, overrides or None, model, games, rows, rows_per_net, gpus, priority)
     if all(value is None for value in given) and not (no_end or no_row_cap or all_gpus):
         raise InputError(
@@ -178,7 +186,7 @@ def _limit(flag: str, value: int | None, lifting_flag: str, is_lifted: bool) -> 
 def _table(jobs: list["katafleet.JobInfo"]) -> str:
     from katafleet.coordinator.jobs import jobs_table
 
-    return jobs_table([asdict(job) for job in jobs])
+    return jobs_table(jobs)
 
 
 def _show(job: "katafleet.JobInfo", as_json: bool, text: str = "") -> None:
@@ -186,7 +194,7 @@ def _show(job: "katafleet.JobInfo", as_json: bool, text: str = "") -> None:
 
 
 def register(app: typer.Typer) -> None:
-    group = typer.Typer(no_args_is_help=True, help="Submit, list and steer the jobs that `serve` plays.")
+    group = typer.Typer(no_args_is_help=True, help="Submit, list and control the jobs that `serve` plays.")
     group.command()(submit)
     group.command("list")(list_jobs)
     for command in (show, pause, drain, resume, cancel):

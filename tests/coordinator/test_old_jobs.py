@@ -72,7 +72,7 @@ def test_a_damaged_record_of_an_old_job_blocks_no_other(tmp_path, revision, dama
     watch = JobWatch(store)
     watch.refresh()
     assert watch.views[new.id].state == "finished"
-    assert describe_jobs(store)[-1]["games"] == 3
+    assert describe_jobs(store)[-1].games == 3
     assert new_job(store, "third").id == 3
     assert job_for(store, JobSpec(config_text=CONFIG_TEXT))[0].id == 4
     with open_mirror(store, tmp_path) as mirror:

@@ -1,4 +1,4 @@
-// A game in play, drawn with one unit between lines.
+// Draws a game in play as an SVG board, with one unit between lines.
 
 import { h } from "./dom.js";
 import { deviceName } from "./format.js";

@@ -5,7 +5,7 @@ import { clock } from "./format.js";
 
 export const STRETCH = { viewBox: "0 0 100 100", preserveAspectRatio: "none", "aria-hidden": true };
 
-// `lines` have a name and values. `pointer` is the share of the width that the mouse is at, or null.
+// Draws a chart of `lines`, each with a name and values. `pointer` is the mouse's x from 0 to 1, or null.
 export function chart({ title, lines, format, top }, times, pointer) {
   const ceiling = top ?? roundUp(Math.max(...lines.flatMap((line) => line.values)));
   const xs = positions(times);

@@ -7,7 +7,7 @@ export function h(tag, attributes, ...children) {
   return { tag, attributes, children };
 }
 
-// An element with a `data-key` stays the same element wherever it moves among its siblings.
+// Updates the children of `parent` to match `views`. An element with a `data-key` is reused even if it moves.
 export function patch(parent, ...views) {
   const wanted = views.flat(Infinity).filter((view) => view !== null && view !== false && view !== "");
   const keyed = new Map([...parent.children].map((child) => [child.dataset.key, child]));

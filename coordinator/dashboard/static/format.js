@@ -1,4 +1,4 @@
-// Numbers and times as the page writes them. A dash stands for what is not known.
+// Formats numbers and times for the page. An unknown value shows as a dash.
 
 const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const SHORT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });

@@ -1,4 +1,4 @@
-// Whether a run is learning: its Elo against what it has made and spent, and its gates.
+// Shows whether a job's nets are improving: its Elo by rows and by GPU-hours, and its gates.
 
 import { STRETCH, roundUp } from "./charts.js";
 import { h } from "./dom.js";

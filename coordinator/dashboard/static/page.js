@@ -1,4 +1,4 @@
-// Polls the coordinator and draws the page. Every judgement, such as what is slow, comes ready from the server.
+// Polls the coordinator and draws the page. The server makes every judgement, such as which worker is slow.
 
 import { board } from "./boards.js";
 import { chart } from "./charts.js";
@@ -8,9 +8,9 @@ import { learning } from "./learning.js";
 import { badge, currentWorkers, empty, jobTable, nodeState, nodeTable } from "./tables.js";
 
 const POLL_MILLISECONDS = 2000;
-const PATIENCE_MILLISECONDS = 10000;
-const MOST_TROUBLES = 3;
-const MOST_OPENED = 64; // their names must fit in a URL
+const TIMEOUT_MILLISECONDS = 10000;
+const MAX_TROUBLES = 3;
+const MAX_OPENED = 64; // their names must fit in a URL
 
 const part = (id) => document.getElementById(id);
 const opened = new Set();
@@ -20,13 +20,13 @@ let isCutOff = false;
 let pointer = null;
 
 async function fetchJson(path) {
-  const response = await fetch(path, { signal: AbortSignal.timeout(PATIENCE_MILLISECONDS) });
+  const response = await fetch(path, { signal: AbortSignal.timeout(TIMEOUT_MILLISECONDS) });
   if (!response.ok) throw new Error(`${path}: ${response.status}`);
   return response.json();
 }
 
 async function refresh() {
-  const query = new URLSearchParams([...opened].slice(-MOST_OPENED).map((name) => ["node", name]));
+  const query = new URLSearchParams([...opened].slice(-MAX_OPENED).map((name) => ["node", name]));
   try {
     const [latest, past] = await Promise.all([fetchJson("api/status"), fetchJson(`api/history?${query}`)]);
     const series = new Map(past.series.map(({ key, values }) => [JSON.stringify(key), values]));
@@ -70,17 +70,17 @@ function draw() {
 const isStarting = () => status.coordinator === "starting";
 const nothing = (text) => empty(isStarting() ? "–" : text);
 
-// The table of nodes can be far down the page.
+// Returns a notice of the nodes in trouble, for the top of the page, since their table can be far down.
 function troubles(nodes) {
   const troubled = nodes.filter((node) => node.trouble);
   const what = (node) => (troubled.length === 1 ? node.note : nodeState(node));
-  const named = troubled.slice(0, MOST_TROUBLES).map((node) => `${node.name} (${what(node)})`);
+  const named = troubled.slice(0, MAX_TROUBLES).map((node) => `${node.name} (${what(node)})`);
   const more = troubled.length > named.length ? ` and ${count(troubled.length - named.length)} more` : "";
   const link = h("a", { href: "#nodes" }, `${plural(troubled.length, "node")} in trouble`);
   return troubled.length > 0 && h("p", { class: "notice" }, link, `: ${named.join(", ")}${more}`);
 }
 
-// With no totals, each figure is a dash.
+// Returns the tiles of fleet totals. A figure that `totals` lacks shows as a dash.
 function tiles(totals) {
   const tile = (label, value, more, isBad = false) =>
     h(
@@ -123,7 +123,7 @@ function drawCharts() {
   patch(part("charts"), charts.map((each) => chart(each, history.times, pointer)));
 }
 
-// All that the filter can find a node by.
+// Returns the text that the filter searches for a node.
 function factsOf(node) {
   const ofWorker = ({ job, phase, gpu, device, backend, net }) => [job, phase, deviceName(gpu), device, backend, net];
   const own = [node.name, node.state, nodeState(node), node.trouble, node.accelerator, node.limit, node.slow && "slow"];

@@ -8,7 +8,7 @@ const TONES = {
   running: "good", playing: "good", alive: "good", finished: "info", passed: "good", failed: "bad",
   draining: "warn", drained: "warn", paused: "warn", capped: "warn", stale: "bad", dead: "bad", "set-aside": "bad", silent: "bad",
 };
-const MOST_BOTS = 8;
+const MAX_BOTS = 8;
 const TROUBLES = { silent: "worker silent", failed: "worker failed", "set-aside": "device set aside" };
 
 export const badge = (text, tone = TONES[text] ?? "plain") => h("span", { class: `badge ${tone}` }, text);
@@ -28,7 +28,7 @@ const gauge = (share, tone) => cell("gauge", share === null ? "–" : [bar(share
 const limit = ({ limit, slow, reason = "" }) =>
   h("td", { class: "limit", title: reason }, slow || limit === "upload" ? badge(limit, "bad") : (limit ?? "–"));
 
-// `columns` maps each heading to what draws an item's cell. A heading that starts with # stands over numbers.
+// `columns` maps each heading to a function that draws an item's cell. A leading # marks a numeric column.
 function table(columns, rows) {
   const headings = Object.keys(columns).map((text) =>
     h("th", { scope: "col", class: text.startsWith("#") ? "number" : "" }, text.replace("#", "")),
@@ -53,7 +53,7 @@ export function jobTable(jobs, now) {
     job.next_net && small(`loading ${job.next_net}`),
   ];
   const scores = (bots) =>
-    bots.slice(0, MOST_BOTS).map((bot) => small(`${bot.name}: ${bot.points} of ${count(bot.games)}`));
+    bots.slice(0, MAX_BOTS).map((bot) => small(`${bot.name}: ${bot.points} of ${count(bot.games)}`));
   const columns = {
     Job: (job) => head(name(job.name), note(job.note)),
     State: (job) => cell("state", badge(job.state, job.problem ? "bad" : undefined)),

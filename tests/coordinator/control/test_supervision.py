@@ -22,10 +22,10 @@ class ScriptedLink:
     status = None
     killed = False
 
-    def ask(self):
+    def request_report(self):
         pass
 
-    def answer(self):
+    def take_report(self):
         return self.status and Report(ORDER, "0", self.status)
 
     def stop(self):
@@ -90,7 +90,7 @@ def fail(health, gpu, times, strikes=ERROR_STRIKES, fine_elsewhere=False, other_
     failure = Failure(1, ("node", gpu), f"GPU {gpu}", "it broke", strikes, bad_input)
     for _ in range(times):
         health.failed(failure, 0.0, fine_elsewhere=fine_elsewhere, other_devices=other_devices)
-    return [entry.gpu for entry in health.set_aside().get("node", [])]
+    return [entry.gpu for entry in health.quarantined().get("node", [])]
 
 
 def test_a_device_that_keeps_failing_is_set_aside_and_long_play_clears_its_record():
@@ -114,8 +114,8 @@ def test_a_job_that_fails_everywhere_is_held_back_and_costs_no_device():
     assert fail(health, "0", 1) == ["0"]
     assert fail(health, "1", 1) == fail(health, "2", 1) == []
     assert health.blame(1).reason == "it broke"
-    assert health.held_back(1, 1.0)
-    assert not health.held_back(1, 1000.0)
+    assert health.is_backing_off(1, 1.0)
+    assert not health.is_backing_off(1, 1000.0)
     health.plays(1, ("node", "0"), for_long=False)
     assert health.blame(1) is None
 
@@ -136,4 +136,4 @@ def test_a_worker_that_knows_whose_fault_it_is_is_believed_at_once(fault, other_
     health.plays(1, ("node", "0"), for_long=True)
     failure = Failure(1, ("node", "0"), "GPU 0", "it broke", ERROR_STRIKES, fault=fault)
     health.failed(failure, 0.0, fine_elsewhere=other_devices, other_devices=other_devices)
-    assert (bool(health.set_aside()), bool(health.blame(1))) == (is_set_aside, is_blamed)
+    assert (bool(health.quarantined()), bool(health.blame(1))) == (is_set_aside, is_blamed)

@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 
 from katafleet.coordinator.dashboard.forecast import Forecast, forecast
 from katafleet.coordinator.dashboard.history import POINTS, History
-from katafleet.coordinator.dashboard.overview import survey
-from katafleet.coordinator.status import NodeStatus, RejectedNet, SetAside, Totals
+from katafleet.coordinator.dashboard.overview import build_overview
+from katafleet.coordinator.status import NodeStatus, QuarantinedDevice, RejectedNet, Totals
 from tests.coordinator.dashboard.simulated import dead_node, fleet, job, large_fleet, node, worker
 
 
 def seen(*nodes, **options):
-    return survey(fleet(list(nodes), **options), time.time())
+    return build_overview(fleet(list(nodes), **options), time.time())
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def test_one_slow_gpu_marks_its_node_and_is_named():
 
 
 def test_nodes_in_trouble_come_first():
-    aside = node("d").model_copy(update={"set_aside": [SetAside(gpu="2", since=0, reason="it hung")]})
+    aside = node("d").model_copy(update={"set_aside": [QuarantinedDevice(gpu="2", since=0, reason="it hung")]})
     shown = seen(node("a"), dead_node("b"), node("c"), aside, node("e", evals_per_s=100))
     assert [each.name for each in shown.nodes] == ["e", "d", "b", "a", "c"]
     assert shown.nodes[1].note == "GPU 2 is set aside: it hung"
@@ -168,5 +168,5 @@ def test_history_thins_out_and_keeps_its_series_in_step():
 
 
 def test_three_of_128_nodes_are_slow():
-    slow = {each.name: each.limit for each in survey(large_fleet(), time.time()).nodes if each.slow}
+    slow = {each.name: each.limit for each in build_overview(large_fleet(), time.time()).nodes if each.slow}
     assert slow == {"node-040": "device", "node-077": "host", "node-101": "upload"}

@@ -9,7 +9,7 @@ import time
 import pytest
 from rich.console import Console
 
-from katafleet.coordinator.dashboard.overview import survey
+from katafleet.coordinator.dashboard.overview import build_overview
 from katafleet.coordinator.dashboard.terminal import render, show_status
 from katafleet.coordinator.reporting.published import Publisher
 from katafleet.coordinator.status import NodeFailure
@@ -89,7 +89,7 @@ def test_an_idle_fleet_gives_a_whole_command_on_one_line(shown):
 
 def test_80_columns_lose_no_figure():
     console = Console(file=io.StringIO(), width=80)
-    console.print(render(survey(large_fleet(), time.time()), most_nodes=4))
+    console.print(render(build_overview(large_fleet(), time.time()), max_nodes=4))
     text = console.file.getvalue()
     assert "…" not in text
     assert "124 more nodes" in text

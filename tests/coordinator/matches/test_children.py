@@ -10,7 +10,7 @@ import pytest
 import katafleet
 from katafleet.configs import parse_config
 from katafleet.coordinator.control.job_watch import JobWatch
-from katafleet.coordinator.dashboard.overview import survey
+from katafleet.coordinator.dashboard.overview import build_overview
 from katafleet.coordinator.matches.children import Children
 from katafleet.coordinator.matches.gate import Gate
 from katafleet.coordinator.matches.rater import Rater
@@ -57,7 +57,7 @@ class Run:
         for _ in range(2):  # one turn acts on a verdict, and the next starts a gate
             children = Children(store, job)
             children.refresh(blocked)
-            feed.look()
+            feed.poll()
             gate = job.spec.gate and Gate(store, job, children)
             head = LaneHead(0, 1, 0, 10 * self.seconds, *[0] * 6, "", "", "", device_ms=1000 * self.seconds)
             feed.announce(
@@ -107,7 +107,7 @@ def test_a_net_plays_only_after_it_has_passed_and_gets_one_try(gated, caplog):
     assert gated.status().gates_failed == 1
     capped = gated.status().model_copy(update={"state": "capped"})
     shown = starting_status(gated.url).model_copy(update={"jobs": [capped]})
-    assert "its last candidate has not passed the gate" in survey(shown, shown.time).jobs[0].note
+    assert "its last candidate has not passed the gate" in build_overview(shown, shown.time).jobs[0].note
 
     gated.add("c")
     gated.step()

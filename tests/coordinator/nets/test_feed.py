@@ -35,7 +35,7 @@ class FedJob:
         put(self.models / name / "model.bin.gz", data, self._time)
 
     def net(self):
-        self.feed.look()
+        self.feed.poll()
         self.feed.announce(self.store, self.job)
         return current_net(self.store, self.job.id)
 

@@ -33,7 +33,7 @@ def playing(tmp_path):
     job = Jobs(store).submit(JobSpec(name="job", config_text=load_config("quick").to_text()))
 
     def look(feed):
-        feed.look()
+        feed.poll()
         feed.announce(store, job)
         net = current_net(store, job.id)
         return net.name, read_net_file(store, net)
@@ -103,7 +103,7 @@ def test_a_random_net_plays_only_where_it_was_asked_for(tmp_path, playing):
     models = tmp_path / "models"
     models.mkdir()
     with pytest.raises(InputError, match="there is no net in"):
-        NetFeed(str(models)).look()
+        NetFeed(str(models)).poll()
     feed = NetFeed(str(models), random_if_empty=True)
     name, data = playing(feed)
     assert name == "random"
@@ -111,7 +111,7 @@ def test_a_random_net_plays_only_where_it_was_asked_for(tmp_path, playing):
 
     put(models / "page.bin.gz", b"<html>Not found</html>", 1000)
     with pytest.raises(InputError, match=r"page\.bin\.gz"):
-        NetFeed(str(models), random_if_empty=True).look()
+        NetFeed(str(models), random_if_empty=True).poll()
     put(models / "real.bin.gz", NETS[0], 2000)
     assert playing(feed)[0] == "real.bin.gz"
 
@@ -126,7 +126,7 @@ def test_an_s3_prefix_is_watched_and_one_object_can_be_named(s3_url, playing):
     assert playing(NetFeed(f"{s3_url}/s1/model.bin.gz")) == ("s1", NETS[0])
     for missing in (f"{s3_url}/s3/model.bin.gz", "s3://no-such-bucket/models"):
         with pytest.raises(InputError):
-            NetFeed(missing).look()
+            NetFeed(missing).poll()
 
 
 class _Files(SimpleHTTPRequestHandler):
@@ -180,21 +180,21 @@ def test_an_https_url_is_followed_and_its_signature_is_never_shown(tmp_path, htt
     assert playing(feed) == ("net.bin.gz", NETS[2])
 
     with pytest.raises(InputError, match="404") as refusal:
-        NetFeed(f"{https}/other.bin.gz?signature=secret").look()
+        NetFeed(f"{https}/other.bin.gz?signature=secret").poll()
     assert "secret" not in str(refusal.value)
     with pytest.raises(KatafleetError, match="not https"):
-        NetFeed(f"{https}/plain").look()
+        NetFeed(f"{https}/plain").poll()
     assert open_source(f"{https}/moved")()[0].read() == NETS[2]
     with pytest.raises(KatafleetError, match="broke off"):
         open_source(f"{https}/cut")()[0].read()
     with monkeypatch.context() as patch, pytest.raises(KatafleetError, match="cannot fetch") as refusal:
         patch.setenv("no_proxy", "elsewhere")
         patch.setenv("https_proxy", https.replace("https://", "http://user:secret@"))  # which is no proxy
-        NetFeed(f"{https}/net.bin.gz?signature=secret").look()
+        NetFeed(f"{https}/net.bin.gz?signature=secret").poll()
     assert "secret" not in str(refusal.value)
     monkeypatch.delenv("SSL_CERT_FILE")
     with pytest.raises(KatafleetError, match="CERTIFICATE_VERIFY_FAILED"):
-        NetFeed(f"{https}/net.bin.gz").look()
+        NetFeed(f"{https}/net.bin.gz").poll()
 
 
 @pytest.mark.parametrize("source", ["http://user:secret@127.0.0.1/net.bin.gz", "gs://bucket/models", ""])

@@ -12,7 +12,7 @@ from katafleet.common.errors import KatafleetError
 from katafleet.coordinator.cluster import Order, Report
 from katafleet.coordinator.control.live_workers import SILENT_SECONDS, LiveWorker, LiveWorkers
 from katafleet.coordinator.control.repeat import Repeater
-from katafleet.coordinator.dashboard.overview import survey
+from katafleet.coordinator.dashboard.overview import build_overview
 from katafleet.coordinator.reporting.device_stats import DeviceStats
 from katafleet.coordinator.reporting.merging import STALE_SECONDS, as_of, merge, with_stored_jobs
 from katafleet.coordinator.reporting.published import Publisher, announce_start, read_status, starting_status
@@ -53,7 +53,7 @@ _RUNS = st.lists(
 
 @given(_RUNS)
 def test_each_live_worker_counts_once_and_no_other_has_a_speed(runs):
-    shown = survey(merge([run(pid, **each) for pid, each in enumerate(runs)], NOW), NOW)
+    shown = build_overview(merge([run(pid, **each) for pid, each in enumerate(runs)], NOW), NOW)
     live = sum(not (each["age"] or each["died"] or each["stopped"]) for each in runs)
     assert (shown.totals.playing, shown.totals.evals_per_s) == (live, 20_000 * live)
     assert (shown.coordinator == "running") == bool(live)
@@ -77,13 +77,13 @@ def test_a_killed_run_is_shown_until_one_takes_its_place():
 
 def test_a_standby_shows_its_leaders_fleet():
     leader, standby = run(1, of_run=False), fleet([node("host", gpus=0)], standby=True, time=NOW)
-    shown = survey(merge([leader], NOW, own=standby), NOW)
+    shown = build_overview(merge([leader], NOW, own=standby), NOW)
     assert (shown.coordinator, shown.totals.nodes, shown.totals.playing) == ("standby", 1, 1)
 
 
 def test_the_store_corrects_a_coordinator_that_has_gone():
     stored = [JobStatus(name="main", state="cancelled", games=300_000), JobStatus(name="new", state="waiting", games=1)]
-    shown = survey(with_stored_jobs(run(1, stopped=True), stored, NOW), NOW)
+    shown = build_overview(with_stored_jobs(run(1, stopped=True), stored, NOW), NOW)
     assert {each.name: each.state for each in shown.jobs} == {"main": "cancelled", "new": "waiting"}
     assert shown.totals.games == 300_001
 
@@ -91,13 +91,13 @@ def test_the_store_corrects_a_coordinator_that_has_gone():
 def test_a_writer_whose_clock_is_ahead_goes_stale_too(store, tmp_path):
     Publisher(store, of_run=False).write(fleet([node("a")], time=time.time() + 3600))
     os.utime(tmp_path / keys.coordinator_document("status"), (0, time.time() - 2 * STALE_SECONDS))
-    assert survey(read_status(store), time.time()).coordinator == "stale"
+    assert build_overview(read_status(store), time.time()).coordinator == "stale"
 
 
 def test_a_damaged_status_is_named_and_hides_no_other(store):
     Publisher(store, of_run=False).write(fleet([node("a")]))
     store.put(keys.coordinator_document("run"), b"{")
-    shown = survey(read_status(store), time.time())
+    shown = build_overview(read_status(store), time.time())
     assert shown.totals.playing == 8
     assert "run.json is damaged" in shown.notices[0]
 
@@ -107,7 +107,7 @@ def test_runs_leave_one_document_however_they_end(store, tmp_path):
     for entry in store.list(keys.COORDINATOR):
         os.utime(tmp_path / entry.key, (0, 0))
     publisher, status = Publisher(store, of_run=True), starting_status(store.url, of_run=True)
-    publisher.offer(status)
+    publisher.write_if_due(status)
     publisher.write(status.model_copy(update={"stopped": True}))
     assert [entry.key for entry in store.list(keys.COORDINATOR)] == [keys.coordinator_document("run")]
 
@@ -126,7 +126,7 @@ def heard_worker():
     worker = LiveWorker("worker", 1, "node", None, 0.0, 0.0, 120.0, report=report)
     workers.add(worker)
     device_stats = DeviceStats(workers)
-    device_stats.heard(worker, "node", "main")
+    device_stats.record_report(worker, "node", "main")
     return workers, device_stats, worker
 
 
@@ -137,16 +137,16 @@ def test_a_worker_is_silent_well_within_half_a_minute():
 
 def test_a_worker_that_is_not_live_leaves_no_ghost_whatever_its_job_was_called():
     workers, device_stats, worker = heard_worker()
-    device_stats.heard(worker, "node", "job 1")
+    device_stats.record_report(worker, "node", "job 1")
     workers.by_name.clear()
     assert [worker.phase for worker in device_stats.by_node(0)["node"]] == ["stopped"]
 
 
 def test_a_lone_worker_that_answers_and_does_nothing_is_slow():
     _, device_stats, worker = heard_worker()
-    worker.heard_at = 31.0
-    device_stats.heard(worker, "node", "main")
-    (shown,) = survey(
+    worker.reported_at = 31.0
+    device_stats.record_report(worker, "node", "main")
+    (shown,) = build_overview(
         fleet([node("a").model_copy(update={"workers": device_stats.by_node(31)["node"]})]), time.time()
     ).nodes
     assert (shown.trouble, shown.note) == ("slow", "GPU 0: it has made no evaluation for half a minute")
