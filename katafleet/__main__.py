@@ -1,6 +1,6 @@
 """Entry point of both `katafleet` and `python -m katafleet`."""
 
-# Only modules that Python has already loaded, until the user's folder is off the import path.
+# Until the user's folder is off the import path, import only modules that Python has already loaded.
 import os
 import sys
 
@@ -20,7 +20,7 @@ def main(module: str = "katafleet.cli", function: str = "run_command_line") -> N
 
 
 def _leave_out_current_folder() -> None:
-    """A `ray.py` or `random.py` in the user's folder must not hide a library."""
+    """Remove the current folder from the import path, so that a user's `ray.py` or `random.py` shadows no library."""
     real = os.path.realpath
     try:
         here = real(os.curdir)

@@ -1,4 +1,4 @@
-"""Gathers the commands, and turns errors into a message and an exit status."""
+"""Builds the command line from the `commands` package, and turns errors into a message and an exit status."""
 
 import importlib
 import io
@@ -41,12 +41,13 @@ def build_app() -> typer.Typer:
             module.register(app)
         else:
             app.command()(getattr(module, name))
-    for command in app.registered_commands:  # or the list of commands would cut these short
+    for command in app.registered_commands:  # otherwise --help would truncate each command's summary
         command.short_help = command.callback.__doc__
     return app
 
 
 def run_command_line() -> None:
+    """Run the command in `sys.argv`. An expected error exits with one message, and no traceback."""
     _prepare_streams()
     log_to_stderr(logging.INFO)
     try:
@@ -71,16 +72,19 @@ def run_command_line() -> None:
 
 
 def _prepare_streams() -> None:
-    """A stream that was closed reads and writes nothing, so that no file or socket is opened in its place."""
+    """Make the standard streams safe to use.
+
+    A closed stream is opened on the null device, so that no file or socket takes its descriptor.
+    """
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:
             setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115 (open until the end)
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
-        sys.stdout.reconfigure(errors="backslashreplace")  # for names that the locale cannot spell
+        sys.stdout.reconfigure(errors="backslashreplace")  # for names that the locale cannot encode
 
 
 def _drop_output() -> None:
-    """Python would try to write it once more at exit, and report that failure too."""
+    """Discard unwritten output. Python would otherwise try to flush it at exit, and report that failure too."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 

@@ -1,4 +1,4 @@
-"""Ends the process with no traceback, crash or wait, whatever is being loaded or compiled at that moment."""
+"""Exits the process with no traceback, crash or delay, even while a library is loading or compiling."""
 
 import contextlib
 import os
@@ -12,7 +12,10 @@ from typing import NoReturn
 
 @contextlib.contextmanager
 def clean_ending() -> Iterator[None]:
-    """Ctrl-C ends the process at once, unless a command catches `KeyboardInterrupt` or sets a handler of its own."""
+    """Make Ctrl-C during the block end the process at once, with no traceback.
+
+    A command can still catch `KeyboardInterrupt`, or install a handler of its own.
+    """
     interrupted = False
 
     def interrupt(number: int, frame: FrameType | None) -> None:
@@ -21,11 +24,11 @@ def clean_ending() -> Iterator[None]:
         raise KeyboardInterrupt
 
     def report_unraisable(unraisable: "sys.UnraisableHookArgs") -> None:
-        if unraisable.exc_type is KeyboardInterrupt:  # in a callback, as from LLVM, where Python would drop it
+        if unraisable.exc_type is KeyboardInterrupt:  # raised in a callback, as from LLVM, where Python would ignore it
             _die_of_interrupt()
         sys.__unraisablehook__(unraisable)
 
-    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:  # a script's background job ignores it
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:  # a shell script's background job ignores SIGINT
         signal.signal(signal.SIGINT, interrupt)
     sys.unraisablehook = report_unraisable
     try:
@@ -42,13 +45,13 @@ def clean_ending() -> Iterator[None]:
 
 
 def _die_of_interrupt() -> NoReturn:
-    """By the signal itself, which tells a shell's loop to stop too."""
+    """Exit by raising SIGINT, so that a calling shell loop stops too."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     with contextlib.suppress(OSError, RuntimeError):
         print("interrupted", file=sys.stderr)
     _flush()
     signal.raise_signal(signal.SIGINT)
-    os._exit(128 + signal.SIGINT)  # a container's first process survives that signal
+    os._exit(128 + signal.SIGINT)  # a container's PID 1 survives that signal
 
 
 def _flush() -> None:

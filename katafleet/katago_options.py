@@ -1,4 +1,4 @@
-"""What the commands that stand in for KataGo's have in common."""
+"""Options and helpers for the commands that replace KataGo's: `selfplay`, `match` and `gatekeeper`."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,16 +12,19 @@ if TYPE_CHECKING:
 
 
 def katago_option(name: str, **settings: Any) -> Any:
-    """Under KataGo's spelling with one dash, and ours with two."""
+    """Return an option that is accepted with one dash, as KataGo spells it, and with two."""
     return typer.Option(f"-{name}", f"--{name}", **settings)
 
 
 ConfigFiles = Annotated[
     list[str],
-    katago_option("config", metavar="CFG", help="A KataGo .cfg file, or a preset's name. A later one overrides."),
+    katago_option(
+        "config", metavar="CFG", help="A KataGo .cfg file, or a preset's name. If repeated, later ones override."
+    ),
 ]
 Overrides = Annotated[
-    list[str] | None, katago_option("override-config", metavar="KEY=VALUE,...", help="May be repeated.")
+    list[str] | None,
+    katago_option("override-config", metavar="KEY=VALUE,...", help="Override config keys. May be repeated."),
 ]
 
 
@@ -33,4 +36,5 @@ def load_katago_config(files: list[str], override_config: list[str] | None, kind
 
 
 def add_katago_command(app: typer.Typer, command: Callable[..., None]) -> None:
+    """Register a command that also accepts KataGo's `-help`."""
     app.command(context_settings={"help_option_names": ["--help", "-help"]})(command)

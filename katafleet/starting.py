@@ -1,4 +1,4 @@
-"""Shortens the imports that every start pays for. A training loop starts us once in each cycle."""
+"""Speeds up imports at start-up. This matters because a training loop starts katafleet once in each cycle."""
 
 import contextlib
 import gc
@@ -11,20 +11,24 @@ from katafleet.common.paths import cache_dir
 
 _LARGE_LIBRARIES = ("numba", "torch")
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000
-"""At Python's usual 700, collecting takes a fifth of the time of importing those."""
+"""The garbage collector's threshold. At Python's default of 700, it takes a fifth of those libraries' import time."""
 
 
 def start_quickly() -> None:
+    """Collect garbage less often, and cache bytecode in the cache folder if a large library has none."""
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     if sys.pycache_prefix is None and any(map(_is_compiled_on_every_import, _LARGE_LIBRARIES)):
-        with contextlib.suppress(InputError):  # which the commands that need the cache report
+        with contextlib.suppress(InputError):  # a command that needs the cache reports this error itself
             sys.pycache_prefix = os.environ["PYTHONPYCACHEPREFIX"] = str(cache_dir("bytecode"))
             sys.dont_write_bytecode = False
             os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 def _is_compiled_on_every_import(name: str) -> bool:
-    """Many images ship no bytecode and let Python write none beside the sources, which makes torch take 5 s."""
+    """Return whether a library has no cached bytecode, and Python cannot write any beside its sources.
+
+    Many container images are like that, which makes importing torch take 5 s.
+    """
     spec = find_spec(name)
     if spec is None or spec.origin is None or spec.cached is None or os.access(spec.cached, os.R_OK):
         return False

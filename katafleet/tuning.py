@@ -20,9 +20,12 @@ from katafleet.nn.machine.tuned import Tuned, save_tuned
 
 log = logging.getLogger(__name__)
 
-SMALLEST_GAIN = 1.02
-"""A change must beat noise to be kept. Larger batches also mean more games in flight, and so older data."""
-_LONGEST_COMPILATION_SECONDS = 4 * 3600
+MIN_GAIN = 1.02
+"""The speed-up that a change needs to be kept.
+
+It must exceed the noise. Larger batches also have a cost: more games in flight, and so older data.
+"""
+_MAX_COMPILATION_SECONDS = 4 * 3600
 
 Setting = bool | int | tuple[int, ...]
 _MIGRAPHX_SWITCHES: dict[str, tuple[Setting, ...]] = {
@@ -40,6 +43,8 @@ _CPU_BATCHING: dict[str, tuple[Setting, ...]] = {"nnMaxBatchSize": (4, 8)}
 
 @dataclass(frozen=True)
 class Candidate:
+    """A back end and config settings to time."""
+
     backend: str
     settings: dict[str, Setting] = field(default_factory=dict)
 
@@ -52,10 +57,12 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Trial:
+    """The result of timing one candidate."""
+
     candidate: Candidate
     evals_per_s: float = 0.0
     failure: str = ""
-    """Why it cannot be used, such as a failed self-check."""
+    """Why the candidate cannot be used, such as a failed self-check. Empty if it works."""
 
     def __str__(self) -> str:
         return f"{self.candidate}: " + (
@@ -66,32 +73,40 @@ class Trial:
 def bench_in_child(
     candidate: Candidate, *, config: str, overrides: Sequence[str], model: Path | None, seconds: float
 ) -> Trial:
-    """`katafleet bench` runs the self-check first. In its own process, a crash costs only this candidate."""
+    """Time a candidate with `katafleet bench`, which runs the self-check first.
+
+    It runs in a child process, so that a crash loses only this candidate.
+    """
     command = [sys.executable, "-m", "katafleet", "bench", "--json", f"--config={config}", f"--seconds={seconds}"]
     command += [f"--backend={candidate.backend}", *([f"--model={model}"] if model else [])]
     command += [f"--set={override}" for override in (*overrides, *candidate.overrides())]
     try:
-        limit = _LONGEST_COMPILATION_SECONDS + 2 * seconds
+        limit = _MAX_COMPILATION_SECONDS + 2 * seconds
         child = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=limit, check=False)
     except subprocess.TimeoutExpired:
         return Trial(candidate, failure="it hung")
     if child.returncode:
-        said = child.stderr.strip().rpartition("\n")[2].removeprefix("error: ")
-        return Trial(candidate, failure=said if child.returncode > 0 else f"signal {-child.returncode} after: {said}")
+        last_line = child.stderr.strip().rpartition("\n")[2].removeprefix("error: ")
+        return Trial(
+            candidate, failure=last_line if child.returncode > 0 else f"signal {-child.returncode} after: {last_line}"
+        )
     return Trial(candidate, json.loads(child.stdout.strip().rpartition("\n")[2])["evals_per_s"])
 
 
 def search_settings(
     gpu: Gpu | None, config: EvaluatorConfig, measure: Callable[[Candidate], Trial], *, exhaustive: bool = False
 ) -> tuple[Trial, list[Trial]]:
-    """The winner and every trial. Keys that the config sets are left alone."""
+    """Search greedily, one setting at a time, and return the best trial and all trials.
+
+    Keys that the config sets are not varied.
+    """
     trials: list[Trial] = []
     fixed = {key for key, value in config.model_dump(by_alias=True).items() if value is not None}
 
     def better(best: Trial | None, candidate: Candidate) -> Trial:
         trials.append(trial := measure(candidate))
         log.info("%s", trial)
-        return trial if best is None or trial.evals_per_s > best.evals_per_s * SMALLEST_GAIN else best
+        return trial if best is None or trial.evals_per_s > best.evals_per_s * MIN_GAIN else best
 
     def improved(best: Trial, choices: dict[str, tuple[Setting, ...]]) -> Trial:
         for key in (key for key in choices if key not in fixed):
@@ -101,7 +116,7 @@ def search_settings(
 
     usual = "onnxruntime" if gpu is None else "migraphx" if gpu.vendor == "amd" else "torch"
     best = better(None, Candidate(usual))
-    if usual == "migraphx":  # also after a failure, because another layout may be the one that is right
+    if usual == "migraphx":  # even after a failure, since another layout may work
         best = improved(best, _MIGRAPHX_SWITCHES | ({"migraphxExhaustiveTune": (True,)} if exhaustive else {}))
     if usual != "torch" and importlib.util.find_spec("torch"):
         best = better(best, Candidate("torch"))

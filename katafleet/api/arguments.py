@@ -1,4 +1,4 @@
-"""The limits on what a caller may give, for both the API and the commands' options."""
+"""Defaults, limits and checks for arguments, shared by the API and the commands' options."""
 
 import operator
 import os
@@ -17,18 +17,24 @@ GATE_WIN_PROP = 0.5
 RATE_SHARE = 0.05
 JOIN_ROWS = 20_000
 MAX_JOIN_ROWS = 500_000
-"""A shuffler holds a whole file in memory, at 8 kB a row."""
+"""The largest joined file. KataGo's shuffler holds a whole file in memory, at 8 kB a row."""
 
 
 def override_texts(overrides: object) -> list[str]:
-    """A lone text or a dict would otherwise be read letter by letter, or key by key."""
+    """Return config overrides as a list of strings.
+
+    A single string or a dict raises `InputError`, since it would be read letter by letter, or key by key.
+    """
     if isinstance(overrides, Sequence) and not isinstance(overrides, str):
         return list(map(str, overrides))
     raise InputError(f'overrides is {overrides!r:.80}: give a list of texts, such as ["maxVisits=200"]')
 
 
 def whole_number(flag: str, value: object, within: tuple[int, int] | None = None) -> int | None:
-    """As a plain `int`, also if it is NumPy's. None stays None. Like all our messages, its own name the flag."""
+    """Validate an integer argument, which may be NumPy's, and return it as an `int`. None is returned unchanged.
+
+    `within` is the inclusive range. Like all of the API's errors, these name the command-line flag.
+    """
     if value is None:
         return None
     if isinstance(value, bool) or not isinstance(value, SupportsIndex):

@@ -1,4 +1,4 @@
-"""Finds, sums up, retracts and restores a store's training data."""
+"""Lists, summarises, retracts and restores a store's training data."""
 
 import math
 import os
@@ -15,15 +15,21 @@ from katafleet.storage import open_store
 from katafleet.storage.selection import Selection
 
 Moment: TypeAlias = datetime | float | str
-"""A number counts seconds since 1970. A text is that, a time such as `2026-03-01T14:00`, or an age such as `36h`."""
+"""A point in time. A number is seconds since 1970.
+
+A string is such a number, a time such as `2026-03-01T14:00`, or an age such as `36h`.
+"""
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 _FIRST_NUMBER = 1e8
-"""A smaller number is a date or an age that lacks its marks, and no time since 1973."""
+"""The smallest string of digits that is read as Unix time, in 1973.
+
+A smaller one is more likely a date without its hyphens, or an age without its unit.
+"""
 
 
 class Select(TypedDict, total=False):
-    """Which data is meant. Those that are given must all hold."""
+    """Filters that select data. A file must match all that are given."""
 
     job: str | None
     net: str | None
@@ -34,25 +40,25 @@ class Select(TypedDict, total=False):
 
 
 def list_data(store: Location, **select: Unpack[Select]) -> list[DataEntry]:
-    """Each selected file with who made it and how, oldest first. Retracted ones are among them."""
+    """List the selected files, oldest first, with the node and device that made each. Retracted files are included."""
     return list_entries(open_store(os.fspath(store)), _selection(**select))
 
 
 def data_stats(store: Location, **select: Unpack[Select]) -> stats.DataStats:
-    """The selected data's figures, for each net and each node."""
+    """Return statistics of the selected data: in total, for each net and for each node."""
     return stats.data_stats(open_store(os.fspath(store)), _selection(**select))
 
 
 def retract(store: Location, *, yes: bool = False, **select: Unpack[Select]) -> DataChange:
-    """Take the selected files out of the store's data, and out of each mirror at its next `sync`.
+    """Remove the selected files from the store's training data, and from each mirror at its next `sync`.
 
-    Without `yes`, it only tells what it would do.
+    Without `yes`, it changes nothing and only reports what it would do.
     """
     return _change(store, _selection(**select), retracts=True, acts=yes)
 
 
 def restore(store: Location, **select: Unpack[Select]) -> DataChange:
-    """Put back those of the selected files that are retracted."""
+    """Undo the retraction of the selected files."""
     return _change(store, _selection(**select), retracts=False, acts=True)
 
 
@@ -73,7 +79,7 @@ def _selection(
     until: Moment | None = None,
 ) -> Selection:
     for flag, name in {"--job": job, "--net": net, "--node": node, "--device": device}.items():
-        if name == "":  # as from a shell variable that is not set
+        if name == "":  # probably an unset shell variable
             raise InputError(f"{flag} is empty: give a name, or leave it out")
     start = -math.inf if since is None else _seconds("--since", since)
     end = math.inf if until is None else _seconds("--until", until)

@@ -16,9 +16,11 @@ from katafleet.storage.mirror_report import MirrorReport
 def sync(
     store: Location, folder: Location, *, job: str | None = None, join: bool | int = False, keep_rows: int | None = None
 ) -> MirrorReport:
-    """Copy what `folder` lacks, of all jobs or of one. A damaged file is left out, and named in `problems`.
+    """Copy the committed data that `folder` lacks, from all jobs or from one.
 
-    `join` makes files of that many rows, or of `JOIN_ROWS` if it is true. The folder remembers it, and `keep_rows`.
+    A damaged file is skipped, and named in the report's `problems`. `join` joins small files into files of that many
+    rows, or of `JOIN_ROWS` if it is True. `keep_rows` keeps only the files with the newest rows. The folder remembers
+    both settings for later calls.
     """
     with arranged_mirror(store, folder, job, join, keep_rows) as mirror:
         return mirror.update()
@@ -28,7 +30,7 @@ def sync(
 def arranged_mirror(
     store: Location, folder: Location, job: str | None, join: bool | int, keep_rows: int | None
 ) -> Iterator[Mirror]:
-    """For one pass or many."""
+    """Open the mirror at `folder`, apply `join` and `keep_rows` to it, and yield it for one or more passes."""
     join_rows = None if isinstance(join, bool) else whole_number("--join-rows", join, (1, MAX_JOIN_ROWS))
     keep_rows = whole_number("--keep-rows", keep_rows, (1, MAX_AMOUNT))
     with _mirror_of(store, folder, job) as mirror:

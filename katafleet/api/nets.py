@@ -1,4 +1,4 @@
-"""Hands a trainer's nets to the fleet."""
+"""Publishes a trainer's nets to a model source."""
 
 import os
 
@@ -7,5 +7,5 @@ from katafleet.coordinator.nets.publishing import Published, Publisher
 
 
 def publish(folder: Location, destination: Location) -> Published:
-    """Upload the nets that `destination` lacks, in their order. A file that is no sound net is named in `problems`."""
+    """Upload the nets that `destination` lacks, oldest first. A file that is not a valid net is named in `problems`."""
     return Publisher(os.fspath(folder), os.fspath(destination)).publish()

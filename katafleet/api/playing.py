@@ -1,7 +1,8 @@
-"""Plays a job for a script, in a child process.
+"""`katafleet.run`: plays a job in a child process.
 
-Play sets the GIL's switch interval, the collector, torch's precision and the CPU affinity, and Ray sets signal handlers
-and variables and allows one driver in a process. A trainer must keep its own, and get the GPU's memory back afterwards.
+A child is needed because playing changes process-wide state: the GIL's switch interval, the garbage collector, torch's
+precision and the CPU affinity. Ray also sets signal handlers and environment variables, and allows only one driver in a
+process. A calling trainer must keep its own settings, and get the GPU's memory back afterwards.
 """
 
 import json
@@ -47,9 +48,8 @@ def run(
 ) -> RunSummary:
     """Play one job until it has `games` games or `stop` is set. The same call resumes an unfinished job.
 
-    A job with a `name` is played once, however often it is asked for.
-
-    An exception in the calling thread, such as `KeyboardInterrupt`, goes on once the live games are saved.
+    A job with a `name` is played only once, however often the call is repeated. An exception in the calling thread,
+    such as `KeyboardInterrupt`, propagates once the live games are saved.
     """
     request = {
         "store": os.fspath(store),
@@ -77,11 +77,11 @@ def run(
 
 
 class _Child:
-    """The process of `playing_child`. It gets a line with the request and one to stop, and answers in JSON lines."""
+    """The `playing_child` process. It reads one line with the request and one to stop, and writes JSON lines."""
 
     def __init__(self, request: dict[str, Any], output: IO[bytes]) -> None:
         line = json.dumps(request).encode() + b"\n"
-        # In a session of its own, so that Ctrl-C means what the caller's handler makes of it.
+        # A separate session keeps Ctrl-C from reaching the child, so that the caller's handler decides what it does.
         self._process = subprocess.Popen(
             python_command("katafleet.__main__", "main", "katafleet.api.playing_child", "main"),
             stdin=subprocess.PIPE,
@@ -96,10 +96,14 @@ class _Child:
         self._send(line)
 
     def finish(self) -> RunSummary:
-        """Have any live games saved, and wait for that. If the wait is interrupted, the child finishes alone."""
+        """Stop the child, wait until it has saved any live games, and return its summary or raise its error.
+
+        If the wait is interrupted, the child finishes on its own.
+        """
         assert self._process.stdin is not None
         with suppress(BrokenPipeError), self._process.stdin:
-            self._send(b"stop\n")  # closing would not do: a loader that the caller forked holds the pipe too
+            # Closing the pipe is not enough: a data loader that the caller forked holds it open too.
+            self._send(b"stop\n")
         self.ended.wait()
         if "summary" in self._outcome:
             return RunSummary(**self._outcome["summary"])
@@ -113,7 +117,7 @@ class _Child:
 
     def _send(self, line: bytes) -> None:
         assert self._process.stdin is not None
-        with suppress(BrokenPipeError):  # it has ended, and `finish` says how
+        with suppress(BrokenPipeError):  # the child has ended, and `finish` reports how
             self._process.stdin.write(line)
             self._process.stdin.flush()
 
@@ -122,7 +126,7 @@ class _Child:
         try:
             with self._process.stdout as lines:
                 for line in lines:
-                    with suppress(json.JSONDecodeError):  # cut short by a kill, or printed as Python started
+                    with suppress(json.JSONDecodeError):  # a line cut short by a kill, or printed as Python started
                         message = json.loads(line)
                         if "log" in message:
                             log.log(message["level"], "%s", message["log"])

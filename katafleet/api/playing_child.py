@@ -16,7 +16,10 @@ from katafleet.coordinator.run import RunRequest, play_job
 
 
 class _Caller(logging.Handler):
-    """Takes standard output for our messages, so that what a library prints cannot garble them."""
+    """Sends log messages and the result to the calling process, as JSON lines.
+
+    It takes over standard output and redirects other writers to standard error, so a library cannot garble the lines.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -25,9 +28,9 @@ class _Caller(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         if not hasattr(record, "file_only"):
-            self.tell(log=self.format(record), level=record.levelno)
+            self.send(log=self.format(record), level=record.levelno)
 
-    def tell(self, **message: object) -> None:
+    def send(self, **message: object) -> None:
         assert self.lock is not None
         with self.lock, suppress(OSError):  # the caller has died, and the games are still to be saved
             self._pipe.write(json.dumps(message) + "\n")
@@ -37,7 +40,7 @@ def main() -> None:
     caller = _Caller()
     LOGGER.setLevel(logging.INFO)
     LOGGER.addHandler(caller)
-    # Python could not end while a thread holds the lock of `sys.stdin`.
+    # Read from a duplicate of stdin, since Python cannot exit while a thread holds the lock of `sys.stdin`.
     orders = os.fdopen(os.dup(0), "rb", buffering=0)
     fields = json.loads(orders.readline())
 
@@ -50,7 +53,7 @@ def main() -> None:
             threading.Thread(target=await_stop, args=[stop], name="caller", daemon=True).start()
             config = load_config(fields.pop("config"), fields.pop("overrides"))
             summary = play_job(RunRequest(config, **fields), nullcontext(stop), nullcontext(lambda status, view: None))
-        caller.tell(summary=dataclasses.asdict(summary))
+        caller.send(summary=dataclasses.asdict(summary))
     except KatafleetError as error:
-        caller.tell(error=str(error), kinds=[kind.__name__ for kind in type(error).__mro__])
+        caller.send(error=str(error), kinds=[kind.__name__ for kind in type(error).__mro__])
     sys.exit(0)

@@ -19,10 +19,10 @@ from katafleet.worker.data.checks import check_npz
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """The rows of one training file. `rows[name]` is an array or a channel, and `len(rows)` its first dimension."""
+    """The rows of one training file. `rows[name]` is an array or a named channel, and `len(rows)` is the row count."""
 
     file: str
-    """Its path or URL."""
+    """The file's path or URL."""
     arrays: dict[str, NDArray[Any]] = field(repr=False)
     """KataGo's seven arrays, by KataGo's names."""
 
@@ -30,7 +30,10 @@ class Rows:
         return len(self.arrays[INPUTS])
 
     def __getitem__(self, name: str) -> NDArray[Any]:
-        """A channel is a view of its array, but for the input planes, which are unpacked to uint8 [..., L, L]."""
+        """Return an array or a channel.
+
+        A channel is a view, except that input planes are unpacked to uint8 [..., L, L].
+        """
         if name in self.arrays:
             return self.arrays[name]
         channel = CHANNELS[name]
@@ -41,14 +44,14 @@ class Rows:
         return np.unpackbits(values, axis=-1, count=side**2).reshape(*values.shape[:-1], side, side)
 
     def __iter__(self) -> Iterator[str]:
-        """The names of the seven arrays."""
+        """Iterate over the names of the seven arrays."""
         return iter(self.arrays)
 
 
 def read_rows(source: Location) -> Iterator[Rows]:
-    """Each training file under a store, a mirror, KataGo's output or a folder within them, oldest first.
+    """Iterate over the training files of a store, a mirror, KataGo's output or a folder within one, oldest first.
 
-    The files are those that are there at the call. One that fails the checks of `verify` raises `DamagedObject`.
+    The files are listed when this is called. A file that fails the checks of `verify` raises `DamagedObject`.
     """
     store = connect(os.fspath(source))
     is_fleet = is_fleet_store(store)

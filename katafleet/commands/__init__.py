@@ -1,6 +1,7 @@
-"""One module per command, with a function of that name or, for a group or special settings, a `register(app)`.
+"""The commands, one module each.
 
-Every module is imported to print `--help`, so it imports anything heavy inside its command's function.
+A module defines a function with its own name or, for a group or special settings, `register(app)`. Every module is
+imported to print `--help`, so each imports anything heavy inside its command's function.
 """
 
 __all__: list[str] = []

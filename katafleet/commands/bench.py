@@ -24,18 +24,20 @@ def bench(
     seconds: Annotated[float, typer.Option(min=0.1, max=A_DAY, help="How long to measure, after the warm-up.")] = 20,
     warm_up: Annotated[
         float | None,
-        typer.Option(min=0, max=A_DAY, help="Seconds of play to discard. Default: until the games are set up."),
+        typer.Option(min=0, max=A_DAY, help="Warm-up seconds to discard. Default: until the games are set up."),
     ] = None,
     versus: Annotated[
         list[str] | None,
-        typer.Option(metavar="KEY=VALUE,...", help="Also measure with these keys changed, in turns. May be repeated."),
+        typer.Option(
+            metavar="KEY=VALUE,...", help="Also measure with these keys changed, alternating. May be repeated."
+        ),
     ] = None,
     as_json: JsonOption = False,
     middle_game: Annotated[
-        bool, typer.Option("--middle-game", help="Start the games from positions that the net's policy has played to.")
+        bool, typer.Option("--middle-game", help="Start the games from middle games, played out by the net's policy.")
     ] = False,
 ) -> None:
-    """Measure real selfplay on this machine's device, with no Ray and no store."""
+    """Measure the speed of real selfplay on this machine's device, with no Ray and no store."""
     from katafleet.configs import load_config, split_overrides
     from katafleet.nn import DEFAULT_ARCHITECTURE, choose_backend, random_net, read_net
 

@@ -11,7 +11,7 @@ from katafleet.options import ConfigOption, JsonOption, SetOption
 def show(
     config: ConfigOption = configs.DEFAULT_PRESET, overrides: SetOption = None, as_json: JsonOption = False
 ) -> None:
-    """Check a selfplay, match or gatekeeper config and print the settings in force, as a config file."""
+    """Check a selfplay, match or gatekeeper config, and print its effective settings as a config file."""
     loaded = configs.load_config(config, overrides or (), kind=None)
     loaded.log_notices()
     if as_json:

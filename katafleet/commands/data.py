@@ -15,15 +15,17 @@ NAMES_SHOWN = 10
 
 Store = Annotated[str, typer.Argument(metavar="STORE", help="A folder or s3://bucket/prefix.")]
 Job = Annotated[str | None, typer.Option(metavar="NAME", help="Only this job's data.")]
-Net = Annotated[str | None, typer.Option(metavar="NAME", help="Only what is filed under this net.")]
+Net = Annotated[str | None, typer.Option(metavar="NAME", help="Only this net's data.")]
 Node = Annotated[str | None, typer.Option(metavar="NAME", help="Only games that this node finished.")]
 Device = Annotated[
-    str | None, typer.Option(metavar="GPU", help="A GPU's number on its node, or a word of its name, such as MI300X.")
+    str | None,
+    typer.Option(metavar="GPU", help="Only this GPU: its number on its node, or a word of its name, such as MI300X."),
 ]
 Since = Annotated[
-    str | None, typer.Option(metavar="TIME", help="Committed from then on: 2026-03-01T14:00, or an age such as 36h.")
+    str | None,
+    typer.Option(metavar="TIME", help="Only data committed since this time or age, such as 2026-03-01T14:00 or 36h."),
 ]
-Until = Annotated[str | None, typer.Option(metavar="TIME", help="Committed before then.")]
+Until = Annotated[str | None, typer.Option(metavar="TIME", help="Only data committed before this time or age.")]
 
 
 def list_files(
@@ -67,7 +69,7 @@ def stats(
     until: Until = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Sum up the games of each net and each node, and mark a node whose games differ from its peers'."""
+    """Show statistics for each net and each node, and flag any node whose games differ from its peers'."""
     found = katafleet.data_stats(store, job=job, net=net, node=node, device=device, since=since, until=until)
     if as_json:
         print(json.dumps(asdict(found), indent=2))
@@ -83,10 +85,12 @@ def retract(
     device: Device = None,
     since: Since = None,
     until: Until = None,
-    yes: Annotated[bool, typer.Option("--yes", help="Do it. Without this, only show what would be done.")] = False,
+    yes: Annotated[
+        bool, typer.Option("--yes", help="Make the change. Without this, only show what would change.")
+    ] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Take files out of the training data, and out of every mirror at its next `sync`."""
+    """Remove files from the training data, and from every mirror at its next `sync`."""
     change = katafleet.retract(store, yes=yes, job=job, net=net, node=node, device=device, since=since, until=until)
     last_line = "each mirror loses them at its next `sync`" if yes else "nothing is changed: add --yes to do it"
     _show_change(change, as_json, "retracted" if yes else "would retract", last_line)
@@ -100,10 +104,12 @@ def restore(
     device: Device = None,
     since: Since = None,
     until: Until = None,
-    yes: Annotated[bool, typer.Option("--yes", help="Not needed. The options of `retract` can be repeated.")] = False,
+    yes: Annotated[
+        bool, typer.Option("--yes", help="Ignored. Accepted so that the options of `retract` can be reused.")
+    ] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Put retracted files back."""
+    """Put retracted files back in the training data."""
     change = katafleet.restore(store, job=job, net=net, node=node, device=device, since=since, until=until)
     _show_change(change, as_json, "restored", "each mirror gets them at its next `sync`")
 
@@ -150,7 +156,7 @@ def _stats_table(kind: str, groups: list["katafleet.GroupStats"]) -> str:
 
 
 def register(app: typer.Typer) -> None:
-    group = typer.Typer(no_args_is_help=True, help="List, sum up, retract and restore a store's training data.")
+    group = typer.Typer(no_args_is_help=True, help="List, summarise, retract and restore a store's training data.")
     group.command("list")(list_files)
     for command in (stats, retract, restore):
         group.command()(command)

@@ -21,7 +21,7 @@ def inspect(
     overrides: SetOption = None,
     visits: Annotated[int | None, typer.Option(min=1, max=1_000_000, help="Add a search of this many visits.")] = None,
 ) -> None:
-    """Print what the engine makes of each position, as one JSON line each."""
+    """Print each position's board state, features, and optionally evaluation and search, as a JSON line."""
     from katafleet.configs import load_config, parse_config
     from katafleet.nn import check_backend_name, choose_backend, read_net
 

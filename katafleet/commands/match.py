@@ -20,16 +20,21 @@ log = logging.getLogger(__name__)
 def match(
     config: ConfigFiles,
     sgf_output_dir: Annotated[
-        str, katago_option("sgf-output-dir", metavar="DIR", help="Gets the records, and lets a stopped match resume.")
+        str,
+        katago_option(
+            "sgf-output-dir", metavar="DIR", help="The folder for game records. A stopped match resumes from it."
+        ),
     ] = "",
-    log_file: Annotated[str, katago_option("log-file", metavar="FILE", help="Gets a copy of the messages.")] = "",
+    log_file: Annotated[str, katago_option("log-file", metavar="FILE", help="Also write the log to this file.")] = "",
     override_config: Overrides = None,
-    seed: Annotated[int | None, typer.Option(metavar="N", min=0, max=MAX_SEED, help="Default: random.")] = None,
+    seed: Annotated[
+        int | None, typer.Option(metavar="N", min=0, max=MAX_SEED, help="The random seed. Default: random.")
+    ] = None,
     backend: BackendOption = "auto",
     no_ray: NoRayOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Play bots against each other, under the flags of `katago match`."""
+    """Play bots against each other. Takes the flags of `katago match`."""
     from katafleet.coordinator.hosts.signals import stop_request
     from katafleet.coordinator.matches.playing import play_match
     from katafleet.coordinator.matches.specs import read_match

@@ -23,7 +23,9 @@ ForceOption = Annotated[bool, typer.Option("--force", help="Replace FILE if it e
 
 
 def new(
-    architecture: Annotated[str, typer.Argument(metavar="ARCH", help="Such as tiny, b6c96 or b18c384nbt.")],
+    architecture: Annotated[
+        str, typer.Argument(metavar="ARCH", help="An architecture, such as tiny, b6c96 or b18c384nbt.")
+    ],
     file: Annotated[Path, typer.Argument(metavar="FILE", help="Where to write it, such as model.bin.gz.")],
     seed: Annotated[int, typer.Option("--seed", metavar="N", help="The same seed gives the same net.")] = 0,
     force: ForceOption = False,
@@ -52,11 +54,11 @@ def export(
     net: NetArgument,
     file: Annotated[Path, typer.Argument(metavar="FILE", help="Where to write it, such as model.onnx.")],
     size: Annotated[int, typer.Option("--size", metavar="N", min=2, max=19, help="The longest board side.")] = 19,
-    half: Annotated[bool, typer.Option("--fp16", help="The FP16 graph that MIGraphX runs.")] = False,
+    half: Annotated[bool, typer.Option("--fp16", help="Export the FP16 graph that MIGraphX runs.")] = False,
     force: ForceOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Write a net's ONNX graph."""
+    """Export a net as an ONNX graph."""
     from katafleet.nn import read_net
     from katafleet.nn.files import write_user_file
     from katafleet.nn.graph.onnx_graph import export_graph
@@ -73,13 +75,13 @@ def export(
 def publish(
     folder: Annotated[str, typer.Argument(metavar="DIR", help="Where the trainer puts its nets.")],
     destination: Annotated[str, typer.Argument(metavar="DEST", help="The job's --model: a folder or s3:// prefix.")],
-    watch: Annotated[bool, typer.Option("--watch", help="Go on uploading new nets until stopped.")] = False,
+    watch: Annotated[bool, typer.Option("--watch", help="Keep uploading new nets until stopped.")] = False,
     interval: Annotated[
         float, typer.Option(metavar="SECONDS", min=0.05, max=86_400, help="The pause between passes of --watch.")
     ] = 5.0,
     as_json: JsonOption = False,
 ) -> None:
-    """Upload a trainer's nets in their order, so that jobs play only the newest."""
+    """Upload a trainer's nets to a model source in order, so that jobs play only the newest."""
     from katafleet.coordinator.nets.publishing import Publisher
     from katafleet.storage.watching import passes
 

@@ -19,12 +19,14 @@ def rate(
         str | None, typer.Option(metavar="NAME", help="Only this match, or this job's gates and rating matches.")
     ] = None,
     prior_games: Annotated[
-        float, typer.Option(metavar="N", help="Even games against Elo 0 that each player is taken to have played.")
+        float, typer.Option(metavar="N", help="The prior: give each player this many drawn games against Elo 0.")
     ] = 2.0,
-    black_advantage: Annotated[bool, typer.Option("--black-advantage", help="Also fit what Black is worth.")] = False,
+    black_advantage: Annotated[
+        bool, typer.Option("--black-advantage", help="Also estimate Black's advantage in Elo.")
+    ] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Give Elo ratings with error bars, from the matches of a store or from records."""
+    """Compute Elo ratings with error bars, from a store's matches or from SGF records."""
     from katafleet.coordinator.ratings.table import rate_players
 
     if not (places := [*(sources or ()), *filter(None, [store])]):

@@ -32,16 +32,30 @@ def run(
     store: StoreOption = DEFAULT_STORE,
     games: Annotated[
         int | None,
-        typer.Option(metavar="N", min=1, help=f"Default: {TRIAL_GAMES} with the default config, else until stopped."),
+        typer.Option(
+            metavar="N",
+            min=1,
+            help=f"Games to play. Default: {TRIAL_GAMES} with the default config, else until stopped.",
+        ),
     ] = None,
     backend: BackendOption = "auto",
     workers: Annotated[
         int | None,
-        typer.Option(metavar="N", min=1, max=MAX_WORKERS, help="Default: one for each GPU, or one on all CPU cores."),
+        typer.Option(
+            metavar="N",
+            min=1,
+            max=MAX_WORKERS,
+            help="The number of workers. Default: one for each GPU, or one on all CPU cores.",
+        ),
     ] = None,
     seed: Annotated[
         int | None,
-        typer.Option(metavar="N", min=0, max=MAX_SEED, help="With one CPU worker and thread, a run repeats exactly."),
+        typer.Option(
+            metavar="N",
+            min=0,
+            max=MAX_SEED,
+            help="The random seed. With one CPU worker and one thread, a run repeats exactly.",
+        ),
     ] = None,
     address: Annotated[
         str | None,
@@ -53,7 +67,11 @@ def run(
     ] = None,
     name: Annotated[
         str | None,
-        typer.Option("--name", metavar="NAME", help="Play the job of this name once, however often this is started."),
+        typer.Option(
+            "--name",
+            metavar="NAME",
+            help="Name the job, so that it is played only once even if the command is repeated.",
+        ),
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -78,7 +96,7 @@ def run(
 
 
 def play(request: "RunRequest", as_json: bool = False) -> None:
-    """What `katafleet.run` does in a child, in this process: a signal stops it, and its progress is shown."""
+    """Play a job in this process until it ends or a signal stops it, showing progress, and print its summary."""
     from katafleet.coordinator.hosts.signals import stop_request
     from katafleet.coordinator.reporting.progress import progress_display
     from katafleet.coordinator.run import play_job

@@ -13,17 +13,21 @@ from katafleet.options import BackendOption, JsonOption, NoRayOption
 
 def selfplay(
     config: ConfigFiles,
-    models_dir: Annotated[str, katago_option("models-dir", metavar="DIR", help="Watched for the newest net.")],
-    output_dir: Annotated[str, katago_option("output-dir", metavar="DIR", help="Gets MODEL/tdata/ and MODEL/sgfs/.")],
+    models_dir: Annotated[
+        str, katago_option("models-dir", metavar="DIR", help="The folder to watch for the newest net.")
+    ],
+    output_dir: Annotated[
+        str, katago_option("output-dir", metavar="DIR", help="The folder for MODEL/tdata/ and MODEL/sgfs/.")
+    ],
     max_games_total: Annotated[
-        int | None, katago_option("max-games-total", metavar="N", min=1, help="Default: until stopped.")
+        int | None, katago_option("max-games-total", metavar="N", min=1, help="Games to play. Default: until stopped.")
     ] = None,
     override_config: Overrides = None,
     backend: BackendOption = "auto",
     no_ray: NoRayOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """`run` under the flags of `katago selfplay`, for KataGo's training scripts."""
+    """Play selfplay as `run` does, with the flags of `katago selfplay`, for KataGo's training scripts."""
     from katafleet.coordinator.run import RunRequest
 
     if not models_dir.startswith("s3://") and not (models_dir and user_path(models_dir).is_dir()):

@@ -20,7 +20,8 @@ def serve(
         int | None, typer.Option(metavar="N", min=1, max=1024, help="CPU workers on each node, if there are no GPUs.")
     ] = None,
     dashboard: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT", help="For the dashboard and /metrics. Default: 127.0.0.1:8470.")
+        str | None,
+        typer.Option(metavar="HOST:PORT", help="Serve the dashboard and /metrics here. Default: 127.0.0.1:8470."),
     ] = None,
 ) -> None:
     """Play the store's submitted jobs on a Ray cluster, until stopped."""

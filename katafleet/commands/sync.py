@@ -19,13 +19,13 @@ if TYPE_CHECKING:
 SHUFFLER_MIN_ROWS = 250_000
 INTERVAL = 5.0
 JOINING_INTERVAL = 30.0
-"""Each pass with new rows writes the newest joined file again."""
+"""The default pause is longer when joining, since each pass with new rows rewrites the newest joined file."""
 
 
 def sync(
     store: Annotated[str, typer.Argument(metavar="STORE", help="A folder or s3://bucket/prefix.")],
     folder: Annotated[str, typer.Argument(metavar="DIR", help="The folder that KataGo's shuffler reads.")],
-    watch: Annotated[bool, typer.Option("--watch", help="Go on copying new data until stopped.")] = False,
+    watch: Annotated[bool, typer.Option("--watch", help="Keep copying new data until stopped.")] = False,
     interval: Annotated[
         float | None,
         typer.Option(
@@ -36,12 +36,12 @@ def sync(
         ),
     ] = None,
     job: Annotated[str | None, typer.Option(metavar="NAME", help="Copy only this job's data.")] = None,
-    join: Annotated[bool, typer.Option("--join", help="Join the files into large ones, from now on.")] = False,
+    join: Annotated[bool, typer.Option("--join", help="Join small files into large ones. DIR remembers this.")] = False,
     join_rows: Annotated[
-        int | None, typer.Option(metavar="N", help=f"Join them into files of this many rows. Default: {JOIN_ROWS}.")
+        int | None, typer.Option(metavar="N", help=f"Join into files of this many rows. Default: {JOIN_ROWS}.")
     ] = None,
     keep_rows: Annotated[
-        int | None, typer.Option(metavar="N", help="Keep only the files with the newest N rows, from now on.")
+        int | None, typer.Option(metavar="N", help="Keep only the files with the newest N rows. DIR remembers this.")
     ] = None,
     as_json: JsonOption = False,
 ) -> None:

@@ -20,7 +20,7 @@ def tune(
     ] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Time this device's back ends and settings, and save the fastest that passes the self-check for `auto`."""
+    """Time this device's back ends and settings, and save the fastest valid choice for `--backend auto`."""
     from katafleet.tuning import tune_device
 
     tuning = tune_device(config, overrides or (), model, seconds, exhaustive)

@@ -11,11 +11,11 @@ from katafleet.options import JsonOption
 
 def verify(
     store: Annotated[
-        str, typer.Argument(metavar="STORE", help="A store, a folder that `sync` wrote, or one of KataGo's output.")
+        str, typer.Argument(metavar="STORE", help="A store, a folder that `sync` wrote, or KataGo's output folder.")
     ],
     as_json: JsonOption = False,
 ) -> None:
-    """Check every training file and game record, and find repeated games."""
+    """Check every training file and game record, and look for duplicate games."""
     from katafleet.worker.verify import verify as verify_data
 
     verdict = verify_data(store)

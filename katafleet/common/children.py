@@ -8,7 +8,7 @@ from pathlib import Path
 IMPORT_ROOT = Path(__file__).resolve().parents[2]
 """The folder that holds the `katafleet` package."""
 
-# The root is on the path only while `katafleet` is imported, so that nothing else in it can hide a library.
+# The root is on the path only while `katafleet` is imported, so that nothing else in it can shadow a library.
 _START = """
 import importlib, sys
 root, module, function, *arguments = sys.argv[1:]
@@ -20,7 +20,7 @@ getattr(importlib.import_module(module), function)(*arguments)
 
 
 def python_command(module: str, function: str, *arguments: str) -> list[str]:
-    """The command that calls `module.function(*arguments)` in a new process, ignoring modules in the current folder."""
+    """Return a command that calls `module.function(*arguments)` in a new Python, ignoring the current folder."""
     return [sys.executable, "-P", "-c", _START, str(IMPORT_ROOT), module, function, *arguments]
 
 

@@ -10,7 +10,7 @@ from katafleet.common.errors import InputError
 
 
 def user_path(name: str | Path) -> Path:
-    """A path as it was typed, with any leading `~` resolved."""
+    """Return a path that the user typed, with any leading `~` expanded."""
     try:
         return Path(name).expanduser()
     except RuntimeError:
@@ -18,7 +18,10 @@ def user_path(name: str | Path) -> Path:
 
 
 def cache_dir(*parts: str) -> Path:
-    """A writable folder under `KATAFLEET_CACHE`, the user's cache folder or, failing that, the temporary folder."""
+    """Create and return a writable cache folder, with `parts` as its subfolders.
+
+    It is under `KATAFLEET_CACHE` if that is set, and otherwise under the user's cache folder or the temporary folder.
+    """
     if chosen := os.environ.get("KATAFLEET_CACHE"):
         if folder := _writable(Path(chosen, *parts)):
             return folder

@@ -1,16 +1,16 @@
-"""Tables for people and for scripts alike."""
+"""Formats plain-text tables and times that both people and scripts can read."""
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 
 def time_text(seconds: float) -> str:
-    """In this machine's zone, as `--since` and `--until` take it."""
+    """Format a Unix time as ISO 8601 in the local time zone, which `--since` and `--until` accept."""
     return datetime.fromtimestamp(seconds).astimezone().isoformat(timespec="seconds")
 
 
 def plain_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """Names stay as they were typed, but for what a terminal would obey, and a row stays on one line."""
+    """Format an aligned table with one line for each row. Cells are verbatim, but unprintable characters become `?`."""
     from rich.console import Console
     from rich.table import Table
 
