@@ -37,7 +37,7 @@ def _new_lane(folder: Path) -> tuple[Store, Lane]:
 
 
 def cost(*arguments: object) -> str:
-    """Of one `katafleet` command."""
+    """Runs one `katafleet` command, and describes its wall time, CPU time and peak memory."""
     before = os.times()
     command = [sys.executable, "-c", _MEASURED, *map(str, arguments)]
     peak_kib = int(subprocess.run(command, check=True, capture_output=True).stderr.split()[-1])
@@ -47,7 +47,7 @@ def cost(*arguments: object) -> str:
 
 
 def verify_and_sync(folder: Path, games: int) -> None:
-    """Real rows and records of small boards, from a stand-in for the search."""
+    """Times `verify` and `sync` on real rows and records of small boards, made with a fake search."""
     store, lane = _new_lane(folder / "store")
     config = small_config()
     for wanted in (0, games, 10 * games):
@@ -59,7 +59,7 @@ def verify_and_sync(folder: Path, games: int) -> None:
 
 
 def large_commit(folder: Path, games: int = 1024, game_bytes: int = 50_000) -> None:
-    """The CPU time of saving an engine's games, and how much of it another Python thread could use."""
+    """Measures the CPU time of saving an engine's games, and the longest time that it blocks another Python thread."""
     _, lane = _new_lane(folder)
     live = {lane.mint(): bytes(random.choices(range(16), k=game_bytes)) for _ in range(games)}
     worker = threading.Thread(target=lane.commit, args=(Batch(live=live),))
@@ -78,7 +78,7 @@ def large_commit(folder: Path, games: int = 1024, game_bytes: int = 50_000) -> N
 
 
 def large_job(folder: Path, lanes: int = 1000) -> None:
-    """Markers make the number of commits irrelevant, so each lane has only its first."""
+    """Times reading a large job's progress. With markers the number of commits is irrelevant, so each lane has one."""
     store, _ = _new_lane(folder)
     job = Jobs(store).get(1)
     for lane in range(1, lanes):

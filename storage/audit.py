@@ -1,4 +1,4 @@
-"""Checks that a job's books add up. They name what is lost, where nothing that is left can stand in for it."""
+"""Checks that a job's commits and tickets add up, and reports any loss that cannot be repaired."""
 
 from collections import defaultdict
 
@@ -18,9 +18,9 @@ from katafleet.storage.tickets import Ledger
 
 
 def confirm_games(store: Store, job: Job) -> tuple[int, int]:
-    """The games and rows of a finished job, from all its commits, once each of their files is seen at its full size.
+    """Returns a finished job's games and rows, after reading all its commits and checking each file's size.
 
-    Raises `DamagedObject` unless they are the games that the job was for, each once.
+    Raises `DamagedObject` unless the commits hold exactly the games that were asked for, each once.
     """
     places = [(lane, n + 1) for lane, last in last_commit_numbers(store, job.id).items() for n in range(last)]
     tickets: set[int] = set()
@@ -49,6 +49,7 @@ def confirm_games(store: Store, job: Job) -> tuple[int, int]:
 
 
 def _recover(store: Store, job: Job, file: DataFile, commit: Commit) -> None:
+    """Publishes a file that the listing lacks. Raises `DamagedObject` if it is then still missing or damaged."""
     publish(store, job, commit)
     data = store.get_expected(file.key)
     if data is None or len(data) != file.size:
@@ -61,7 +62,10 @@ def _see_verify(store: Store) -> str:
 
 
 def check_tickets(store: Store, job: Job, progress: Progress) -> None:
-    """Raise `DamagedObject` if a job of N games has nothing in play and can never end. Cheap unless that seems so."""
+    """Raises `DamagedObject` if a job of N games has no game in play and has lost tickets, so that it can never end.
+
+    It reads the lanes' commits only if the progress suggests such a loss.
+    """
     if job.spec.games is None or progress.open_tickets:
         return
     ledger = Ledger(store, job)
@@ -71,9 +75,9 @@ def check_tickets(store: Store, job: Job, progress: Progress) -> None:
     numbers = last_commit_numbers(store, job.id)
     commits = [read_commit(store, job.id, lane, number) for lane, number in numbers.items() if number]
     heads = {commit.lane: LaneHead.of(commit) for commit in commits}
-    if Progress(heads).reached_end(job):  # the workers of a gate that is decided give up their tickets
+    if Progress(heads).reached_end(job):  # the workers of a decided gate drop their tickets
         return
-    ledger.refresh(sure=True)
+    ledger.refresh(thorough=True)
     # A transfer that is under way may be in neither lane's tickets.
     asked = sum(len(commit.request.saved + commit.request.unstarted) for commit in commits if commit.request)
     lost = job.spec.games - asked - _accounted_for(ledger, list(heads.values()))
@@ -89,5 +93,6 @@ def check_tickets(store: Store, job: Job, progress: Progress) -> None:
 
 
 def _accounted_for(ledger: Ledger, heads: list[LaneHead]) -> int:
+    """Counts the tickets that are unclaimed, granted, open or finished."""
     held = (head.games + head.open_tickets + len(ledger.granted(head.lane, head.received_below)) for head in heads)
     return ledger.unclaimed + sum(held)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from katafleet.storage import keys
 from katafleet.storage.errors import StoreUnavailable
 
-ASKS = 3
-"""How often the store is asked for something that ought to be there, before it counts as missing."""
+MAX_ATTEMPTS = 3
+"""How many times an object that should exist is requested before it counts as missing."""
 _MAX_SENTINELS = 2
 
 
@@ -19,28 +19,35 @@ class Entry:
     key: str
     size: int
     modified: float
-    """Seconds since 1970. Too coarse on S3 to order writes by."""
+    """The modification time, in seconds since 1970. On S3 it is too coarse to order writes by."""
 
 
 class Store(ABC):
-    """Objects by key, each written whole or not at all.
+    """A key-value store in which each object is written atomically.
 
-    Keys use `/` and are relative to `url`. Every method is thread-safe and may raise `StoreUnavailable`.
-    Any one answer of "not found" may be false, so nothing may be deleted or decided for good because of one.
+    Keys use `/` and are relative to `url`. Every method is thread-safe and may raise `StoreUnavailable`. Any single
+    "not found" may be false, so it must never be the only reason for a deletion or a final decision.
     """
 
     url: str
     sentinels: tuple[tuple[str, bytes], ...] = ()
-    """Objects that never change. Where none of them is found, the store is gone or is another, which is an outage."""
+    """The keys and contents of objects that never change, which identify this store.
+
+    If none of them is found, the store is gone or has been replaced, and that counts as an outage.
+    """
 
     def add_sentinel(self, key: str, data: bytes) -> None:
-        """Two are kept, so that the loss of one is no outage. The format's mark, which any store has, gives way."""
-        telling = {old: content for old, content in self.sentinels if old != keys.FORMAT}
-        self.sentinels = tuple((telling | {key: data}).items())[:_MAX_SENTINELS]
+        """Remembers an object that identifies this store.
+
+        The first two are kept, so that losing one is not an outage. `format.json` is the same in every store, so it is
+        dropped as soon as another sentinel is added.
+        """
+        distinctive = {old: content for old, content in self.sentinels if old != keys.FORMAT}
+        self.sentinels = tuple((distinctive | {key: data}).items())[:_MAX_SENTINELS]
 
     def _check_sentinels(self, read: Callable[[str], bytes | None]) -> None:
         sentinels = self.sentinels
-        if sentinels and not any(read(key) == data for _ in range(ASKS) for key, data in sentinels):
+        if sentinels and not any(read(key) == data for _ in range(MAX_ATTEMPTS) for key, data in sentinels):
             key = sentinels[0][0]
             what = "is gone" if read(key) is None else "has been replaced by another"
             raise StoreUnavailable(
@@ -49,11 +56,11 @@ class Store(ABC):
 
     @abstractmethod
     def get(self, key: str) -> bytes | None:
-        """The object, or None if there is none."""
+        """Returns the object's content, or None if there is no such object."""
 
     def get_expected(self, key: str) -> bytes | None:
-        """`get`, for an object that ought to be there. If the whole store is missing with it, that is an outage."""
-        for _ in range(ASKS - 1):
+        """Like `get`, but retries, for an object that should exist. Raises `StoreUnavailable` if the store is gone."""
+        for _ in range(MAX_ATTEMPTS - 1):
             if (data := self.get(key)) is not None:
                 return data
         self._check_sentinels(self.get)
@@ -64,12 +71,12 @@ class Store(ABC):
 
     @abstractmethod
     def put(self, key: str, data: bytes) -> None:
-        """Write durably, replacing what is there."""
+        """Writes an object durably, replacing any existing one."""
 
     def create(self, key: str, data: bytes) -> bool:
-        """Write only if the key is absent, and say whether it now holds `data`.
+        """Writes an object only if the key is absent. Returns whether the key now holds `data`.
 
-        A write whose reply was lost is refused when it is repeated, so a refusal is checked against the content.
+        A write whose reply was lost is refused when it is retried, so after a refusal the stored content is compared.
         """
         if self.put_if_absent(key, data):
             return True
@@ -78,23 +85,24 @@ class Store(ABC):
         return found == data
 
     @abstractmethod
-    def put_if_absent(self, key: str, data: bytes) -> bool: ...
+    def put_if_absent(self, key: str, data: bytes) -> bool:
+        """Writes an object only if the key is absent. Returns False if the write was refused."""
 
     @abstractmethod
     def move(self, source: str, target: str, modified: float) -> bool:
-        """Give an object another key and, on a disk, another time. False if `source` is not found.
+        """Renames an object and, on a disk, sets its modification time. Returns False if `source` is not found.
 
-        The source goes only once the target is known to be there.
+        The source is deleted only once the target is known to exist.
         """
 
     @abstractmethod
     def delete(self, key: str) -> None:
-        """Remove the object, if there is one."""
+        """Removes the object, if there is one."""
 
     @abstractmethod
     def list(self, folder: str = "") -> Iterator[Entry]:
-        """Every object under `folder`, which is empty or ends in `/`, at any depth and in no promised order."""
+        """Yields every object under `folder`, at any depth and in any order. `folder` is empty or ends in `/`."""
 
     @abstractmethod
     def folders(self, folder: str = "") -> Iterator[str]:
-        """The folders directly in `folder`, each as a prefix that ends in `/`."""
+        """Yields the folders directly in `folder`, each as a prefix that ends in `/`."""

@@ -1,4 +1,4 @@
-"""Keeps rows of two sizes out of one folder, where KataGo's shuffler would crash on them."""
+"""Keeps rows of different board sizes out of one folder, since KataGo's shuffler crashes on a mix."""
 
 import io
 import re
@@ -12,7 +12,11 @@ from katafleet.storage.base import Store
 
 
 def check_board_len(store: Store, job_folder: str, board_len: int, other_jobs: Container[str] = ()) -> None:
-    """Looks at the data itself, since it may come from `katago selfplay`. The folders of `other_jobs` hold no model."""
+    """Raises `InputError` if the job's folder already holds rows with another `dataBoardLen`.
+
+    It reads a data file, since the data may come from `katago selfplay`. `other_jobs` are subfolders to skip, which
+    belong to other jobs and not to a model.
+    """
     for model_folder in (folder for folder in store.folders(job_folder) if folder not in other_jobs):
         files = (entry.key for entry in store.list(keys.rows_folder(model_folder)) if entry.key.endswith(".npz"))
         key = next(files, None)

@@ -1,4 +1,4 @@
-"""A commit: all that a lane has at one instant."""
+"""The commit document, which records the whole state of a lane at one instant."""
 
 import os
 import secrets
@@ -23,7 +23,7 @@ NO_TAG = "00000000"
 
 
 class Holder(DocumentPart):
-    """One worker, for as long as it lives."""
+    """Identifies the worker that holds a lane. Each new worker gets a new token."""
 
     token: Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")]
     node: str
@@ -37,7 +37,7 @@ class Holder(DocumentPart):
 
 @cache
 def _machine() -> str:
-    """Equal for processes that see the same process ids."""
+    """Returns a tag that is the same for all processes that share a machine, a boot and a PID namespace."""
     parts = [socket.gethostname()]
     with suppress(OSError):
         parts += [Path("/proc/sys/kernel/random/boot_id").read_text(), str(Path("/proc/self/ns/pid").readlink())]
@@ -45,7 +45,7 @@ def _machine() -> str:
 
 
 def has_ended(machine: str, pid: int) -> bool:
-    """Whether a holder is known to be dead, which spares a restart on the same machine the wait for its lease."""
+    """True if the holder is known to be dead. A restart on the same machine then need not wait for its lease."""
     if machine != _machine():
         return False
     with suppress(psutil.Error):
@@ -60,23 +60,24 @@ def _data_key(key: str) -> str:
 
 
 class DataFile(DocumentPart):
-    """A file of rows, records or settings, as its commit names it."""
+    """A commit's entry for one file of rows, game records or settings."""
 
     key: Annotated[str, AfterValidator(_data_key)]
     sha256: Sha256
     size: Count
     net: str
     games: Count = 0
-    """In an `.sgfs` file."""
+    """The number of games, if it is an `.sgfs` file."""
     rows: Count = 0
-    """In an `.npz` file."""
+    """The number of rows, if it is an `.npz` file."""
 
     def staged_key(self, job_id: int, lane: int, commit: int) -> str:
+        """Returns the key under which the file waits until it is published."""
         return keys.staged(job_id, lane, commit, f"{self.key} {self.sha256}")
 
 
 class ShardRecord(DocumentPart):
-    """What else is known of the games in an `.sgfs` file."""
+    """The config and statistics of the games in one `.sgfs` file."""
 
     config: str
     """The hash in the name of the `.cfg` file that they were played under."""
@@ -84,22 +85,22 @@ class ShardRecord(DocumentPart):
 
 
 class Snapshot(DocumentPart):
-    """Names an object with a lane's saved games."""
+    """Refers to an object that holds a lane's saved games."""
 
     commit: Count
-    """The commit that it was written for."""
+    """The number of the commit that it was written for."""
     sha256: Sha256
 
 
 class CommitRef(DocumentPart):
-    """Names a commit of the same job."""
+    """Refers to a commit of the same job."""
 
     lane: Count
     number: Count
 
 
 class Request(DocumentPart):
-    """Tickets asked of a released lane. They are the asker's if the commit at `answer` gives them."""
+    """Asks a released lane for some of its tickets. They change lanes only if the commit at `answer` grants them."""
 
     answer: CommitRef
     saved: tuple[Count, ...]
@@ -111,59 +112,63 @@ class Commit(Document):
 
     lane: Count
     number: Count
-    """Counts a lane's commits from 1."""
+    """The commit's position in its lane, from 1."""
     time: Time
     node: str = ""
     holder: Holder | None = None
-    """None once the lane is released."""
+    """The worker that holds the lane, or None if the lane is released."""
     expires: Time = 0.0
-    """When others may take the lane, unless the holder commits again."""
+    """The end of the lease: others may take the lane after this time, unless the holder commits again."""
 
     finished: tuple[Count, ...] = ()
     """The tickets of the games in `files`."""
     files: tuple[DataFile, ...] = ()
     results: tuple[GameResult, ...] = ()
-    """In a match, one for each of `finished`."""
+    """In a match, the result of each game in `finished`."""
     precision: str = ""
-    """What the worker that finished those games computed in. A match's bots may have several, between commas."""
+    """The precision in which those games were finished. If a match's bots differ, a comma-separated list."""
     backend: str = ""
     device: str = ""
-    """Its name."""
+    """The device's name."""
     gpu: str = ""
-    """Which of its node's devices it is."""
+    """Which of the node's devices the worker used."""
     shards: tuple[ShardRecord, ...] = ()
-    """In selfplay, one for each `.sgfs` file in `files`."""
+    """In selfplay, one record for each `.sgfs` file in `files`."""
 
     saved: tuple[Count, ...] = ()
     """The lane's open tickets whose games are in `snapshots`."""
     unstarted: tuple[Count, ...] = ()
-    """Its other open tickets."""
+    """The lane's open tickets that have no saved game."""
     snapshots: tuple[Snapshot, ...] = ()
-    """Where two hold the same game, the later one counts."""
+    """The objects with the saved games. If two hold the same game, the later one counts."""
     received_below: Count = 0
-    """The lane has taken in all that was granted to it below this ticket."""
+    """The lane has received every ticket below this number that was granted to it."""
 
     request: Request | None = None
+    """The tickets that this commit asks another lane for, if any."""
     gives_to: CommitRef | None = None
     """The commit whose request this one grants."""
 
     games: Count = 0
     rows: Count = 0
-    """Totals of the whole lane."""
+    """`games` and `rows` are totals over all the lane's commits so far."""
     net_tag: Tag = NO_TAG
     net_rows: Count = 0
-    """The lane's rows from the net in play."""
+    """The lane's rows from the net in play, which `net_tag` identifies."""
     tally: Tally = Tally()
-    """All the lane's results."""
+    """All the lane's match results so far."""
     device_ms: Count = 0
-    """How long workers have held the lane."""
+    """The total time for which workers have held the lane."""
 
     @property
     def place(self) -> CommitRef:
         return CommitRef(lane=self.lane, number=self.number)
 
     def following(self, time: float, **changes: Any) -> "Commit":
-        """The next commit: the same tickets, saved games and totals, nothing finished, and no holder."""
+        """Returns the lane's next commit, with `changes` applied.
+
+        By default it keeps the tickets, saved games and totals, and has no finished games and no holder.
+        """
         totals = ("games", "rows", "net_tag", "net_rows", "tally", "device_ms")
         carried = ("saved", "unstarted", "snapshots", "received_below", *totals)
         fields = {name: getattr(self, name) for name in carried} | changes
@@ -177,6 +182,7 @@ class Commit(Document):
 
 
 def read_commit(store: Store, job_id: int, lane: int, number: int) -> Commit:
+    """Reads one commit. Raises `DamagedObject` if it is missing, corrupt or under the wrong key."""
     key = keys.commit(job_id, lane, number)
     commit = Commit.read(store, key)
     if (commit.lane, commit.number) != (lane, number):

@@ -1,4 +1,4 @@
-"""The files that finished games are published as."""
+"""Turns shards of finished games into the files that a commit publishes."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -66,7 +66,7 @@ def config_stem(job: Job, config_revision: int) -> str:
 
 
 def _stem(data: bytes) -> str:
-    """Sixteen hex digits, as KataGo names its files."""
+    """Returns a file name of sixteen hex digits, like KataGo's, from the hash of the content."""
     return sha256_of(data)[:16].upper()
 
 

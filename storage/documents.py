@@ -1,4 +1,4 @@
-"""How objects under `_fleet/` are written: with a format version and a checksum, and never pickled."""
+"""The formats of the objects under `_fleet/`. Each has a format version and a checksum, and none is pickled."""
 
 import hashlib
 import re
@@ -27,13 +27,13 @@ _BLOB = re.compile(rb"katafleet (\d{1,9}) ([0-9a-f]{64})\n")
 
 
 class DocumentPart(Frozen):
-    """A part of a document."""
+    """A strictly validated record that can be nested in a `Document`."""
 
     model_config = ConfigDict(extra="forbid", strict=True)
 
 
 class Document(DocumentPart):
-    """A JSON object: `{"format": 1, "crc32": ..., "body": {...}}`."""
+    """A record that is stored as the JSON object `{"format": 1, "crc32": ..., "body": {...}}`."""
 
     def to_bytes(self) -> bytes:
         body = self.model_dump_json().encode()
@@ -41,6 +41,7 @@ class Document(DocumentPart):
 
     @classmethod
     def from_bytes(cls, data: bytes, label: str) -> Self:
+        """Parses a stored document. Raises `DamagedObject` if it is corrupt, or `InputError` for a newer format."""
         header = _DOCUMENT.match(data)
         if header is None or len(data) > MAX_DOCUMENT_BYTES:
             raise DamagedObject(f"{label} is damaged: it is not a katafleet document. Restore it from a backup")
@@ -60,38 +61,43 @@ class Document(DocumentPart):
 
     @classmethod
     def find(cls, store: Store, key: str) -> Self | None:
+        """Reads a document that may be absent. Returns None if it is."""
         data = store.get(key)
         return None if data is None else cls.from_bytes(data, f"{store.url}/{key}")
 
     @classmethod
     def read(cls, store: Store, key: str) -> Self:
+        """Reads a document that should exist. Raises `DamagedObject` if it does not."""
         return cls.from_bytes(read_expected(store, key), f"{store.url}/{key}")
 
 
 def read_expected(store: Store, key: str) -> bytes:
+    """Returns the content of an object that should exist. Raises `DamagedObject` if it does not."""
     if (data := store.get_expected(key)) is None:
         raise DamagedObject(f"{store.url}/{key} is missing. Restore it from a backup")
     return data
 
 
 def numbers_in(listed: Iterable[str]) -> set[int]:
+    """Returns the numbers that the listed keys or folders are named by."""
     return {number for key in listed if (number := keys.number_in(key)) is not None}
 
 
-def last_in_log(store: Store, key_of: Callable[[int], str], known: int = 0, *, sure: bool = False) -> int:
-    """The number of the last entry of a log that counts from 1; 0 if it is empty.
+def last_in_log(store: Store, key_of: Callable[[int], str], known: int = 0, *, thorough: bool = False) -> int:
+    """Returns the number of the last entry in a log that counts from 1, or 0 if the log is empty.
 
-    Entry `known` exists. One request if nothing is new, and about 2 log2(n) for n new entries. A poll may be misled by
-    a false "not found", and the next puts it right. With `sure`, or with no known entry, the end is asked for again,
-    and a missing entry is looked past.
+    Entry `known` is known to exist. The search takes one request if nothing is new, and about 2 log2(n) for n new
+    entries. A false "not found" can make it stop early, which the next poll corrects. With `thorough`, or with no known
+    entry, it checks the end again and looks past a single missing entry.
     """
     last = _before_first_absence(store, key_of, known)
-    while (sure or not known) and (found := next((n for n in (last + 2, last + 1) if store.exists(key_of(n))), 0)):
+    while (thorough or not known) and (found := next((n for n in (last + 2, last + 1) if store.exists(key_of(n))), 0)):
         last = _before_first_absence(store, key_of, found)
     return last
 
 
 def _before_first_absence(store: Store, key_of: Callable[[int], str], known: int) -> int:
+    """Returns the last entry before a missing one, by an exponential search from `known`."""
     step = 1
     while store.exists(key_of(known + step)):
         known += step
@@ -108,12 +114,12 @@ def sha256_of(data: bytes) -> str:
 
 
 def wrap_blob(payload: bytes) -> bytes:
-    """Binary data behind one line: `katafleet FORMAT SHA256`."""
+    """Prefixes binary data with the header line `katafleet FORMAT SHA256`."""
     return b"".join((f"katafleet {FORMAT_VERSION} {sha256_of(payload)}\n".encode(), payload))
 
 
 def put_blob(store: Store, key: str, payload: bytes) -> bool:
-    """Write it, unless a sound copy is there. False if one was."""
+    """Writes a blob unless an intact copy is already stored. Returns whether it wrote."""
     blob = wrap_blob(payload)
     if store.get(key) == blob:
         return False
@@ -122,6 +128,7 @@ def put_blob(store: Store, key: str, payload: bytes) -> bool:
 
 
 def unwrap_blob(data: bytes | None, label: str) -> bytes:
+    """Returns a blob's payload. Raises `DamagedObject` if the blob is missing or corrupt."""
     if data is None:
         raise DamagedObject(f"{label} is missing")
     header = _BLOB.match(data)

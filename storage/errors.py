@@ -1,4 +1,4 @@
-"""What can go wrong with a store."""
+"""The errors that stores raise."""
 
 from katafleet.common.errors import InputError, KatafleetError
 
@@ -8,7 +8,10 @@ class StoreUnavailable(KatafleetError):
 
 
 class StoreRefused(StoreUnavailable):
-    """The bucket is missing or the credentials are refused. Bad input at start; later an operator may yet mend it."""
+    """The store refuses the request, for example because the bucket is missing or the credentials are wrong.
+
+    At start-up this is bad input. Later it counts as an outage, since an operator may still fix it.
+    """
 
 
 class DamagedObject(KatafleetError):

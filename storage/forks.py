@@ -1,7 +1,7 @@
-"""Positions that wait for a game to start from them, kept for any worker of any job with the same settings.
+"""Stores the positions that future games start from, for any worker of any job with the same settings.
 
-They lie in *parcels*, which are written once and never changed. Whoever creates a parcel's claim has it, and deletes
-it. So a failure at any step can lose positions, but can never hand one out twice.
+Positions are kept in immutable objects called *parcels*. The worker that creates a parcel's claim object gets the
+parcel, and deletes it. So a failure at any step can lose positions, but can never hand one out twice.
 """
 
 import logging
@@ -18,28 +18,28 @@ from katafleet.storage.snapshots import pack_snapshot, unpack_snapshot
 
 log = logging.getLogger(__name__)
 
-SHORT_PARCEL, LONGEST_PARCEL = 32, 256
+SMALL_PARCEL_SIZE, MAX_PARCEL_SIZE = 32, 256
 PARCELS_PER_PUT = 8
 CLAIMS_PER_TAKE = 24
 DELETIONS_PER_PUT = 4 * PARCELS_PER_PUT
 PARCELS_PER_WORKER, MIN_KEPT, MAX_KEPT = 8, 64, 1024
 CLAIM_SECONDS = 3600
-"""A claim outlasts its parcel, which a write that is repeated after a lost reply may bring back."""
+"""How long a claim is kept. It must outlast its parcel, which a write retried after a lost reply may bring back."""
 
 _PARCEL, _CLAIM = ".parcel", ".claim"
 
 
 class StoredPositions:
-    """The parcels of one kind of position, as one worker uses them. For one thread."""
+    """One worker's access to the stored positions of one kind. Not thread-safe."""
 
     def __init__(self, store: Store, settings: str, kind: str, workers: int) -> None:
         self._store, self._folder, self._workers = store, keys.forks(settings, kind), max(1, workers)
-        self._short_parcel: str | None = None
+        self._small_parcel: str | None = None
 
     def take(self, count: int) -> list[bytes]:
-        """Up to `count` positions, from the newest parcels. They leave the store."""
+        """Removes up to `count` positions from the store, from the newest parcels, and returns them."""
         parcels = _unclaimed(list(self._store.list(self._folder)))
-        # Workers that start together would all ask for the same one.
+        # Shuffle, or workers that start together would all ask for the same parcel.
         newest = PARCELS_PER_WORKER * (self._workers - 1)
         parcels[:newest] = random.sample(parcels[:newest], len(parcels[:newest]))
         positions: list[bytes] = []
@@ -50,23 +50,23 @@ class StoredPositions:
         return positions[:count]
 
     def put(self, positions: Sequence[bytes]) -> None:
-        """If this raises, some may be stored all the same, so never put them again."""
+        """Stores positions. If it raises, some may have been stored anyway, so never retry with the same ones."""
         if not positions:
             return
-        # Frequent commits would otherwise leave more parcels than a worker may claim.
-        earlier, self._short_parcel = self._short_parcel, None
+        # Merge with our last small parcel, or frequent commits would leave more parcels than a worker may claim.
+        earlier, self._small_parcel = self._small_parcel, None
         self._write([*positions, *(self._take_parcel(earlier) if earlier else ())])
         self._delete_old()
 
     def _write(self, positions: Sequence[bytes]) -> None:
-        size = min(max(SHORT_PARCEL, math.ceil(len(positions) / PARCELS_PER_PUT)), LONGEST_PARCEL)
+        size = min(max(SMALL_PARCEL_SIZE, math.ceil(len(positions) / PARCELS_PER_PUT)), MAX_PARCEL_SIZE)
         for start in range(0, len(positions), size)[:PARCELS_PER_PUT]:
             key, parcel = f"{self._folder}{secrets.token_hex(12)}{_PARCEL}", positions[start : start + size]
             self._store.put(key, pack_snapshot(dict(enumerate(parcel))))
-            self._short_parcel = key if len(parcel) < SHORT_PARCEL else None
+            self._small_parcel = key if len(parcel) < SMALL_PARCEL_SIZE else None
 
     def _take_parcel(self, key: str) -> list[bytes]:
-        # Read only after the claim: a parcel whose old claim has been cleared away is gone by then.
+        # Claim before reading: if an earlier claim has been cleaned up, its parcel is then found to be gone too.
         if not self._store.create(key + _CLAIM, wrap_blob(secrets.token_bytes(16))):
             return []
         if (data := self._store.get(key)) is None:
@@ -91,7 +91,7 @@ class StoredPositions:
 
 
 def _unclaimed(entries: list[Entry]) -> list[str]:
-    """Parcels, the newest first."""
+    """Returns the keys of the parcels that have no claim, newest first."""
     listed = {entry.key for entry in entries}
     newest_first = (entry.key for entry in sorted(entries, key=lambda entry: -entry.modified))
     return [key for key in newest_first if key.endswith(_PARCEL) and key + _CLAIM not in listed]

@@ -1,4 +1,4 @@
-"""What a commit keeps of its games, so that statistics need read no data file."""
+"""The statistics that a commit records about its games, so that `data stats` need not read the data files."""
 
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
@@ -9,7 +9,7 @@ Result = Literal["black", "white", "draw", "no_result", "move_limit"]
 
 
 class Moments(NamedTuple):
-    """Sums over games that each have a value and a weight."""
+    """Weighted sums of a value over games, from which its mean and variance follow."""
 
     weight: float = 0.0
     weight_squares: float = 0.0
@@ -33,7 +33,7 @@ class Moments(NamedTuple):
 
     @property
     def games(self) -> float:
-        """As many of equal weight would tell as much of the mean."""
+        """The effective sample size: how many games of equal weight would give as precise a mean."""
         return self.weight**2 / self.weight_squares if self.weight else 0.0
 
     @property
@@ -42,10 +42,10 @@ class Moments(NamedTuple):
 
 
 class GameSums(DocumentPart):
-    """Of the games in one file."""
+    """The statistics of the games in one file."""
 
     results: dict[Result, Count]
     moves: Moments
     komi: Moments
     policy_entropy: Moments
-    """A game's mean over its rows, weighted by their number."""
+    """Each game's value is the mean over its rows, and its weight is their number."""

@@ -25,10 +25,10 @@ _POLL_SECONDS = 0.2
 
 
 def edit_job(store: Store, job_id: int, edited: Callable[[Job], JobSpec], command: JobSpec | None = None) -> Job:
-    """Give a job the spec that `edited` makes of its latest record. One that is over stays as it is.
+    """Replaces a job's spec with `edited(latest record)`, and returns the job. A job that is over is not changed.
 
-    `command` is what `run` was told, if the change comes from there. To end at a number of games that may be under way
-    already, the job is paused for as long as it takes to count them.
+    `command` is the spec from the command line, if the change comes from `run`. If the new number of games may be lower
+    than the number already started, the job is paused while they are counted.
     """
     jobs, state_before = Jobs(store), None
     try:
@@ -60,6 +60,7 @@ def edit_job(store: Store, job_id: int, edited: Callable[[Job], JobSpec], comman
 
 
 def _check_edit(job: Job, spec: JobSpec) -> None:
+    """Raises `InputError` if the job cannot be changed to this spec."""
     check_spec(spec)
     old = job.spec
     if old.match and spec.replace(priority=old.priority, max_gpus=old.max_gpus) != old:
@@ -77,8 +78,9 @@ def _check_edit(job: Job, spec: JobSpec) -> None:
 
 
 def _fields(job: Job, spec: JobSpec, command: JobSpec | None) -> dict[str, object]:
+    """Returns the fields of the job's record that change with the new spec."""
     fields: dict[str, object] = {"spec": spec}
-    if _terms_of_play(job.spec) != _terms_of_play(spec):
+    if _revision_settings(job.spec) != _revision_settings(spec):
         config_revision = ConfigRevision(config_text=job.spec.config_text, had_model=job.spec.model is not None)
         fields["earlier"] = (*job.earlier, config_revision)
     if job.spec.games is not None and spec.games is None:  # its lanes have no ranges of their own to go back to
@@ -89,12 +91,17 @@ def _fields(job: Job, spec: JobSpec, command: JobSpec | None) -> dict[str, objec
     return fields
 
 
-def _terms_of_play(spec: JobSpec) -> tuple[dict[str, str], str | None, bool]:
+def _revision_settings(spec: JobSpec) -> tuple[dict[str, str], str | None, bool]:
+    """Returns the parts of a spec whose change makes a new config revision."""
     return configs.parse_config(spec.config_text).game_settings(), spec.positions, spec.model is None
 
 
 def _counted(store: Store, jobs: Jobs, job: Job, games: int) -> tuple[int, Numbering] | None:
-    """The end that a paused job can have, and the tickets that lead exactly there. None if it is to be read again."""
+    """Counts a paused job's games. Returns the number that it will end with, and a numbering that gives exactly that.
+
+    If too many tickets are open, it takes one step towards dropping them and returns None. The caller must then read
+    the job again.
+    """
     lasts = _release_all(store, job)
     finished = sum(last.games for last in lasts)
     handed_out = finished + sum(len(last.saved) + len(last.unstarted) for last in lasts)
@@ -102,7 +109,7 @@ def _counted(store: Store, jobs: Jobs, job: Job, games: int) -> tuple[int, Numbe
     if surplus > 0:
         if job.spec.games is None:
             _give_up(store, job, lasts, surplus)
-        else:  # first, or a crash here would leave an end that the job can never reach
+        else:  # remove the old limit first, or a crash would leave one that the job can never reach
             jobs.revise(job, **_fields(job, job.spec.replace(games=None), None))
         return None
     if finished > games:  # its workers committed them as they stopped
@@ -110,13 +117,13 @@ def _counted(store: Store, jobs: Jobs, job: Job, games: int) -> tuple[int, Numbe
     first = next_ticket = ABOVE_OWN_TICKETS
     if job.tickets is not None:
         ledger = Ledger(store, job)
-        ledger.refresh(sure=True)
+        ledger.refresh(thorough=True)
         first, next_ticket = job.tickets.start, max([ledger.next_ticket, *(last.received_below for last in lasts)])
     return max(games, finished), Numbering(first=first, end_above_games=max(0, next_ticket - handed_out))
 
 
 def _release_all(store: Store, job: Job) -> list[Commit]:
-    """Each lane's last commit, once that holds all its tickets and no worker can add to them."""
+    """Releases every lane and returns their last commits, which then hold all open tickets and cannot gain more."""
     reader = ProgressReader(store, job.id)
     deadline = time.monotonic() + configs.parse_config(job.spec.config_text).fleet.store_poll_seconds + SAVE_SECONDS
     while reader.read().held_lanes() and time.monotonic() < deadline:
@@ -128,12 +135,12 @@ def _release_all(store: Store, job: Job) -> list[Commit]:
         return commit
 
     lanes = last_commit_numbers(store, job.id)
-    list(prefetched(release, lanes))  # which completes the transfers between them
+    list(prefetched(release, lanes))  # this also completes the transfers between lanes
     return [last for _, last in prefetched(lambda lane: last_commit(store, job, lane), lanes)]
 
 
 def _give_up(store: Store, job: Job, lasts: list[Commit], count: int) -> None:
-    """The tickets with the least play in them."""
+    """Drops `count` open tickets, choosing those with the least play: unstarted ones, then the newest saved games."""
     unstarted = [ticket for last in lasts for ticket in last.unstarted]
     newest_first = sorted((ticket for last in lasts for ticket in last.saved), reverse=True)
     given_up = set((unstarted + newest_first)[:count])

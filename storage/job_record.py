@@ -1,4 +1,4 @@
-"""What a job's record holds, and what no job may ask for."""
+"""The job record, and the checks of a job's spec."""
 
 import re
 
@@ -17,25 +17,25 @@ class JobSpec(DocumentPart):
     """What the user asked for."""
 
     name: str | None = None
-    """None for a job of `run` with no `--name`, whose data goes to the store's root."""
+    """The job's name. None for a job of `run` with no `--name`, whose data goes to the store's root."""
     config_text: str
     model: str | None = None
     """Where nets come from. None for a random net."""
     priority: int = 0
-    """Higher goes first."""
+    """Jobs with a higher priority get devices first."""
     max_gpus: int | None = None
     games: int | None = None
     rows: int | None = None
     rows_per_net: int | None = None
     seed: int | None = None
     match: MatchSpec | None = None
-    """None for selfplay."""
+    """The match to play, or None for selfplay."""
     gate: GateSpec | None = None
     rate: RateSpec | None = None
     positions: Sha256 | None = None
-    """Of its start positions in the store. With None, each worker reads the config's folders itself."""
+    """The hash of the job's stored start positions. If None, each worker reads the config's folders itself."""
     named_run: bool = False
-    """`run --name` plays it, and not `serve`."""
+    """True if the job is played by `run --name` rather than by `serve`."""
 
     @property
     def parent(self) -> int | None:
@@ -43,73 +43,77 @@ class JobSpec(DocumentPart):
 
     @property
     def required_share(self) -> float | None:
-        """None unless the job is a gate."""
+        """The share of the points that a gate's candidate needs. None unless the job is a gate."""
         return self.match.required_share if self.match else None
 
 
 class ConfigRevision(DocumentPart):
-    """Settings that a job once began its games with."""
+    """Earlier settings of a job, kept so that the games that began under them can finish under them."""
 
     config_text: str
     had_model: bool
 
 
 class Numbering(DocumentPart):
-    """Which tickets are claimed in a job whose end has been changed."""
+    """The range of tickets that lanes claim, in a job whose number of games has been changed."""
 
     first: Count
     end_above_games: Count
-    """They end this far above the job's number of games."""
+    """The range ends at the job's number of games plus this offset."""
 
 
 class Job(Document):
     """One revision of a job's record."""
 
     id: Count
-    """Counts a store's jobs from 1."""
+    """The job's number in its store, from 1."""
     revision: Count
     uid: str
-    """Random, to tell this job from one with the same id in another store."""
+    """A random id that distinguishes this job from one with the same `id` in another store."""
     spec: JobSpec
     seed: int
-    """The spec's, or a random one."""
+    """The spec's seed, or a random one if the spec has none."""
     state: JobState
     created: Time
     changed: Time
     broken_net: BrokenNet | None = None
-    """Why a match was cancelled, if no user did it."""
+    """The net that caused a match to be cancelled. None if it was not cancelled, or if a user cancelled it."""
     earlier: tuple[ConfigRevision, ...] = ()
-    """By number. The spec's settings have the next."""
+    """The earlier config revisions, indexed by their numbers. The spec's own config has the next number."""
     numbering: Numbering | None = None
     commanded: JobSpec | None = None
-    """What `run` was last told, if `job set` has changed the job since. The same command must not undo that."""
+    """The spec that `run` was last given, if `job set` has changed the job since.
+
+    It is kept so that repeating the same command does not undo the change.
+    """
 
     @property
     def config_revision(self) -> int:
-        """The number of the settings that new games get."""
+        """The number of the config revision that new games use."""
         return len(self.earlier)
 
     def config_text_of(self, config_revision: int) -> str:
-        return (
-            self.spec.config_text
-            if config_revision == self.config_revision
-            else self.earlier[config_revision].config_text
-        )
+        is_latest = config_revision == self.config_revision
+        return self.spec.config_text if is_latest else self.earlier[config_revision].config_text
 
     @property
     def tickets(self) -> range | None:
-        """Those that lanes claim. None if each numbers its own games, as in a job that has never ended by games."""
+        """The range of tickets that lanes claim.
+
+        None if the job has never had a limit on games, in which case each lane numbers its own.
+        """
         if numbering := self.numbering:
             return range(numbering.first, numbering.end_above_games + (self.spec.games or MAX_AMOUNT))
         return range(self.spec.games) if self.spec.games else None
 
     @property
     def end(self) -> tuple[int | None, int | None]:
-        """In games, and in rows."""
+        """The job's limits on games and on rows."""
         return self.spec.games, self.spec.rows
 
     @property
     def is_run(self) -> bool:
+        """True if the job belongs to `run` rather than to `serve`."""
         return self.spec.name is None or self.spec.named_run
 
     @property
@@ -126,14 +130,14 @@ class Job(Document):
 
     @property
     def folder(self) -> str:
-        """What the keys of its data start with."""
+        """The prefix of the keys of the job's data files."""
         name, match = self.spec.name, self.spec.match
         if name is None:
             return keys.folder_for(match.folder) if match and match.folder is not None else ""
         return keys.match_folder(name, is_child=match.parent is not None) if match else keys.folder_for(name)
 
     def summary(self) -> JobSummary:
-        """With no totals."""
+        """Returns a summary of the record, with all totals left at zero."""
         return JobSummary(
             id=self.id,
             uid=self.uid,
@@ -149,7 +153,7 @@ class Job(Document):
 
 
 def check_spec(spec: JobSpec) -> None:
-    """Raises `InputError` for a name or an amount that no job may have."""
+    """Raises `InputError` if the spec has an invalid name, amount or combination of options."""
     if spec.match:
         _check_match(spec, spec.match)
     if spec.name is not None and spec.parent is None:

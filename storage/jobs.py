@@ -1,4 +1,4 @@
-"""Job records. Each change is a new, create-only revision, so writers that race never undo each other."""
+"""Reads and writes job records. Each change is a new create-only revision, so racing writers never undo each other."""
 
 import logging
 import re
@@ -27,54 +27,59 @@ _CHILD_NAME = re.compile(r"(.*)/(?:gate|rating)-\d+", re.IGNORECASE)
 
 
 class Jobs:
-    """A store's jobs. It remembers the records that it has read, so keep one rather than make many."""
+    """The jobs of a store. It caches the records that it has read, so reuse one instance."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
         self._known: dict[int, Job] = {}
         self._lock = threading.Lock()
         self.damaged: dict[int, JobSummary] = {}
-        """By id, the jobs whose latest record was found damaged or missing, as far as they are known without it."""
+        """By id, what is still known about each job whose latest record was found damaged or missing."""
 
     @cached_property
     def ended(self) -> dict[int, JobSummary]:
-        """By id, the jobs that the store's cache knew to be over when it was first asked."""
+        """By id, the ended jobs in the store's cache of them, which is read once, on first use."""
         return read_ended(self._store)
 
     def overview(self) -> list[JobSummary]:
-        """Every job, oldest first, damaged ones too. Only those in `ended` have their totals, and they are not read."""
+        """Returns a summary of every job, oldest first, including damaged ones.
+
+        Only the jobs in `ended` have totals, and their records are not read.
+        """
         revisions = self._revisions()
         jobs = self._read_each({job_id: last for job_id, last in revisions.items() if job_id not in self.ended})
         found = {job.id: job.summary() for job in jobs} | self.ended | self.damaged
         return [found[job_id] for job_id in revisions]
 
     def list(self, skip: Container[int] = ()) -> list[Job]:
-        """Every job whose record is sound, oldest first, but for the ids in `skip`. The others go to `damaged`."""
+        """Returns every job whose id is not in `skip`, oldest first. Damaged jobs go to `damaged` instead."""
         return [*self._read_each({job_id: last for job_id, last in self._revisions().items() if job_id not in skip})]
 
     def get(self, job_id: int) -> Job:
+        """Returns the job's latest record. Raises `NotThere` if there is no such job."""
         if not (revision := self._last_revision(job_id)):
             if any(self._store.list(keys.heads(job_id))):
-                return self._at_least(job_id, 1)  # which names the record as missing
+                return self._at_least(job_id, 1)  # raises an error that names the missing record
             raise NotThere(f"{self._store.url} has no job with the id {job_id}")
         return self._at_least(job_id, revision)
 
     def last_read(self, job_id: int) -> Job | None:
-        """With no request."""
+        """Returns the job's cached record, if any, without a request to the store."""
         return self._known.get(job_id)
 
     def find(self, name: str) -> Job:
+        """Returns the job with this name, ignoring case. Raises `InputError` if there is none."""
         jobs = self.overview()
         if job := _named(jobs, name):
             return self.get(job.id)
         raise InputError(f"{self._store.url} has no job named {name!r}: `katafleet job list` shows its {len(jobs)}")
 
     def unfinished_run(self) -> Job | None:
-        """The job that `run` would resume, given no name."""
+        """Returns the job that `run` would resume if it is given no name."""
         return self._unfinished_run(self._revisions())
 
     def submit(self, spec: JobSpec) -> Job:
-        """Raises `NameTaken` if a job has the name, whatever its state."""
+        """Adds a job. Raises `NameTaken` if a job in any state already has the name."""
         check_spec(spec)
         while True:
             jobs = self.overview()
@@ -87,7 +92,10 @@ class Jobs:
                 return job
 
     def resume_or_start(self, spec: JobSpec) -> tuple[Job, bool]:
-        """The unfinished job of `run` and True, or a new one and False. `edit_job` gives it other settings first."""
+        """Resumes the unfinished job of `run`, or starts a new one. Returns the job and whether it was resumed.
+
+        To resume with other game settings, change the job with `edit_job` first.
+        """
         check_spec(spec)
         while True:
             revisions = self._revisions()
@@ -101,34 +109,40 @@ class Jobs:
                 return job, unfinished is not None
 
     def set_state(self, job_id: int, state: JobState) -> Job:
-        """A job that is over stays as it is."""
+        """Sets the job's state and returns the new record. A job that is over is not changed."""
         while True:
             job = self.get(job_id)
             if revised := job if job.is_over else self.revise(job, state=state):
                 return revised
 
     def finish(self, judged: Job) -> Job:
-        """Mark a job finished, unless it is over or has been given another end since it was seen to reach its own."""
+        """Marks a job finished, unless it is already over or its limits have changed since the record `judged`."""
         while True:
             job = self.get(judged.id)
             if revised := job if job.is_over or job.end != judged.end else self.revise(job, state="finished"):
                 return revised
 
     def give_up(self, job_id: int, broken_net: BrokenNet) -> Job:
-        """Cancel a match and say why, in one step, so that all who see it over agree. An ended one stays as it is."""
+        """Cancels a match because of a broken net. A match that is already over is not changed.
+
+        The state and the reason go into one revision, so that every reader that sees the end also sees why.
+        """
         while True:
             job = self.get(job_id)
             if revised := job if job.is_over else self.revise(job, state="cancelled", broken_net=broken_net):
                 return revised
 
     def revise(self, job: Job, **changes: object) -> Job | None:
-        """Write the revision after this one, unless nothing changes. None if another came first."""
+        """Writes the revision after `job` with these changes, and returns it, or None if another writer came first.
+
+        If nothing would change, it writes nothing and returns `job`.
+        """
         if (revised := job.replace(**changes)) == job:
             return job
         return self._write(revised.replace(revision=job.revision + 1, changed=time.time()))
 
     def _revisions(self) -> dict[int, int]:
-        """By id, in order, each job's latest revision in a listing, or 0 for a job that the listing leaves out."""
+        """Returns each job's latest revision number in a listing, in order of id, or 0 if the listing missed it."""
         latest = dict.fromkeys(self._with_work | self._known.keys(), 0)
         for entry in [*self._store.list(keys.JOBS)] or self._store.list(keys.JOBS):
             if found := keys.parse_job_record(entry.key):
@@ -139,14 +153,14 @@ class Jobs:
 
     @cached_property
     def _with_work(self) -> set[int]:
-        """A job whose record is gone must be named, and its commits must not pass to a new job with its id."""
+        """The ids that have a work folder. A job whose record is lost must be reported, and its id never reused."""
         return numbers_in(self._store.folders(keys.WORK))
 
     def _next_id(self, ids: Iterable[int]) -> int:
         return max((0, *ids, *self.ended)) + 1
 
     def _read_each(self, revisions: dict[int, int]) -> Iterator[Job]:
-        """The jobs whose records are sound, in the order given."""
+        """Yields the jobs whose records are intact, in the order given."""
         unknown = [item for item in revisions.items() if not self._is_known(*item)]
         reading = prefetched(lambda item: self._try_to_read(*item), unknown, SMALL_REQUESTS_AT_ONCE)
         unread = dict(unknown)
@@ -180,7 +194,7 @@ class Jobs:
         return last_in_log(self._store, partial(keys.job_record, job_id), known)
 
     def _unfinished_run(self, revisions: dict[int, int]) -> Job | None:
-        """Only the latest job with no name can be unfinished, since none is added before the last one is over."""
+        """Returns the latest unnamed job if it is not over. No earlier one can be unfinished, as they run in turn."""
         ended_run = max((job.id for job in self.ended.values() if job.is_unnamed), default=0)
         later = [item for item in reversed(revisions.items()) if item[0] > ended_run and item[0] not in self.ended]
         for part in (later[:1], later[1:]):  # it is nearly always the newest
@@ -190,6 +204,7 @@ class Jobs:
         return None
 
     def _at_least(self, job_id: int, revision: int) -> Job:
+        """Returns the job's record at this revision, or a later one if that is cached."""
         if self._is_known(job_id, revision):
             return self._known[job_id]
         key = keys.job_record(job_id, revision)
@@ -232,7 +247,10 @@ class Jobs:
         return self._write(job)
 
     def _check_same_games(self, job: Job, spec: JobSpec) -> None:
-        """Its saved games were played under its settings, and its tickets were counted for its end."""
+        """Raises `InputError` if `spec` would play other games than the job does.
+
+        The job's saved games were played under its settings, and its tickets were counted for its limit on games.
+        """
         give_up = f"give up its live games with `katafleet job cancel {job.name} --store {self._store.url}`"
         if (kind := _kind(job.spec)) != _kind(spec):
             raise InputError(

@@ -1,4 +1,4 @@
-"""Every key in a store. No name under `_fleet/` ends in `.npz`, so KataGo's shuffler passes that folder by."""
+"""Builds and parses every key in a store. No name under `_fleet/` ends in `.npz`, so KataGo's shuffler ignores it."""
 
 import hashlib
 import re
@@ -14,28 +14,28 @@ WORK = f"{FLEET}work/"
 RETRACTED = f"{FLEET}retracted/"
 RETRACTION_MARK = f"{FLEET}retraction.json"
 MATCHES = "_matches/"
-"""No folder of a job or a net can have this name, since `folder_for` encodes a leading underscore."""
+"""The folder of match records. No job or net can collide with it, since `folder_for` encodes a leading underscore."""
 
 # In a folder that `sync` writes.
 MIRROR_JOURNAL = ".katafleet-sync/journal.jsonl"
 MIRROR_LAYOUT = ".katafleet-sync/layout.json"
 MIRROR_SCRATCH = ".katafleet-sync/scratch/"
 
-_LONGEST_FOLDER = 200
+_MAX_FOLDER_LENGTH = 200
 _RETRACTED_SUFFIX = ".retracted"
 _JOB_RECORD = re.compile(rf"{JOBS}(\d+)-(\d+)\.json")
 _DATA_KEY = re.compile(rf"(?:{MATCHES})?(?:[A-Za-z0-9%][A-Za-z0-9%._+=@,-]*/){{0,3}}[A-Za-z0-9-]+\.(?:npz|sgfs|cfg)")
 
 
 def folder_for(name: str) -> str:
-    """One path segment for a user's name of a job or net: the name itself if it is plain, else percent-encoded."""
+    """Returns one path segment, ending in `/`, for the name of a job or net. Unsafe characters are percent-encoded."""
     encoded = re.sub(
         r"^[^A-Za-z0-9]|[^A-Za-z0-9._+=@,-]",
         lambda found: "".join(f"%{byte:02X}" for byte in found[0].encode(errors="surrogatepass")),
         name,
     )
-    if len(encoded) > _LONGEST_FOLDER:
-        encoded = f"{encoded[: _LONGEST_FOLDER - 17]}-{hashlib.sha256(encoded.encode()).hexdigest()[:16]}"
+    if len(encoded) > _MAX_FOLDER_LENGTH:
+        encoded = f"{encoded[: _MAX_FOLDER_LENGTH - 17]}-{hashlib.sha256(encoded.encode()).hexdigest()[:16]}"
     return f"{encoded or '%'}/"
 
 
@@ -52,7 +52,7 @@ def config_file(job_folder: str, net_name: str, stem: str) -> str:
 
 
 def match_folder(job_name: str, is_child: bool) -> str:
-    """A job's gates and rating matches share a folder, so that the store's root does not grow with them."""
+    """Returns a match's folder. A job's gates and rating matches share a parent, so that they do not fill the root."""
     return MATCHES + "".join(map(folder_for, job_name.rsplit("/", maxsplit=int(is_child))))
 
 
@@ -69,26 +69,28 @@ def rows_folder(model_folder: str) -> str:
 
 
 def is_data_key(key: str) -> bool:
-    """Whether one of the functions above could have made it. Such a key cannot lead out of a folder."""
+    """True if the key has the form of a data file's key. Such a key cannot point outside the store or mirror."""
     return _DATA_KEY.fullmatch(key) is not None
 
 
 def net_folder_of(key: str) -> str | None:
-    """For a file of selfplay's rows or records, the folder that holds both kinds. None for any other."""
+    """Returns the net's folder for the key of a selfplay file of rows or records, and None for any other key."""
     found = re.fullmatch(r"(.*/)(?:tdata/[^/]*\.npz|sgfs/[^/]*\.sgfs)", key)
     return found[1] if found and not key.startswith(MATCHES) else None
 
 
 def config_beside(records_key: str, stem: str) -> str:
+    """Returns the key of the config with this stem in the same net folder as a file of records."""
     return f"{net_folder_of(records_key)}selfplay-{stem}.cfg"
 
 
 def retracted(data_key: str) -> str:
-    """Where a data file is kept while it is retracted."""
+    """Returns the key under which a data file is kept while it is retracted."""
     return f"{RETRACTED}{data_key}{_RETRACTED_SUFFIX}"
 
 
 def retracted_from(key: str) -> str:
+    """Returns the original key of a retracted file."""
     return key.removeprefix(RETRACTED).removesuffix(_RETRACTED_SUFFIX)
 
 
@@ -109,7 +111,7 @@ def withdrawal(sha256: str) -> str:
 
 
 def forks(settings_hash: str, kind: str) -> str:
-    """The folder with the waiting positions of one kind, for all jobs with these settings."""
+    """Returns the folder with the waiting positions of one kind, for all jobs with these settings."""
     return f"{FLEET}forks/{settings_hash}/{kind}/"
 
 
@@ -130,7 +132,7 @@ def job_record(job_id: int, revision: int) -> str:
 
 
 def parse_job_record(key: str) -> tuple[int, int] | None:
-    """The job's id and the revision."""
+    """Returns the job id and revision in a job record's key, or None for any other key."""
     found = _JOB_RECORD.fullmatch(key)
     return (int(found[1]), int(found[2])) if found else None
 
@@ -140,7 +142,7 @@ def _work(job_id: int) -> str:
 
 
 def _safeguards(job_id: int) -> str:
-    """Apart from the job's other objects, so that what removes those is unlikely to remove these."""
+    """Returns the folder of a job's safety copies, which is outside its work folder so as to survive its loss."""
     return f"{FLEET}safeguards/{job_id:06d}/"
 
 
@@ -165,7 +167,7 @@ def claim_copy(job_id: int, number: int) -> str:
 
 
 def used_lanes(job_id: int) -> str:
-    """The folder with an object for each lane that has commits."""
+    """Returns the folder that has an object for each lane with commits."""
     return f"{_safeguards(job_id)}lanes/"
 
 
@@ -174,18 +176,18 @@ def used_lane(job_id: int, lane: int) -> str:
 
 
 def number_in(key: str) -> int | None:
-    """The number that names a job's or a lane's folder, or an entry of a log."""
+    """Returns the number that names a job's folder, a lane's folder or a log entry, or None if the key has none."""
     found = re.search(r"/(\d{1,18})(?:/|\.json)?$", key)
     return int(found[1]) if found else None
 
 
 def heads(job_id: int, lane: int | None = None) -> str:
-    """The folder with the markers of a job's lanes, or of one lane."""
+    """Returns the folder with the markers of all a job's lanes, or of one lane."""
     return f"{_work(job_id)}heads/" + ("" if lane is None else f"{lane:06d}/")
 
 
 def commits(job_id: int, lane: int | None = None) -> str:
-    """The folder with one folder, named by its number, for each lane; or that of one lane."""
+    """Returns the folder of one lane's commits or, with no lane, the parent of all those folders."""
     return f"{_work(job_id)}commits/" + ("" if lane is None else f"{lane:06d}/")
 
 
@@ -194,16 +196,16 @@ def commit(job_id: int, lane: int, number: int) -> str:
 
 
 def staging(job_id: int, lane: int) -> str:
-    """The folder with a lane's snapshots and the files that it has not published yet."""
+    """Returns the folder with a lane's snapshots and the files that it has not published yet."""
     return f"{_work(job_id)}staging/{lane:06d}/"
 
 
 def staged(job_id: int, lane: int, number: int, identity: str) -> str:
-    """Named by the commit that it was written for, which tells when it can no longer be needed."""
+    """Returns a staged object's key. It includes the commit's number, from which clean-up knows when it is obsolete."""
     return f"{staging(job_id, lane)}{number:09d}-{hashlib.sha256(identity.encode()).hexdigest()[:32]}"
 
 
 def staged_for(key: str) -> int | None:
-    """The commit in a key that `staged` made."""
+    """Returns the commit number in a key that `staged` made, or None for any other key."""
     found = re.search(r"/(\d+)-[0-9a-f]{32}$", key)
     return int(found[1]) if found else None

@@ -1,4 +1,4 @@
-"""A lane, as the worker that holds it sees it."""
+"""The operations of a worker on the lane that it holds: getting tickets and committing games."""
 
 import math
 import random
@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from katafleet.storage import keys
-from katafleet.storage.base import ASKS, Store
+from katafleet.storage.base import MAX_ATTEMPTS, Store
 from katafleet.storage.commits import Commit, CommitRef, Holder, Request, Snapshot, read_commit
 from katafleet.storage.data_files import BatchShard, data_files, shard_records
 from katafleet.storage.documents import sha256_of
@@ -34,19 +34,19 @@ from katafleet.storage.tickets import Ledger
 
 @dataclass(frozen=True)
 class Batch:
-    """What a lane's next commit stores: all that changed since its last."""
+    """The input to a lane's next commit: everything that has changed since the last one."""
 
     finished: Sequence[int] = ()
     """The tickets of the games in `shards`."""
     shards: Sequence[BatchShard] = ()
     live: Mapping[int, bytes] = field(default_factory=dict)
-    """Saved games by ticket. An open ticket that is not here keeps the save it had, if any."""
+    """Saved games by ticket. An open ticket that is not listed keeps its previous save, if any."""
     net: NetRef | None = None
     """The net in play."""
     discarded: Sequence[int] = ()
-    """Tickets that stay open and lose their saves."""
+    """Tickets that stay open but lose their saved games."""
     results: Sequence[GameResult] = ()
-    """In a match, one for each of `finished`."""
+    """In a match, the result of each game in `finished`."""
     precision: str = ""
     backend: str = ""
     device: str = ""
@@ -55,6 +55,8 @@ class Batch:
 
 @dataclass
 class _Pending:
+    """A commit that is prepared, and the state of its uploads."""
+
     commit: Commit
     uploads: dict[str, bytes]
     asked_saves: dict[int, bytes] = field(default_factory=dict)
@@ -67,7 +69,10 @@ class _Pending:
 
 
 class Lane:
-    """For one thread, except `mint`. After `StoreUnavailable`, call `flush` until nothing is pending."""
+    """A lane that this worker holds. Only `mint` is thread-safe.
+
+    After `StoreUnavailable`, call `flush` until nothing is pending.
+    """
 
     def __init__(self, store: Store, job: Job, last: Commit, holder: Holder, lease_seconds: float) -> None:
         self.last = last
@@ -85,7 +90,7 @@ class Lane:
 
     @classmethod
     def take(cls, store: Store, job: Job, holder: Holder, lease_seconds: float, lane: int | None = None) -> Self:
-        """Take `lane` by force or, given none, a lane that nobody holds: one with saved games if there is one."""
+        """Takes a free lane, preferring one with saved games. Given `lane`, takes that one even if it is held."""
         while True:
             heads = ProgressReader(store, job.id).read().lanes
             for number in _free_lanes(heads, holder) if lane is None else (lane,):
@@ -112,16 +117,16 @@ class Lane:
 
     @property
     def saves(self) -> Mapping[int, bytes]:
-        """Its saved games, by ticket."""
+        """The lane's saved games, by ticket."""
         return self._saves
 
     def arrivals(self) -> dict[int, bytes | None]:
-        """The tickets that came since the last call, each with its saved game if it has one."""
+        """Returns the tickets received since the last call, each with its saved game or None."""
         arrivals, self._arrivals = self._arrivals, {}
         return arrivals
 
     def mint(self) -> int:
-        """A new ticket of a job that claims none. Any thread may call it, and it makes no request."""
+        """Returns a new ticket from the lane's own range, for a job with no claims. Thread-safe; makes no request."""
         with self._ticket_lock:
             ticket = self._received_below
             self._received_below += 1
@@ -129,9 +134,10 @@ class Lane:
         return ticket
 
     def claim(self, count: int) -> None:
-        """Ask for up to `count` tickets of a job that ends by games. They come as `arrivals`, unless a race is lost.
+        """Claims up to `count` tickets of a job with a limit on games. They appear in `arrivals`.
 
-        Even with a count of 0, this collects grants whose reply was lost, or that a fenced holder asked for.
+        A claim that loses a race gets none. Even with a count of 0, this collects grants whose reply was lost or that a
+        fenced holder claimed.
         """
         self.ledger.refresh()
         missing = count - len(self.ledger.granted(self.number, self._received_below))
@@ -140,9 +146,9 @@ class Lane:
         self._collect_grants()
 
     def abandoned_lanes(self, progress: Progress, trust_leases: bool = True) -> list[int]:
-        """The lanes to release before their tickets can be adopted.
+        """Returns the other lanes that must be released before their tickets can be adopted.
 
-        Their holder is gone, or they were granted tickets that a fenced holder asked for.
+        Either their holder is gone, or they were granted tickets that a fenced holder claimed.
         """
         self._check_claims(progress.lanes.values())
         self._collect_grants()
@@ -156,9 +162,9 @@ class Lane:
         ]
 
     def adopt(self, lane: int, count: int) -> None:
-        """Ask a released lane for up to `count` of its tickets, saved games first. They come as `arrivals`.
+        """Asks a released lane for up to `count` of its tickets, saved games first. They appear in `arrivals`.
 
-        The request is committed here first, with a copy of the games, so that a crash at any step strands none.
+        The request is first committed to this lane, with a copy of the games, so that a crash at any step loses none.
         """
         source = last_commit(self._store, self._job, lane)
         wanted = (source.saved + source.unstarted)[:count]
@@ -178,7 +184,10 @@ class Lane:
         self.flush()
 
     def prepare(self, batch: Batch, *, release: bool = False, drop_open: bool = False) -> None:
-        """Fix the next commit, with no request. `drop_open` gives up the open tickets of a job that is over."""
+        """Builds the next commit in memory, for `flush` to write.
+
+        `release` gives up the lane. `drop_open` drops the open tickets, for a job that is over.
+        """
         finished = set(batch.finished)
         if not finished <= self._tickets or sum(shard.games for shard in batch.shards) != len(finished):
             raise ValueError("a batch must hold one game for each of its tickets, and they must be the lane's")
@@ -219,12 +228,12 @@ class Lane:
         uploads |= {commit.staged_key(self._job.id, file): data for file, data in files.items()}
 
     def flush(self) -> None:
-        """Stage, commit and publish what is pending. Raises `Fenced` if the lane has been taken over."""
+        """Stages, commits and publishes the pending commit. Raises `Fenced` if the lane has been taken over."""
         if (pending := self._pending) is None:
             return
         commit = pending.commit
         self._stage(pending)
-        if not (self._last_still_stands() and append(self._store, self._job, commit)):
+        if not (self._confirm_last_commit() and append(self._store, self._job, commit)):
             raise Fenced(f"lane {self.number} of the job {self._job.name} was taken over by another worker")
         conclude(self._store, self._job, commit, pending.uploads)
         if commit.request and is_granted(self._store, self._job, commit, commit.request):
@@ -237,12 +246,12 @@ class Lane:
         self.flush()
 
     def restore_markers(self) -> None:
-        """For a worker with nothing to play: the job's last tickets may be in a lane that has lost its marker."""
+        """Rewrites the job's lost markers. An idle worker calls it, since the last tickets may be in such a lane."""
         restore_markers(self._store, self._job)
 
     def _stage(self, pending: _Pending) -> None:
-        """Upload until a listing shows each file. A write may have gone to another store that stood in for a moment."""
-        for _ in range(ASKS):
+        """Uploads the pending files until a listing shows them all, since a write may have gone to the wrong store."""
+        for _ in range(MAX_ATTEMPTS):
             if not pending.unseen:
                 break
             for key in [key for key in pending.unseen if key not in pending.uploaded]:
@@ -255,7 +264,7 @@ class Lane:
             raise StoreUnavailable(f"{self._store.url}/{pending.unseen[0]} was written, and yet is not found")
 
     def _check_claims(self, heads: Iterable[LaneHead]) -> None:
-        """Read the claims, and rebuild them if any lane, as it was before this call, had tickets beyond their end."""
+        """Reads the claims, and rebuilds them if some lane already had tickets beyond the last claim."""
         self.ledger.refresh()
         if self.ledger.is_behind(max([self.last.received_below, *(head.received_below for head in heads)])):
             rebuild_claims(self._store, self._job, self.ledger, self.number)
@@ -265,15 +274,15 @@ class Lane:
             self._receive(dict.fromkeys(granted))
             self._received_below = granted[-1] + 1
 
-    def _last_still_stands(self) -> bool:
-        """Whether the log has our last commit, which is written again if it alone was lost."""
+    def _confirm_last_commit(self) -> bool:
+        """True if the log holds our last commit. If only that commit was lost, it is written again first."""
         store, last = self._store, self.last
         key = keys.commit(self._job.id, last.lane, last.number)
         try:
             return Commit.read(store, key) == last
         except DamagedObject:
             if last.number > 1:
-                read_commit(store, self._job.id, last.lane, last.number - 1)  # raises if more is gone
+                read_commit(store, self._job.id, last.lane, last.number - 1)  # raises if that one is lost too
         if store.exists(key):
             store.put(key, last.to_bytes())
         return store.create(key, last.to_bytes())
@@ -313,8 +322,11 @@ class Lane:
 
 
 def _free_lanes(lanes: Mapping[int, LaneHead], holder: Holder) -> Iterator[int]:
-    """Lanes to try, the best first. Each miss widens the choice, so that a thousand workers starting at once part."""
-    yield from (head.lane for head in lanes.values() if head.holder == holder.token)  # won just before an outage
+    """Yields the lanes to try, best first.
+
+    Each miss widens the random choice, so that a thousand workers that start together spread out.
+    """
+    yield from (head.lane for head in lanes.values() if head.holder == holder.token)  # ours, from before an outage
     free = sorted((head for head in lanes.values() if not head.is_held()), key=lambda head: -head.saved_games)
     choices = [head.lane for head in free]
     unused = 0

@@ -21,10 +21,11 @@ _STALE_SECONDS = 24 * 3600
 
 
 class LocalStore(Store):
-    """Writes go to a scratch file, reach the disk, and then get their name by `rename` or, if exclusive, `link`.
+    """A store in a local or mounted folder.
 
-    Each call opens the root, checks that it is still this store, and works relative to that descriptor. So nothing is
-    read from, or written to, what a volume leaves behind when it is unmounted, even in the middle of a call.
+    A write goes to a scratch file, is flushed, and then gets its name by `rename` or, if it is create-only, by `link`.
+    Each call opens the root, checks that it is still this store, and works relative to that descriptor. So even if the
+    volume is unmounted in the middle of a call, the bare mount point is never read or written.
     """
 
     def __init__(self, root: Path, scratch: str = keys.SCRATCH) -> None:
@@ -84,7 +85,7 @@ class LocalStore(Store):
                 yield from (f"{folder}{entry.name}/" for entry in _scan(root, folder) if entry.is_dir())
 
     def remove_stale_scratch(self) -> None:
-        """Delete what killed writers left. A live writer that loses its file fails that one write and repeats it."""
+        """Deletes old scratch files of killed writers. A live writer that loses its file just retries that write."""
         with suppress(StoreUnavailable):
             for entry in self.list(self._scratch):
                 if entry.modified < time.time() - _STALE_SECONDS:
@@ -92,7 +93,7 @@ class LocalStore(Store):
 
     @contextmanager
     def _written(self, key: str, data: bytes) -> Iterator[tuple[int, str]]:
-        """The root, and a scratch file in it that holds `data`."""
+        """Yields the root's descriptor and the key of a flushed scratch file that holds `data`."""
         with self._opened("write", key, make=True) as root:
             assert root is not None
             _make_folder(root, self._scratch)
@@ -109,7 +110,7 @@ class LocalStore(Store):
 
     @contextmanager
     def _opened(self, verb: str, key: str, make: bool = False) -> Iterator[int | None]:
-        """The root's descriptor. None for a folder that is not there and has never been seen as a store."""
+        """Yields the root's descriptor, or None if the folder does not exist and was never seen as a store."""
         root = None
         try:
             if make and not self.sentinels:

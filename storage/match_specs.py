@@ -18,7 +18,7 @@ class BotNet(DocumentPart):
     sha256: Sha256
     rows: Count | None = None
     device_seconds: float | None = None
-    """In a rating match, the totals of the selfplay job when the net came."""
+    """In a rating match, `rows` and `device_seconds` are the selfplay job's totals when the net arrived."""
 
     @classmethod
     def of(cls, name: str, data: bytes) -> Self:
@@ -26,45 +26,48 @@ class BotNet(DocumentPart):
 
 
 class MatchSpec(DocumentPart):
-    """Who plays a match, and why."""
+    """The nets and the purpose of a match."""
 
     nets: tuple[BotNet, ...]
-    """One for each bot of the job's config. A gate has the baseline's, then the candidate's."""
+    """One net for each bot of the job's config. A gate has the baseline's, then the candidate's."""
     purpose: Purpose = "match"
     parent: Count | None = None
     """The id of the selfplay job that it is played for."""
     required_share: Share | None = None
-    """Of the planned games' points, for a gate's candidate to pass."""
+    """The share of the planned games' points that a gate's candidate needs to pass."""
     folder: str | None = None
-    """Names the folder for the records of a job that has no name. With None they go to the store's root."""
+    """The name of the folder for an unnamed job's records. If None, they go to the store's root."""
 
 
 class GateSpec(DocumentPart):
-    """A new net must pass a gate before it plays selfplay."""
+    """The settings of the gate that each new net must pass before it plays selfplay."""
 
     config_text: str
     required_share: Share = 0.5
 
 
 class RateSpec(DocumentPart):
-    """Each new net plays some earlier ones."""
+    """The settings of the rating matches in which each new net plays some earlier ones."""
 
     config_text: str
     share: Share
-    """Of the job's GPU time."""
+    """The share of the job's GPU time that goes to rating matches."""
 
 
 class BrokenNet(DocumentPart):
     """The net that ended a match, since no device can play it."""
 
     bots: tuple[Count, ...]
-    """Those that have it."""
+    """The indices of the bots that use the net."""
     name: str
     reason: str
 
 
 def gate_verdict(match: MatchSpec | None, games: int | None, tally: Tally, broken: BrokenNet | None) -> Verdict | None:
-    """None for any other job than a gate. A broken candidate fails, and a broken baseline leaves it unjudged."""
+    """Returns a gate's verdict, or None if it is undecided or the job is not a gate.
+
+    A broken candidate fails. A broken baseline leaves the gate with no verdict.
+    """
     if match is None or match.required_share is None or games is None:
         return None
     if broken:

@@ -1,4 +1,4 @@
-"""Submitting a match. Its results are read with its progress: `Progress.tally` and `Progress.verdict`."""
+"""Submits matches and looks up their nets. Results are read through `Progress.tally` and `Progress.verdict`."""
 
 from collections.abc import Iterable
 
@@ -10,7 +10,7 @@ from katafleet.storage.nets import NetRef, current_net, repair_net
 
 
 def bot_nets(job: Job) -> list[NetRef]:
-    """Each bot's net, as if they had been announced in turn. Empty for selfplay."""
+    """Returns each bot's net, numbered as if they had been announced in turn. The list is empty for selfplay."""
     nets = job.spec.match.nets if job.spec.match else ()
     return [
         NetRef(number=bot + 1, name=it.name, sha256=it.sha256, announced=job.created) for bot, it in enumerate(nets)
@@ -18,15 +18,15 @@ def bot_nets(job: Job) -> list[NetRef]:
 
 
 def net_to_play(store: Store, job: Job, known: NetRef | None = None) -> NetRef | None:
-    """`current_net` for any job. That of a match is its last bot's, which in a gate is the candidate."""
+    """Returns `current_net` for selfplay, and the last bot's net for a match. In a gate that is the candidate."""
     return (known or bot_nets(job)[-1]) if job.spec.match else current_net(store, job.id, known)
 
 
 def submit_match(store: Store, spec: JobSpec, net_files: Iterable[bytes] = (), jobs: Jobs | None = None) -> Job:
-    """Store the net files, which the caller has validated, and add the job. Nets that the store has may be left out.
+    """Stores the net files, which the caller has validated, and adds the job. Nets already stored may be left out.
 
-    It is safe to repeat for a child, where the job that first took the name is returned whatever its state and nets.
-    Any other raises `NameTaken`.
+    If the name is taken by a child of the same parent, that job is returned, whatever its state and nets, so the call
+    is safe to repeat. Any other name clash raises `NameTaken`.
     """
     check_spec(spec)
     if spec.match is None or spec.name is None:

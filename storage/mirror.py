@@ -1,4 +1,4 @@
-"""`sync`: a folder with a store's committed data, for KataGo's shuffler."""
+"""Implements `sync`, which mirrors a store's committed data to a folder for KataGo's shuffler."""
 
 import fcntl
 import logging
@@ -42,7 +42,7 @@ _WHY_NO_DATA = {
 
 
 class Mirror:
-    """Made by `open_mirror`."""
+    """A folder that is kept up to date with a store's data. Create one with `open_mirror`."""
 
     def __init__(self, store: Store, target: LocalStore, journal: BinaryIO, job_name: str | None) -> None:
         self._store, self._target, self._journal, self._job_name = store, target, Journal(target, journal), job_name
@@ -61,7 +61,7 @@ class Mirror:
         self._states: dict[str, str] = {}
 
     def arrange(self, join_rows: int | None = None, keep_rows: int | None = None) -> None:
-        """Change the layout, for later runs too. What is not given stays as it is."""
+        """Changes the mirror's layout and saves it for later runs. An option that is not given keeps its value."""
         layout = Layout(join_rows=join_rows or self.layout.join_rows, keep_rows=keep_rows or self.layout.keep_rows)
         if layout != self.layout:
             self._target.put(keys.MIRROR_LAYOUT, layout.to_bytes())
@@ -72,7 +72,7 @@ class Mirror:
             self._bundles.close()
 
     def update(self) -> MirrorReport:
-        """Copy what is new, and remove what is retracted. The first pass also restores what the mirror has lost."""
+        """Copies new files and removes retracted ones. The first pass also restores files that the mirror has lost."""
         try:
             return self._update()
         except sqlite3.OperationalError as error:
@@ -80,9 +80,10 @@ class Mirror:
             raise StoreUnavailable(f"cannot write a temporary file: {error}. Make room in TMPDIR") from error
 
     def watch(self, interval: float, show: Callable[[MirrorReport], None]) -> None:
-        """Update for ever, and say when a job stops giving data.
+        """Updates the mirror forever, and logs when a job stops producing data.
 
-        Shows the first pass, and each that changed the mirror, met a problem or found a job in another state.
+        Calls `show` for the first pass, and for each one that changed the mirror, met a problem or saw a job's state
+        change.
         """
         shown: MirrorReport | None = None
         for report in passes(self.update, interval):
@@ -117,7 +118,7 @@ class Mirror:
         return report
 
     def _start_over(self) -> None:
-        """Look at every file that the journal names."""
+        """Resets the state in memory, and checks every file that the journal lists."""
         self.close()
         self._restored, self._bundles, self._retracted = False, None, retracted_keys(self._store)
         self._cursors, self._games_read, self._failed, self._report = {}, Counter(), deque(), MirrorReport()
@@ -128,7 +129,7 @@ class Mirror:
         self._restored = True
 
     def _states_of(self, jobs: Sequence[JobSummary]) -> dict[str, str]:
-        """A job that has ended is told of once, unless it is the last."""
+        """Returns the job states to report, by name. An ended job is reported only once, unless it is the newest."""
         jobs = [job for job in jobs if self._job_name or not job.match]
         was_open = {name for name, state in self._states.items() if state not in ("finished", "cancelled")}
         return {
@@ -139,12 +140,12 @@ class Mirror:
 
     def _is_capped(self, summary: JobSummary) -> bool:
         if summary.state == "active" and (job := self._jobs.last_read(summary.id)) and job.spec.rows_per_net:
-            with suppress(DamagedObject):  # named as its commits are read
+            with suppress(DamagedObject):  # reported when its commits are read
                 return ProgressReader(self._store, job.id).read().capped(job, current_net(self._store, job.id))
         return False
 
     def _check_folder(self) -> None:
-        """A mirror whose volume is unmounted is not made anew on the mount point."""
+        """Raises `StoreUnavailable` if the mirror's volume is unmounted, so that the mount point is not written to."""
         if not self._journal.is_in_place():
             self._restored = False  # it may have gone in the middle of a pass
             raise StoreUnavailable(f"the mirror {self._target.url} is gone: mount it again, or restart `sync`")
@@ -152,7 +153,7 @@ class Mirror:
     def _update_job(self, job: JobSummary) -> None:
         is_closed = False
         if job.is_over:
-            with suppress(DamagedObject):  # named below, as its commit is read
+            with suppress(DamagedObject):  # reported below, when the commit is read
                 is_closed = ProgressReader(self._store, job.id).read_whole().is_closed
         # A marker lags only until its lane's next holder comes, and a job that is over may never have one.
         lasts = last_commit_numbers(self._store, job.id, trust_markers=not (job.is_over or job.problem))
@@ -164,10 +165,10 @@ class Mirror:
         self._copy((entry for _, entry in prefetched(lambda place: self._read(job.uid, *place), places)), record=True)
         if is_closed:
             self._settled.add(job.uid)
-            self._name_lost_games(job)
+            self._report_lost_games(job)
 
-    def _name_lost_games(self, job: JobSummary) -> None:
-        """Where whole logs are gone, only the job's record tells of them."""
+    def _report_lost_games(self, job: JobSummary) -> None:
+        """Reports a problem if the commits hold fewer games than the job's record implies, as when a log is lost."""
         wanted = job.games or job.fewest_games
         if self._games_read[job.uid] < wanted and not any(entry.job == job.uid for entry in self._failed):
             self._report.problems.append(
@@ -176,6 +177,7 @@ class Mirror:
             )
 
     def _read(self, job: str, lane: int, number: int) -> tuple[JournalEntry, str | None]:
+        """Returns a commit's journal entry, and an error message if the commit is damaged."""
         try:
             commit = read_commit(self._store, self._ids[job], lane, number)
         except DamagedObject as error:
@@ -192,7 +194,7 @@ class Mirror:
                 self._journal.record(entry)
 
     def _try_again(self) -> None:
-        """A few of the commits and files that failed, in turn. They have been reported once."""
+        """Retries a few of the failed commits and files, in rotation, without reporting them again."""
         for _ in range(min(len(self._failed), RETRIES_PER_PASS)):
             entry = self._failed[0]
             entry, damage = (entry, None) if entry.files else self._read(entry.job, entry.lane, entry.commit)
@@ -217,7 +219,7 @@ class Mirror:
             self._failed.append(entry.replace(files=tuple(failed)))
 
     def _fetch_all(self, entry: JournalEntry) -> dict[DataFile, bool | str | None]:
-        """Those of its files that go into no bundle."""
+        """Fetches those of the commit's files that go into no bundle. Returns `_fetch`'s result for each."""
         files = (file for file in entry.files if not (self._bundles and keys.net_folder_of(file.key)))
         return {file: self._fetch(self._part(file, entry)) for file in files}
 
@@ -225,7 +227,7 @@ class Mirror:
         return Part(file, file.staged_key(self._ids[entry.job], entry.lane, entry.commit), entry.time)
 
     def _fetch(self, part: Part) -> bool | str | None:
-        """Whether the file had to be copied, or what is wrong with it, or None if it is retracted."""
+        """Copies a file if needed. Returns whether it was copied, or an error message, or None if it is retracted."""
         if part.file.key in self._retracted:
             self._target.delete(part.file.key)
             return None
@@ -246,7 +248,7 @@ def _with_nothing_new(report: MirrorReport) -> MirrorReport:
 
 @contextmanager
 def open_mirror(store: Store, folder: Path, job_name: str | None = None) -> Iterator[Mirror]:
-    """Only one process at a time may write a mirror."""
+    """Opens and locks a mirror folder, creating it if needed. Only one process at a time may write a mirror."""
     folder = Path(os.path.realpath(user_path(folder)))  # unlike `resolve`, it does not raise on a loop of links
     if isinstance(store, LocalStore):
         source = store.root.resolve()

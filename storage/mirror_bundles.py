@@ -1,10 +1,11 @@
 """The layout of a mirror that joins files, or keeps only the newest rows.
 
-A *bundle* is a run of one job's files for one net, in order of time, that becomes one file of rows and one of records.
-Each takes the name of its first part. Bundles are written in order of time, each after the files named for its other
-parts are deleted. So whatever an earlier `sync` left, and wherever this one is killed, no game is ever there twice.
+A *bundle* is a sequence of one job's files for one net, in order of time, that is joined into one file of rows and one
+of records. Each of the two takes the name of its first part. Bundles are written in order of time, each after the files
+named for its other parts are deleted. So no game is ever in the mirror twice, whatever an earlier `sync` left and
+wherever this one is killed.
 
-The bundles follow from the commits alone, so their index is only a temporary database, which keeps memory flat.
+The bundles are computed from the commits alone, so their index is just a temporary database, which keeps memory flat.
 """
 
 import math
@@ -45,22 +46,22 @@ class _Bundle(NamedTuple):
     is_kept: bool
     parts: list[Part]
     new_keys: set[str]
-    """Of the parts that no earlier pass has seen."""
+    """The keys of the parts that no earlier pass has seen."""
 
 
 @dataclass
 class _File:
-    """What one of a bundle's two files is to be."""
+    """The planned content of one of a bundle's two files."""
 
     parts: list[Part] = field(default_factory=list)
     data: bytes | None = None
-    """None if it is in place, or has no parts."""
+    """The bytes to write. None if the file is already in place, or has no parts."""
     copied: list[Part] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
 
 
 class Bundles:
-    """Give it each commit's files with `add`, and then `write`. For one thread."""
+    """Maintains a mirror's bundles. Call `add` with each commit's files, and then `write`. Not thread-safe."""
 
     def __init__(self, store: Store, mirror: LocalStore, layout: Layout, retracted: Container[str]) -> None:
         self._store, self._mirror, self._layout, self._retracted = store, mirror, layout, retracted
@@ -72,7 +73,7 @@ class Bundles:
         self._database.close()
 
     def add(self, job_uid: str, parts: Sequence[Part]) -> None:
-        """Each file of records is followed by that of its rows, if it has any."""
+        """Adds a commit's files to the index. In `parts`, each file of records is followed by its rows, if any."""
         for _, group in groupby(parts, key=lambda part: part.file.key.rpartition("/")[2].partition(".")[0]):
             shard = list(group)
             run, place = f"{job_uid} {keys.net_folder_of(shard[0].file.key)}", (shard[0].time, shard[0].file.key)
@@ -82,7 +83,7 @@ class Bundles:
             self._changed_from[run] = min(place, self._changed_from.get(run, place))
 
     def write(self, report: MirrorReport) -> None:
-        """Bring the mirror up to date, and count what it holds and what is new in `report`."""
+        """Brings the mirror up to date, and adds its totals and what is new to `report`."""
         for run, place in self._changed_from.items():
             self._regroup(run, place)
         self._changed_from.clear()
@@ -109,7 +110,10 @@ class Bundles:
         report.dropped_rows = int(dropped)
 
     def _regroup(self, run: str, changed: tuple[float, str]) -> None:
-        """From the bundle that the earliest new shard falls into. Retracted rows count, so that they move no other."""
+        """Recomputes a run's bundles, from the one that the earliest new shard falls into.
+
+        Retracted rows still count towards a bundle's size, so that a retraction moves no other file.
+        """
         query = self._database.execute
         before = "select first_time, first_key from bundles where run = ? and (first_time, first_key) <= (?, ?)"
         start = query(f"{before} order by 1 desc, 2 desc limit 1", (run, *changed)).fetchone() or changed
@@ -146,7 +150,7 @@ class Bundles:
             yield _Bundle(number, time >= oldest, [it for _, it in parts], {it.file.key for new, it in parts if new})
 
     def _make(self, bundle: _Bundle) -> tuple[_File, _File]:
-        """Its records and its rows."""
+        """Builds a bundle's file of records and its file of rows."""
         kept = [part for part in bundle.parts if bundle.is_kept and part.file.key not in self._retracted]
         return self._join([it for it in kept if it.file.games]), self._join([it for it in kept if it.file.rows])
 
@@ -167,8 +171,8 @@ class Bundles:
         return file
 
     def _piece(self, part: Part) -> bytes | str | None:
-        """The part, or what is wrong with it, or None if it is retracted."""
-        is_held, data = held_start(self._mirror, [part])  # as it is in a mirror that is joined for the first time
+        """Returns the part's content, or an error message, or None if it is retracted."""
+        is_held, data = held_start(self._mirror, [part])  # a mirror that was not joined before already has it
         try:
             return data if is_held else download(self._store, part)
         except DamagedObject as error:

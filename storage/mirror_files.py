@@ -1,4 +1,4 @@
-"""Gets a store's files for a mirror, and joins them."""
+"""Downloads a store's files for a mirror, and joins them."""
 
 import io
 import zipfile
@@ -15,7 +15,7 @@ from katafleet.storage.errors import DamagedObject
 from katafleet.storage.local import LocalStore
 
 _TIME_TOLERANCE = 2.0
-"""Some disks keep a file's time no finer than this many seconds."""
+"""The coarsest resolution of modification times that a disk may have, in seconds."""
 _STAMP_BYTES = 64
 
 
@@ -28,14 +28,14 @@ class Part(NamedTuple):
 
 
 class JustRetracted(Exception):
-    """The file was retracted since the mirror last looked."""
+    """The file was retracted after the mirror last read the list of retractions."""
 
 
 def download(store: Store, part: Part) -> bytes:
-    """Raises `DamagedObject` or `JustRetracted`."""
+    """Returns a file's content, checked against its hash. Raises `DamagedObject` or `JustRetracted`."""
     key = part.file.key
-    for _ in range(2):  # the damage may have happened on the way
-        # The second look for it is for a file that was published in between.
+    for _ in range(2):  # the data may have been corrupted in transit
+        # The last read finds a file that was published between the first two.
         data = store.get(key) or store.get_expected(part.staged_key) or store.get_expected(key)
         if data is None and store.exists(keys.retracted(key)):
             raise JustRetracted
@@ -47,11 +47,11 @@ def download(store: Store, part: Part) -> bytes:
 
 
 def is_in_place(mirror: LocalStore, parts: Sequence[Part]) -> bool:
-    """Whether the mirror has the file that these make, going by its time and its size or stamp."""
+    """True if the mirror already has the file that these parts make, judging by its time and its size or stamp."""
     first, path = parts[0].file, mirror.root / parts[0].file.key
     with suppress(OSError):
         found = path.stat()
-        is_config = not (first.games or first.rows)  # which every lane commits, each at its own time
+        is_config = not (first.games or first.rows)  # every lane commits the config, each at its own time
         if not is_config and abs(found.st_mtime - parts[-1].time) > _TIME_TOLERANCE:
             return False
         if len(parts) == 1 or not first.rows:
@@ -63,7 +63,10 @@ def is_in_place(mirror: LocalStore, parts: Sequence[Part]) -> bool:
 
 
 def held_start(mirror: LocalStore, parts: Sequence[Part]) -> tuple[int, bytes]:
-    """How many of the first parts the mirror has joined already, and that file. A growing file is not fetched anew."""
+    """Returns how many leading parts the mirror's file already holds, and their joined content.
+
+    This saves downloading a growing file's earlier parts again.
+    """
     data, size = mirror.get(parts[0].file.key) or b"", 0
     for count in range(len(parts), 1, -1) if parts[0].file.rows else ():
         if data.endswith(_stamp(parts[:count])):
@@ -76,7 +79,7 @@ def held_start(mirror: LocalStore, parts: Sequence[Part]) -> tuple[int, bytes]:
 
 
 def joined(pieces: Sequence[bytes], parts: Sequence[Part]) -> bytes:
-    """The file of these parts. Each piece is one of them, or several that are joined."""
+    """Returns the file that the parts make together. Each piece holds one part, or several that are already joined."""
     if len(parts) == 1 or not parts[0].file.rows:
         return b"".join(pieces)
     from numpy.lib import format as npy  # a mirror that joins nothing starts without NumPy
@@ -99,7 +102,7 @@ def joined(pieces: Sequence[bytes], parts: Sequence[Part]) -> bytes:
 
 
 def _stamp(parts: Sequence[Part]) -> bytes:
-    """The comment that ends a joined `.npz` file, and tells what it is made of."""
+    """Returns the hash of the parts that is stored as the zip comment at the end of a joined `.npz` file."""
     return sha256_of(" ".join(part.file.sha256 for part in parts).encode()).encode()
 
 

@@ -1,4 +1,4 @@
-"""What a mirror remembers: the commits that it has read, and its layout."""
+"""A mirror's saved state: the commits that it has read, and its layout."""
 
 import os
 from collections.abc import Iterator
@@ -13,10 +13,10 @@ from katafleet.storage.local import LocalStore
 
 
 class JournalEntry(Document):
-    """A line of the journal. It only spares reading the commit again, so a lost line does no harm."""
+    """One line of the journal, which caches a commit's list of files. A lost line is just read from the store again."""
 
     job: str
-    """Its uid."""
+    """The job's uid."""
     lane: Count
     commit: Count
     time: Time
@@ -24,14 +24,14 @@ class JournalEntry(Document):
 
 
 class Layout(Document):
-    """With neither field, the mirror's files are the store's."""
+    """How a mirror joins and prunes files. With neither field set, it has the same files as the store."""
 
     join_rows: Count | None = None
     keep_rows: Count | None = None
 
 
 class Journal:
-    """The open file, whose lock also keeps a second `sync` away."""
+    """A mirror's open journal file, whose lock also keeps a second `sync` out."""
 
     def __init__(self, target: LocalStore, file: BinaryIO) -> None:
         self._target, self._file, self._path = target, file, target.root / keys.MIRROR_JOURNAL
@@ -39,13 +39,13 @@ class Journal:
         self._line_is_cut = False
 
     def is_in_place(self) -> bool:
-        """False for a mirror whose volume is unmounted. One that was deleted goes on."""
+        """False if the mirror's volume is unmounted. A journal that was merely deleted still counts as in place."""
         with self._using("read"):
             opened = os.fstat(self._file.fileno())
             return not opened.st_nlink or (self._path.exists() and os.path.samestat(opened, self._path.stat()))
 
     def entries(self) -> Iterator[JournalEntry]:
-        """Each lane's up to its first gap. What follows a gap is read from the store again."""
+        """Yields each lane's entries up to its first gap. Later commits are read from the store again."""
         last: dict[tuple[str, int], int] = {}
         with self._using("read"):
             for line in self._lines():
@@ -67,7 +67,7 @@ class Journal:
         self._line_is_cut, self._unrecorded = False, None
 
     def catch_up(self) -> None:
-        """So that a full disk fails every pass, and not only those with a new commit."""
+        """Retries a write that failed, so that a full disk fails every pass and not only those with a new commit."""
         if self._unrecorded:
             self.record(self._unrecorded)
 

@@ -1,4 +1,4 @@
-"""What `sync` tells of a pass."""
+"""The report of one pass of `sync`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,17 +14,19 @@ class MirrorReport:
     games: int = 0
     rows: int = 0
     files: int = 0
-    """What the mirror holds. Only training files count as files."""
+    """`games`, `rows` and `files` count what the mirror holds. Only training files count as files."""
     new_games: int = 0
     new_rows: int = 0
     new_files: int = 0
-    """What this pass copied."""
+    """The three `new_` fields count what this pass copied."""
     problems: list[str] = field(default_factory=list)
     dropped_rows: int = 0
-    """Older than those that the mirror keeps. The shuffler's `-add-to-data-rows`."""
+    """The number of rows that are too old for the mirror to keep. Pass it as the shuffler's `-add-to-data-rows`."""
     jobs: dict[str, str] = field(default_factory=dict)
-    """By name, the state of the job that is followed, or else of the open selfplay jobs and the newest. An active one
-    that waits for a newer net is `capped`."""
+    """Job states by name: of the job that is followed, or else of the open selfplay jobs and the newest one.
+
+    An active job that waits for a newer net has the state `capped`.
+    """
 
     def add_problems(self, problems: Sequence[str]) -> None:
         self.problems += problems[: MAX_PROBLEMS - len(self.problems)]

@@ -1,4 +1,4 @@
-"""Nets by hash, the log that says which one a job plays, those that none may play, and compiled programs."""
+"""Stores net files by hash, each job's log of announced nets, withdrawals of bad nets, and compiled programs."""
 
 import logging
 import time
@@ -29,33 +29,33 @@ class NetRef(Document):
     """One announcement: from now on the job plays this net."""
 
     number: Count
-    """Counts a job's announcements from 1."""
+    """The announcement's position in the job's log, from 1."""
     name: str
-    """Names the folder of the games that it plays."""
+    """The net's name, which is also that of the folder for its games."""
     sha256: Sha256
     announced: Time
     rows: Count | None = None
     device_seconds: float | None = None
-    """The job's totals when the net came."""
+    """`rows` and `device_seconds` are the job's totals when the net arrived."""
 
     @property
     def tag(self) -> str:
-        """Short, and the same if the net is announced again."""
+        """A short hash of the net and its name, which stays the same if the net is announced again."""
         return sha256_of(f"{self.sha256} {self.name}".encode())[:8]
 
 
 class Withdrawal(Document):
-    """No job of the store may play the net with this hash."""
+    """Records that no job of the store may play the net with this hash."""
 
     sha256: Sha256
     name: str
     reason: str
     only_in_fp16: bool
-    """A job with `useFP16 = false` may play it."""
+    """True if the net fails only in FP16, so that a job with `useFP16 = false` may still play it."""
     time: Time
 
     def message(self, name: str) -> str:
-        """For a file of this name, which need not be the one that it was found under."""
+        """Returns the message for the user. `name` may differ from the name that the net was withdrawn under."""
         return f"the net {name} is withdrawn: {self.reason}. Replace it with another"
 
 
@@ -64,12 +64,12 @@ def announced_net(store: Store, job_id: int, number: int) -> NetRef:
 
 
 def current_net(store: Store, job_id: int, known: NetRef | None = None) -> NetRef | None:
-    """The job's latest announcement. Given an earlier answer as `known`, it costs one request if nothing is new."""
+    """Returns the job's latest announcement. With an earlier result as `known`, no change costs one request."""
     return _end_of_log(store, job_id, known)[1]
 
 
 def _end_of_log(store: Store, job_id: int, known: NetRef | None = None) -> tuple[int, NetRef | None]:
-    """The last announcement's number, and the latest that can be read."""
+    """Returns the last announcement's number, and the latest announcement that can be read."""
     start = known.number if known else 0
     last = last_in_log(store, partial(keys.announcement, job_id), start)
     return last, next(_readable(store, job_id, range(last, start, -1)), known)
@@ -84,14 +84,14 @@ def _readable(store: Store, job_id: int, numbers: range) -> Iterator[NetRef]:
 
 
 def announced_nets(store: Store, job_id: int) -> list[NetRef]:
-    """Oldest first."""
+    """Returns all the job's readable announcements, oldest first."""
     numbers = range(1, last_in_log(store, partial(keys.announcement, job_id)) + 1)
     read = prefetched(lambda at: list(_readable(store, job_id, range(at, at + 1))), numbers, SMALL_REQUESTS_AT_ONCE)
     return [net for _, nets in read for net in nets]
 
 
 def earlier_nets(store: Store, job_id: int, later: NetRef) -> Iterator[NetRef]:
-    """The other nets that were announced before this one, each once, the newest first."""
+    """Yields the other nets that were announced before this one, each once, newest first."""
     seen = {later.sha256}
     for net in _readable(store, job_id, range(later.number - 1, 0, -1)):
         if net.sha256 not in seen:
@@ -100,7 +100,7 @@ def earlier_nets(store: Store, job_id: int, later: NetRef) -> Iterator[NetRef]:
 
 
 def repair_announcement(store: Store, job_id: int, net: NetRef) -> bool:
-    """Write it again, if it cannot be read. False if it can."""
+    """Rewrites an announcement if it is missing or damaged. Returns whether it wrote."""
     try:
         announced_net(store, job_id, net.number)
     except DamagedObject:
@@ -110,7 +110,7 @@ def repair_announcement(store: Store, job_id: int, net: NetRef) -> bool:
 
 
 def repair_net(store: Store, data: bytes) -> bool:
-    """Write a net file, unless a sound copy is there. False if one was."""
+    """Writes a net file unless an intact copy is already stored. Returns whether it wrote."""
     return put_blob(store, keys.net(sha256_of(data)), data)
 
 
@@ -124,9 +124,10 @@ def announce_net(
     device_seconds: float | None = None,
     as_first: bool = False,
 ) -> NetRef:
-    """Store a net file that the caller has validated, and have the job's workers switch to it.
+    """Stores a net file that the caller has validated, and announces it so that the job's workers switch to it.
 
-    `as_first` is for a net that may play only if the job has never had one. The write itself proves that.
+    With `as_first`, it raises `DamagedObject` if the job has already had another net. The create-only write makes that
+    check safe against a false "not found".
     """
     repair_net(store, data)
     sha256, current = sha256_of(data), None
@@ -147,6 +148,7 @@ def announce_net(
 
 
 def withdraw_net(store: Store, net: NetRef | BotNet, reason: str, *, only_in_fp16: bool) -> Withdrawal:
+    """Bars a net from every job of the store."""
     withdrawal = Withdrawal(
         sha256=net.sha256, name=net.name, reason=reason, only_in_fp16=only_in_fp16, time=time.time()
     )
@@ -155,7 +157,10 @@ def withdraw_net(store: Store, net: NetRef | BotNet, reason: str, *, only_in_fp1
 
 
 def withdrawal_of(store: Store, sha256: str, use_fp16: bool | None) -> Withdrawal | None:
-    """What bars a net from a job with this setting. One that is missed costs only finding the net's fault again."""
+    """Returns the withdrawal that bars a net from a job with this `useFP16`, if any.
+
+    A damaged one is ignored, which only means that the net's fault is found again.
+    """
     try:
         withdrawal = Withdrawal.find(store, keys.withdrawal(sha256))
     except DamagedObject:
@@ -164,7 +169,7 @@ def withdrawal_of(store: Store, sha256: str, use_fp16: bool | None) -> Withdrawa
 
 
 def announce_last_good(store: Store, job_id: int, use_fp16: bool | None) -> NetRef | None:
-    """If the job's net is withdrawn, go back to the last that is not. Returns the job's net, if it has a good one."""
+    """If the job's net is withdrawn, announces the latest one that is not. Returns the job's good net, if any."""
     current = None
     while True:
         last, current = _end_of_log(store, job_id, current)
@@ -179,6 +184,7 @@ def announce_last_good(store: Store, job_id: int, use_fp16: bool | None) -> NetR
 
 
 def read_net_file(store: Store, net: NetRef | BotNet) -> bytes:
+    """Returns a net's file. Raises `DamagedObject` if it is missing or does not match its hash."""
     key = keys.net(net.sha256)
     data = unwrap_blob(store.get_expected(key), f"{store.url}/{key}")
     if sha256_of(data) != net.sha256:
@@ -187,7 +193,7 @@ def read_net_file(store: Store, net: NetRef | BotNet) -> bytes:
 
 
 class StoredPrograms:
-    """Compiled programs that a fleet shares. A failure only costs a compilation, so it is logged and not raised."""
+    """The fleet's shared cache of compiled programs. A failure only costs a compilation, so it is only logged."""
 
     def __init__(self, store: Store) -> None:
         self._store = store

@@ -1,4 +1,4 @@
-"""From a URL to a store that is known to be fit for use."""
+"""Opens a store from its URL, and checks that it is safe to use."""
 
 import os
 import re
@@ -20,11 +20,11 @@ _RACERS = 4
 
 
 class _Format(Document):
-    """Marks a store. Its header holds the format version."""
+    """Marks a folder or prefix as a store. Its header holds the format version."""
 
 
 class _Identity(Document):
-    """Tells a store from any other. One that was made without it gets it from its next writer."""
+    """Distinguishes a store from all others. A store that lacks one gets it from its next writer."""
 
     uid: str
 
@@ -33,7 +33,7 @@ _MARKS: dict[str, type[Document]] = {keys.FORMAT: _Format, keys.IDENTITY: _Ident
 
 
 def connect(url: str) -> Store:
-    """Any folder or `s3://bucket/prefix`, with no request made and nothing checked."""
+    """Returns a `Store` for any folder or `s3://bucket/prefix`, without making a request or checking its contents."""
     if url.lower().startswith("s3://"):
         from katafleet.storage.s3 import S3Store
 
@@ -49,7 +49,10 @@ def connect(url: str) -> Store:
 
 
 def is_fleet_store(store: Store) -> bool:
-    """Also the first request, so this is where a missing bucket, wrong credentials or a newer format are refused."""
+    """True if the store has katafleet's format or identity file. Those that are found become its sentinels.
+
+    This is a store's first request, so it raises `InputError` for a missing bucket, bad credentials or a newer format.
+    """
     try:
         for key, kind in _MARKS.items():
             if (data := store.get_expected(key)) is not None:
@@ -62,9 +65,9 @@ def is_fleet_store(store: Store) -> bool:
 
 
 def open_store(url: str, *, create: bool = False) -> Store:
-    """A katafleet store. With `create`, make it if need be, and check that it is safe to write to.
+    """Opens a katafleet store. With `create`, creates it if needed, and checks that it is safe to write to.
 
-    From here on it is an outage if the store is gone or another is in its place.
+    From then on, a store that is gone or has been replaced counts as an outage.
     """
     store = connect(url)
     present = is_fleet_store(store)
@@ -87,7 +90,10 @@ def open_store(url: str, *, create: bool = False) -> Store:
 
 
 def open_job(url: str, job_id: int, uid: str = "") -> tuple[Store, Job]:
-    """For a worker. Given the job's `uid`, it is an outage and not a mistake if `url` does not hold that job."""
+    """Opens a store and reads a job, for a worker.
+
+    Given the job's `uid`, a `url` that does not hold that job raises `StoreUnavailable` rather than `InputError`.
+    """
     if not uid:
         store = open_store(url)
         return store, Jobs(store).get(job_id)
@@ -105,7 +111,7 @@ def open_job(url: str, job_id: int, uid: str = "") -> tuple[Store, Job]:
 
 
 def _probe(store: Store) -> None:
-    """Exactly one of several racing create-only writes must win. Fencing rests on that alone."""
+    """Raises `InputError` unless exactly one of several racing create-only writes wins. Fencing depends on that."""
     key = keys.probe(secrets.token_hex(8))
     *racers, latecomer = (wrap_blob(bytes([number])) for number in range(_RACERS + 1))
     with ThreadPoolExecutor(_RACERS) as pool:

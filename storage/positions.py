@@ -1,4 +1,4 @@
-"""Jobs' start positions, kept by their hash so that nodes need no shared disk."""
+"""Stores jobs' start positions by their hash, so that nodes need no shared disk."""
 
 from katafleet.storage import keys
 from katafleet.storage.base import Store
@@ -6,7 +6,7 @@ from katafleet.storage.documents import put_blob, sha256_of, unwrap_blob
 
 
 def put_positions(store: Store, data: bytes) -> None:
-    """Unless a sound copy is there."""
+    """Writes a set of start positions, unless an intact copy is already stored."""
     put_blob(store, keys.positions(sha256_of(data)), data)
 
 

@@ -1,4 +1,4 @@
-"""Several requests at once, in bounded memory."""
+"""Runs several requests at once, in bounded memory."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -15,7 +15,7 @@ SMALL_REQUESTS_AT_ONCE = 32
 def prefetched(
     function: Callable[[_Item], _Result], items: Iterable[_Item], at_once: int = REQUESTS_AT_ONCE
 ) -> Iterator[tuple[_Item, _Result]]:
-    """Each item with its result, in order. Unlike `Executor.map`, it runs only a few items ahead."""
+    """Yields each item with `function(item)`, in order. Unlike `Executor.map`, it runs only `at_once` items ahead."""
     running: deque[tuple[_Item, Future[_Result]]] = deque()
     with ThreadPoolExecutor(at_once) as pool:
         for item in items:

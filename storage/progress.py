@@ -1,9 +1,9 @@
-"""A job's progress, from one listing.
+"""Reads a job's progress from one listing.
 
-After publishing a commit, a lane writes a marker whose *name* sums the commit up, and deletes its older markers. So a
-listing gives a thousand lanes a page, however many commits they have. A marker may lag behind its lane but is never
-ahead, and nothing is decided from one that the commits do not confirm. A lane with no marker is read from its commits.
-A match's tally does not fit in a name, so it is read from the last commit of each lane that has new games.
+After publishing a commit, a lane writes a marker whose *name* summarizes the commit, and deletes its older markers. So
+one page of a listing covers a thousand lanes, however many commits they have. A marker may lag behind its lane but is
+never ahead, and any decision is confirmed against the commits. A lane with no marker is read from its commits. A
+match's tally does not fit in a name, so it is read from the last commit of each lane that has new games.
 """
 
 import math
@@ -31,7 +31,7 @@ _MARKER = re.compile(r"(\d+)/((?:\d+-){9})([0-9a-f]{8})-([0-9a-f]{8})-([0-9a-f]{
 
 @dataclass(frozen=True)
 class LaneHead:
-    """The fields from `commit` to `has_results` are in the order of the marker's name."""
+    """A summary of a lane's last commit. The fields from `commit` to `has_results` make up the marker's name."""
 
     lane: int
     commit: int
@@ -42,12 +42,12 @@ class LaneHead:
     received_below: int
     net_rows: int
     expires: int
-    """0 if the lane is released."""
+    """The end of the lease, or 0 if the lane is released."""
     pid: int
     machine: str
     net_tag: str
     holder: str
-    """The token. Empty if the lane is released."""
+    """The holder's token, or empty if the lane is released."""
     device_ms: int = 0
     has_results: bool = False
     tally: Tally = field(default_factory=Tally)
@@ -88,13 +88,16 @@ class LaneHead:
         return self.expires == 0
 
     def is_held(self, trust_leases: bool = True) -> bool:
-        """Whether its worker may be alive. Just after an outage a lease says nothing, as nobody could renew it."""
+        """True if the lane's worker may be alive.
+
+        Pass `trust_leases=False` just after an outage, during which nobody could renew a lease.
+        """
         lapsed = trust_leases and self.expires < time.time()
         return not (self.is_released or lapsed or has_ended(self.machine, self.pid))
 
 
 class _UsedLane(Document):
-    """Without it, the games of a last commit that was lost with its marker would be played again."""
+    """Records a lane's last commit number, so that no game is replayed if that commit and its marker are lost."""
 
     commit: Count
 
@@ -109,25 +112,25 @@ def _markers(store: Store, job_id: int, lane: int | None = None) -> Iterator[tup
 
 
 def marked_commit(store: Store, job_id: int, lane: int) -> int:
-    """A commit of the lane that exists, at or near the end of its log; 0 if none is known."""
+    """Returns the commit number in the lane's marker, which is at or near the end of its log, or 0 with no marker."""
     return max((head.commit for _, head in _markers(store, job_id, lane)), default=0)
 
 
 def marked_commits(store: Store, job_id: int) -> dict[int, int]:
-    """By lane, for those that have a marker."""
+    """Returns the commit number in each lane's marker, for the lanes that have one."""
     return dict(sorted((head.lane, head.commit) for _, head in _markers(store, job_id)))
 
 
 def used_lanes(store: Store, job_id: int) -> set[int]:
-    """The lanes that have, or once had, a commit, going by all but the markers."""
+    """Returns the lanes that have, or once had, a commit. It does not use the markers."""
     recorded = (entry.key for entry in store.list(keys.used_lanes(job_id)))
     return numbers_in(store.folders(keys.commits(job_id))) | numbers_in(recorded)
 
 
 def last_commit_number(store: Store, job_id: int, lane: int, marked: int = 0) -> int:
-    """0 for a lane that was never used. A commit that is known to have been made counts even if it is missing."""
+    """Returns the number of a lane's last commit, or 0 if it has none. A known commit counts even if it is lost."""
     known = marked or _last_unmarked(store, job_id, lane)
-    return last_in_log(store, partial(keys.commit, job_id, lane), known, sure=True)
+    return last_in_log(store, partial(keys.commit, job_id, lane), known, thorough=True)
 
 
 def _last_unmarked(store: Store, job_id: int, lane: int) -> int:
@@ -139,7 +142,7 @@ def _last_unmarked(store: Store, job_id: int, lane: int) -> int:
 
 
 def last_commit_numbers(store: Store, job_id: int, *, trust_markers: bool = False) -> dict[int, int]:
-    """By lane. With `trust_markers`, a lane that has one costs no request, and its number may lag."""
+    """Returns each lane's last commit number. With `trust_markers` a marked lane costs no request, but may lag."""
     marked = marked_commits(store, job_id)
     lanes = used_lanes(store, job_id) - marked.keys() if trust_markers else used_lanes(store, job_id) | marked.keys()
     found = prefetched(
@@ -149,7 +152,7 @@ def last_commit_numbers(store: Store, job_id: int, *, trust_markers: bool = Fals
 
 
 def mark(store: Store, job_id: int, commit: Commit) -> None:
-    """Say that the commit, and so every one before it, is published."""
+    """Writes the marker that says that this commit and all before it are published, and deletes older markers."""
     store.put(keys.used_lane(job_id, commit.lane), _UsedLane(commit=commit.number).to_bytes())
     store.put(keys.heads(job_id, commit.lane) + LaneHead.of(commit).marker_name, wrap_blob(b""))
     markers = list(_markers(store, job_id, commit.lane))
@@ -179,7 +182,7 @@ class Progress:
 
     @property
     def device_seconds(self) -> float:
-        """How long workers have had a device for the job, each up to its last commit."""
+        """The total time for which workers have held the job's lanes, each up to its last commit."""
         return sum(head.device_ms for head in self.lanes.values()) / 1000
 
     @property
@@ -197,11 +200,11 @@ class Progress:
 
     @property
     def lanes_with_live_games(self) -> int:
-        """A lane that is not released may have begun some since its last commit."""
+        """The number of lanes that may have live games. A held lane counts, as it may have begun some."""
         return sum(bool(head.saved_games) or not head.is_released for head in self.lanes.values())
 
     def rows_of(self, net: NetRef) -> int:
-        """Rows from the net, in the lanes that have not moved on to another."""
+        """Returns the rows that the net has made, in the lanes that have not moved on to another net."""
         return self._rows_by_net[net.tag]
 
     @cached_property
@@ -221,15 +224,16 @@ class Progress:
         return [head for head in self.released_lanes if head.open_tickets]
 
     def reached_end(self, job: Job) -> bool:
+        """True if the job has all its games or rows, or is a gate with a verdict."""
         has_all = self.games >= (job.spec.games or math.inf) or self.rows >= (job.spec.rows or math.inf)
         return has_all or self.verdict(job) is not None
 
     def verdict(self, job: Job) -> Verdict | None:
-        """A gate's, once it is sure. It is final if the job is over: until then a net may yet prove broken."""
+        """Returns a gate's verdict, if decided. Until the job is over, a broken net may still change it."""
         return gate_verdict(job.spec.match, job.spec.games, self.tally, job.broken_net) if job.spec.match else None
 
     def capped(self, job: Job, net: NetRef | None) -> bool:
-        """Whether the job has all the rows that it wants from this net. No cap keeps a job from draining."""
+        """True if the job has all the rows that it wants from this net. A draining job is never capped."""
         return net is not None and job.state != "draining" and self.rows_of(net) >= (job.spec.rows_per_net or math.inf)
 
     def held_lanes(self) -> list[LaneHead]:
@@ -237,9 +241,10 @@ class Progress:
 
 
 class ProgressReader:
-    """For one thread. Its totals never go back, even if a listing falls between a lane's old marker and its new one.
+    """Reads a job's progress. Not thread-safe.
 
-    Given the job's `lease_seconds`, a lease ends that long after it was seen renewed, whatever the holder's clock.
+    Its totals never decrease, even if a listing falls between a lane's old marker and its new one. Given the job's
+    `lease_seconds`, a lease ends that long after the reader saw it renewed, whatever the holder's clock says.
     """
 
     def __init__(self, store: Store, job_id: int, lease_seconds: float | None = None) -> None:
@@ -249,20 +254,20 @@ class ProgressReader:
         self._listed_at = 0.0
 
     def read(self) -> Progress:
-        """One listing, unless that shows no lane at all."""
+        """Reads the progress with one listing. If that shows no lane at all, it reads the commits instead."""
         self._read_markers()
         return self.known() if self._lanes else self._read_unmarked(set())
 
     def read_whole(self) -> Progress:
-        """Also the lanes that have lost their markers, for two more listings."""
+        """Like `read`, but also finds the lanes that have lost their markers, at the cost of two more listings."""
         return self._read_unmarked(self._read_markers())
 
     def _read_markers(self) -> set[int]:
         began, heads = time.time(), [head for _, head in _markers(self._store, self._job_id)]
-        news = [head for head in heads if self._is_news(head)]
-        if any(head.has_results for head in news):
-            news = [head for _, head in prefetched(self._with_tally, news, SMALL_REQUESTS_AT_ONCE)]
-        for head in news:
+        newer = [head for head in heads if self._is_newer(head)]
+        if any(head.has_results for head in newer):
+            newer = [head for _, head in prefetched(self._with_tally, newer, SMALL_REQUESTS_AT_ONCE)]
+        for head in newer:
             self.note(head)
         self._listed_at = began
         return {head.lane for head in heads}
@@ -272,7 +277,7 @@ class ProgressReader:
             return replace(head, tally=before.tally)
         return LaneHead.of(read_commit(self._store, self._job_id, head.lane, head.commit)) if head.has_results else head
 
-    def _is_news(self, head: LaneHead) -> bool:
+    def _is_newer(self, head: LaneHead) -> bool:
         return head.lane not in self._lanes or self._lanes[head.lane].commit < head.commit
 
     def _read_unmarked(self, marked: set[int]) -> Progress:
@@ -283,12 +288,13 @@ class ProgressReader:
         return self.known()
 
     def note(self, head: LaneHead) -> None:
-        if self._is_news(head):
+        """Takes in a lane's head that was read elsewhere, if it is newer than the one known."""
+        if self._is_newer(head):
             self._lanes[head.lane] = self._on_our_clock(head)
             self._known = None
 
     def _on_our_clock(self, head: LaneHead) -> LaneHead:
-        """A head that is news was written by now, and after the last listing began."""
+        """Converts a new head's lease to our clock, given that it was written since the previous listing began."""
         if self.lease_seconds is None or head.is_released:
             return head
         earliest, latest = self._listed_at, time.time()
@@ -296,6 +302,6 @@ class ProgressReader:
         return replace(head, expires=math.ceil(renewed + self.lease_seconds))
 
     def known(self) -> Progress:
-        """What was read or noted so far, with no request."""
+        """Returns the progress that was read or noted so far, without a request."""
         self._known = self._known or Progress(dict(self._lanes))
         return self._known

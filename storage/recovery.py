@@ -1,7 +1,7 @@
-"""The steps that anyone may take on a lane's behalf: publishing, completing a transfer, taking over and cleaning up.
+"""The steps that any process may take for a lane: publishing, completing a transfer, taking over and cleaning up.
 
-Each can be repeated, and run by several at once. The one rule that makes them safe: a lane's next commit is created
-only after its last one is settled, which means published, and with its request answered.
+Each is idempotent, and several processes may run it at once. One rule makes that safe: a lane's next commit is created
+only after its last one is settled, which means that it is published and its request is granted or refused.
 """
 
 import logging
@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from katafleet.storage import keys
-from katafleet.storage.base import ASKS, Store
+from katafleet.storage.base import MAX_ATTEMPTS, Store
 from katafleet.storage.commits import Commit, DataFile, Holder, Request, read_commit
 from katafleet.storage.errors import DamagedObject
 from katafleet.storage.job_record import Job
@@ -37,7 +37,7 @@ def count_commits(store: Store, job: Job, lane: int) -> int:
 
 
 def last_commit(store: Store, job: Job, lane: int) -> Commit:
-    """For a lane that was never used, an empty commit with the number 0."""
+    """Returns a lane's last commit. For a lane that was never used, that is an empty commit with the number 0."""
     number = count_commits(store, job, lane)
     if number == 0:
         received_below = first_own_ticket(lane) if job.tickets is None else 0
@@ -46,7 +46,7 @@ def last_commit(store: Store, job: Job, lane: int) -> Commit:
 
 
 def append(store: Store, job: Job, commit: Commit) -> bool:
-    """False if another commit took its place, even one that has since been lost from the middle of the log."""
+    """Creates a commit. Returns False if another took its number, even one since lost from the middle of the log."""
     key, data = keys.commit(job.id, commit.lane, commit.number), commit.to_bytes()
     if store.exists(keys.commit(job.id, commit.lane, commit.number + 1)):
         return store.get_expected(key) == data
@@ -54,17 +54,17 @@ def append(store: Store, job: Job, commit: Commit) -> bool:
 
 
 def publish(store: Store, job: Job, commit: Commit) -> list[DataFile]:
-    """Give a commit's files their names. Returns those that are found nowhere."""
+    """Moves a commit's staged files to their final keys. Returns the files that cannot be found anywhere."""
 
     def is_published(file: DataFile) -> bool:
         moved = store.move(commit.staged_key(job.id, file), file.key, commit.time)
         return moved or store.exists(file.key) or store.exists(keys.retracted(file.key))
 
-    return [file for file in commit.files if not any(is_published(file) for _ in range(ASKS))]
+    return [file for file in commit.files if not any(is_published(file) for _ in range(MAX_ATTEMPTS))]
 
 
 def conclude(store: Store, job: Job, commit: Commit, staged: Mapping[str, bytes] | None = None) -> None:
-    """Publish a commit, mark it, and delete what no commit from here on can name.
+    """Publishes a commit, writes its marker, and deletes the staged objects that are no longer needed.
 
     The commit's writer passes what it `staged`, by key, so that a file that the store has lost is written again.
     """
@@ -85,7 +85,7 @@ def conclude(store: Store, job: Job, commit: Commit, staged: Mapping[str, bytes]
 
 
 def _clear_staged(store: Store, job: Job, key: str, commit: Commit) -> None:
-    """A committed file leaves only by being published. Anything else is an old snapshot, or a fenced holder's."""
+    """Publishes a staged object if the commit lists it. Otherwise deletes it, as an old snapshot or a fenced upload."""
     if file := next((file for file in commit.files if commit.staged_key(job.id, file) == key), None):
         store.move(key, file.key, commit.time)
     else:
@@ -93,19 +93,22 @@ def _clear_staged(store: Store, job: Job, key: str, commit: Commit) -> None:
 
 
 def is_granted(store: Store, job: Job, asking: Commit, request: Request) -> bool:
-    """Answer a commit's request, unless the other lane has moved on. The outcome is the same for all who ask."""
+    """Completes the transfer that a commit requests, unless the other lane has moved on. Returns whether it happened.
+
+    Every caller gets the same result.
+    """
     source = read_commit(store, job.id, request.answer.lane, request.answer.number - 1)
     given = {*request.saved, *request.unstarted}
     saved = tuple(ticket for ticket in source.saved if ticket not in given)
-    gift = source.following(
-        asking.time,  # not the present, so that everybody who completes the transfer writes the same bytes
+    transfer = source.following(
+        asking.time,  # not the current time, so that all who complete the transfer write the same bytes
         saved=saved,
         unstarted=tuple(ticket for ticket in source.unstarted if ticket not in given),
         snapshots=source.snapshots if saved else (),
         gives_to=asking.place,
     )
     publish(store, job, source)
-    answer = gift if append(store, job, gift) else read_commit(store, job.id, gift.lane, gift.number)
+    answer = transfer if append(store, job, transfer) else read_commit(store, job.id, transfer.lane, transfer.number)
     if answer.gives_to != asking.place:
         return False
     conclude(store, job, answer)
@@ -113,7 +116,10 @@ def is_granted(store: Store, job: Job, asking: Commit, request: Request) -> bool
 
 
 def succeed(store: Store, job: Job, last: Commit, holder: Holder | None, lease_seconds: float = 0.0) -> Commit | None:
-    """Settle a lane's last commit and write the next, which fences its holder. None if another commit came first."""
+    """Settles a lane's last commit and writes the next one for `holder`, which fences the previous holder.
+
+    A `holder` of None releases the lane. Returns the new commit, or None if another commit came first.
+    """
     publish(store, job, last)
     saved, unstarted = last.saved, last.unstarted
     if last.request and is_granted(store, job, last, last.request):
@@ -142,22 +148,22 @@ def succeed(store: Store, job: Job, last: Commit, holder: Holder | None, lease_s
 
 
 def saved_games(store: Store, job: Job, commit: Commit) -> dict[int, bytes]:
-    """By ticket. Those of a snapshot that cannot be read are left out, and so are played again from their start."""
+    """Returns a commit's saved games by ticket. Those in an unreadable snapshot are left out, and so start again."""
     games: dict[int, bytes] = {}
     for key in commit.snapshot_keys(job.id):
         try:
             games |= unpack_snapshot(store.get_expected(key), f"{store.url}/{key}")
         except DamagedObject as error:
-            # Otherwise the lane has moved on, and its holder has deleted the snapshot as it should.
+            # If the lane has a later commit, its holder has rightly deleted the snapshot, so there is no warning.
             if not store.exists(keys.commit(job.id, commit.lane, commit.number + 1)):
                 log.warning("%s. The games saved in it start again", error)
     return {ticket: games[ticket] for ticket in commit.saved if ticket in games}
 
 
 def release_lane(store: Store, job: Job, lane: int, holder: str | None = None) -> None:
-    """Fence the lane's holder, so that other workers take up its games without waiting for its lease.
+    """Fences the lane's holder, so that other workers can adopt its games without waiting for its lease.
 
-    Given a holder's token, leave the lane alone if it has passed to another.
+    Given a holder's token, it leaves the lane alone if another worker now holds it.
     """
     while True:
         last = last_commit(store, job, lane)
@@ -172,9 +178,9 @@ def release_lane(store: Store, job: Job, lane: int, holder: str | None = None) -
 def release_if_abandoned(
     store: Store, job: Job, lane: int, trust_leases: bool = True, seen: LaneHead | None = None
 ) -> None:
-    """Release a lane that nobody holds. If only its marker made it look so, bring the marker up to date.
+    """Releases a lane whose holder is gone. If the lane proves to be held, it only brings the marker up to date.
 
-    `seen` is the lane as a `ProgressReader` has it, whose lease is on the caller's clock.
+    `seen` is the lane's head from a `ProgressReader`, whose lease is on the caller's clock.
     """
     last = last_commit(store, job, lane)
     if _head_of(last, seen).is_held(trust_leases):
@@ -188,17 +194,17 @@ def _head_of(commit: Commit, seen: LaneHead | None) -> LaneHead:
 
 
 def restore_markers(store: Store, job: Job) -> None:
-    """Without its marker, nobody would count a lane's games or take up its tickets."""
+    """Rewrites lost markers. Without its marker, nobody would count a lane's games or adopt its tickets."""
     for lane in used_lanes(store, job.id) - marked_commits(store, job.id).keys():
         conclude(store, job, last_commit(store, job, lane))
 
 
 def rebuild_claims(store: Store, job: Job, ledger: Ledger, own_lane: int) -> None:
-    """Carry a log of claims that has lost its end on from the tickets that the commits show.
+    """Repairs a log of claims that has lost its last entries, from the tickets that the commits show.
 
     Other holders are fenced first, since they may have tickets from the lost claims that no commit shows yet.
     """
-    log.warning("a claim is missing from %s/%s: working it out from the commits", store.url, keys.claims(job.id))
+    log.warning("a claim is missing from %s/%s: rebuilding it from the commits", store.url, keys.claims(job.id))
     lanes = used_lanes(store, job.id) | marked_commits(store, job.id).keys()
     for lane in lanes - {own_lane}:
         release_lane(store, job, lane)
@@ -206,7 +212,7 @@ def rebuild_claims(store: Store, job: Job, ledger: Ledger, own_lane: int) -> Non
 
 
 def publish_all(store: Store, job: Job, seen: Progress | None = None) -> None:
-    """Publish every lane's last commit, held or not. In a job that is over, close the lanes that nobody holds."""
+    """Publishes every lane's last commit, held or not. If the job is over, also closes the lanes that nobody holds."""
     marked = marked_commits(store, job.id)
 
     def settle(lane: int) -> DamagedObject | None:
@@ -230,10 +236,10 @@ def _is_to_be_closed(head: LaneHead) -> bool:
 
 
 def finish_job(store: Store, job: Job, *, quick: bool = False, seen: Progress | None = None) -> Job:
-    """Mark a job finished unless it is cancelled, publish all that it committed, and close the lanes that nobody holds.
+    """Marks a job finished unless it is cancelled, publishes all its commits, and closes the lanes that nobody holds.
 
-    `quick` is for workers, of which a thousand may end at once: it goes by the markers, and leaves held lanes alone.
-    A job that has been given another end meanwhile stays open.
+    `quick` is for workers, of which a thousand may end at once: it trusts the markers, and leaves held lanes alone. A
+    job whose limits have changed in the meantime stays open.
     """
     job = Jobs(store).finish(job)
     if quick:
@@ -245,7 +251,7 @@ def finish_job(store: Store, job: Job, *, quick: bool = False, seen: Progress | 
 
 
 def end_drain(jobs: Jobs, job: Job, progress: Progress) -> Job:
-    """Mark a job drained, if it is draining and has no live game left."""
+    """Marks a job drained, if it is draining and has no live game left."""
     if job.state != "draining" or progress.lanes_with_live_games:
         return job
     return jobs.revise(job, state="drained") or job

@@ -1,4 +1,4 @@
-"""What a match's games come to, and what that means for a gate. Nothing here uses a store."""
+"""Tallies a match's results, and computes a gate's verdict from them. Nothing here uses a store."""
 
 import math
 from collections import Counter
@@ -11,12 +11,12 @@ from pydantic import Field
 from katafleet.storage.documents import Count, DocumentPart
 
 BASELINE, CANDIDATE = 0, 1
-"""A gate's two bots."""
+"""The indices of a gate's two bots."""
 
 Verdict = Literal["passed", "failed"]
 
 _TIE = Fraction(1, 10**10)
-"""A tie passes, and so does what misses one only because a share such as 0.55 has no exact float."""
+"""A tolerance that lets a tie pass even when a share such as 0.55 has no exact float."""
 
 
 class GameResult(DocumentPart):
@@ -24,11 +24,11 @@ class GameResult(DocumentPart):
 
     black: Count
     white: Count
-    """Indices into the match's bots."""
+    """`black` and `white` are indices into the match's bots."""
     winner: Literal["B", "W"] | None
-    """As the record has it: None for a draw, no result, or a game that met the move limit."""
+    """The winner in the game's record. None for a draw, no result, or a game that reached the move limit."""
     white_points: Annotated[float, Field(ge=0, le=1)]
-    """By the gatekeeper's rule, which scores a game at the move limit as it stands. Black gets the rest of 1."""
+    """White's share of the point; Black gets the rest. As in the gatekeeper, a game at the move limit is scored."""
 
     def points_of(self, bot: int) -> Fraction:
         white_points = Fraction(self.white_points)
@@ -40,7 +40,7 @@ class GameResult(DocumentPart):
 
 
 class Tally(DocumentPart):
-    """How often each result came. The same games give an equal tally, in whatever order they are added."""
+    """The count of each distinct result. The same games give an equal tally, in whatever order they are added."""
 
     counts: tuple[tuple[GameResult, Count], ...] = ()
 
@@ -82,21 +82,21 @@ def _exact_points(tally: Tally, bot: int) -> Fraction:
 
 
 def verdict(tally: Tally, planned_games: int, required_share: float) -> Verdict | None:
-    """What all the planned games would give, if those that are left cannot change it.
+    """Returns a gate's verdict once the remaining planned games can no longer change it, and otherwise None.
 
-    So it does not matter which games ended first. There is none before the first game, which shows that both nets play.
+    So the order in which games end does not matter. At least one game is needed, to show that both nets can play.
     """
     lacking, spare = _margins(tally, planned_games, required_share)
     return None if not tally else "passed" if lacking <= 0 else "failed" if spare < 0 else None
 
 
 def games_to_verdict(tally: Tally, planned_games: int, required_share: float) -> int:
-    """The fewest further games that could bring a verdict."""
+    """Returns the smallest number of further games that could decide the verdict."""
     lacking, spare = _margins(tally, planned_games, required_share)
     return max(int(not tally), min(math.ceil(lacking), math.floor(spare) + 1))
 
 
 def _margins(tally: Tally, planned_games: int, required_share: float) -> tuple[Fraction, Fraction]:
-    """The points that the candidate has yet to win, and those that it can still afford to lose."""
+    """Returns the points that the candidate still has to win, and those that it can still afford to lose."""
     lacking = planned_games * Fraction(required_share) - _TIE - _exact_points(tally, CANDIDATE)
     return lacking, planned_games - tally.games - lacking

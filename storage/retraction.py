@@ -1,18 +1,18 @@
-"""Takes files out of the training data, and puts them back. They wait under `_fleet/`, and their commits stay."""
+"""Retracts files from the training data, and restores them. Retracted files move under `_fleet/`; commits stay."""
 
 import secrets
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from katafleet.storage import keys
-from katafleet.storage.base import ASKS, Store
+from katafleet.storage.base import MAX_ATTEMPTS, Store
 from katafleet.storage.commits import CommitRef, DataFile
 from katafleet.storage.documents import Document
 from katafleet.storage.prefetch import SMALL_REQUESTS_AT_ONCE, prefetched
 
 
 class CommittedShard(NamedTuple):
-    """A file of records and any file of their rows, in that order, with the commit that names them."""
+    """A file of records and its file of rows, if any, in that order, with the commit that lists them."""
 
     job_id: int
     commit: CommitRef
@@ -24,29 +24,30 @@ class CommittedShard(NamedTuple):
 
 
 class _Mark(Document):
-    """Written anew after each change, so that a mirror learns of one with a single request."""
+    """A token that is rewritten after each retraction or restore, so that a mirror detects one in one request."""
 
     token: str
 
 
 def retracted_keys(store: Store) -> set[str]:
+    """Returns the original keys of all retracted files."""
     return {keys.retracted_from(entry.key) for entry in store.list(keys.RETRACTED)}
 
 
 def retract(store: Store, shards: Iterable[CommittedShard]) -> None:
-    """Safe to repeat."""
+    """Moves the shards' files out of the training data. It is safe to repeat."""
 
     def take_out(shard: CommittedShard) -> None:
-        # Rows go before their records, as they came after them. A file may be published at any moment.
+        # Remove rows first, so that none is left without its game. A staged file may be published at any moment.
         for file in reversed(shard.files):
             if not _gather(store, (shard.staged_key(file), file.key), keys.retracted(file.key), shard.time):
-                store.put_if_absent(keys.retracted(file.key), b"")  # the store has lost it, and a mirror may have it
+                store.put_if_absent(keys.retracted(file.key), b"")  # lost here, but a mirror may still have it
 
     _change(store, take_out, shards)
 
 
 def restore(store: Store, shards: Iterable[CommittedShard]) -> None:
-    """Safe to repeat."""
+    """Moves the shards' retracted files back into the training data. It is safe to repeat."""
     lost = {entry.key for entry in store.list(keys.RETRACTED) if not entry.size}
 
     def put_back(shard: CommittedShard) -> None:
@@ -60,7 +61,8 @@ def restore(store: Store, shards: Iterable[CommittedShard]) -> None:
 
 
 def _gather(store: Store, sources: Sequence[str], target: str, modified: float) -> bool:
-    for _ in range(ASKS):
+    """Moves whichever of `sources` exist to `target`. Returns whether `target` then exists."""
+    for _ in range(MAX_ATTEMPTS):
         moved = [store.move(source, target, modified) for source in sources]
         if any(moved):
             return True

@@ -16,7 +16,7 @@ from botocore.config import Config as ClientConfig
 from urllib3.exceptions import HTTPError
 
 from katafleet.common.errors import InputError
-from katafleet.storage.base import ASKS, Entry, Store
+from katafleet.storage.base import MAX_ATTEMPTS, Entry, Store
 from katafleet.storage.errors import StoreRefused, StoreUnavailable
 
 if TYPE_CHECKING:
@@ -26,14 +26,17 @@ if TYPE_CHECKING:
 _Reply = TypeVar("_Reply")
 
 RETRY_SECONDS = 10.0
-"""How long one call keeps trying. Callers that can wait longer repeat it."""
+"""How long one call keeps retrying. Callers that can wait longer repeat the call."""
 
 SENTINEL_SECONDS = 10.0
-"""The longest time between two looks at which store answers. It is also looked at after each failed request and each
-listing, and on both sides of a create-only write, since those decide things."""
+"""The longest time between two checks of the sentinels, which show that the same store is still there.
+
+They are also checked after each failed request and each listing, and before and after each create-only write, since
+decisions depend on those.
+"""
 
 _CLIENT = ClientConfig(
-    # botocore retries neither a 409 nor a body that breaks off, so all retrying is done here.
+    # botocore retries neither a 409 nor a truncated body, so all retrying is done here.
     retries={"total_max_attempts": 1},
     connect_timeout=5,
     read_timeout=30,
@@ -43,10 +46,10 @@ _CLIENT = ClientConfig(
     response_checksum_validation="when_required",
 )
 _ABSENT = ("NoSuchKey",)
-"""Only the store's own word counts. A bare 404 is what a gateway says when it has lost its way to the store."""
+"""The error codes that mean "not found". A bare 404 does not: gateways send it when they cannot reach the store."""
 _EXPIRED = ("ExpiredToken", "ExpiredTokenException", "TokenRefreshRequired")
-_PASSING_STATUSES = (408, 409, 429)
-_PASSING_CODES = ("BadDigest", "IncompleteBody", "RequestTimeout", "404")
+_TRANSIENT_STATUSES = (408, 409, 429)
+_TRANSIENT_CODES = ("BadDigest", "IncompleteBody", "RequestTimeout", "404")
 _NETWORK_ERRORS = (
     boto_errors.ConnectionError,
     boto_errors.HTTPClientError,
@@ -58,7 +61,7 @@ _RENEW = "Renew the credentials: a profile's are read again by themselves, and A
 
 
 class S3Store(Store):
-    """Each call retries for a while, and makes sure now and then that the same store still answers."""
+    """A store in an S3 bucket. Each call retries for a while, and the store's identity is checked regularly."""
 
     def __init__(self, url: str) -> None:
         self._bucket, _, prefix = url[len("s3://") :].partition("/")
@@ -85,16 +88,16 @@ class S3Store(Store):
         self._put(key, data)
 
     def put_if_absent(self, key: str, data: bytes) -> bool:
-        self._look_at_sentinels()
+        self._verify_sentinels()
         if won := self._put(key, data, IfNoneMatch="*"):
-            self._see(key)
+            self._confirm_written(key)
         return won
 
     def move(self, source: str, target: str, modified: float) -> bool:
         request = {**self._at(target), "CopySource": self._at(source)}
         if self._call("write", target, lambda: self._client.copy_object(**request), _ABSENT) is None:
             return False
-        self._see(target)
+        self._confirm_written(target)
         self.delete(source)
         return True
 
@@ -110,9 +113,9 @@ class S3Store(Store):
         for page in self._pages(folder, Delimiter="/"):
             yield from (item["Prefix"][len(self._prefix) :] for item in page.get("CommonPrefixes", ()))
 
-    def _see(self, key: str) -> None:
-        """A gateway may have sent one write elsewhere, and reported success."""
-        if not any(self.exists(key) for _ in range(ASKS)):
+    def _confirm_written(self, key: str) -> None:
+        """Raises `StoreUnavailable` unless a written key can be read. A gateway may have sent the write elsewhere."""
+        if not any(self.exists(key) for _ in range(MAX_ATTEMPTS)):
             raise StoreUnavailable(f"cannot write {self.url}/{key}: the store says it is written, and does not have it")
 
     def _at(self, key: str) -> dict[str, Any]:
@@ -122,7 +125,7 @@ class S3Store(Store):
         return self._client.get_object(**self._at(key), **options)["Body"].read()
 
     def _peek(self, key: str) -> bytes:
-        """In place of HEAD, whose answers have no body, so that a missing key, bucket and route all look alike."""
+        """Reads an object's first byte. HEAD has no error body, so it cannot tell a missing key from a bad bucket."""
         try:
             return self._read(key, Range="bytes=0-0")
         except boto_errors.ClientError as error:
@@ -146,21 +149,21 @@ class S3Store(Store):
             request["ContinuationToken"] = page["NextContinuationToken"]
 
     def _call(
-        self, verb: str, key: str, request: Callable[[], _Reply], nothing: tuple[str, ...] = (), decides: bool = False
+        self, verb: str, key: str, request: Callable[[], _Reply], expected: tuple[str, ...] = (), decides: bool = False
     ) -> _Reply | None:
-        """Make a request, and see that it was this store that answered."""
-        reply = self._retried(verb, key, request, nothing)
+        """Makes a request, and then checks the sentinels if that is due or if a decision depends on the reply."""
+        reply = self._retried(verb, key, request, expected)
         if decides or time.monotonic() > self._sentinel_due:
-            self._look_at_sentinels()
+            self._verify_sentinels()
         return reply
 
-    def _look_at_sentinels(self) -> None:
+    def _verify_sentinels(self) -> None:
         self._sentinel_due = -math.inf
         self._check_sentinels(lambda key: self._retried("read", key, partial(self._read, key), _ABSENT))
         self._sentinel_due = time.monotonic() + SENTINEL_SECONDS
 
-    def _retried(self, verb: str, key: str, request: Callable[[], _Reply], nothing: tuple[str, ...]) -> _Reply | None:
-        """Make a request, with backoff. None if the store answers with one of the error codes in `nothing`."""
+    def _retried(self, verb: str, key: str, request: Callable[[], _Reply], expected: tuple[str, ...]) -> _Reply | None:
+        """Makes a request, retrying with backoff. Returns None if the error code is one of the `expected` ones."""
         deadline = time.monotonic() + RETRY_SECONDS
         failure = f"cannot {verb} {self.url}/{key}"
         pause = 0.05
@@ -170,12 +173,14 @@ class S3Store(Store):
             except boto_errors.ClientError as error:
                 code = _code_of(error)
                 status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500)
-                if code in nothing:
+                if code in expected:
                     return None
                 self._sentinel_due = -math.inf
                 if code in _EXPIRED or (status in (400, 403) and "expired" in str(error).lower()):
                     raise self._expired(failure) from error
-                if status == 501 or (status < 500 and status not in _PASSING_STATUSES and code not in _PASSING_CODES):
+                if status == 501 or (
+                    status < 500 and status not in _TRANSIENT_STATUSES and code not in _TRANSIENT_CODES
+                ):
                     raise StoreRefused(f"{failure}: {self._explain(code, status)}") from error
                 cause = f"the store answered {status} {code}"
                 if code == "404":
@@ -189,7 +194,7 @@ class S3Store(Store):
                 raise StoreRefused(f"{failure}: no credentials were found. Set {_CREDENTIALS}") from error
             except boto_errors.BotoCoreError as error:
                 raise StoreRefused(f"{failure}: {error}") from error
-            except RuntimeError as error:  # how botocore says that credentials are past their stated time
+            except RuntimeError as error:  # botocore raises this for credentials that are past their expiry time
                 if "expired" not in str(error):
                     raise
                 raise self._expired(failure) from error
@@ -203,7 +208,7 @@ class S3Store(Store):
         return StoreRefused(f"{failure}: the session token has expired. {_RENEW}")
 
     def _endpoint(self) -> str:
-        """Without any user name and password that the URL holds."""
+        """Returns the endpoint's URL, without any user name and password."""
         return re.sub(r"//[^/]*@", "//", self._client.meta.endpoint_url)
 
     def _explain(self, code: str, status: int) -> str:
@@ -223,5 +228,5 @@ class S3Store(Store):
 
 
 def _code_of(error: boto_errors.ClientError) -> str:
-    """S3's name for the error, or the HTTP status if the answer names none."""
+    """Returns S3's code for the error, or the HTTP status if the response has no code."""
     return error.response.get("Error", {}).get("Code") or str(error.response["ResponseMetadata"]["HTTPStatusCode"])

@@ -1,4 +1,4 @@
-"""Finds selfplay's commits and files by who made them and when, in memory that does not grow with them."""
+"""Selects selfplay commits and files by job, net, node, device and time, without holding them all in memory."""
 
 import logging
 import math
@@ -22,12 +22,12 @@ from katafleet.storage.summaries import JobSummary
 log = logging.getLogger(__name__)
 
 CLOCK_SKEW_SECONDS = 3600.0
-"""A lane's log is searched by time, so its commits may be out of order by no more than this."""
+"""How far out of order a lane's commit times may be. The binary search by time allows for this much."""
 
 
 @dataclass(frozen=True)
 class Selection:
-    """What is None selects all."""
+    """A filter on selfplay data. A field that is None matches everything."""
 
     job: str | None = None
     net: str | None = None
@@ -38,7 +38,7 @@ class Selection:
     until: float = math.inf
 
     def takes(self, commit: Commit) -> bool:
-        """Whatever its nets."""
+        """True if the commit's device, node and time match. The net is checked separately, for each shard."""
         words = rf"(?i)(?<!\w){re.escape(self.device or '')}(?!\w)"
         is_device = self.device in (None, commit.gpu) or re.search(words, commit.device) is not None
         return is_device and self.node in (None, commit.node) and self.since <= commit.time < self.until
@@ -50,7 +50,7 @@ class Shard(NamedTuple):
     records: DataFile
     rows: DataFile | None
     record: ShardRecord | None
-    """None in the first release's commits."""
+    """The shard's config and statistics. None in commits that the first release wrote."""
 
     @property
     def files(self) -> tuple[DataFile, ...]:
@@ -58,20 +58,20 @@ class Shard(NamedTuple):
 
 
 class Found(NamedTuple):
-    """A commit that a selection takes, and those of its shards that it takes."""
+    """A commit that matches a selection, with those of its shards that match."""
 
     job: JobSummary
     commit: Commit
     shards: list[Shard]
     seconds: float
-    """How long its worker had the device since its last."""
+    """How long its worker had the device since the lane's previous commit."""
 
     def committed(self, shard: Shard) -> CommittedShard:
         return CommittedShard(self.job.id, self.commit.place, self.commit.time, shard.files)
 
 
 def select(store: Store, selection: Selection) -> Iterator[Found]:
-    """Job by job and lane by lane. A damaged commit is named in a warning."""
+    """Yields the matching commits, job by job and lane by lane. A damaged commit is skipped with a warning."""
     jobs = Jobs(store)
     for job in jobs.overview() if selection.job is None else [jobs.find(selection.job).summary()]:
         if job.match and selection.job is not None:
@@ -93,7 +93,7 @@ def _select_in(store: Store, job: JobSummary, selection: Selection) -> Iterator[
 
 
 def _span(store: Store, job_id: int, lane: int, last: int, selection: Selection) -> range:
-    """The numbers of the lane's commits that may be in the selection's time, and of the one before them."""
+    """Returns the numbers of the lane's commits that may be in the selected time, and of the one before them."""
     numbers = range(1, last + 1)
 
     def first_at(time: float, if_damaged: float) -> int:
@@ -122,7 +122,10 @@ def _shards(commit: Commit) -> Iterator[Shard]:
 
 
 def _seconds_between(before: Commit | None, commit: Commit) -> float:
-    """A worker's last commit has its node and no holder, and one that takes a lane over has a new holder."""
+    """Returns the time between two consecutive commits of one worker, and 0 for any other pair.
+
+    A worker's last commit has no holder, and a commit that takes the lane over has a different one.
+    """
     if before is None or before.holder is None or commit.holder not in (None, before.holder):
         return 0.0
     return (

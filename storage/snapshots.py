@@ -23,25 +23,29 @@ def pack_snapshot(games: Mapping[int, bytes]) -> bytes:
     # One large call each to join, compress and hash, since those release the GIL that the engine's threads need.
     plain = b"".join((_COUNT.pack(len(games)), index, *games.values()))
     packed = zlib.compress(plain, level=1)
-    if len(plain) > _most_inflated(packed):  # a reader would take it for a bomb
+    if len(plain) > _max_inflated_size(packed):  # a reader would refuse it as a decompression bomb
         packed = zlib.compress(plain, level=0)
     return wrap_blob(packed)
 
 
-def _most_inflated(packed: bytes) -> int:
+def _max_inflated_size(packed: bytes) -> int:
+    """Returns the largest decompressed size that a reader accepts for this compressed data."""
     return min(MAX_SNAPSHOT_BYTES, (64 << 20) + 50 * len(packed))
 
 
 def unpack_snapshot(data: bytes | None, label: str) -> dict[int, bytes]:
-    """Inflates no more than the index declares, so a bomb is refused before it takes memory."""
+    """Returns a snapshot's saved games by ticket. Raises `DamagedObject` if it is missing or corrupt.
+
+    It decompresses no more than the index declares, so a decompression bomb is refused before it takes memory.
+    """
     packed = unwrap_blob(data, label)
     stream = _Inflater(packed, label)
     (count,) = _COUNT.unpack(stream.read(_COUNT.size))
     if count > MAX_SNAPSHOT_GAMES:
         raise DamagedObject(f"{label} is damaged: it declares over {MAX_SNAPSHOT_GAMES:,} games")
     index = list(_ENTRY.iter_unpack(stream.read(count * _ENTRY.size)))
-    if sum(length for _, length in index) > _most_inflated(packed):
-        raise DamagedObject(f"{label} is damaged: it declares over {_most_inflated(packed) >> 20:,} MiB")
+    if sum(length for _, length in index) > _max_inflated_size(packed):
+        raise DamagedObject(f"{label} is damaged: it declares over {_max_inflated_size(packed) >> 20:,} MiB")
     return {ticket: stream.read(length) for ticket, length in index}
 
 

@@ -1,4 +1,4 @@
-"""What a coordinator last said about the fleet."""
+"""Stores the status documents that coordinators publish about the fleet."""
 
 import time
 from pathlib import PurePosixPath
@@ -19,13 +19,13 @@ def write_status(store: Store, document: dict[str, Any], name: str = "status") -
 
 
 def read_status(store: Store, name: str = "status") -> tuple[dict[str, Any], float] | None:
-    """The document and the time when it was written."""
+    """Returns a status document and the time when it was written, or None if there is none."""
     found = _Status.find(store, keys.coordinator_document(name))
     return None if found is None else (found.status, found.written)
 
 
 def list_statuses(store: Store) -> dict[str, float]:
-    """The names of the coordinators' documents, and when each was written, by the store's clock."""
+    """Returns the name of each coordinator document and when it was written, by the store's clock."""
     return {PurePosixPath(entry.key).stem: entry.modified for entry in store.list(keys.COORDINATOR)}
 
 

@@ -1,6 +1,6 @@
-"""A line about each job, and the one object that keeps those of ended jobs, so that a start need not read them all.
+"""Job summaries, and the object that caches those of ended jobs so that a start-up need not read every job.
 
-That object is only a cache. Writers may overwrite each other's additions, and what it lacks is worked out again.
+That object is only a cache. Writers may overwrite each other's additions, and missing entries are recomputed.
 """
 
 from collections.abc import Iterable
@@ -14,11 +14,11 @@ from katafleet.storage.match_specs import BrokenNet, MatchSpec, gate_verdict
 from katafleet.storage.results import Tally, Verdict
 
 JobState = Literal["active", "paused", "draining", "drained", "finished", "cancelled"]
-"""`draining` finishes its live games and starts none. Then it is `drained`, and stands still as if paused."""
+"""A `draining` job finishes its live games and starts no more. It is then `drained`, which acts like `paused`."""
 
 
 class JobSummary(DocumentPart):
-    """What a job is and how far it has come, without its config."""
+    """A job's identity, state and totals, without its config."""
 
     id: Count
     uid: str
@@ -32,7 +32,7 @@ class JobSummary(DocumentPart):
     rows: Count = 0
     saved_games: Count = 0
     problem: str = ""
-    """Names the object that is damaged."""
+    """An error message that names the job's damaged object, or empty."""
     match: MatchSpec | None = None
     broken_net: BrokenNet | None = None
     tally: Tally = Tally()
@@ -52,12 +52,12 @@ class JobSummary(DocumentPart):
 
     @property
     def verdict(self) -> Verdict | None:
-        """Given the totals."""
+        """A gate's verdict, if decided. It is only meaningful once the totals are filled in."""
         return gate_verdict(self.match, self.games_wanted, self.tally, self.broken_net)
 
     @property
     def fewest_games(self) -> int:
-        """That it must have played, going by its record alone. A gate ends once its verdict is sure."""
+        """The minimum number of games that the job must have played, by its record alone. A gate may end early."""
         is_gate = self.match is not None and self.match.purpose == "gate"
         return 0 if self.state != "finished" else 1 if is_gate else self.games_wanted or 0
 
@@ -71,7 +71,7 @@ class _Ended(Document):
 
 
 def read_ended(store: Store) -> dict[int, JobSummary]:
-    """By id, jobs that are over and whose lanes are all released and published, so that they never change again."""
+    """Returns the cached ended jobs by id. All their lanes are released and published, so they never change again."""
     try:
         ended = _Ended.find(store, keys.ENDED_JOBS)
     except DamagedObject:
@@ -80,6 +80,7 @@ def read_ended(store: Store) -> dict[int, JobSummary]:
 
 
 def save_ended(store: Store, jobs: Iterable[JobSummary]) -> None:
+    """Adds jobs to the cache of ended jobs."""
     saved = read_ended(store)
     merged = saved | {job.id: job for job in jobs}
     if merged != saved:

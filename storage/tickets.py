@@ -1,11 +1,11 @@
-"""Which lane may play which of a job's numbered games.
+"""Decides which lane may play which of a job's numbered games.
 
 A job of N games has tickets 0 to N - 1, granted through a log of claims. Each entry holds the whole ledger, so only the
-last one is ever read. A job with no such end needs no agreement: each lane has a range of numbers of its own. If it is
-given one later, its claims start above all those ranges.
+last one is ever read. A job with no limit on games needs no claims: each lane has a range of numbers of its own. If the
+job gets a limit later, its claims start above all those ranges.
 
-A claim that could be made a second time would double games, so it is created twice, in two folders, and counts only
-once its copy is there. Whichever of the two is lost, the other refuses a different claim of that number.
+If a lost claim could be made again, games would be played twice. So each claim is created in two folders, and counts
+only once its copy exists. If either is lost, the other still blocks a different claim with that number.
 """
 
 import hashlib
@@ -23,15 +23,15 @@ ABOVE_OWN_TICKETS = 1 << 62
 
 
 def ticket_seed(job: Job, number: int, replay: int = 0) -> int:
-    """128 bits. The job's id is mixed in, so that a second job with the same seed plays other games.
+    """Returns a game's 128-bit seed. The job's id is mixed in, so that two jobs with one seed play different games.
 
-    A `replay` above 0 gives another game, for a ticket whose first was discarded.
+    A `replay` above 0 gives another seed, for a ticket whose first game was discarded.
     """
     return _seed(job, f"{number} replay {replay}" if replay else str(number))
 
 
 def engine_seed(job: Job, lane: int, commit: int) -> int:
-    """For what a worker draws outside its games. The commit that took the lane tells one start from the next."""
+    """Returns the seed for a worker's draws outside its games. `commit` took the lane, so each start differs."""
     return _seed(job, f"engine {lane} {commit}")
 
 
@@ -40,12 +40,12 @@ def _seed(job: Job, purpose: str) -> int:
 
 
 def first_own_ticket(lane: int) -> int:
-    """The start of a lane's own range, in a job that does not end by games."""
+    """Returns the start of a lane's own range of tickets, in a job with no limit on games."""
     return lane << _LANE_RANGE_BITS
 
 
 class Grant(DocumentPart):
-    """The tickets from `first` up to `end`, given to a lane."""
+    """The tickets from `first` up to but not including `end`, granted to a lane."""
 
     lane: Count
     first: Count
@@ -55,11 +55,11 @@ class Grant(DocumentPart):
 class _Claims(Document):
     next_ticket: Count = 0
     grants: tuple[Grant, ...] = ()
-    """Those not known to be in a commit yet. A grant stays here so that a crash just after it loses no ticket."""
+    """The grants that are not yet known to be in a commit. They stay here so that a crash loses no ticket."""
 
 
 class Ledger:
-    """A view of a job's claims, as of the last call that read them. For one thread."""
+    """A view of a job's claims, as of the last call that read them. Not thread-safe."""
 
     def __init__(self, store: Store, job: Job) -> None:
         self._store = store
@@ -78,40 +78,40 @@ class Ledger:
     def unclaimed(self) -> int:
         return self._total - self._claims.next_ticket
 
-    def refresh(self, *, sure: bool = False) -> None:
-        """The first call, and one that is to be `sure`, also look for claims of which only the copy is left."""
+    def refresh(self, *, thorough: bool = False) -> None:
+        """Reads the latest claim. The first call, or a `thorough` one, also finds claims left only as a copy."""
         if not self._total:
             return
-        last = last_in_log(self._store, self._key, self._number, sure=sure)
-        self._move_to(last_in_log(self._store, self._copy_key, last) if sure or not self._number else last)
+        last = last_in_log(self._store, self._key, self._number, thorough=thorough)
+        self._move_to(last_in_log(self._store, self._copy_key, last) if thorough or not self._number else last)
 
     def is_behind(self, received_below: int) -> bool:
-        """Whether claims are missing, given that a commit which was read before this call had tickets up to there."""
+        """True if claims are missing, given that a commit read before this call had tickets up to `received_below`."""
         if not self._total or received_below <= self._claims.next_ticket:
             return False
         self._move_to(max(numbers_in(entry.key for entry in self._store.list(self._folder)), default=0))
-        self.refresh(sure=True)
+        self.refresh(thorough=True)
         return received_below > self._claims.next_ticket
 
     def skip_to(self, ticket: int) -> None:
-        """Stand in for lost claims, which granted the tickets below this one."""
+        """Appends a claim that replaces lost ones, which had granted the tickets below `ticket`."""
         while self._claims.next_ticket < ticket:
             self._append(_Claims(next_ticket=ticket, grants=self._claims.grants))
             self.refresh()
 
     def granted(self, lane: int, received_below: int) -> list[int]:
-        """The lane's tickets from `received_below` on, in order."""
+        """Returns the tickets granted to the lane from `received_below` on, in order."""
         grants = (grant for grant in self._claims.grants if grant.lane == lane and grant.first >= received_below)
         return [ticket for grant in grants for ticket in range(grant.first, grant.end)]
 
     def granted_below(self) -> dict[int, int]:
-        """By lane, the end of its latest grant."""
+        """Returns the end of each lane's latest grant."""
         return {grant.lane: grant.end for grant in self._claims.grants}
 
     def claim(self, lane: int, count: int, committed_below: int) -> None:
-        """Grant the lane up to `count` more tickets, unless another claim comes first.
+        """Grants the lane up to `count` more tickets, unless another claim comes first.
 
-        It also forgets the lane's grants below `committed_below`.
+        The new entry also drops the lane's grants below `committed_below`.
         """
         if self.unclaimed <= 0:
             return
@@ -126,17 +126,17 @@ class Ledger:
             return
         if self._store.create(self._copy_key(number), data):
             self._claims, self._number = claims, number
-        else:  # this only filled the place of a claim that was lost
+        else:  # our write only took the place of a lost claim, so restore that one from its copy
             self._move_to(number)
             self._store.put(self._key(number), self._claims.to_bytes())
-            self.refresh(sure=True)
+            self.refresh(thorough=True)
 
     def _move_to(self, number: int) -> None:
         if number > self._number:
             self._claims, self._number = self._read(number), number
 
     def _read(self, number: int) -> _Claims:
-        """The copy, which is made here if its writer has not got that far; or the claim, if the copy is damaged."""
+        """Reads a claim from its copy, first creating the copy if needed. A damaged copy falls back to the claim."""
         store, key, copy_key = self._store, self._key(number), self._copy_key(number)
         if not store.exists(copy_key):
             with suppress(DamagedObject):

@@ -1,6 +1,6 @@
-"""How fast each back end ran a shape of net on a kind of device, and who is finding that out.
+"""Stores each back end's speed for a shape of net on a kind of device, and which worker is measuring it.
 
-Nothing here is needed for the data to be right. An object that is lost or damaged costs one more timing.
+The data's correctness does not depend on this. An object that is lost or damaged costs one more timing.
 """
 
 import logging
@@ -15,17 +15,17 @@ from katafleet.storage.errors import DamagedObject
 log = logging.getLogger(__name__)
 
 CLAIM_SECONDS = 120.0
-"""A claim that has not been renewed for this long is that of a worker that is gone."""
+"""A claim that has not been renewed for this long has expired, and another worker may take over the timing."""
 _Found = TypeVar("_Found", bound=Document)
 
 
 class BackendSpeed(DocumentPart):
-    """One back end's result."""
+    """The result of timing one back end."""
 
     backend: str
     evals_per_s: float = 0.0
     failure: str = ""
-    """Why it did not compile, or pass its self-check."""
+    """Why the back end failed to compile or failed its self-check. Empty if it worked."""
 
     def __str__(self) -> str:
         result = f"failed ({self.failure})" if self.failure else f"made {self.evals_per_s:,.0f} evals/s"
@@ -33,7 +33,7 @@ class BackendSpeed(DocumentPart):
 
 
 class Timing(Document):
-    """Every back end's result with one net."""
+    """The results of timing every back end with one net."""
 
     device: str
     net: str
@@ -42,7 +42,7 @@ class Timing(Document):
 
     @property
     def fastest(self) -> str | None:
-        """None if all failed."""
+        """The name of the fastest back end, or None if all failed."""
         best = max(self.speeds, key=lambda speed: speed.evals_per_s, default=None)
         return best.backend if best and not best.failure else None
 
@@ -53,26 +53,27 @@ class _Claim(Document):
 
 
 class Timings:
-    """Those under one key, which stands for all that a speed depends on."""
+    """The stored timings under one key. The key covers everything that a speed depends on."""
 
     def __init__(self, store: Store, key: str, worker: str) -> None:
         self._store, self._key, self._worker = store, key, worker
 
     def latest(self) -> Timing | None:
-        """The last in which a back end worked."""
+        """Returns the latest timing in which at least one back end worked."""
         return self._find(Timing, "latest")
 
     def has_tried(self, net_sha256: str) -> bool:
+        """True if this net has been timed already, unless a successful result has since been lost."""
         timing = self._find(Timing, net_sha256)
         return timing is not None and (timing.fastest is None or self.latest() is not None)
 
     def add(self, net_sha256: str, timing: Timing) -> None:
-        """A net that fails everywhere says nothing of the others of its shape."""
+        """Stores a net's timing. It becomes the latest only if a back end worked, since the net itself may be bad."""
         for name in ("latest", net_sha256) if timing.fastest else (net_sha256,):
             self._store.put(keys.timing(self._key, name), timing.to_bytes())
 
     def claim(self) -> bool:
-        """Whether this worker is the one to time. Two that take over a claim at the same moment may both be."""
+        """Tries to claim the timing for this worker. Two that take over an expired claim at once may both succeed."""
         key = keys.timing(self._key, "claim")
         if self._store.create(key, self._new_claim()):
             return True

@@ -1,4 +1,4 @@
-"""The totals of all of a store's jobs, however many have ended."""
+"""Reads the totals of all of a store's jobs, cheaply even when many have ended."""
 
 from contextlib import suppress
 
@@ -17,9 +17,9 @@ def with_totals(job: JobSummary, progress: Progress) -> JobSummary:
 
 
 class JobSummaries:
-    """Every job with its totals, which never go back. For one thread.
+    """Reads every job's summary with its totals, which never decrease. Not thread-safe.
 
-    With `save`, it also publishes what ended jobs left behind, and spares later readers those jobs. With
+    With `save`, it also publishes what ended jobs left unpublished, and caches their summaries for later readers. With
     `parent`, it reads only that job's gates and rating matches.
     """
 
@@ -30,7 +30,7 @@ class JobSummaries:
         self._closed: dict[int, JobSummary] = {}
 
     def read(self) -> list[JobSummary]:
-        """Oldest first."""
+        """Returns the summaries, oldest job first."""
         jobs = {job.id: job for job in self._jobs.overview() if self._parent in (None, job.parent)}
         before = len(self._closed)
         changing = [job for job in jobs.values() if job.id not in self._jobs.ended and job.id not in self._closed]

@@ -13,7 +13,7 @@ _Report = TypeVar("_Report")
 
 
 def passes(copy: Callable[[], _Report], interval: float) -> Iterator[_Report]:
-    """The result of each pass that works. An outage or a full disk gets one message, however long it lasts."""
+    """Calls `copy` forever and yields each result. An outage or a full disk is logged once, however long it lasts."""
     failing = False
     while True:
         try:

@@ -1,4 +1,4 @@
-"""Games that are only their tickets, and stores that fail on cue, for testing the protocol without an engine."""
+"""Fake games that are only their tickets, and stores that fail on demand, to test the protocol without an engine."""
 
 import itertools
 
@@ -27,7 +27,7 @@ from katafleet.storage import (
 CONFIG_TEXT = Config().to_text()
 LEASE = 1000.0
 LAPSED = -10.0
-"""A lease that has always run out: to the others, its holder looks dead."""
+"""A lease that has always expired already, so that its holder looks dead to other workers."""
 
 
 def new_job(store, name="job", **settings):
@@ -38,7 +38,7 @@ NETS = {"old": b"old weights", "new": b"new weights"}
 
 
 def match_spec(name="match", games=None, **settings):
-    """A gate, if it has a `required_share`."""
+    """Returns the spec of a match, which is a gate if it has a `required_share`."""
     settings.setdefault("purpose", "gate" if "required_share" in settings else "match")
     match = MatchSpec(nets=tuple(BotNet.of(*net) for net in NETS.items()), **settings)
     return JobSpec(name=name, config_text=CONFIG_TEXT, games=games, match=match)
@@ -49,7 +49,7 @@ def new_match(store, *arguments, **settings):
 
 
 def result_of(ticket):
-    """Bot 1 wins two games in three. No two tickets give the same points, so a tally tells which games are in it."""
+    """Returns a game's result. Bot 1 wins two in three. Points differ by ticket, so a tally identifies its games."""
     white, bot_1_wins, margin = ticket % 2, ticket % 3 > 0, ticket % 997 / 2**20
     winner, white_points = ("W", 1 - margin) if white == bot_1_wins else ("B", margin)
     return GameResult(black=1 - white, white=white, winner=winner, white_points=white_points)
@@ -72,7 +72,7 @@ def leftovers(store):
 
 
 class Player:
-    """A worker whose saved game is the number of moves made."""
+    """A fake worker, whose saved game is just the number of moves made."""
 
     def __init__(self, store, job, lease=LEASE, lane=None, holder=None):
         self.store, self.job = store, job
@@ -103,7 +103,7 @@ class Player:
         return self.collect()
 
     def play(self, finish=0, release=False, net=None):
-        """Make a move in every game, end the first `finish`, and commit."""
+        """Makes a move in every game, ends the first `finish` games, and commits."""
         finished = tuple(itertools.islice(self.moves, finish))
         self.moves = {ticket: moves + 1 for ticket, moves in self.moves.items() if ticket not in finished}
         live = {ticket: b"%d" % moves for ticket, moves in self.moves.items()}
@@ -112,9 +112,9 @@ class Player:
         self.lane.commit(Batch(finished, shards, live, net, results=results), release=release)
 
     def drain(self):
-        """Finish every game that it can get, and return the moves that each had when it came."""
+        """Finishes every game that it can get. Returns the moves that each had when it arrived."""
         resumed = dict(self.moves)
-        for _ in range(4):  # a marker that lags is mended in one round, and acted on in the next
+        for _ in range(4):  # a marker that lags is repaired in one round, and acted on in the next
             resumed |= self.adopt(1000)
             resumed |= self.claim(self.job.spec.games or 0)
             self.play(finish=len(self.moves))
@@ -180,7 +180,7 @@ class HookedStore(Store):
     )
 
     def move(self, source, target, modified):
-        """In two steps, as on S3."""
+        """Moves by a copy and a delete, as on S3."""
         if (data := self.get(source)) is None:
             return False
         self.put(target, data)
@@ -209,7 +209,7 @@ class ForgetfulStore(HookedStore):
 
 
 def die_before_publishing(store, job, finish, lease=LAPSED):
-    """A worker that is killed just after it creates a commit."""
+    """Runs a worker that is killed just after it creates a commit. Returns the number of games in that commit."""
 
     def kill(request):
         if request == "reply to put_if_absent":

@@ -26,7 +26,7 @@ def batch_of(lane, seed):
 
 
 def commit_games(lane, seed):
-    """The keys of the records and of the rows."""
+    """Commits a batch of games, and returns the keys of its records and of its rows."""
     lane.commit(batch_of(lane, seed))
     return tuple(file.key for file in lane.last.files[-2:])
 

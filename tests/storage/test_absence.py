@@ -1,4 +1,4 @@
-"""Absence is not proof: reads that falsely find nothing, and objects that are really gone."""
+"""Reads that falsely find nothing, and objects that are really gone."""
 
 import itertools
 import random
@@ -39,7 +39,7 @@ GAMES = 12
 
 
 def life(store, job):
-    """Every kind of step, with a pause after each. It leaves a lane released, one held, and one with a dead holder."""
+    """Runs every kind of step, yielding after each. It leaves a lane released, one held, and one with a dead holder."""
     first = Player(store, job, lane=0)
     yield first.claim(3)
     yield first.play(finish=1)
@@ -58,7 +58,7 @@ def life(store, job):
 
 
 def play_to_the_end(store, job):
-    """As a new worker and its coordinator do. Returns the moves that each game had when it came."""
+    """Finishes the job as a new worker and its coordinator do. Returns the moves that each game had when resumed."""
     restore_markers(store, job)
     resumed = Player(store, job).drain()
     check_tickets(store, job, ProgressReader(store, job.id).read())
@@ -148,7 +148,7 @@ def opened_store():
 
 
 def after_a_loss(step, lose):
-    """What was raised, if anything, when `lose(objects)` struck at that step. No game may ever be doubled."""
+    """Calls `lose(objects)` at that step and finishes the job. Returns the error, if any. No game may be doubled."""
     store = opened_store()
     job = new_job(store, games=GAMES)
     steps = life(store, job)
@@ -218,8 +218,8 @@ def test_a_lost_folder_is_rebuilt_or_named(step, folder):
 
 
 @pytest.mark.parametrize("lost", [slice(-1, None), slice(-3, None), slice(1, 3), slice(None)])
-def test_claims_that_have_no_copies_are_worked_out_from_the_commits(lost):
-    """As in a store that the first release wrote."""
+def test_claims_that_have_no_copies_are_rebuilt_from_the_commits(lost):
+    """Stores that the first release wrote have no copies of their claims."""
     store = MemoryStore()
     job = new_job(store, games=GAMES)
     for lane in (0, 1, 0, 1):

@@ -12,7 +12,7 @@ TIMEOUT, DAY = 300.0, 86_400.0
 
 @pytest.fixture
 def clock(monkeypatch):
-    """`clock[0]` is the time."""
+    """Freezes `time.time` at `clock[0]`."""
     now = [1e9]
     monkeypatch.setattr(time, "time", lambda: now[0])
     return now

@@ -16,7 +16,7 @@ class Killed(BaseException):
 
 
 def whole_life(store, job, moves_committed):
-    """Every kind of step: a new lane, claims, commits, a release, a transfer and a take-over."""
+    """Runs every kind of step: a new lane, claims, commits, a release, a transfer and a take-over."""
 
     def play(player, **options):
         player.play(**options)
@@ -34,7 +34,7 @@ def whole_life(store, job, moves_committed):
 
 
 def crash_and_recover(store, step, heir_lane, writes_only=False):
-    """False if the life has fewer steps."""
+    """Crashes `whole_life` at that step and checks the recovery. Returns False if there is no such step."""
     job = new_job(store, games=GAMES)
     steps, moves_committed = itertools.count(), {}
 
@@ -74,7 +74,7 @@ def test_a_crash_after_writes_to_a_real_store_loses_and_doubles_nothing(store):
     assert crashes > 2
 
 
-def test_an_outage_at_any_step_of_a_commit_or_transfer_is_made_good_by_flush():
+def test_an_outage_at_any_step_of_a_commit_or_transfer_is_recovered_by_flush():
     for step in itertools.count():
         inner = MemoryStore()
         job = new_job(inner, games=GAMES)

@@ -58,7 +58,7 @@ def test_what_was_deleted_or_cut_in_the_mirror_comes_back(local, tmp_path):
     assert verify(str(folder)).problems == []
 
 
-def test_a_damaged_file_is_reported_and_kept_out_until_it_is_mended(local, tmp_path):
+def test_a_damaged_file_is_reported_and_kept_out_until_it_is_repaired(local, tmp_path):
     lane, folder = new_lane(local), tmp_path / "mirror"
     _, rows = commit_games(lane, 1)
     commit_games(lane, 2)

@@ -47,7 +47,7 @@ def by_time(folder, suffix):
 
 
 def games_in(folder):
-    """The games of the records, and those of the rows, in the order of the files' times."""
+    """Returns the games in the records, and those in the rows, in the order of the files' times."""
     records = [game for path in by_time(folder, ".sgfs") for game in re.findall(r"gameHash=(\w+)", path.read_text())]
     files = (row_game_hashes(np.load(path)["globalTargetsNC"]) for path in by_time(folder, ".npz"))
     return records, [game for rows in files for game, _ in itertools.groupby(rows)]
@@ -55,7 +55,7 @@ def games_in(folder):
 
 @cache
 def games_of(*seeds):
-    """A short game may have no row."""
+    """Returns what `games_in` should find for these seeds. A short game may have no row."""
     shards = [shards_of(seed)[0] for seed in seeds]
     games, with_rows = [it for shard in shards for it in shard.game_hashes], [check_npz(it.npz) for it in shards]
     return games, [game for game in games if any(game in report.game_hashes for report in with_rows)]
@@ -92,7 +92,7 @@ def test_a_layout_changes_only_when_asked_and_nothing_in_the_mirror_is_fetched_a
     assert before == [path.stat().st_ino for path in by_time(folder, ".npz")]
 
 
-def test_a_joined_mirror_that_has_lost_its_books_doubles_no_game(local, tmp_path):
+def test_a_joined_mirror_that_has_lost_its_journal_doubles_no_game(local, tmp_path):
     lane, folder = new_lane(local), tmp_path / "m"
     for seed in (1, 2, 3):
         commit_games(lane, seed)
@@ -228,7 +228,7 @@ def test_a_file_that_only_a_mirror_still_has_is_retracted_too(local, tmp_path):
     assert (local.exists(records), local.exists(rows)) == (True, False)
 
 
-def test_a_watch_says_once_that_its_job_is_at_its_cap_and_that_it_has_ended(local, tmp_path, monkeypatch, caplog):
+def test_a_watch_logs_once_that_its_job_is_at_its_cap_and_that_it_has_ended(local, tmp_path, monkeypatch, caplog):
     caplog.set_level(logging.INFO, "katafleet")
     job = new_job(local, "main", rows_per_net=2)
     net, player = announce_net(local, job.id, "net", b"net"), Player(local, job)

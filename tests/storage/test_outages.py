@@ -81,7 +81,7 @@ def test_a_store_outlives_the_damage_of_its_marks(tmp_path, key, damage):
 
 
 @pytest.mark.parametrize("fault", ["plain_404", "plain_404_on_copy", "no_such_source", "no_such_key", "empty_listing"])
-def test_false_answers_in_a_commit_lose_nothing(proxy, s3_url, fault):
+def test_false_replies_in_a_commit_lose_nothing(proxy, s3_url, fault):
     store = open_store(s3_url, create=True)
     player = Player(store, new_job(store))
     for count in (1, 2):
@@ -162,7 +162,7 @@ def interrupt():
 
 
 def watch(store, folder, monkeypatch, *pauses):
-    """The reports that `sync --watch` shows, with each of `pauses` called between two passes."""
+    """Returns the reports that `sync --watch` shows, with each of `pauses` called between two passes."""
     steps, shown = iter([*pauses, interrupt]), []
     monkeypatch.setattr(watching.time, "sleep", lambda _: next(steps)())
     with open_mirror(store, folder) as opened, pytest.raises(KeyboardInterrupt):

@@ -140,7 +140,7 @@ def test_a_commit_in_the_wrong_place_is_refused():
         read_commit(store, 1, 5, 1)
 
 
-def test_a_net_is_announced_once_and_mended_when_announced_again(store):
+def test_a_net_is_announced_once_and_repaired_when_announced_again(store):
     assert current_net(store, 1) is None
     first = announce_net(store, 1, "a", b"weights")
     store.put(keys.net(first.sha256), store.get(keys.net(first.sha256))[:-1])
