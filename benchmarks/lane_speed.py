@@ -34,7 +34,7 @@ class Watched:
         return status.counters
 
     def reading(self):
-        """The time at which the next batch comes back, and the evaluations so far."""
+        """Waits for the next batch to come back, and returns the time and the evaluations so far."""
         evals = self.counters().evals
         while (now := self.counters().evals) == evals:
             time.sleep(0.002)

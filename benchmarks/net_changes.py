@@ -25,7 +25,7 @@ def _announce(store_url: str, job_id: int, architecture: str, number: int) -> No
 
 
 def _longest_stall(worker: LaneWorker, done: Callable[[LaneStatus], bool]) -> float:
-    """Watch until `done`. Returns the longest time with no evaluation."""
+    """Watches the worker until `done`. Returns the longest time with no evaluation."""
     evals, since, longest = 0, time.monotonic(), 0.0
     while not done(status := worker.status()):
         if status.error or status.rejections:
@@ -38,7 +38,7 @@ def _longest_stall(worker: LaneWorker, done: Callable[[LaneStatus], bool]) -> fl
 
 
 def _play_with(worker: LaneWorker, name: str, seconds: float) -> tuple[float, float]:
-    """The longest stall, and the seconds of play lost, going by the speed in the second half of `seconds`."""
+    """Returns the longest stall, and the seconds of play lost relative to the speed in the second half of `seconds`."""
     marks = [(time.monotonic(), worker.status().counters.evals)]
     stalls = [_longest_stall(worker, lambda status: status.net == name and status.phase == "playing")]
     for end in (time.monotonic() + seconds / 2, time.monotonic() + seconds):

@@ -17,29 +17,31 @@ from katafleet.storage import NetRef, Store, StoredPrograms, StoreUnavailable, c
 from katafleet.storage.timings import CLAIM_SECONDS, BackendSpeed, Timing, Timings
 from katafleet.worker.engine import EnginePlan
 from katafleet.worker.engine.loaded_net import sample_inputs
-from katafleet.worker.lane.faults import full_cache
+from katafleet.worker.lane.faults import full_cache_error
 from katafleet.worker.lane.status import LaneSpec, SharedStatus
 
 log = logging.getLogger(__name__)
 
 TRIAL_SECONDS = 3.0
-TRIAL_PATIENCE = 25
-"""Times the hang limit. Two trials must end before the coordinator gives up on a worker that compiles."""
-POLLS_PER_LOOK = 5
-"""A worker looks for another's timing once in this many polls of the store."""
+TRIAL_TIMEOUT_FACTOR = 25
+"""A trial's time limit, as a multiple of `hangSeconds`. Two must fit in the coordinator's limit for compiling."""
+POLLS_PER_CHECK = 5
+"""A worker checks for another worker's timing once in this many polls of the store."""
 FAILURE_SECONDS = 86_400.0
-"""A failure may have been one device's or one net's, so after this long the next new net is timed again."""
+"""How long a timing with a failed back end is trusted. The failure may have been one device's or one net's."""
 
 _opened: str | None = None
-"""The back end that has had the device in this process. No other can, for the reason given in `nn.speed_trial`."""
+"""The back end that has opened the device in this process. No other can, for the reason given in `nn.speed_trial`."""
 
 
 class WorkerMustEnd(Exception):
-    """It was told to stop, or a new process must take its place to use another back end."""
+    """The worker was asked to stop, or must be replaced by a new process to use another back end."""
 
 
 @dataclass(frozen=True)
 class _Subject:
+    """A net to time, with all that its trials need."""
+
     ref: NetRef
     net: Net
     plan: EnginePlan
@@ -48,7 +50,10 @@ class _Subject:
 
 
 class BackendPicker:
-    """For the thread that loads nets. With one back end to choose from, it makes no request and times nothing."""
+    """Chooses the back end for each net, on the thread that loads nets.
+
+    With only one back end to choose from, it makes no request and times nothing.
+    """
 
     def __init__(
         self,
@@ -59,19 +64,22 @@ class BackendPicker:
         is_halted: Callable[[], bool],
         on_timing: Callable[[bool], None],
     ) -> None:
-        """`on_timing` is told when play must leave the device alone, and when it may go on."""
+        """`on_timing` is called with True when play must pause for a timing, and with False when it may resume."""
         self._spec, self._store, self._config, self._shared = spec, store, config, shared
         self._is_halted, self._on_timing = is_halted, on_timing
         self._token = secrets.token_hex(8)
         self._awaited: _Subject | None = None
-        """Another worker is timing it."""
-        self._look_seconds, self._looked_at = POLLS_PER_LOOK * config.fleet.store_poll_seconds, 0.0
+        """The net that another worker is timing, whose result this worker waits for."""
+        self._check_seconds, self._checked_at = POLLS_PER_CHECK * config.fleet.store_poll_seconds, 0.0
         self.default = default = choose_backend(spec.backend, config.evaluator)
         self._choices = {choice.name: choice for choice in (default, default.other) if choice}
         self._choose(default)
 
     def pick(self, ref: NetRef, net: Net, plan: EnginePlan, *, is_newest: bool) -> BackendChoice:
-        """The back end to open now. Only the job's newest net is worth a new process, or two might take turns."""
+        """Returns the back end to open for a net, timing the back ends first if that is due.
+
+        Only the job's newest net may cause a restart, since two nets could otherwise cause restarts in turn.
+        """
         if not self.default.other:
             return self.default
         subject = self._subject(ref, net, plan)
@@ -80,25 +88,28 @@ class BackendPicker:
         return self._follow(subject.timings.latest(), may_end=is_newest)
 
     def after_failure(self, ref: NetRef, net: Net, plan: EnginePlan) -> None:
-        """The newest net failed on what was picked. Returns unless the other back end plays it."""
+        """Times the back ends after the newest net has failed on the chosen one.
+
+        Raises `WorkerMustEnd` if a new process should play the net on the other back end.
+        """
         if self.default.other:
             subject = self._subject(ref, net, plan)
             while not self._settle(subject, has_failed=True):
                 if self._is_halted():
                     raise WorkerMustEnd
-                time.sleep(self._look_seconds)
+                time.sleep(self._check_seconds)
             self._awaited = None
             self._follow(subject.timings.latest(), may_end=True)
 
     def review(self) -> None:
-        """Call often during play: the awaited timing may have come, or its worker have gone."""
-        if (subject := self._awaited) and time.monotonic() - self._looked_at >= self._look_seconds:
-            self._looked_at = time.monotonic()
+        """Picks up another worker's timing, or takes it over if that worker is gone. Call it regularly during play."""
+        if (subject := self._awaited) and time.monotonic() - self._checked_at >= self._check_seconds:
+            self._checked_at = time.monotonic()
             try:
                 if not self._settle(subject, has_failed=False):
                     return
             except (OSError, KatafleetError) as error:
-                if not full_cache(error):
+                if not full_cache_error(error):
                     raise
                 log.warning(f"the timing of the back ends is left to another worker: {error}")
             self._follow(subject.timings.latest(), may_end=True)
@@ -121,7 +132,7 @@ class BackendPicker:
         return _Subject(ref, net, plan, samples, Timings(self._store, repr(facts), self._token))
 
     def _settle(self, subject: _Subject, *, has_failed: bool) -> bool:
-        """Time the back ends if that is due. False if another worker is at it."""
+        """Times the back ends if that is due. Returns False if another worker is timing them."""
         timings = subject.timings
 
         def is_due() -> bool:
@@ -153,7 +164,7 @@ class BackendPicker:
         return Timing(device=device, net=net.name, speeds=speeds, time=time.time())
 
     def _time(self, subject: _Subject, choice: BackendChoice) -> BackendSpeed:
-        limit = TRIAL_PATIENCE * self._config.fleet.hang_seconds
+        limit = TRIAL_TIMEOUT_FACTOR * self._config.fleet.hang_seconds
         started = renewed = time.monotonic()
 
         def while_waiting() -> None:
@@ -161,7 +172,7 @@ class BackendPicker:
             if self._is_halted():
                 raise WorkerMustEnd
             if time.monotonic() - started > limit:
-                raise KatafleetError(f"it took over {limit:.0f} s, which is {TRIAL_PATIENCE} times hangSeconds")
+                raise KatafleetError(f"it took over {limit:.0f} s, which is {TRIAL_TIMEOUT_FACTOR} times hangSeconds")
             if time.monotonic() - renewed > CLAIM_SECONDS / 8:
                 renewed = time.monotonic()
                 with suppress(StoreUnavailable):
@@ -184,11 +195,12 @@ class BackendPicker:
         try:
             return BackendSpeed(backend=choice.name, evals_per_s=trial.run(while_waiting))
         except KatafleetError as error:
-            if full_cache(error):  # which is this machine's trouble, and not for the fleet to learn
+            if full_cache_error(error):  # a local problem, which must not go into the fleet's timings
                 raise
-            return BackendSpeed(backend=choice.name, failure=str(error) or "it ended without a word")
+            return BackendSpeed(backend=choice.name, failure=str(error) or "it ended with no error message")
 
     def _follow(self, timing: Timing | None, *, may_end: bool) -> BackendChoice:
+        """Returns the back end to use. With `may_end`, raises `WorkerMustEnd` if the fastest needs a new process."""
         global _opened
         wanted = (timing and timing.fastest) or _opened or self.default.name
         _opened = _opened or wanted

@@ -1,4 +1,4 @@
-"""A worker's games as they stood at the last good check of its device."""
+"""Keeps a worker's games as they were when its device last passed a check."""
 
 import threading
 from collections import deque
@@ -9,7 +9,10 @@ from katafleet.worker.engine import Checkpoint, Finished, Ticket
 
 
 class CheckedGames:
-    """Nothing else is ever committed, and a new engine goes on from here. Its engine gets tickets through it."""
+    """The state of the games at the last passed check. Only this is committed, and a new engine resumes from it.
+
+    The engine gets its tickets through this object, so that it knows every game that has started.
+    """
 
     def __init__(self, next_ticket: Callable[[], Ticket | None]) -> None:
         self._next_ticket = next_ticket
@@ -18,11 +21,11 @@ class CheckedGames:
         self._returned: deque[Ticket] = deque()
         self._finished: dict[int, Finished] = {}
         self.finished_games = self.finished_rows = 0
-        """That wait for `take`."""
+        """The number of finished games, and of their rows, that wait for `take`."""
 
     @property
     def started(self) -> int:
-        """How many tickets have gone to an engine and not come back finished."""
+        """The number of tickets that were handed to an engine and have not come back finished."""
         return len(self._started)
 
     def next_ticket(self) -> Ticket | None:
@@ -32,6 +35,7 @@ class CheckedGames:
             return ticket
 
     def accept(self, checkpoint: Checkpoint) -> None:
+        """Takes in a checkpoint that has passed the check."""
         with self._lock:
             for number, saved in checkpoint.live.items():
                 self._started[number] = replace(self._started[number], saved=saved)
@@ -42,12 +46,13 @@ class CheckedGames:
         self.finished_rows += sum(game.row_count for game in checkpoint.finished.values())
 
     def take(self) -> Checkpoint:
+        """Removes and returns the finished games, together with the latest saves of the live ones."""
         finished, self._finished = self._finished, {}
         self.finished_games = self.finished_rows = 0
         with self._lock:
             return Checkpoint(finished, {number: it.saved for number, it in self._started.items() if it.saved})
 
     def start_over(self) -> None:
-        """The engine has stopped, so hand its games to the next."""
+        """Queues the unfinished games for the next engine, after the current one has stopped."""
         with self._lock:
             self._returned = deque(self._started.values())

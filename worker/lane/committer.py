@@ -22,7 +22,7 @@ from katafleet.storage import (
     release_if_abandoned,
 )
 from katafleet.storage.results import games_to_verdict
-from katafleet.worker.lane.config_revisions import is_slowed
+from katafleet.worker.lane.config_revisions import is_slowed_by_earlier
 from katafleet.worker.lane.engine_host import EngineHost
 from katafleet.worker.lane.fork_exchange import ForkExchange
 from katafleet.worker.lane.packing import pack_batch
@@ -35,12 +35,12 @@ from katafleet.worker.lane.wakeup import Wakeup
 log = logging.getLogger(__name__)
 
 SURVEY_SECONDS_PER_LANE = 0.06
-"""Every worker lists all lanes, so in a large fleet each does it more seldom: once a minute with 1,000 lanes."""
+"""Each lane adds this to the time between surveys, since every worker lists all lanes: a minute with 1,000 lanes."""
 RESCUES_PER_SURVEY = 8
 FREE_DISCARDS = 2
 GAMES_PER_DISCARD = 1000
 EARLY_COMMIT_ROWS = 300
-"""Near a job's end, this many rows are worth packing while the last games play rather than after them."""
+"""Near a job's end, this many waiting rows are committed at once, so that packing overlaps the last games."""
 
 
 class Committer:
@@ -67,7 +67,8 @@ class Committer:
         self._lane, self._tickets, self._forks, self._host = lane, tickets, forks, host
         self._shared, self._retry, self._deadline = shared, retry, deadline
         self._wakeup, self._on_ready = wakeup, on_ready
-        self._jobs, self._terms, self._is_slowed = Jobs(store), _terms_of(job), is_slowed(config)
+        self._jobs = Jobs(store)
+        self._fixed_settings, self._is_slowed = _fixed_settings_of(job), is_slowed_by_earlier(config)
         self._reader = ProgressReader(store, job.id, self._fleet.lane_timeout_seconds)
         self._first = lane.last
         self._prepared_at = self.committed_at = time.monotonic()
@@ -75,24 +76,24 @@ class Committer:
         self._discards = 0
         self._has_forks = False
         self._pending_seeds: set[int] = set()
-        """Of the games in the commit that is prepared."""
+        """The seeds of the games in the pending commit."""
         self.may_play = False
-        """The engine's first tickets are here."""
+        """True once the engine is ready and has been given its first tickets."""
         self.awaits_net = False
-        """The net in play has made all the rows wanted of it, and the next is not ready."""
+        """True while the net in play has reached its row cap and the next net is not ready."""
         self.is_saved = False
         if self._first.saved:
             log.info(f"resuming {len(self._first.saved)} saved games")
 
     def spool(self) -> tuple[int, int]:
-        """The games and rows that are finished and not yet committed. Any thread may ask."""
+        """Returns the number of games and rows that are finished but not yet committed. Thread-safe."""
         games, rows = self._host.waiting()
         if pending := self._lane.pending:
             return games + len(pending.finished), rows + sum(file.rows for file in pending.files)
         return games, rows
 
     def unfinished(self) -> int:
-        """How many of the lane's games are being played or wait to start."""
+        """Returns how many of the lane's games are being played or wait to start."""
         return self._lane.open_tickets - self._host.waiting()[0]
 
     def is_spool_full(self) -> bool:
@@ -101,7 +102,7 @@ class Committer:
         return (games + rows) * row_bytes >= self._fleet.spool_megabytes * 2**20
 
     def run(self) -> Outcome:
-        """Keep play going until there is a reason not to, which it returns."""
+        """Polls, gets tickets and commits until the worker has a reason to leave, and returns that reason."""
         outcome = None
         while outcome is None:
             outcome = self._retry.once(self._round)
@@ -137,7 +138,7 @@ class Committer:
                 self._on_ready()
             if self._is_drained():
                 return "drained"
-            if self._must_make_way():
+            if self._must_restart():
                 return "stopped"
         if self._is_commit_due():
             self._prepare()
@@ -150,7 +151,7 @@ class Committer:
             return job.state
         if progress.reached_end(job):
             return "finished"
-        if _terms_of(job) != self._terms:
+        if _fixed_settings_of(job) != self._fixed_settings:
             log.info(f"{job.name} has been changed, and a new worker carries on")
             return "stopped"
         self.awaits_net = progress.capped(job, self._host.net)
@@ -163,12 +164,12 @@ class Committer:
         is_playing = self._host.started_games() > self._host.waiting()[0]
         return not (is_playing or any(head.saved_games for head in progress.orphans))
 
-    def _must_make_way(self) -> bool:
-        """A new worker gets just the editions that its saved games need."""
+    def _must_restart(self) -> bool:
+        """True if the worker must be replaced, to load just the config revisions that its saved games need."""
         return self._tickets.lacks_config_revision or (self._is_slowed and not self._tickets.has_earlier_games)
 
     def _survey(self) -> None:
-        """Learn the job's progress, and release the lanes of dead workers so that their games can be adopted."""
+        """Reads the job's progress, and releases the lanes of dead workers so that their games can be adopted."""
         progress = self._reader.read()
         trust_leases = self._retry.seconds_since_error() > self._fleet.lane_timeout_seconds
         abandoned = self._lane.abandoned_lanes(progress, trust_leases)
@@ -195,13 +196,13 @@ class Committer:
         self._shared.update(resumed_games=self._tickets.resumed)
 
     def _must_repeat(self) -> bool:
-        """Whether the same command must give the same files, so that nothing may depend on timing."""
+        """True if the same command must give the same files, so that nothing may depend on timing."""
         plan, job = self._host.plan, self._job
         alone = plan is not None and plan.is_repeatable and self._spec.workers == 1
         return alone and job.is_run and job.spec.seed is not None
 
     def _first_games(self, capacity: int) -> int:
-        """About how many new games the engine will start with."""
+        """Estimates how many new games the engine will start with."""
         if games := self._job.spec.games:
             left = self._lane.open_tickets + self._lane.ledger.unclaimed
             capacity = min(capacity, left, math.ceil(games / max(1, self._spec.workers)))
@@ -221,7 +222,7 @@ class Committer:
         near_end = self._has_claimed_all() and games >= 3 * (self._lane.open_tickets - games)
         if near_end and rows >= EARLY_COMMIT_ROWS and not self._must_repeat():
             return True
-        # Other workers have about as much waiting, and a verdict, end or cap must not be passed by a whole interval.
+        # Assume that each worker has as much waiting, so that no verdict, end or cap is overshot by a whole interval.
         spec, progress = self._job.spec, self._reader.known()
         if spec.games and spec.required_share is not None:
             return games * self._spec.workers >= games_to_verdict(progress.tally, spec.games, spec.required_share)
@@ -242,7 +243,10 @@ class Committer:
         self._prepared_at = time.monotonic()
 
     def _discard(self, ticket: int, error: KatafleetError, games: int) -> None:
-        """One faulty game would stop a whole fleet if each worker in turn resumed it. Many stop this worker."""
+        """Replaces a game that failed its checks, or fails the worker if that happens too often.
+
+        If the game were kept, it would stop each worker that resumed it, and in time the whole fleet.
+        """
         self._discards += 1
         self._tickets.replay(ticket, self._discards)
         if self._discards > FREE_DISCARDS + games // GAMES_PER_DISCARD:
@@ -262,12 +266,12 @@ class Committer:
             self._shared.update(committed_games=last.games - first.games, committed_rows=last.rows - first.rows)
             self._forks.pool.note_committed(self._pending_seeds)
             if last.holder and self._has_claimed_all() and self._host.started_games() >= self._lane.open_tickets:
-                self._forks.hand_over()  # no game will start here, and a kill would lose them
+                self._forks.hand_over()  # no new game will start here, and a kill would lose the forks
 
     def close(self, outcome: Outcome) -> Outcome:
-        """Save the games and release the lane, once play has ended."""
+        """Saves the games and releases the lane, once play has ended. Returns the final outcome."""
         self._retry.until_done(self._flush)
-        # Until the record says so, the job may yet be given a later end.
+        # Keep the open tickets until the record says that the job is over, since its limits may still be raised.
         self._prepare(release=True, drop_open=self._job.is_over)
         self._retry.until_done(self._flush)
         self.is_saved = True
@@ -282,6 +286,6 @@ class Committer:
         return outcome
 
 
-def _terms_of(job: Job) -> tuple[object, ...]:
-    """What a worker is built on."""
+def _fixed_settings_of(job: Job) -> tuple[object, ...]:
+    """Returns the parts of a job that a worker cannot change while it runs."""
     return job.spec.config_text, job.config_revision, job.tickets, job.spec.games

@@ -1,4 +1,4 @@
-"""The device's side of a worker: the engine, the thread that loads nets for it, and the check of what it plays."""
+"""The device's side of a worker: the engine, the thread that loads its nets, and the checks of its results."""
 
 import logging
 import threading
@@ -30,9 +30,9 @@ log = logging.getLogger(__name__)
 
 BOARDS = 4
 HALT_SECONDS = 5.0
-"""An engine that takes longer to stop is compiling or hung. Its games are saved as they stand."""
+"""How long to wait for an engine to stop. A slower one is compiling or hung, and its games are saved as they stand."""
 EVALS_PER_CHECKED_ROW = 1000
-"""Where the net itself runs on the CPU, this keeps the check far below 1% of the work."""
+"""One row is checked per this many evaluations, so that checks cost far below 1% even if the net runs on the CPU."""
 
 
 @dataclass(frozen=True)
@@ -43,9 +43,9 @@ class _Games:
 
 
 class EngineHost:
-    """Keeps an engine on the net that is wanted, or on the last good one, and lets out only play that was checked.
+    """Runs an engine on the wanted net, or on the last good one, and hands out only games that have been checked.
 
-    One thread calls `checkpoint` and `recover`. `on_change` is called, from any, when there is something to act on.
+    Only one thread may call `checkpoint` and `recover`. `on_change` is called, from any thread, when the state changes.
     """
 
     def __init__(
@@ -59,17 +59,17 @@ class EngineHost:
         on_change: Callable[[], None],
     ) -> None:
         self.plan: EnginePlan | None = None
-        """Known before the first net has been compiled."""
+        """The engine's plan, which is set before the first net is compiled."""
         self.net: NetRef | None = None
         """The net that new games use, which in a match is the last bot's. None while there is no engine."""
         self.wanted: NetRef | None = None
         self.precision = ""
-        """As a commit records it."""
+        """The precision of the nets in play, in the form that a commit records."""
         self._picker: BackendPicker | None = None
         self.is_timing = False
-        """While the back ends are timed, play must leave the device alone."""
+        """True while the back ends are being timed, during which play must pause."""
         self.must_end = False
-        """The worker is to save its games and end, so that another process can take its place."""
+        """True if the worker must save its games and end, so that a new process can replace it."""
         self.config, self._starts, self._shared, self._on_change = config, starts, shared, on_change
         self._bots, self._pairing_seed = bot_nets(job), job.seed
         self._engine: Engine | None = None
@@ -84,45 +84,47 @@ class EngineHost:
         self._started = self._halted = False
         self._lock = threading.Lock()
         self._changing_engine = threading.Lock()
-        """Held for long, so only by the threads that load nets and commit."""
-        self._news = Wakeup()
+        """This lock can be held for a long time, so only the net-loading and committing threads take it."""
+        self._wakeup = Wakeup()
         self._stopper = threading.Thread(target=self._stop_engine, name="lane-stopper", daemon=True)
         threading.Thread(target=self._follow_nets, args=(spec, store, job), name="lane-nets", daemon=True).start()
 
     @property
     def backend_and_device(self) -> tuple[str, str]:
-        """Their names, once they are known."""
+        """The names of the back end and the device, or empty strings until they are known."""
         return (self._picker.chosen.name, self._picker.chosen.device) if self._picker else ("", "")
 
     def want(self, net: NetRef | None) -> None:
+        """Asks the net-loading thread to switch to this net."""
         if net != self.wanted:
             self.wanted = net
-            self._news.ring()
+            self._wakeup.ring()
 
     def connect(self, next_ticket: Callable[[], Ticket | None], forks: ForkPool, seed: int) -> None:
-        """Say where games come from. A net can load before that."""
+        """Sets the source of the engine's tickets and forks. A net can already load before this is called."""
         self._games = _Games(CheckedGames(next_ticket), forks, seed)
-        self._news.ring()
+        self._wakeup.ring()
 
     def start(self) -> None:
-        """Start the engine, if there is one by now and it has not been started."""
+        """Starts the engine, if it exists by now and has not been started."""
         with self._lock:
             if self._engine and not (self._started or self._halted):
                 self._started = True
                 self._engine.start()
 
     def check(self) -> None:
-        """Raise what ended play for good, or kept it from starting."""
+        """Raises the error that ended play for good or kept it from starting, if there is one."""
         if failure := self.device_fault or (None if self._halted else self._load_failure):
             raise failure
         if engine := self._engine:
-            _non_finite_answer(engine)
+            _non_finite_error(engine)
 
     def halt(self, *, wait: bool) -> None:
+        """Stops the engine and the loading of nets. With `wait`, waits up to `HALT_SECONDS` for the engine."""
         with self._lock:
             if not self._halted:
                 self._halted = True
-                self._news.ring()
+                self._wakeup.ring()
                 self._stopper.start()
         if wait:
             self._stopper.join(HALT_SECONDS)
@@ -132,7 +134,7 @@ class EngineHost:
             (engine.pause if paused else engine.resume)()
 
     def waiting(self) -> tuple[int, int]:
-        """The finished games, and their rows, that the next checkpoint will bring."""
+        """Returns the number of finished games, and of their rows, that the next checkpoint will hold."""
         engine, games = self._engine, self._games
         earlier = (games.checked.finished_games, games.checked.finished_rows) if games else (0, 0)
         if engine is None or self.device_fault:
@@ -140,23 +142,23 @@ class EngineHost:
         return earlier[0] + engine.finished_games(), earlier[1] + engine.finished_rows()
 
     def started_games(self) -> int:
-        """Those that had not finished by the last checkpoint."""
+        """Returns the number of games that have started and had not finished by the last checkpoint."""
         return self._games.checked.started if self._games else 0
 
     def checkpoint(self) -> Checkpoint:
-        """The games as of now or, if the device's answers are wrong, as of its last good check."""
+        """Returns the games as of now or, if the device's results are wrong, as of the last check that passed."""
         if self._games is None:
             return Checkpoint({}, {})
         self._check_play(self._games)
         return self._games.checked.take()
 
     def recover(self) -> None:
-        """If play has ended on a non-finite answer, find out whose fault that is, and act on it."""
-        if self._games and self._engine and self._failed_answer(self._engine):
+        """If a non-finite result has ended play, withdraws the net or records a device fault, whichever is to blame."""
+        if self._games and self._engine and self._non_finite_or_none(self._engine):
             self._check_play(self._games)
 
     def counters(self) -> Counters | None:
-        """Over all the engines that it has had."""
+        """Returns the counters, summed over all the engines that this worker has had."""
         with self._lock:
             engine, earlier = self._engine, self._earlier_counters
         return _sum(earlier, engine.counters()) if engine else earlier
@@ -165,17 +167,18 @@ class EngineHost:
         return engine.boards(BOARDS) if (engine := self._engine) else []
 
     @staticmethod
-    def _failed_answer(engine: Engine) -> NonFiniteError | None:
+    def _non_finite_or_none(engine: Engine) -> NonFiniteError | None:
         try:
-            return _non_finite_answer(engine)
-        except Exception:  # which `check` raises, while the games are still saved
+            return _non_finite_error(engine)
+        except Exception:  # `check` raises it later, and the games must still be saved
             return None
 
     def _check_play(self, games: _Games) -> None:
+        """Checks sampled results against the CPU, and accepts the engine's checkpoint if they match."""
         if (engine := self._engine) is None or self.device_fault:
             return
         # In this order, so that the samples are no older than the games.
-        non_finite, checkpoint, samples = self._failed_answer(engine), engine.checkpoint(), engine.samples()
+        non_finite, checkpoint, samples = self._non_finite_or_none(engine), engine.checkpoint(), engine.samples()
         before, self._evals_checked = self._evals_checked, engine.counters().evals
         for sample in samples:
             if mismatch := find_mismatch(sample, (self._evals_checked - before) // EVALS_PER_CHECKED_ROW):
@@ -191,6 +194,7 @@ class EngineHost:
             self._retire(engine, games)
 
     def _blames_net(self, net: Net, inputs: Inputs, symptom: str) -> bool:
+        """Queues the net for withdrawal and returns True if it is at fault. Otherwise records a device fault."""
         ref, precision = self._loaded[net]
         if fault := find_net_fault(net, inputs, precision):
             self._to_withdraw.append((ref, fault))
@@ -203,6 +207,7 @@ class EngineHost:
         return fault is not None
 
     def _retire(self, engine: Engine, games: _Games) -> None:
+        """Stops the engine and rolls its games back to the last check, for a new engine to resume."""
         with self._changing_engine:
             engine.stop()
             games.checked.start_over()
@@ -211,7 +216,7 @@ class EngineHost:
                 self._earlier_counters = _sum(self._earlier_counters, engine.counters())
                 self._engine, self.net, self._started, self._evals_checked = None, None, False, 0
                 self._shared.update(net=None, net_announced=None)
-        self._news.ring()
+        self._wakeup.ring()
 
     def _stop_engine(self) -> None:
         if engine := self._engine:
@@ -224,10 +229,10 @@ class EngineHost:
             loader = NetLoader(spec, picker, store, job, self.config, self._shared, self._set_plan)
             with closing(loader):
                 while not self._halted:
-                    with suppress(StoreUnavailable):  # which the thread that commits reports
+                    with suppress(StoreUnavailable):  # the committing thread reports outages
                         self._catch_up(loader)
                         picker.review()
-                    self._news.wait(self.config.fleet.store_poll_seconds)
+                    self._wakeup.wait(self.config.fleet.store_poll_seconds)
         except WorkerMustEnd:
             self.must_end = True
         except Exception as error:
@@ -250,41 +255,41 @@ class EngineHost:
         if wanted is None:
             return
         if self._bots:
-            if playing is None and (players := loader.load_bots(self._bots)):
-                self._play(self._bots, players)
+            if playing is None and (loaded_nets := loader.load_bots(self._bots)):
+                self._play(self._bots, loaded_nets)
         elif playing is None:
-            if loaded := loader.load_latest_usable(wanted):
-                self._play([loaded[0]], [loaded[1]])
+            if usable := loader.load_latest_usable(wanted):
+                self._play([usable[0]], [usable[1]])
         elif playing.tag == wanted.tag:
             with self._lock:
                 if self.net is playing:
                     self.net = wanted
                     self._shared.update(net_announced=wanted.announced)
-        elif player := loader.load(wanted):
-            self._play([wanted], [player])
+        elif loaded := loader.load(wanted):
+            self._play([wanted], [loaded])
 
-    def _play(self, refs: Sequence[NetRef], players: Sequence[LoadedNet]) -> None:
-        """One of each for each bot."""
+    def _play(self, refs: Sequence[NetRef], loaded_nets: Sequence[LoadedNet]) -> None:
+        """Switches the engine to the loaded nets, or creates the engine. Both sequences have one entry per bot."""
         while not (self._games or self._halted):
-            self._news.wait(self.config.fleet.store_poll_seconds)
-        for ref, player in zip(refs, players, strict=True):
-            self._loaded[player.evaluator.net] = ref, player.evaluator.precision
-        ref, self.precision = refs[-1], ",".join(sorted({player.evaluator.precision for player in players}))
+            self._wakeup.wait(self.config.fleet.store_poll_seconds)
+        for ref, loaded in zip(refs, loaded_nets, strict=True):
+            self._loaded[loaded.evaluator.net] = ref, loaded.evaluator.precision
+        ref, self.precision = refs[-1], ",".join(sorted({loaded.evaluator.precision for loaded in loaded_nets}))
         with self._changing_engine, self._lock:
             if self._engine and not self._halted:
-                self._engine.switch(players[-1])
+                self._engine.switch(loaded_nets[-1])
                 self._note_net(ref)
                 log.info(f"switched to the net {ref.name}")
                 return
         if self._halted or not (self._games and self.plan):
-            for player in set(players):
-                player.evaluator.close()
+            for loaded in set(loaded_nets):
+                loaded.evaluator.close()
             return
         games, plan = self._games, self.plan
         engine = Engine(
             self.config,
             plan,
-            players,
+            loaded_nets,
             games.checked.next_ticket,
             seed=games.seed,
             pairing_seed=self._pairing_seed,
@@ -301,7 +306,7 @@ class EngineHost:
         if self._earlier_counters:
             log.info(f"playing on with the net {ref.name}")
         self._shared.update(games_in_flight=plan.games, threads=plan.threads)
-        self._news.ring()  # another net may have been announced meanwhile
+        self._wakeup.ring()  # another net may have been announced meanwhile
         self._on_change()
 
     def _note_net(self, ref: NetRef) -> None:
@@ -309,8 +314,8 @@ class EngineHost:
         self._shared.update(net=ref.name, net_announced=ref.announced)
 
 
-def _non_finite_answer(engine: Engine) -> NonFiniteError | None:
-    """Raises any other failure."""
+def _non_finite_error(engine: Engine) -> NonFiniteError | None:
+    """Returns the engine's `NonFiniteError`, if any. Any other failure of the engine is raised."""
     try:
         engine.check()
     except NonFiniteError as error:

@@ -1,4 +1,4 @@
-"""The errors that say whose fault a worker's end is."""
+"""The errors that show whether a worker failed because of its device, its net or its disk."""
 
 import errno
 import os
@@ -8,15 +8,18 @@ from katafleet.common.paths import cache_dir
 
 
 class DeviceFault(KatafleetError):
-    """The device gave wrong answers to a net that is sound."""
+    """The device computed wrong results for a net that is sound."""
 
 
 class UnusableNet(KatafleetError):
-    """A net is withdrawn, or damaged in the store, so no other device could play it."""
+    """A net is withdrawn, or damaged in the store, so no other device could play it either."""
 
 
-def full_cache(error: Exception) -> KatafleetError | None:
-    """Going by the words, since a back end's compiler may be another process."""
+def full_cache_error(error: Exception) -> KatafleetError | None:
+    """Returns an error for the user if `error` was caused by a full cache disk, and otherwise None.
+
+    It matches the message's text, since a back end's compiler may run in another process.
+    """
     reason = next((text for text in map(os.strerror, (errno.ENOSPC, errno.EDQUOT)) if text in str(error)), None)
     if reason is None:
         return None

@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 
 class ForkExchange:
-    """For the thread that commits. Play never waits for positions, so a store that fails only loses some."""
+    """Loads and stores a pool's positions, on the committing thread. A store failure only loses some positions."""
 
     def __init__(self, store: Store, config: Config, pool: ForkPool, workers: int) -> None:
         self.pool = pool
@@ -24,18 +24,18 @@ class ForkExchange:
         )
 
     def take_for(self, games: int) -> None:
-        """Fill the pool for games that start before any has ended."""
+        """Fills the pool from the store for the first `games` games, which start before any has left a fork."""
         forks, sekis = games * fork_chance(self._config), games * self._config.play.seki_fork_hack_prob
         try:
-            # Every fork in the pool is played, so what a large job has left must not make up the whole of a small one.
+            # Every fork in the pool is played, so take few enough that a large job's forks cannot fill a small job.
             self._take(self._forks, math.ceil(forks + math.sqrt(forks)))
-            # Sekis are drawn by chance, so to have too many does no harm.
+            # Sekis are drawn by chance, so taking too many does no harm.
             self._take(self._sekis, math.ceil(sekis + 4 * math.sqrt(sekis)))
         except StoreUnavailable as error:
             log.warning("the first games start with fewer forks: %s", error)
 
     def hand_over(self) -> None:
-        """Store the positions that committed games have left and no game has taken."""
+        """Stores the positions that committed games have left and that no game has used."""
         positions = self.pool.take_committed()
         try:
             for stored, from_seki in ((self._forks, False), (self._sekis, True)):
@@ -52,6 +52,6 @@ class ForkExchange:
 
 
 def _settings_hash(config: Config) -> str:
-    """The same for all configs that make the same data."""
-    lines = [f"{key}={words}" for key, words in config.game_settings().items()]
+    """Returns a hash that is the same for all configs that make the same data."""
+    lines = [f"{key}={text}" for key, text in config.game_settings().items()]
     return hashlib.sha256("\n".join(sorted(lines)).encode()).hexdigest()[:16]

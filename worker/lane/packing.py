@@ -10,7 +10,7 @@ from katafleet.worker.games import FinishedGame, FinishedMatchGame
 
 
 def pack_batch(checkpoint: Checkpoint, config: Config, net: NetRef | None) -> tuple[Batch, dict[int, KatafleetError]]:
-    """The batch, and what is wrong with each game that it discards."""
+    """Returns the batch for a checkpoint and, by ticket, the error of each game that it discards."""
     finished = checkpoint.finished.items()
     if config.match:
         games = {ticket: game for ticket, game in finished if isinstance(game, FinishedMatchGame)}
@@ -34,7 +34,7 @@ def batch_shard(shard: Shard, *, with_sums: bool = True) -> BatchShard:
 def _pack_sound_games(
     games: dict[int, FinishedGame], config: Config
 ) -> tuple[list[int], list[Shard], dict[int, KatafleetError]]:
-    """The tickets whose games pass their checks, those games' shards, and what is wrong with each of the others."""
+    """Returns the tickets whose games pass their checks, those games' shards, and the error of each other game."""
     try:
         return list(games), pack_shards(list(games.values()), config), {}
     except KatafleetError:

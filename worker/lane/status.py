@@ -1,4 +1,4 @@
-"""What a worker is told, and what it tells. All plain data, so that it can pass between processes."""
+"""A worker's spec and the status that it reports. Both are plain data, so that they can pass between processes."""
 
 import threading
 from collections.abc import Sequence
@@ -9,12 +9,12 @@ from katafleet.worker.counters import BoardView, Counters
 
 Outcome = Literal["finished", "cancelled", "paused", "drained", "capped", "stopped", "fenced"]
 Phase = Literal["starting", "waiting", "compiling", "playing", "idle", "blocked", "stopping", "ended"]
-"""`waiting` is for the job's first net, `idle` has no game to play, and `blocked` has a full spool."""
+"""`waiting` means that the job has no net yet, `idle` that there is no game to play, and `blocked` a full spool."""
 
 
 @dataclass(frozen=True)
 class LaneSpec:
-    """What a worker is told to play, and with what."""
+    """The job that a worker is to play, and the resources that it may use."""
 
     store_url: str
     job_id: int
@@ -23,24 +23,24 @@ class LaneSpec:
     workers: int = 1
     """How many workers the job is meant to have. A job of N games gives each at most N / workers at a time."""
     node: str = ""
-    """Recorded in commits. The host's name if empty."""
+    """The node's name, as recorded in commits. If empty, the host name is used."""
     job_uid: str = ""
-    """Given this, a store that does not hold the job is taken to be away, and is waited for."""
+    """The job's uid. If it is given, a store that lacks the job counts as an outage, and the worker waits."""
     has_own_process: bool = False
-    """If the worker ends, a new process takes its place. Only so can it change its back end."""
+    """True if a new process replaces the worker when it ends. Only then can it change its back end."""
     gpu: str = ""
-    """Recorded in commits: which of the node's devices it has."""
+    """Which of the node's devices the worker has, as recorded in commits."""
 
 
 @dataclass(frozen=True)
 class Rejection:
-    """A net that a worker does not play."""
+    """A net that a worker refuses to play, and why."""
 
     name: str
     sha256: str
     reason: str
     damaged: bool = False
-    """The store's copy is, so the worker tries again."""
+    """True if the stored net file is missing or corrupt. The worker then retries."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class LaneStatus:
     error: str | None = None
     lane: int | None = None
     holder: str | None = None
-    """The token that the worker holds its lane by."""
+    """The worker's token as the holder of its lane."""
 
     backend: str = ""
     backend_reason: str = ""
@@ -66,30 +66,30 @@ class LaneStatus:
 
     committed_games: int = 0
     committed_rows: int = 0
-    """By this worker."""
+    """`committed_games` and `committed_rows` count only what this worker has committed."""
     resumed_games: int = 0
 
     net: str | None = None
     net_announced: float | None = None
     rejections: tuple[Rejection, ...] = ()
-    """The latest nets that it does not play."""
+    """The nets that the worker has rejected most recently."""
 
     spool_games: int = 0
     spool_rows: int = 0
-    """Finished and not yet committed."""
+    """`spool_games` and `spool_rows` count what is finished but not yet committed."""
     upload_errors: int = 0
     store_error: str | None = None
-    """Set while the store fails."""
+    """The store's latest error while it is failing, and otherwise None."""
     seconds_since_commit: float | None = None
 
     @property
     def work_done(self) -> int:
-        """Grows for as long as play goes on, even if every position comes from the cache."""
+        """A counter that grows for as long as play goes on, even if every position comes from the cache."""
         return self.counters.evals + self.counters.cache_hits + self.counters.moves
 
 
 class SharedStatus:
-    """The status that a worker's threads write to, for display alone. Reading it never waits."""
+    """Holds the status that a worker's threads update, which is only for reporting. Reading it never blocks."""
 
     def __init__(self) -> None:
         self.status = LaneStatus()

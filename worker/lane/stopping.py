@@ -1,20 +1,20 @@
-"""How long a worker has to stop. Each limit follows from the one promise."""
+"""The time limits for stopping a worker. All are counted from the request to stop, and follow from the first."""
 
 import math
 import time
 
 PROMISED_SECONDS = 20.0
-"""From the request to stop until the games are saved and the worker is gone."""
+"""The promised time within which the games are saved and the worker has ended."""
 GIVE_UP_SECONDS = PROMISED_SECONDS - 2
-"""Until the worker gives up on its last commit, which leaves it time to say so."""
+"""When the worker gives up on its last commit, which leaves it time to report that."""
 PROCESS_SECONDS = PROMISED_SECONDS + 5
-"""Until the worker's process ends without it."""
+"""When the worker's process exits even if the worker has not ended."""
 KILL_SECONDS = PROMISED_SECONDS + 10
-"""Until the coordinator kills it."""
+"""When the coordinator kills the worker."""
 
 
 class StopDeadline:
-    """Whether a worker is stopping, why, and whether its time is up. It takes no lock, so a signal handler may stop."""
+    """Tracks whether a worker is stopping, why, and whether its time is up. Lock-free, so safe in a signal handler."""
 
     def __init__(self) -> None:
         self.failure: BaseException | None = None

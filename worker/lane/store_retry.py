@@ -1,4 +1,4 @@
-"""How long a worker waits for its store: for ever, until it is asked to stop or has failed."""
+"""Retries a worker's store operations without limit, until the worker is stopping and its time is up."""
 
 import logging
 import math
@@ -15,15 +15,15 @@ log = logging.getLogger(__name__)
 _Result = TypeVar("_Result")
 
 TICK_SECONDS = 0.05
-LONGEST_PAUSE_SECONDS = 5.0
+MAX_PAUSE_SECONDS = 5.0
 
 
 class StoreRetry:
-    """Repeats the steps that the store fails, with growing pauses. For one thread."""
+    """Retries steps that raise `StoreUnavailable`, with exponential backoff. Not thread-safe."""
 
     def __init__(self, shared: SharedStatus, deadline: StopDeadline) -> None:
         self.error: StoreUnavailable | None = None
-        """Set while the store fails."""
+        """The store's latest error while it is failing, and otherwise None."""
         self._shared, self._deadline = shared, deadline
         self._errors = 0
         self._last_error = -math.inf
@@ -33,13 +33,14 @@ class StoreRetry:
         return time.monotonic() - self._last_error
 
     def once(self, step: Callable[[], _Result | None]) -> _Result | None:
-        """None, after a pause, if the store fails."""
+        """Runs the step once and returns its result. If the store fails, it pauses and returns None."""
         try:
             return self._attempt(step)
         except StoreUnavailable:
             return None
 
     def until_done(self, step: Callable[[], _Result]) -> _Result:
+        """Repeats the step until it succeeds. Once the stop deadline has passed, it raises the store's error."""
         while True:
             try:
                 return self._attempt(step)
@@ -70,4 +71,4 @@ class StoreRetry:
         time.sleep(TICK_SECONDS)
         while not self._deadline.is_stopping and self.seconds_since_error() < self._pause:
             time.sleep(TICK_SECONDS)
-        self._pause = min(2 * self._pause, LONGEST_PAUSE_SECONDS)
+        self._pause = min(2 * self._pause, MAX_PAUSE_SECONDS)

@@ -1,4 +1,4 @@
-"""Keeps an engine in tickets: saved games first, and never so many that other workers go without."""
+"""Supplies an engine with tickets: saved games first, and never so many that other workers get none."""
 
 import math
 import random
@@ -11,23 +11,23 @@ from katafleet.worker.engine import Ticket
 from katafleet.worker.lane.config_revisions import earlier_config_revision, starts_again
 
 REPEATABLE_RESERVE = 1024
-"""A run that must repeat exactly must never wait for a ticket, since when a game starts shapes the batches."""
+"""The spare tickets of a run that must repeat exactly. It must never wait for one, as that would change the batches."""
 IDLE_CHECK_SECONDS = 20.0
 
 
 class TicketQueue:
-    """`next_ticket` is for the engine's threads. The rest is for the one thread that uses the lane."""
+    """The tickets that wait for the engine. Only `next_ticket` may be called from the engine's threads."""
 
     def __init__(self, job: Job, lane: Lane, workers: int, config_revisions: Container[int] = ()) -> None:
-        """`config_revisions` are the earlier ones that the engine can play."""
+        """`config_revisions` are the earlier config revisions that the engine can play."""
         self.resumed = 0
         self.is_draining = job.state == "draining"
         self.lacks_config_revision = False
-        """The lane has a saved game that only a new worker can finish."""
+        """True if a saved game needs a config revision that is not loaded, so that only a new worker can finish it."""
         self._config_revisions = config_revisions
         self._of_earlier_config_revisions: set[int] = set()
         self.may_mint = False
-        """Whether new games of a job that claims no tickets may start. Not while saved ones wait in other lanes."""
+        """Whether a job with no claims may start new games. False while open tickets wait in released lanes."""
         self._job, self._lane, self._workers = job, lane, max(1, workers)
         self._saved: deque[Ticket] = deque()
         self._unstarted: deque[Ticket] = deque()
@@ -50,10 +50,11 @@ class TicketQueue:
 
     @property
     def has_earlier_games(self) -> bool:
-        """Whether any that began under an earlier edition is still to be committed."""
+        """True if a game that began under an earlier config revision is still to be committed."""
         return not self._of_earlier_config_revisions.isdisjoint(self._lane.saves)
 
     def take_arrivals(self) -> None:
+        """Queues the tickets that the lane has received since the last call."""
         for number, saved in self._lane.arrivals().items():
             if saved is None:
                 self._unstarted.append(self._ticket(number, None))
@@ -73,11 +74,11 @@ class TicketQueue:
             self.lacks_config_revision = True
 
     def replay(self, number: int, replay: int) -> None:
-        """Play another game on a ticket whose game was discarded."""
+        """Queues a game with a new seed for a ticket whose game was discarded."""
         self._unstarted.append(Ticket(number, ticket_seed(self._job, number, replay)))
 
     def refill(self, progress: Progress, *, capacity: int, unfinished: int, repeatable: bool) -> int | None:
-        """Get tickets for an engine of `capacity` games. Returns the lane that it tried to adopt from, if any.
+        """Gets tickets for an engine of `capacity` games. Returns the lane that it tried to adopt from, if any.
 
         `unfinished` is how many of the lane's tickets are being played or wait here.
         """
@@ -94,7 +95,7 @@ class TicketQueue:
             return None
         source = _pick(orphans)
         if source.saved_games:
-            room += len(self._unstarted)  # those can wait
+            room += len(self._unstarted)  # unstarted tickets can wait for the saved games
         if room <= 0 or self._saved:
             return None
         # Each adoption reads a whole snapshot, so a large engine takes more than one game at a time.
@@ -103,7 +104,7 @@ class TicketQueue:
         return source.lane
 
     def _look_for_unmarked_lanes(self) -> None:
-        """Only a worker that has had nothing to play for a while asks, so that a job's end costs no request."""
+        """Restores lost markers once the worker has been idle for a while. A job's normal end so costs no request."""
         if self._lane.open_tickets or self._job.tickets is None:
             self._idle_since = math.inf
         elif time.monotonic() - self._idle_since > IDLE_CHECK_SECONDS:
@@ -113,7 +114,7 @@ class TicketQueue:
             self._idle_since = min(self._idle_since, time.monotonic())
 
     def _reserve(self, progress: Progress, capacity: int) -> int:
-        """Enough to play on while a request is under way, and less and less as the job nears its end."""
+        """Returns how many spare tickets to hold: enough to play on during a claim, and fewer near the job's end."""
         workers = max(self._workers, len(progress.lanes) - len(progress.released_lanes))
         return min(math.ceil(capacity / 2), max(0, self._lane.ledger.unclaimed - capacity) // (4 * workers))
 
@@ -132,5 +133,5 @@ class TicketQueue:
 
 
 def _pick(orphans: list[LaneHead]) -> LaneHead:
-    """At random, so that workers seldom ask the same lane at once."""
+    """Picks a lane at random, so that workers seldom ask the same one at once. Lanes with saved games come first."""
     return random.choice([head for head in orphans if head.saved_games] or orphans)

@@ -1,20 +1,20 @@
-"""Ends a thread's wait early."""
+"""A signal that ends a thread's wait early."""
 
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 
 
 class Wakeup:
-    """For one waiting thread. Unlike an `Event`, it may be rung from a signal handler."""
+    """Wakes one waiting thread. Unlike with an `Event`, that is safe from a signal handler."""
 
     def __init__(self) -> None:
-        self._rings: SimpleQueue[None] = SimpleQueue()
+        self._signals: SimpleQueue[None] = SimpleQueue()
 
     def ring(self) -> None:
-        if self._rings.empty():
-            self._rings.put(None)
+        if self._signals.empty():
+            self._signals.put(None)
 
     def wait(self, seconds: float) -> None:
-        """Returns at once if it was rung since the last wait."""
+        """Waits for up to `seconds`. Returns at once if `ring` was called since the last wait."""
         with suppress(Empty):
-            self._rings.get(timeout=seconds)
+            self._signals.get(timeout=seconds)

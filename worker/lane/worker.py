@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 
 class LaneWorker:
-    """Plays one job on one device. It alone starts, pauses and halts its `EngineHost`, beside its `Committer`."""
+    """Plays one job on one device. It supervises an `EngineHost`, which plays, and a `Committer`, which stores."""
 
     def __init__(self, spec: LaneSpec) -> None:
         self._spec = spec
@@ -45,7 +45,7 @@ class LaneWorker:
         self._blocked = False
 
     def run(self) -> Outcome:
-        """Play until the job needs this worker no more, or `stop` is called. Outages are waited out.
+        """Plays until the job no longer needs this worker, or `stop` is called. It waits out store outages.
 
         If play fails, the live games are saved before the error is raised.
         """
@@ -75,12 +75,12 @@ class LaneWorker:
         return outcome
 
     def stop(self) -> None:
-        """Have `run` commit, save the live games and return within 20 s. Safe in a signal handler."""
+        """Makes `run` commit, save the live games and return within 20 s. Safe in a signal handler."""
         self._deadline.stop()
         self._wake()
 
     def status(self) -> LaneStatus:
-        """Cheap, for any thread, and never waits for the store."""
+        """Returns the current status. It is cheap and thread-safe, and never waits for the store."""
         status, host, committer = self._shared.status, self._host, self._committer
         if host is None or committer is None:
             return status
@@ -133,6 +133,7 @@ class LaneWorker:
             self._supervisor_wakeup.ring()
 
     def _open(self) -> Outcome | None:
+        """Opens the job, takes a lane and builds the worker's parts. Returns an outcome if the job is not playable."""
         spec, shared = self._spec, self._shared
         store, job = open_job(spec.store_url, spec.job_id, spec.job_uid)
         if job.state != "active" and job.state != "draining":
@@ -148,7 +149,9 @@ class LaneWorker:
         job = self._job = self._job or job  # the committer notices a change since an earlier attempt
         config, stored = parse_config(job.spec.config_text), job.spec.positions
         take_lane = cache(partial(Lane.take, store, job, self._holder, config.fleet.lane_timeout_seconds))
-        if self._host is None:  # the net loads while the lane is taken, unless its saved games decide the frame
+        # Create the host first, so that the net loads while the lane is being taken. With earlier config revisions
+        # the lane must come first, since its saved games decide the frame.
+        if self._host is None:
             starts = (
                 StartPositions.from_bytes(read_positions(store, stored)) if stored else load_start_positions(config)
             )

@@ -11,8 +11,8 @@ from katafleet.worker.games.rng import derived_bits
 from katafleet.worker.lane import LaneSpec, LaneWorker
 from katafleet.worker.verify import verify
 
-PATIENCE_SECONDS = 400
-"""The first worker may have to compile the engine."""
+TIMEOUT_SECONDS = 400
+"""The timeout for every wait. It is long because the first worker may have to compile the engine."""
 
 CONFIG = """
 dataBoardLen = 5
@@ -43,7 +43,7 @@ def game_hash(job, ticket):
 
 
 def records(store):
-    """Each game's moves, by its hash."""
+    """Returns each game's moves, by its hash."""
     lines = [line for e in store.list() if e.key.endswith(".sgfs") for line in store.get(e.key).decode().splitlines()]
     return {re.search(r"gameHash=(\w+)", line)[1]: re.findall(r";([BW]\[\w*\])", line) for line in lines}
 
@@ -65,13 +65,13 @@ class Running:
     def __init__(self, store, job, lane=None, **options):
         self.worker = LaneWorker(LaneSpec(store.url, job.id, **{"backend": "onnxruntime", "cores": 1, **options}))
         if lane is not None:  # a worker goes back to a lane that is already held in its name
-            Lane.take(store, job, self.worker._holder, PATIENCE_SECONDS, lane)
+            Lane.take(store, job, self.worker._holder, TIMEOUT_SECONDS, lane)
         self._pool = ThreadPoolExecutor(1)
         self._future = self._pool.submit(self.worker.run)
 
     def until(self, condition):
-        """The first status that meets the condition."""
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        """Waits for a status that meets the condition, and returns it."""
+        deadline = time.monotonic() + TIMEOUT_SECONDS
         while not condition(status := self.worker.status()):
             assert time.monotonic() < deadline, status
             assert status.phase != "ended", status
@@ -79,7 +79,7 @@ class Running:
         return status
 
     def outcome(self):
-        return self._future.result(PATIENCE_SECONDS)
+        return self._future.result(TIMEOUT_SECONDS)
 
     def stop(self):
         self.worker.stop()
@@ -91,5 +91,5 @@ class Running:
 
 
 def rejected(status):
-    """The reasons why a worker does not play some nets, by their names."""
+    """Returns the reason for each net that the worker has rejected, by the net's name."""
     return {net.name: net.reason for net in status.rejections}

@@ -15,17 +15,17 @@ from katafleet.storage import announce_net, timings
 from katafleet.worker.lane import backend_picker, net_loader
 from tests.coordinator.fleet import set_flags, verified
 from tests.support import DATA, ROOT, katafleet, only_in_ci
-from tests.worker.lane.driving import PATIENCE_SECONDS, assert_exactly, has_played, net_file, rejected, start_job
+from tests.worker.lane.driving import TIMEOUT_SECONDS, assert_exactly, has_played, net_file, rejected, start_job
 from tests.worker.lane.two_backends import offer
 
 OTHER_SHAPE = (DATA / "nets/tiny-v11-res-mish.bin.gz").read_bytes()
 NAMES = {nn.parse_net(net_file(seed), name).name: name for seed, name in enumerate(("first", "second"), 1)}
-"""What the nets are announced as, by the names in their files."""
+"""The names that the nets are announced under, by the names in their files."""
 
 
 @pytest.fixture
 def device(monkeypatch, start):
-    """Its trials give the results that a test sets. Both of its back ends play on ONNX Runtime."""
+    """A fake device whose trials give the results that a test sets. Both of its back ends play on ONNX Runtime."""
     device = SimpleNamespace(speeds={"migraphx": 1.0, "torch": 2.0}, timed=[], opened=[], broken=set())
     device.may_finish = threading.Event()
     device.may_finish.set()
@@ -71,7 +71,7 @@ def time_first_net(device, store, job):
 
 
 def start_timing(device, store, job):
-    """A worker that is in the middle of its first trial."""
+    """Starts a worker, and returns it in the middle of its first trial."""
     device.may_finish.clear()
     timer = device.start(store, job)
     timer.until(lambda status: device.timed)
@@ -151,7 +151,7 @@ def test_a_worker_takes_over_the_timing_of_one_that_is_gone(store, device, monke
     other.until(lambda status: "migraphx made 3" in status.backend_reason and status.phase == "playing")
 
 
-def test_a_worker_whose_default_fails_waits_for_the_timing_and_makes_way(store, device):
+def test_a_worker_whose_default_fails_waits_for_the_timing_and_restarts(store, device):
     job = start_job(store)
     device.broken.add(("first", "migraphx"))
     start_timing(device, store, job)
@@ -214,8 +214,8 @@ def test_damaged_timings_are_made_again(store, device):
 
 def test_a_trial_that_hangs_is_ended_and_reported(store, start, monkeypatch):
     offer(monkeypatch.setattr, "onnxruntime", "torch")
-    monkeypatch.setattr(backend_picker, "TRIAL_PATIENCE", 0)
-    monkeypatch.setattr(backend_picker, "TRIAL_SECONDS", PATIENCE_SECONDS)
+    monkeypatch.setattr(backend_picker, "TRIAL_TIMEOUT_FACTOR", 0)
+    monkeypatch.setattr(backend_picker, "TRIAL_SECONDS", TIMEOUT_SECONDS)
     assert start(store, start_job(store, games=1)).outcome() == "finished"
     (entry,) = store.list("_fleet/timings/")
     assert ["hangSeconds" in speed.failure for speed in timings.Timing.read(store, entry.key).speeds] == [True, True]

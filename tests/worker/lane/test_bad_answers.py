@@ -88,7 +88,7 @@ def test_a_worker_waits_for_a_damaged_net_to_be_repaired(store, start, monkeypat
     job = start_job(store, games=2)
     store.put(keys.net(current_net(store, job.id).sha256), b"rot")
     with monkeypatch.context() as patch, pytest.raises(UnusableNet, match=r"nets/\w+\.net is damaged"):
-        patch.setattr(net_loader, "REMEDY_SECONDS", 0)
+        patch.setattr(net_loader, "REPAIR_WAIT_SECONDS", 0)
         start(store, job).outcome()
     running = start(store, job)
     assert running.until(lambda status: status.rejections).rejections[0].damaged

@@ -1,4 +1,4 @@
-"""Real workers through changes of their job."""
+"""Real workers whose job is changed while they play."""
 
 import re
 
@@ -12,11 +12,11 @@ from katafleet.worker.verify import verify
 from tests.worker.lane.driving import assert_exactly, game_hash, has_played, net_file, records, start_job
 
 LONG = ("bSizes=7", "dataBoardLen=7")
-"""On 5x5, a game may be over before a test can catch it."""
+"""Overrides for longer games. On 5x5, a game may be over before a test can catch it."""
 
 
 def games_by_config(store):
-    """By hash: each game's record, and the config that is on record for its file."""
+    """Returns each game's record, and the config that is recorded for its file, by the game's hash."""
     return {
         re.search(r"gameHash=(\w+)", line)[1]: (line, parse_config(store.get(entry.config).decode()))
         for entry in katafleet.list_data(store.url)
@@ -39,7 +39,7 @@ def begun_games(store, job):
 
 
 def play_to_the_end(start, store, job):
-    """As a coordinator does, which starts a worker whenever one makes way. Returns how many it took."""
+    """Starts a new worker whenever one ends, as a coordinator does, until the job is finished. Returns their number."""
     outcomes = []
     while "finished" not in outcomes:
         outcomes.append(start(store, job).outcome())
@@ -96,7 +96,7 @@ def test_an_old_game_searches_just_as_it_would_have_without_the_change(store, st
     assert all(np.array_equal(unchanged[name], changed[name]) for name in unchanged)
 
 
-def test_a_worker_that_adopts_games_of_a_config_revision_that_it_lacks_makes_way(store, start, hold):
+def test_a_worker_that_adopts_games_of_a_config_revision_that_it_lacks_restarts(store, start, hold):
     job = start_job(store, *LONG, seed=1, name="main", games=6)
     hold.at(moves=8)
     worker = start(store, job)

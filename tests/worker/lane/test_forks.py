@@ -1,4 +1,4 @@
-"""Forks and sekis from one worker, or one job, to the next."""
+"""Forks and sekis pass from one worker, or one job, to the next."""
 
 from collections import Counter
 
@@ -59,14 +59,14 @@ def test_jobs_whose_games_all_start_together_play_the_forks_of_the_job_before(st
     assert all(0.5 * 0.28 * GAMES < share[False] < 1.4 * 0.28 * GAMES for share in shares[1:]), shares
     assert all(0 < share[True] < 2 * 0.2 * GAMES for share in shares[1:]), shares
 
-    # What that has left must not make up a small job, nor any of one with other settings.
-    for overrides, most in (((), 3), (("komiMean=3",), 0)):
+    # The forks that are left must not fill a small job, nor reach a job with other settings.
+    for overrides, max_forks in (((), 3), (("komiMean=3",), 0)):
         earlier = len(played)
         assert start(store, start_job(store, *AT_ONCE, "gamesInFlight=6", *overrides, games=6)).outcome() == "finished"
-        assert sum(not fork.from_seki for fork in starts(played[earlier:]).elements()) <= most
+        assert sum(not fork.from_seki for fork in starts(played[earlier:]).elements()) <= max_forks
 
 
-def test_a_stop_keeps_the_waiting_positions_and_a_damaged_one_is_passed_by(store, start, played, left):
+def test_a_stop_keeps_the_waiting_positions_and_a_damaged_one_is_skipped(store, start, played, left):
     job = start_job(store, *AT_ONCE, "gamesInFlight=4", "sekiForkHackProb=0.01")
     running = start(store, job)
     running.until(lambda _: sum(fork.from_seki for fork in left) >= 8)

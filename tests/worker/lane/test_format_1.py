@@ -48,7 +48,7 @@ def test_a_job_of_the_first_release_is_changed_and_finishes_its_saved_games(tmp_
 
 
 def test_an_edited_job_of_format_1_is_resumed(tmp_path, start):
-    """It had no end and was given one. It has saved games of two editions, and a file that is retracted."""
+    """It had no end and was given one. It has saved games of two config revisions, and a file that is retracted."""
     store = open_store(str(shutil.copytree(DATA / "store-v1-edited", tmp_path / "old")), create=True)
     job = Jobs(store).get(1)
     assert set(map(config_revision_of, saved_games(store, job, last_commit(store, job, 0)).values())) == {0, 1}

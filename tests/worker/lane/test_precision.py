@@ -1,4 +1,4 @@
-"""Real workers in eight bits, which torch simulates on the CPU."""
+"""Real workers in INT8, which torch simulates on the CPU."""
 
 import logging
 
@@ -30,7 +30,7 @@ def test_commits_record_the_precision_and_the_layers_are_reported(store, start, 
     assert ("4 of 4 layers have eight bits" in caplog.text) == (key == "8bit")
 
 
-def test_a_net_plays_itself_in_two_precisions_with_no_answer_shared(store, start):
+def test_a_net_plays_itself_in_two_precisions_with_no_cached_result_shared(store, start):
     config = load_config("match", ["bSizes=4", "maxVisits=2", "numGamesTotal=2", "nnPrecision1=8bit"], kind="match")
     match = MatchSpec(nets=(BotNet.of("net", net_file(1)),) * 2, purpose="match")
     job = submit_match(

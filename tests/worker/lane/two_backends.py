@@ -7,7 +7,7 @@ from katafleet.worker.lane import backend_picker
 
 
 def offer(set_attribute, default, other):
-    """To a process that has opened neither."""
+    """Makes the picker choose between these two back ends, as in a process that has opened neither."""
 
     def choose_backend(name, config):
         first, second = (BackendChoice(it, "the default", "stand-in", False, config) for it in (default, other))
