@@ -1,4 +1,4 @@
-"""A job's settings: `schema`, `presets` and the `cfg` reader. `errors` and `system` serve every package."""
+"""A job's settings: their `schema`, the `presets`, and the reader of `.cfg` files in `cfg`."""
 
 import importlib
 from typing import TYPE_CHECKING
@@ -24,7 +24,7 @@ __all__ = [
 ]
 
 RANDOM_NET_NAME = "random"
-"""What an untrained net plays under. KataGo's shuffler gives less weight to rows whose folder's name ends in this."""
+"""The name of an untrained net. KataGo's shuffler gives less weight to rows whose folder's name ends in this."""
 
 _MODULES = {
     "Config": "config",
@@ -38,7 +38,7 @@ _MODULES = {
 
 
 def _load(name: str) -> object:
-    # Everything imports `katafleet.common.errors`, and `katafleet --help` should not wait for pydantic.
+    # Imported on first use, so that `katafleet --help` does not wait for pydantic.
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

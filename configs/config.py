@@ -1,4 +1,4 @@
-"""The whole config: its sections, the keys that they own, and what must hold between them."""
+"""The whole config: its sections, their keys, and the checks that span sections."""
 
 import logging
 import math
@@ -9,8 +9,8 @@ from typing import NamedTuple, get_type_hints
 
 from pydantic.fields import FieldInfo
 
-from katafleet.configs.cfg.syntax import LONGEST_VALUE
-from katafleet.configs.cfg.values import to_words
+from katafleet.configs.cfg.syntax import MAX_VALUE_LENGTH
+from katafleet.configs.cfg.values import format_value
 from katafleet.configs.kinds import GAMES_KEY, Kind, reads
 from katafleet.configs.schema.base import Section
 from katafleet.configs.schema.engine import EngineConfig
@@ -27,7 +27,7 @@ MIN_ASYMMETRIC_VISITS = 5
 
 @dataclass(frozen=True)
 class Config:
-    """Every setting of a job, with all defaults resolved. `load_config` and `parse_config` make checked ones."""
+    """Every setting of a job, with all defaults resolved. `load_config` and `parse_config` return validated ones."""
 
     search: SearchConfig = field(default_factory=SearchConfig)
     setup: SetupConfig = field(default_factory=SetupConfig)
@@ -37,15 +37,15 @@ class Config:
     engine: EngineConfig = field(default_factory=EngineConfig)
     fleet: FleetConfig = field(default_factory=FleetConfig)
     notices: tuple[str, ...] = field(default=(), compare=False)
-    """What the user should hear once about keys that were read but not used as written."""
+    """Messages to show the user once, about keys that were read but not used as written."""
     match: MatchConfig | None = None
-    """None for selfplay. In a match each bot has its own search settings, and `search` has only the plain keys."""
+    """The match's settings, or None for selfplay. In a match, `search` has only the keys that all bots share."""
     start_boards: frozenset[tuple[int, int]] = frozenset()
-    """The widths and heights in the position files, once those have been read."""
+    """The (width, height) of the boards in the position files, once those have been read."""
     revision: int = 0
-    """Counts the changes that its job has had to the settings of its games."""
+    """The number of this config revision, which counts the changes to the job's game settings."""
     earlier: tuple["Config", ...] = ()
-    """The job's earlier editions whose games an engine is to finish beside the new ones, and must have room for."""
+    """The job's earlier config revisions whose saved games the engine must also finish, and have room for."""
 
     @property
     def kind(self) -> Kind:
@@ -54,18 +54,18 @@ class Config:
 
     @property
     def searches(self) -> tuple[SearchConfig, ...]:
-        """Each bot's settings. Selfplay has a bot for each of its `revisions`."""
+        """Each bot's search settings. Selfplay has one bot for each of its `revisions`."""
         if self.match:
             return tuple(bot.search for bot in self.match.bots)
         return tuple(revision.search for revision in self.revisions)
 
     @property
     def revisions(self) -> tuple["Config", ...]:
-        """Its own settings alone, and then the `earlier` ones."""
+        """This config without its `earlier` revisions, followed by those revisions."""
         return (replace(self, earlier=()), *self.earlier) if self.earlier else (self,)
 
     def for_bot(self, bot: int) -> "Config":
-        """With that bot's search settings and precision as the plain ones."""
+        """Returns a config in which that bot's search settings and precision replace the shared ones."""
         precision = self.match.bots[bot].precision if self.match else None
         changes = {"nn_precision": precision, "use_fp16": None} if precision else {}
         return replace(self, search=self.searches[bot], evaluator=self.evaluator.model_copy(update=changes))
@@ -96,7 +96,7 @@ class Config:
             logging.getLogger(__name__).info("%s", notice)
 
     def settings(self) -> dict[str, dict[str, object]]:
-        """The value of each key in force, by section."""
+        """Returns the effective value of each key, by section."""
         sections: dict[str, dict[str, object]] = {}
         for key in all_keys(self.kind).values():
             value = getattr(getattr(self, key.section), key.attribute)
@@ -120,33 +120,33 @@ class Config:
                     yield f"{key.name}{index}", value
 
     def game_settings(self) -> dict[str, str]:
-        """By key, the words for all that decides what games are played. Where a net's file lies is not among it."""
+        """Returns, by key, the text of every setting that affects the games. The paths of net files are left out."""
         keys = all_keys(self.kind)
         return {
-            name: to_words(value)
+            name: format_value(value)
             for values in self.settings().values()
             for name, value in values.items()
             if (keys[name].shapes_data if name in keys else not name.startswith("nnModelFile"))
         }
 
     def changes_from(self, old: "Config") -> list[str]:
-        """Such as `maxVisits from 600 to 800`."""
+        """Describes each setting that differs from `old`, such as `maxVisits from 600 to 800`."""
         was, now = (
-            {key: to_words(value) for values in config.settings().values() for key, value in values.items()}
+            {key: format_value(value) for values in config.settings().values() for key, value in values.items()}
             for config in (old, self)
         )
         differing = (key for key in was | now if was.get(key) != now.get(key))
         return [f"{key} from {was.get(key, 'not set')} to {now.get(key, 'not set')}" for key in differing]
 
     def to_text(self) -> str:
-        """The settings as a `.cfg` file, from which `parse_config` makes an equal config."""
+        """Returns the settings as the text of a `.cfg` file, from which `parse_config` makes an equal config."""
         return "\n".join(
-            f"# {section}\n" + "".join(f"{key} = {to_words(value)}\n" for key, value in values.items())
+            f"# {section}\n" + "".join(f"{key} = {format_value(value)}\n" for key, value in values.items())
             for section, values in self.settings().items()
         )
 
     def conflicts(self) -> Iterator[str]:
-        """Messages about settings that do not fit together. KataGo meets several of these only in mid-game."""
+        """Yields a message for each conflict between settings. KataGo finds several of these only in mid-game."""
         for section in section_types():
             yield from getattr(self, section).conflicts()
         longest = max((max(board) for board in self.setup.listed_boards), default=0)
@@ -197,21 +197,21 @@ class Config:
 
 
 def with_bot_names(config: Config, names: Sequence[str]) -> Config:
-    """The same match with its bots renamed. What a config's text cannot hold becomes `?`."""
+    """Returns the same match with its bots renamed. Characters that a config cannot hold become `?`."""
     assert config.match is not None
     bots = [bot.model_copy(update={"name": bot_name(name)}) for bot, name in zip(config.match.bots, names, strict=True)]
     return replace(config, match=config.match.model_copy(update={"bots": tuple(bots)}))
 
 
 def with_bots(config: Config, names: Sequence[str], pairs: Sequence[tuple[int, int]], games: int) -> Config:
-    """A match with a gate's or match's settings, between bots that all search alike. `pairs` are (Black, White)."""
+    """Returns a match with this gate's or match's settings, whose bots all search alike. `pairs` are (Black, White)."""
     assert config.match is not None
     changes = {
         "kind": "match",
         "games": games,
         "num_bots": len(names),
         "bots": [Bot(name=bot_name(name), search=config.search) for name in names],
-        "include_bots": (0,),  # which makes no pair
+        "include_bots": (0,),  # one bot makes no pair, so only `extra_pairs` play
         "secondary_bots": (),
         "extra_pairs": pairs,
         "extra_pairs_are_one_sided_bw": True,
@@ -220,14 +220,14 @@ def with_bots(config: Config, names: Sequence[str], pairs: Sequence[tuple[int, i
 
 
 def with_games(config: Config, games: int) -> Config:
-    """The same match with another number of games."""
+    """Returns the same match with another number of games."""
     assert config.match is not None
     return replace(config, match=config.match.model_copy(update={"games": games}))
 
 
 def bot_name(text: str) -> str:
-    """The nearest name that fits on one line of a config or a record."""
-    return "".join(letter if letter.isprintable() else "?" for letter in text[:LONGEST_VALUE]).strip() or "?"
+    """Returns the text as a name that fits on one line of a config or a game record."""
+    return "".join(letter if letter.isprintable() else "?" for letter in text[:MAX_VALUE_LENGTH]).strip() or "?"
 
 
 class Key(NamedTuple):
@@ -240,20 +240,20 @@ class Key(NamedTuple):
 
     @property
     def shapes_data(self) -> bool:
-        """Whether the key decides what games and rows are made, rather than how fast or in what files."""
+        """True if the key affects which games and rows are made, and not only the speed or the files."""
         return self.section in ("search", "setup", "play", "match") or self.name in ("dataBoardLen", "nnRandomize")
 
 
 @cache
 def section_types() -> Mapping[str, type[Section]]:
-    """The sections that every config has."""
+    """Returns the type of each section that every config has, by its name."""
     others = "notices", "match", "start_boards", "revision", "earlier"
     return {name: kind for name, kind in get_type_hints(Config).items() if name not in others}
 
 
 @cache
 def all_keys(kind: Kind = "selfplay") -> Mapping[str, Key]:
-    """Every key that the command reads, by name, in the schema's order. A bot's own keys are not among them."""
+    """Returns every key that the command reads, by name, in the schema's order. Per-bot keys are not included."""
     schemas: dict[str, type[Section]] = {**section_types(), "match": MatchKeys}
     keys = [
         Key(GAMES_KEY.get(kind, "") if attribute == "games" else info.alias or attribute, section, attribute, info)

@@ -6,7 +6,7 @@ from typing import Literal
 Kind = Literal["selfplay", "match", "gatekeeper"]
 
 GAMES_KEY: Mapping[Kind, str] = {"gatekeeper": "numGamesPerGating", "match": "numGamesTotal"}
-"""The key that each must set, by which a config's kind can be told."""
+"""The key for the number of games, which a gate or match must set and which identifies the config's kind."""
 
 _GATE_KEYS = (
     "maxMovesPerGame compensateKomiVisits numGamesPerGating allowResignation resignThreshold resignConsecTurns "
@@ -33,11 +33,11 @@ DEFAULTS: Mapping[Kind, Mapping[str, object]] = {
         "useNonBuggyLcb": True,
     },
 }
-"""Where they are not the schema's. A match's default `rootPolicyOptimism` is also at most its `policyOptimism`."""
+"""The defaults that differ from the schema's. A match's default `rootPolicyOptimism` is capped at `policyOptimism`."""
 
 
 def reads(kind: Kind, section: str, key: str) -> bool:
-    """Whether that command has a use for the key, as KataGo's command of the same name has."""
+    """True if that command uses the key, as KataGo's command of the same name does."""
     if kind == "selfplay":
         return section != "match"
     if section not in ("play", "output", "match"):

@@ -8,7 +8,7 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from katafleet.configs.cfg import katago_keys as katago
-from katafleet.configs.cfg.values import to_words
+from katafleet.configs.cfg.values import format_value
 from katafleet.configs.config import Config, Key, all_keys, section_types
 from katafleet.configs.kinds import DEFAULTS, GAMES_KEY, Kind
 from katafleet.configs.schema.base import Section
@@ -22,7 +22,7 @@ _PLAIN_KINDS = {bool: "true, false", str: "text", int: "whole number", float: "n
 
 
 def updated(page: str) -> str:
-    """The page, with all that follows `MARK` written anew."""
+    """Returns the page with everything after `MARK` regenerated."""
     return page.partition(MARK)[0] + MARK + "".join(f"{line}\n" for line in _lines())
 
 
@@ -40,7 +40,7 @@ def _lines() -> Iterator[str]:
         ("a limit on playouts", "`maxPlayouts`", "`maxVisits` or more"),
         ("time limits", "`maxTime`", f"{katago.NO_TIME_LIMIT:g} or more"),
         *(
-            (feature, _code(names), "none" if off is None else to_words(off))
+            (feature, _code(names), "none" if off is None else format_value(off))
             for (feature, off), names in by_feature.items()
         ),
     ]
@@ -60,7 +60,7 @@ def _match_lines() -> Iterator[str]:
 
     def default_for(kind: Kind, key: Key) -> str:
         usual = getattr(getattr(Config(), key.section), key.attribute)
-        return to_words(DEFAULTS[kind].get(key.name, usual)) if key.name in all_keys(kind) else "not read"
+        return format_value(DEFAULTS[kind].get(key.name, usual)) if key.name in all_keys(kind) else "not read"
 
     differing = [
         (f"`{name}`", *(default_for(kind, key) for kind in DEFAULTS))
@@ -81,7 +81,7 @@ def _code(names: Iterable[str]) -> str:
 
 
 def _row(key: Key, defaults: Section) -> tuple[str, ...]:
-    default = to_words(getattr(defaults, key.attribute))
+    default = format_value(getattr(defaults, key.attribute))
     return f"`{key.name}`", default, _values(key.field.annotation, key.field.metadata), key.field.description or ""
 
 
@@ -96,7 +96,7 @@ def _values(kind: Any, limits: list[Any]) -> str:
     if origin is tuple:
         return f"list of {_values(parts[0], [])}" if parts[-1] is Ellipsis else f"pairs, each {_values(parts[0], [])}"
     bounds = [
-        f"{word} {to_words(getattr(limit, name))}"
+        f"{word} {format_value(getattr(limit, name))}"
         for name, word in _BOUNDS.items()
         for limit in limits
         if hasattr(limit, name)

@@ -1,1 +1,1 @@
-"""KataGo's `.cfg` format: from its text to a checked `Config`."""
+"""Reads KataGo's `.cfg` format into a validated `Config`."""

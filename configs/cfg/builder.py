@@ -1,4 +1,4 @@
-"""From a config's entries to its sections. Every key is used, refused, or named in a notice."""
+"""Builds a config's sections from its entries. Every key is used, refused, or listed in a notice."""
 
 import difflib
 import re
@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from katafleet.common.errors import InputError
 from katafleet.configs.cfg import katago_keys as katago
 from katafleet.configs.cfg.syntax import Entry, Reader, excerpt, plain_key
-from katafleet.configs.cfg.values import from_words, to_words
+from katafleet.configs.cfg.values import format_value, parse_value
 from katafleet.configs.config import Config, all_keys, section_types
 from katafleet.configs.kinds import DEFAULTS, GAMES_KEY, Kind
 from katafleet.configs.schema.base import Section
@@ -29,7 +29,7 @@ SectionT = TypeVar("SectionT", bound=Section)
 
 @cache
 def known_names(kind: Kind) -> Mapping[str, str]:
-    """The proper name of every key, ours or KataGo's, by its plain spelling."""
+    """Returns the canonical name of every key, ours or KataGo's, by its `plain_key`."""
     unused = [name for names in katago.NOT_APPLYING.values() for name in names]
     names = [*unused, *katago.UNSUPPORTED, "maxPlayouts", "maxTime", *katago.OTHER_NAMES, *all_keys()]
     names += GAMES_KEY.values()
@@ -45,28 +45,29 @@ class Builder:
         self._kind = kind
         self._keys = all_keys(kind)
         self._names = known_names(kind)
-        self._problems = dict.fromkeys(reader.problems)  # a set in order: each bot meets a plain key's problem again
+        self._problems = dict.fromkeys(reader.problems)  # an ordered set, as each bot repeats a shared key's problem
         self._bad_keys: set[str] = set()
         self._unused: dict[str, list[str]] = defaultdict(list)
-        self._entries: dict[str, Entry] = {}  # by proper name
-        self._strangers: list[Entry] = []
+        self._entries: dict[str, Entry] = {}  # by canonical name
+        self._unknown: list[Entry] = []
         for plain, entry in reader.entries.items():
             if plain not in self._names:
-                self._strangers.append(entry)
-            elif entry.words:
+                self._unknown.append(entry)
+            elif entry.value:
                 self._entries[self._names[plain]] = entry
 
     def build(self, label: str) -> Config:
-        for entry in self._strangers:
-            self._place_stranger(entry)
+        """Returns the config, or raises one `InputError` that lists every problem."""
+        for entry in self._unknown:
+            self._handle_unknown(entry)
         for other, name in katago.OTHER_NAMES.items():
             if entry_by_other_name := self._entries.pop(other, None):
-                self._stand_in(name, entry_by_other_name)
+                self._use_as_alias(name, entry_by_other_name)
         sections: dict[str, Any] = {
             name: self._section(name, schema, self._entries) for name, schema in section_types().items()
         }
         config = self._complete(Config(**sections))
-        # A refused value has given way to its default, so a conflict that names its key would mislead.
+        # A refused value was replaced by its default, so a conflict that names its key would mislead.
         for text in config.conflicts():
             if self._bad_keys.isdisjoint(re.findall(r"\w+", text)):
                 self._note(text)
@@ -75,15 +76,15 @@ class Builder:
         return replace(config, notices=tuple(self._notices(config)))
 
     def _complete(self, config: Config) -> Config:
-        self._judge_other_keys(self._entries, config.search)
+        self._check_other_keys(self._entries, config.search)
         if not config.setup.hint_poses_prob:
-            config = replace(config, setup=self._set_aside(config.setup, "hint_poses_dir"))
+            config = replace(config, setup=self._reset_to_defaults(config.setup, "hint_poses_dir"))
         if not config.play.use_reanalyze:
-            config = replace(config, play=self._set_aside(config.play, "reanalyze_"))
+            config = replace(config, play=self._reset_to_defaults(config.play, "reanalyze_"))
         return config
 
-    def _set_aside(self, section: SectionT, prefix: str) -> SectionT:
-        """Give the keys of a feature that is off their defaults, so that they cannot make two configs differ."""
+    def _reset_to_defaults(self, section: SectionT, prefix: str) -> SectionT:
+        """Resets the keys of a disabled feature to their defaults, so that they cannot make two configs differ."""
         fields = {name: field for name, field in type(section).model_fields.items() if name.startswith(prefix)}
         if given := [field.alias for field in fields.values() if field.alias and field.alias in self._entries]:
             self._unused["features that are off"] += given
@@ -98,7 +99,7 @@ class Builder:
             key = self._keys.get(name)
             if key and key.section == section:
                 try:
-                    value: Any = from_words(entry.words, key.field.annotation)
+                    value: Any = parse_value(entry.value, key.field.annotation)
                     if name in _PATH_KEYS:  # workers and resumed jobs may run in another folder
                         value = tuple(map(_listed_path, value))
                 except ValueError as error:
@@ -106,7 +107,7 @@ class Builder:
                 else:
                     alias = key.field.alias or name
                     values[alias], names[alias] = value, name
-        while True:  # each round drops the values that are out of range, so that the rest can still be judged
+        while True:  # each round drops the values that are out of range, so that the rest can still be checked
             try:
                 return schema.model_validate(defaults | values)
             except ValidationError as error:
@@ -124,16 +125,18 @@ class Builder:
         self._bad_keys.add(name)
         self._note(f"{entry}: {reason}")
 
-    def _stand_in(self, name: str, entry: Entry) -> None:
+    def _use_as_alias(self, name: str, entry: Entry) -> None:
+        """Uses the entry as the value of the key `name`, unless that key is set itself."""
         if self._entries.setdefault(name, entry) is not entry:
             self._unused[f"what {name} already sets"].append(entry.key)
 
-    def _place_stranger(self, entry: Entry) -> None:
+    def _handle_unknown(self, entry: Entry) -> None:
+        """Handles a key that is not a known name: a back end's key, a key with an index, or a mistake."""
         plain = plain_key(entry.key)
         without_index = self._names.get(plain.rstrip("0123456789"))
-        if katago.PRECISION_KEY.fullmatch(plain) and entry.words.lower() == "false":
-            # Only "false" carries over. "true" was said of a GPU, where it is our default, and must not bind a CPU.
-            self._stand_in("useFP16", entry)
+        if katago.PRECISION_KEY.fullmatch(plain) and entry.value.lower() == "false":
+            # Only "false" carries over. "true" was meant for a GPU, where it is our default, and must not affect a CPU.
+            self._use_as_alias("useFP16", entry)
         elif katago.PRECISION_KEY.fullmatch(plain) or katago.DEVICE_KEY.fullmatch(plain):
             self._unused[katago.DEVICE_REASON].append(re.sub(r"(?i)(model|thread)\d.*", "*", entry.key))
         elif without_index is None:
@@ -141,19 +144,20 @@ class Builder:
         elif reason := _reason_not_applying(without_index, self._kind):
             self._unused[reason].append(entry.key)
         else:
-            self._place_indexed(without_index, entry)
+            self._handle_indexed(without_index, entry)
 
-    def _place_indexed(self, name: str, entry: Entry) -> None:
-        """A known key with a number after it."""
-        if plain_key(entry.key) in ("nnrandseed0", "requiremaxboardsize0"):  # for the only model, and they come first
-            if entry.words:
+    def _handle_indexed(self, name: str, entry: Entry) -> None:
+        """Handles a known key with a number after it, such as `maxVisits0`."""
+        if plain_key(entry.key) in ("nnrandseed0", "requiremaxboardsize0"):  # these win, for the only model
+            if entry.value:
                 self._entries[name] = entry
         else:
-            # `katago selfplay` ignores such a key, so neither using it nor skipping it would surely be what was meant.
+            # `katago selfplay` ignores such a key, so it is unclear whether the user wants it used or skipped.
             self._allow_only_as_repeat(name, entry, "keys for one bot are for matches, not selfplay")
 
     def _allow_only_as_repeat(self, name: str, entry: Entry, reason: str) -> None:
-        if entry.words and entry.words != self._entries.get(name, entry._replace(words="")).words:
+        """Refuses the entry unless it only repeats the value of the key `name`."""
+        if entry.value and entry.value != self._entries.get(name, entry._replace(value="")).value:
             self._note(f"{entry}: {reason}: set {name}")
         else:
             self._unused[f"what {name} already sets"].append(entry.key)
@@ -167,8 +171,8 @@ class Builder:
         index = re.sub(r".*\D", "", plain) if self._kind == "match" and nearest[0][-1].isalpha() else ""
         return f": did you mean {self._names[nearest[0]]}{index}?"
 
-    def _judge_other_keys(self, entries: Mapping[str, Entry], search: SearchConfig) -> None:
-        """Those that no section has read."""
+    def _check_other_keys(self, entries: Mapping[str, Entry], search: SearchConfig) -> None:
+        """Checks the keys that belong to no section. Each must either not apply or turn a missing feature off."""
         for name, entry in entries.items():
             if name in self._keys:
                 continue
@@ -200,16 +204,16 @@ def _check_turned_off(name: str, entries: Mapping[str, Entry], search: SearchCon
     else:
         feature, off = katago.UNSUPPORTED[name]
         if off is None or _read(entry, type(off)) != off:
-            remedy = "remove this key" + ("" if off is None else f", or set it to {to_words(off)}")
+            remedy = "remove this key" + ("" if off is None else f", or set it to {format_value(off)}")
             raise ValueError(f"katafleet does not implement {feature}: {remedy}")
 
 
 def _read(entry: Entry, kind: type) -> Any:
-    return from_words(entry.words, kind)
+    return parse_value(entry.value, kind)
 
 
 def _reason_not_applying(name: str, kind: Kind) -> str | None:
-    """What a key is about, if it cannot change that command's games whatever its value."""
+    """Returns the key's topic for a notice if the key cannot affect that command's games, and otherwise None."""
     if name in all_keys(kind):
         return None
     others = (*all_keys(), *all_keys("match"), *GAMES_KEY.values(), "recordTreePositions")

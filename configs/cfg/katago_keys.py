@@ -1,15 +1,15 @@
-"""KataGo's keys that the schema does not have, and what becomes of each."""
+"""Lists KataGo's keys that the schema does not have, and how each is handled."""
 
 import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
 OTHER_NAMES: Mapping[str, str] = {"forkSidePositionProb": "sidePositionProb"}
-"""Keys that stand for one of the schema's, unless that is set too."""
+"""Aliases of the schema's keys. An alias is ignored if the key itself is set too."""
 
 
 class Unsupported(NamedTuple):
-    """A feature that we lack. Its key may only have the value that turns it off; None if there is no such value."""
+    """A feature that we lack. Its key may only have the value `off`, which is None if no value turns it off."""
 
     feature: str
     off: bool | float | None
@@ -82,7 +82,7 @@ NOT_APPLYING: Mapping[str, tuple[str, ...]] = {
         ),
     }.items()
 }
-"""Keys that cannot change play here, whatever their value, by what they are about."""
+"""Keys that cannot change play here, whatever their value, grouped by the topic that a notice gives."""
 
 DEVICE_REASON = next(iter(NOT_APPLYING))
 

@@ -1,4 +1,4 @@
-"""From a file, preset or text to a checked `Config`, with every problem reported in one message."""
+"""Loads a validated `Config` from a file, a preset or text, and reports all problems in one message."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,11 +13,12 @@ from katafleet.configs.presets import preset_names
 
 
 def load_config(source: str | list[str], overrides: Sequence[str] = (), *, kind: Kind | None = "selfplay") -> Config:
-    """Read a `.cfg` file or a preset, then apply `KEY=VALUE` overrides. Raises `InputError`.
+    """Reads a `.cfg` file or a preset, then applies `KEY=VALUE` overrides. Raises `InputError`.
 
-    Of a list of files or presets, the later ones override the earlier.
+    In a list of files or presets, the later ones override the earlier.
 
-    `kind` is the command whose keys and defaults hold. With None, `numGamesPerGating` or `numGamesTotal` tells.
+    `kind` is the command whose keys and defaults apply. If it is None, it is inferred from whether `numGamesPerGating`
+    or `numGamesTotal` is set.
     """
     names, reader = source if isinstance(source, list) else [str(source)], Reader()
     for name in names:
@@ -32,7 +33,7 @@ def load_config(source: str | list[str], overrides: Sequence[str] = (), *, kind:
 
 
 def parse_config(text: str, overrides: Sequence[str] = (), *, kind: Kind | None = None) -> Config:
-    """The same for a config's text, such as `Config.to_text` gives. It cannot use `@include`."""
+    """Like `load_config`, but for a config's text, such as `Config.to_text` returns. It cannot use `@include`."""
     reader = Reader()
     reader.read_text(text, "config")
     reader.override(overrides)
@@ -40,19 +41,19 @@ def parse_config(text: str, overrides: Sequence[str] = (), *, kind: Kind | None 
 
 
 def _build(reader: Reader, kind: Kind | None, label: str) -> Config:
-    given = {plain for plain, entry in reader.entries.items() if entry.words}
-    told: list[Kind] = [command for command, key in GAMES_KEY.items() if plain_key(key) in given]
+    given = {plain for plain, entry in reader.entries.items() if entry.value}
+    implied: list[Kind] = [command for command, key in GAMES_KEY.items() if plain_key(key) in given]
     # Up to KataGo 1.3, a selfplay config also said how many games to play.
     has_bots = any(
-        it.startswith("nnmodelfile") or (it == "numbots" and reader.entries[it].words != "1") for it in given
+        it.startswith("nnmodelfile") or (it == "numbots" and reader.entries[it].value != "1") for it in given
     )
     if kind in (None, "selfplay") and "databoardlen" in given and not has_bots:
-        told = [command for command in told if command != "match"]
-    kind = kind or (told[0] if told else "selfplay")
-    if told and kind not in told:
+        implied = [command for command in implied if command != "match"]
+    kind = kind or (implied[0] if implied else "selfplay")
+    if implied and kind not in implied:
         raise InputError(
-            f"{label} is not a {kind} config: {reader.entries[plain_key(GAMES_KEY[told[0]])]} is for "
-            f"`katafleet {told[0]}`. Give another config, or " + _how_to_convert(kind)
+            f"{label} is not a {kind} config: {reader.entries[plain_key(GAMES_KEY[implied[0]])]} is for "
+            f"`katafleet {implied[0]}`. Give another config, or " + _how_to_convert(kind)
         )
     return (Builder(reader, kind) if kind == "selfplay" else MatchBuilder(reader, kind)).build(label)
 

@@ -1,4 +1,4 @@
-"""The bots of a match or gatekeeper config: their names, nets and own search keys."""
+"""Builds the bots of a match or gatekeeper config: their names, nets and own search keys."""
 
 import re
 from collections import Counter, defaultdict
@@ -28,20 +28,20 @@ class MatchBuilder(Builder):
         self._match_kind = kind
         self._own: dict[int, dict[str, Entry]] = defaultdict(dict)  # each bot's entries, by the name without its index
 
-    def _place_stranger(self, entry: Entry) -> None:
+    def _handle_unknown(self, entry: Entry) -> None:
         plain = plain_key(entry.key)
-        if not entry.words and (_PATTERN_KEY.fullmatch(plain) or katago.PRECISION_OF_ONE_NET.fullmatch(plain)):
+        if not entry.value and (_PATTERN_KEY.fullmatch(plain) or katago.PRECISION_OF_ONE_NET.fullmatch(plain)):
             return
         if _PATTERN_KEY.fullmatch(plain):
             self._note(f"{entry}: katafleet does not implement avoiding patterns: remove this key")
-        elif katago.PRECISION_OF_ONE_NET.fullmatch(plain) and entry.words.lower() == "false":
+        elif katago.PRECISION_OF_ONE_NET.fullmatch(plain) and entry.value.lower() == "false":
             self._allow_only_as_repeat(
                 "useFP16", entry, "use a key such as nnPrecision1 for one bot, or for one precision for all"
             )
         else:
-            super()._place_stranger(entry)
+            super()._handle_unknown(entry)
 
-    def _place_indexed(self, name: str, entry: Entry) -> None:
+    def _handle_indexed(self, name: str, entry: Entry) -> None:
         digits = plain_key(entry.key).removeprefix(plain_key(name))
         if digits != str(int(digits)):
             self._note(f"{entry.place}: unknown key {entry.key}: did you mean {name}{int(digits)}?")
@@ -49,7 +49,7 @@ class MatchBuilder(Builder):
             self._allow_only_as_repeat(name, entry, "this key holds for all bots and nets alike")
         elif self._kind == "gatekeeper" and name not in ("botName", "nnModelFile"):
             self._allow_only_as_repeat(name, entry, "both nets of a gate get the same settings")
-        elif entry.words:
+        elif entry.value:
             self._own[int(digits)][name] = entry
 
     def _complete(self, config: Config) -> Config:
@@ -84,7 +84,7 @@ class MatchBuilder(Builder):
 
     def _model_file(self, entry: Entry) -> str | None:
         try:
-            return entry.words if "://" in entry.words else absolute_path(entry.words)
+            return entry.value if "://" in entry.value else absolute_path(entry.value)
         except ValueError as error:
             self._refuse("nnModelFile", entry, str(error))
             return None
@@ -103,7 +103,7 @@ class MatchBuilder(Builder):
         else:
             nets = [_net_name(file) for file in files]
             usual = [net if nets.count(net) == 1 else f"{net}-{index}" for index, net in enumerate(nets)]
-        return [bot_name(entry.words if entry else name) for entry, name in zip(entries, usual, strict=True)]
+        return [bot_name(entry.value if entry else name) for entry, name in zip(entries, usual, strict=True)]
 
     def _precision(self, index: int) -> PrecisionName | None:
         entry = self._take("nnPrecision", index)
@@ -112,7 +112,7 @@ class MatchBuilder(Builder):
     def _bot_search(self, own: Mapping[str, Entry]) -> SearchConfig:
         entries = {**self._entries, **own}
         search = self._search(entries)
-        self._judge_other_keys(entries, search)
+        self._check_other_keys(entries, search)
         return search
 
     def _search(self, entries: Mapping[str, Entry]) -> SearchConfig:
@@ -144,7 +144,7 @@ def _keys_of(entries: Mapping[str, Entry]) -> list[str]:
 
 
 def _net_name(file: str | None) -> str:
-    """What a bot with no `botName` is called: its net's file, or that file's folder if it is just `model.bin.gz`."""
+    """Returns a bot's default name: that of its net's file, or of the folder if the file is just `model.bin.gz`."""
     if file is None or file == RANDOM_MODEL_FILE:
         return "bot" if file is None else RANDOM_NET_NAME
     path = PurePosixPath(file.partition("?")[0] if "://" in file else file)  # a URL's query may hold a secret

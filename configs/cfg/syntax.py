@@ -10,10 +10,10 @@ from katafleet.common.text import decode_text, split_lines
 from katafleet.configs.presets import find_preset
 
 MAX_BYTES = 1 << 20
-"""For a config and all that it includes."""
+"""The size limit for a config together with all the files that it includes."""
 MAX_FILES = 32
 MAX_KEYS = 5000
-LONGEST_VALUE = 4096
+MAX_VALUE_LENGTH = 4096
 
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\x1a"))  # marks left by joined files, web pages and DOS
 _SETTING = re.compile(r"([A-Za-z0-9_-]{1,100})\s*[=:\N{FULLWIDTH EQUALS SIGN}](.*)", re.DOTALL)
@@ -23,28 +23,28 @@ _OTHERWISE_QUOTED = re.compile(r"['“‘]([^'”’]*)['”’]\s*(?:#.*)?")  #
 
 
 class Entry(NamedTuple):
-    """A key and its value as they were written, and where."""
+    """A key and its value as they were written, and the place where they were."""
 
     key: str
-    words: str
+    value: str
     place: str
 
     def __str__(self) -> str:
-        return f"{self.place}: {self.key} = {excerpt(self.words)}"
+        return f"{self.place}: {self.key} = {excerpt(self.value)}"
 
 
 def plain_key(key: str) -> str:
-    """What all spellings of a key share: `maxVisits`, `MAXVISITS` and `max_visits` are one key."""
+    """Normalizes a key's spelling, so that `maxVisits`, `MAXVISITS` and `max_visits` are one key."""
     return key.lower().replace("_", "").replace("-", "")
 
 
 def excerpt(text: str) -> str:
-    """A user's text, cut short and with nothing in it that a terminal would obey."""
+    """Shortens a user's text for a message, and replaces its control characters with `?`."""
     return "".join(letter if letter.isprintable() else "?" for letter in text[:60]) + "..." * (len(text) > 60)
 
 
 def split_overrides(text: str) -> list[str]:
-    """Split KataGo's `-override-config` form, `a=1,b=2`. A piece with no `=` continues a list: `bSizes=7,9,a=1`."""
+    """Splits KataGo's `-override-config` form, `a=1,b=2`. A piece with no `=` continues a list: `bSizes=7,9,a=1`."""
     overrides: list[str] = []
     for piece in text.split(","):
         if overrides and "=" not in piece and piece.strip():
@@ -55,7 +55,7 @@ def split_overrides(text: str) -> list[str]:
 
 
 class Reader:
-    """Gathers entries by `plain_key`, later ones replacing earlier ones, and notes each line that it cannot read."""
+    """Collects entries by `plain_key`, later ones replacing earlier ones, and records each line that it cannot read."""
 
     def __init__(self) -> None:
         self.entries: dict[str, Entry] = {}
@@ -74,12 +74,12 @@ class Reader:
         self._read_lines(decode_text(data), str(path), path.parent)
 
     def read_text(self, text: str, label: str) -> None:
-        """Read text that has no file. It may come from a store, so it cannot include this machine's files."""
+        """Reads a config from a string. It may come from a store, so it cannot include this machine's files."""
         self._spend(len(text), label)
         self._read_lines(text, label, None)
 
     def override(self, overrides: Sequence[str]) -> None:
-        """Apply `KEY=VALUE` texts. One with no value is kept as an entry with no words, which unsets its key."""
+        """Applies `KEY=VALUE` overrides. One with no value is kept as an empty entry, which unsets its key."""
         for override in overrides:
             try:
                 entry = _entry(override.strip(), "override", comments=False)
@@ -112,12 +112,12 @@ class Reader:
                 raise InputError(f"{label} is not a config: it has over {MAX_KEYS} keys and unreadable lines")
 
     def _add(self, entry: Entry, seen_here: dict[str, Entry]) -> None:
-        if not entry.words:
+        if not entry.value:
             raise ValueError("the value is missing")
         key = plain_key(entry.key)
         first = seen_here.setdefault(key, entry)
-        if first.words != entry.words:
-            raise ValueError(f"{first.place} has already set this key, to {excerpt(first.words)}: remove one of them")
+        if first.value != entry.value:
+            raise ValueError(f"{first.place} has already set this key, to {excerpt(first.value)}: remove one of them")
         self.entries[key] = entry
 
     def _include(self, line: str, folder: Path | None) -> None:
@@ -138,7 +138,7 @@ class Reader:
 
 
 def find_config(name: str, folder: Path) -> Path | None:
-    """The file of that name, seen from `folder`, or else the preset of that name."""
+    """Returns the file with that name, relative to `folder`, or else the preset with that name, or else None."""
     try:
         path = folder / Path(name).expanduser()
         if path.exists() and not path.is_dir():
@@ -152,17 +152,17 @@ def _entry(line: str, place: str, *, comments: bool) -> Entry:
     match = _SETTING.fullmatch(line)
     if not match:
         raise ValueError("expected `key = value`")
-    words = match[2].strip()
-    if words.startswith('"'):
-        if not (quoted := _DOUBLE_QUOTED.fullmatch(words)):
+    value = match[2].strip()
+    if value.startswith('"'):
+        if not (quoted := _DOUBLE_QUOTED.fullmatch(value)):
             raise ValueError("a quoted value must end with a quote, and have only a comment after it")
-        words = re.sub(r"\\(.)", r"\1", quoted[1])
-    elif quoted := _OTHERWISE_QUOTED.fullmatch(words):
-        words = quoted[1]
+        value = re.sub(r"\\(.)", r"\1", quoted[1])
+    elif quoted := _OTHERWISE_QUOTED.fullmatch(value):
+        value = quoted[1]
     elif comments:
-        words = words.partition("#")[0]
-    if len(words := words.strip()) > LONGEST_VALUE:
-        raise ValueError(f"a value may have {LONGEST_VALUE} characters at most")
-    if re.search(r"[\0\r\n]", words) or words != words.translate(_INVISIBLE):
+        value = value.partition("#")[0]
+    if len(value := value.strip()) > MAX_VALUE_LENGTH:
+        raise ValueError(f"a value may have {MAX_VALUE_LENGTH} characters at most")
+    if re.search(r"[\0\r\n]", value) or value != value.translate(_INVISIBLE):
         raise ValueError("a value cannot hold line breaks or invisible characters")
-    return Entry(match[1], words, place)
+    return Entry(match[1], value, place)

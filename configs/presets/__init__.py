@@ -15,7 +15,7 @@ _NOT_FOR_SELFPLAY = {"gate": "gatekeeper", "match": "match"}
 
 
 def preset_names(kind: Kind | None = "selfplay") -> list[str]:
-    """The presets for that command, or with None for any."""
+    """Returns the names of the presets for that command, or of all presets if `kind` is None."""
     names = (path.stem for path in _FOLDER.glob("*.cfg"))
     return sorted(name for name in names if kind in (None, _NOT_FOR_SELFPLAY.get(name, "selfplay")))
 

@@ -19,10 +19,10 @@ class Section(BaseModel):
     )
 
     def conflicts(self) -> Iterator[str]:
-        """Messages about values that are each in range but do not fit together. The loader reports all at once."""
+        """Yields messages about values that are each in range but conflict. The loader reports all of them at once."""
         yield from ()
 
 
 def fraction(default: float, description: str) -> float:
-    """The field for a probability or a share, from 0 to 1."""
+    """Returns the field for a probability or a share, from 0 to 1."""
     return Field(default, ge=0, le=1, description=description)

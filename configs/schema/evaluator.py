@@ -56,7 +56,7 @@ class EvaluatorConfig(Section):
 
     @property
     def wants_fp16(self) -> bool | None:
-        """`useFP16`, or what `nnPrecision` implies for it: an eight-bit net has its other layers in FP16."""
+        """The value of `useFP16`, or what `nnPrecision` implies for it: an INT8 net runs its other layers in FP16."""
         return self.nn_precision != "FP32" if self.nn_precision else self.use_fp16
 
     def conflicts(self) -> Iterator[str]:

@@ -13,7 +13,7 @@ from katafleet.configs.schema.search import SearchConfig
 MAX_BOTS = 256
 MAX_GAMES = 10**15
 GATE_BOT_NAMES = ("baseline", "candidate")
-"""A gate's two bots, until they are named after their nets."""
+"""The names of a gate's two bots, until they are renamed after their nets."""
 
 RANDOM_MODEL_FILE = "/dev/null"
 """As in KataGo, this `nnModelFile` stands for an untrained net."""
@@ -22,18 +22,18 @@ BotIndex = Annotated[int, Field(ge=0, le=4096)]
 
 
 class Bot(Section):
-    """One player of a match."""
+    """One side of a match: a net and its search settings."""
 
     name: str
     model_file: str | None = None
-    """An absolute path or a URL. None where the config names none, as in a gate."""
+    """The net's absolute path or URL. None if the config names none, as in a gate."""
     search: SearchConfig
     precision: PrecisionName | None = None
-    """In place of the config's `nnPrecision`."""
+    """This bot's precision, which overrides the config's `nnPrecision`."""
 
 
 class MatchKeys(Section):
-    """The keys that hold for a match as a whole."""
+    """The keys that apply to a match as a whole."""
 
     games: int = Field(
         1,

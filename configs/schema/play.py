@@ -106,9 +106,9 @@ class PlayConfig(Section):
             yield "policySurpriseDataWeight and valueSurpriseDataWeight add up to more than 1: lower one of them"
         if self.reduce_visits and self.reduce_visits_threshold_lookback == 0:
             yield "reduceVisits needs a reduceVisitsThresholdLookback of 1 or more"
-        for chance, key, most in (
+        for chance, key, max_choices in (
             (self.early_fork_game_prob, "earlyForkGameMaxChoices", self.early_fork_game_max_choices),
             (self.fork_game_prob, "forkGameMaxChoices", self.fork_game_max_choices),
         ):
-            if chance > 0 and most < self.fork_game_min_choices:
-                yield f"forkGameMinChoices = {self.fork_game_min_choices} is above {key} = {most}: lower it"
+            if chance > 0 and max_choices < self.fork_game_min_choices:
+                yield f"forkGameMinChoices = {self.fork_game_min_choices} is above {key} = {max_choices}: lower it"

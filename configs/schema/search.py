@@ -5,7 +5,7 @@ from pydantic import Field
 from katafleet.configs.schema.base import Section, fraction
 
 MAX_VISITS = 1_000_000
-"""Every game in flight holds a tree with room for its largest search."""
+"""The limit on `maxVisits`. Every game in flight holds a tree with room for its largest search."""
 
 
 class SearchConfig(Section):

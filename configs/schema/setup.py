@@ -8,9 +8,9 @@ from pydantic import Field
 
 from katafleet.configs.schema.base import Section, fraction
 
-LONGEST_SIDE = 19
+MAX_SIDE = 19
 
-Side = Annotated[int, Field(ge=2, le=LONGEST_SIDE)]
+Side = Annotated[int, Field(ge=2, le=MAX_SIDE)]
 Weight = Annotated[float, Field(ge=0, le=1e100)]
 
 
@@ -37,7 +37,7 @@ class SetupConfig(Section):
         (), alias="bSizesXY", description="Boards as width-height, such as `9-9,13-9`, in place of bSizes."
     )
     b_sizes: tuple[Side, ...] = Field(
-        default_factory=lambda earlier: () if earlier["b_sizes_xy"] else (LONGEST_SIDE,),
+        default_factory=lambda earlier: () if earlier["b_sizes_xy"] else (MAX_SIDE,),
         description="Lengths of the board's side.",
     )
     b_size_rel_probs: tuple[Weight, ...] = Field(
@@ -102,7 +102,7 @@ class SetupConfig(Section):
 
     @property
     def listed_boards(self) -> tuple[tuple[int, int], ...]:
-        """The (width, height) that each entry of `b_size_rel_probs` weighs."""
+        """The (width, height) of each listed board, in the order of the weights in `b_size_rel_probs`."""
         return self.b_sizes_xy or tuple((side, side) for side in self.b_sizes)
 
     @property

@@ -173,7 +173,7 @@ def test_any_settings_are_refused_or_survive_the_text_form(text, overrides):
     assert survives_the_text_form(config)
 
 
-def test_config_show_tells_the_command_from_the_config():
+def test_config_show_infers_the_command_from_the_config():
     shown = json.loads(katafleet("config", "show", "--config", "match", "--set", "maxVisits1=7", "--json").stdout)
     assert (shown["maxVisits"], shown["maxVisits1"], shown["useNoisePruning"]) == (400, 7, True)
     assert "cheapSearchProb" not in shown
