@@ -31,7 +31,7 @@ def walk(
     planes: NDArray[np.int32],
     global_features: NDArray[np.float32],
 ) -> np.uint64:
-    """Visit each position of a game in turn. As in a search, the ladders of the two boards before it are known."""
+    """Visit each position of a game in turn. As in a search, the ladders of the two boards before it are cached."""
     key = np.uint64(0)
     for index in range(len(moves)):
         parent, child = positions[index & 1], positions[1 - (index & 1)]

@@ -1,6 +1,7 @@
-"""The format of a training row: its arrays, and every channel by name. docs/data.md's tables are made from this.
+"""The format of a training row: its arrays, and every channel by name. The tables in docs/data.md come from this.
 
-Everything is from the side of the player to move. Checking files needs this module, so it must not import Numba.
+Everything is from the point of view of the player to move. Checking files needs this module, so it must not import
+Numba.
 """
 
 import math
@@ -13,27 +14,29 @@ from numpy.typing import NDArray
 FORMAT_VERSION = 3
 LARGEST_SIDE = 19
 SCORE_MARGIN = 60
-"""Scores reach this far beyond the frame's area."""
+"""The score distribution extends this many points beyond the frame's area."""
 SCORE_LIMIT = LARGEST_SIDE**2 + SCORE_MARGIN
 KOMI_MARGIN = 20
-"""Komi reaches this far beyond the board's area."""
+"""Komi is clipped to the board's area plus this many points."""
 KOMI_SCALE, SCORING_SCALE, Q_WIN_LOSS_SCALE, Q_SCORE_SCALE = 20, 120, 32_000, 60
 MAX_Q_VISITS, LARGEST_TOP_TARGET = 32_000, 30_000
 Q_RANGE = (
     (-Q_WIN_LOSS_SCALE, -SCORE_LIMIT * Q_SCORE_SCALE, 0),
     (Q_WIN_LOSS_SCALE, SCORE_LIMIT * Q_SCORE_SCALE, MAX_Q_VISITS),
 )
+"""The minimum and the maximum of the three Q-value channels."""
 FUTURE_TURNS = (8, 32)
+"""How many turns ahead the two `future_boards` are."""
 HASH_PIECES = ((0, 22), (22, 22), (44, 20), (64, 22), (86, 22), (108, 20))
-"""First bit and length. A float32 holds each exactly."""
+"""The first bit and the length of each piece of a game's hash. A float32 holds each piece exactly."""
 
 PLANES, INPUTS, POLICIES = "binaryInputNCHWPacked", "globalInputNC", "policyTargetsNCMove"
 TARGETS, SCORES, MAPS, Q_VALUES = "globalTargetsNC", "scoreDistrN", "valueTargetsNCHW", "qValueTargetsNCMove"
 
 Layout = dict[str, tuple[np.dtype[Any], tuple[int, ...]]]
-"""The type and shape of each array, by name."""
+"""The dtype and shape of each array, by name."""
 Range = tuple[float, float, float]
-"""Lowest, highest, and the step between allowed values or 0."""
+"""A channel's minimum, its maximum, and the step between allowed values (0 if any value is allowed)."""
 
 _ANY, _SIZE, _COUNT = (-math.inf, math.inf, 0), (0, math.inf, 0), (0, math.inf, 1)
 _ZERO, _FLAG, _SHARE, _POINTS = (0, 0, 1), (0, 1, 1), (0, 1, 0), (-SCORE_LIMIT, SCORE_LIMIT, 0)
@@ -42,7 +45,10 @@ _VALUES = (_SHARE, _SHARE, _SHARE, _POINTS)
 
 
 class Channel(NamedTuple):
-    """One channel of an array, or `width` that belong together. Those of the two float arrays have a range each."""
+    """One channel of an array, or a group of `width` related channels.
+
+    In the two float arrays, `ranges` has the allowed range of each channel.
+    """
 
     array: str
     first: int
@@ -57,7 +63,7 @@ class Channel(NamedTuple):
 
 
 def _declare(array: str, *entries: tuple[Any, ...]) -> dict[str, Channel]:
-    """Each entry is a first channel, a width, a name, a meaning, and ranges that repeat over the width."""
+    """Build an array's channels from (first, width, name, meaning, *ranges). The ranges repeat over the width."""
     return {
         name: Channel(array, first, width, meaning, tuple(ranges * width)[:width])
         for first, width, name, meaning, *ranges in entries
@@ -166,14 +172,16 @@ CHANNELS |= _declare(
     (2, 1, "q_visits", "Visits"),
 )
 WIDTHS = {channel.array: channel.first + channel.width for channel in CHANNELS.values()}
+"""The number of channels in each array."""
 
 
 def first_channels(*names: str) -> list[int]:
+    """Return the index of the first channel of each named group."""
     return [CHANNELS[name].first for name in names]
 
 
 def row_layout(rows: int, board_len: int) -> Layout:
-    """The seven arrays of a training file."""
+    """Return the dtypes and shapes of the seven arrays in a training file."""
     area = board_len**2
     return {
         PLANES: (np.dtype(np.uint8), (rows, WIDTHS[PLANES], (area + 7) // 8)),
@@ -187,5 +195,5 @@ def row_layout(rows: int, board_len: int) -> Layout:
 
 
 def by_name(arrays: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
-    """A view of each channel of these arrays. Writing to it writes to the array."""
+    """Return a writable view of each channel of these arrays, by the channel's name."""
     return {name: arrays[c.array][:, c.at] for name, c in CHANNELS.items() if c.array in arrays}

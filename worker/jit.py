@@ -1,4 +1,4 @@
-"""The compile options of every Numba kernel, and the folder that keeps the compiled code."""
+"""The decorators that compile every Numba kernel, and the folder that caches the compiled code."""
 
 import hashlib
 import logging
@@ -17,14 +17,14 @@ from katafleet.worker.kernel_cache import KernelCache
 log = logging.getLogger(__name__)
 
 double = cast(Callable[[Any], float], np.float64)
-"""Widens a float32 in a kernel, where `float` leaves it as it is. A function given both kinds would compile twice."""
+"""Converts a float32 to float64 in a kernel, which `float` does not. A function passed both types compiles twice."""
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-# Kernels may call those of their own folder and of the folders before it.
+# A kernel may call the kernels of its own folder and of the folders listed before it.
 _KERNEL_FOLDERS = ("go", "search", "dispatch")
 _LAST_TO_COMPILE = {"go": "features", "dispatch": "run_searches"}
-# Compiled code also holds the constants that it takes from these.
+# The compiled code also depends on constants and definitions in these modules.
 _OTHER_SOURCES = (
     "worker/channels",
     "worker/jit",
@@ -35,28 +35,32 @@ _OTHER_SOURCES = (
     "nn/native",
 )
 
-# No fastmath: a NaN must stay visible. Without the runtime (_nrt) a kernel cannot allocate, and compiles sooner.
+# No fastmath: a NaN must stay visible. Without the runtime (_nrt) a kernel cannot allocate, and compiles faster.
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 
 
 def kernel(function: _Function) -> _Function:
-    """Compile a short function that Python calls. It keeps the GIL, which takes longer to win back than it runs."""
+    """Compile a short function that Python calls. It holds the GIL, since reacquiring it would outlast the call."""
     return _compile(function)
 
 
 def long_kernel(function: _Function) -> _Function:
-    """Compile a function that Python calls, and that lets other threads run meanwhile."""
+    """Compile a long-running function that Python calls. It releases the GIL."""
     return _compile(function, nogil=True)
 
 
 def inner(function: _Function) -> _Function:
-    """Compile a function that only other kernels call. It compiles sooner, and crashes if Python calls it."""
+    """Compile a function that only other kernels call. It compiles faster, but crashes if Python calls it."""
     return _compile(function, no_cpython_wrapper=True)
 
 
 @cache
 def compiled_code_folder(kernel_folder: str) -> Path:
-    """Numba misses a change in a function called from another file, so the folder is named by all the sources."""
+    """Return the cache folder for one package's kernels.
+
+    Its name has a hash of every source that they depend on, because Numba does not notice a change in a function that
+    is called from another file.
+    """
     root = Path(__file__).parents[1]
     sources = [root / f"{name}.py" for name in _OTHER_SOURCES]
     for name in _KERNEL_FOLDERS[: _KERNEL_FOLDERS.index(kernel_folder) + 1]:
@@ -68,7 +72,7 @@ def compiled_code_folder(kernel_folder: str) -> Path:
 
 
 def announce_compiling(kernel_folder: str = "dispatch") -> None:
-    """Tell the user why they must wait, if these kernels have not been compiled yet."""
+    """Log that the engine is being compiled, unless these kernels are already in the cache."""
     if not any(compiled_code_folder(kernel_folder).glob(f"*{_LAST_TO_COMPILE[kernel_folder]}*.nbc")):
         log.info("compiling the engine, which takes a minute or two on the first run only")
 
@@ -78,7 +82,7 @@ def _compile(function: _Function, **options: bool) -> _Function:
     *_, folder, module = function.__module__.split(".")
     dispatcher._cache = KernelCache(compiled_code_folder(folder), f"{module}.{function.__qualname__}")
 
-    # Left alone, Numba compiles a callee again for every constant and every width of integer that it is passed.
+    # By default, Numba compiles a callee again for every constant and every width of integer that it is passed.
     resolve = dispatcher.get_call_template
     dispatcher.get_call_template = lambda arguments, keywords: resolve(tuple(map(_widened, arguments)), keywords)
     return cast(_Function, dispatcher)

@@ -1,7 +1,7 @@
-"""Keeps compiled kernels between runs, in place of Numba's own cache.
+"""Caches compiled kernels on disk between runs, in place of Numba's own cache.
 
-That one runs whatever its files hold, ends the program when a write fails, and numbers a function's files in an index
-that workers who compile at once overwrite for each other.
+Numba's cache has three problems. It runs a damaged file without checking it, it crashes the program when a write fails,
+and workers that compile at the same time overwrite each other's index of a function's files.
 """
 
 import hashlib
@@ -22,13 +22,14 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 class KernelCache:
-    """One function's code: a file for each signature and CPU, behind its checksum. The method names are Numba's."""
+    """The cache of one function, with one checksummed file for each signature and CPU. Numba calls its methods."""
 
     def __init__(self, folder: Path, function_name: str) -> None:
-        """`folder` must differ whenever any source of the function does."""
+        """Use `folder` for the files. It must be a different folder whenever any source of the function changes."""
         self.cache_path, self._function_name = folder, function_name
 
     def load_overload(self, signature: Any, context: Any) -> Any:
+        """Return the compiled code for a signature, or None if its file is missing or damaged."""
         path = self._path(signature, context.codegen())
         try:
             data = path.read_bytes()
@@ -41,6 +42,7 @@ class KernelCache:
         return CompileResult._rebuild(context, *pickle.loads(code))
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
+        """Write the compiled code for a signature. A failed write only logs a warning."""
         if compiled.library.has_dynamic_globals:
             raise TypeError(f"the kernel {self._function_name} holds an address, which is wrong in any other process")
         path, code = self._path(signature, compiled.codegen), dumps(compiled._reduce())
@@ -58,7 +60,7 @@ class KernelCache:
 
 
 def _checksum(path: Path, code: bytes) -> bytes:
-    """With the name, so that one kernel's file cannot pass for another's."""
+    """Hash the code together with its file name, so that one kernel's file cannot pass for another's."""
     return hashlib.sha256(path.name.encode() + code).digest()
 
 

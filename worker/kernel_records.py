@@ -29,7 +29,11 @@ _Element = TypeVar("_Element")
 
 
 class RecordArray(np.ndarray[tuple[int, ...], np.dtype[np.void]], Generic[_Element]):
-    """The static type of an array of records. An array with two axes is a `RecordArray[RecordArray[...]]`."""
+    """The static type of an array of records. An array with two axes is a `RecordArray[RecordArray[...]]`.
+
+    An element of a numeric array has the type Any, and so would the record that it indexes. Declare such an index as
+    an `int` first, or mypy will not check the record's fields.
+    """
 
     if TYPE_CHECKING:
 
@@ -87,8 +91,8 @@ def _dtype_of(annotation: Any) -> Any:
     declared, *details = get_args(annotation)
     if declared in (int, float):
         return details[0]
-    if get_origin(declared) is RecordArray:
-        (element,) = get_args(declared)
-    else:
-        (element,) = get_args(get_args(declared)[-1])  # NDArray[T] stands for ndarray[shape, dtype[T]]
+    # An array's element type is its innermost type argument, even if NDArray[T] expands to ndarray[shape, dtype[T]].
+    element = declared
+    while arguments := get_args(element):
+        element = arguments[-1]
     return _dtype_of(element), tuple(details)

@@ -1,4 +1,4 @@
-"""What kernels need of the machine and Numba lacks: locks, clocks, and calls of C functions by address."""
+"""Low-level operations that kernels need and Numba lacks: locks, atomics, clocks and C calls by address."""
 
 import ctypes
 import time
@@ -22,7 +22,7 @@ _BYTE, _INT, _LONG, _DOUBLE = ir.IntType(8), ir.IntType(32), ir.IntType(64), ir.
 
 
 def _libc(name: str, arguments: int) -> Any:
-    """By name, since an address would be wrong in the next process that loads the compiled code."""
+    """Declare a libc function by name, since an address in cached code would be wrong in the next process."""
     return types.ExternalFunction(name, types.int32(*[types.intp] * arguments))
 
 
@@ -36,7 +36,7 @@ write_to_file = _libc("write", 3)
 
 
 def initialise(kind: str, memory: NDArray[np.uint64]) -> None:
-    """Make each row of `memory` [N, PTHREAD_WORDS] a pthread `mutex` or `cond`."""
+    """Initialise each row of `memory` [N, PTHREAD_WORDS] as a pthread object. `kind` is "mutex" or "cond"."""
     function = ctypes.PyDLL(None)[f"pthread_{kind}_init"]
     for row in memory:
         function(ctypes.c_void_p(row.ctypes.data), None)
@@ -53,7 +53,7 @@ def _address_of(_typing_context: Any, array: Any) -> Any:
     return types.intp(array), generate
 
 
-def _try_to_take(_typing_context: Any, flags: Any, _index: Any) -> Any:
+def _try_lock_flag(_typing_context: Any, flags: Any, _index: Any) -> Any:
     def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         flag = builder.gep(_data(context, builder, flags, arguments[0]), [arguments[1]])
         return builder.icmp_unsigned("==", builder.atomic_rmw("xchg", flag, _BYTE(1), "acquire"), _BYTE(0))
@@ -61,7 +61,7 @@ def _try_to_take(_typing_context: Any, flags: Any, _index: Any) -> Any:
     return types.boolean(flags, types.int64), generate
 
 
-def _give_back(_typing_context: Any, flags: Any, _index: Any) -> Any:
+def _unlock_flag(_typing_context: Any, flags: Any, _index: Any) -> Any:
     def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
         flag = builder.gep(_data(context, builder, flags, arguments[0]), [arguments[1]])
         builder.atomic_rmw("xchg", flag, _BYTE(0), "release")
@@ -69,14 +69,14 @@ def _give_back(_typing_context: Any, flags: Any, _index: Any) -> Any:
     return types.void(flags, types.int64), generate
 
 
-def _count_up(_typing_context: Any, counter: Any) -> Any:
+def _fetch_and_increment(_typing_context: Any, counter: Any) -> Any:
     def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         return builder.atomic_rmw("add", _data(context, builder, counter, arguments[0]), _LONG(1), "monotonic")
 
     return types.int64(counter), generate
 
 
-def _seconds_on(_typing_context: Any, _clock: Any) -> Any:
+def _read_clock(_typing_context: Any, _clock: Any) -> Any:
     def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         now = cgutils.alloca_once(builder, ir.ArrayType(_LONG, 2))
         read = cgutils.get_or_insert_function(builder.module, ir.FunctionType(_INT, [_INT, now.type]), "clock_gettime")
@@ -98,14 +98,14 @@ def _call_c(_typing_context: Any, call: Any) -> Any:
 
 
 address_of = intrinsic(_address_of)
-"""`address_of(array)`: where its first element is."""
-try_to_take = intrinsic(_try_to_take)
-"""`try_to_take(flags, index)`: lock one of an array of uint8, or return False at once if another thread has it."""
-give_back = intrinsic(_give_back)
-"""`give_back(flags, index)`: unlock it."""
-count_up = intrinsic(_count_up)
-"""`count_up(counter)`: add one to an array of one int64 that threads share, and return what it was."""
-seconds_on = intrinsic(_seconds_on)
-"""`seconds_on(clock)`: read WALL_CLOCK or THREAD_CLOCK."""
+"""`address_of(array)` returns the address of the array's first element."""
+try_lock_flag = intrinsic(_try_lock_flag)
+"""`try_lock_flag(flags, index)` locks one flag in an array of uint8. It returns False at once if the flag is locked."""
+unlock_flag = intrinsic(_unlock_flag)
+"""`unlock_flag(flags, index)` unlocks that flag."""
+fetch_and_increment = intrinsic(_fetch_and_increment)
+"""`fetch_and_increment(counter)` atomically adds one to an array of one int64, and returns the previous value."""
+read_clock = intrinsic(_read_clock)
+"""`read_clock(clock)` returns the time of WALL_CLOCK or THREAD_CLOCK, in seconds."""
 call_c = intrinsic(_call_c)
-"""`call_c(call)`: call the function at `call[0]` with the rest of that array of int64, and return its status."""
+"""`call_c(call)` calls the C function at address `call[0]` with the array's other int64s, and returns its status."""

@@ -1,4 +1,4 @@
-"""The declaration of a row's channels, against the nets' inputs and the manual."""
+"""Checks the declaration of a row's channels against the nets' inputs and the manual."""
 
 from katafleet.nn.batch import GLOBALS, PLANES
 from katafleet.worker import channels

@@ -11,7 +11,7 @@ def halve(number):
 
 
 def compiles_in_a_new_process(folder):
-    """How many of its two signatures had to be compiled."""
+    """Run a fresh dispatcher on this cache folder, and return how many of its two signatures had to be compiled."""
     kernel = numba.njit(halve)
     kernel._cache = KernelCache(folder, "halve")
     assert (kernel(3), kernel(0.5)) == (1.5, 0.25)

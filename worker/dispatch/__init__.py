@@ -1,1 +1,1 @@
-"""Moves each game between Python, its search thread and a net's batches. Only Python's part needs the GIL."""
+"""Moves each game between Python, its search thread and a net's batches. Only the Python side needs the GIL."""

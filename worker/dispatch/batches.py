@@ -1,4 +1,4 @@
-"""The loop of a thread that has one slot of one net: gather questions, run the batch, hand out the answers."""
+"""The loop of a batch thread, which owns one slot of one net: gather the inputs, run the batch, scatter the outputs."""
 
 import math
 from typing import Any
@@ -28,26 +28,28 @@ from katafleet.worker.dispatch.records import (
 )
 from katafleet.worker.jit import inner, kernel, long_kernel
 from katafleet.worker.kernel_records import RecordArray
-from katafleet.worker.native import WALL_CLOCK, call_c, seconds_on
-from katafleet.worker.search.records import Rows, Search
+from katafleet.worker.native import WALL_CLOCK, call_c, read_clock
+from katafleet.worker.search.records import NetBuffers, Search
 
 
 @inner
 def _copy_row(target: NDArray[Any], source: NDArray[Any]) -> None:
-    # Either side may have room for an optimistic policy that the other has no use for.
+    # Either side may have room for an optimistic policy that the other does not use.
     for i in range(min(len(target), len(source))):
         target[i] = source[i]
 
 
 @inner
-def _copy_question(target: Rows, target_row: int, source: Rows, source_row: int) -> None:
+def _copy_inputs(target: NetBuffers, target_row: int, source: NetBuffers, source_row: int) -> None:
     _copy_row(target.planes[target_row], source.planes[source_row])
     _copy_row(target.global_features[target_row], source.global_features[source_row])
     target.symmetry[target_row] = source.symmetry[source_row]
 
 
 @inner
-def _copy_answer(target: Rows, target_row: int, source: Rows, source_row: int, with_ownership: bool) -> None:
+def _copy_outputs(
+    target: NetBuffers, target_row: int, source: NetBuffers, source_row: int, with_ownership: bool
+) -> None:
     _copy_row(target.policy[target_row], source.policy[source_row])
     _copy_row(target.values[target_row], source.values[source_row])
     if with_ownership:
@@ -64,8 +66,11 @@ def _are_finite(array: NDArray[np.float32], rows: int) -> bool:
 
 
 @inner
-def _gather(traffic: Traffic, net: NetTables, slot: SlotMemory, questions: Rows, wait: bool) -> bool:
-    """Fill the slot when it is this net's turn. The rows after its last stay valid questions of earlier batches."""
+def _gather(traffic: Traffic, net: NetTables, slot: SlotMemory, game_rows: NetBuffers, wait: bool) -> bool:
+    """Fill the slot from the net's queue once it is this net's turn, and return whether it was filled.
+
+    The rows after the batch's last one keep the valid inputs of earlier batches, and serve as padding.
+    """
     hub, batch = traffic.hubs[0], slot.batches[0]
     queue = traffic.queues[batch.net_queue]
     lock(hub)
@@ -78,7 +83,7 @@ def _gather(traffic: Traffic, net: NetTables, slot: SlotMemory, questions: Rows,
     batch.rows = net.rows_to_send[min(queue.length, len(slot.games))]
     for row in range(batch.rows):
         slot.games[row] = pop(queue, traffic.entries)
-    batch.sent_at = seconds_on(WALL_CLOCK)
+    batch.sent_at = read_clock(WALL_CLOCK)
     if hub.batches == 0:
         hub.busy_since = batch.sent_at
     hub.batches += 1
@@ -87,30 +92,33 @@ def _gather(traffic: Traffic, net: NetTables, slot: SlotMemory, questions: Rows,
     unlock(hub)
     wake(traffic, other)
     for row in range(batch.rows):
-        _copy_question(slot.rows, row, questions, slot.games[row])
+        _copy_inputs(slot.rows, row, game_rows, slot.games[row])
     return True
 
 
 @inner
-def _hand_out(traffic: Traffic, net: NetTables, slot: SlotMemory, answers: Rows, searches: RecordArray[Search]) -> None:
+def _scatter(
+    traffic: Traffic, net: NetTables, slot: SlotMemory, game_rows: NetBuffers, searches: RecordArray[Search]
+) -> None:
+    """Copy a finished batch's outputs to its games, update the counters, and queue the games for their searches."""
     hub, batch = traffic.hubs[0], slot.batches[0]
     for row in range(batch.rows):
-        game = slot.games[row]
-        _copy_answer(answers, game, slot.rows, row, searches[game].wants_ownership)
+        game: int = slot.games[row]
+        _copy_outputs(game_rows, game, slot.rows, row, searches[game].wants_ownership)
     lock(hub)
-    # The sample comes first, so that it is as late as any answer that a game has had.
+    # The sample is stored before the games are released, so it is never older than any outputs that a game has used.
     number = 0
     for bucket in range(len(net.batches)):
         number += net.batches[bucket]
     sample, row = number % len(net.samples.planes), number % batch.rows
-    _copy_question(net.samples, sample, slot.rows, row)
-    _copy_answer(net.samples, sample, slot.rows, row, True)
+    _copy_inputs(net.samples, sample, slot.rows, row)
+    _copy_outputs(net.samples, sample, slot.rows, row, True)
     net.batches[net.bucket_of[batch.rows]] += 1
     net.evals[net.bucket_of[batch.rows]] += batch.rows
 
     for row in range(batch.rows):
         send_to_search(traffic, slot.games[row])
-    now = seconds_on(WALL_CLOCK)
+    now = read_clock(WALL_CLOCK)
     hub.busy_seconds += now - hub.busy_since
     hub.batch_seconds += now - batch.sent_at
     hub.busy_since = now
@@ -122,11 +130,12 @@ def _hand_out(traffic: Traffic, net: NetTables, slot: SlotMemory, answers: Rows,
 
 @long_kernel
 def run_batches(
-    traffic: Traffic, net: NetTables, slot: SlotMemory, rows: Rows, searches: RecordArray[Search], wait: bool
+    traffic: Traffic, net: NetTables, slot: SlotMemory, rows: NetBuffers, searches: RecordArray[Search], wait: bool
 ) -> int:
-    """Run batches until the hub stops, the net is closed or something fails; without `wait`, at most one.
+    """Run batches until the dispatcher stops, the net is closed or a batch fails. Without `wait`, run at most one.
 
-    After RUN_IN_PYTHON, the caller runs the batch and calls again. No game gets an answer from a batch that failed.
+    Returns the reason for stopping. After RUN_IN_PYTHON, the caller runs the batch and calls again. No game receives
+    the outputs of a batch that failed.
     """
     batch, outputs = slot.batches[0], slot.rows
     while True:
@@ -134,7 +143,7 @@ def run_batches(
             for array in (outputs.policy, outputs.values, outputs.ownership):
                 if not _are_finite(array, batch.rows):
                     return NOT_FINITE
-            _hand_out(traffic, net, slot, rows, searches)
+            _scatter(traffic, net, slot, rows, searches)
             if not wait:
                 return NOTHING_TO_RUN
         if not _gather(traffic, net, slot, rows, wait):
@@ -149,13 +158,13 @@ def run_batches(
 
 
 @kernel
-def copy_samples(traffic: Traffic, net: NetTables, target: Rows) -> int:
-    """Returns the number of batches that the net had run by then."""
+def copy_samples(traffic: Traffic, net: NetTables, target: NetBuffers) -> int:
+    """Copy the net's sample rows to `target`, and return the number of batches that the net had run by then."""
     batches = 0
     lock(traffic.hubs[0])
     for row in range(len(target.planes)):
-        _copy_question(target, row, net.samples, row)
-        _copy_answer(target, row, net.samples, row, True)
+        _copy_inputs(target, row, net.samples, row)
+        _copy_outputs(target, row, net.samples, row, True)
     for bucket in range(len(net.batches)):
         batches += net.batches[bucket]
     unlock(traffic.hubs[0])

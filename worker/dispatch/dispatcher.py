@@ -1,4 +1,4 @@
-"""Python's side of the queues, and the threads that empty them."""
+"""`Dispatcher`, the Python side of the queues, which also starts and stops the threads that consume them."""
 
 import dataclasses
 import os
@@ -22,17 +22,24 @@ from katafleet.worker.search.records import NONE
 from katafleet.worker.search.requests import Request, Result
 
 MAX_NETS = 32_768
-"""Every game may be on a net of its own."""
-RESULTS_AT_ONCE = 8
-"""Their games' next requests leave together, so more would keep the first waiting."""
+"""The maximum number of nets at once. It is this large because every game may be on a different net."""
+MAX_RESULTS_PER_RECEIVE = 8
+"""The maximum number of results per `receive`.
+
+Those games' next requests are submitted together, so more would delay the first.
+"""
 MAX_TURNS_WITHOUT_BATCH = 64
-"""Games on tiny boards can run on the cache alone. After this many results each, the others' batch leaves anyway."""
+"""Without threads, a batch is forced after this many results per game.
+
+Games on tiny boards can run on the cache alone, and would otherwise starve the other games.
+"""
 
 
 class Dispatcher:
-    """Takes games with requests to their search threads, and their questions to the nets in batches.
+    """Passes games with requests to their search threads, and batches their evaluations for the nets.
 
-    One thread calls `send` and `receive`. Until `start_threads`, it also does all the work, in an order that repeats.
+    Only one thread may call `send` and `receive`. Until `start_threads`, that thread also does all the work, in a
+    deterministic order.
     """
 
     def __init__(self, forest: Forest, *, slots: int, largest_batch: int) -> None:
@@ -48,18 +55,18 @@ class Dispatcher:
 
         self._requests = np.zeros((forest.games, 2), np.int64)
         self._request_count = self._results_since_batch = 0
-        self._results = np.zeros(RESULTS_AT_ONCE, np.int64)
+        self._results = np.zeros(MAX_RESULTS_PER_RECEIVE, np.int64)
         self._lock = threading.Lock()
         self._nets: dict[int, NetBatches] = {}
         self._threads: dict[int, list[threading.Thread]] = {}
-        """By the queue that they empty."""
+        """The running threads, by the queue that they consume."""
         self._pipe: tuple[int, int] | None = None
         self._poll = select.poll()
         self.failure: BaseException | None = None
-        """What stopped the threads, if anything did."""
+        """The exception that stopped the threads, if there was one."""
 
     def add_net(self, evaluator: Evaluator) -> NetBatches:
-        """Any thread may call this."""
+        """Give a net a queue and, if the threads are running, its batch threads. Any thread may call this."""
         with self._lock:
             queue = next(
                 index for index in range(self._first_net, len(self._traffic.queues)) if index not in self._nets
@@ -74,7 +81,10 @@ class Dispatcher:
         return net
 
     def remove_net(self, net: NetBatches) -> None:
-        """Any thread may call this, once no request names the net. Its evaluator is not touched afterwards."""
+        """Close a net's queue and end its batch threads. Its evaluator is not used afterwards.
+
+        Any thread may call this, once no request uses the net.
+        """
         with self._lock:
             self._traffic.queues["closed"][net.queue] = True
         self._end_threads(net.queue)
@@ -82,6 +92,7 @@ class Dispatcher:
             del self._nets[net.queue]
 
     def start_threads(self) -> None:
+        """Start the search threads, and a batch thread for each slot of each net."""
         with self._lock:
             self._pipe = os.pipe()
             self._poll.register(self._pipe[0], select.POLLIN)
@@ -128,26 +139,30 @@ class Dispatcher:
             os.close(end)
 
     def set_paused(self, paused: bool) -> None:
-        """While paused, no batch starts."""
+        """Pause or resume. While the dispatcher is paused, no batch starts."""
         if paused != self._hub["paused"]:
             self._hub["paused"] = paused
             if self._pipe:
                 wake_all(self._traffic)
 
     def send(self, game: int, net: NetBatches) -> None:
-        """A game that the forest has just started. It leaves with the next `receive`."""
+        """Queue a game after `Forest.start`, to be evaluated by `net`. The next `receive` submits it."""
         if net.lacks_optimism and self._forest.needs_optimism(game):
             raise ValueError("a search with policy optimism needs an evaluator that was opened with optimistic=True")
         self._requests[self._request_count, 0] = game
         self._requests[self._request_count, 1] = net.queue
         self._request_count += 1
 
-    def receive(self, most_seconds: float) -> list[int]:
-        """Some games whose results are ready. It may return none, and then it has waited or run a batch."""
+    def receive(self, max_seconds: float) -> list[int]:
+        """Submit the games that were sent, and return some games whose results are ready.
+
+        If none is ready, it waits for up to `max_seconds` or, without threads, runs a batch. It may then return no
+        game.
+        """
         games = self._exchange()
         if self._pipe is None:
-            return games or self._work_alone(most_seconds)
-        if not games and self._poll.poll(1000 * most_seconds):
+            return games or self._work_without_threads(max_seconds)
+        if not games and self._poll.poll(1000 * max_seconds):
             os.read(self._pipe[0], select.PIPE_BUF)
             return self._exchange()
         return games
@@ -158,7 +173,8 @@ class Dispatcher:
         self._results_since_batch += len(games)
         return games
 
-    def _work_alone(self, most_seconds: float) -> list[int]:
+    def _work_without_threads(self, max_seconds: float) -> list[int]:
+        """Do one round of the search and batch threads' work on the calling thread."""
         for thread in range(self._forest.threads):
             run_searches(self._traffic, self._forest.memory, thread, False)
         games = self._exchange()
@@ -169,7 +185,7 @@ class Dispatcher:
             for net in nets:
                 net.run(0, False)
             if not (games or nets):
-                time.sleep(most_seconds)
+                time.sleep(max_seconds)
         return games
 
     @property
@@ -189,7 +205,7 @@ class Dispatcher:
 
 
 def answer(forest: Forest, evaluator: Evaluator, net: NetTraits, requests: Sequence[Request]) -> list[Result]:
-    """Run one request for each of a forest's first games. Each position keeps its own ways of judging areas."""
+    """Run the requests on a forest's first games, and return their results. Each position keeps its own `AreaModes`."""
     dispatcher = Dispatcher(forest, slots=1, largest_batch=evaluator.buckets[-1])
     batches = dispatcher.add_net(evaluator)
     for game, request in enumerate(requests):

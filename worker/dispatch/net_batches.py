@@ -1,4 +1,4 @@
-"""One net's part in a dispatcher: its queue, its slots and its counts."""
+"""One net's state in a dispatcher: its queue, its slots and its counters."""
 
 from bisect import bisect_left
 from collections import Counter
@@ -13,13 +13,13 @@ from katafleet.nn.native import CALL_ARGUMENTS
 from katafleet.worker.dispatch import records as r
 from katafleet.worker.dispatch.batches import copy_samples, run_batches
 from katafleet.worker.search.forest import Forest
-from katafleet.worker.search.records import Rows
+from katafleet.worker.search.records import NetBuffers
 
 SAMPLE_ROWS = 8
 
 
 class NetBatches:
-    """Runs the questions in one queue on one evaluator."""
+    """Evaluates the games in one queue, in batches, on one evaluator."""
 
     def __init__(self, evaluator: Evaluator, queue: int, traffic: r.Traffic, forest: Forest) -> None:
         self.evaluator, self.queue = evaluator, queue
@@ -33,7 +33,7 @@ class NetBatches:
             bucket_of=np.array([bisect_left(buckets, count) for count in counts]),
             evals=np.zeros(len(buckets), np.int64),
             batches=np.zeros(len(buckets), np.int64),
-            samples=Rows.of(*host_buffers(SAMPLE_ROWS, forest.frame, optimistic=evaluator.optimistic)),
+            samples=NetBuffers.of(*host_buffers(SAMPLE_ROWS, forest.frame, optimistic=evaluator.optimistic)),
         )
         self._slots = [self._new_slot(number) for number in range(len(evaluator.slots))]
         self._batches_sampled = 0
@@ -45,7 +45,7 @@ class NetBatches:
         batches["net_queue"] = self.queue
         words = [[call.words() for call in slot.native_calls(bucket)] for bucket in buckets]
         calls = np.array(words, np.int64).reshape(len(buckets), len(words[0]), 1 + CALL_ARGUMENTS)
-        return r.SlotMemory(batches, np.zeros(buckets[-1], np.int64), Rows.of(slot.inputs, slot.outputs), calls)
+        return r.SlotMemory(batches, np.zeros(buckets[-1], np.int64), NetBuffers.of(slot.inputs, slot.outputs), calls)
 
     def run(self, number: int, wait: bool) -> None:
         """Run batches on this slot until the net is closed or the dispatcher stops; without `wait`, at most one."""
@@ -63,17 +63,17 @@ class NetBatches:
                 slot.require_finite(rows)
 
     def evals(self) -> Counter[int]:
-        """By bucket."""
+        """Return the number of rows evaluated so far, by bucket size."""
         return +Counter(dict(zip(self.evaluator.buckets, self._tables.evals.tolist(), strict=True)))
 
     def batches(self) -> Counter[int]:
-        """By bucket."""
+        """Return the number of batches run so far, by bucket size."""
         return +Counter(dict(zip(self.evaluator.buckets, self._tables.batches.tolist(), strict=True)))
 
     def take_sample(self) -> Sample | None:
-        """A row from each of the latest batches, the newest last. None if there has been none since the last call."""
+        """Return one row from each of the latest batches, newest last, or None if no batch ran since the last call."""
         inputs, outputs = host_buffers(SAMPLE_ROWS, self._forest.frame, optimistic=self.evaluator.optimistic)
-        batches = copy_samples(self._traffic, self._tables, Rows.of(inputs, outputs))
+        batches = copy_samples(self._traffic, self._tables, NetBuffers.of(inputs, outputs))
         if batches == self._batches_sampled:
             return None
         self._batches_sampled = batches

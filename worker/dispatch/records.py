@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from katafleet.worker.kernel_records import Float64, Int32, Int64, KernelRecord, RecordArray
 from katafleet.worker.native import PTHREAD_WORDS
-from katafleet.worker.search.records import Rows
+from katafleet.worker.search.records import NetBuffers
 
 # Indices into `Traffic.queues`. The nets' queues follow those of the search threads.
 RESULTS = 0
@@ -108,7 +108,7 @@ class NetTables(NamedTuple):
     """[K]. The number of rows evaluated so far in each bucket."""
     batches: NDArray[np.int64]
     """[K]. The number of batches run so far in each bucket."""
-    samples: Rows
+    samples: NetBuffers
     """A ring buffer with one row from each of the latest batches."""
 
 
@@ -134,7 +134,7 @@ class SlotMemory(NamedTuple):
     """[1]"""
     games: NDArray[np.int64]
     """[B]. The game that each row belongs to."""
-    rows: Rows
+    rows: NetBuffers
     """[B]. The back end's own buffers."""
     calls: NDArray[np.int64]
     """[K, calls, 1 + CALL_ARGUMENTS]. The C calls that run each bucket. If there are none, Python runs the batches."""

@@ -1,9 +1,9 @@
-"""A search thread's loop."""
+"""The loop of a search thread."""
 
 from katafleet.worker.dispatch.queues import lock, net_to_wake, pop, push, sleep, unlock, wake
 from katafleet.worker.dispatch.records import FIRST_THREAD, RESULTS, Queue, Traffic
 from katafleet.worker.jit import inner, long_kernel
-from katafleet.worker.native import THREAD_CLOCK, address_of, seconds_on, write_to_file
+from katafleet.worker.native import THREAD_CLOCK, address_of, read_clock, write_to_file
 from katafleet.worker.search.records import NONE, ForestMemory
 from katafleet.worker.search.stepping import advance
 
@@ -12,6 +12,7 @@ _STEPS_PER_CLOCK_READING = 64
 
 @inner
 def _next_game(traffic: Traffic, own: Queue, wait: bool) -> int:
+    """Pop a game from the thread's queue, waiting for one if `wait` is set. Returns NONE if it is empty or stopped."""
     hub = traffic.hubs[0]
     lock(hub)
     while wait and own.length == 0 and not hub.stopping:
@@ -22,15 +23,15 @@ def _next_game(traffic: Traffic, own: Queue, wait: bool) -> int:
 
 
 @inner
-def _pass_on(traffic: Traffic, own: Queue, game: int, has_question: bool) -> int:
-    """Put a game in its net's queue or among the results. Returns the next game to search, if one waits."""
-    hub, results, place = traffic.hubs[0], traffic.queues[RESULTS], traffic.entries[game]
+def _hand_over(traffic: Traffic, own: Queue, game: int, needs_evaluation: bool) -> int:
+    """Put a game in its net's queue or in the queue of results. Returns the next game to search, or NONE."""
+    hub, results, entry = traffic.hubs[0], traffic.queues[RESULTS], traffic.entries[game]
     python_sleeps = False
     lock(hub)
     hub.searching -= 1
-    if has_question:
-        place.asked_at = hub.rows_sent
-        push(traffic.queues[place.net_queue], traffic.entries, game)
+    if needs_evaluation:
+        entry.asked_at = hub.rows_sent
+        push(traffic.queues[entry.net_queue], traffic.entries, game)
     else:
         hub.requests -= 1
         push(results, traffic.entries, game)
@@ -46,16 +47,16 @@ def _pass_on(traffic: Traffic, own: Queue, game: int, has_question: bool) -> int
 
 @long_kernel
 def run_searches(traffic: Traffic, memory: ForestMemory, thread: int, wait: bool) -> None:
-    """Search this thread's games until the hub stops, or without `wait` until none is left to search."""
+    """Search this thread's games until the dispatcher stops or, without `wait`, until its queue is empty."""
     own = traffic.queues[FIRST_THREAD + thread]
-    zero = seconds_on(THREAD_CLOCK) - own.cpu_seconds
+    clock_offset = read_clock(THREAD_CLOCK) - own.cpu_seconds
     steps = 0
     game = _next_game(traffic, own, wait)
     while game != NONE:
-        game = _pass_on(traffic, own, game, advance(memory, thread, game))
+        game = _hand_over(traffic, own, game, advance(memory, thread, game))
         steps += 1
         if steps % _STEPS_PER_CLOCK_READING == 0:
-            own.cpu_seconds = seconds_on(THREAD_CLOCK) - zero
+            own.cpu_seconds = read_clock(THREAD_CLOCK) - clock_offset
         if game == NONE:
             game = _next_game(traffic, own, wait)
-    own.cpu_seconds = seconds_on(THREAD_CLOCK) - zero
+    own.cpu_seconds = read_clock(THREAD_CLOCK) - clock_offset

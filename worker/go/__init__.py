@@ -1,6 +1,7 @@
-"""The game of Go under all of KataGo's rules, and the features that its nets are shown.
+"""The game of Go under all of KataGo's rules, and the input features of its nets.
 
-Python plays through `Position`. The search's kernels call the functions on records, which Python must not call.
+Python code uses `Position`. The functions that take records are for the search's kernels, and crash if Python calls
+them.
 """
 
 from katafleet.worker.go.areas import pass_alive_area, white_score
@@ -15,7 +16,6 @@ from katafleet.worker.go.coordinates import (
     SIDE,
     WHITE,
     from_gtp,
-    from_sgf,
     move_at,
     to_gtp,
     to_sgf,
@@ -75,7 +75,6 @@ __all__ = [
     "evaluation_hash",
     "fill_features",
     "from_gtp",
-    "from_sgf",
     "graph_hash",
     "has_simple_ko",
     "is_adjacent_to",

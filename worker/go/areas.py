@@ -1,4 +1,4 @@
-"""Who owns what: pass-alive areas, seki and the score.
+"""Computes pass-alive areas, seki and the score.
 
 Pass-alive chains are found by Benson's algorithm, https://senseis.xmp.net/?BensonsAlgorithm. For one player, a *region*
 is a connected set of points without that player's stones. It is *vital* to a chain that touches all its empty points,
@@ -29,7 +29,7 @@ from katafleet.worker.jit import inner
 
 @inner
 def _find_regions(board: Board, player: int, suicide_legal: bool, scratch: Scratch) -> int:
-    """List the regions, with their points in `scratch.queue`, and count each chain's vital ones."""
+    """Fill `scratch.regions`, `scratch.queue` and `scratch.vital_regions`. Returns the number of regions."""
     color, queue, seen = board.color, scratch.queue, scratch.seen
     for point in range(POINTS):
         seen[point] = (color[point] == player) | (color[point] == WALL)
@@ -74,7 +74,8 @@ def _find_regions(board: Board, player: int, suicide_legal: bool, scratch: Scrat
 
 
 @inner
-def _borders_mortal_chain(board: Board, player: int, region: Region, scratch: Scratch) -> bool:
+def _borders_killable_chain(board: Board, player: int, region: Region, scratch: Scratch) -> bool:
+    """Whether the region touches one of the player's chains that has fewer than two vital regions."""
     for index in range(region.start, region.end):
         for step in STEPS:
             neighbor = scratch.queue[index] + step
@@ -85,7 +86,7 @@ def _borders_mortal_chain(board: Board, player: int, region: Region, scratch: Sc
 
 @inner
 def _is_too_small_to_live_in(board: Board, player: int, region: Region, scratch: Scratch) -> bool:
-    """An invader's eyes must lie away from the player's stones, and it needs two."""
+    """Whether an invader has no room for two eyes, which must be at points that touch none of the player's stones."""
     room = 0
     for index in range(region.start, region.end):
         room += count_neighbors(board, scratch.queue[index], player) == 0
@@ -96,13 +97,14 @@ def _is_too_small_to_live_in(board: Board, player: int, region: Region, scratch:
 
 @inner
 def _claim_area(board: Board, player: int, suicide_legal: bool, whole: bool, scratch: Scratch) -> None:
+    """Run Benson's algorithm for one player, and mark that player's points in `scratch.area`."""
     count = _find_regions(board, player, suicide_legal, scratch)
     changed = True
     while changed:
         changed = False
         for index in range(count):
             region = scratch.regions[index]
-            if region.sound and _borders_mortal_chain(board, player, region, scratch):
+            if region.sound and _borders_killable_chain(board, player, region, scratch):
                 region.sound = False
                 changed = True
                 for side in range(4):
@@ -118,7 +120,7 @@ def _claim_area(board: Board, player: int, suicide_legal: bool, whole: bool, scr
         if certain or surrounded:
             for member in range(region.start, region.end):
                 point = scratch.queue[member]
-                # Points that only dead stones surround belong to the player in whose territory those stones lie.
+                # Points surrounded only by dead stones belong to the player in whose territory those stones lie.
                 if certain or area[point] == EMPTY:
                     area[point] = player
     for point in range(FIRST_POINT, END_POINT):
@@ -179,7 +181,7 @@ def find_independent_life(board: Board, scratch: Scratch) -> int:
 
 @inner
 def leaves_out_last_liberties(pos: PositionRecord) -> bool:
-    """Whether KataGo 1.18's rule applies. Under any other scoring or tax it changes nothing."""
+    """Whether KataGo 1.18's `excludeTerritoryAdjacentToAtari` applies. It needs territory scoring with no tax."""
     return pos.exclude_territory_adjacent_to_atari & pos.territory_scoring & (pos.tax_rule == NO_TAX)
 
 
@@ -197,7 +199,7 @@ def count_board(pos: PositionRecord, scratch: Scratch) -> int:
     find_area(pos, True, scratch)
     taxed, territory = pos.tax_rule != NO_TAX, pos.territory_scoring
     white_groups = find_independent_life(pos.board, scratch) if taxed or territory else 0
-    # Outside independent life, a stone played in the second encore earns nothing: it was not paid for.
+    # Outside independent life, a stone played in the second encore scores nothing, since playing it cost no point.
     all_stones_count = pos.encore_phase < 2
     strict = leaves_out_last_liberties(pos)
     white_lead = -2 * white_groups if pos.tax_rule == GROUP_TAX else 0
@@ -216,14 +218,14 @@ def count_board(pos: PositionRecord, scratch: Scratch) -> int:
 
 @inner
 def white_score(pos: PositionRecord, scratch: Scratch) -> float:
-    """White's points less Black's if the game were counted now. An untaken button goes to the player to move."""
+    """Return White's points minus Black's if the game were scored now. An untaken button goes to the player to move."""
     button = (0.5 if pos.to_move == WHITE else -0.5) * pos.has_button
     return count_board(pos, scratch) + pos.white_bonus + button + pos.komi
 
 
 @inner
 def by_move(by_point: NDArray[np.int8], grid: NDArray[np.uint8]) -> None:
-    """Turn an array [POINTS] into one [MOVES]."""
+    """Copy an array indexed by point [POINTS] to `grid`, which is indexed by move [MOVES]."""
     for y in range(SIDE):
         for x in range(SIDE):
             grid[y * SIDE + x] = by_point[FIRST_POINT + y * STRIDE + x]
@@ -239,8 +241,8 @@ def pass_alive_area(pos: PositionRecord, scratch: Scratch, area: NDArray[np.uint
 
 @inner
 def is_all_pass_alive(pos: PositionRecord, scratch: Scratch) -> bool:
-    """Whether every point is somebody's for good."""
-    # Most positions have two points in a row that touch no stone, which is room enough to live in.
+    """Whether every point of the board is in one player's pass-alive area."""
+    # A fast exit: most positions have two adjacent points that touch no stone, which is enough room to live in.
     board, was_open = pos.board, False
     for point in range(FIRST_POINT, END_POINT):
         is_open = board.color[point] == EMPTY and (

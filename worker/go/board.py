@@ -18,6 +18,7 @@ def opponent(player: int) -> int:
 
 @inner
 def point_of(move: int) -> int:
+    """Convert a move on the board to its point."""
     return FIRST_POINT + move + move // SIDE
 
 
@@ -28,12 +29,14 @@ def copy_board(target: Board, source: Board) -> None:
 
 @inner
 def chain_liberties(board: Board, stone: int) -> int:
+    """Return the number of liberties of the chain that contains this stone."""
     liberties: int = board.liberties[board.head[stone]]
     return liberties
 
 
 @inner
 def count_neighbors(board: Board, point: int, wanted: int) -> int:
+    """Return how many of the point's four neighbours have the colour `wanted`."""
     color = board.color
     count = 0
     for step in STEPS:
@@ -43,6 +46,7 @@ def count_neighbors(board: Board, point: int, wanted: int) -> int:
 
 @inner
 def touches_chain(board: Board, point: int, chain: int) -> bool:
+    """Whether the point is next to a stone of the chain whose head is `chain`."""
     head = board.head
     touches = False
     for step in STEPS:
@@ -52,9 +56,10 @@ def touches_chain(board: Board, point: int, chain: int) -> bool:
 
 @inner
 def is_suicide(board: Board, point: int, player: int) -> bool:
+    """Whether a stone on this empty point would capture nothing and leave its own chain without liberties."""
     for step in STEPS:
         color = board.color[point + step]
-        # A friend with a liberty to spare saves the stone, and so does an enemy without one.
+        # The stone survives if it joins a chain that has another liberty, or captures a chain in atari.
         if color == EMPTY or (color != WALL and (color == player) == (chain_liberties(board, point + step) > 1)):
             return False
     return True
@@ -62,7 +67,7 @@ def is_suicide(board: Board, point: int, player: int) -> bool:
 
 @inner
 def ko_victim(board: Board, point: int, player: int) -> int:
-    """The stone that playing on this empty point would take as a ko, or NO_POINT."""
+    """Return the stone that a move on this empty point would capture as a ko, or NO_POINT."""
     victim = NO_POINT
     for step in STEPS:
         neighbor = point + step
@@ -80,7 +85,7 @@ def ko_victim(board: Board, point: int, player: int) -> int:
 
 @inner
 def _add_liberty_around(board: Board, point: int, change: int) -> None:
-    # Neighbours without a stone all count for the head NO_POINT, whose liberties nobody reads.
+    # Neighbours without a stone all update the head NO_POINT, whose liberties are never used.
     head, liberties = board.head, board.liberties
     up, left, right, down = head[point - STRIDE], head[point - 1], head[point + 1], head[point + STRIDE]
     liberties[up] += change
@@ -91,6 +96,7 @@ def _add_liberty_around(board: Board, point: int, change: int) -> None:
 
 @inner
 def _join(board: Board, kept: int, absorbed: int) -> None:
+    """Merge the chain with the head `absorbed` into the chain with the head `kept`."""
     following = board.next
     stone = absorbed
     gained = 0
@@ -107,6 +113,7 @@ def _join(board: Board, kept: int, absorbed: int) -> None:
 
 @inner
 def _remove(board: Board, chain: int) -> int:
+    """Remove a chain from the board, and return its number of stones."""
     size: int = board.size[chain]
     stone = chain
     for _ in range(size):
@@ -148,7 +155,7 @@ def place_stone(board: Board, point: int, player: int) -> int:
 
 @inner
 def build_board(board: Board, colors: NDArray[np.int8]) -> None:
-    """Set up walls and stones from `colors` [POINTS]. A chain without liberties does not survive this."""
+    """Set up walls and stones from `colors` [POINTS]. A chain without liberties is removed."""
     board.hash = np.uint64(0)
     board.ko = NO_POINT
     board.area = 0
@@ -167,7 +174,7 @@ def build_board(board: Board, colors: NDArray[np.int8]) -> None:
 
 @inner
 def hash_after(board: Board, point: int, player: int) -> np.uint64:
-    """The board's hash once a stone has been played on this empty point."""
+    """Return the hash that the board would have after a move on this empty point."""
     suicide = is_suicide(board, point, player)
     loser = player if suicide else opponent(player)
     result: np.uint64 = board.hash if suicide else board.hash ^ COLOR_KEYS[player, point]

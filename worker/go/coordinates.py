@@ -1,4 +1,4 @@
-"""Colours, moves and their spellings.
+"""Colours, moves, and their notation in GTP and SGF.
 
 A move is `y * 19 + x` whatever the board's size, with y = 0 the top row. On a 9x9 board:
 
@@ -34,7 +34,7 @@ def to_gtp(move: int, height: int) -> str:
 
 
 def from_gtp(text: str, width: int, height: int) -> int:
-    """Read a point such as D4, or pass, in any letter case."""
+    """Parse a point such as D4, or pass, in any letter case. Raises ValueError if it is not on the board."""
     spelling = text.strip().upper()
     if spelling == "PASS":
         return PASS
@@ -42,24 +42,11 @@ def from_gtp(text: str, width: int, height: int) -> int:
     if not match:
         raise ValueError(f"{text[:20]!r} is not a point such as D4 (there is no column I), nor pass")
     x, y = GTP_COLUMNS.find(match[1]), height - int(match[2])
-    return _on_board(x, y, width, height, spelling)
+    if not (0 <= x < width and 0 <= y < height):
+        raise ValueError(f"{spelling} is off the {width}x{height} board")
+    return move_at(x, y)
 
 
 def to_sgf(move: int) -> str:
     y, x = divmod(move, SIDE)
     return "" if move == PASS else ascii_lowercase[x] + ascii_lowercase[y]
-
-
-def from_sgf(text: str, width: int, height: int) -> int:
-    """Read a point such as dd. Both the empty text and tt are a pass."""
-    if text in ("", "tt"):
-        return PASS
-    if len(text) != 2:
-        raise ValueError(f"{text[:20]!r} is not an SGF point such as dd")
-    return _on_board(ascii_lowercase.find(text[0]), ascii_lowercase.find(text[1]), width, height, text)
-
-
-def _on_board(x: int, y: int, width: int, height: int, spelling: str) -> int:
-    if not (0 <= x < width and 0 <= y < height):
-        raise ValueError(f"{spelling} is off the {width}x{height} board")
-    return move_at(x, y)

@@ -1,4 +1,4 @@
-"""The result of counting a board."""
+"""The result of scoring a board."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,15 +13,16 @@ _EYES = 2
 
 @dataclass(frozen=True)
 class Count:
-    """Every grid is [height, width]. Those of integers hold colours."""
+    """A scored board. Every grid is [height, width], and the integer grids hold colours."""
 
     white_score: float
-    """White's points less Black's, with komi, button and tax, and without the adjustment for draws."""
+    """White's points minus Black's, with komi, button and tax, and without the adjustment for draws."""
     ownership: NDArray[np.uint8]
     """The points that score under the game's rules."""
     full_area: NDArray[np.uint8]
     """The points that would score under area rules with no tax."""
     pass_alive: NDArray[np.uint8]
+    """The pass-alive stones and territory."""
     seki: NDArray[np.bool_]
     """The part of `full_area` that does not live independently."""
     white_scoring: NDArray[np.float32]
@@ -29,12 +30,12 @@ class Count:
 
     @property
     def winner(self) -> int:
-        """EMPTY for a draw."""
+        """BLACK or WHITE, or EMPTY for a draw."""
         return WHITE if self.white_score > 0 else BLACK if self.white_score < 0 else EMPTY
 
 
 def white_point_values(board: NDArray[np.uint8], ownership: NDArray[np.uint8], group_tax: bool) -> NDArray[np.float32]:
-    """1 for White's points and -1 for Black's. A group's tax is spread evenly over its territory."""
+    """Return 1 for White's points and -1 for Black's. A group's tax is spread evenly over its territory."""
     values: NDArray[np.float32] = (ownership == WHITE).astype(np.float32) - (ownership == BLACK)
     if group_tax:
         for group in _groups(ownership):
@@ -46,6 +47,7 @@ def white_point_values(board: NDArray[np.uint8], ownership: NDArray[np.uint8], g
 
 
 def _groups(ownership: NDArray[np.uint8]) -> Iterator[list[tuple[int, int]]]:
+    """Yield the (y, x) points of each connected area that has one owner."""
     unvisited = {(y, x): owner for y, row in enumerate(ownership.tolist()) for x, owner in enumerate(row) if owner}
     while unvisited:
         origin, owner = unvisited.popitem()

@@ -34,7 +34,7 @@ def copy(target: Positions, source: Positions) -> None:
 
 @kernel
 def replay(position: Positions, moves: NDArray[np.int16]) -> None:
-    """Start the game over, and play these legal moves."""
+    """Reset the game to its start, and play these moves, which must be legal."""
     start_game(position[0])
     for move in moves:
         play(position[0], move)
@@ -42,7 +42,7 @@ def replay(position: Positions, moves: NDArray[np.int16]) -> None:
 
 @kernel
 def try_move(position: Positions, move: int, commit: bool) -> bool:
-    """Whether the move is legal. If so, and with `commit`, it is played."""
+    """Return whether the move is legal. With `commit`, also play it if it is."""
     legal = is_legal(position[0], move)
     if legal and commit:
         play(position[0], move)
@@ -51,7 +51,10 @@ def try_move(position: Positions, move: int, commit: bool) -> bool:
 
 @kernel
 def try_moves(position: Positions, moves: NDArray[np.int64], colors: NDArray[np.int8]) -> int:
-    """Play up to the first illegal move, and return how many were played. Any rows of `colors` get the boards."""
+    """Play the moves up to the first illegal one, and return how many were played.
+
+    Row i of `colors` [any length, POINTS] receives the board after move i.
+    """
     pos = position[0]
     for index in range(len(moves)):
         if pos.turn >= MAX_MOVES or not is_legal(pos, moves[index]):
@@ -70,19 +73,21 @@ def list_legal(position: Positions, legal: NDArray[np.uint8]) -> None:
 
 @kernel
 def is_blocked_ko(position: Positions, move: int) -> bool:
+    """Whether this legal move in the encore is at a blocked ko, which makes it a pass for that ko."""
     pos = position[0]
     return bool(pos.blocked[ko_at(pos, point_of(move))])
 
 
 @kernel
 def komi_terms(position: Positions, draw_equivalent_wins_for_white: float) -> tuple[float, float]:
-    """The mover's whole komi, and the part of White's that stands for draws."""
+    """Return the mover's total komi, and White's komi adjustment for draws."""
     pos = position[0]
     return mover_komi(pos, draw_equivalent_wins_for_white), white_draw_adjustment(pos, draw_equivalent_wins_for_white)
 
 
 @kernel
 def end(position: Positions) -> None:
+    """Mark the game as finished. An untaken button goes to the player to move."""
     pos = position[0]
     if pos.has_button:
         take_button(pos)
@@ -116,7 +121,7 @@ def all_pass_alive(position: Positions, scratch: Scratches) -> bool:
 
 @kernel
 def count(position: Positions, scratch: Scratches, grids: NDArray[np.uint8]) -> float:
-    """White's score. `grids` [3, MOVES] gets the ownership, the whole area and the independent life."""
+    """Return White's score. `grids` [3, MOVES] receives the ownership, the whole area and the independent life."""
     pos = position[0]
     work = scratch[0]
     score = white_score(pos, work)

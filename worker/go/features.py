@@ -1,4 +1,4 @@
-"""Version 7 of KataGo's input features, from the side of the player to move."""
+"""Version 7 of KataGo's input features, from the point of view of the player to move."""
 
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
@@ -10,7 +10,7 @@ from katafleet.worker.go.board import build_board, chain_liberties, opponent, po
 from katafleet.worker.go.coordinates import EMPTY, PASS
 from katafleet.worker.go.history import is_final_phase, mover_komi, pass_would_end_phase
 from katafleet.worker.go.ladders import memo_entry, memo_key, read_ladders
-from katafleet.worker.go.legality import BANNED, settle_bans
+from katafleet.worker.go.legality import BANNED, update_bans
 from katafleet.worker.go.records import (
     BITMAP_WORDS,
     END_POINT,
@@ -38,14 +38,15 @@ _MOVES_SHOWN = CHANNELS["recent_moves"].width
 
 @inner
 def _pair(color: int, mover: int) -> int:
-    """The bits for two planes: the mover's, then the opponent's."""
+    """Encode a colour as two bits: 1 for the mover, 2 for the opponent, and 0 otherwise."""
     return (color == mover) + 2 * (color == opponent(mover))
 
 
 @inner
 def _fill_board_planes(pos: PositionRecord, scratch: Scratch) -> None:
+    """Reset `scratch.planes` to the planes that need neither the move history nor ladders."""
     board, mover, planes = pos.board, pos.to_move, scratch.planes
-    settle_bans(pos)
+    update_bans(pos)
     # Under territory scoring the net is not shown the area until the phase in which it is counted.
     shows_area = is_final_phase(pos)
     if shows_area:
@@ -66,10 +67,11 @@ def _fill_board_planes(pos: PositionRecord, scratch: Scratch) -> None:
 
 @inner
 def _fill_ladder_planes(pos: PositionRecord, moves_shown: int, scratch: Scratch) -> None:
+    """Add the ladder planes for this board and the two before it, which usually come from the memo."""
     key = memo_key(pos.board.hash, pos.board.ko)
     for age in range(3):
         board, attacker = pos.board, pos.to_move
-        # A board from before the moves shown is replaced by the oldest that is not.
+        # If the history shown does not reach back this far, the oldest board that it does reach is used again.
         if 0 < age <= moves_shown:
             before = pos.earlier[(pos.turn - age) & 1]
             key = memo_key(before.hash, before.ko)
@@ -89,7 +91,7 @@ def _fill_ladder_planes(pos: PositionRecord, moves_shown: int, scratch: Scratch)
 
 @inner
 def _komi_parity(komi: float, area: int) -> float:
-    """A triangle wave of period 2 that rises through zero at each komi with which a full board can be a draw."""
+    """Compute a triangle wave of period 2 that rises through zero at each komi that allows a draw on a full board."""
     above_draw = float(np.float32((komi - area % 2) % 2.0))
     if above_draw < 0.5:
         return above_draw
@@ -124,7 +126,7 @@ def fill_features(
     planes: NDArray[np.int32],
     global_features: NDArray[np.float32],
 ) -> None:
-    """Write all of `planes` [frame * frame], where bit i of a point is plane i, and of `global_features` [19]."""
+    """Write the net's inputs to `planes` [frame * frame] and `global_features` [19]. Bit i of a point is plane i."""
     _fill_board_planes(pos, scratch)
     moves_shown = min(pos.phase_turns, 1 if pos.finished else _MOVES_SHOWN)
     for age in range(_MOVES_SHOWN):

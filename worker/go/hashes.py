@@ -1,4 +1,4 @@
-"""Hashes that tell a search which positions are the same. Each merges exactly the positions that KataGo's does."""
+"""The hashes by which a search identifies positions. Each merges exactly the positions that KataGo's hash merges."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from katafleet.worker.go.board import chain_liberties, point_of
 from katafleet.worker.go.coordinates import EMPTY, NO_MOVE, PASS, SIDE
 from katafleet.worker.go.history import mover_komi, pass_would_end_phase
 from katafleet.worker.go.keys import PLAYER_KEYS, mix_hash
-from katafleet.worker.go.legality import settle_bans
+from katafleet.worker.go.legality import update_bans
 from katafleet.worker.go.records import STEPS, STRIDE, Board, PositionRecord, Scratch
 from katafleet.worker.jit import inner
 
@@ -18,8 +18,8 @@ _PATTERN_RADIUS = 2
 
 @inner
 def evaluation_hash(pos: PositionRecord, draw_equivalent_wins_for_white: float) -> np.uint64:
-    """The stones, the mover, ko bans, rules and komi: all that the net is shown, except for the recent moves."""
-    settle_bans(pos)
+    """Hash everything in the net's inputs except the recent moves: the stones, the mover, ko bans, rules and komi."""
+    update_bans(pos)
     terms = int(mover_komi(pos, draw_equivalent_wins_for_white) * _KOMI_STEPS_PER_POINT)
     terms = ((terms * 4 + pos.ko_rule) * 4 + pos.tax_rule) * 4 + pos.encore_phase
     for flag in (
@@ -42,7 +42,7 @@ def evaluation_hash(pos: PositionRecord, draw_equivalent_wins_for_white: float) 
 def _is_hard_to_undo(pos: PositionRecord, bound: int, scratch: Scratch) -> bool:
     """Whether a cycle through the last move must be longer than `bound` moves.
 
-    To come back, the chain just played has to be captured and the empty regions beside it have to be filled.
+    To repeat the position, the chain just played has to be captured and the empty regions beside it have to be filled.
     """
     if pos.turn == 0:
         return True
@@ -80,22 +80,24 @@ def graph_hash(
     draw_equivalent_wins_for_white: float,
     scratch: Scratch,
 ) -> np.uint64:
-    """A node's identity in a graph search, given its parent's. It includes the path while a short cycle is possible."""
+    """Return a node's key in the graph, given its parent's. It depends on the path if a short cycle is possible."""
     state = evaluation_hash(pos, draw_equivalent_wins_for_white) + mix_hash(np.uint64(pos.passes_in_a_row))
     return state if _is_hard_to_undo(pos, rep_bound, scratch) else mix_hash(previous_hash) + state
 
 
 @inner
 def _pattern_digit(board: Board, point: int) -> int:
+    """Encode a point's colour, and whether its chain is in atari, as a number below 8."""
     color: int = board.color[point]
     return color + 2 * ((color != EMPTY) & (chain_liberties(board, point) == 1))
 
 
 @inner
 def local_pattern_hash(pos: PositionRecord, move: int) -> np.uint64:
-    """The key under which a move that is about to be played shares its subtree value bias.
+    """Return the key of the subtree value bias for a move that is about to be played.
 
-    It covers the mover, this move and the last, the ko point, and the stones and ataris of the 5x5 square around it.
+    It covers the mover, this move and the previous one, the ko point, and the stones and ataris in the 5x5 square
+    around the move.
     """
     board = pos.board
     last_move = pos.moves[pos.turn - 1] if pos.turn > 0 else NO_MOVE

@@ -1,4 +1,4 @@
-"""The course of a game: moves, passes, the button, the encore's phases and repetitions."""
+"""Plays moves and tracks a game's state: passes, the button, the encore's phases and repetitions."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,7 @@ _FIXED_BYTES, _MOVES_AT, _SITUATIONS_AT, _EVENTS_AT = map(
 
 @inner
 def copy_position(target: PositionRecord, source: PositionRecord) -> None:
+    """Copy a position, without its ko bans and the unused parts of its history arrays."""
     copy_bytes(target, source, 0, _FIXED_BYTES)
     copy_bytes(target, source, _MOVES_AT, source.turn * 2)
     copy_bytes(target, source, _SITUATIONS_AT, source.situation_count * 8)
@@ -26,6 +27,7 @@ def copy_position(target: PositionRecord, source: PositionRecord) -> None:
 
 @inner
 def occurrences(hashes: NDArray[np.uint64], length: int, wanted: np.uint64) -> int:
+    """Count how often `wanted` occurs among the first `length` hashes."""
     count = 0
     for index in range(length):
         count += hashes[index] == wanted
@@ -34,7 +36,7 @@ def occurrences(hashes: NDArray[np.uint64], length: int, wanted: np.uint64) -> i
 
 @inner
 def situation_hash(pos: PositionRecord, board_hash: np.uint64, to_move: int) -> np.uint64:
-    """What must come round again to count as a repetition."""
+    """Hash the state that must recur to count as a repetition under the ko rule in force."""
     situation = board_hash ^ pos.blocked_hash
     if (pos.ko_rule == SIMPLE_KO) | (pos.ko_rule == SITUATIONAL_KO) | (pos.encore_phase > 0):
         situation ^= PLAYER_KEYS[to_move]
@@ -43,6 +45,7 @@ def situation_hash(pos: PositionRecord, board_hash: np.uint64, to_move: int) -> 
 
 @inner
 def ko_capture_event(pos: PositionRecord, point: int) -> np.uint64:
+    """Return the entry for `pos.events` that stands for a ko capture on this point in the current position."""
     event: np.uint64 = pos.board.hash ^ PLAYER_KEYS[pos.to_move] ^ BAN_KEYS[point]
     return event
 
@@ -55,7 +58,10 @@ def _pass_event(pos: PositionRecord) -> np.uint64:
 
 @inner
 def _passes_lift_bans(pos: PositionRecord) -> bool:
-    """Where they do, a game could go round for ever, so passing twice in one situation ends the phase."""
+    """Whether a pass clears the repetition history.
+
+    A game could then cycle for ever, so passing twice in the same situation ends the phase.
+    """
     return (pos.ko_rule == SIMPLE_KO) | (pos.ko_rule == SPIGHT_KO) | (pos.encore_phase > 0)
 
 
@@ -68,31 +74,32 @@ def pass_would_end_phase(pos: PositionRecord) -> bool:
 
 @inner
 def is_final_phase(pos: PositionRecord) -> bool:
+    """Whether the game is scored when this phase ends."""
     return not pos.territory_scoring or pos.encore_phase == 2
 
 
 @inner
 def white_draw_adjustment(pos: PositionRecord, draw_equivalent_wins_for_white: float) -> float:
-    """Where a draw is possible, its worth is shown to the net as up to half a point of komi."""
+    """Return the value of a draw as up to half a point of White's komi, or 0 if the komi allows no draw."""
     can_draw = (int(pos.komi) == pos.komi) != pos.button_rule
     return float(np.float32(draw_equivalent_wins_for_white - 0.5)) if can_draw else 0.0
 
 
 @inner
 def mover_komi(pos: PositionRecord, draw_equivalent_wins_for_white: float) -> float:
-    """All that is added to the count of the player to move, rounded as in KataGo's single precision."""
+    """Return the mover's komi with the bonus and the draw adjustment, rounded to float32 as in KataGo."""
     white_komi = np.float32(pos.komi + pos.white_bonus + white_draw_adjustment(pos, draw_equivalent_wins_for_white))
     return float(white_komi if pos.to_move == WHITE else -white_komi)
 
 
 @inner
-def _note_situation(pos: PositionRecord) -> None:
+def _record_situation(pos: PositionRecord) -> None:
     pos.situations[pos.situation_count] = situation_hash(pos, pos.board.hash, pos.to_move)
     pos.situation_count += 1
 
 
 @inner
-def _note_event(pos: PositionRecord, event: np.uint64) -> None:
+def _record_event(pos: PositionRecord, event: np.uint64) -> None:
     pos.events[pos.event_count] = event
     pos.event_count += 1
 
@@ -106,12 +113,12 @@ def _begin_phase(pos: PositionRecord, phase: int) -> None:
     for point in range(POINTS):
         pos.blocked[point] = False
         pos.second_encore_color[point] = pos.board.color[point] * (phase == 2)
-    _note_situation(pos)
+    _record_situation(pos)
 
 
 @inner
 def start_game(pos: PositionRecord) -> None:
-    """Put a position at the start of the game that its set-up fields describe."""
+    """Initialise the state of play from the position's set-up fields."""
     build_board(pos.board, pos.initial_color)
     pos.to_move = pos.initial_player
     pos.turn = 0
@@ -124,7 +131,7 @@ def start_game(pos: PositionRecord) -> None:
         color = pos.board.color[point]
         pos.ever_occupied[point] = color != EMPTY
         black_surplus += (color == BLACK) - (color == WHITE)
-    # Territory is counted as area, less a point for each stone played.
+    # Territory is scored as area, minus a point for each stone played.
     pos.white_bonus = black_surplus if pos.territory_scoring else 0
     _begin_phase(pos, pos.initial_encore_phase)
 
@@ -143,17 +150,17 @@ def take_button(pos: PositionRecord) -> None:
 
 @inner
 def _pass(pos: PositionRecord) -> bool:
-    """Returns whether the phase is over."""
+    """Play a pass, and return whether it ends the phase."""
     pos.board.ko = NO_POINT
     if pos.has_button:
-        # No situation from before can come again, for it had the button in it.
+        # No earlier situation can recur, because the button was still available in all of them.
         take_button(pos)
         pos.situation_count = 0
         return False
     ends_phase = pass_would_end_phase(pos)
     if _passes_lift_bans(pos):
         pos.situation_count = 0
-        _note_event(pos, _pass_event(pos))
+        _record_event(pos, _pass_event(pos))
     if pos.ko_rule != SPIGHT_KO or pos.encore_phase > 0:
         pos.passes_in_a_row += 1
     return ends_phase
@@ -161,7 +168,7 @@ def _pass(pos: PositionRecord) -> bool:
 
 @inner
 def ko_at(pos: PositionRecord, point: int) -> int:
-    """In the encore, the stone whose ko a legal move on this point would take or pass for. It may be NO_POINT."""
+    """In the encore, return the ko stone that a legal move on this point would capture or pass for, or NO_POINT."""
     return ko_victim(pos.board, point, pos.to_move) if pos.board.color[point] == EMPTY else point
 
 
@@ -176,7 +183,7 @@ def _play_point(pos: PositionRecord, point: int) -> None:
             _toggle_block(pos, victim)  # a pass for that ko, which does nothing else
             return
         if victim != NO_POINT:
-            _note_event(pos, ko_capture_event(pos, point))
+            _record_event(pos, ko_capture_event(pos, point))
             _toggle_block(pos, point)
 
     captured = place_stone(board, point, player)
@@ -184,7 +191,7 @@ def _play_point(pos: PositionRecord, point: int) -> None:
     if not is_final_phase(pos):
         pos.white_bonus += 1 if player == BLACK else -1
     if pos.encore_phase > 0 and captured != 0:
-        board.ko = NO_POINT  # blocks take the place of the simple ko rule
+        board.ko = NO_POINT  # in the encore, blocks replace the simple ko rule
         for other in range(POINTS):
             if pos.blocked[other] and board.color[other] == EMPTY:
                 _toggle_block(pos, other)
@@ -192,7 +199,7 @@ def _play_point(pos: PositionRecord, point: int) -> None:
 
 @inner
 def play(pos: PositionRecord, move: int) -> None:
-    """Make a legal move. As in KataGo, a move after the end takes the game up again.
+    """Play a legal move. As in KataGo, a move after the end resumes the game.
 
     Once the history is full, the game stays finished without a result, and moves are ignored.
     """
@@ -217,7 +224,7 @@ def play(pos: PositionRecord, move: int) -> None:
     pos.moves[pos.turn] = move
     pos.turn += 1
     pos.to_move = opponent(pos.to_move)
-    _note_situation(pos)
+    _record_situation(pos)
 
     if ends_phase and is_final_phase(pos):
         pos.finished = True

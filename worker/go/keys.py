@@ -5,7 +5,7 @@ import numpy as np
 from katafleet.worker.go.records import POINTS
 from katafleet.worker.jit import inner
 
-# PCG64 promises the same stream in every release of NumPy.
+# PCG64 guarantees the same stream in every release of NumPy.
 _random = np.random.PCG64(19).random_raw
 
 COLOR_KEYS = _random((4, POINTS))
@@ -17,7 +17,7 @@ SPLITMIX_STEP = np.uint64(0x9E3779B97F4A7C15)
 
 @inner
 def mix_hash(value: np.uint64) -> np.uint64:
-    """SplitMix64's output function: every bit of the value affects every bit of the result."""
+    """Mix a value with SplitMix64's output function, in which every input bit affects every output bit."""
     value += SPLITMIX_STEP
     value = (value ^ (value >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     value = (value ^ (value >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)

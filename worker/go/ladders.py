@@ -1,12 +1,12 @@
-"""Reading ladders, with the verdicts of KataGo's input features.
+"""Reads ladders, with the same results as KataGo's input features.
 
-The attacker may only fill one of the prey's two liberties. The defender may extend, or capture a neighbouring chain.
-The prey escapes with three liberties, or if catching it would depend on a ko. It counts as caught in a line of as
-many moves as one and a half times the board's area.
+The *prey* is the chain being chased. The attacker may only fill one of its two liberties. The defender may extend, or
+capture a neighbouring chain. The prey escapes with three liberties, or if catching it would depend on a ko. It counts
+as caught once a line has as many moves as one and a half times the board's area.
 
 One thing differs on purpose. When extending is itself one of several captures, KataGo may judge the extension by the
 liberties at another of them, depending on the order in which the stones were played. Here a verdict depends on the
-board alone, which is what lets it be remembered.
+board alone, so it can be cached.
 """
 
 import numpy as np
@@ -39,7 +39,7 @@ from katafleet.worker.jit import inner
 NODE_BUDGET = 25_000
 """A prey that is not caught within this many moves, over all variations, counts as free."""
 
-# The verdicts that stand in for a number of moves to try.
+# Verdicts, which are returned in place of a number of moves to try.
 _CAUGHT = -1
 _FREE = -2
 
@@ -51,6 +51,7 @@ def _are_adjacent(first: int, second: int) -> bool:
 
 @inner
 def _find_liberty(board: Board, stone: int, other_than: int) -> int:
+    """Return a liberty of the stone's chain that is not `other_than`, or NO_POINT."""
     for _ in range(board.size[board.head[stone]]):
         for step in STEPS:
             if board.color[stone + step] == EMPTY and stone + step != other_than:
@@ -61,6 +62,7 @@ def _find_liberty(board: Board, stone: int, other_than: int) -> int:
 
 @inner
 def _add_move(branch: LadderBranch, count: int, point: int) -> int:
+    """Append a point to the first `count` of `branch.moves`, unless it is among them. Returns the new count."""
     for index in range(count):
         if branch.moves[index] == point:
             return count
@@ -70,6 +72,7 @@ def _add_move(branch: LadderBranch, count: int, point: int) -> int:
 
 @inner
 def _list_captures(branch: LadderBranch, prey: int) -> int:
+    """Fill `branch.moves` with the moves that capture a chain next to the prey, and return their number."""
     board = branch.board
     attacker = opponent(board.color[prey])
     count = 0
@@ -84,9 +87,10 @@ def _list_captures(branch: LadderBranch, prey: int) -> int:
 
 @inner
 def _has_sure_way_out(board: Board, exit_point: int, empty_sides: int, defender: int) -> bool:
-    """Whether extending here is sure of three liberties.
+    """Whether extending at `exit_point` is certain to give three liberties.
 
-    Each side on which it captures is one. The rest are the empty sides or one friend's liberties, which may overlap.
+    Each side on which it captures gives one. To those it adds either the empty sides or one friendly chain's other
+    liberties, but not both, since they may overlap.
     """
     freed, others = 0, empty_sides
     for step in STEPS:
@@ -99,19 +103,19 @@ def _has_sure_way_out(board: Board, exit_point: int, empty_sides: int, defender:
 
 @inner
 def _may_leave_atari(board: Board, exit_point: int, defender: int) -> bool:
-    """Whether the four sides could give two liberties between them, if none of those were the same."""
-    most = 0
+    """Whether extending at `exit_point` might give two liberties. It sums the four sides and ignores overlaps."""
+    max_liberties = 0
     for step in STEPS:
         color, chain = board.color[exit_point + step], board.head[exit_point + step]
         spare = board.liberties[chain] - 1
         captured = board.size[chain] * ((color == opponent(defender)) & (spare == 0))
-        most += (color == EMPTY) + spare * (color == defender) + captured
-    return most >= 2
+        max_liberties += (color == EMPTY) + spare * (color == defender) + captured
+    return max_liberties >= 2
 
 
 @inner
 def _list_defences(branch: LadderBranch, prey: int) -> int:
-    """Fill `branch.moves`. Returns their number, or a verdict if one is certain without a move, as it mostly is."""
+    """Fill `branch.moves` and return their number, or return a verdict if it is already certain, as it usually is."""
     board = branch.board
     if chain_liberties(board, prey) > 1 or board.ko != NO_POINT:
         return _FREE
@@ -134,13 +138,13 @@ def _is_dead_end_ko(board: Board, mouth: int, defender: int, spare: Board) -> bo
 
 
 @inner
-def _promise(board: Board, point: int, defender: int) -> int:
-    """Roughly twice the liberties that the defender would gain here."""
-    promise = 2 * count_neighbors(board, point, EMPTY)
+def _liberty_gain(board: Board, point: int, defender: int) -> int:
+    """Estimate twice the number of liberties that the defender would gain by playing here."""
+    gain = 2 * count_neighbors(board, point, EMPTY)
     for step in STEPS:
         if board.color[point + step] == defender:
-            promise += max(0, 2 * chain_liberties(board, point + step) - 3)
-    return promise
+            gain += max(0, 2 * chain_liberties(board, point + step) - 3)
+    return gain
 
 
 @inner
@@ -159,9 +163,9 @@ def _list_attacks(branch: LadderBranch, prey: int, spare: Board) -> int:
     if double_ko and _list_captures(branch, prey) == 0:
         return _CAUGHT
 
-    if _promise(board, second, defender) > _promise(board, first, defender):
+    if _liberty_gain(board, second, defender) > _liberty_gain(board, first, defender):
         first, second = second, first
-    # Each attack leaves the other liberty to the defender, and is no use if three empty points lie beyond that.
+    # Each attack leaves the other liberty to the defender, and is useless if three empty points lie beyond that.
     adjacent = _are_adjacent(first, second)
     count = 0
     for _ in range(2):
@@ -179,14 +183,14 @@ def _may_play(board: Board, point: int, player: int) -> bool:
 
 @inner
 def is_caught(prey: int, budget: int, scratch: Scratch) -> bool:
-    """Whether the chain in atari at `prey` on `scratch.branches[0].board` dies, even moving first. Spoils that board.
+    """Whether the chain in atari at `prey` on `scratch.branches[0].board` dies even if the defender moves first.
 
-    Nothing is ever undone. The last move of a list is played in place, and any other on a copy of the board one level
-    up, so a ladder without side branches is read on a single board.
+    This overwrites that board, because moves are never undone. The last move of a list is played in place, and any
+    other on a copy of the board one level up, so a ladder without side branches is read on a single board.
     """
     branches = scratch.branches
     root = branches[0].board
-    root.ko = NO_POINT  # the defender is assumed to win a ko that is already on
+    root.ko = NO_POINT  # the defender is assumed to win a ko that has already started
     defender = root.color[prey]
     depth_cap = root.area * 3 // 2
     level = depth = 0
@@ -230,6 +234,7 @@ def is_caught(prey: int, budget: int, scratch: Scratch) -> bool:
 
 @inner
 def _is_worth_reading(board: Board, attack: int, exit_point: int, hunter: int) -> bool:
+    """Whether the attack is legal and leaves the prey fewer than three empty points beyond its other liberty."""
     room = count_neighbors(board, exit_point, EMPTY) - _are_adjacent(attack, exit_point)
     return room < 3 and _may_play(board, attack, hunter)
 
@@ -242,14 +247,16 @@ def memo_key(board_hash: np.uint64, ko: int) -> np.uint64:
 
 @inner
 def memo_entry(key: np.uint64, scratch: Scratch) -> LadderMemoEntry:
+    """Return the memo entry that this key maps to. It may hold another key's result."""
     return scratch.ladder_memo[key & scratch.ladder_memo_mask]
 
 
 @inner
 def read_ladders(board: Board, attacker: int, attack_bit: int, scratch: Scratch) -> None:
-    """Note in the memo every chain of one or two liberties that a ladder catches.
+    """Record in the memo every chain with one or two liberties that a ladder catches.
 
-    Also set `attack_bit` in `scratch.planes` where `attacker` can start such a ladder. EMPTY asks for no such marks.
+    Also set `attack_bit` in `scratch.planes` where `attacker` can start such a ladder. If `attacker` is EMPTY, no
+    points are marked.
     """
     key = memo_key(board.hash, board.ko)
     entry = memo_entry(key, scratch)

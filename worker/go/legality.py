@@ -1,4 +1,4 @@
-"""Which moves are legal. Ko bans are worked out only when somebody asks, which keeps `play` cheap."""
+"""Finds the legal moves. Ko bans are computed only on demand, which keeps `play` cheap."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +27,7 @@ _UNDECIDED = 4
 
 @inner
 def _status(pos: PositionRecord, point: int) -> int:
+    """Compute a point's LEGAL and BANNED bits for the player to move."""
     board, player = pos.board, pos.to_move
     if board.color[point] != EMPTY:
         # Choosing a blocked stone that could otherwise be taken is a pass for its ko.
@@ -56,12 +57,12 @@ def is_legal(pos: PositionRecord, move: int) -> bool:
 
 
 @inner
-def settle_bans(pos: PositionRecord) -> None:
+def update_bans(pos: PositionRecord) -> None:
     """Bring `pos.status` and `pos.ban_hash` up to date."""
     if pos.bans_known:
         return
     board, status = pos.board, pos.status
-    # Most points are stones, or fresh points with an empty neighbour. This loop has no branch, and is vectorised.
+    # Most points are stones, or never-occupied points with an empty neighbour. This branchless loop is vectorised.
     for point in range(FIRST_POINT, END_POINT):
         empty = board.color[point] == EMPTY
         plain = (pos.ever_occupied[point] == 0) & (count_neighbors(board, point, EMPTY) > 0)
@@ -78,7 +79,7 @@ def settle_bans(pos: PositionRecord) -> None:
 @inner
 def legal_moves(pos: PositionRecord, legal: NDArray[np.uint8]) -> None:
     """Write 1 or 0 for every move to `legal` [MOVES]."""
-    settle_bans(pos)
+    update_bans(pos)
     for y in range(SIDE):
         for x in range(SIDE):
             legal[y * SIDE + x] = pos.status[FIRST_POINT + y * STRIDE + x] & LEGAL

@@ -1,4 +1,4 @@
-"""A game of Go for Python to play, on the same record that the search's kernels use."""
+"""`Position`, the Python interface to a game of Go. It wraps the record that the search's kernels use."""
 
 import math
 import threading
@@ -44,7 +44,7 @@ _memory = _ThreadMemory()
 
 
 class Position:
-    """The board, rules, komi and history of a game. Threads may copy a shared one, but not otherwise use it."""
+    """The board, rules, komi and history of a game. Only copying it is thread-safe."""
 
     __slots__ = ("_rules", "array", "height", "record", "width")
 
@@ -63,7 +63,7 @@ class Position:
         pass_alive_under_suicide_rules: bool = False,
         exclude_territory_adjacent_to_atari: bool = False,
     ) -> None:
-        """`stones` are (player, move) pairs. `stones_lost` are Black's and White's, captured before the start."""
+        """Set up a game. `stones` are (player, move) pairs. `stones_lost` are Black's and White's earlier losses."""
         if not (MIN_SIDE <= width <= SIDE and MIN_SIDE <= height <= SIDE):
             raise ValueError(f"a board's sides must be {MIN_SIDE} to {SIDE}, not {width}x{height}")
         if to_move not in (BLACK, WHITE):
@@ -108,12 +108,12 @@ class Position:
             raise ValueError(f"the stone on {to_gtp(move_at(x, y), height)} has no liberties")
 
     def _view(self, by_point: NDArray[np.int8]) -> NDArray[np.uint8]:
-        """[..., POINTS] as [..., height, width]."""
+        """Return a view of an array [..., POINTS] as [..., height, width]."""
         rows = by_point[..., FIRST_POINT : FIRST_POINT + self.height * STRIDE]
         return rows.reshape(*by_point.shape[:-1], self.height, STRIDE)[..., : self.width].view(np.uint8)
 
     def _crop(self, by_move: NDArray[np.uint8]) -> NDArray[np.uint8]:
-        """[MOVES] as [height, width]."""
+        """Return a view of an array [MOVES] as [height, width]."""
         return by_move[:PASS].reshape(SIDE, SIDE)[: self.height, : self.width]
 
     @property
@@ -164,7 +164,7 @@ class Position:
 
     @property
     def moves(self) -> list[int]:
-        """Since the initial board. The players alternate."""
+        """The moves since the initial board. The players alternate."""
         moves: list[int] = self.record["moves"][: self.turn].tolist()
         return moves
 
@@ -182,23 +182,23 @@ class Position:
 
     @property
     def has_button(self) -> bool:
-        """Whether the button is still there to take."""
+        """Whether the button can still be taken."""
         return bool(self.record["has_button"])
 
     @property
     def white_bonus(self) -> float:
-        """What White gets beside komi and the board: from the button, or from the stones played in a territory game."""
+        """White's points besides komi and the board: from the button, or from stones played in a territory game."""
         return float(self.record["white_bonus"])
 
     @property
     def stones_lost(self) -> tuple[int, int]:
-        """Black's and White's."""
+        """The numbers of Black's and of White's stones that have been captured."""
         lost = self.record["stones_lost"]
         return int(lost[BLACK]), int(lost[WHITE])
 
     @property
     def board_hash(self) -> int:
-        """64 bits for the stones and the board's size."""
+        """A 64-bit hash of the stones and the board's size."""
         return int(self.record["board"]["hash"])
 
     def copy(self) -> "Position":
@@ -212,7 +212,7 @@ class Position:
         entry_points.copy(target, self.array)
 
     def rewound(self, turn: int = 0) -> "Position":
-        """This game as it stood after so many moves, with the present komi."""
+        """Return a copy of this game as it was after `turn` moves, with the current komi."""
         if not 0 <= turn <= self.turn:
             raise ValueError(f"a game of {self.turn} moves has no turn {turn}")
         earlier = self.copy()
@@ -220,7 +220,7 @@ class Position:
         return earlier
 
     def restarted(self, *, to_move: int | None = None, encore_phase: int = 0, rules: Rules | None = None) -> "Position":
-        """A new game from this board and these captures, with no history."""
+        """Return a new game that starts from this board and these captures, with no history."""
         return Position(
             self.width,
             self.height,
@@ -234,7 +234,7 @@ class Position:
         )
 
     def play(self, move: int) -> None:
-        """In the encore, choosing either point of a blocked ko is a pass for that ko."""
+        """Play a move, or raise `IllegalMove`. In the encore, either point of a blocked ko is a pass for that ko."""
         if self.turn >= MAX_MOVES:
             raise IllegalMove(f"a game cannot have more than {MAX_MOVES} moves")
         if not entry_points.try_move(self.array, int(move), True):
@@ -245,10 +245,11 @@ class Position:
             raise IllegalMove(f"{to_gtp(move, self.height)} is illegal: {reason}")
 
     def play_all(self, moves: Sequence[int]) -> None:
+        """Play the moves in order, and raise `IllegalMove` at the first illegal one."""
         self._play_all(moves, _NO_BOARDS)
 
     def boards_along(self, moves: Sequence[int]) -> NDArray[np.uint8]:
-        """[len(moves) + 1, height, width]. The board now, and after each of these moves. This position stays."""
+        """Return the board now and after each move, as [len(moves) + 1, height, width], without changing this game."""
         colors = np.empty((len(moves) + 1, POINTS), np.int8)
         colors[0] = self.record["board"]["color"]
         self.copy()._play_all(moves, colors[1:])
@@ -257,13 +258,13 @@ class Position:
     def _play_all(self, moves: Sequence[int], colors: NDArray[np.int8]) -> None:
         played = entry_points.try_moves(self.array, np.array(moves, np.int64), colors)
         if played < len(moves):
-            self.play(moves[played])  # which raises, and says why
+            self.play(moves[played])  # raises IllegalMove with the reason
 
     def is_legal(self, move: int) -> bool:
         return entry_points.try_move(self.array, int(move), False)
 
     def legal_mask(self) -> NDArray[np.bool_]:
-        """[MOVES]"""
+        """Return whether each move is legal, as an array [MOVES]."""
         legal = np.empty(MOVES, np.uint8)
         entry_points.list_legal(self.array, legal)
         return legal.view(np.bool_)
@@ -274,27 +275,27 @@ class Position:
         return possible and entry_points.is_blocked_ko(self.array, int(move))
 
     def board(self) -> NDArray[np.uint8]:
-        """[height, width] of colours."""
+        """Return the colour of each point, as a new array [height, width]."""
         return self._view(self.record["board"]["color"]).copy()
 
     def stones(self) -> list[tuple[int, int]]:
-        """(player, move) pairs, row by row."""
+        """Return the stones as (player, move) pairs, row by row."""
         rows = enumerate(self.board().tolist())
         return [(color, move_at(x, y)) for y, row in rows for x, color in enumerate(row) if color != EMPTY]
 
     def self_komi(self, player: int, draw_equivalent_wins_for_white: float) -> float:
-        """All that is added to the player's count: komi, bonus and the adjustment for draws."""
+        """Return the komi from this player's point of view, with the bonus and the adjustment for draws."""
         mover_komi, _ = entry_points.komi_terms(self.array, float(draw_equivalent_wins_for_white))
         return mover_komi if player == self.to_move else -mover_komi
 
     def white_draw_adjustment(self, draw_equivalent_wins_for_white: float) -> float:
-        """The part of a point that stands for the worth of a draw, or 0 if the komi allows none."""
+        """Return the value of a draw as up to half a point of White's komi, or 0 if the komi allows no draw."""
         return entry_points.komi_terms(self.array, float(draw_equivalent_wins_for_white))[1]
 
     def features(
         self, frame: int, draw_equivalent_wins_for_white: float = 0.5, mover_playout_advantage: float = 0.0
     ) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
-        """The net's inputs: planes [frame * frame], with bit i of a point for plane i, and global features [19]."""
+        """Return the net's inputs: planes [frame * frame], where bit i is plane i, and global features [19]."""
         if not max(self.width, self.height) <= frame <= SIDE:
             raise ValueError(f"a {self.width}x{self.height} board cannot have a frame of {frame}")
         planes, global_features = np.empty(frame * frame, np.int32), np.empty(GLOBALS, np.float32)
@@ -303,11 +304,11 @@ class Position:
         return planes, global_features
 
     def end_now(self) -> None:
-        """Finish the game as it stands, to be counted. An untaken button goes to the player to move."""
+        """Finish the game as it stands, so that it can be scored. An untaken button goes to the player to move."""
         entry_points.end(self.array)
 
     def end_if_all_pass_alive(self) -> bool:
-        """Finish the game if every point is somebody's for good. Returns whether that was so."""
+        """Finish the game if every point is in a pass-alive area, and return whether it was."""
         settled = entry_points.all_pass_alive(self.array, _memory.scratch)
         if settled:
             self.end_now()
@@ -319,7 +320,7 @@ class Position:
         return area
 
     def count(self) -> Count:
-        """Count the board as it stands, finished or not."""
+        """Score the board as it stands, whether or not the game is finished."""
         grids = np.empty((3, MOVES), np.uint8)
         white_score = entry_points.count(self.array, _memory.scratch, grids)
         ownership, full_area, independent = map(self._crop, grids)
@@ -333,7 +334,7 @@ class Position:
         )
 
     def __str__(self) -> str:
-        """The board, with X for Black and O for White."""
+        """Draw the board, with X for Black and O for White."""
         lines = ["   " + " ".join(GTP_COLUMNS[: self.width])]
         for y, row in enumerate(self.board().tolist()):
             lines.append(f"{self.height - y:2} " + " ".join(".XO"[color] for color in row))

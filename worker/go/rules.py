@@ -12,7 +12,7 @@ KO_RULES: tuple[KoRule, ...] = get_args(KoRule)
 SCORING_RULES: tuple[ScoringRule, ...] = get_args(ScoringRule)
 TAX_RULES: tuple[TaxRule, ...] = get_args(TaxRule)
 
-# Kernels know a rule by its place in the tuples above.
+# Kernels identify a rule by its index in the tuples above.
 SIMPLE_KO, POSITIONAL_KO, SITUATIONAL_KO, SPIGHT_KO = range(len(KO_RULES))
 NO_TAX, SEKI_TAX, GROUP_TAX = range(len(TAX_RULES))
 
@@ -23,7 +23,7 @@ _RULE_STRING = re.compile(r"KO([A-Z]+?)SCORE([A-Z]+?)TAX([A-Z]+?)SUI([01])(?:BUT
 
 @dataclass(frozen=True)
 class Rules:
-    """Everything but komi. The defaults are Tromp-Taylor's."""
+    """A game's rules, without komi. The defaults are the Tromp-Taylor rules."""
 
     ko: KoRule = "POSITIONAL"
     scoring: ScoringRule = "AREA"
@@ -41,12 +41,12 @@ class Rules:
             raise ValueError("a button needs AREA scoring")
 
     def __str__(self) -> str:
-        """The string of KataGo's SGF files."""
+        """Format the rules as in KataGo's SGF files."""
         return f"ko{self.ko}score{self.scoring}tax{self.tax}sui{self.suicide:d}" + "button1" * self.has_button
 
     @classmethod
     def parse(cls, text: str) -> "Rules":
-        """The reverse of `str`, in any letter case."""
+        """Parse the format that `str` writes, in any letter case."""
         match = _RULE_STRING.fullmatch(text.strip().upper()[:100])
         if not match:
             raise ValueError(f"{text[:100]!r} is not a rule string such as {cls()}")
@@ -55,8 +55,9 @@ class Rules:
 
 
 class AreaModes(NamedTuple):
-    """The two ways of judging areas that depend on what a net was trained with, and not on a game's rules."""
+    """Two options for computing areas. They depend on how a net was trained, and not on a game's rules."""
 
     pass_alive_under_suicide_rules: bool = False
+    """Pass-alive areas are computed as if suicide were legal."""
     exclude_territory_adjacent_to_atari: bool = False
     """Under territory scoring with no tax, the last liberty of a chain is not its owner's territory."""

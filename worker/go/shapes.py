@@ -1,4 +1,4 @@
-"""Small questions that a search asks about one move, which must be on the board."""
+"""Local checks that the search makes on a move at the root. The move must be on the board, and not a pass."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,7 @@ from katafleet.worker.jit import inner
 
 @inner
 def has_simple_ko(pos: PositionRecord) -> bool:
+    """Whether the last move took a ko that cannot be retaken at once."""
     return pos.board.ko != NO_POINT
 
 
@@ -25,12 +26,13 @@ def would_capture(pos: PositionRecord, move: int) -> bool:
 
 @inner
 def is_adjacent_to(pos: PositionRecord, move: int, player: int) -> bool:
+    """Whether the move is next to one of this player's stones."""
     return count_neighbors(pos.board, point_of(move), player) > 0
 
 
 @inner
 def connects_unsettled_chains(pos: PositionRecord, move: int, pass_alive: NDArray[np.uint8]) -> bool:
-    """Whether the move joins chains of the mover's, one of them in nobody's pass-alive area [MOVES].
+    """Whether the move joins several of the mover's chains, at least one of which is outside `pass_alive` [MOVES].
 
     A move inside the mover's own pass-alive area does not count.
     """

@@ -1,1 +1,1 @@
-"""KataGo's selfplay search, for many games at once. `forest.Forest` runs it; `requests` says what games may ask."""
+"""KataGo's selfplay search, for many games at once. `requests` and `forest` are its interface to Python."""

@@ -1,7 +1,7 @@
-"""A node's values: from one evaluation, or from its children's and its own.
+"""Computes a node's values from its own evaluation and from its children.
 
-In a graph a child's values also change through other parents, so a parent is not updated by increments: it is worked
-out afresh from its children. KataGo's docs/GraphSearch.md gives the argument.
+In a graph, a child's values also change through its other parents. So a parent is recomputed from its children instead
+of being updated incrementally. KataGo's docs/GraphSearch.md explains why.
 """
 
 import math
@@ -14,8 +14,8 @@ from katafleet.worker.search.records import (
     CDF_TABLE_LENGTH,
     CDF_TABLE_RADIUS,
     NONE,
+    PRUNE_CAP_DIVISOR,
     ROOT,
-    STRAGGLER_RATIO,
     Bias,
     Graph,
     Node,
@@ -23,7 +23,7 @@ from katafleet.worker.search.records import (
     Workspace,
 )
 from katafleet.worker.search.selection import edge_weight
-from katafleet.worker.search.utility import outcome_utility, table_place
+from katafleet.worker.search.utility import clamp_to_table, outcome_utility
 from katafleet.worker.search.weights import net_weight, prune_noise
 
 
@@ -38,6 +38,7 @@ def add_leaf_visit(
     score_sq: float,
     lead: float,
 ) -> None:
+    """Add one weighted visit with these values to the node's running means."""
     node.weight += weight
     node.weight_sq += weight * weight
     node.visits += 1
@@ -52,7 +53,8 @@ def add_leaf_visit(
 
 
 @inner
-def rate_net_values(workspace: Workspace, search: Search, node: Node) -> None:
+def update_net_utility(workspace: Workspace, search: Search, node: Node) -> None:
+    """Set `node.net_utility` from the node's net values and the current score centre."""
     node.net_utility = outcome_utility(
         workspace,
         search,
@@ -65,7 +67,7 @@ def rate_net_values(workspace: Workspace, search: Search, node: Node) -> None:
 
 @inner
 def _corrected_net_utility(workspace: Workspace, node: Node, biases: RecordArray[Bias]) -> float:
-    """The net's utility, moved by a part of its mean error in the nodes that share this one's local pattern."""
+    """Return the net's utility plus the subtree value bias: a share of its mean error in this node's local pattern."""
     utility = double(node.net_utility)
     if node.bias != NONE and biases[node.bias].weight > 0.001:
         utility += workspace.subtree_value_bias_factor * biases[node.bias].error / biases[node.bias].weight
@@ -74,6 +76,7 @@ def _corrected_net_utility(workspace: Workspace, node: Node, biases: RecordArray
 
 @inner
 def add_net_visit(workspace: Workspace, search: Search, graph: Graph, node_index: int) -> None:
+    """Add a visit to the node with the values of its own evaluation."""
     node = graph.nodes[node_index]
     add_leaf_visit(
         node,
@@ -88,32 +91,32 @@ def add_net_visit(workspace: Workspace, search: Search, graph: Graph, node_index
 
 
 @inner
-def _trust(workspace: Workspace, advantage: float, weight: float) -> float:
-    """How much a child counts, given by how much it beats its siblings' mean: a clearly bad move counts for little."""
+def _value_weight(workspace: Workspace, advantage: float, weight: float) -> float:
+    """Return the factor for a child's weight, given its utility above the children's mean. A bad move counts little."""
     z = advantage / math.sqrt(1e-8 + 1.0 / (1.5 * math.sqrt(weight)))
-    place = table_place((z + CDF_TABLE_RADIUS) * ((CDF_TABLE_LENGTH - 1) / (2 * CDF_TABLE_RADIUS)), CDF_TABLE_LENGTH)
-    i = int(place)
-    chance: float = (
-        workspace.cdf_table[i] + (place - i) * (workspace.cdf_table[i + 1] - workspace.cdf_table[i]) + 0.0001
+    index = clamp_to_table((z + CDF_TABLE_RADIUS) * ((CDF_TABLE_LENGTH - 1) / (2 * CDF_TABLE_RADIUS)), CDF_TABLE_LENGTH)
+    i = int(index)
+    probability: float = (
+        workspace.cdf_table[i] + (index - i) * (workspace.cdf_table[i + 1] - workspace.cdf_table[i]) + 0.0001
     )
     exponent = workspace.value_weight_exponent
-    return math.sqrt(chance) if exponent == 0.5 else math.pow(chance, exponent)
+    return math.sqrt(probability) if exponent == 0.5 else math.pow(probability, exponent)
 
 
 @inner
-def refresh_node(workspace: Workspace, search: Search, graph: Graph, node_index: int) -> None:
-    """Work out all of a node's values but its visits."""
+def recompute_node(workspace: Workspace, search: Search, graph: Graph, node_index: int) -> None:
+    """Recompute all of a node's values, except its visits, from its children and its own evaluation."""
     nodes, edges = graph.nodes, graph.edges
     node = nodes[node_index]
     first, count = node.first_edge, node.edge_count
-    total = heaviest = plain_utility = 0.0
+    total = max_weight = plain_utility = 0.0
     for i in range(count):
         edge = edges[first + i]
         child = nodes[edge.child]
         weight = edge_weight(edge, child)
         workspace.weights[i] = weight
         total += weight
-        heaviest = max(heaviest, weight)
+        max_weight = max(max_weight, weight)
         plain_utility += weight * child.utility
     searched = total
     if workspace.use_noise_pruning:
@@ -121,32 +124,32 @@ def refresh_node(workspace: Workspace, search: Search, graph: Graph, node_index:
 
     # Noise sends single visits to moves that the net would never try. They are left out of the root's values.
     noisy = node_index == ROOT and workspace.root_noise_enabled != 0 and not search.plain_root
-    noisy = noisy and workspace.use_noise_pruning == 0  # which does that job in its own way
-    subtracted = min(workspace.chosen_move_subtract, heaviest / STRAGGLER_RATIO) if noisy else 0.0
-    lightest = min(workspace.chosen_move_prune, heaviest / STRAGGLER_RATIO) if noisy else 0.0
+    noisy = noisy and workspace.use_noise_pruning == 0  # noise pruning already discounts those visits
+    subtracted = min(workspace.chosen_move_subtract, max_weight / PRUNE_CAP_DIVISOR) if noisy else 0.0
+    min_weight = min(workspace.chosen_move_prune, max_weight / PRUNE_CAP_DIVISOR) if noisy else 0.0
 
     sign = 1.0 if node.white_moves else -1.0
     mean_utility = plain_utility / max(total, 1e-300)
     counted = utility = utility_sq = win_loss = no_result = score = score_sq = lead = weight_sq = 0.0
     for i in range(count):
         weight = workspace.weights[i]
-        if weight <= subtracted or weight < lightest:
+        if weight <= subtracted or weight < min_weight:
             continue
         child = nodes[edges[first + i].child]
-        trusted = weight - subtracted
+        adjusted = weight - subtracted
         if count > 1:
-            trusted *= _trust(workspace, sign * (child.utility - mean_utility), weight)
-        counted += trusted
-        utility += trusted * child.utility
-        utility_sq += trusted * child.utility_sq
-        win_loss += trusted * child.win_loss
-        no_result += trusted * child.no_result
-        score += trusted * child.score
-        score_sq += trusted * child.score_sq
-        lead += trusted * child.lead
-        weight_sq += (trusted / child.weight) * (trusted / child.weight) * child.weight_sq
+            adjusted *= _value_weight(workspace, sign * (child.utility - mean_utility), weight)
+        counted += adjusted
+        utility += adjusted * child.utility
+        utility_sq += adjusted * child.utility_sq
+        win_loss += adjusted * child.win_loss
+        no_result += adjusted * child.no_result
+        score += adjusted * child.score
+        score_sq += adjusted * child.score_sq
+        lead += adjusted * child.lead
+        weight_sq += (adjusted / child.weight) * (adjusted / child.weight) * child.weight_sq
 
-    # Trust moves weight between the children, and leaves their total as it was.
+    # Value weighting only moves weight between the children, so their total is restored.
     scale = total / counted if counted > 0 else 0.0
     if node.bias != NONE and counted > 0:
         bias_weight = double(np.float32(math.pow(searched, workspace.subtree_value_bias_weight_exponent)))
@@ -172,11 +175,12 @@ def refresh_node(workspace: Workspace, search: Search, graph: Graph, node_index:
 
 @inner
 def back_up(workspace: Workspace, search: Search, graph: Graph) -> None:
-    """Count a finished playout on every edge of its path, from the leaf up."""
+    """Add a finished playout's visit to every edge and node on its path, from the leaf up, and recompute the nodes."""
     for depth in range(search.depth - 1, -1, -1):
-        node_index = search.path[depth, 0]
-        graph.edges[search.path[depth, 1]].visits += 1
+        node_index: int = search.path[depth, 0]
+        edge_index: int = search.path[depth, 1]
+        graph.edges[edge_index].visits += 1
         graph.nodes[node_index].visits += 1
-        refresh_node(workspace, search, graph, node_index)
+        recompute_node(workspace, search, graph, node_index)
     search.playouts_left -= 1
     workspace.playouts += 1

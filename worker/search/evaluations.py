@@ -1,4 +1,4 @@
-"""Turning a net's raw outputs into an evaluation, and the cache of evaluations."""
+"""Converts a net's raw outputs into an evaluation, and reads and writes the evaluation cache."""
 
 import math
 
@@ -17,7 +17,7 @@ from katafleet.nn.batch import (
     WINLOSS_ERROR,
 )
 from katafleet.worker.jit import double, inner
-from katafleet.worker.native import count_up, give_back, try_to_take
+from katafleet.worker.native import fetch_and_increment, try_lock_flag, unlock_flag
 from katafleet.worker.search.records import (
     EVALUATING,
     NET_LEAD,
@@ -43,6 +43,7 @@ def _softplus(x: float) -> float:
 
 @inner
 def _expected_error(version: int, raw: float, multiplier: float, early_multiplier: float) -> float:
+    """Decode a raw short-term error. The formula depends on the net's version."""
     if version >= 14:
         return _softplus(raw * 0.5) * math.sqrt(multiplier)
     if version >= 10:
@@ -52,14 +53,14 @@ def _expected_error(version: int, raw: float, multiplier: float, early_multiplie
 
 @inner
 def mix_in_optimism(logits: NDArray[np.float32], length: int, optimism: float) -> None:
-    """`logits` [2P] has the main policy's and then the optimistic one's. The first half becomes their mix."""
+    """Blend the optimistic policy's logits, the second half of `logits` [2P], into the main policy's in the first."""
     for index in range(length):
         logits[index] += (logits[length + index] - logits[index]) * np.float32(optimism)
 
 
 @inner
 def policy_temperature(workspace: Workspace, search: Search) -> float:
-    """For the evaluation that the search waits for. It acts only within a search."""
+    """Return the policy temperature of the pending evaluation. It is 1 for an evaluation outside a search."""
     return 1.0 if search.stage == EVALUATING else workspace.nn_policy_temperature
 
 
@@ -102,30 +103,30 @@ def read_outputs(workspace: Workspace, search: Search, logits: NDArray[np.float3
 
 
 @inner
-def recall(workspace: Workspace, cache: Cache, key: np.uint64) -> bool:
-    """Fill `workspace.evaluation` from the cache, if it has the key."""
+def cache_lookup(workspace: Workspace, cache: Cache, key: np.uint64) -> bool:
+    """Copy this key's cached evaluation to `workspace.evaluation`, and return whether there was one."""
     if len(cache.keys) == 0:
         return False
     entry = cache.table[key % np.uint64(len(cache.table))]
-    if cache.keys[entry] != key or not try_to_take(cache.in_use, entry):
+    if cache.keys[entry] != key or not try_lock_flag(cache.in_use, entry):
         return False
     found: bool = cache.keys[entry] == key  # another thread may have been writing it
     if found:
         for i in range(cache.evaluations.shape[1]):
             workspace.evaluation[i] = cache.evaluations[entry, i]
-    give_back(cache.in_use, entry)
+    unlock_flag(cache.in_use, entry)
     return found
 
 
 @inner
-def remember(workspace: Workspace, cache: Cache, key: np.uint64) -> None:
-    """Put `workspace.evaluation` in the cache, in place of its oldest entry."""
+def cache_store(workspace: Workspace, cache: Cache, key: np.uint64) -> None:
+    """Store `workspace.evaluation` in the cache over its oldest entry, unless another thread has that entry locked."""
     if len(cache.keys) == 0:
         return
-    entry = count_up(cache.writes) % len(cache.keys)
-    if try_to_take(cache.in_use, entry):
+    entry = fetch_and_increment(cache.writes) % len(cache.keys)
+    if try_lock_flag(cache.in_use, entry):
         cache.keys[entry] = key
         for i in range(cache.evaluations.shape[1]):
             cache.evaluations[entry, i] = workspace.evaluation[i]
-        give_back(cache.in_use, entry)
+        unlock_flag(cache.in_use, entry)
         cache.table[key % np.uint64(len(cache.table))] = entry

@@ -1,4 +1,4 @@
-"""The searches of a worker's games, behind the requests and results of `worker.search.requests`."""
+"""`Forest`, which holds the searches of a worker's games, and converts their requests and results for the kernels."""
 
 import hashlib
 import struct
@@ -37,7 +37,7 @@ _SEARCH_BYTES, _ROOT_MOVE_BYTES = r.Search.dtype.itemsize, r.RootMove.dtype.item
 
 
 class _StoredMoves(RootMoves):
-    """Makes each array when it is asked for, as most never are."""
+    """A `RootMoves` that builds each array only on access, since most are never read."""
 
     def __init__(self, records: bytes) -> None:
         self._records = np.frombuffer(records, r.RootMove.dtype)
@@ -50,7 +50,7 @@ class _StoredMoves(RootMoves):
 
 
 def forced_modes(config: Config, of_net: AreaModes) -> AreaModes:
-    """The config's, and the net's where it says `auto`."""
+    """Return the area modes to play with: the config's, or the net's where the config says `auto`."""
     search = config.search
     forced = search.always_compute_pass_alive_under_suicide_rules, search.exclude_territory_adjacent_to_atari
     return AreaModes(*(own if mode is None else mode for mode, own in zip(forced, of_net, strict=True)))
@@ -58,11 +58,12 @@ def forced_modes(config: Config, of_net: AreaModes) -> AreaModes:
 
 @dataclass(frozen=True, eq=False)
 class NetTraits:
-    """What the search must know of the net that answers it."""
+    """The properties of a net that the search needs."""
 
     scales: RecordArray[r.OutputScales]
-    """[1]"""
+    """[1]. How to decode the net's raw outputs."""
     cache_salt: int
+    """A value that is mixed into cache keys, so that different nets do not share entries."""
     pass_alive_under_suicide_rules: bool
     exclude_territory_adjacent_to_atari: bool = False
 
@@ -78,7 +79,7 @@ class NetTraits:
         modes = forced_modes(
             config, AreaModes(net.pass_alive_under_suicide_rules, net.exclude_territory_adjacent_to_atari)
         )
-        # Bots that play one net in different precisions, or under different editions, must not share its answers.
+        # Bots that use one net with different precisions or config revisions must not share cached evaluations.
         salt = int(net.sha256[:15], 16) ^ zlib.crc32((config.evaluator.nn_precision or "").encode(), config.revision)
         return NetTraits(scales, salt, *modes)
 
@@ -86,8 +87,8 @@ class NetTraits:
 class Forest:
     """Writes each game's request to the memory that the search threads work in, and reads its result from there.
 
-    Games are numbered from 0. Between `start` and `result`, a `Dispatcher` has the game. A request names one of `bots`,
-    which by default is the config's search alone, and one of the game's `trees`, of which there are one or two.
+    Games are numbered from 0. Between `start` and `result`, a `Dispatcher` owns the game. A request names one of
+    `bots`, which defaults to the config's search settings alone, and one of the game's one or two `trees`.
     """
 
     def __init__(
@@ -105,7 +106,7 @@ class Forest:
         if trees not in (1, 2):
             raise ValueError(f"a game has one tree or two, not {trees}")
         self.games, self.threads, self.frame = games, threads, frame
-        self._most_visits, self._trees = most_visits, trees
+        self._max_visits, self._trees = most_visits, trees
         self.bots = tuple(bots) or (config.search,)
         self.memory = memory = new_forest_memory(
             config,
@@ -114,21 +115,21 @@ class Forest:
             trees=trees,
             threads=threads,
             frame=frame,
-            most_visits=most_visits,
+            max_visits=most_visits,
             cache_entries=cache_entries,
         )
-        # Views are made once, since making one takes as long as using it.
+        # These views are created once, since creating one takes as long as using it.
         self._search_bytes = memory.searches.view(np.uint8).data
         self._roots = [memory.positions[game : game + 1] for game in range(games)]
         self._numbers, self._net_policies = memory.results["numbers"], memory.results["net_policy"]
         self._root_moves = memory.results["moves"].view(np.uint8)
         self._requests: dict[int, Request] = {}
         self._nets: dict[int, NetTraits] = {}
-        self._graph_terms: dict[int, tuple[NetTraits, Stakes, int]] = {}
-        """By graph: the net, stakes and bot of its last search."""
+        self._last_searches: dict[int, tuple[NetTraits, Stakes, int]] = {}
+        """The net, stakes and bot of each graph's last search. A graph is kept only if all three stay the same."""
         self._graph_in_use = [threads + game * trees for game in range(games)]
         self._graph_sizes = np.zeros((threads + games * trees, 2), np.int32)
-        """[graphs, 2]. The nodes and edges of a graph while its game works in the other."""
+        """[graphs, 2]. A graph's node and edge counts, saved while its game searches in its other tree."""
         text = config.evaluator.nn_rand_seed or ""
         self._seed_salt = int.from_bytes(hashlib.sha256(text.encode()).digest()[:8])
 
@@ -141,6 +142,7 @@ class Forest:
         return int(self.memory.workspaces["playouts"].sum())
 
     def start(self, game: int, request: Request, net: NetTraits) -> None:
+        """Check a game's next request and write it to the search memory. `Dispatcher.send` then runs it."""
         position, stakes = request.position, request.stakes
         if position.width > self.frame or position.height > self.frame:
             raise ValueError(f"a {position.width}x{position.height} board does not fit a frame of {self.frame}")
@@ -153,11 +155,11 @@ class Forest:
             warming_up, plain_root, lcb_picks_move = False, True, False
         else:
             visits = request.visits
-            if not 1 <= visits <= self._most_visits:
-                raise ValueError(f"a search of {visits} visits was asked of graphs for {self._most_visits}")
+            if not 1 <= visits <= self._max_visits:
+                raise ValueError(f"a search of {visits} visits was asked of graphs for {self._max_visits}")
             graph = self._use_tree(game, request.tree)
-            keeps = request.keep_tree and self._graph_terms.get(graph) == (net, stakes, bot)
-            self._graph_terms[graph] = net, stakes, bot
+            keeps = request.keep_tree and self._last_searches.get(graph) == (net, stakes, bot)
+            self._last_searches[graph] = net, stakes, bot
             start = r.NEW_GRAPH if not keeps else r.SUBTREE if self._trees == 1 else r.DEEP_SUBTREE
             hint_move, view_seed = request.hint_move, request.view_seed
             warming_up = request.warm_up and not keeps and visits > WARM_UP_VISITS
@@ -192,7 +194,7 @@ class Forest:
         )
 
     def _use_tree(self, game: int, tree: int) -> int:
-        """Returns its graph's place in the memory."""
+        """Switch the game to one of its trees, and return that tree's index in `memory.graphs`."""
         if not 0 <= tree < self._trees:
             raise ValueError(f"tree {tree} was asked of games with {self._trees}")
         graph, last = self.threads + game * self._trees + tree, self._graph_in_use[game]
@@ -209,6 +211,7 @@ class Forest:
         return isinstance(request, SearchRequest) and self.bots[request.bot].uses_optimism
 
     def result(self, game: int) -> Result:
+        """Return the result of the game's request, once `Dispatcher.receive` has returned the game."""
         request, numbers = self._requests.pop(game), self._numbers[game].tolist()
         net_values = Values(*numbers[r.NET_VALUES : r.NET_VALUES + r.VALUE_COUNT])
         net_policy = self._net_policies[game].copy()
@@ -221,7 +224,7 @@ class Forest:
             entropy = numbers[r.POLICY_ENTROPY]
             return EvalResult(net_values, net_policy, ownership, variance_time, winloss_error, score_error, entropy)
 
-        # As bytes, since NumPy copies records field by field.
+        # The moves are copied as bytes, since NumPy would copy records field by field.
         moves = self._root_moves[game, : int(numbers[r.MOVE_COUNT]) * _ROOT_MOVE_BYTES].tobytes()
         return SearchResult(
             move=int(numbers[r.CHOSEN_MOVE]),

@@ -1,4 +1,4 @@
-"""Making and finding the nodes, edges and bias records of one game's graph."""
+"""Creates and looks up the nodes, edges and bias records of one game's graph."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,10 +9,11 @@ from katafleet.worker.search.records import NONE, Bias, Graph, Graphs, Node, Sea
 
 
 @inner
-def graph_of(graphs: Graphs, place: int, thread: int) -> Graph:
-    nodes, edges, errors = graphs.nodes[place], graphs.edges[place], graphs.errors[place]
+def graph_of(graphs: Graphs, index: int, thread: int) -> Graph:
+    """Return one graph's arrays, together with the policy pool of its thread."""
+    nodes, edges, errors = graphs.nodes[index], graphs.edges[index], graphs.errors[index]
     policies, free_rows = graphs.policies[thread], graphs.free_rows[thread]
-    return Graph(nodes, edges, graphs.node_table[place], graphs.biases[place], errors, policies, free_rows)
+    return Graph(nodes, edges, graphs.node_table[index], graphs.biases[index], errors, policies, free_rows)
 
 
 @inner
@@ -23,6 +24,7 @@ def free_policy_row(workspace: Workspace, graph: Graph, node_index: int) -> None
 
 @inner
 def new_node(workspace: Workspace, search: Search, graph: Graph, key: np.uint64, white_moves: bool) -> int:
+    """Append an unevaluated node with a row from the policy pool, and return its index."""
     index = search.node_count
     search.node_count += 1
     node = graph.nodes[index]
@@ -51,38 +53,40 @@ def copy_node(graph: Graph, target: int, source: int) -> None:
 
 
 @inner
-def node_place(nodes: RecordArray[Node], node_table: NDArray[np.int32], key: np.uint64) -> int:
-    """Where in the table the node with this key is, or else would go."""
+def node_slot(nodes: RecordArray[Node], node_table: NDArray[np.int32], key: np.uint64) -> int:
+    """Return the slot of `node_table` that holds the node with this key, or the free slot where it would go."""
     mask = len(node_table) - 1
-    place = int(np.int64(key & np.uint64(mask)))
-    while node_table[place] != 0 and nodes[node_table[place]].key != key:
-        place = (place + 1) & mask
-    return place
+    slot = int(np.int64(key & np.uint64(mask)))
+    while node_table[slot] != 0 and nodes[np.int32(node_table[slot])].key != key:
+        slot = (slot + 1) & mask
+    return slot
 
 
 @inner
 def find_or_add_bias(biases: RecordArray[Bias], pattern: np.uint64) -> int:
+    """Return the index of this pattern's bias record, which is created if it is missing."""
     key = pattern | np.uint64(1 << 63)
     mask = len(biases) - 1
-    place = int(np.int64(key & np.uint64(mask)))
-    while biases[place].key != key:
-        if biases[place].key == 0:
-            biases[place].key = key
-            biases[place].error = biases[place].weight = 0.0
+    slot = int(np.int64(key & np.uint64(mask)))
+    while biases[slot].key != key:
+        if biases[slot].key == 0:
+            biases[slot].key = key
+            biases[slot].error = biases[slot].weight = 0.0
         else:
-            place = (place + 1) & mask
-    return place
+            slot = (slot + 1) & mask
+    return slot
 
 
 @inner
 def clear_tables(graph: Graph) -> None:
-    for place in range(len(graph.node_table)):
-        graph.node_table[place] = 0
-        graph.biases[place].key = np.uint64(0)
+    for slot in range(len(graph.node_table)):
+        graph.node_table[slot] = 0
+        graph.biases[slot].key = np.uint64(0)
 
 
 @inner
 def edge_block_length(edge_count: int) -> int:
+    """Return the length of the block that holds this many edges: 0, or a power of two from 2 up."""
     length = 0 if edge_count == 0 else 2
     while length < edge_count:
         length *= 2
@@ -91,6 +95,7 @@ def edge_block_length(edge_count: int) -> int:
 
 @inner
 def find_next_move(node: Node, policy: NDArray[np.float32]) -> None:
+    """Set the node's `next_index` and `next_prior` to the likeliest move that has no edge yet."""
     best, best_prior = NONE, np.float32(-1)
     for index in range(len(policy)):
         if policy[index] > best_prior:
@@ -100,7 +105,10 @@ def find_next_move(node: Node, policy: NDArray[np.float32]) -> None:
 
 @inner
 def add_edge(search: Search, graph: Graph, node_index: int, move: int, child: int) -> int:
-    """Give the node's next move an edge. A node's edges stay side by side, since every visit reads them all."""
+    """Add an edge for the node's next move, and return its index.
+
+    A node's edges are kept contiguous, since every visit reads them all.
+    """
     node, edges = graph.nodes[node_index], graph.edges
     if node.edge_count == edge_block_length(node.edge_count):
         for i in range(node.edge_count):
@@ -119,7 +127,7 @@ def add_edge(search: Search, graph: Graph, node_index: int, move: int, child: in
 
 @inner
 def set_priors(workspace: Workspace, graph: Graph, node_index: int) -> None:
-    """Take up the full policy that has just been written to the node's row of `policies`."""
+    """Move the priors of the node's existing edges out of the full policy just written to its row of `policies`."""
     node = graph.nodes[node_index]
     policy = graph.policies[node.policy_row]
     for i in range(node.edge_count):

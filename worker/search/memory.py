@@ -1,4 +1,4 @@
-"""Allocating the records of `worker.search.records`, and how much memory they take."""
+"""Allocates the arrays of `worker.search.records`, and computes how much memory they take."""
 
 import math
 from collections.abc import Sequence
@@ -17,16 +17,16 @@ from katafleet.worker.search.records import (
     NET_POLICY,
     NONE,
     SORTING_COLUMNS,
-    TABLE_PLACES_PER_ENTRY,
+    TABLE_SLOTS_PER_ENTRY,
     Bias,
     Cache,
     Edge,
     ExpectedErrors,
     ForestMemory,
     Graphs,
+    NetBuffers,
     Node,
     ResultRecord,
-    Rows,
     Search,
     Workspace,
 )
@@ -36,35 +36,37 @@ from katafleet.worker.search.tables import cdf_table, score_table
 _Layout = list[tuple[tuple[int, ...], np.dtype[Any]]]
 
 
-def node_capacity(most_visits: int) -> int:
+def node_capacity(max_visits: int) -> int:
+    """Return the number of nodes that a graph needs for searches of up to this many visits."""
     # Through transpositions, a kept subtree can hold more nodes than its root has visits.
-    return most_visits + most_visits // 8 + 32
+    return max_visits + max_visits // 8 + 32
 
 
-def _graph_layout(games: int, threads: int, most_visits: int, frame: int, trees: int, errors: bool) -> _Layout:
-    nodes = node_capacity(most_visits)
-    places = 1 << (nodes + nodes // 2).bit_length()
+def _graph_layout(games: int, threads: int, max_visits: int, frame: int, trees: int, errors: bool) -> _Layout:
+    """Return the shape and dtype of each array in `Graphs`."""
+    nodes = node_capacity(max_visits)
+    slots = 1 << (nodes + nodes // 2).bit_length()
     graphs, pool = threads + games * trees, math.ceil(games / threads) * trees * nodes
     return [
         ((graphs, nodes), Node.dtype),
         ((graphs, EDGES_PER_NODE * nodes), Edge.dtype),
-        ((graphs, places), np.dtype(np.int32)),
-        ((graphs, places), Bias.dtype),
+        ((graphs, slots), np.dtype(np.int32)),
+        ((graphs, slots), Bias.dtype),
         ((graphs, nodes if errors else 0), ExpectedErrors.dtype),
         ((threads, pool, frame * frame + 1), np.dtype(np.float32)),
         ((threads, pool), np.dtype(np.int32)),
     ]
 
 
-def bytes_per_game(most_visits: int, frame: int) -> int:
-    """At worst, when every game is at the end of its largest search. Uncertainty weights add 8 bytes to a node."""
-    layout = _graph_layout(1, 1, most_visits, frame, trees=1, errors=False)
+def bytes_per_game(max_visits: int, frame: int) -> int:
+    """Return a game's peak memory, at the end of its largest search. Uncertainty weights add 8 bytes to a node."""
+    layout = _graph_layout(1, 1, max_visits, frame, trees=1, errors=False)
     graph = sum(math.prod(shape[1:]) * dtype.itemsize for shape, dtype in layout)
     return graph + Search.dtype.itemsize + PositionRecord.dtype.itemsize + ResultRecord.dtype.itemsize
 
 
 def bytes_per_cache_entry(frame: int) -> int:
-    return 4 * (NET_POLICY + frame * frame + 1 + TABLE_PLACES_PER_ENTRY) + 9  # the key and the lock
+    return 4 * (NET_POLICY + frame * frame + 1 + TABLE_SLOTS_PER_ENTRY) + 9  # the key and the lock
 
 
 def new_forest_memory(
@@ -75,29 +77,29 @@ def new_forest_memory(
     trees: int,
     threads: int,
     frame: int,
-    most_visits: int,
+    max_visits: int,
     cache_entries: int,
 ) -> ForestMemory:
-    layout = _graph_layout(games, threads, most_visits, frame, trees, any(bot.use_uncertainty for bot in bots))
+    layout = _graph_layout(games, threads, max_visits, frame, trees, any(bot.use_uncertainty for bot in bots))
     workspaces = _new_workspaces(threads, frame)
     return ForestMemory(
         workspaces=workspaces,
         workspace_words=workspaces.view(np.uint64).reshape(threads, -1),
         settings=settings_words(bots, cycle(revision.evaluator.nn_randomize for revision in config.revisions)),
         scratches=new_scratch(threads=threads),
-        sorting=np.zeros((threads, node_capacity(most_visits), SORTING_COLUMNS), np.int32),
+        sorting=np.zeros((threads, node_capacity(max_visits), SORTING_COLUMNS), np.int32),
         positions=PositionRecord.zeros(games + threads),
         graphs=Graphs(*(aligned_zeros(shape, dtype) for shape, dtype in layout)),
         searches=Search.zeros(games),
         results=ResultRecord.zeros(games),
-        rows=Rows.of(*host_buffers(games, frame, optimistic=any(bot.uses_optimism for bot in bots))),
+        rows=NetBuffers.of(*host_buffers(games, frame, optimistic=any(bot.uses_optimism for bot in bots))),
         cache=_new_cache(cache_entries, frame),
     )
 
 
 def _new_cache(entries: int, frame: int) -> Cache:
     return Cache(
-        table=np.zeros(TABLE_PLACES_PER_ENTRY * entries, np.int32),
+        table=np.zeros(TABLE_SLOTS_PER_ENTRY * entries, np.int32),
         keys=np.zeros(entries, np.uint64),
         evaluations=np.zeros((entries, NET_POLICY + frame * frame + 1), np.float32),
         in_use=np.zeros(entries, np.uint8),

@@ -1,4 +1,4 @@
-"""One playout: from the root down to a node that needs the net, or to one whose value is known."""
+"""Runs one playout, from the root down to a node that needs the net or whose value is already known."""
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from katafleet.worker.go import (
 )
 from katafleet.worker.jit import inner
 from katafleet.worker.search.backup import add_leaf_visit, add_net_visit, back_up
-from katafleet.worker.search.graph import add_edge, find_or_add_bias, new_node, node_place
+from katafleet.worker.search.graph import add_edge, find_or_add_bias, new_node, node_slot
 from katafleet.worker.search.records import (
     EXPANDING,
     MAX_DEPTH,
@@ -39,6 +39,7 @@ from katafleet.worker.search.weights import final_weight
 def _add_final_visit(
     workspace: Workspace, search: Search, node: Node, position: PositionRecord, scratch: Scratch
 ) -> None:
+    """Add a visit with the exact result to the node of a finished game."""
     win_loss = score = score_sq = 0.0
     no_result = 1.0 if position.no_result else 0.0
     if not position.no_result:
@@ -49,7 +50,7 @@ def _add_final_visit(
         score = counted + white_draw_adjustment(position, search.white_draw_wins)
         score_sq = counted * counted
         if counted == np.floor(counted):
-            # A whole score stands for the half points on either side of it, mixed as a draw is.
+            # An integer score is treated as a mix of the half points on either side, weighted by a draw's value.
             score_sq = (counted - 0.5) * (counted - 0.5) + 2.0 * counted * search.white_draw_wins
     utility = outcome_utility(workspace, search, win_loss, no_result, score, score_sq)
     add_leaf_visit(node, final_weight(workspace, search), utility, win_loss, no_result, score, score_sq, score)
@@ -65,17 +66,17 @@ def _reach_child(
     position: PositionRecord,
     scratch: Scratch,
 ) -> int:
-    """Play a move that has no edge yet. The node that it leads to is new, unless another move order got there first."""
+    """Play a move that has no edge yet, and return the node it leads to. It is new unless this is a transposition."""
     shares_bias = workspace.subtree_value_bias_factor != 0 and position.turn >= 1 and move != PASS
     pattern = local_pattern_hash(position, move) if shares_bias else np.uint64(0)
     play(position, move)
     key = graph_hash(parent.key, position, workspace.graph_search_rep_bound, search.white_draw_wins, scratch)
-    place = node_place(graph.nodes, graph.node_table, key)
-    if graph.node_table[place] != 0:
-        return int(graph.node_table[place])
+    slot = node_slot(graph.nodes, graph.node_table, key)
+    if graph.node_table[slot] != 0:
+        return int(graph.node_table[slot])
     child = new_node(workspace, search, graph, key, position.to_move == WHITE)
     if workspace.use_graph_search:
-        graph.node_table[place] = child
+        graph.node_table[slot] = child
     if shares_bias:
         graph.nodes[child].bias = find_or_add_bias(graph.biases, pattern)
     return child
@@ -93,7 +94,11 @@ def _is_on_path(search: Search, node_index: int) -> bool:
 def play_out(
     workspace: Workspace, search: Search, graph: Graph, root: PositionRecord, position: PositionRecord, scratch: Scratch
 ) -> int:
-    """Returns PLAYING_OUT if the playout is over, or else the stage in which `search.leaf`, at `position`, waits."""
+    """Run one playout, and return the search's next stage.
+
+    That is PLAYING_OUT if the playout has been backed up. Otherwise it is EXPANDING or REPAIRING, and the node
+    `search.leaf`, whose position is left in `position`, needs an evaluation.
+    """
     nodes, edges = graph.nodes, graph.edges
     copy_position(position, root)
     search.depth = 0
@@ -123,7 +128,7 @@ def play_out(
         search.path[search.depth, 0], search.path[search.depth, 1] = index, edge
         search.depth += 1
         index = edges[edge].child
-        # A child with visits to spare, got through other parents, needs no new evaluation to count once more here.
+        # If the child has more visits than this edge, through other parents, the edge catches up without an evaluation.
         if edges[edge].visits < nodes[index].visits or _is_on_path(search, index):
             break
         if search.depth >= MAX_DEPTH and nodes[index].visits > 0:

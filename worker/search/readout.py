@@ -1,4 +1,8 @@
-"""From a finished search to the move to play and the training targets. C is the number of the root's edges."""
+"""Computes the move to play and the training targets from a finished search.
+
+C is the number of the root's edges. A move's *merit* is KataGo's play selection value: its weight in visits, after
+forced visits are pruned and the move with the best lower confidence bound (LCB) is boosted.
+"""
 
 import math
 
@@ -11,21 +15,21 @@ from katafleet.worker.jit import double, inner
 from katafleet.worker.kernel_records import RecordArray
 from katafleet.worker.search import records as r
 from katafleet.worker.search.records import Node, ResultRecord, RootMove, Search, Workspace
-from katafleet.worker.search.root import faded
+from katafleet.worker.search.root import decayed_temperature
 from katafleet.worker.search.selection import edge_weight, exploration
 from katafleet.worker.search.utility import utility_range, utility_with_bonus
 
 Floats = NDArray[np.float64]
 
-SMALLEST_TOP_TARGET = 10
-_MAX_WIDENING = 5
-_COLDEST = 1e-4
+MIN_TOP_TARGET = 10
+_MAX_RADIUS_RATIO = 5
+_MIN_TEMPERATURE = 1e-4
 """At this temperature or below, the best move is always played."""
 
 
 @inner
 def _list_moves(workspace: Workspace, search: Search, graph: r.Graph, moves: RecordArray[RootMove]) -> None:
-    """Fill `moves` [C], but for the targets and the earned weights."""
+    """Fill every field of `moves` [C] except `policy_target` and `earned_weight`."""
     root = graph.nodes[r.ROOT]
     widest = utility_range(workspace)
     for i in range(len(moves)):
@@ -38,18 +42,25 @@ def _list_moves(workspace: Workspace, search: Search, graph: r.Graph, moves: Rec
         white_utility = utility_with_bonus(workspace, search, child, edge.move)
         entry.mover_utility = white_utility if root.white_moves else -white_utility
 
-        # A sample of the widest possible spread is mixed in, with a weight that fades fast as visits come.
+        # The variance includes a prior sample with the widest possible spread, whose weight falls fast with visits.
         weight = entry.weight = edge_weight(edge, child)
         weight_sq = child.weight_sq * (edge.visits / max(child.visits, 1))
-        doubt = weight * (weight_sq / (weight * weight)) ** 3
-        variance = max(child.utility_sq - child.utility**2, 1e-8) + widest**2 * doubt / (weight + doubt)
-        radius = workspace.lcb_stdevs * math.sqrt(variance * (weight_sq + doubt * doubt)) / (weight + doubt)
+        prior_weight = weight * (weight_sq / (weight * weight)) ** 3
+        variance = max(child.utility_sq - child.utility**2, 1e-8) + widest**2 * prior_weight / (weight + prior_weight)
+        radius = (
+            workspace.lcb_stdevs
+            * math.sqrt(variance * (weight_sq + prior_weight * prior_weight))
+            / (weight + prior_weight)
+        )
         entry.mover_lcb = entry.mover_utility - radius
 
 
 @inner
-def _take_back_forced_visits(workspace: Workspace, root: Node, moves: RecordArray[RootMove]) -> float:
-    """Leave each move only the weight at which it would be as urgent as the leader. Returns the leader's weight."""
+def _prune_forced_visits(workspace: Workspace, root: Node, moves: RecordArray[RootMove]) -> float:
+    """Set each move's `earned_weight`, and return the leading move's weight.
+
+    This is KataGo's policy target pruning: a move keeps only the weight at which its PUCT value equals the leader's.
+    """
     leader, best, total = moves[0], -math.inf, 0.0
     for i in range(len(moves)):
         entry = moves[i]
@@ -72,6 +83,7 @@ def _take_back_forced_visits(workspace: Workspace, root: Node, moves: RecordArra
 
 @inner
 def _favour_best_lcb(workspace: Workspace, moves: RecordArray[RootMove], leader_weight: float, merits: Floats) -> None:
+    """Boost the merit of the move with the best LCB, among the moves with enough visits."""
     best, best_lcb = 0, -math.inf
     for i in range(len(moves)):
         eligible = merits[i] > 0 and merits[i] >= workspace.min_visit_prop_for_lcb * leader_weight
@@ -79,18 +91,18 @@ def _favour_best_lcb(workspace: Workspace, moves: RecordArray[RootMove], leader_
             best, best_lcb = i, moves[i].mover_lcb
     if best == 0 and not workspace.use_non_buggy_lcb:
         return
-    # Against each rival, by how many times could the interval widen before the rival's bound won?
+    # The boost over each rival grows with the lead in LCB, measured against the rival's confidence radius.
     for i in range(len(moves)):
         lead, radius = moves[best].mover_lcb - moves[i].mover_lcb, moves[i].mover_utility - moves[i].mover_lcb
         if lead > 0:
-            widening = (radius + lead) / (radius + lead / _MAX_WIDENING)
-            merits[best] = max(merits[best], widening * widening * merits[i])
+            ratio = (radius + lead) / (radius + lead / _MAX_RADIUS_RATIO)
+            merits[best] = max(merits[best], ratio * ratio * merits[i])
         elif lead == 0:
             merits[best] = max(merits[best], merits[i])
 
 
 @inner
-def _largest(merits: Floats) -> int:
+def _argmax(merits: Floats) -> int:
     best = 0
     for i in range(len(merits)):
         if merits[i] > merits[best]:
@@ -107,36 +119,41 @@ def _sum(merits: Floats) -> float:
 
 
 @inner
-def _drop_stragglers(workspace: Workspace, merits: Floats) -> None:
-    most = merits[_largest(merits)] / r.STRAGGLER_RATIO
-    subtracted, lightest = min(workspace.chosen_move_subtract, most), min(workspace.chosen_move_prune, most)
+def _prune_low_merits(workspace: Workspace, merits: Floats) -> None:
+    """Apply `chosenMovePrune` and `chosenMoveSubtract` to the merits."""
+    cap = merits[_argmax(merits)] / r.PRUNE_CAP_DIVISOR
+    subtracted, min_merit = min(workspace.chosen_move_subtract, cap), min(workspace.chosen_move_prune, cap)
     for i in range(len(merits)):
-        merits[i] = 0.0 if merits[i] < lightest else max(merits[i] - subtracted, 0.0)
+        merits[i] = 0.0 if merits[i] < min_merit else max(merits[i] - subtracted, 0.0)
 
 
 @inner
-def _weigh(
+def _compute_merits(
     workspace: Workspace, moves: RecordArray[RootMove], leader_weight: float, by_lcb: bool, merits: Floats
 ) -> None:
-    """Fill `merits` [C] with how much each move deserves to be played, in units of visits."""
+    """Compute the moves' `merits` [C], with the LCB boost if `by_lcb` is set and the bot uses it."""
     for i in range(len(moves)):
         merits[i] = moves[i].earned_weight
     if by_lcb and workspace.use_lcb_for_selection:
         _favour_best_lcb(workspace, moves, leader_weight, merits)
-    _drop_stragglers(workspace, merits)
+    _prune_low_merits(workspace, merits)
 
 
 @inner
 def policy_target(merit: float, top_merit: float) -> int:
-    scale = min(max(top_merit, SMALLEST_TOP_TARGET), LARGEST_TOP_TARGET) / top_merit
+    """Round a merit to a policy target, scaled so that the top move's target is within its allowed range."""
+    scale = min(max(top_merit, MIN_TOP_TARGET), LARGEST_TOP_TARGET) / top_merit
     return math.floor(merit * scale + 0.5)
 
 
 @inner
 def draw_move(merits: Floats, temperature: float, only_below: float, uniform: float) -> int:
-    """An index into `merits`, which it spoils. The temperature acts on the part of a probability below `only_below`."""
-    best = _largest(merits)
-    if temperature <= _COLDEST and only_below >= 1:
+    """Sample an index in proportion to `merits`, which are overwritten.
+
+    The temperature applies only to the part of each probability that is below `only_below`.
+    """
+    best = _argmax(merits)
+    if temperature <= _MIN_TEMPERATURE and only_below >= 1:
         return best
     top = merits[best]
     knee = min(0.0, math.log(max(only_below, 1e-50) * _sum(merits) / top))
@@ -162,8 +179,8 @@ def _entropy(probabilities: NDArray[np.float32]) -> float:
 
 
 @inner
-def _describe_merits(merits: Floats, moves: RecordArray[RootMove], numbers: Floats) -> None:
-    """Their entropy, and their Kullback-Leibler divergence from what the net expected."""
+def _write_merit_statistics(merits: Floats, moves: RecordArray[RootMove], numbers: Floats) -> None:
+    """Write to `numbers` the entropy of the merits, and their Kullback-Leibler divergence from the priors."""
     total = _sum(merits)
     entropy = surprise = 0.0
     for i in range(len(merits)):
@@ -178,12 +195,14 @@ def _describe_merits(merits: Floats, moves: RecordArray[RootMove], numbers: Floa
 def _put_values(
     out: Floats, win: float, loss: float, no_result: float, score: float, score_sq: float, lead: float
 ) -> None:
+    """Write the fields of `Values` to the start of `out`."""
     out[0], out[1], out[2] = win, loss, no_result
     out[3], out[4], out[5] = score, math.sqrt(max(0.0, score_sq - score * score)), lead
 
 
 @inner
 def _read_evaluation(workspace: Workspace, search: Search, result: ResultRecord) -> None:
+    """Copy the net's evaluation of the root to the result."""
     net, numbers = workspace.weights, result.numbers
     for i in range(r.NET_POLICY):
         net[i] = search.root_evaluation[i]
@@ -209,8 +228,8 @@ def _read_root(root: Node, numbers: Floats) -> None:
 
 
 @inner
-def _weigh_by_policy(workspace: Workspace, search: Search, moves: RecordArray[RootMove]) -> int:
-    """A search of one visit has only the policy to go by. Lists the allowed moves, and returns their number."""
+def _merits_from_policy(workspace: Workspace, search: Search, moves: RecordArray[RootMove]) -> int:
+    """List the allowed moves with their priors as merits, and return their number. It serves a root with no edges."""
     count = 0
     for index in range(workspace.policy_length):
         move = workspace.move_of_index[index]
@@ -218,13 +237,13 @@ def _weigh_by_policy(workspace: Workspace, search: Search, moves: RecordArray[Ro
             moves[count].move, moves[count].prior = move, search.root_priors[index]
             workspace.merits[count] = double(search.root_priors[index]) + 1e-50
             count += 1
-    _drop_stragglers(workspace, workspace.merits[:count])
+    _prune_low_merits(workspace, workspace.merits[:count])
     return count
 
 
 @inner
 def read_view(workspace: Workspace, search: Search, result: ResultRecord) -> None:
-    """Add to a search's RESULT the plain evaluation that followed it."""
+    """Add to a search's result the `NetView` from the plain evaluation that followed the search."""
     net, numbers = search.root_evaluation, result.numbers
     numbers[r.VIEW] = double(net[r.NET_WIN]) - double(net[r.NET_LOSS])
     numbers[r.VIEW + 1] = net[r.NET_SCORE]
@@ -233,7 +252,7 @@ def read_view(workspace: Workspace, search: Search, result: ResultRecord) -> Non
 
 @inner
 def read_out(workspace: Workspace, search: Search, graph: r.Graph, result: ResultRecord) -> None:
-    """Fill a RESULT from a finished request."""
+    """Fill the result record of a finished evaluation or search."""
     numbers, root = result.numbers, graph.nodes[r.ROOT]
     _read_evaluation(workspace, search, result)
     if search.start == r.NO_GRAPH:
@@ -242,20 +261,22 @@ def read_out(workspace: Workspace, search: Search, graph: r.Graph, result: Resul
     numbers[r.POLICY_ENTROPY] = _entropy(search.root_priors[: workspace.policy_length])
     _read_root(root, numbers[:])
 
-    count = root.edge_count or _weigh_by_policy(workspace, search, result.moves[:])
+    count = root.edge_count or _merits_from_policy(workspace, search, result.moves[:])
     moves, merits = result.moves[:count], workspace.merits[:count]
     if root.edge_count:
         _list_moves(workspace, search, graph, moves)
-        leader_weight = _take_back_forced_visits(workspace, root, moves)
-        _weigh(workspace, moves, leader_weight, True, merits)
-        top_merit = merits[_largest(merits)]
+        leader_weight = _prune_forced_visits(workspace, root, moves)
+        _compute_merits(workspace, moves, leader_weight, True, merits)
+        top_merit = merits[_argmax(merits)]
         for i in range(count):
             moves[i].policy_target = policy_target(merits[i], top_merit)
-        _describe_merits(merits, moves, numbers[:])
-        _weigh(workspace, moves, leader_weight, search.lcb_picks_move, merits)
+        _write_merit_statistics(merits, moves, numbers[:])
+        _compute_merits(workspace, moves, leader_weight, search.lcb_picks_move, merits)
     else:
-        _describe_merits(merits, moves, numbers[:])
+        _write_merit_statistics(merits, moves, numbers[:])
 
-    temperature = faded(search, workspace.chosen_move_temperature_early, workspace.chosen_move_temperature)
+    temperature = decayed_temperature(
+        search, workspace.chosen_move_temperature_early, workspace.chosen_move_temperature
+    )
     chosen = draw_move(merits, temperature, workspace.chosen_move_temperature_only_below_prob, search.move_draw)
     numbers[r.CHOSEN_MOVE] = moves[chosen].move

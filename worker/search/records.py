@@ -24,10 +24,10 @@ MAX_DEPTH = 1024
 EDGES_PER_NODE = 4
 """A node's edges move to a block twice as long when their block is full, so n edges use fewer than 4n entries."""
 
-TABLE_PLACES_PER_ENTRY = 8
+TABLE_SLOTS_PER_ENTRY = 8
 """A cached evaluation is lost when a later key takes its slot in the table. With 2, a tenth of the hits were lost."""
 
-STRAGGLER_RATIO = 64
+PRUNE_CAP_DIVISOR = 64
 """`chosenMoveSubtract` and `chosenMovePrune` are capped at the largest weight of any move, divided by this."""
 
 # An evaluation is an array of these values followed by a policy [P], which is -1 for an illegal move.
@@ -184,7 +184,7 @@ class Cache(NamedTuple):
     """The evaluation cache. It is a ring buffer of E entries, so memory is touched only as it fills. E may be 0."""
 
     table: NDArray[np.int32]
-    """[TABLE_PLACES_PER_ENTRY * E]. A hash table from a key to the entry in which it was last stored."""
+    """[TABLE_SLOTS_PER_ENTRY * E]. A hash table from a key to the entry in which it was last stored."""
     keys: NDArray[np.uint64]
     """[E]"""
     evaluations: NDArray[np.float32]
@@ -195,7 +195,7 @@ class Cache(NamedTuple):
     """[1]. The number of writes so far, which selects the next entry to overwrite."""
 
 
-class Rows(NamedTuple):
+class NetBuffers(NamedTuple):
     """A net's inputs and outputs: the arrays of `nn.batch`, as a tuple that kernels accept."""
 
     planes: NDArray[np.int32]
@@ -206,8 +206,8 @@ class Rows(NamedTuple):
     ownership: NDArray[np.float32]
 
     @staticmethod
-    def of(inputs: Inputs, outputs: Outputs) -> "Rows":
-        return Rows(**vars(inputs), **vars(outputs))
+    def of(inputs: Inputs, outputs: Outputs) -> "NetBuffers":
+        return NetBuffers(**vars(inputs), **vars(outputs))
 
 
 class OutputScales(KernelRecord):
@@ -426,6 +426,6 @@ class ForestMemory(NamedTuple):
     """[G]"""
     results: RecordArray[ResultRecord]
     """[G]"""
-    rows: Rows
+    rows: NetBuffers
     """[G]. The net's inputs and outputs for each game's pending evaluation."""
     cache: Cache

@@ -1,6 +1,6 @@
-"""What a game asks of the engine, and what it gets back.
+"""The requests that a game makes of the engine, and their results.
 
-A game is a generator: it yields a request and is sent the result. Moves are coded as in `worker.go`. C is the number
+A game is a generator: it yields a request and is sent the result. Moves are encoded as in `worker.go`. C is the number
 of moves that a search visited at its root.
 
 Requests and results are not frozen, since that makes them several times slower to build.
@@ -19,7 +19,7 @@ WARM_UP_VISITS = 10
 
 @dataclass(frozen=True)
 class Stakes:
-    """What the results of a game are worth, and who gets more playouts. The net is told the first and the last."""
+    """The values of a draw and of no result, and the playout advantage. The net sees the first and the last."""
 
     draw_equivalent_wins_for_white: float = 0.5
     no_result_utility_for_white: float = 0.0
@@ -29,46 +29,46 @@ class Stakes:
 
 @dataclass(slots=True)
 class EvalRequest:
-    """One evaluation by the net, through the cache. The position must not change until the result is back."""
+    """A request for one evaluation, through the cache. The position must not change until the result is back."""
 
     position: Position
     stakes: Stakes
     seed: int
-    """63 bits from the game's random stream."""
+    """A 63-bit seed from the game's RNG."""
     bot: int = 0
-    """Whose net and settings answer it, among the forest's bots. The policy is never optimistic."""
+    """The index of the forest's bot whose net and settings are used. The policy is never optimistic."""
 
 
 @dataclass(slots=True)
 class SearchRequest:
-    """One search with a bot's settings. The position must not change until the result is back."""
+    """A request for one search. The position must not change until the result is back."""
 
     position: Position
     stakes: Stakes
     seed: int
-    """63 bits from the game's random stream."""
+    """A 63-bit seed from the game's RNG."""
     visits: int
-    """How many visits the root has at the end, those of a kept tree included."""
+    """How many visits the root has at the end, including those of a kept tree."""
     plain_root: bool = False
     """Treat the root as any other node: no noise, temperature, forced visits, extra symmetries or FPU of its own."""
     keep_tree: bool = False
-    """Start from what this tree's last search found below this position: one move on, or with two trees up to two."""
+    """Reuse this position's subtree if it is one move below the tree's last root, or with two trees up to two."""
     warm_up: bool = False
     """Search WARM_UP_VISITS first, to centre the dynamic score utility."""
     lcb_picks_move: bool = False
-    """Let the lower confidence bound shape `SearchResult.move`, as it does the policy target."""
+    """Use the lower confidence bound to choose `SearchResult.move`, and not only for the policy target."""
     view_seed: int | None = None
-    """Follow the search with a plain evaluation under this seed, with no playout advantage: `SearchResult.view`."""
+    """If set, a plain evaluation with this seed and no playout advantage follows, and gives `SearchResult.view`."""
     bot: int = 0
-    """Whose net and settings answer it, among the forest's bots."""
+    """The index of the forest's bot whose net and settings are used."""
     tree: int = 0
-    """Which of the game's trees it works in. The other is left as it is."""
+    """Which of the game's trees to search in. The other tree is left unchanged."""
     hint_move: int = NO_MOVE
     """A move that gets a little more prior at the root and, once tried, nearly as many visits as any other."""
 
 
 class NetView(NamedTuple):
-    """What the net alone makes of a position."""
+    """A summary of the net's raw evaluation of a position, without search."""
 
     white_win_loss: float
     white_score: float
@@ -77,7 +77,7 @@ class NetView(NamedTuple):
 
 @dataclass(slots=True)
 class Values:
-    """What a position is worth."""
+    """A position's outcome probabilities, expected score and lead."""
 
     white_win: float
     white_loss: float
@@ -89,13 +89,13 @@ class Values:
 
 @dataclass(slots=True)
 class EvalResult:
-    """The answer to an `EvalRequest`."""
+    """The result of an `EvalRequest`."""
 
     values: Values
     policy: NDArray[np.float32]
     """[MOVES]. Sums to 1 over the legal moves; -1 for the others."""
     white_ownership: NDArray[np.float32] | None
-    """[height, width], -1 to 1. None if the answer came from the cache, which does not keep it."""
+    """[height, width], from -1 to 1. None if the evaluation came from the cache, which does not store ownership."""
     variance_time: float
     shortterm_winloss_error: float
     shortterm_score_error: float
@@ -109,10 +109,10 @@ class RootMoves:
     move: NDArray[np.int16]
     edge_visits: NDArray[np.int32]
     child_visits: NDArray[np.int32]
-    """Above `edge_visits` where other move orders reach the same node."""
+    """More than `edge_visits` where other move orders reach the same node."""
     policy_target: NDArray[np.int16]
     prior: NDArray[np.float32]
-    """After root temperature and noise."""
+    """The priors after root temperature and noise."""
     white_win_loss: NDArray[np.float64]
     white_score: NDArray[np.float64]
     white_utility: NDArray[np.float64]
@@ -121,7 +121,7 @@ class RootMoves:
 
 @dataclass(slots=True)
 class SearchResult:
-    """The answer to a `SearchRequest`."""
+    """The result of a `SearchRequest`."""
 
     move: int
     """The move to play, drawn with the bot's temperature."""
@@ -129,9 +129,9 @@ class SearchResult:
     values: Values
     white_utility: float
     net_values: Values
-    """The net's own view of the root, averaged over the symmetries sampled."""
+    """The net's evaluation of the root, averaged over the sampled symmetries."""
     net_policy: NDArray[np.float32]
-    """[MOVES]. Averaged likewise, before root temperature and noise; -1 for an illegal move."""
+    """[MOVES]. The net's policy, averaged likewise, before root temperature and noise; -1 for an illegal move."""
     moves: RootMoves
     policy_surprise: float
     policy_entropy: float

@@ -1,4 +1,4 @@
-"""What is special at the root: averaged symmetries, temperature, noise, the hint, barred moves and the ending bonus."""
+"""The root's special handling: averaged symmetries, temperature, noise, the hint, pruned moves and the ending bonus."""
 
 import math
 
@@ -22,18 +22,22 @@ from katafleet.worker.go import (
     would_capture,
 )
 from katafleet.worker.jit import double, inner
-from katafleet.worker.search.chance import gamma
 from katafleet.worker.search.records import NET_POLICY, ROOT, Graph, Search, Workspace
+from katafleet.worker.search.rng import gamma
 
 SETTLED = 0.95
-"""Ownership beyond this marks a point as settled."""
+"""A point whose ownership is beyond this counts as settled."""
 _HINT_SHARE = 0.02
-"""Of the root's prior: about what lucky noise would give a move."""
+"""The share of the root's prior that is moved to the hint. It is about what lucky noise would give a move."""
 
 
 @inner
-def survey_root(workspace: Workspace, search: Search, position: PositionRecord, scratch: Scratch) -> None:
-    """Find the pass-alive area, and bar moves there if the opponent has passed on each of its last four turns."""
+def find_allowed_moves(workspace: Workspace, search: Search, position: PositionRecord, scratch: Scratch) -> None:
+    """Fill `search.root_pass_alive` and `search.root_allowed`.
+
+    With `rootPruneUselessMoves`, moves in the pass-alive area are not allowed if the opponent has passed on each of its
+    last four turns.
+    """
     pass_alive_area(position, scratch, search.root_pass_alive)
     stalling = workspace.root_prune_useless_moves != 0 and position.turn >= 7
     for turns_back in range(1, 8, 2):
@@ -48,7 +52,7 @@ def survey_root(workspace: Workspace, search: Search, position: PositionRecord, 
 
 @inner
 def add_root_sample(workspace: Workspace, search: Search, raw_ownership: NDArray[np.float32]) -> None:
-    """Fold `workspace.evaluation` and its ownership [A] into the root's running means."""
+    """Add `workspace.evaluation` and its ownership [frame * frame] to the root's running means."""
     search.samples_taken += 1
     share = 1.0 / search.samples_taken
     for i in range(NET_POLICY + workspace.policy_length):
@@ -59,8 +63,8 @@ def add_root_sample(workspace: Workspace, search: Search, raw_ownership: NDArray
 
 
 @inner
-def faded(search: Search, early: float, late: float) -> float:
-    """A temperature that starts the game at `early` and fades to `late`."""
+def decayed_temperature(search: Search, early: float, late: float) -> float:
+    """Return the current value of a temperature that starts the game at `early` and decays to `late`."""
     return late + (early - late) * math.pow(0.5, search.halflives)
 
 
@@ -80,7 +84,7 @@ def _apply_temperature(priors: NDArray[np.float32], length: int, temperature: fl
 
 @inner
 def _noise_share(prominence: float, total_prominence: float, legal_count: int) -> float:
-    """A move's share of the concentration: half is spread evenly, and half by prominence if any move has some."""
+    """Return a move's share of the concentration: half spread evenly, and half by prominence if any move has some."""
     even = 1.0 / legal_count
     return 0.5 * (prominence / total_prominence + even) if total_prominence > 0 else even
 
@@ -115,6 +119,7 @@ def _add_noise(workspace: Workspace, search: Search) -> None:
 
 @inner
 def _favour_hint(workspace: Workspace, search: Search) -> None:
+    """Move a small share of the root's priors to the hint move."""
     for index in range(workspace.policy_length):
         if search.root_priors[index] >= 0:
             wanted = 1.0 if workspace.move_of_index[index] == search.hint_move else 0.0
@@ -123,7 +128,11 @@ def _favour_hint(workspace: Workspace, search: Search) -> None:
 
 @inner
 def _ending_penalty(search: Search, position: PositionRecord, move: int, white_ownership: float) -> float:
-    """From 0 to 1: how surely this move only prolongs a settled game, or passes before the neutral points are full."""
+    """Return from 0 to 1 how surely a move only prolongs a settled game, or is a premature pass.
+
+    A pass is premature while the button is available, or before the second encore of territory scoring, where the
+    neutral points should be filled first.
+    """
     counts_stones = not position.territory_scoring or position.encore_phase >= 2
     if move == PASS:
         if counts_stones:
@@ -141,12 +150,14 @@ def _ending_penalty(search: Search, position: PositionRecord, move: int, white_o
 
 
 @inner
-def shape_root(workspace: Workspace, search: Search, graph: Graph, position: PositionRecord) -> None:
-    """From `search.root_evaluation`, make the root's priors, its row of `policies` and each move's bonus."""
+def prepare_root(workspace: Workspace, search: Search, graph: Graph, position: PositionRecord) -> None:
+    """Compute the root's priors, its row of `policies` and each move's ending bonus from `search.root_evaluation`."""
     for index in range(workspace.policy_length):
         search.root_priors[index] = search.root_evaluation[NET_POLICY + index]
     if not search.plain_root:
-        temperature = faded(search, workspace.root_policy_temperature_early, workspace.root_policy_temperature)
+        temperature = decayed_temperature(
+            search, workspace.root_policy_temperature_early, workspace.root_policy_temperature
+        )
         _apply_temperature(search.root_priors, workspace.policy_length, temperature)
         if workspace.root_noise_enabled:
             _add_noise(workspace, search)

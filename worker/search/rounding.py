@@ -1,4 +1,4 @@
-"""Rounds a search's values to the fixed point of the rows. NumPy would take longer than all else in a turn."""
+"""Rounds a search's values to the fixed-point format of rows. In NumPy, this would be the slowest part of a turn."""
 
 import math
 
@@ -10,6 +10,9 @@ from katafleet.worker.jit import kernel
 
 @kernel
 def to_fixed_point(out: NDArray[np.int16], values: NDArray[np.float64], limit: int, scale: int, dither: float) -> None:
-    """`out` and `values` are [C]. `dither`, uniform in [0, 1), makes the rounding unbiased."""
+    """Write `values` [C], clipped to plus or minus `limit`, multiplied by `scale` and rounded, to `out` [C].
+
+    `dither` is uniform in [0, 1), and makes the rounding unbiased.
+    """
     for i in range(len(out)):
         out[i] = max(min(math.floor(values[i] * scale + dither), limit * scale), -limit * scale)

@@ -1,4 +1,4 @@
-"""Which move a playout tries next: PUCT, with first-play urgency and forced visits at the root."""
+"""Selects the move that a playout tries next: PUCT, with first-play urgency (FPU) and forced visits at the root."""
 
 import math
 
@@ -8,18 +8,18 @@ from katafleet.worker.search.records import NONE, ROOT, Edge, Node, Search, Work
 from katafleet.worker.search.utility import utility_range, utility_with_bonus
 
 NEW_EDGE = -2
-_HINT_SHARE_OF_HEAVIEST = 0.8
+_HINT_SHARE_OF_MAX_WEIGHT = 0.8
 
 
 @inner
 def edge_weight(edge: Edge, child: Node) -> float:
-    """A child that several move orders reach counts, for each parent, only with the visits that came from there."""
+    """Return the share of a child's weight that came through this edge, and not through other parents."""
     return child.weight * (edge.visits / max(child.visits, 1))
 
 
 @inner
 def exploration(workspace: Workspace, node: Node, children_weight: float) -> float:
-    """What multiplies prior / (1 + weight) in a move's urgency."""
+    """Return the factor that multiplies prior / (1 + weight) in a move's PUCT value."""
     cpuct = workspace.cpuct_exploration
     if workspace.cpuct_exploration_log != 0:
         cpuct += workspace.cpuct_exploration_log * math.log(1.0 + children_weight / workspace.cpuct_exploration_base)
@@ -34,7 +34,7 @@ def exploration(workspace: Workspace, node: Node, children_weight: float) -> flo
 
 @inner
 def _first_play_utility(workspace: Workspace, node: Node, prior_visited: float, special_root: bool) -> float:
-    """The utility, for the player to move, that is assumed of a move not yet tried."""
+    """Return the utility that is assumed for an unvisited move (FPU), for the player to move."""
     net_share = workspace.fpu_parent_weight
     if workspace.fpu_parent_weight_by_visited_policy:
         power = workspace.fpu_parent_weight_by_visited_policy_pow
@@ -49,19 +49,19 @@ def _first_play_utility(workspace: Workspace, node: Node, prior_visited: float, 
 
 @inner
 def _hint_trails(workspace: Workspace, root: Node, child: Node, weight: float) -> bool:
-    """Whether one more visit would still leave the hint short of its share. `workspace.weights` has every move's."""
-    heaviest = 0.0
+    """Whether one more visit would still leave the hint below its share of the largest of `workspace.weights`."""
+    max_weight = 0.0
     for i in range(root.edge_count):
-        heaviest = max(heaviest, workspace.weights[i])
+        max_weight = max(max_weight, workspace.weights[i])
     one_visit = (weight + root.weight / root.visits) / (child.visits + 1)
-    return weight + one_visit < _HINT_SHARE_OF_HEAVIEST * heaviest
+    return weight + one_visit < _HINT_SHARE_OF_MAX_WEIGHT * max_weight
 
 
 @inner
 def select_edge(
     workspace: Workspace, search: Search, nodes: RecordArray[Node], edges: RecordArray[Edge], node_index: int
 ) -> int:
-    """The most urgent edge, NEW_EDGE for the node's `next_index`, or NONE if the node has no move at all."""
+    """Return the edge to follow, NEW_EDGE for the node's `next_index`, or NONE if the node has no move at all."""
     node = nodes[node_index]
     first, count = node.first_edge, node.edge_count
     prior_visited = children_weight = 0.0

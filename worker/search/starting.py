@@ -1,4 +1,4 @@
-"""Starting a search: on an empty graph, on the subtree of the moves just played, or again on the same root."""
+"""Starts a search: on an empty graph, on the subtree of the moves just played, or again on the same root."""
 
 import math
 
@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 from katafleet.nn.batch import SYMMETRIES
 from katafleet.worker.go import WHITE, PositionRecord, Scratch, graph_hash
 from katafleet.worker.jit import double, inner
-from katafleet.worker.search.backup import rate_net_values, refresh_node
-from katafleet.worker.search.chance import uniform
+from katafleet.worker.search.backup import recompute_node, update_net_utility
 from katafleet.worker.search.graph import (
     clear_tables,
     copy_node,
@@ -17,7 +16,7 @@ from katafleet.worker.search.graph import (
     find_or_add_bias,
     free_policy_row,
     new_node,
-    node_place,
+    node_slot,
 )
 from katafleet.worker.search.records import (
     CENTRING,
@@ -40,34 +39,35 @@ from katafleet.worker.search.records import (
     Workspace,
 )
 from katafleet.worker.search.requests import WARM_UP_VISITS
-from katafleet.worker.search.root import survey_root
+from katafleet.worker.search.rng import uniform
+from katafleet.worker.search.root import find_allowed_moves
 from katafleet.worker.search.utility import centre_score, outcome_utility
 
 _HALFLIFE_SIDE = 19
-"""The temperatures' half-life is in turns on a board of this side. They fade sooner on a smaller one."""
+"""The temperatures' half-life is given in turns on a board of this side. They decay faster on a smaller board."""
 
 
 @inner
 def _promote_child(
     workspace: Workspace, search: Search, graph: Graph, parent: Node, position: PositionRecord, scratch: Scratch
 ) -> bool:
-    """Make a root of the parent's child that is at `position`, if there is one."""
+    """Copy the parent's evaluated child at `position` to the root, and return whether there was one."""
     nodes, edges = graph.nodes, graph.edges
     key = graph_hash(parent.key, position, workspace.graph_search_rep_bound, search.white_draw_wins, scratch)
     for i in range(parent.edge_count):
         edge = edges[parent.first_edge + i]
         if nodes[edge.child].key == key and nodes[edge.child].evaluated:
-            # A copy, since a cycle may still lead to the child, and nothing may lead to the root.
+            # The child is copied, since a cycle may still lead to it, and no edge may lead to the root.
             own_row = nodes[ROOT].policy_row
             copy_node(graph, ROOT, edge.child)
-            nodes[ROOT].bias, nodes[ROOT].policy_row = NONE, own_row  # its policy is about to be made anew
+            nodes[ROOT].bias, nodes[ROOT].policy_row = NONE, own_row  # its policy is about to be recomputed
             return True
     return False
 
 
 @inner
 def _promote(workspace: Workspace, search: Search, graph: Graph, position: PositionRecord, scratch: Scratch) -> bool:
-    """Make a root of the node that the last move, or for a DEEP_SUBTREE the last two, led to from the root."""
+    """Copy to the root the node at `position`, one move down or for a DEEP_SUBTREE two. Returns whether it exists."""
     root = graph.nodes[ROOT]
     if _promote_child(workspace, search, graph, root, position, scratch):
         return True
@@ -81,23 +81,27 @@ def _promote(workspace: Workspace, search: Search, graph: Graph, position: Posit
 
 @inner
 def _list_reachable(search: Search, graph: Graph, work: NDArray[np.int32]) -> int:
-    """List the nodes below the root's allowed moves, children first. Returns how many, or NONE for no room to grow."""
+    """List in `work` the nodes that are reachable through the root's allowed moves, children first.
+
+    Returns their number, or NONE if keeping them would leave too little room for the remaining playouts.
+    """
     for index in range(search.node_count):
         work[index, NEW_INDEX] = NONE
     work[ROOT, NEW_INDEX] = work[0, STACK_NODE] = ROOT
     work[0, STACK_EDGE] = 0
     height, listed, edges_seen = 1, 0, 0
     while height > 0:
-        index, next_edge = work[height - 1, STACK_NODE], work[height - 1, STACK_EDGE]
-        if next_edge == graph.nodes[index].edge_count:
-            work[listed, POST_ORDER] = index
+        node_index: int = work[height - 1, STACK_NODE]
+        next_edge: int = work[height - 1, STACK_EDGE]
+        if next_edge == graph.nodes[node_index].edge_count:
+            work[listed, POST_ORDER] = node_index
             listed += 1
             height -= 1
             continue
         work[height - 1, STACK_EDGE] += 1
         edges_seen += 1
-        edge = graph.edges[graph.nodes[index].first_edge + next_edge]
-        if work[edge.child, NEW_INDEX] == NONE and (index != ROOT or search.root_allowed[edge.move]):
+        edge = graph.edges[graph.nodes[node_index].first_edge + next_edge]
+        if work[edge.child, NEW_INDEX] == NONE and (node_index != ROOT or search.root_allowed[edge.move]):
             work[edge.child, NEW_INDEX] = 0
             work[height, STACK_NODE], work[height, STACK_EDGE] = edge.child, 0
             height += 1
@@ -108,7 +112,7 @@ def _list_reachable(search: Search, graph: Graph, work: NDArray[np.int32]) -> in
 
 @inner
 def _allowed_visits(search: Search, graph: Graph) -> int:
-    """The root's visits, less those of moves that were fine lower in the tree but are barred at the root."""
+    """Return the root's visits, minus those of moves that were allowed lower in the tree but not at the root."""
     root = graph.nodes[ROOT]
     visits = root.visits
     for i in range(root.edge_count):
@@ -120,7 +124,7 @@ def _allowed_visits(search: Search, graph: Graph) -> int:
 
 @inner
 def _compact(workspace: Workspace, search: Search, graph: Graph, old: Graph, work: NDArray[np.int32]) -> None:
-    """Close up the listed nodes and forget the rest. `old` lends room for a copy of the edges and biases."""
+    """Move the listed nodes to the front and free the rest. `old` is a spare graph for copying the edges and biases."""
     nodes = graph.nodes
     for i in range(search.edges_used):
         old.edges[i] = graph.edges[i]
@@ -141,7 +145,7 @@ def _compact(workspace: Workspace, search: Search, graph: Graph, old: Graph, wor
 
     search.edges_used = 0
     for index in range(search.node_count):
-        new_index = work[index, NEW_INDEX]
+        new_index: int = work[index, NEW_INDEX]
         if new_index == NONE:
             continue
         if new_index != index:
@@ -161,12 +165,13 @@ def _compact(workspace: Workspace, search: Search, graph: Graph, old: Graph, wor
             node.bias = find_or_add_bias(graph.biases, bias.key)
             graph.biases[node.bias] = bias
         if index != ROOT and workspace.use_graph_search:
-            graph.node_table[node_place(nodes, graph.node_table, node.key)] = new_index
+            graph.node_table[node_slot(nodes, graph.node_table, node.key)] = new_index
     search.node_count = kept
 
 
 @inner
 def _keep_graph(workspace: Workspace, search: Search, graph: Graph, spare: Graph, work: NDArray[np.int32]) -> bool:
+    """Reduce the graph to the new root's subtree and recompute its values. Returns False if it is too large to keep."""
     listed = _list_reachable(search, graph, work)
     if listed == NONE:
         return False
@@ -177,12 +182,12 @@ def _keep_graph(workspace: Workspace, search: Search, graph: Graph, spare: Graph
 
     # The new centre changes every utility.
     for i in range(listed):
-        index = work[work[i, POST_ORDER], NEW_INDEX]
+        index: int = work[work[i, POST_ORDER], NEW_INDEX]
         node = graph.nodes[index]
         if node.evaluated:
-            rate_net_values(workspace, search, node)
+            update_net_utility(workspace, search, node)
         if node.edge_count > 0:
-            refresh_node(workspace, search, graph, index)
+            recompute_node(workspace, search, graph, index)
         else:
             node.utility = outcome_utility(
                 workspace, search, double(node.win_loss), double(node.no_result), node.score, node.score_sq
@@ -193,7 +198,7 @@ def _keep_graph(workspace: Workspace, search: Search, graph: Graph, spare: Graph
 
 @inner
 def take_request(workspace: Workspace, search: Search, root: PositionRecord) -> None:
-    """Work out what follows from the fields that Python has written."""
+    """Initialise the fields that are derived from a new request."""
     root.pass_alive_under_suicide_rules = search.pass_alive_under_suicide_rules
     root.exclude_territory_adjacent_to_atari = search.exclude_territory_adjacent_to_atari
     search.move_draw = uniform(search)
@@ -215,7 +220,7 @@ def start_search(
     spare: Graph,
     work: NDArray[np.int32],
 ) -> None:
-    """Set a game to work on the position `root`, from what `search.start` names."""
+    """Prepare the graph for a search of the position `root`, as `search.start` specifies, and set the first stage."""
     start = search.start
     search.samples_taken = 0
     if start == NO_GRAPH:
@@ -223,7 +228,7 @@ def start_search(
         return
 
     search.playouts_left = WARM_UP_VISITS if search.warming_up else search.visits
-    survey_root(workspace, search, root, scratch)
+    find_allowed_moves(workspace, search, root, scratch)
     search.stage = SAMPLING_ROOT
     may_keep = start == SAME_GRAPH or (start != NEW_GRAPH and _promote(workspace, search, graph, root, scratch))
     if may_keep and _keep_graph(workspace, search, graph, spare, work):

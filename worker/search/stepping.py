@@ -1,4 +1,4 @@
-"""Takes the net's answer to a search, and runs the search on to its next question."""
+"""The search's state machine. It consumes one evaluation by the net, and runs until it needs the next."""
 
 import math
 
@@ -17,9 +17,14 @@ from katafleet.worker.go import (
     mix_hash,
 )
 from katafleet.worker.jit import double, inner
-from katafleet.worker.search.backup import add_net_visit, back_up, rate_net_values
-from katafleet.worker.search.chance import uniform
-from katafleet.worker.search.evaluations import mix_in_optimism, policy_temperature, read_outputs, recall, remember
+from katafleet.worker.search.backup import add_net_visit, back_up, update_net_utility
+from katafleet.worker.search.evaluations import (
+    cache_lookup,
+    cache_store,
+    mix_in_optimism,
+    policy_temperature,
+    read_outputs,
+)
 from katafleet.worker.search.graph import graph_of, set_priors
 from katafleet.worker.search.playout import play_out
 from katafleet.worker.search.readout import read_out, read_view
@@ -46,28 +51,29 @@ from katafleet.worker.search.records import (
     Cache,
     ForestMemory,
     Graph,
+    NetBuffers,
     ResultRecord,
-    Rows,
     Search,
     Workspace,
 )
-from katafleet.worker.search.root import add_root_sample, shape_root
+from katafleet.worker.search.rng import uniform
+from katafleet.worker.search.root import add_root_sample, prepare_root
 from katafleet.worker.search.starting import start_search, take_request
 from katafleet.worker.search.utility import centre_score
 
 _ADVANTAGE_STEPS = 256.0
-"""Playout advantages that differ by less than one part in this share their evaluations."""
+"""In a cache key, the playout advantage is quantized to this many levels per doubling."""
 _OPTIMISM_STEPS = 1024.0
-"""Likewise for optimism."""
+"""In a cache key, optimism is quantized to this many levels."""
 _OPTIMISM_SHIFT = 16
-"""In a cache key's salt, the optimism's steps lie above the advantage's."""
+"""In a cache key's salt, the bits of the optimism lie above those of the advantage."""
 _TEMPERATURE_STEPS, _TEMPERATURE_SHIFT = 2.0**20, 32
-"""The temperature's lie above those, since the cache keeps a policy after its temperature."""
+"""The policy temperature's bits lie above both. It is in the key because cached policies already include it."""
 
 
 @inner
 def _optimism(workspace: Workspace, search: Search) -> float:
-    """The optimistic policy's share in the evaluation that the search waits for."""
+    """Return the optimistic policy's share in the pending evaluation."""
     if search.stage == EVALUATING:
         return 0.0
     return workspace.policy_optimism if search.stage >= EXPANDING else workspace.root_policy_optimism
@@ -84,7 +90,7 @@ def _cache_key(workspace: Workspace, search: Search, position: PositionRecord, m
 
 @inner
 def _take_evaluation(workspace: Workspace, search: Search, graph: Graph, root: PositionRecord) -> None:
-    """Give `workspace.evaluation` to whatever waits for it, and move on to the next stage."""
+    """Apply `workspace.evaluation` to the root or leaf that is waiting for it, and move to the next stage."""
     stage, evaluation = search.stage, workspace.evaluation
     if stage == EVALUATING:
         for i in range(NET_POLICY + workspace.policy_length):
@@ -101,7 +107,7 @@ def _take_evaluation(workspace: Workspace, search: Search, graph: Graph, root: P
         search.leaf = search.depth = ROOT
         for i in range(NET_POLICY):
             evaluation[i] = search.root_evaluation[i]
-        shape_root(workspace, search, graph, root)
+        prepare_root(workspace, search, graph, root)
     else:
         policy = graph.policies[graph.nodes[search.leaf].policy_row]
         for index in range(workspace.policy_length):
@@ -113,7 +119,7 @@ def _take_evaluation(workspace: Workspace, search: Search, graph: Graph, root: P
     node.net_no_result = evaluation[NET_NO_RESULT]
     node.net_score, node.net_score_sq = evaluation[NET_SCORE], evaluation[NET_SCORE_SQ]
     node.net_lead = evaluation[NET_LEAD]
-    rate_net_values(workspace, search, node)
+    update_net_utility(workspace, search, node)
     if workspace.use_uncertainty:
         errors = graph.errors[search.leaf]
         errors.win_loss, errors.score = evaluation[NET_WINLOSS_ERROR], evaluation[NET_SCORE_ERROR]
@@ -137,13 +143,13 @@ def _write_inputs(
     planes: NDArray[np.int32],
     global_features: NDArray[np.float32],
 ) -> int:
-    """Describe `position` to the net, and return the symmetry in which it is to be seen."""
+    """Write the net's inputs for `position`, and return the symmetry in which to evaluate it."""
     fill_features(position, scratch, workspace.frame, search.white_draw_wins, mover_advantage, planes, global_features)
     legal_moves(position, search.leaf_legal)
     search.leaf_is_white = position.to_move == WHITE
     search.leaf_may_not_end = position.ko_rule == SIMPLE_KO or position.territory_scoring
     if search.stage == SAMPLING_ROOT and search.samples_wanted > 1:
-        taken = search.samples_taken  # one more step of a shuffle, so that no symmetry comes twice
+        taken = search.samples_taken  # one more step of a shuffle, so that no symmetry is used twice
         drawn = taken + int(uniform(search) * (SYMMETRIES - taken))
         search.symmetries[taken], search.symmetries[drawn] = search.symmetries[drawn], search.symmetries[taken]
         return int(search.symmetries[taken])
@@ -151,15 +157,16 @@ def _write_inputs(
 
 
 @inner
-def _read_answer(workspace: Workspace, search: Search, cache: Cache, rows: Rows, game: int) -> None:
+def _decode_outputs(workspace: Workspace, search: Search, cache: Cache, rows: NetBuffers, game: int) -> None:
+    """Decode the game's row of the net's outputs into `workspace.evaluation`, and store it in the cache."""
     # A root evaluated only for its ownership keeps the policy it had, so that its subtree stays in the cache.
     only_ownership = search.stage == SAMPLING_ROOT and search.samples_wanted == 1
-    if not (only_ownership and recall(workspace, cache, search.cache_key)):
+    if not (only_ownership and cache_lookup(workspace, cache, search.cache_key)):
         optimism = _optimism(workspace, search)
         if optimism > 0:
             mix_in_optimism(rows.policy[game], workspace.policy_length, optimism)
         read_outputs(workspace, search, rows.policy[game][: workspace.policy_length], rows.values[game])
-        remember(workspace, cache, search.cache_key)
+        cache_store(workspace, cache, search.cache_key)
     if search.wants_ownership:
         add_root_sample(workspace, search, rows.ownership[game])
 
@@ -168,7 +175,7 @@ def _read_answer(workspace: Workspace, search: Search, cache: Cache, rows: Rows,
 def _finish_part(
     workspace: Workspace, search: Search, graph: Graph, root: PositionRecord, result: ResultRecord
 ) -> bool:
-    """A search may have a warm-up before it and a view after it. Returns whether the whole request is answered."""
+    """Finish one part of a request (warm-up, search or view) and set up the next. Returns True after the last part."""
     if search.warming_up:
         search.stage, search.start, search.warming_up = REQUESTED, SAME_GRAPH, False
         return False
@@ -185,9 +192,10 @@ def _finish_part(
 
 @inner
 def advance(memory: ForestMemory, thread: int, game: int) -> bool:
-    """Give a game its new request or its answer, and search on through any cache hits and finished positions.
+    """Take a game's new request or the net's outputs for it, and search on through cache hits and finished positions.
 
-    Returns True if it has a question in `memory.rows`, and False if its result is in `memory.results`.
+    Returns True if the game needs an evaluation, whose inputs are then in `memory.rows`. Returns False if its result is
+    in `memory.results`.
     """
     workspace, scratch, rows, cache = memory.workspaces[thread], memory.scratches[thread], memory.rows, memory.cache
     search, root, leaf = memory.searches[game], memory.positions[game], memory.positions[len(memory.searches) + thread]
@@ -199,7 +207,7 @@ def advance(memory: ForestMemory, thread: int, game: int) -> bool:
     if search.stage == REQUESTED:
         take_request(workspace, search, root)
     else:
-        _read_answer(workspace, search, cache, rows, game)
+        _decode_outputs(workspace, search, cache, rows, game)
 
     while True:
         if search.stage == REQUESTED:
@@ -217,8 +225,8 @@ def advance(memory: ForestMemory, thread: int, game: int) -> bool:
         position = leaf if search.stage >= EXPANDING else root
         mover_advantage = search.white_advantage if position.to_move == WHITE else -search.white_advantage
         search.cache_key = _cache_key(workspace, search, position, mover_advantage)
-        may_recall = search.stage == EXPANDING or search.stage == CENTRING or search.stage == EVALUATING
-        if not (may_recall and recall(workspace, cache, search.cache_key)):
+        may_use_cache = search.stage == EXPANDING or search.stage == CENTRING or search.stage == EVALUATING
+        if not (may_use_cache and cache_lookup(workspace, cache, search.cache_key)):
             rows.symmetry[game] = _write_inputs(
                 workspace, search, position, scratch, mover_advantage, rows.planes[game], rows.global_features[game]
             )

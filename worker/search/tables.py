@@ -1,4 +1,4 @@
-"""Two functions that the search reads from tables. The grids are KataGo's, since their rounding steers its searches."""
+"""Two lookup tables for the search. They use KataGo's grids, since the interpolation error affects its searches."""
 
 from functools import cache
 
@@ -12,11 +12,11 @@ SCORE_TABLE_SCALE = 19.0
 
 @cache
 def score_table() -> NDArray[np.float64]:
-    """[mean, stdev]. The expectation of atan(score / 19) * 2 / pi for a normal score.
+    """Tabulate the expectation of atan(score / 19) * 2 / pi for a normally distributed score, as [mean, stdev].
 
     Row i is for a mean of i - SCORE_TABLE_RADIUS - 0.5, and column j for a standard deviation of j.
     """
-    # In tenths of a point every sample is an integer, so the curve is worked out once and each row is a slice of it.
+    # In tenths of a point every sample is an integer, so the curve is computed once and each row is a slice of it.
     deviations = np.arange(-50, 51)
     weights = np.exp(-0.5 * (deviations / 10) ** 2)
     reach = 70 * SCORE_TABLE_RADIUS
@@ -32,7 +32,7 @@ def score_table() -> NDArray[np.float64]:
 
 @cache
 def cdf_table() -> NDArray[np.float64]:
-    """Student's t distribution with three degrees of freedom, over plus and minus CDF_TABLE_RADIUS."""
+    """Tabulate the CDF of Student's t distribution with three degrees of freedom, within CDF_TABLE_RADIUS of 0."""
     t = np.linspace(-CDF_TABLE_RADIUS, CDF_TABLE_RADIUS, CDF_TABLE_LENGTH) / np.sqrt(3)
     table: NDArray[np.float64] = 0.5 + (t / (1 + t * t) + np.arctan(t)) / np.pi
     table[0], table[-1] = 0, 1

@@ -1,4 +1,4 @@
-"""How much an evaluation, a finished game and a child count in a node's values, where that is not their visits."""
+"""Uncertainty weighting and noise pruning, which make a node's weight differ from its number of visits."""
 
 import math
 
@@ -17,13 +17,13 @@ def _weighs_by_uncertainty(workspace: Workspace, search: Search) -> bool:
 
 @inner
 def final_weight(workspace: Workspace, search: Search) -> float:
-    """A finished game weighs as an evaluation with no error."""
+    """Return the weight of a visit to a finished game, which is that of an evaluation with no error."""
     return workspace.uncertainty_max_weight if _weighs_by_uncertainty(workspace, search) else 1.0
 
 
 @inner
 def net_weight(workspace: Workspace, search: Search, graph: Graph, node_index: int) -> float:
-    """The weight of a node's own evaluation. It falls as the error that the net expects of its utility grows."""
+    """Return the weight of a node's own evaluation. It falls as the net's expected error in the utility grows."""
     if not _weighs_by_uncertainty(workspace, search):
         return 1.0
     errors = graph.errors[node_index]
@@ -36,7 +36,7 @@ def net_weight(workspace: Workspace, search: Search, graph: Graph, node_index: i
 
 @inner
 def prune_noise(workspace: Workspace, graph: Graph, node: Node) -> tuple[float, float]:
-    """Lower `workspace.weights` for children that are worse than their elders, yet outweigh what their priors earn.
+    """Lower `workspace.weights` for children that are worse than the earlier ones, yet outweigh their priors' share.
 
     Returns the children's total weight, and the weighted sum of their utilities.
     """

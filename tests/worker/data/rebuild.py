@@ -1,6 +1,7 @@
-"""Turn KataGo's own output back into finished games, so that our rows and records can be compared with its own.
+"""Turns KataGo's own output back into finished games, so that our rows and records can be compared with its own.
 
-What only a search can know is copied from KataGo's rows, or from its rounded comments where a turn has no row.
+Values that only a search can produce are copied from KataGo's rows, or from its rounded comments where a turn has no
+row.
 """
 
 import re
@@ -15,7 +16,8 @@ from katafleet.worker.games.finished import Outcome
 from katafleet.worker.games.line import Line
 from katafleet.worker.games.record import Fork, GameRecord, Place, Start
 from katafleet.worker.games.setup import Kind
-from katafleet.worker.go import BLACK, NO_MOVE, PASS, WHITE, IllegalMove, Position, Rules, from_sgf, move_at
+from katafleet.worker.go import BLACK, NO_MOVE, PASS, WHITE, IllegalMove, Position, Rules, move_at
+from tests.worker.go.drawn import from_sgf
 
 KINDS = {
     "normal": 0,
@@ -34,7 +36,7 @@ class Rebuilt:
     game: FinishedGame
     sgf: str
     rows: dict
-    """KataGo's rows of this game, less those of any side position that could not be placed."""
+    """KataGo's rows of this game, without those of any side position that `find_side` could not locate."""
 
 
 def rebuild_folder(folder):
@@ -125,12 +127,12 @@ def read_start(root, nodes, notes, rows):
     width, _, height = value(root, "SZ").partition(":")
     width, height = int(width), int(height or width)
     stones = [
-        (player, from_sgf(point, width, height))
+        (player, from_sgf(point))
         for player, name in ((BLACK, "AB"), (WHITE, "AW"))
         for points in re.findall(rf"{name}((?:\[\w\w\])+)", root)
         for point in re.findall(r"\w\w", points)
     ]
-    moves = [from_sgf(value(node, "TR") or value(node, node[0]), width, height) for node in nodes]
+    moves = [from_sgf(value(node, "TR") or value(node, node[0])) for node in nodes]
     first = rows["globalTargetsNC"][0]
 
     def position_at(turn, stones_lost):
@@ -149,7 +151,7 @@ def read_start(root, nodes, notes, rows):
             position.play(move)
         return position
 
-    # The record has neither the captures before its first board nor the worth of a draw. The komi channel has both.
+    # The record has neither the captures before its first board nor the value of a draw. The komi channel has both.
     seen = position_at(int(first[51]), (0, 0))
     white_surplus = float(first[47]) * (1 if seen.to_move == WHITE else -1) - seen.self_komi(WHITE, 0.5)
     captures = round(white_surplus) if is_in_game(first) else 0
@@ -164,7 +166,7 @@ def read_start(root, nodes, notes, rows):
         stops_when_pass_alive=True,
         pass_alive_under_suicide_rules=bool(first[68]),
         exclude_territory_adjacent_to_atari=bool(first[69]),
-        hint_move=PASS if notes["gtype"] == "hintpos" else NO_MOVE,  # which move it was is not on record
+        hint_move=PASS if notes["gtype"] == "hintpos" else NO_MOVE,  # the SGF does not say which move it was
         training_weight=float(first[25]),
     )
     return start, moves[opening:]
@@ -201,7 +203,7 @@ def search_of_row(rows, row, sign, move):
 
 
 def find_side(record, rows, row):
-    """The place of a side position and its mover's sign, from the last moves that its history planes show."""
+    """Locate a side position from its history planes. Returns its `Place` and its mover's sign, or None."""
     frame = rows["valueTargetsNCHW"].shape[-1]
     planes = np.unpackbits(rows["binaryInputNCHWPacked"][row], axis=1)[:, : frame * frame]
     history = [move_of_column(plane.argmax(), frame * frame + 1) if plane.any() else PASS for plane in planes[9:14]]

@@ -1,8 +1,10 @@
-"""Boards drawn as text: X is Black, O is White."""
+"""Helpers for writing boards and moves as text. On a board, X is Black and O is White."""
+
+from string import ascii_lowercase
 
 import numpy as np
 
-from katafleet.worker.go import Position, Rules, from_gtp, move_at, to_gtp
+from katafleet.worker.go import PASS, Position, Rules, from_gtp, move_at, to_gtp
 
 
 def drawn(picture, rules=None, komi=0, moves="", **options):
@@ -13,6 +15,11 @@ def drawn(picture, rules=None, komi=0, moves="", **options):
 
 def move(position, name):
     return from_gtp(name, position.width, position.height)
+
+
+def from_sgf(text):
+    """Parse an SGF point such as dd. Both the empty text and tt are a pass."""
+    return PASS if text in ("", "tt") else move_at(*map(ascii_lowercase.index, text))
 
 
 def played(position, moves):

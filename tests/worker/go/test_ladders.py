@@ -57,7 +57,7 @@ def test_a_ladder_to_the_edge_works_and_its_first_move_is_shown_to_the_attacker(
     assert marked(position.restarted(to_move=WHITE), LADDER_ATTACK) == set()
 
 
-def test_a_ladder_breaker_frees_the_prey_and_the_last_two_boards_are_remembered():
+def test_a_ladder_breaker_frees_the_prey_and_the_last_two_boards_keep_their_ladders():
     position = drawn(LADDER, to_move=WHITE, moves="G7")
     assert [marked(position, LADDERED + age) for age in range(3)] == [set(), {"B3"}, {"B3"}]
     played(position, "pass")

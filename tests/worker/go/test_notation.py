@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from katafleet.worker.go import PASS, Rules, from_gtp, from_sgf, move_at, to_gtp, to_sgf
+from katafleet.worker.go import PASS, Rules, from_gtp, move_at, to_gtp, to_sgf
 from katafleet.worker.go.rules import KO_RULES, TAX_RULES
+from tests.worker.go.drawn import from_sgf
 
 
 def test_points_are_spelled_as_in_gtp_and_sgf():
@@ -16,7 +17,7 @@ def test_points_are_spelled_as_in_gtp_and_sgf():
 
 @given(st.integers(0, PASS))
 def test_every_move_is_read_back(move):
-    assert from_gtp(to_gtp(move, 19).lower(), 19, 19) == from_sgf(to_sgf(move), 19, 19) == move
+    assert from_gtp(to_gtp(move, 19).lower(), 19, 19) == from_sgf(to_sgf(move)) == move
 
 
 @pytest.mark.parametrize("text", ["", "I4", "K1", "Z1", "A0", "A8", "4D", "A-1", "A٣"])

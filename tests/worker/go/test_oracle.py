@@ -1,4 +1,4 @@
-"""KataGo's own answers, judged by tools/compare-oracle."""
+"""Compares the board and the features with KataGo's reference output, using tools/compare-oracle."""
 
 import json
 import subprocess

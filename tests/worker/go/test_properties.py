@@ -1,4 +1,4 @@
-"""Random games, checked against a board that is too simple to be wrong."""
+"""Random games, checked against a naive reference implementation."""
 
 import random
 
@@ -35,7 +35,7 @@ class NaiveGame:
         return {(x - 1, y), (x + 1, y), (x, y - 1), (x, y + 1)} & self.points
 
     def chain(self, board, origin):
-        """Its stones and its liberties."""
+        """Return the stones and the liberties of the chain at `origin`."""
         stones = [origin]
         for stone in stones:
             stones += [p for p in self.neighbors(*stone) if board.get(p) == board[origin] and p not in stones]
@@ -67,7 +67,7 @@ class NaiveGame:
 
 
 def random_game(position, seed, length):
-    """Plays on the position, and yields before each move."""
+    """Play random legal moves on the position, and yield each move before it is played."""
     rng = random.Random(seed)
     while position.turn < length and not position.finished:
         move = rng.choice(np.flatnonzero(position.legal_mask()).tolist())

@@ -1,4 +1,4 @@
-"""The hashes and small questions that only a search's kernels call."""
+"""Tests of the hashes and local checks that only a search's kernels call."""
 
 from collections import namedtuple
 
@@ -53,7 +53,7 @@ def test_the_evaluation_hash_ignores_the_order_of_moves():
     assert evaluation_hash(drawn(KO, moves="G1 G3 F1 F3")) == evaluation_hash(drawn(KO, moves="F1 F3 G1 G3"))
 
 
-def test_the_evaluation_hash_tells_apart_all_that_the_net_is_told():
+def test_the_evaluation_hash_distinguishes_all_inputs_of_the_net():
     territory = Rules(scoring="TERRITORY")
     taken = drawn(KO, moves="C2")
     positions = [

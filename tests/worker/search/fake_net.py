@@ -1,4 +1,4 @@
-"""A stand-in for the evaluator, whose answers depend only on the stones and the player's komi."""
+"""A fake evaluator, whose outputs depend only on the stones and the player's komi."""
 
 import zlib
 from types import SimpleNamespace
@@ -52,13 +52,15 @@ class FakeSlot:
 
 
 class Searcher:
+    """Runs requests on a forest with the fake evaluator."""
+
     def __init__(
         self,
         config="",
         *,
         games=1,
         frame=7,
-        most_visits=200,
+        max_visits=200,
         cache_entries=0,
         sharpness=2.0,
         bots=(),
@@ -69,7 +71,7 @@ class Searcher:
             parse_config(config),
             games=games,
             frame=frame,
-            most_visits=most_visits,
+            most_visits=max_visits,
             cache_entries=cache_entries,
             bots=[parse_config(bot).search for bot in bots],
             trees=trees,

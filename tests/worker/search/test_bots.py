@@ -47,12 +47,12 @@ def test_optimism_is_refused_where_the_evaluator_cannot_give_it():
 )
 def test_a_tree_is_kept_through_both_sides_moves_while_the_other_is_searched(options):
     config = f"{PLAIN}\n{options}"
-    searcher = Searcher(config, trees=2, most_visits=400, optimistic=True, sharpness=4)
+    searcher = Searcher(config, trees=2, max_visits=400, optimistic=True, sharpness=4)
     position = after(empty(), favourite(searcher(search(empty(), 400, plain_root=True)))[0])
     position = after(position, favourite(searcher(search(position, 200, plain_root=True, tree=1)))[0])
     before = searcher.forest.playouts
     request = search(position, 400, keep_tree=True, plain_root=True)
-    kept, fresh = searcher(request), Searcher(config, most_visits=400, optimistic=True, sharpness=4)(request)
+    kept, fresh = searcher(request), Searcher(config, max_visits=400, optimistic=True, sharpness=4)(request)
     assert kept.visits == 400 > searcher.forest.playouts - before + 10
     assert kept.moves.edge_visits.tolist() == fresh.moves.edge_visits.tolist()
     assert kept.white_utility == pytest.approx(fresh.white_utility, abs=1e-6)

@@ -47,7 +47,7 @@ def assert_every_policy_row_is_held_once(forest):
     seed=st.integers(0, 2**32),
 )
 def test_a_whole_game_on_kept_graphs_gives_legal_moves_and_sound_targets(size, ko, scoring, suicide, graph, seed):
-    searcher = Searcher(f"{NOISY}\nuseGraphSearch = {graph}", frame=5, most_visits=60, cache_entries=256)
+    searcher = Searcher(f"{NOISY}\nuseGraphSearch = {graph}", frame=5, max_visits=60, cache_entries=256)
     position = Position(*size, Rules(ko=ko, scoring=scoring, suicide=suicide), 0.0)
     for turn in range(60):
         cheap = turn % 4 > 0
@@ -112,7 +112,7 @@ def test_a_subtree_is_not_kept_when_it_would_be_wrong(change):
     assert searcher.forest.playouts - before == 100
 
 
-def test_the_cache_answers_for_the_same_net_and_stakes_only():
+def test_the_cache_hits_for_the_same_net_and_stakes_only():
     searcher = Searcher(cache_entries=64)
     first = searcher(EvalRequest(empty(), Stakes(), 0))
     again = searcher(EvalRequest(empty(), Stakes(), 1))

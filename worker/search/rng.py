@@ -1,4 +1,4 @@
-"""Random numbers inside a search. The state is in the search's record, and is seeded by the game."""
+"""The RNG of a search. Its state is in the `Search` record, and is seeded by the game."""
 
 import math
 
@@ -11,7 +11,7 @@ from katafleet.worker.search.records import Search
 
 @inner
 def uniform(search: Search) -> float:
-    """Strictly between 0 and 1, by SplitMix64."""
+    """Draw a uniform number strictly between 0 and 1, with SplitMix64."""
     bits = mix_hash(search.random)
     search.random += SPLITMIX_STEP
     return (float(bits >> np.uint64(12)) + 0.5) * 2.0**-52
@@ -19,7 +19,10 @@ def uniform(search: Search) -> float:
 
 @inner
 def gamma(search: Search, shape: float) -> float:
-    """Marsaglia and Tsang, "A simple method for generating gamma variables" (2000)."""
+    """Draw from a gamma distribution.
+
+    The method is from Marsaglia and Tsang, "A simple method for generating gamma variables" (2000).
+    """
     shrink = 1.0
     if shape < 1:
         shrink = math.pow(uniform(search), 1.0 / shape)
