@@ -40,7 +40,7 @@ def main() -> None:
     choice = nn.choose_backend(options.backend, config.evaluator)
     plan = plan_engine(config, choice, net=net)
     loaded_net = load_net(net.name, net, config, choice, plan)
-    engine = Engine(config, plan, loaded_net, lambda: Ticket(number := next(numbers), seed=number), seed=0)
+    engine = Engine(config, plan, [loaded_net], lambda: Ticket(number := next(numbers), seed=number), seed=0)
     engine.start()
     until = time.monotonic() + options.seconds
     with ThreadPoolExecutor(options.checkers) as pool:

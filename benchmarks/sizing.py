@@ -11,7 +11,7 @@ from katafleet.configs import Config, load_config
 from katafleet.nn.machine.diagnosis import CORES_PER_GPU, GIB_PER_GPU
 from katafleet.storage.s3 import SENTINEL_SECONDS
 from katafleet.worker.engine.plan import MIN_GPU_GAMES
-from katafleet.worker.games import most_visits, targets
+from katafleet.worker.games import max_search_visits, targets
 from katafleet.worker.lane.committer import SURVEY_SECONDS_PER_LANE
 from katafleet.worker.search.memory import bytes_per_cache_entry, bytes_per_game
 
@@ -40,7 +40,7 @@ def needs(config: Config, gpus: int, evals_per_s: float) -> dict[str, float]:
     commits_per_s = gpus / fleet.commit_seconds
     turn_bytes = JOURNAL_ENTRY_BYTES + targets.SUMMARY.itemsize + ROOT_MOVES * targets.BYTES_PER_ROOT_MOVE
     snapshot_bytes = in_flight * moves / 2 * turn_bytes
-    search_bytes = in_flight * bytes_per_game(most_visits(config), config.frame)
+    search_bytes = in_flight * bytes_per_game(max_search_visits(config), config.frame)
     cache_bytes = 2**config.evaluator.nn_cache_size_power_of_two * bytes_per_cache_entry(config.frame)
     surveys_per_s = gpus / max(fleet.store_poll_seconds, SURVEY_SECONDS_PER_LANE * (gpus - 16))
     listings_per_s = (surveys_per_s + 1 / fleet.store_poll_seconds) * math.ceil(gpus / LANES_PER_LISTING)

@@ -1,11 +1,11 @@
 """Plays one job from start to end, for `run`, `selfplay` and `match`."""
 
 import logging
-import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
 
+from katafleet.common import clock
 from katafleet.common.errors import InputError, KatafleetError
 from katafleet.common.logs import FILE_ONLY
 from katafleet.configs import Config
@@ -76,7 +76,7 @@ def play_job(
 
     `stopping` is entered once there is a job whose games need saving, and `display` once play can begin.
     """
-    began, config, events = time.monotonic(), request.config, EventLog()
+    began, config, events = clock.monotonic(), request.config, EventLog()
     with ExitStack() as logging_stack, ExitStack() as stack:
         stack.enter_context(events.listening())
         # Validate all that can be validated before creating a job or starting a process.
@@ -112,7 +112,7 @@ def play_job(
         if request.match is None:
             make_log_file()
         if not job.is_playable:
-            return _confirmed(_stored_summary(store, job, time.monotonic() - began), store, job)
+            return _confirmed(_stored_summary(store, job, clock.monotonic() - began), store, job)
         if feed and feed.source != job.spec.model:
             feed = NetFeed(job.spec.model, random_if_empty=request.random_if_empty)
             feed.poll()
@@ -120,8 +120,8 @@ def play_job(
         if feed:
             feed.announce(store, job)
         wakeup = Wakeup()
-        cluster = stack.enter_context(hosting.start(store.url, outlive=False, on_worker_end=wakeup.ring))
-        coordinator = source.coordinator = Coordinator(store, cluster, settings, events, (job.id, feed), wakeup.ring)
+        cluster = stack.enter_context(hosting.start(store.url, outlive=False, on_worker_end=wakeup.wake))
+        coordinator = source.coordinator = Coordinator(store, cluster, settings, events, (job.id, feed), wakeup.wake)
         stack.callback(coordinator.close)
         with display as show:
             while not (stop or coordinator.blame(job.id) or _has_ended(coordinator, job)):
@@ -131,7 +131,7 @@ def play_job(
                 log.info("stopping: saving the live games, which takes up to 20 s")
             coordinator.dismiss_all()
         stack.close()
-        summary = _summary(coordinator.status(), store, job, resumed, time.monotonic() - began)
+        summary = _summary(coordinator.status(), store, job, resumed, clock.monotonic() - began)
         if summary.state == "stopped":
             _raise_any_failure(coordinator, job)
         return _confirmed(summary, store, coordinator.views[job.id].job)
@@ -147,12 +147,12 @@ def _confirmed(summary: RunSummary, store: Store, job: Job) -> RunSummary:
 
 def _confirm(store: Store, job: Job) -> tuple[int, int]:
     """Return the numbers of games and rows that the store is confirmed to hold, retrying while it is unreachable."""
-    deadline, warned = time.monotonic() + _CONFIRM_SECONDS, False
+    deadline, warned = clock.monotonic() + _CONFIRM_SECONDS, False
     while True:
         try:
             return confirm_games(store, job)
         except StoreUnavailable as error:
-            if time.monotonic() > deadline:
+            if clock.monotonic() > deadline:
                 raise KatafleetError(
                     f"{job.name} has played its games, but they could not be checked: {error}. "
                     f"Check them with `katafleet verify {store.url}`"
@@ -160,7 +160,7 @@ def _confirm(store: Store, job: Job) -> tuple[int, int]:
             if not warned:
                 log.warning("%s. Trying again", error)
             warned = True
-            time.sleep(1)
+            clock.sleep(1)
 
 
 def _has_ended(coordinator: Coordinator, job: Job) -> bool:

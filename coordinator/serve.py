@@ -1,9 +1,9 @@
 """`serve`: the long-lived coordinator."""
 
 import logging
-import time
 from contextlib import ExitStack
 
+from katafleet.common import clock
 from katafleet.common.errors import KatafleetError
 from katafleet.configs.schema.evaluator import EvaluatorConfig
 from katafleet.coordinator.cluster import Cluster
@@ -45,7 +45,7 @@ def serve_store(
         stack.callback(coordinator.close)
         log.info("serving %s: add work with `%s`", store.url, submit_command(store.url))
         while not stop:
-            time.sleep(coordinator.step())
+            clock.sleep(coordinator.step())
         if address is not None:
             log.info("stopping: the workers play on, and `katafleet job pause` stops them")
             return
@@ -71,8 +71,8 @@ def _join(hosting: Hosting, store: Store, stop: StopRequest, stack: ExitStack) -
         except NoHead as error:
             if hosting.address is None:
                 raise
-            if time.monotonic() >= remind_at:
+            if clock.monotonic() >= remind_at:
                 log.warning("waiting for Ray's head: %s", error)
-                remind_at = time.monotonic() + REMINDER_SECONDS
-        time.sleep(HEAD_POLL_SECONDS)
+                remind_at = clock.monotonic() + REMINDER_SECONDS
+        clock.sleep(HEAD_POLL_SECONDS)
     return None

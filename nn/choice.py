@@ -89,7 +89,7 @@ def _choose(name: str, config: EvaluatorConfig, gpus: Sequence[Gpu] | None) -> B
         name, reason = tuned.backend, f"`katafleet tune` found it fastest here, with {tuned.net}"
         config = _fill_in(config, tuned.settings)
     if gpu and config.nn_precision == "8bit":
-        return _checked("torch", "only it has eight bits", gpu, config)
+        return _checked("torch", "only it supports INT8", gpu, config)
     if gpu and gpu.vendor == "amd" and name != "onnxruntime" and (torch_build := rocm_torch_build()):
         return _with_other(name, reason, gpu, config, torch_build)
     return _checked(name, reason, gpu, config)

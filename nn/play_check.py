@@ -64,7 +64,7 @@ def find_mismatch(sample: Sample, max_rows: int = USUAL_ROWS) -> Mismatch | None
     if errors.max() <= WRONG_ERROR and suspect.sum() <= MAX_SUSPECT_ROWS:
         return None
     return Mismatch(
-        f"its answers differ from FP32 on the CPU in {suspect.sum()} of {len(rows)} positions, "
+        f"its outputs differ from FP32 on the CPU in {suspect.sum()} of {len(rows)} positions, "
         f"by up to {errors.max():.3g} times what the self-check allows",
         sample.inputs.rows(rows[suspect]),
     )

@@ -1,11 +1,11 @@
 """Changes an open job: its settings, its model source, its limits and its end."""
 
 import logging
-import time
 from collections.abc import Callable
 from contextlib import suppress
 
 from katafleet import configs
+from katafleet.common import clock
 from katafleet.common.errors import InputError
 from katafleet.storage.base import Store
 from katafleet.storage.commits import Commit
@@ -125,9 +125,9 @@ def _counted(store: Store, jobs: Jobs, job: Job, games: int) -> tuple[int, Numbe
 def _release_all(store: Store, job: Job) -> list[Commit]:
     """Releases every lane and returns their last commits, which then hold all open tickets and cannot gain more."""
     reader = ProgressReader(store, job.id)
-    deadline = time.monotonic() + configs.parse_config(job.spec.config_text).fleet.store_poll_seconds + SAVE_SECONDS
-    while reader.read().held_lanes() and time.monotonic() < deadline:
-        time.sleep(_POLL_SECONDS)
+    deadline = clock.monotonic() + configs.parse_config(job.spec.config_text).fleet.store_poll_seconds + SAVE_SECONDS
+    while reader.read().held_lanes() and clock.monotonic() < deadline:
+        clock.sleep(_POLL_SECONDS)
 
     def release(lane: int) -> Commit:
         while not (commit := succeed(store, job, last_commit(store, job, lane), None)):
@@ -148,6 +148,6 @@ def _give_up(store: Store, job: Job, lasts: list[Commit], count: int) -> None:
         log.warning(f"{count - len(unstarted):,} live games of {job.name} are beyond its new end, and are given up")
     for last in lasts:
         saved, others = (tuple(it for it in tickets if it not in given_up) for tickets in (last.saved, last.unstarted))
-        commit = last.following(time.time(), saved=saved, unstarted=others, snapshots=last.snapshots if saved else ())
+        commit = last.following(clock.now(), saved=saved, unstarted=others, snapshots=last.snapshots if saved else ())
         if last.holder is None and append(store, job, commit):
             conclude(store, job, commit)

@@ -4,12 +4,12 @@ import logging
 import re
 import secrets
 import threading
-import time
 from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 
 from katafleet import configs
+from katafleet.common import clock
 from katafleet.common.errors import InputError
 from katafleet.storage import keys
 from katafleet.storage.base import Store
@@ -139,7 +139,7 @@ class Jobs:
         """
         if (revised := job.replace(**changes)) == job:
             return job
-        return self._write(revised.replace(revision=job.revision + 1, changed=time.time()))
+        return self._write(revised.replace(revision=job.revision + 1, changed=clock.now()))
 
     def _revisions(self) -> dict[int, int]:
         """Returns each job's latest revision number in a listing, in order of id, or 0 if the listing missed it."""
@@ -235,7 +235,7 @@ class Jobs:
         return self._remember(job)
 
     def _add(self, job_id: int, spec: JobSpec) -> Job | None:
-        now = time.time()
+        now = clock.now()
         seed = secrets.randbits(63) if spec.seed is None else spec.seed
         uid = secrets.token_hex(8)
         job = Job(id=job_id, revision=1, uid=uid, spec=spec, seed=seed, state="active", created=now, changed=now)

@@ -3,11 +3,11 @@
 import math
 import random
 import threading
-import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
+from katafleet.common import clock
 from katafleet.storage import keys
 from katafleet.storage.base import MAX_ATTEMPTS, Store
 from katafleet.storage.commits import Commit, CommitRef, Holder, Request, Snapshot, read_commit
@@ -85,7 +85,7 @@ class Lane:
         self._arrivals = {ticket: self._saves.get(ticket) for ticket in (*last.saved, *last.unstarted)}
         self._pending: _Pending | None = None
         self._config_keys: set[str] = set()
-        self._taken_at, self._earlier_ms = time.monotonic(), last.device_ms
+        self._taken_at, self._earlier_ms = clock.monotonic(), last.device_ms
         self._ticket_lock = threading.Lock()
 
     @classmethod
@@ -297,7 +297,7 @@ class Lane:
             raise ValueError("a commit needs a lane that is held, with nothing pending")
         with self._ticket_lock:
             tickets, received_below = sorted(self._tickets), self._received_below
-        now, held_ms = time.time(), math.ceil(1000 * (time.monotonic() - self._taken_at))
+        now, held_ms = clock.now(), math.ceil(1000 * (clock.monotonic() - self._taken_at))
         commit = self.last.following(
             now,
             node=self._holder.node,

@@ -169,7 +169,7 @@ class Mirror:
 
     def _report_lost_games(self, job: JobSummary) -> None:
         """Reports a problem if the commits hold fewer games than the job's record implies, as when a log is lost."""
-        wanted = job.games or job.fewest_games
+        wanted = job.games or job.min_games
         if self._games_read[job.uid] < wanted and not any(entry.job == job.uid for entry in self._failed):
             self._report.problems.append(
                 f"{job.name} ended with {wanted:,} games, and its commits hold {self._games_read[job.uid]:,}: "

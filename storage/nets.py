@@ -1,10 +1,10 @@
 """Stores net files by hash, each job's log of announced nets, withdrawals of bad nets, and compiled programs."""
 
 import logging
-import time
 from collections.abc import Iterator
 from functools import partial
 
+from katafleet.common import clock
 from katafleet.storage import keys
 from katafleet.storage.base import Store
 from katafleet.storage.documents import (
@@ -141,7 +141,7 @@ def announce_net(
                 "not known. If that lasts, restore it from a backup"
             )
         net = NetRef(
-            number=last + 1, name=name, sha256=sha256, announced=time.time(), rows=rows, device_seconds=device_seconds
+            number=last + 1, name=name, sha256=sha256, announced=clock.now(), rows=rows, device_seconds=device_seconds
         )
         if store.create(keys.announcement(job_id, net.number), net.to_bytes()):
             return net
@@ -150,7 +150,7 @@ def announce_net(
 def withdraw_net(store: Store, net: NetRef | BotNet, reason: str, *, only_in_fp16: bool) -> Withdrawal:
     """Bars a net from every job of the store."""
     withdrawal = Withdrawal(
-        sha256=net.sha256, name=net.name, reason=reason, only_in_fp16=only_in_fp16, time=time.time()
+        sha256=net.sha256, name=net.name, reason=reason, only_in_fp16=only_in_fp16, time=clock.now()
     )
     store.put(keys.withdrawal(net.sha256), withdrawal.to_bytes())
     return withdrawal
@@ -178,7 +178,7 @@ def announce_last_good(store: Store, job_id: int, use_fp16: bool | None) -> NetR
         earlier = earlier_nets(store, job_id, current)
         if (good := next((net for net in earlier if not withdrawal_of(store, net.sha256, use_fp16)), None)) is None:
             return None
-        again = good.replace(number=last + 1, announced=time.time())
+        again = good.replace(number=last + 1, announced=clock.now())
         if store.create(keys.announcement(job_id, again.number), again.to_bytes()):
             return again
 

@@ -8,13 +8,13 @@ match's tally does not fit in a name, so it is read from the last commit of each
 
 import math
 import re
-import time
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Self
 
+from katafleet.common import clock
 from katafleet.storage import keys
 from katafleet.storage.base import Store
 from katafleet.storage.commits import NO_TAG, Commit, has_ended, read_commit
@@ -92,7 +92,7 @@ class LaneHead:
 
         Pass `trust_leases=False` just after an outage, during which nobody could renew a lease.
         """
-        lapsed = trust_leases and self.expires < time.time()
+        lapsed = trust_leases and self.expires < clock.now()
         return not (self.is_released or lapsed or has_ended(self.machine, self.pid))
 
 
@@ -263,7 +263,7 @@ class ProgressReader:
         return self._read_unmarked(self._read_markers())
 
     def _read_markers(self) -> set[int]:
-        began, heads = time.time(), [head for _, head in _markers(self._store, self._job_id)]
+        began, heads = clock.now(), [head for _, head in _markers(self._store, self._job_id)]
         newer = [head for head in heads if self._is_newer(head)]
         if any(head.has_results for head in newer):
             newer = [head for _, head in prefetched(self._with_tally, newer, SMALL_REQUESTS_AT_ONCE)]
@@ -297,7 +297,7 @@ class ProgressReader:
         """Converts a new head's lease to our clock, given that it was written since the previous listing began."""
         if self.lease_seconds is None or head.is_released:
             return head
-        earliest, latest = self._listed_at, time.time()
+        earliest, latest = self._listed_at, clock.now()
         renewed = min(max(head.expires - self.lease_seconds, earliest), latest)
         return replace(head, expires=math.ceil(renewed + self.lease_seconds))
 

@@ -5,10 +5,10 @@ only after its last one is settled, which means that it is published and its req
 """
 
 import logging
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 
+from katafleet.common import clock
 from katafleet.storage import keys
 from katafleet.storage.base import MAX_ATTEMPTS, Store
 from katafleet.storage.commits import Commit, DataFile, Holder, Request, read_commit
@@ -130,7 +130,7 @@ def succeed(store: Store, job: Job, last: Commit, holder: Holder | None, lease_s
     unstarted += tuple(granted)
     if job.is_over:
         saved, unstarted = (), ()
-    now = time.time()
+    now = clock.now()
     commit = last.following(
         now,
         node=holder.node if holder else "",

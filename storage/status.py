@@ -1,9 +1,9 @@
 """Stores the status documents that coordinators publish about the fleet."""
 
-import time
 from pathlib import PurePosixPath
 from typing import Any
 
+from katafleet.common import clock
 from katafleet.storage import keys
 from katafleet.storage.base import Store
 from katafleet.storage.documents import Document, Time
@@ -15,7 +15,7 @@ class _Status(Document):
 
 
 def write_status(store: Store, document: dict[str, Any], name: str = "status") -> None:
-    store.put(keys.coordinator_document(name), _Status(written=time.time(), status=document).to_bytes())
+    store.put(keys.coordinator_document(name), _Status(written=clock.now(), status=document).to_bytes())
 
 
 def read_status(store: Store, name: str = "status") -> tuple[dict[str, Any], float] | None:

@@ -56,7 +56,7 @@ class JobSummary(DocumentPart):
         return gate_verdict(self.match, self.games_wanted, self.tally, self.broken_net)
 
     @property
-    def fewest_games(self) -> int:
+    def min_games(self) -> int:
         """The minimum number of games that the job must have played, by its record alone. A gate may end early."""
         is_gate = self.match is not None and self.match.purpose == "gate"
         return 0 if self.state != "finished" else 1 if is_gate else self.games_wanted or 0

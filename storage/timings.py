@@ -4,9 +4,9 @@ The data's correctness does not depend on this. An object that is lost or damage
 """
 
 import logging
-import time
 from typing import TypeVar
 
+from katafleet.common import clock
 from katafleet.storage import keys
 from katafleet.storage.base import Store
 from katafleet.storage.documents import Document, DocumentPart, Time
@@ -78,7 +78,7 @@ class Timings:
         if self._store.create(key, self._new_claim()):
             return True
         held = self._find(_Claim, "claim")
-        if held and held.worker != self._worker and abs(time.time() - held.time) < CLAIM_SECONDS:
+        if held and held.worker != self._worker and abs(clock.now() - held.time) < CLAIM_SECONDS:
             return False
         self.release()
         return self._store.create(key, self._new_claim())
@@ -90,7 +90,7 @@ class Timings:
         self._store.delete(keys.timing(self._key, "claim"))
 
     def _new_claim(self) -> bytes:
-        return _Claim(worker=self._worker, time=time.time()).to_bytes()
+        return _Claim(worker=self._worker, time=clock.now()).to_bytes()
 
     def _find(self, kind: type[_Found], name: str) -> _Found | None:
         try:

@@ -1,10 +1,10 @@
 """The loop of `--watch`."""
 
 import logging
-import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
+from katafleet.common import clock
 from katafleet.storage.errors import StoreUnavailable
 
 log = logging.getLogger(__name__)
@@ -27,4 +27,4 @@ def passes(copy: Callable[[], _Report], interval: float) -> Iterator[_Report]:
                 log.info("copying works again")
             failing = False
             yield report
-        time.sleep(interval)
+        clock.sleep(interval)

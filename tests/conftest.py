@@ -4,6 +4,7 @@ from collections import Counter
 import pytest
 from hypothesis import settings
 
+from tests.fake_clock import fake_clock  # noqa: F401
 from tests.support import SHARED, need
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

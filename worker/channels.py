@@ -12,14 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 FORMAT_VERSION = 3
-LARGEST_SIDE = 19
+MAX_SIDE = 19
 SCORE_MARGIN = 60
 """The score distribution extends this many points beyond the frame's area."""
-SCORE_LIMIT = LARGEST_SIDE**2 + SCORE_MARGIN
+SCORE_LIMIT = MAX_SIDE**2 + SCORE_MARGIN
 KOMI_MARGIN = 20
 """Komi is clipped to the board's area plus this many points."""
 KOMI_SCALE, SCORING_SCALE, Q_WIN_LOSS_SCALE, Q_SCORE_SCALE = 20, 120, 32_000, 60
-MAX_Q_VISITS, LARGEST_TOP_TARGET = 32_000, 30_000
+MAX_Q_VISITS, MAX_TOP_TARGET = 32_000, 30_000
 Q_RANGE = (
     (-Q_WIN_LOSS_SCALE, -SCORE_LIMIT * Q_SCORE_SCALE, 0),
     (Q_WIN_LOSS_SCALE, SCORE_LIMIT * Q_SCORE_SCALE, MAX_Q_VISITS),
@@ -40,7 +40,7 @@ Range = tuple[float, float, float]
 
 _ANY, _SIZE, _COUNT = (-math.inf, math.inf, 0), (0, math.inf, 0), (0, math.inf, 1)
 _ZERO, _FLAG, _SHARE, _POINTS = (0, 0, 1), (0, 1, 1), (0, 1, 0), (-SCORE_LIMIT, SCORE_LIMIT, 0)
-_ENTROPY, _ADVANTAGE = (0, math.log(LARGEST_SIDE**2 + 1) + 0.01, 0), (-math.log2(10), math.log2(10), 0)
+_ENTROPY, _ADVANTAGE = (0, math.log(MAX_SIDE**2 + 1) + 0.01, 0), (-math.log2(10), math.log2(10), 0)
 _VALUES = (_SHARE, _SHARE, _SHARE, _POINTS)
 
 

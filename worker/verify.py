@@ -127,7 +127,7 @@ class _Audit:
                     self._note_commit(job, commit)
                     games += len(commit.finished)
             wanted = job.games_wanted
-            if wanted is not None and not job.fewest_games <= games <= wanted:
+            if wanted is not None and not job.min_games <= games <= wanted:
                 self._problem(f"the job {job.name} is {job.state} with {games} games committed, of {wanted} asked for")
         repeats = "select job, ticket from tickets group by job, ticket having count(*) > 1"
         for job_id, ticket in self._database.execute(repeats):

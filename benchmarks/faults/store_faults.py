@@ -9,7 +9,7 @@ from benchmarks.faults.fleet import FaultyFleet
 from katafleet.nn import net_bytes, random_net
 from katafleet.storage import Job, keys, net_to_play, withdrawal_of
 from katafleet.storage.documents import sha256_of
-from tests.bad_answers import net_file_bad_after_a_pass
+from tests.bad_outputs import net_file_bad_after_a_pass
 
 _LASTING_SECONDS = [0.5, 1, 1, 2, 2, 3, 6, 17]
 """The longest outlasts a lane's timeout."""

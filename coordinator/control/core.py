@@ -1,12 +1,12 @@
 """The coordinator's loop: poll the workers, handle their failures, and start and stop workers."""
 
 import logging
-import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 
 from katafleet import __version__
+from katafleet.common import clock
 from katafleet.common.errors import KatafleetError
 from katafleet.configs.schema.fleet import FleetConfig
 from katafleet.coordinator.cluster import Cluster, Report
@@ -67,7 +67,7 @@ class Coordinator:
         self._version_problem = ""
         self._logged_backends: set[str] = set()
         self._left_at: dict[int, float] = {}
-        self._now, self._stepped_at = 0.0, time.monotonic()
+        self._now, self._stepped_at = 0.0, clock.monotonic()
         self._planned_at = self._found_at = float("-inf")
         self._reading_since: float | None = None
         self._awaited: list[LiveWorker] = []
@@ -111,7 +111,7 @@ class Coordinator:
         self._cluster.set_demand({})
         self._poll_workers()
         while self._workers:
-            time.sleep(0.05)
+            clock.sleep(0.05)
             self._poll_workers()
             if self._now - self._planned_at >= _PLAN_SECONDS:
                 self._planned_at = self._now
@@ -140,14 +140,14 @@ class Coordinator:
     def _keep_leading(self) -> float:
         assert self._leadership is not None
         # If the loop is stuck, as when Ray has lost its head, let the lease expire so that a standby takes over.
-        return self._leadership.step() if time.monotonic() - self._stepped_at < _STUCK_SECONDS else 1.0
+        return self._leadership.step() if clock.monotonic() - self._stepped_at < _STUCK_SECONDS else 1.0
 
     def _publish(self) -> float | None:
         return self._publisher.write_if_due(self._status) if self._leads and self._watch.has_read else None
 
     def _poll_workers(self) -> bool:
         """Advance the clock, and handle new reports and ended workers. Returns True if a worker has ended."""
-        before, self._stepped_at = self._stepped_at, time.monotonic()
+        before, self._stepped_at = self._stepped_at, clock.monotonic()
         self._now += min(self._stepped_at - before, _MAX_STEP_SECONDS)
         reported, endings = self._workers.poll(self._now, store_works=not self._store_problem())
         for worker in reported:
@@ -202,7 +202,7 @@ class Coordinator:
         if ending.killed and lane and lane.lane is not None and lane.holder:
             self._watch.worker_died(worker.job_id, lane.lane, lane.holder)
         if not ending.reason:  # its job may have ended, paused or reached a cap since we last read it
-            self._left_at[worker.job_id] = time.monotonic()
+            self._left_at[worker.job_id] = clock.monotonic()
         self._reader.wake()
         if not ending.reason or worker.parked:
             return

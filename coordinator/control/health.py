@@ -1,10 +1,10 @@
 """Attributes worker failures to a device or to a job. A device is quarantined, and a job backs off."""
 
 import logging
-import time
 from collections import defaultdict
 from dataclasses import dataclass
 
+from katafleet.common import clock
 from katafleet.coordinator.cluster import Fault
 from katafleet.coordinator.status import QuarantinedDevice
 
@@ -88,7 +88,7 @@ class Health:
 
     def _quarantine(self, failure: Failure) -> None:
         self._quarantined[failure.device] = QuarantinedDevice(
-            gpu=failure.device[1], since=time.time(), reason=failure.reason
+            gpu=failure.device[1], since=clock.now(), reason=failure.reason
         )
         log.error("%s is set aside for %d minutes: %s", failure.label, QUARANTINE_SECONDS / 60, failure.reason)
 
@@ -120,7 +120,7 @@ class Health:
 
     def quarantined(self) -> dict[str, list[QuarantinedDevice]]:
         """Return the quarantined devices by node id, after releasing those whose time is up."""
-        oldest = time.time() - QUARANTINE_SECONDS
+        oldest = clock.now() - QUARANTINE_SECONDS
         self._quarantined = {device: entry for device, entry in self._quarantined.items() if entry.since > oldest}
         by_node = defaultdict(list)
         for (node, _), entry in self._quarantined.items():

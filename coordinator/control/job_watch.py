@@ -3,13 +3,13 @@
 import heapq
 import logging
 import threading
-import time
 from collections import defaultdict, deque
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
+from katafleet.common import clock
 from katafleet.common.errors import InputError, KatafleetError
 from katafleet.configs import parse_config
 from katafleet.configs.schema.fleet import FleetConfig
@@ -123,7 +123,7 @@ class JobWatch:
             return self._refresh()
 
     def _refresh(self) -> float:
-        began = time.monotonic()
+        began = clock.monotonic()
         jobs = [self._jobs.get(self._only)] if self._only else self._submitted_jobs()
         while self._dead:
             self._release(*self._dead[0])
@@ -179,10 +179,10 @@ class JobWatch:
 
     def _maintain(self, job: Job, reader: ProgressReader, fleet: FleetConfig) -> Job:
         """Read a job's progress, repair its markers and tickets, and finish and close it when that is due."""
-        if not job.is_over and time.monotonic() >= self._checks_due.get(job.id, 0):
+        if not job.is_over and clock.monotonic() >= self._checks_due.get(job.id, 0):
             restore_markers(self._store, job)
             check_tickets(self._store, job, reader.read())
-            self._checks_due[job.id] = time.monotonic() + _POLLS_PER_CHECK * fleet.store_poll_seconds
+            self._checks_due[job.id] = clock.monotonic() + _POLLS_PER_CHECK * fleet.store_poll_seconds
         progress = reader.read()
         if job.is_over and not self._only and job.id in self._jobs.ended:
             reader.read_whole()

@@ -6,9 +6,8 @@ no two machines' clocks are ever compared.
 """
 
 import logging
-import time
-from collections.abc import Callable
 
+from katafleet.common import clock
 from katafleet.storage import DamagedObject, Holder, Store, keys
 from katafleet.storage.commits import has_ended
 from katafleet.storage.documents import Count, Document, last_in_log
@@ -33,8 +32,8 @@ def _key(term: int) -> str:
 class Leadership:
     """One coordinator's part in the election. `step` acquires or renews the lease."""
 
-    def __init__(self, store: Store, cluster: str, clock: Callable[[], float] = time.monotonic) -> None:
-        self._store, self._clock = store, clock
+    def __init__(self, store: Store, cluster: str) -> None:
+        self._store = store
         self._mine = _Term(holder=Holder.new(), cluster=cluster)
         self._number = 0
         self._seen: tuple[int, _Term | None] | None = None
@@ -46,12 +45,12 @@ class Leadership:
     @property
     def leads(self) -> bool:
         """True while this coordinator holds the lease. It expires if the store cannot be reached to renew it."""
-        return self._clock() < self._sure_until
+        return clock.monotonic() < self._sure_until
 
     def step(self) -> float:
         """Renew the lease, acquire it if it is vacant, or stand by. Returns the seconds until the next step."""
         # An error in this step restarts the wait for the lease.
-        began, seen, self._seen = self._clock(), self._seen, None
+        began, seen, self._seen = clock.monotonic(), self._seen, None
         self._number = last_in_log(self._store, _key, self._number)
         term = self._read()
         if term and term.holder == self._mine.holder:
@@ -60,7 +59,7 @@ class Leadership:
         else:
             self._sure_until, self._seen = 0.0, (self._number, term)
             if self._seen != seen:
-                self._seen_since = self._clock()
+                self._seen_since = clock.monotonic()
             if not (self._is_vacant(term) and self._store.create(_key(self._number + 1), self._mine.to_bytes())):
                 self._stand_by(term)
                 return BEAT_SECONDS
@@ -84,7 +83,7 @@ class Leadership:
 
     def _is_vacant(self, term: _Term | None) -> bool:
         left = term is not None and (term.given_up or has_ended(term.holder.machine, term.holder.pid))
-        return self._number == 0 or left or self._clock() - self._seen_since > LEASE_SECONDS
+        return self._number == 0 or left or clock.monotonic() - self._seen_since > LEASE_SECONDS
 
     def _stand_by(self, term: _Term | None) -> None:
         if term is not None:

@@ -1,9 +1,9 @@
 """Runs slow periodic work, such as store requests, on background threads so that the coordinator never blocks."""
 
 import logging
-import threading
 from collections.abc import Callable
 
+from katafleet.common import clock
 from katafleet.common.errors import KatafleetError
 
 log = logging.getLogger(__name__)
@@ -18,32 +18,25 @@ class Repeater:
 
     def __init__(self, what: str, step: Callable[[], float | None], retry: float = 1.0) -> None:
         self._what, self._step, self._retry = what, step, retry
-        self._woken = threading.Event()
-        self._closed = False
         self.problem = ""
         """The error message of the last attempt, or empty if it succeeded."""
-        self._thread = threading.Thread(target=self._run, name=what, daemon=True)
-        self._thread.start()
+        self._timer = clock.repeat(what, self._call)
 
     def wake(self) -> None:
-        self._woken.set()
+        self._timer.wake()
 
     def close(self, wait: float = 0.0) -> None:
-        self._closed = True
-        self._woken.set()
-        self._thread.join(wait)
+        self._timer.close(wait)
 
-    def _run(self) -> None:
-        while not self._closed:
-            try:
-                wait = self._step()
-                pause, problem = (self._retry, self.problem) if wait is None else (wait, "")
-            except Exception as error:
-                pause, problem = self._retry, str(error) or type(error).__name__
-                if not self.problem:
-                    log.warning("cannot %s: %s", self._what, problem, exc_info=not isinstance(error, KatafleetError))
-            if self.problem and not problem:
-                log.info("able to %s again", self._what)
-            self.problem = problem
-            self._woken.wait(pause)
-            self._woken.clear()
+    def _call(self) -> float:
+        try:
+            wait = self._step()
+            pause, problem = (self._retry, self.problem) if wait is None else (wait, "")
+        except Exception as error:
+            pause, problem = self._retry, str(error) or type(error).__name__
+            if not self.problem:
+                log.warning("cannot %s: %s", self._what, problem, exc_info=not isinstance(error, KatafleetError))
+        if self.problem and not problem:
+            log.info("able to %s again", self._what)
+        self.problem = problem
+        return pause

@@ -4,7 +4,6 @@ This module keeps no counters: every scrape reads the status, whose totals outli
 is `job_name`, because Prometheus reserves `job` for the scrape itself.
 """
 
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Generic, TypeVar, get_args
@@ -13,6 +12,7 @@ from prometheus_client.core import Metric
 from prometheus_client.exposition import generate_latest
 from prometheus_client.registry import Collector
 
+from katafleet.common import clock
 from katafleet.coordinator.dashboard.limits import Limit, Peers, Verdict
 from katafleet.coordinator.dashboard.overview import listed_jobs
 from katafleet.coordinator.reporting.merging import as_of
@@ -46,7 +46,7 @@ def _info(**labels: str) -> _Value:
 
 
 def _age(moment: float | None) -> float | None:
-    return None if moment is None else max(0.0, time.time() - moment)
+    return None if moment is None else max(0.0, clock.now() - moment)
 
 
 def _by_bucket(counts: dict[int, int], *, times_size: bool = False) -> _Value:
@@ -187,4 +187,4 @@ class _Snapshot(Collector):
 
 def exposition(status: FleetStatus) -> bytes:
     """Return the metrics in Prometheus's text format, version 0.0.4."""
-    return generate_latest(_Snapshot(as_of(status, time.time())))
+    return generate_latest(_Snapshot(as_of(status, clock.now())))

@@ -1,7 +1,6 @@
 """The dashboard's HTTP routes. All are read-only."""
 
 import ipaddress
-import time
 from collections.abc import Callable
 from importlib.resources import files
 
@@ -12,6 +11,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
+from katafleet.common import clock
 from katafleet.coordinator.dashboard.history import History
 from katafleet.coordinator.dashboard.metrics import exposition
 from katafleet.coordinator.dashboard.overview import build_overview
@@ -37,7 +37,7 @@ def build_app(get_status: Callable[[], FleetStatus], history: History, *, privat
     """Build the dashboard's ASGI app. `private` means that it listens on loopback, and so checks the Host header."""
 
     def health(request: Request) -> Response:
-        age = time.time() - get_status().time
+        age = clock.now() - get_status().time
         if age > _STUCK_SECONDS:
             return PlainTextResponse(f"the coordinator's loop has not turned for {age:.0f} s\n", 503)
         return PlainTextResponse("ok\n")
@@ -52,7 +52,7 @@ def build_app(get_status: Callable[[], FleetStatus], history: History, *, privat
         return Response(exposition(get_status()), media_type="text/plain; version=0.0.4")
 
     def status(request: Request) -> Response:
-        return Response(build_overview(get_status(), time.time()).model_dump_json(), media_type="application/json")
+        return Response(build_overview(get_status(), clock.now()).model_dump_json(), media_type="application/json")
 
     def past(request: Request) -> Response:
         return JSONResponse(history.to_json(set(request.query_params.getlist("node"))))

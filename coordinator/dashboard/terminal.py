@@ -1,6 +1,5 @@
 """`katafleet status`: reads the overview from the store, and shows it in a terminal."""
 
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from datetime import datetime
@@ -12,6 +11,7 @@ from rich.live import Live
 from rich.table import Column, Table
 from rich.text import Text
 
+from katafleet.common import clock
 from katafleet.coordinator.control.live_workers import SILENT_SECONDS
 from katafleet.coordinator.control.repeat import Repeater
 from katafleet.coordinator.dashboard.overview import (
@@ -61,7 +61,7 @@ def read_overview(store: Store) -> Overview:
 
 
 def _overview(store: Store, reading: StoreReading, problem: str = "") -> Overview:
-    now = time.time()
+    now = clock.now()
     status = reading.status(now)
     if status is None and reading.unread:
         raise DamagedObject(reading.unread[0])
@@ -78,21 +78,21 @@ def _follow(store: Store) -> Iterator[Overview]:
     The store is read on another thread, so that a read that hangs does not leave old speeds on the screen.
     """
     reader = StoreReader(store)
-    reading, read_at, problem = reader.read(), time.monotonic(), ""
+    reading, read_at, problem = reader.read(), clock.monotonic(), ""
     yield _overview(store, reading)
 
     def read() -> float:
         nonlocal reading, read_at, problem
         try:
-            reading, read_at, problem = reader.read(), time.monotonic(), ""
+            reading, read_at, problem = reader.read(), clock.monotonic(), ""
         except StoreUnavailable as error:
             problem = str(error)
         return _WATCH_SECONDS / 2
 
     with closing(Repeater("read the store", read)):
         while True:
-            time.sleep(_WATCH_SECONDS)
-            silence = time.monotonic() - read_at
+            clock.sleep(_WATCH_SECONDS)
+            silence = clock.monotonic() - read_at
             hangs = f"{store.url} has not answered for {silence:.0f} s" if silence > SILENT_SECONDS else ""
             yield _overview(store, reading, problem or hangs)
 

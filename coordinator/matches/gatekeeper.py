@@ -1,11 +1,11 @@
 """`gatekeeper`: tests each net that appears in one folder, and moves it to the accepted or the rejected folder."""
 
 import logging
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import combinations
 
+from katafleet.common import clock
 from katafleet.common.errors import InputError, KatafleetError
 from katafleet.configs import RANDOM_NET_NAME, parse_config
 from katafleet.coordinator.hosts.signals import StopRequest
@@ -80,9 +80,9 @@ class Gatekeeper:
             if quit_when_idle:
                 log.info("there is no net to test")
                 return
-            wake_at = time.monotonic() + POLL_SECONDS
-            while not stop and time.monotonic() < wake_at:
-                time.sleep(0.1)
+            wake_at = clock.monotonic() + POLL_SECONDS
+            while not stop and clock.monotonic() < wake_at:
+                clock.sleep(0.1)
 
     def _test_next(self, stop: StopRequest) -> bool:
         """Test the next candidate, resuming an unfinished gate if there is one. Returns False if none is waiting."""

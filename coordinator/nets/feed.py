@@ -2,13 +2,13 @@
 
 import hashlib
 import logging
-import time
 from collections import deque
 from collections.abc import Callable, Hashable
 from functools import lru_cache
 from typing import NamedTuple
 
 from katafleet import nn
+from katafleet.common import clock
 from katafleet.common.errors import InputError
 from katafleet.configs import RANDOM_NET_NAME, parse_config
 from katafleet.coordinator.nets.rejections import NetRejections
@@ -146,8 +146,8 @@ class NetFeed:
         for net in lane.rejections:
             if not net.damaged:
                 is_new |= self._rejections.add(net.sha256, net.name, net.reason)
-            elif time.monotonic() >= self._repair_due.get(net.sha256, 0.0):
-                self._repair_due[net.sha256], is_new = time.monotonic() + _REPAIR_SECONDS, True
+            elif clock.monotonic() >= self._repair_due.get(net.sha256, 0.0):
+                self._repair_due[net.sha256], is_new = clock.monotonic() + _REPAIR_SECONDS, True
                 self._damaged.append(net)
         return is_new
 

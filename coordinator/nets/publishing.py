@@ -4,12 +4,12 @@ A source orders its nets by modification time, which on S3 is the upload time. S
 `.held` markers hide the older ones until the newest has arrived. No job plays an old net in between.
 """
 
-import time
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from katafleet import nn
+from katafleet.common import clock
 from katafleet.common.errors import InputError, KatafleetError
 from katafleet.coordinator.nets.sources import (
     HELD_SUFFIX,
@@ -123,7 +123,7 @@ class Publisher:
             if _is_last(key, keys, {entry.key: entry for entry in self._store.list()}):
                 report.uploaded.append(file.name)
                 return
-            time.sleep(_TICK_SECONDS)
+            clock.sleep(_TICK_SECONDS)
         raise KatafleetError(f"{self._store.url} has a net that is dated later than now: set its time, or remove it")
 
 

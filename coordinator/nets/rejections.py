@@ -1,9 +1,9 @@
 """Tracks one job's rejected nets, and which rejections still stand, that is, still need the user's attention."""
 
 import threading
-import time
 from collections.abc import Hashable, Iterable
 
+from katafleet.common import clock
 from katafleet.coordinator.status import RejectedNet
 
 _PAST_KEPT, _STANDING_KEPT = 5, 20
@@ -26,7 +26,7 @@ class NetRejections:
         with self._lock:
             if key in self._nets:
                 return False
-            self._nets[key] = RejectedNet(name=name, time=time.time(), reason=reason)
+            self._nets[key] = RejectedNet(name=name, time=clock.now(), reason=reason)
             self.count += 1
             if len(self._nets) > _KEYS_KEPT:
                 del self._nets[next(iter(self._nets))]

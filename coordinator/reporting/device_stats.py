@@ -1,9 +1,9 @@
 """Statistics for each job on each device. They outlast a worker's restart, so their counters do not reset."""
 
-import time
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
 
+from katafleet.common import clock
 from katafleet.coordinator.cluster import Report
 from katafleet.coordinator.control.live_workers import LiveWorker, LiveWorkers
 from katafleet.coordinator.scheduling.machines import REMEMBER_SECONDS
@@ -50,7 +50,7 @@ class _JobOnDevice:
 
     def rates(self, own: Totals) -> list[float]:
         """Add a sample, and return the recent evaluations, moves, device seconds and host seconds per second."""
-        sample = (time.monotonic(), own.evals, own.moves, own.device_seconds, own.host_seconds)
+        sample = (clock.monotonic(), own.evals, own.moves, own.device_seconds, own.host_seconds)
         if not own.evals:
             self.history.clear()
         self.history.append(sample)
@@ -60,7 +60,7 @@ class _JobOnDevice:
         return [gain / seconds if seconds else 0.0 for gain in gains]
 
     def vacate(self) -> None:
-        self.left_at = time.monotonic()
+        self.left_at = clock.monotonic()
         self.status = self.status.ended().replace(restarts=self.restarts)
 
 
@@ -103,7 +103,7 @@ class DeviceStats:
             spool_games=lane.spool_games,
             spool_rows=lane.spool_rows,
             store_problem=lane.store_error or "",
-            last_commit_at=None if lane.seconds_since_commit is None else time.time() - lane.seconds_since_commit,
+            last_commit_at=None if lane.seconds_since_commit is None else clock.now() - lane.seconds_since_commit,
             restarts=entry.restarts,
             gpu_load=report.gpu_load,
             gpu_watts=report.gpu_watts,
@@ -112,17 +112,17 @@ class DeviceStats:
 
     def failed(self, worker: LiveWorker, node: str, reason: str) -> None:
         gpu = worker.report.gpu if worker.report else worker.cpu_slot or ""
-        self._failures[node].append(NodeFailure(gpu=gpu, time=time.time(), reason=reason))
+        self._failures[node].append(NodeFailure(gpu=gpu, time=clock.now(), reason=reason))
         if entry := self._entries.get((node, gpu, worker.job_id)):
             entry.restarts += 1
             entry.vacate()
 
     def failures(self, node: str) -> list[NodeFailure]:
-        return [failure for failure in self._failures.get(node, ()) if time.time() - failure.time < REMEMBER_SECONDS]
+        return [failure for failure in self._failures.get(node, ()) if clock.now() - failure.time < REMEMBER_SECONDS]
 
     def by_node(self, now: float) -> dict[str, list[WorkerStatus]]:
         """Return the workers' statuses by node name, and drop expired entries. `now` is on the coordinator's clock."""
-        oldest = time.monotonic() - REMEMBER_SECONDS
+        oldest = clock.monotonic() - REMEMBER_SECONDS
         self._entries = {key: it for key, it in self._entries.items() if it.left_at is None or it.left_at > oldest}
         statuses = defaultdict(list)
         for key in sorted(self._entries, key=lambda key: (len(key[1]), key[1:])):

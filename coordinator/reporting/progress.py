@@ -2,10 +2,10 @@
 
 import logging
 import sys
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+from katafleet.common import clock
 from katafleet.common.logs import FILE_ONLY
 from katafleet.coordinator.control.job_watch import JobView
 from katafleet.coordinator.status import FleetStatus
@@ -47,7 +47,7 @@ def describe(status: FleetStatus, view: JobView | None = None) -> tuple[str, str
     if job.workers > 1:
         figures.append(f"{job.workers} workers")
     if awaited:
-        seconds = max(0, max(head.expires for head in awaited) - time.time())
+        seconds = max(0, max(head.expires for head in awaited) - clock.now())
         figures.append(f"the rest to be taken over in {seconds:,.0f} s if it stays silent (laneTimeoutSeconds)")
     return doing, ", ".join(figures)
 
@@ -84,15 +84,15 @@ def progress_display() -> Iterator[Callable[[FleetStatus, JobView | None], None]
 
 class _PlainLines:
     def __init__(self) -> None:
-        self._doing, self._gap, self._due = "starting", _PLAIN_SECONDS[0], time.monotonic() + _PLAIN_SECONDS[1]
+        self._doing, self._gap, self._due = "starting", _PLAIN_SECONDS[0], clock.monotonic() + _PLAIN_SECONDS[1]
 
     def show(self, status: FleetStatus, view: JobView | None) -> None:
         doing, figures = describe(status, view)
         has_changed = doing not in (self._doing, "starting", "stopping", "finished")
-        if has_changed or time.monotonic() > self._due:
+        if has_changed or clock.monotonic() > self._due:
             log.info("%s: %s", doing, figures, extra=FILE_ONLY)
             with suppress(OSError):  # a closed pipe is no reason to stop playing
                 if not sys.stderr.isatty():
                     print(f"{doing}: {figures}", file=sys.stderr, flush=True)
             self._gap = min(self._gap * 1.3, _PLAIN_SECONDS[1])
-            self._doing, self._due = doing, time.monotonic() + self._gap
+            self._doing, self._due = doing, clock.monotonic() + self._gap

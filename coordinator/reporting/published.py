@@ -5,11 +5,11 @@ The leading `serve` writes the document `status`. Any number of `run`s may share
 """
 
 import secrets
-import time
 
 from pydantic import ValidationError
 
 from katafleet import __version__
+from katafleet.common import clock
 from katafleet.common.errors import InputError
 from katafleet.coordinator.reporting.merging import is_current, merge
 from katafleet.coordinator.scheduling.machines import REMEMBER_SECONDS
@@ -25,7 +25,7 @@ _OF_SERVE, _OF_LAST_RUN, _OF_LIVE_RUN = "status", "run", "run-"
 
 def starting_status(store_url: str, *, of_run: bool = False) -> FleetStatus:
     """Return the initial, empty status of a coordinator in this process."""
-    process, now = Holder.new(), time.time()
+    process, now = Holder.new(), clock.now()
     return FleetStatus(
         time=now,
         started_at=now,
@@ -56,11 +56,11 @@ class Publisher:
         jobs = [(job.state, job.problem, job.net, job.workers, job.rejected_nets) for job in status.jobs]
         nodes = [(node.name, node.state, node.set_aside, node.failures, node.unheard_workers) for node in status.nodes]
         states = status.starting, status.store_problem, workers, jobs, nodes
-        if states != self._states or time.monotonic() > self._due:
+        if states != self._states or clock.monotonic() > self._due:
             self.write(status)
-            self._states, self._due = states, time.monotonic() + _QUIET_SECONDS
-        if time.monotonic() > self._sweep_due:
-            self._sweep_due = time.monotonic() + REMEMBER_SECONDS
+            self._states, self._due = states, clock.monotonic() + _QUIET_SECONDS
+        if clock.monotonic() > self._sweep_due:
+            self._sweep_due = clock.monotonic() + REMEMBER_SECONDS
             self._sweep()
         return min(max(0.5, len(workers) / 100), _MAX_PAUSE_SECONDS)
 
@@ -75,14 +75,14 @@ class Publisher:
     def _sweep(self) -> None:
         """Delete the old status documents of runs that were killed."""
         for name, modified in documents.list_statuses(self._store).items():
-            if name.startswith(_OF_LIVE_RUN) and name != self._run_name and time.time() - modified > REMEMBER_SECONDS:
+            if name.startswith(_OF_LIVE_RUN) and name != self._run_name and clock.now() - modified > REMEMBER_SECONDS:
                 documents.delete_status(self._store, name)
 
 
 def announce_start(store: Store) -> None:
     """Write a "starting" status for `serve`, which takes seconds to start, unless another `serve` is leading."""
     statuses, _ = read_statuses(store)
-    if not any(is_current(status, time.time()) and not status.of_run for status in statuses):
+    if not any(is_current(status, clock.now()) and not status.of_run for status in statuses):
         Publisher(store, of_run=False).write(starting_status(store.url))
 
 
@@ -108,7 +108,7 @@ def read_status(store: Store) -> FleetStatus | None:
     statuses, unread = read_statuses(store)
     if unread and not statuses:
         raise DamagedObject(unread[0])
-    return merge(statuses, time.time()).replace(unread=unread) if statuses else None
+    return merge(statuses, clock.now()).replace(unread=unread) if statuses else None
 
 
 def _read(store: Store, name: str, modified: float | None) -> FleetStatus | None:
@@ -119,7 +119,7 @@ def _read(store: Store, name: str, modified: float | None) -> FleetStatus | None
     except ValidationError:
         raise DamagedObject(f"the status in {store.url} is not one that this katafleet reads: upgrade it") from None
     # If the writer's clock is ahead, use the store's time. Otherwise it would seem alive long after it ended.
-    is_ahead = modified is not None and status.time > time.time() + _QUIET_SECONDS
+    is_ahead = modified is not None and status.time > clock.now() + _QUIET_SECONDS
     return status.replace(
         time=modified if is_ahead else status.time,
         of_run=name != _OF_SERVE,

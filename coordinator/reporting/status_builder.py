@@ -1,9 +1,9 @@
 """Builds one coordinator's status from its nodes, workers and jobs."""
 
-import time
 from collections import Counter
 from collections.abc import Mapping
 
+from katafleet.common import clock
 from katafleet.coordinator.control.health import Health
 from katafleet.coordinator.control.job_watch import JobView
 from katafleet.coordinator.control.live_workers import LiveWorker, LiveWorkers
@@ -34,7 +34,7 @@ class StatusBuilder:
         `now` is on the coordinator's clock.
         """
         fleet = {
-            "time": time.time(),
+            "time": clock.now(),
             "nodes": self._nodes(now),
             "jobs": [self._job(view, now) for view in views.values()],
             "boards": self.device_stats.boards(now),

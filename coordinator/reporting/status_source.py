@@ -1,9 +1,9 @@
 """Supplies a coordinator's dashboard with its own status, merged with the other statuses and jobs in the store."""
 
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from katafleet.common import clock
 from katafleet.coordinator.control.core import Coordinator
 from katafleet.coordinator.control.repeat import Repeater
 from katafleet.coordinator.reporting.events import EventLog
@@ -30,11 +30,11 @@ class StatusSource:
 
     def __call__(self) -> FleetStatus:
         if self.coordinator is None:
-            return self._starting.replace(time=time.time(), events=self._events.recent())
+            return self._starting.replace(time=clock.now(), events=self._events.recent())
         own = self.coordinator.status()
         if self._thread and self._thread.problem and not own.store_problem:
             own = own.replace(store_problem=self._thread.problem)
-        whole = self._reading.status(time.time(), own) if self._reading else None
+        whole = self._reading.status(clock.now(), own) if self._reading else None
         return whole or own.replace(starting=True)
 
     @contextmanager

@@ -3,11 +3,11 @@
 import math
 import os
 import re
-import time
 from datetime import datetime
 from typing import TypeAlias, TypedDict, Unpack
 
 from katafleet.api.arguments import Location
+from katafleet.common import clock
 from katafleet.common.errors import InputError
 from katafleet.coordinator.data import stats
 from katafleet.coordinator.data.files import DataChange, DataEntry, change_files, list_entries
@@ -92,7 +92,7 @@ def _seconds(flag: str, moment: Moment) -> float:
     text = str(moment).strip()
     try:
         if age := re.fullmatch(r"(\d{1,9}(?:\.\d+)?)([smhd])", text):
-            return time.time() - float(age[1]) * _SECONDS[age[2]]
+            return clock.now() - float(age[1]) * _SECONDS[age[2]]
         if re.fullmatch(r"\d+(\.\d+)?", text) and (float(text) >= _FIRST_NUMBER or not isinstance(moment, str)):
             return float(text)
         return datetime.fromisoformat(text).timestamp()

@@ -35,7 +35,7 @@ def inspect(
         raise InputError("this config's bots search in different ways, and inspect has one: remove their own keys")
     net = read_net(model) if model else None
 
-    from katafleet.worker.inspection import answers
+    from katafleet.worker.inspection import evaluation
     from katafleet.worker.inspection.queries import read_queries
     from katafleet.worker.jit import announce_compiling
 
@@ -44,10 +44,10 @@ def inspect(
     if net:
         choice = choose_backend(backend, settings.evaluator)
         log.info(f"back end: {choice.name} on {choice.device} ({choice.reason})")
-        lines = answers.evaluate_positions(queries, settings, net, choice, visits)
+        lines = evaluation.evaluate_positions(queries, settings, net, choice, visits)
     else:
         if backend != "auto":
             log.warning("--backend has no effect without --model")
-        lines = answers.describe_positions(queries, settings)
+        lines = evaluation.describe_positions(queries, settings)
     for line in lines:
         print(json.dumps(line, separators=(",", ":")))

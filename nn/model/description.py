@@ -241,7 +241,7 @@ class Rounding:
     def __str__(self) -> str:
         shares = self.shares_of_noise
         return (
-            f"{self.layers} of {self.possible_layers} layers have eight bits, which moves the policy by "
+            f"{self.layers} of {self.possible_layers} layers use INT8, which moves the policy by "
             f"{shares.policy:.0%} of the noise between symmetries, the win rate by {shares.win_rate:.0%} and the "
             f"score by {shares.score:.0%}"
         )

@@ -15,9 +15,9 @@ from katafleet.storage.mirror import open_mirror
 from tests.storage.doubles import (
     CONFIG_TEXT,
     LAPSED,
+    FakeWorker,
     HookedStore,
     MemoryStore,
-    Player,
     die_before_publishing,
     new_job,
     published,
@@ -60,7 +60,7 @@ def test_a_start_costs_the_same_however_many_jobs_have_ended(start):
 def test_a_damaged_record_of_an_old_job_blocks_no_other(tmp_path, revision, damage, cached):
     store = MemoryStore()
     old = new_job(store, "old", games=2)
-    Player(store, old).drain()
+    FakeWorker(store, old).drain()
     cancel_job(store, old)
     new = new_job(store, "new", games=3)
     key = keys.job_record(old.id, revision)
@@ -68,7 +68,7 @@ def test_a_damaged_record_of_an_old_job_blocks_no_other(tmp_path, revision, dama
     if not cached:
         store.delete(keys.ENDED_JOBS)
 
-    Player(store, new).drain()
+    FakeWorker(store, new).drain()
     watch = JobWatch(store)
     watch.refresh()
     assert watch.views[new.id].state == "finished"
@@ -102,11 +102,11 @@ def test_a_run_says_how_long_it_waits_for_a_killed_workers_games(commits, monkey
     monkeypatch.setattr(time, "time", lambda: 1e9)
     store = MemoryStore()
     job = new_job(store, games=2)
-    killed = Player(store, job, 120, holder=Holder.new().model_copy(update={"machine": "f" * 8}))
+    killed = FakeWorker(store, job, 120, holder=Holder.new().model_copy(update={"machine": "f" * 8}))
     killed.claim(2)
     for _ in range(commits):
         killed.play()
-    Player(store, job, 300)
+    FakeWorker(store, job, 300)
     doing, figures = progress_of_idle_worker(store, job)
     assert (doing, "taken over in 120 s" in figures) == ("waiting for games that another worker holds", True)
 
@@ -114,7 +114,7 @@ def test_a_run_says_how_long_it_waits_for_a_killed_workers_games(commits, monkey
 def test_a_run_does_not_take_its_own_worker_for_another():
     store = MemoryStore()
     job = new_job(store, games=4)
-    ours = Player(store, job)
+    ours = FakeWorker(store, job)
     ours.claim(2)
     ours.play()
     assert "taken over" not in progress_of_idle_worker(store, job)[1]

@@ -10,7 +10,7 @@ from katafleet.coordinator.control.job_watch import JobWatch
 from katafleet.coordinator.resuming import job_for
 from katafleet.storage import Jobs, JobSpec, finish_job
 from katafleet.storage.job_edits import edit_job
-from tests.storage.doubles import CONFIG_TEXT, MemoryStore, Player, new_job
+from tests.storage.doubles import CONFIG_TEXT, FakeWorker, MemoryStore, new_job
 
 DEEPER = parse_config(CONFIG_TEXT, ["maxVisits=5000"]).to_text()
 
@@ -21,7 +21,7 @@ def command(name=None, **fields):
 
 def begun(store, spec):
     job, _ = job_for(store, spec)
-    player = Player(store, job)
+    player = FakeWorker(store, job)
     player.claim(3)
     player.play(finish=1, release=True)
     return job
@@ -32,7 +32,7 @@ def test_a_named_job_is_made_once_and_is_not_played_again():
     with ThreadPoolExecutor(4) as tasks:
         found = list(tasks.map(lambda _: job_for(store, command("main")), range(4)))
     assert ({job.id for job, _ in found}, sum(not resumed for _, resumed in found)) == ({1}, 1)
-    Player(store, found[0][0]).drain()
+    FakeWorker(store, found[0][0]).drain()
     finish_job(store, found[0][0])
     assert [job_for(store, command("main", games=games))[0].state for games in (9, 99)] == ["finished"] * 2
     assert len(Jobs(store).list()) == 1

@@ -71,7 +71,7 @@ def leftovers(store):
     return [entry.key for entry in store.list(keys.FLEET) if "/staging/" in entry.key]
 
 
-class Player:
+class FakeWorker:
     """A fake worker, whose saved game is just the number of moves made."""
 
     def __init__(self, store, job, lease=LEASE, lane=None, holder=None):
@@ -216,7 +216,7 @@ def die_before_publishing(store, job, finish, lease=LAPSED):
             raise StoreUnavailable("killed")
 
     hooked = HookedStore(store)
-    player = Player(hooked, job, lease, lane=3)
+    player = FakeWorker(hooked, job, lease, lane=3)
     player.claim(finish)
     finished = len(player.moves)
     hooked.hook = kill

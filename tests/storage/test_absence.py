@@ -26,10 +26,10 @@ from katafleet.storage.mirror import open_mirror
 from katafleet.storage.recovery import restore_markers
 from tests.storage.doubles import (
     LAPSED,
+    FakeWorker,
     ForgetfulStore,
     HookedStore,
     MemoryStore,
-    Player,
     die_before_publishing,
     new_job,
     published,
@@ -40,17 +40,17 @@ GAMES = 12
 
 def life(store, job):
     """Runs every kind of step, yielding after each. It leaves a lane released, one held, and one with a dead holder."""
-    first = Player(store, job, lane=0)
+    first = FakeWorker(store, job, lane=0)
     yield first.claim(3)
     yield first.play(finish=1)
     yield first.claim(2)
-    second = Player(store, job, lane=1)  # while the first has tickets that no commit shows
+    second = FakeWorker(store, job, lane=1)  # while the first has tickets that no commit shows
     yield second.claim(2)
     yield first.play(finish=1, release=True)
     yield second.adopt(2)
     yield second.play(finish=2)
     yield release_lane(store, job, 1)
-    heir = Player(store, job, LAPSED, lane=1)
+    heir = FakeWorker(store, job, LAPSED, lane=1)
     yield heir.play(finish=1)
     with suppress(Fenced):
         second.play(finish=1)  # a zombie
@@ -60,7 +60,7 @@ def life(store, job):
 def play_to_the_end(store, job):
     """Finishes the job as a new worker and its coordinator do. Returns the moves that each game had when resumed."""
     restore_markers(store, job)
-    resumed = Player(store, job).drain()
+    resumed = FakeWorker(store, job).drain()
     check_tickets(store, job, ProgressReader(store, job.id).read())
     assert confirm_games(store, finish_job(store, job)) == (GAMES, GAMES)
     return resumed
@@ -223,7 +223,7 @@ def test_claims_that_have_no_copies_are_rebuilt_from_the_commits(lost):
     store = MemoryStore()
     job = new_job(store, games=GAMES)
     for lane in (0, 1, 0, 1):
-        player = Player(store, job, lane=lane)
+        player = FakeWorker(store, job, lane=lane)
         player.claim(2)
         player.play(finish=1, release=True)
     claims = [entry.key for entry in store.list(keys.claims(job.id))]
@@ -236,7 +236,7 @@ def test_claims_that_have_no_copies_are_rebuilt_from_the_commits(lost):
 def test_a_worker_that_has_not_read_a_claim_notices_the_loss_of_both_its_copies():
     store = MemoryStore()
     job = new_job(store, games=GAMES)
-    first, second = Player(store, job), Player(store, job)
+    first, second = FakeWorker(store, job), FakeWorker(store, job)
     first.claim(2)
     second.claim(2)
     second.play(finish=1)
@@ -249,7 +249,7 @@ def test_a_worker_that_has_not_read_a_claim_notices_the_loss_of_both_its_copies(
 def test_a_last_commit_that_is_lost_with_the_markers_is_named_and_not_played_again():
     store = MemoryStore()
     job = new_job(store, games=GAMES)
-    player = Player(store, job)
+    player = FakeWorker(store, job)
     player.claim(2)
     player.play()
     player.play(finish=2, release=True)
@@ -263,7 +263,7 @@ def test_a_last_commit_that_is_lost_with_the_markers_is_named_and_not_played_aga
 def test_a_job_whose_tickets_are_gone_says_so_and_does_not_wait_for_ever():
     store = MemoryStore()
     job = new_job(store, games=3)
-    player = Player(store, job)
+    player = FakeWorker(store, job)
     player.claim(3)
     check_tickets(store, job, ProgressReader(store, job.id).read())
     player.play(finish=1, release=True)
@@ -276,7 +276,7 @@ def test_a_job_whose_tickets_are_gone_says_so_and_does_not_wait_for_ever():
 def test_a_file_that_the_store_loses_before_it_is_published_is_written_again():
     inner = MemoryStore()
     store = HookedStore(inner)
-    player = Player(store, new_job(inner, games=2))
+    player = FakeWorker(store, new_job(inner, games=2))
     player.claim(2)
 
     def lose_staged_files(request):

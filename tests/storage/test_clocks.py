@@ -5,7 +5,7 @@ import time
 import pytest
 
 from katafleet.storage import Holder, ProgressReader, release_if_abandoned
-from tests.storage.doubles import MemoryStore, Player, new_job, published
+from tests.storage.doubles import FakeWorker, MemoryStore, new_job, published
 
 TIMEOUT, DAY = 300.0, 86_400.0
 
@@ -19,7 +19,7 @@ def clock(monkeypatch):
 
 
 def player_elsewhere(store, job, skew):
-    return Player(store, job, TIMEOUT + skew, holder=Holder.new().model_copy(update={"machine": "f" * 8}))
+    return FakeWorker(store, job, TIMEOUT + skew, holder=Holder.new().model_copy(update={"machine": "f" * 8}))
 
 
 def test_a_dead_worker_whose_clock_ran_ahead_loses_its_lane_after_one_timeout(clock):
@@ -31,7 +31,7 @@ def test_a_dead_worker_whose_clock_ran_ahead_loses_its_lane_after_one_timeout(cl
         clock[0] += seconds
         assert len(reader.read().held_lanes()) == held
     release_if_abandoned(store, job, 0, seen=reader.known().lanes[0])
-    Player(store, job).drain()
+    FakeWorker(store, job).drain()
     assert published(store, ".npz") == [0, 1, 2]
 
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 
 from katafleet.storage import Fenced, StoreUnavailable, finish_job, open_store
-from tests.storage.doubles import LAPSED, HookedStore, MemoryStore, Player, leftovers, new_job, published
+from tests.storage.doubles import LAPSED, FakeWorker, HookedStore, MemoryStore, leftovers, new_job, published
 
 GAMES = 8
 
@@ -22,15 +22,15 @@ def whole_life(store, job, moves_committed):
         player.play(**options)
         moves_committed.update(player.moves)
 
-    first = Player(store, job, LAPSED, lane=0)
+    first = FakeWorker(store, job, LAPSED, lane=0)
     first.claim(5)
     play(first)
     play(first, finish=2, release=True)
-    second = Player(store, job, LAPSED, lane=1)
+    second = FakeWorker(store, job, LAPSED, lane=1)
     second.claim(2)
     second.adopt(2)
     play(second, finish=1)
-    play(Player(store, job, LAPSED, lane=1), finish=1)
+    play(FakeWorker(store, job, LAPSED, lane=1), finish=1)
 
 
 def crash_and_recover(store, step, heir_lane, writes_only=False):
@@ -50,7 +50,7 @@ def crash_and_recover(store, step, heir_lane, writes_only=False):
         return False
     before = published(store, ".sgfs")
     assert set(published(store, ".npz")) <= set(before)
-    resumed = Player(store, job, lane=heir_lane).drain()
+    resumed = FakeWorker(store, job, lane=heir_lane).drain()
     assert published(store, ".npz") == published(store, ".sgfs") == list(range(GAMES))
     assert not resumed.keys() & set(before)
     assert all(moves >= moves_committed.get(ticket, 0) for ticket, moves in resumed.items())
@@ -78,10 +78,10 @@ def test_an_outage_at_any_step_of_a_commit_or_transfer_is_recovered_by_flush():
     for step in itertools.count():
         inner = MemoryStore()
         job = new_job(inner, games=GAMES)
-        leaver = Player(inner, job)
+        leaver = FakeWorker(inner, job)
         leaver.claim(4)
         store = HookedStore(inner)
-        player = Player(store, job)
+        player = FakeWorker(store, job)
         player.claim(2)
         leaver.play(release=True)
         steps = itertools.count()
@@ -110,14 +110,14 @@ def test_a_zombie_that_wakes_at_any_step_of_a_commit_harms_nothing():
         inner = MemoryStore()
         job = new_job(inner, games=GAMES)
         store = HookedStore(inner)
-        zombie = Player(store, job)
+        zombie = FakeWorker(store, job)
         zombie.claim(4)
         zombie.play()
         steps, heirs = itertools.count(), []
 
         def freeze(_, inner=inner, job=job, step=step, steps=steps, heirs=heirs):
             if next(steps) == step:
-                heirs.append(Player(inner, job, lane=0))
+                heirs.append(FakeWorker(inner, job, lane=0))
                 heirs[0].play(finish=1)
 
         store.hook = freeze
@@ -125,6 +125,6 @@ def test_a_zombie_that_wakes_at_any_step_of_a_commit_harms_nothing():
             zombie.play(finish=2)
         if not heirs:
             break
-        assert heirs[0].moves.items() <= Player(inner, job, lane=0).drain().items()
+        assert heirs[0].moves.items() <= FakeWorker(inner, job, lane=0).drain().items()
         assert published(inner, ".npz") == list(range(GAMES))
     assert step > 20

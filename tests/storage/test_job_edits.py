@@ -11,7 +11,16 @@ from katafleet.configs import parse_config
 from katafleet.storage import Fenced, Jobs, ProgressReader, finish_job
 from katafleet.storage.audit import check_tickets, confirm_games
 from katafleet.storage.job_edits import edit_job
-from tests.storage.doubles import CONFIG_TEXT, LAPSED, HookedStore, MemoryStore, Player, new_job, new_match, published
+from tests.storage.doubles import (
+    CONFIG_TEXT,
+    LAPSED,
+    FakeWorker,
+    HookedStore,
+    MemoryStore,
+    new_job,
+    new_match,
+    published,
+)
 
 
 def edit(store, job, **changes):
@@ -24,7 +33,7 @@ def progress(store, job):
 
 def assert_ends_exactly(store, job):
     check_tickets(store, job, progress(store, job))
-    Player(store, job).drain()
+    FakeWorker(store, job).drain()
     tickets = published(store, ".sgfs")
     assert len(tickets) == len(set(tickets)) == job.spec.games
     assert confirm_games(store, finish_job(store, job))[0] == job.spec.games
@@ -41,7 +50,7 @@ def test_any_changes_of_the_end_leave_exactly_the_last_number_of_games(first, st
     job = new_job(store, games=first)
     for playing, games in [*stages, last]:
         for lane, (claimed, finished, releases) in enumerate(playing):
-            player = Player(store, job, LAPSED, lane)
+            player = FakeWorker(store, job, LAPSED, lane)
             player.claim(claimed)
             player.play(finish=finished, release=releases)
         if games and games < (has := progress(store, job).games):
@@ -56,14 +65,14 @@ def test_any_changes_of_the_end_leave_exactly_the_last_number_of_games(first, st
 def test_a_lower_end_gives_up_the_games_with_the_least_play_and_fences_a_silent_worker():
     store = MemoryStore()
     job = new_job(store, games=100)
-    silent = Player(store, job, LAPSED)
+    silent = FakeWorker(store, job, LAPSED)
     silent.claim(4)
     silent.play(finish=1)
     silent.claim(5)
     job = edit(store, job, games=3)
     with pytest.raises(Fenced):
         silent.play(finish=8)
-    assert Player(store, job).moves == {1: 1, 2: 1}
+    assert FakeWorker(store, job).moves == {1: 1, 2: 1}
 
 
 class Killed(BaseException):
@@ -75,7 +84,7 @@ def test_an_edit_that_is_killed_at_any_write_can_be_repeated(first):
     for step in itertools.count():
         store, writes = MemoryStore(), itertools.count()
         job = new_job(store, games=first)
-        player = Player(store, job, LAPSED)
+        player = FakeWorker(store, job, LAPSED)
         player.claim(8)
         player.play(finish=2)
 
@@ -98,7 +107,7 @@ def test_an_edit_that_is_killed_at_any_write_can_be_repeated(first):
 def test_a_job_is_not_finished_at_an_end_that_it_no_longer_has():
     store = MemoryStore()
     job = new_job(store, games=2)
-    Player(store, job).drain()
+    FakeWorker(store, job).drain()
     raised = edit(store, job, games=4)
     assert finish_job(store, job).state == "active"
     assert_ends_exactly(store, raised)

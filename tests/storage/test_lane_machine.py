@@ -12,9 +12,9 @@ from katafleet.storage import Fenced, Holder, ProgressReader, Tally, finish_job,
 from tests.storage.doubles import (
     LAPSED,
     LEASE,
+    FakeWorker,
     HookedStore,
     MemoryStore,
-    Player,
     new_job,
     new_match,
     published,
@@ -108,7 +108,7 @@ class Fleet(RuleBasedStateMachine):
         self.everyone.append(process)
 
         def take():
-            process.player = Player(process.store, self.job, lease, lane, process.holder)
+            process.player = FakeWorker(process.store, self.job, lease, lane, process.holder)
 
         process.begin(take, steps)
 
@@ -165,7 +165,7 @@ class Fleet(RuleBasedStateMachine):
     def finish_the_job(self):
         for process in self.everyone:
             process.kill()
-        resumed = Player(self.store, self.job).drain()
+        resumed = FakeWorker(self.store, self.job).drain()
         finish_job(self.store, self.job)
         self.no_game_is_published_twice_or_counted_early()
         games = published(self.store, ".npz")

@@ -21,9 +21,9 @@ from katafleet.storage.documents import last_in_log
 from tests.storage.doubles import (
     CONFIG_TEXT,
     LAPSED,
+    FakeWorker,
     HookedStore,
     MemoryStore,
-    Player,
     leftovers,
     new_job,
     published,
@@ -36,7 +36,7 @@ def progress(store, job):
 
 
 def test_a_commit_publishes_katagos_layout_with_the_config(store):
-    player = Player(store, new_job(store, games=3))
+    player = FakeWorker(store, new_job(store, games=3))
     player.claim(3)
     player.play(finish=2)
     config, records, rows = player.lane.last.files
@@ -52,10 +52,10 @@ def test_a_commit_publishes_katagos_layout_with_the_config(store):
 
 def test_a_zombie_is_fenced_and_its_files_are_swept(store):
     job = new_job(store, games=3)
-    zombie = Player(store, job)
+    zombie = FakeWorker(store, job)
     zombie.claim(3)
     zombie.play()
-    heir = Player(store, job, lane=zombie.lane.number)
+    heir = FakeWorker(store, job, lane=zombie.lane.number)
     assert heir.moves == {0: 1, 1: 1, 2: 1}
     with pytest.raises(Fenced):
         zombie.play(finish=2)
@@ -68,7 +68,7 @@ def test_a_zombie_is_fenced_and_its_files_are_swept(store):
 def test_tickets_that_a_zombie_claims_for_a_released_lane_are_played():
     store = MemoryStore()
     job = new_job(store, games=3)
-    zombie, survivor = Player(store, job), Player(store, job)
+    zombie, survivor = FakeWorker(store, job), FakeWorker(store, job)
     release_lane(store, job, zombie.lane.number)
     zombie.claim(3)
     assert survivor.drain().keys() == {0, 1, 2}
@@ -77,11 +77,11 @@ def test_tickets_that_a_zombie_claims_for_a_released_lane_are_played():
 def test_a_new_worker_leaves_live_lanes_alone_and_prefers_saved_games():
     store = MemoryStore()
     job = new_job(store)
-    live, empty, full = (Player(store, job) for _ in range(3))
+    live, empty, full = (FakeWorker(store, job) for _ in range(3))
     full.claim(2)
     full.play(release=True)
     empty.play(release=True)
-    assert [Player(store, job).lane.number for _ in range(3)] == [2, 1, 3]
+    assert [FakeWorker(store, job).lane.number for _ in range(3)] == [2, 1, 3]
     live.play()
 
 
@@ -90,8 +90,8 @@ def test_the_lane_of_a_process_that_ended_on_this_machine_is_free_at_once():
     job = new_job(store)
     with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as process:
         here = Holder.new().model_copy(update={"pid": process.pid})
-        Player(store, job, holder=here)
-        Player(store, job, holder=Holder.new().model_copy(update={"pid": process.pid, "machine": "12345678"}))
+        FakeWorker(store, job, holder=here)
+        FakeWorker(store, job, holder=Holder.new().model_copy(update={"pid": process.pid, "machine": "12345678"}))
         assert len(progress(store, job).held_lanes()) == 2
         process.communicate(b"\n")
     assert [head.lane for head in progress(store, job).held_lanes()] == [1]
@@ -100,8 +100,8 @@ def test_the_lane_of_a_process_that_ended_on_this_machine_is_free_at_once():
 def test_a_lapsed_lease_is_not_trusted_just_after_an_outage():
     store = MemoryStore()
     job = new_job(store)
-    lane = Player(store, job).lane
-    Player(store, job, LAPSED)
+    lane = FakeWorker(store, job).lane
+    FakeWorker(store, job, LAPSED)
     assert lane.abandoned_lanes(progress(store, job), trust_leases=False) == []
     assert lane.abandoned_lanes(progress(store, job)) == [1]
 
@@ -109,8 +109,8 @@ def test_a_lapsed_lease_is_not_trusted_just_after_an_outage():
 def test_releasing_a_dead_holder_spares_its_replacement():
     store = MemoryStore()
     job, dead = new_job(store), Holder.new()
-    Player(store, job, holder=dead)
-    replacement = Player(store, job, lane=0)
+    FakeWorker(store, job, holder=dead)
+    replacement = FakeWorker(store, job, lane=0)
     release_lane(store, job, 0, dead.token)
     replacement.play()
     assert len(progress(store, job).held_lanes()) == 1
@@ -118,7 +118,7 @@ def test_releasing_a_dead_holder_spares_its_replacement():
 
 def test_two_workers_share_the_saved_games_of_a_third(store):
     job = new_job(store, games=5)
-    leaver, first, second = (Player(store, job) for _ in range(3))
+    leaver, first, second = (FakeWorker(store, job) for _ in range(3))
     leaver.claim(5)
     leaver.play(release=True)
     assert first.adopt(2) == {0: 1, 1: 1}
@@ -132,13 +132,13 @@ def test_a_corrupt_snapshot_costs_its_play_and_no_ticket(damage, heir_lane, capl
     monkeypatch.setattr(recovery.log, "handlers", [caplog.handler])
     store = MemoryStore()
     job = new_job(store, games=3)
-    leaver = Player(store, job)
+    leaver = FakeWorker(store, job)
     leaver.claim(3)
     leaver.play(release=True)
     (key,) = leftovers(store)
     if (data := damage(store.objects.pop(key))) is not None:
         store.put(key, data)
-    assert Player(store, job, lane=heir_lane).drain() == {0: 0, 1: 0, 2: 0}
+    assert FakeWorker(store, job, lane=heir_lane).drain() == {0: 0, 1: 0, 2: 0}
     assert published(store, ".npz") == [0, 1, 2]
     assert "start again" in caplog.text
 
@@ -146,19 +146,19 @@ def test_a_corrupt_snapshot_costs_its_play_and_no_ticket(damage, heir_lane, capl
 def test_a_game_that_waits_to_start_keeps_its_save_and_its_snapshot():
     store = MemoryStore()
     job = new_job(store, games=2)
-    player = Player(store, job)
+    player = FakeWorker(store, job)
     player.claim(2)
     player.play()
     before = leftovers(store)
     player.lane.commit(Batch())
     assert leftovers(store) == before
     player.lane.commit(Batch(live={1: b"7"}), release=True)
-    assert Player(store, job).moves == {0: 1, 1: 7}
+    assert FakeWorker(store, job).moves == {0: 1, 1: 7}
 
 
 def test_a_game_without_a_ticket_is_never_committed():
     store = MemoryStore()
-    player = Player(store, new_job(store, games=2))
+    player = FakeWorker(store, new_job(store, games=2))
     player.claim(1)
     with pytest.raises(ValueError, match="the lane's"):
         player.lane.commit(Batch([1], [ticket_shard([1])]))
@@ -168,7 +168,7 @@ def test_lanes_of_an_endless_job_never_share_a_ticket():
     store = MemoryStore()
     job = new_job(store)
     for lane in (0, 1, 0):
-        player = Player(store, job, lane=lane)
+        player = FakeWorker(store, job, lane=lane)
         player.claim(3)
         player.play(finish=3)
     assert len(set(published(store, ".npz"))) == 9
@@ -178,7 +178,7 @@ def test_rows_are_counted_towards_the_end_and_towards_each_nets_cap():
     store = MemoryStore()
     job = new_job(store, rows=5, rows_per_net=4)
     old = announce_net(store, job.id, "old", b"1")
-    players = [Player(store, job) for _ in range(2)]
+    players = [FakeWorker(store, job) for _ in range(2)]
     for player in players:
         assert not progress(store, job).capped(job, old)
         player.claim(3)
@@ -193,7 +193,7 @@ def test_rows_are_counted_towards_the_end_and_towards_each_nets_cap():
 
 def test_cancelling_deletes_saved_games_and_no_data(store):
     job = new_job(store, games=4)
-    player = Player(store, job)
+    player = FakeWorker(store, job)
     player.claim(4)
     player.play(finish=1, release=True)
     assert finish_job(store, Jobs(store).set_state(job.id, "cancelled")).state == "cancelled"
@@ -203,7 +203,7 @@ def test_cancelling_deletes_saved_games_and_no_data(store):
 def test_progress_costs_one_listing_however_many_commits_there_are():
     store, requests = MemoryStore(), []
     job = new_job(store)
-    for player in [Player(store, job) for _ in range(3)] * 10:
+    for player in [FakeWorker(store, job) for _ in range(3)] * 10:
         player.claim(2)
         player.play(finish=1)
     seen = progress(HookedStore(store, requests.append), job)
@@ -213,7 +213,7 @@ def test_progress_costs_one_listing_however_many_commits_there_are():
 
 def test_a_published_file_has_the_time_of_its_commit(tmp_path):
     store = open_store(str(tmp_path), create=True)
-    player = Player(store, new_job(store))
+    player = FakeWorker(store, new_job(store))
     player.lane.prepare(Batch([ticket := player.lane.mint()], [ticket_shard([ticket])]))
     time.sleep(0.05)
     player.lane.flush()

@@ -16,12 +16,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import katafleet
-from katafleet.storage import Holder, Jobs, JobSpec, Lane, announce_net, keys, open_store, watching
+from katafleet.common import clock
+from katafleet.storage import Holder, Jobs, JobSpec, Lane, announce_net, keys, open_store
 from katafleet.storage.local import LocalStore
 from katafleet.storage.mirror import open_mirror
 from katafleet.worker.data.checks import check_npz, row_game_hashes
 from katafleet.worker.verify import verify
-from tests.storage.doubles import Player, new_job
+from tests.fake_clock import FakeClock
+from tests.storage.doubles import FakeWorker, new_job
 from tests.storage.real_games import CONFIG, batch_of, commit_games, new_lane, rows_of, shards_of
 
 
@@ -31,8 +33,7 @@ def local(tmp_path):
 
 
 def commit_at(lane, seed, time):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("katafleet.storage.lanes.time.time", lambda: time)
+    with clock.use(FakeClock(start=time)):
         lane.prepare(batch_of(lane, seed))
     lane.flush()
 
@@ -231,7 +232,7 @@ def test_a_file_that_only_a_mirror_still_has_is_retracted_too(local, tmp_path):
 def test_a_watch_logs_once_that_its_job_is_at_its_cap_and_that_it_has_ended(local, tmp_path, monkeypatch, caplog):
     caplog.set_level(logging.INFO, "katafleet")
     job = new_job(local, "main", rows_per_net=2)
-    net, player = announce_net(local, job.id, "net", b"net"), Player(local, job)
+    net, player = announce_net(local, job.id, "net", b"net"), FakeWorker(local, job)
     player.claim(4)
     pauses = [
         lambda: player.play(finish=2, net=net),
@@ -246,7 +247,7 @@ def test_a_watch_logs_once_that_its_job_is_at_its_cap_and_that_it_has_ended(loca
             raise KeyboardInterrupt
         pauses.pop(0)()
 
-    monkeypatch.setattr(watching.time, "sleep", pause)
+    monkeypatch.setattr(clock, "sleep", pause)
     shown = []
     with open_mirror(local, tmp_path / "m", "main") as mirror, pytest.raises(KeyboardInterrupt):
         mirror.watch(0, shown.append)

@@ -8,11 +8,12 @@ from contextlib import suppress
 
 import pytest
 
+from katafleet.common import clock
 from katafleet.common.errors import InputError
-from katafleet.storage import Jobs, StoreUnavailable, keys, open_job, open_store, s3, watching
+from katafleet.storage import Jobs, StoreUnavailable, keys, open_job, open_store, s3
 from katafleet.storage.commits import read_commit
 from katafleet.storage.mirror import open_mirror
-from tests.storage.doubles import LAPSED, HookedStore, MemoryStore, Player, leftovers, new_job, published
+from tests.storage.doubles import LAPSED, FakeWorker, HookedStore, MemoryStore, leftovers, new_job, published
 
 
 def files_under(folder):
@@ -26,7 +27,7 @@ def test_a_folder_that_goes_at_any_request_of_a_commit_is_an_outage_and_nothing_
     root, away, other = tmp_path / "store", tmp_path / "away", tmp_path / "other"
     inner = open_store(str(root), create=True)
     store = HookedStore(inner)
-    player = Player(store, new_job(inner, games=1000))
+    player = FakeWorker(store, new_job(inner, games=1000))
     if stand_in == "another store":
         new_job(open_store(str(other), create=True), games=1000)
     elif stand_in == "an empty folder":
@@ -83,7 +84,7 @@ def test_a_store_outlives_the_damage_of_its_marks(tmp_path, key, damage):
 @pytest.mark.parametrize("fault", ["plain_404", "plain_404_on_copy", "no_such_source", "no_such_key", "empty_listing"])
 def test_false_replies_in_a_commit_lose_nothing(proxy, s3_url, fault):
     store = open_store(s3_url, create=True)
-    player = Player(store, new_job(store))
+    player = FakeWorker(store, new_job(store))
     for count in (1, 2):
         player.claim(1)
         proxy.inject(fault, count)
@@ -96,7 +97,7 @@ def test_false_replies_in_a_commit_lose_nothing(proxy, s3_url, fault):
 def test_a_worker_that_dies_as_it_commits_loses_no_file_that_was_staged_elsewhere():
     inner = MemoryStore()
     store, job = HookedStore(inner), new_job(inner, games=2)
-    player = Player(store, job, LAPSED)
+    player = FakeWorker(store, job, LAPSED)
     player.claim(2)
     forgotten = []
 
@@ -109,7 +110,7 @@ def test_a_worker_that_dies_as_it_commits_loses_no_file_that_was_staged_elsewher
     store.hook = hook
     with pytest.raises(StoreUnavailable, match="killed"):
         player.play(finish=2)
-    Player(inner, job)
+    FakeWorker(inner, job)
     assert published(inner, ".npz") == published(inner, ".sgfs") == [0, 1]
 
 
@@ -124,7 +125,7 @@ def test_a_create_that_went_elsewhere_does_not_count(proxy, s3_url):
 def test_a_bucket_in_which_nothing_is_found_is_an_outage_and_not_damage(proxy, s3_url):
     store = open_store(s3_url, create=True)
     job = new_job(store, games=2)
-    player = Player(store, job)
+    player = FakeWorker(store, job)
     player.claim(2)
     proxy.gone(True)
     for step in (lambda: read_commit(store, job.id, 0, 1), lambda: player.play(finish=2), Jobs(store).list):
@@ -164,7 +165,7 @@ def interrupt():
 def watch(store, folder, monkeypatch, *pauses):
     """Returns the reports that `sync --watch` shows, with each of `pauses` called between two passes."""
     steps, shown = iter([*pauses, interrupt]), []
-    monkeypatch.setattr(watching.time, "sleep", lambda _: next(steps)())
+    monkeypatch.setattr(clock, "sleep", lambda _: next(steps)())
     with open_mirror(store, folder) as opened, pytest.raises(KeyboardInterrupt):
         opened.watch(0, shown.append)
     return shown
@@ -172,7 +173,7 @@ def watch(store, folder, monkeypatch, *pauses):
 
 def test_a_full_mirror_gets_one_message_that_names_it_and_is_caught_up(tmp_path, monkeypatch, caplog):
     store, folder = open_store(str(tmp_path / "store"), create=True), tmp_path / "mirror"
-    player, write = Player(store, new_job(store, games=2)), os.write
+    player, write = FakeWorker(store, new_job(store, games=2)), os.write
     player.claim(2)
 
     def fill_disk():
@@ -199,7 +200,7 @@ def test_a_full_mirror_gets_one_message_that_names_it_and_is_caught_up(tmp_path,
 
 def test_a_mirror_that_is_unmounted_is_not_made_anew(tmp_path, monkeypatch, caplog):
     store, folder = open_store(str(tmp_path / "store"), create=True), tmp_path / "mirror"
-    player = Player(store, new_job(store, games=2))
+    player = FakeWorker(store, new_job(store, games=2))
     player.claim(2)
     steps = (
         lambda: folder.rename(tmp_path / "away"),
@@ -214,7 +215,7 @@ def test_a_mirror_that_is_unmounted_is_not_made_anew(tmp_path, monkeypatch, capl
 def test_sync_names_a_finished_job_whose_commits_are_all_gone(tmp_path):
     store = open_store(str(tmp_path / "store"), create=True)
     job = new_job(store, games=2)
-    Player(store, job).drain()
+    FakeWorker(store, job).drain()
     Jobs(store).set_state(job.id, "finished")
     for folder in (keys.WORK, f"{keys.FLEET}safeguards"):
         shutil.rmtree(store.root / folder)

@@ -22,7 +22,7 @@ from katafleet.storage import (
 )
 from katafleet.storage.documents import wrap_blob
 from katafleet.storage.snapshots import pack_snapshot, unpack_snapshot
-from tests.storage.doubles import MemoryStore, Player, new_job
+from tests.storage.doubles import FakeWorker, MemoryStore, new_job
 
 GAMES = st.dictionaries(st.integers(0, 2**63 - 1), st.binary(max_size=200), max_size=6)
 JSON = st.recursive(
@@ -34,7 +34,7 @@ JSON = st.recursive(
 
 def real_commit():
     store = MemoryStore()
-    player = Player(store, new_job(store, games=4))
+    player = FakeWorker(store, new_job(store, games=4))
     player.claim(4)
     player.play(finish=2)
     return player.lane.last

@@ -25,7 +25,7 @@ def test_every_channel_is_declared_once_and_in_order():
 
 
 def test_the_inputs_are_those_of_the_nets_and_the_board():
-    assert (WIDTHS[channels.PLANES], WIDTHS[channels.INPUTS], channels.LARGEST_SIDE) == (PLANES, GLOBALS, SIDE)
+    assert (WIDTHS[channels.PLANES], WIDTHS[channels.INPUTS], channels.MAX_SIDE) == (PLANES, GLOBALS, SIDE)
 
 
 def test_the_manual_lists_the_channels_as_declared():

@@ -13,7 +13,7 @@ def _wait_for_file(folder):
     path = Path(folder, str(os.getpid()))
     while not (path.exists() and path.read_text()):
         time.sleep(0.2)
-    from tests.bad_answers import spoil_answers
+    from tests.bad_outputs import spoil_answers
 
     error = float(path.read_text())
     spoil_answers(setattr, lambda: error)

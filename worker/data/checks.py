@@ -22,8 +22,8 @@ from katafleet.worker.channels import (
     CHANNELS,
     HASH_PIECES,
     INPUTS,
-    LARGEST_SIDE,
     MAPS,
+    MAX_SIDE,
     Q_VALUES,
     TARGETS,
     Layout,
@@ -129,8 +129,8 @@ def _layout_problems(layout: Layout, *, may_be_older: bool = False) -> list[str]
         missing = [f"the array {name} is missing" for name in names if name not in layout]
         return missing + [f"the array {name!r:.60} does not belong" for name in layout if name not in names]
     shape = layout[MAPS][1]
-    if len(shape) != 4 or shape[0] < 1 or not 2 <= shape[3] <= LARGEST_SIDE:
-        return [f"{MAPS} has the shape {shape}, not (rows, 5, L, L) with some rows and L from 2 to {LARGEST_SIDE}"]
+    if len(shape) != 4 or shape[0] < 1 or not 2 <= shape[3] <= MAX_SIDE:
+        return [f"{MAPS} has the shape {shape}, not (rows, 5, L, L) with some rows and L from 2 to {MAX_SIDE}"]
     return [
         f"{name} is {layout[name][0]} {layout[name][1]}, not {dtype} {wanted}"
         for name, (dtype, wanted) in layout_for(shape[0], shape[3]).items()
@@ -217,8 +217,8 @@ def _record_hash(record: bytes) -> str:
     firsts = dict(reversed(properties))
     size = re.fullmatch(rb"\[(\d\d?)(?::(\d\d?))?\]", firsts.get(b"SZ", b""))
     width, height = (int(size[1]), int(size[2] or size[1])) if size else (0, 0)
-    if not (2 <= width <= LARGEST_SIDE and 2 <= height <= LARGEST_SIDE):
-        raise ValueError(f"no board size from 2 to {LARGEST_SIDE}")
+    if not (2 <= width <= MAX_SIDE and 2 <= height <= MAX_SIDE):
+        raise ValueError(f"no board size from 2 to {MAX_SIDE}")
     moves = [name + value for name, value in properties if name in (b"B", b"W")]
     point = rb"\[(?:[a-%c][a-%c]|tt|)\]" % (ord("a") + width - 1, ord("a") + height - 1)
     if not re.fullmatch(rb"(?:W%b)?(?:B%bW%b)*+(?:B%b)?" % ((point,) * 4), b"".join(moves)):

@@ -170,7 +170,7 @@ class RowChecker:
         row, policies, q_values = self.named, self.arrays[c.POLICIES], self.arrays[c.Q_VALUES]
         weighted = self._columns("policy_weight", "next_policy_weight") > 0
         lowest, highest = policies.min(axis=2), policies.max(axis=2)
-        too_large = highest > c.LARGEST_TOP_TARGET + 1
+        too_large = highest > c.MAX_TOP_TARGET + 1
         yield "a policy target is negative, empty or too large", _any((lowest < 0) | (highest < 1) | too_large)
         yield "a policy target of weight 0 is not uniform", _any(~weighted & (lowest != highest))
 

@@ -42,7 +42,7 @@ class Dispatcher:
     deterministic order.
     """
 
-    def __init__(self, forest: Forest, *, slots: int, largest_batch: int) -> None:
+    def __init__(self, forest: Forest, *, slots: int, max_batch: int) -> None:
         self._forest = forest
         self._first_net = r.FIRST_THREAD + forest.threads
         queues = aligned_zeros((self._first_net + MAX_NETS,), r.Queue.dtype)
@@ -50,7 +50,7 @@ class Dispatcher:
         initialise("mutex", self._traffic.hubs["mutex"])
         initialise("cond", queues["condition"][: self._first_net])
         self._hub = hub = self._traffic.hubs[0]
-        hub["threads"], hub["slots"], hub["largest_batch"] = forest.threads, slots, largest_batch
+        hub["threads"], hub["slots"], hub["max_batch"] = forest.threads, slots, max_batch
         hub["queues_in_use"], hub["results_pipe"] = self._first_net, NONE
 
         self._requests = np.zeros((forest.games, 2), np.int64)
@@ -204,9 +204,9 @@ class Dispatcher:
         return float(self._hub["batch_seconds"])
 
 
-def answer(forest: Forest, evaluator: Evaluator, net: NetTraits, requests: Sequence[Request]) -> list[Result]:
+def run_requests(forest: Forest, evaluator: Evaluator, net: NetTraits, requests: Sequence[Request]) -> list[Result]:
     """Run the requests on a forest's first games, and return their results. Each position keeps its own `AreaModes`."""
-    dispatcher = Dispatcher(forest, slots=1, largest_batch=evaluator.buckets[-1])
+    dispatcher = Dispatcher(forest, slots=1, max_batch=evaluator.buckets[-1])
     batches = dispatcher.add_net(evaluator)
     for game, request in enumerate(requests):
         modes = request.position.area_modes

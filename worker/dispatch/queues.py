@@ -97,7 +97,7 @@ def next_net(traffic: Traffic) -> int:
     if hub.paused or hub.batches >= hub.slots:
         return NONE
     # With too few games to fill every slot, equal shares keep all the slots busy.
-    enough = min(hub.largest_batch, hub.requests // hub.slots)
+    enough = min(hub.max_batch, hub.requests // hub.slots)
     oldest = oldest_full = NONE
     oldest_time = oldest_full_time = hub.rows_sent + 1
     for index in range(FIRST_THREAD + hub.threads, hub.queues_in_use):

@@ -27,7 +27,7 @@ class Hub(KernelRecord):
     """The number of search threads."""
     slots: Int64
     """The maximum number of batches in flight, over all nets."""
-    largest_batch: Int64
+    max_batch: Int64
     """The maximum number of rows in a batch."""
     queues_in_use: Int64
     """How many of `Traffic.queues` have been initialised."""

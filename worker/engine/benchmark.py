@@ -143,7 +143,7 @@ class _Runner:
             "backend": self._arm.choice.name,
             "device": self._arm.choice.device,
             "precision": self._precision,
-            "int8": self._rounding and asdict(self._rounding),
+            "eight_bits": self._rounding and asdict(self._rounding),
             "games_in_flight": self._plan.games,
             "engine_threads": self._plan.threads,
             "batches_in_flight": self._plan.slots,
@@ -199,7 +199,7 @@ def format_report(report: Json) -> str:
         sizes = ", ".join(f"{size} ({count})" for size, count in arm["board_sizes"].items())
         enough = math.ceil(FULL_SEARCHES_FOR_ROWS * arm["seconds_per_full_search"])
         caveat = f" (rough: these count as searches end, which takes --seconds {enough})" * (arm["seconds"] < enough)
-        layers = f", in {it['layers']} of {it['possible_layers']} layers" if (it := arm["int8"]) else ""
+        layers = f", in {it['layers']} of {it['possible_layers']} layers" if (it := arm["eight_bits"]) else ""
         lines += [
             f"{arm['label']}: {arm['net']} with {arm['backend']} on {arm['device']}",
             f"  precision   {arm['precision']}{layers}",

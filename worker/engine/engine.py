@@ -14,7 +14,7 @@ from katafleet.worker.engine.loaded_net import LoadedNet
 from katafleet.worker.engine.open_nets import OpenNets
 from katafleet.worker.engine.plan import EnginePlan, trees_per_game
 from katafleet.worker.engine.tickets import Checkpoint, Ticket
-from katafleet.worker.games import GameMaker, MatchGameMaker, most_visits
+from katafleet.worker.games import GameMaker, MatchGameMaker, max_search_visits
 from katafleet.worker.games.forks import ForkPool
 from katafleet.worker.games.start_positions import StartPositions, load_start_positions
 from katafleet.worker.search.forest import Forest, NetTraits
@@ -59,12 +59,12 @@ class Engine:
             games=plan.games,
             threads=plan.search_threads,
             frame=config.frame,
-            most_visits=most_visits(config),
+            max_visits=max_search_visits(config),
             cache_entries=plan.cache_entries,
             bots=config.searches,
             trees=trees_per_game(config),
         )
-        self._dispatcher = Dispatcher(forest, slots=plan.slots, largest_batch=plan.max_batch)
+        self._dispatcher = Dispatcher(forest, slots=plan.slots, max_batch=plan.max_batch)
         self._nets = OpenNets(self._dispatcher, nets)
         revisions = [it.revision for it in config.revisions]
         self._loop = GameLoop(forest, self._dispatcher, self._games, self._nets, revisions, traits)

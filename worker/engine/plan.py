@@ -9,7 +9,7 @@ from katafleet.configs import Config
 from katafleet.nn import BackendChoice, Net
 from katafleet.nn.machine.host import available_cores, memory_bytes
 from katafleet.nn.model.summary import flops_per_eval
-from katafleet.worker.games import most_visits
+from katafleet.worker.games import max_search_visits
 from katafleet.worker.search.memory import bytes_per_cache_entry, bytes_per_game
 
 log = logging.getLogger(__name__)
@@ -82,7 +82,7 @@ def plan_engine(config: Config, choice: BackendChoice, cores: int | None = None,
     threads, slots = min(threads, games), min(slots, games)
 
     searches = games * trees_per_game(config)
-    check_graphs_fit(searches, most_visits(config), config.frame, remedy="lower gamesInFlight or maxVisits")
+    check_graphs_fit(searches, max_search_visits(config), config.frame, remedy="lower gamesInFlight or maxVisits")
     entries = cache_entries(config, config.frame, share_of_machine=min(1.0, cores / available_cores()))
     entries = _useful_cache_entries(entries, games, config)
     if choice.on_gpu:

@@ -8,7 +8,7 @@ from katafleet.configs import Config
 from katafleet.nn import Evaluator, Net
 from katafleet.nn.backend import BackendSpec, host_buffers
 from katafleet.nn.precision import Precision
-from katafleet.worker.dispatch.dispatcher import answer
+from katafleet.worker.dispatch.dispatcher import run_requests
 from katafleet.worker.go import MIN_SIDE, Position, Rules
 from katafleet.worker.search.forest import Forest, NetTraits
 from katafleet.worker.search.requests import EvalRequest, Stakes
@@ -35,9 +35,9 @@ class _StubBackend:
 
 def _run_one_request(config: Config, net: Net) -> None:
     spec = BackendSpec(net, MIN_SIDE, True, (1,), 1, False, Precision.FP32, config.evaluator)
-    forest = Forest(config, games=1, frame=MIN_SIDE, most_visits=1, cache_entries=0)
+    forest = Forest(config, games=1, frame=MIN_SIDE, max_visits=1, cache_entries=0)
     request = EvalRequest(Position(MIN_SIDE, MIN_SIDE, Rules(), 0), Stakes(), 0)
-    answer(forest, Evaluator(_StubBackend([_StubSlot()]), spec, ()), NetTraits.of(net, config), [request])
+    run_requests(forest, Evaluator(_StubBackend([_StubSlot()]), spec, ()), NetTraits.of(net, config), [request])
 
 
 _started = threading.Lock()

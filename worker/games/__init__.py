@@ -1,6 +1,6 @@
 """How games are set up, played, saved and weighted. The engine runs the searches that they request."""
 
-from katafleet.worker.games.budget import most_visits
+from katafleet.worker.games.budget import max_search_visits
 from katafleet.worker.games.finished import FinishedGame
 from katafleet.worker.games.game import Game
 from katafleet.worker.games.journal import BadSave
@@ -17,5 +17,5 @@ __all__ = [
     "GameMaker",
     "MatchGame",
     "MatchGameMaker",
-    "most_visits",
+    "max_search_visits",
 ]

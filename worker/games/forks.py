@@ -25,7 +25,7 @@ class WaitingFork:
     """A fork that no game has started from yet."""
 
     fork: Fork
-    open_game: int | None = None
+    uncommitted_seed: int | None = None
     """The seed of the game that produced the fork, or None once that game is committed.
 
     Until then the game may be played again, and would produce the same fork a second time.
@@ -69,13 +69,13 @@ class ForkPool:
         """Record that the games with these seeds are committed, and so will never be played again."""
         with self._lock:
             for waiting in (*self._forks, *self._sekis):
-                if waiting.open_game is not None and waiting.open_game in seeds:
-                    waiting.open_game = None
+                if waiting.uncommitted_seed is not None and waiting.uncommitted_seed in seeds:
+                    waiting.uncommitted_seed = None
 
     def take_committed(self) -> list[Fork]:
         """Remove and return the forks of committed games, which can safely be passed to another engine."""
         with self._lock:
-            forks = [waiting.fork for waiting in (*self._forks, *self._sekis) if waiting.open_game is None]
+            forks = [waiting.fork for waiting in (*self._forks, *self._sekis) if waiting.uncommitted_seed is None]
             self._keep(committed=False)
         return forks
 
@@ -86,7 +86,7 @@ class ForkPool:
 
     def _keep(self, *, committed: bool) -> None:
         for kind in (self._forks, self._sekis):
-            kind[:] = [waiting for waiting in kind if (waiting.open_game is None) == committed]
+            kind[:] = [waiting for waiting in kind if (waiting.uncommitted_seed is None) == committed]
 
 
 def fork_chance(config: Config) -> float:

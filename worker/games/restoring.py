@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from katafleet.configs import Config
-from katafleet.worker.channels import LARGEST_TOP_TARGET, Q_RANGE
+from katafleet.worker.channels import MAX_TOP_TARGET, Q_RANGE
 from katafleet.worker.games import targets
 from katafleet.worker.games.budget import max_playout_advantage
 from katafleet.worker.games.journal import BadSave
@@ -160,7 +160,7 @@ def _check_root_targets(searches: list[bytes]) -> None:
     lows, highs = Q_RANGE
     _require(
         (table.min(axis=1) >= (0, 0, *lows[:2], 1)).all()
-        and (table.max(axis=1) <= (MOVES - 1, LARGEST_TOP_TARGET + 1, *highs)).all()
+        and (table.max(axis=1) <= (MOVES - 1, MAX_TOP_TARGET + 1, *highs)).all()
         and np.maximum.reduceat(table[targets.POLICY_TARGET], sizes.cumsum() - sizes).all(),
         "a search has a target out of range",
     )

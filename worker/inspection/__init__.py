@@ -1,1 +1,1 @@
-"""`katafleet inspect`: `queries` reads positions, `describe` applies the rules, and `answers` runs net and search."""
+"""`katafleet inspect`: `queries` reads positions, `describe` applies the rules, and `evaluation` runs the net."""

@@ -2,12 +2,12 @@
 
 import logging
 import secrets
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
+from katafleet.common import clock
 from katafleet.common.errors import KatafleetError
 from katafleet.configs import Config
 from katafleet.nn import BackendChoice, Net, choose_backend
@@ -97,14 +97,14 @@ class BackendPicker:
             while not self._settle(subject, has_failed=True):
                 if self._is_halted():
                     raise WorkerMustEnd
-                time.sleep(self._check_seconds)
+                clock.sleep(self._check_seconds)
             self._awaited = None
             self._follow(subject.timings.latest(), may_end=True)
 
     def review(self) -> None:
         """Picks up another worker's timing, or takes it over if that worker is gone. Call it regularly during play."""
-        if (subject := self._awaited) and time.monotonic() - self._checked_at >= self._check_seconds:
-            self._checked_at = time.monotonic()
+        if (subject := self._awaited) and clock.monotonic() - self._checked_at >= self._check_seconds:
+            self._checked_at = clock.monotonic()
             try:
                 if not self._settle(subject, has_failed=False):
                     return
@@ -161,20 +161,20 @@ class BackendPicker:
         for speed in speeds:
             if speed.failure:
                 log.warning(f"with the net {net.name}, {speed}")
-        return Timing(device=device, net=net.name, speeds=speeds, time=time.time())
+        return Timing(device=device, net=net.name, speeds=speeds, time=clock.now())
 
     def _time(self, subject: _Subject, choice: BackendChoice) -> BackendSpeed:
         limit = TRIAL_TIMEOUT_FACTOR * self._config.fleet.hang_seconds
-        started = renewed = time.monotonic()
+        started = renewed = clock.monotonic()
 
         def while_waiting() -> None:
             nonlocal renewed
             if self._is_halted():
                 raise WorkerMustEnd
-            if time.monotonic() - started > limit:
+            if clock.monotonic() - started > limit:
                 raise KatafleetError(f"it took over {limit:.0f} s, which is {TRIAL_TIMEOUT_FACTOR} times hangSeconds")
-            if time.monotonic() - renewed > CLAIM_SECONDS / 8:
-                renewed = time.monotonic()
+            if clock.monotonic() - renewed > CLAIM_SECONDS / 8:
+                renewed = clock.monotonic()
                 with suppress(StoreUnavailable):
                     subject.timings.renew()
 
@@ -223,7 +223,7 @@ class BackendPicker:
 def _is_conclusive(timing: Timing | None) -> bool:
     if timing is None:
         return False
-    return not any(speed.failure for speed in timing.speeds) or time.time() - timing.time < FAILURE_SECONDS
+    return not any(speed.failure for speed in timing.speeds) or clock.now() - timing.time < FAILURE_SECONDS
 
 
 def _open_programs(url: str, sentinels: tuple[tuple[str, bytes], ...]) -> StoredPrograms:

@@ -3,10 +3,10 @@
 import logging
 import math
 import random
-import time
 from collections.abc import Callable
 from dataclasses import replace
 
+from katafleet.common import clock
 from katafleet.common.errors import KatafleetError
 from katafleet.configs import Config
 from katafleet.storage import (
@@ -28,7 +28,7 @@ from katafleet.worker.lane.fork_exchange import ForkExchange
 from katafleet.worker.lane.packing import pack_batch
 from katafleet.worker.lane.status import LaneSpec, Outcome, SharedStatus
 from katafleet.worker.lane.stopping import StopDeadline
-from katafleet.worker.lane.store_retry import TICK_SECONDS, StoreRetry
+from katafleet.worker.lane.store_retry import StoreRetry
 from katafleet.worker.lane.ticket_queue import TicketQueue
 from katafleet.worker.lane.wakeup import Wakeup
 
@@ -44,7 +44,7 @@ EARLY_COMMIT_ROWS = 300
 
 
 class Committer:
-    """Holds a lane for one worker. Only the thread that calls `run` uses the store."""
+    """Holds a lane for one worker. Only the thread that calls `step` uses the store."""
 
     def __init__(
         self,
@@ -71,7 +71,7 @@ class Committer:
         self._fixed_settings, self._is_slowed = _fixed_settings_of(job), is_slowed_by_earlier(config)
         self._reader = ProgressReader(store, job.id, self._fleet.lane_timeout_seconds)
         self._first = lane.last
-        self._prepared_at = self.committed_at = time.monotonic()
+        self._prepared_at = self.committed_at = clock.monotonic()
         self._poll_due = self._survey_due = -math.inf
         self._discards = 0
         self._has_forks = False
@@ -101,22 +101,16 @@ class Committer:
         row_bytes = 20 * self._config.output.data_board_len**2 + 500
         return (games + rows) * row_bytes >= self._fleet.spool_megabytes * 2**20
 
-    def run(self) -> Outcome:
-        """Polls, gets tickets and commits until the worker has a reason to leave, and returns that reason."""
-        outcome = None
-        while outcome is None:
-            outcome = self._retry.once(self._round)
-            if self._retry.error:
-                self._tickets.may_mint = True  # saved games elsewhere are out of reach, so play goes on without them
-            if self._deadline.is_stopping:
-                outcome = outcome or "stopped"
-            elif outcome is None:
-                self._wakeup.wait(TICK_SECONDS)
-        return outcome
+    def step(self) -> Outcome | None:
+        """Polls, gets tickets and commits, as far as each is due. Returns the reason to leave, if there is one."""
+        outcome = self._retry.once(self._round)
+        if self._retry.error:
+            self._tickets.may_mint = True  # saved games elsewhere are out of reach, so play goes on without them
+        return outcome or ("stopped" if self._deadline.is_stopping else None)
 
     def _round(self) -> Outcome | None:
         self._flush()
-        now = time.monotonic()
+        now = clock.monotonic()
         if now >= self._poll_due:
             self._job = self._jobs.get(self._job.id)
             self._tickets.is_draining = self._job.state == "draining"
@@ -179,7 +173,7 @@ class Committer:
         if abandoned:
             self._reader.read()
         pause = max(self._fleet.store_poll_seconds, SURVEY_SECONDS_PER_LANE * (len(progress.lanes) - 16))
-        self._survey_due = time.monotonic() + (0 if len(abandoned) > RESCUES_PER_SURVEY else pause)
+        self._survey_due = clock.monotonic() + (0 if len(abandoned) > RESCUES_PER_SURVEY else pause)
 
     def _refill(self) -> None:
         if (plan := self._host.plan) is None:
@@ -212,7 +206,7 @@ class Committer:
         return self._job.spec.games is not None and self._lane.ledger.unclaimed <= 0
 
     def _is_commit_due(self) -> bool:
-        if time.monotonic() - self._prepared_at >= self._fleet.commit_seconds:
+        if clock.monotonic() - self._prepared_at >= self._fleet.commit_seconds:
             return True
         games, rows = self._host.waiting()
         if games == 0:
@@ -240,7 +234,7 @@ class Committer:
         batch = replace(batch, precision=self._host.precision, backend=backend, device=device, gpu=self._spec.gpu)
         self._lane.prepare(batch, release=release, drop_open=drop_open)
         self._pending_seeds = {checkpoint.finished[ticket].record.seed for ticket in batch.finished}
-        self._prepared_at = time.monotonic()
+        self._prepared_at = clock.monotonic()
 
     def _discard(self, ticket: int, error: KatafleetError, games: int) -> None:
         """Replaces a game that failed its checks, or fails the worker if that happens too often.
@@ -257,11 +251,11 @@ class Committer:
     def _flush(self) -> None:
         if self._lane.pending:
             self._lane.flush()
-            self.committed_at = time.monotonic()
+            self.committed_at = clock.monotonic()
             self._reader.note(LaneHead.of(self._lane.last))
             if self._lane.last.finished and not self._lane.open_tickets:
                 self._survey_due = -math.inf  # those may have been the job's last games
-                self._wakeup.ring()
+                self._wakeup.wake()
             last, first = self._lane.last, self._first
             self._shared.update(committed_games=last.games - first.games, committed_rows=last.rows - first.rows)
             self._forks.pool.note_committed(self._pending_seeds)

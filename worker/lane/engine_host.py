@@ -98,12 +98,12 @@ class EngineHost:
         """Asks the net-loading thread to switch to this net."""
         if net != self.wanted:
             self.wanted = net
-            self._wakeup.ring()
+            self._wakeup.wake()
 
     def connect(self, next_ticket: Callable[[], Ticket | None], forks: ForkPool, seed: int) -> None:
         """Sets the source of the engine's tickets and forks. A net can already load before this is called."""
         self._games = _Games(CheckedGames(next_ticket), forks, seed)
-        self._wakeup.ring()
+        self._wakeup.wake()
 
     def start(self) -> None:
         """Starts the engine, if it exists by now and has not been started."""
@@ -124,7 +124,7 @@ class EngineHost:
         with self._lock:
             if not self._halted:
                 self._halted = True
-                self._wakeup.ring()
+                self._wakeup.wake()
                 self._stopper.start()
         if wait:
             self._stopper.join(HALT_SECONDS)
@@ -188,8 +188,7 @@ class EngineHost:
         if non_finite is None:
             games.checked.accept(checkpoint)
             return
-        assert non_finite.net is not None and non_finite.inputs is not None
-        if self._blames_net(non_finite.net, non_finite.inputs, "it gave non-finite answers, and the CPU does not"):
+        if self._blames_net(non_finite.net, non_finite.inputs, "it gave non-finite outputs, and the CPU does not"):
             games.checked.accept(checkpoint)
             self._retire(engine, games)
 
@@ -216,7 +215,7 @@ class EngineHost:
                 self._earlier_counters = _sum(self._earlier_counters, engine.counters())
                 self._engine, self.net, self._started, self._evals_checked = None, None, False, 0
                 self._shared.update(net=None, net_announced=None)
-        self._wakeup.ring()
+        self._wakeup.wake()
 
     def _stop_engine(self) -> None:
         if engine := self._engine:
@@ -306,7 +305,7 @@ class EngineHost:
         if self._earlier_counters:
             log.info(f"playing on with the net {ref.name}")
         self._shared.update(games_in_flight=plan.games, threads=plan.threads)
-        self._wakeup.ring()  # another net may have been announced meanwhile
+        self._wakeup.wake()  # another net may have been announced meanwhile
         self._on_change()
 
     def _note_net(self, ref: NetRef) -> None:
@@ -319,8 +318,6 @@ def _non_finite_error(engine: Engine) -> NonFiniteError | None:
     try:
         engine.check()
     except NonFiniteError as error:
-        if error.net is None or error.inputs is None:
-            raise
         return error
     return None
 

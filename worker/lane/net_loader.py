@@ -2,10 +2,10 @@
 
 import logging
 import math
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from katafleet.common import clock
 from katafleet.common.errors import KatafleetError
 from katafleet.configs import Config
 from katafleet.nn import Net, NonFiniteError, SelfCheckError, parse_net
@@ -53,7 +53,7 @@ class _Failure:
     @classmethod
     def transient(cls, error: Exception, earlier: "_Failure | None") -> "_Failure":
         """Returns a failure that may get fixed, so that the net is retried at growing intervals."""
-        now = time.monotonic()
+        now = clock.monotonic()
         since = earlier.since if earlier else now
         return cls(error, since, now + min((now - since) / 4, MAX_PAUSE_SECONDS))
 
@@ -82,7 +82,7 @@ class NetLoader:
 
     def load(self, ref: NetRef, *, is_newest: bool = True, bot: int = 0) -> LoadedNet | None:
         """Compiles and checks a net. Returns None if it is rejected now, or was before and is not due for a retry."""
-        if (failure := self._failures.get(ref.number)) and time.monotonic() < failure.retry_at:
+        if (failure := self._failures.get(ref.number)) and clock.monotonic() < failure.retry_at:
             return None
         config = self._config.for_bot(bot)
         try:
@@ -96,7 +96,7 @@ class NetLoader:
             self._reject(ref, _Failure.transient(UnusableNet(str(error)), failure), damaged=True)
         except Exception as error:  # the libraries under a back end raise errors of many kinds
             full = full_cache_error(error)
-            self._reject(ref, _Failure.transient(full, failure) if full else _Failure(error, time.monotonic()))
+            self._reject(ref, _Failure.transient(full, failure) if full else _Failure(error, clock.monotonic()))
         return None
 
     def load_latest_usable(self, wanted: NetRef) -> tuple[NetRef, LoadedNet] | None:
@@ -144,7 +144,7 @@ class NetLoader:
         may_be_repaired = isinstance(failure.error, UnusableNet) and (
             spec.model or spec.match or failure.retry_at < math.inf
         )
-        if not may_be_repaired or time.monotonic() >= failure.since + REPAIR_WAIT_SECONDS:
+        if not may_be_repaired or clock.monotonic() >= failure.since + REPAIR_WAIT_SECONDS:
             raise failure.error
 
     def withdraw(self, ref: NetRef, fault: NetFault) -> None:
@@ -184,7 +184,7 @@ class NetLoader:
             Jobs(self._store).give_up(self._job.id, BrokenNet(bots=bots, name=ref.name, reason=withdrawal.reason))
         else:
             announce_last_good(self._store, self._job.id, self._config.evaluator.wants_fp16)
-        self._reject(ref, _Failure(UnusableNet(withdrawal.message(ref.name)), time.monotonic()))
+        self._reject(ref, _Failure(UnusableNet(withdrawal.message(ref.name)), clock.monotonic()))
 
     def _reject(self, ref: NetRef, failure: _Failure, *, damaged: bool = False) -> None:
         error, is_new = failure.error, ref.number not in self._failures

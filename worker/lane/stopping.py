@@ -1,7 +1,8 @@
 """The time limits for stopping a worker. All are counted from the request to stop, and follow from the first."""
 
 import math
-import time
+
+from katafleet.common import clock
 
 PROMISED_SECONDS = 20.0
 """The promised time within which the games are saved and the worker has ended."""
@@ -21,7 +22,7 @@ class StopDeadline:
         self._deadline = math.inf
 
     def stop(self) -> None:
-        self._deadline = min(self._deadline, time.monotonic() + GIVE_UP_SECONDS)
+        self._deadline = min(self._deadline, clock.monotonic() + GIVE_UP_SECONDS)
 
     def fail(self, error: BaseException) -> None:
         self.failure = self.failure or error
@@ -33,4 +34,4 @@ class StopDeadline:
 
     @property
     def has_passed(self) -> bool:
-        return time.monotonic() > self._deadline
+        return clock.monotonic() > self._deadline

@@ -2,10 +2,10 @@
 
 import logging
 import math
-import time
 from collections.abc import Callable
 from typing import TypeVar
 
+from katafleet.common import clock
 from katafleet.storage import StoreUnavailable
 from katafleet.worker.lane.status import SharedStatus
 from katafleet.worker.lane.stopping import StopDeadline
@@ -30,7 +30,7 @@ class StoreRetry:
         self._pause = TICK_SECONDS
 
     def seconds_since_error(self) -> float:
-        return time.monotonic() - self._last_error
+        return clock.monotonic() - self._last_error
 
     def once(self, step: Callable[[], _Result | None]) -> _Result | None:
         """Runs the step once and returns its result. If the store fails, it pauses and returns None."""
@@ -67,8 +67,8 @@ class StoreRetry:
             log.warning(f"{error}. Trying again")
         self.error, self._errors = error, self._errors + 1
         self._shared.update(store_error=str(error), upload_errors=self._errors)
-        self._last_error = time.monotonic()
-        time.sleep(TICK_SECONDS)
+        self._last_error = clock.monotonic()
+        clock.sleep(TICK_SECONDS)
         while not self._deadline.is_stopping and self.seconds_since_error() < self._pause:
-            time.sleep(TICK_SECONDS)
+            clock.sleep(TICK_SECONDS)
         self._pause = min(2 * self._pause, MAX_PAUSE_SECONDS)

@@ -2,10 +2,10 @@
 
 import math
 import random
-import time
 from collections import deque
 from collections.abc import Container
 
+from katafleet.common import clock
 from katafleet.storage import Job, Lane, LaneHead, Progress, ticket_seed
 from katafleet.worker.engine import Ticket
 from katafleet.worker.lane.config_revisions import earlier_config_revision, starts_again
@@ -107,11 +107,11 @@ class TicketQueue:
         """Restores lost markers once the worker has been idle for a while. A job's normal end so costs no request."""
         if self._lane.open_tickets or self._job.tickets is None:
             self._idle_since = math.inf
-        elif time.monotonic() - self._idle_since > IDLE_CHECK_SECONDS:
+        elif clock.monotonic() - self._idle_since > IDLE_CHECK_SECONDS:
             self._lane.restore_markers()
-            self._idle_since = time.monotonic()
+            self._idle_since = clock.monotonic()
         else:
-            self._idle_since = min(self._idle_since, time.monotonic())
+            self._idle_since = min(self._idle_since, clock.monotonic())
 
     def _reserve(self, progress: Progress, capacity: int) -> int:
         """Returns how many spare tickets to hold: enough to play on during a claim, and fewer near the job's end."""
@@ -119,14 +119,14 @@ class TicketQueue:
         return min(math.ceil(capacity / 2), max(0, self._lane.ledger.unclaimed - capacity) // (4 * workers))
 
     def _claim(self, room: int, reserve: int) -> None:
-        if self._lane.ledger.unclaimed <= 0 or room + reserve <= reserve // 2 or time.monotonic() < self._claim_due:
+        if self._lane.ledger.unclaimed <= 0 or room + reserve <= reserve // 2 or clock.monotonic() < self._claim_due:
             return
         before = self._lane.open_tickets
         self._lane.claim(room + reserve)
         self.take_arrivals()
         # A claim that lost a race backs off, or a large fleet that starts at once would swamp the store.
         self._lost_claims = self._lost_claims + 1 if self._lane.open_tickets == before else 0
-        self._claim_due = time.monotonic() + random.uniform(0, 0.05 * (2 ** min(self._lost_claims, 9) - 1))
+        self._claim_due = clock.monotonic() + random.uniform(0, 0.05 * (2 ** min(self._lost_claims, 9) - 1))
 
     def _ticket(self, number: int, saved: bytes | None) -> Ticket:
         return Ticket(number, ticket_seed(self._job, number), saved)

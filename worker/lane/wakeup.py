@@ -10,11 +10,11 @@ class Wakeup:
     def __init__(self) -> None:
         self._signals: SimpleQueue[None] = SimpleQueue()
 
-    def ring(self) -> None:
+    def wake(self) -> None:
         if self._signals.empty():
             self._signals.put(None)
 
     def wait(self, seconds: float) -> None:
-        """Waits for up to `seconds`. Returns at once if `ring` was called since the last wait."""
+        """Waits for up to `seconds`. Returns at once if `wake` was called since the last wait."""
         with suppress(Empty):
             self._signals.get(timeout=seconds)

@@ -6,11 +6,11 @@ spool is full, and always return in time after `stop`.
 
 import logging
 import threading
-import time
 from dataclasses import replace
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
+from katafleet.common import clock
 from katafleet.common.errors import KatafleetError
 from katafleet.configs import parse_config
 from katafleet.storage import Fenced, Holder, Job, Lane, StoreUnavailable, engine_seed, net_to_play, open_job
@@ -53,9 +53,13 @@ class LaneWorker:
         while not (self._lane_is_left or self._deadline.has_passed):
             try:
                 self._supervisor_wakeup.wait(TICK_SECONDS)
-                self._supervise()
+                self.supervise()
             except BaseException as error:  # KeyboardInterrupt too
                 self._deadline.fail(error)
+        return self.finish()
+
+    def finish(self) -> Outcome:
+        """Halts play, and returns the worker's outcome or raises its failure. It is the last step of `run`."""
         failure = self._deadline.failure
         if self._host:
             self._host.halt(wait=not self._deadline.has_passed)
@@ -94,7 +98,7 @@ class LaneWorker:
             boards=host.boards(),
             spool_games=games,
             spool_rows=rows,
-            seconds_since_commit=time.monotonic() - committer.committed_at,
+            seconds_since_commit=clock.monotonic() - committer.committed_at,
         )
 
     def _phase(self, host: "EngineHost", committer: "Committer", has_evaluated: bool) -> Phase:
@@ -110,27 +114,33 @@ class LaneWorker:
         return "playing" if has_evaluated else "compiling"
 
     def _wake(self) -> None:
-        self._supervisor_wakeup.ring()
-        self._committer_wakeup.ring()
+        self._supervisor_wakeup.wake()
+        self._committer_wakeup.wake()
 
     def _hold_lane(self) -> None:
+        while self.step_lane():
+            self._committer_wakeup.wait(TICK_SECONDS)
+
+    def step_lane(self) -> bool:
+        """Does what is due on the store's side. Returns False once the worker has left its lane."""
         try:
-            while self._committer is None and self._outcome is None:
+            if self._committer is None:
                 self._outcome = "stopped" if self._deadline.is_stopping else self._retry.once(self._open)
-            if self._host and self._committer:
-                reason = self._committer.run()
+            if self._host and self._committer and (reason := self._committer.step()):
                 self._shared.update(phase="stopping")
                 self._host.halt(wait=True)
                 self._outcome = self._committer.close(reason)
+            if self._outcome is None:
+                return True
         except Fenced as error:
             log.warning("%s", error)
             self._outcome = "fenced"
         except BaseException as error:
             if not (isinstance(error, StoreUnavailable) and self._committer and self._committer.is_saved):
                 self._deadline.fail(error)
-        finally:
-            self._lane_is_left = True
-            self._supervisor_wakeup.ring()
+        self._lane_is_left = True
+        self._supervisor_wakeup.wake()
+        return False
 
     def _open(self) -> Outcome | None:
         """Opens the job, takes a lane and builds the worker's parts. Returns an outcome if the job is not playable."""
@@ -180,11 +190,11 @@ class LaneWorker:
             retry=self._retry,
             deadline=self._deadline,
             wakeup=self._committer_wakeup,
-            on_ready=self._supervisor_wakeup.ring,
+            on_ready=self._supervisor_wakeup.wake,
         )
         return None
 
-    def _supervise(self) -> None:
+    def supervise(self) -> None:
         host, committer = self._host, self._committer
         if host is None:
             return

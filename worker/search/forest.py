@@ -97,7 +97,7 @@ class Forest:
         *,
         games: int,
         frame: int,
-        most_visits: int,
+        max_visits: int,
         cache_entries: int,
         threads: int = 1,
         bots: Sequence[SearchConfig] = (),
@@ -106,7 +106,7 @@ class Forest:
         if trees not in (1, 2):
             raise ValueError(f"a game has one tree or two, not {trees}")
         self.games, self.threads, self.frame = games, threads, frame
-        self._max_visits, self._trees = most_visits, trees
+        self._max_visits, self._trees = max_visits, trees
         self.bots = tuple(bots) or (config.search,)
         self.memory = memory = new_forest_memory(
             config,
@@ -115,7 +115,7 @@ class Forest:
             trees=trees,
             threads=threads,
             frame=frame,
-            max_visits=most_visits,
+            max_visits=max_visits,
             cache_entries=cache_entries,
         )
         # These views are created once, since creating one takes as long as using it.

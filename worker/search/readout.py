@@ -9,7 +9,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from katafleet.worker.channels import LARGEST_TOP_TARGET
+from katafleet.worker.channels import MAX_TOP_TARGET
 from katafleet.worker.go import MOVES
 from katafleet.worker.jit import double, inner
 from katafleet.worker.kernel_records import RecordArray
@@ -142,7 +142,7 @@ def _compute_merits(
 @inner
 def policy_target(merit: float, top_merit: float) -> int:
     """Round a merit to a policy target, scaled so that the top move's target is within its allowed range."""
-    scale = min(max(top_merit, MIN_TOP_TARGET), LARGEST_TOP_TARGET) / top_merit
+    scale = min(max(top_merit, MIN_TOP_TARGET), MAX_TOP_TARGET) / top_merit
     return math.floor(merit * scale + 0.5)
 
 

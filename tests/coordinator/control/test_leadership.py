@@ -4,21 +4,14 @@ from katafleet.coordinator.control.leadership import BEAT_SECONDS, LEASE_SECONDS
 from katafleet.storage import StoreUnavailable, open_store
 
 
-class Clock:
-    now = 100.0
-
-    def __call__(self):
-        return self.now
-
-
 @pytest.fixture
-def rivals(tmp_path):
-    store, clock = open_store(str(tmp_path), create=True), Clock()
-    first, second = Leadership(store, "one", clock), Leadership(store, "two", clock)
+def rivals(tmp_path, fake_clock):
+    store = open_store(str(tmp_path), create=True)
+    first, second = Leadership(store, "one"), Leadership(store, "two")
 
     def run(seconds, *stepping):
         for _ in range(round(seconds / BEAT_SECONDS)):
-            clock.now += BEAT_SECONDS
+            fake_clock.sleep(BEAT_SECONDS)
             for coordinator in stepping:
                 coordinator.step()
             assert not (first.leads and second.leads)

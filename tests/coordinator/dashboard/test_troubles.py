@@ -19,7 +19,7 @@ from katafleet.coordinator.reporting.status_source import StatusSource
 from katafleet.coordinator.scheduling.placement import Settings
 from katafleet.nn import random_net
 from katafleet.storage import Batch, Jobs, finish_job, open_store
-from tests.bad_answers import net_file_bad_everywhere
+from tests.bad_outputs import net_file_bad_everywhere
 from tests.coordinator.clusters import Katafleet, descendants, wait_for, workers_under
 from tests.coordinator.dashboard.browser import tile
 from tests.coordinator.dashboard.watching import wait_for_dashboard, watching

@@ -16,7 +16,7 @@ from katafleet.storage.game_sums import Moments
 from katafleet.storage.selection import Selection, select
 from katafleet.worker.data import pack_shards
 from katafleet.worker.lane.packing import batch_shard
-from tests.storage.doubles import HookedStore, MemoryStore, Player, new_job
+from tests.storage.doubles import FakeWorker, HookedStore, MemoryStore, new_job
 from tests.storage.real_games import CONFIG, shards_of
 from tests.support import DATA
 from tests.support import katafleet as command
@@ -128,7 +128,7 @@ def test_a_mistaken_selection_retracts_nothing(fleet, options, message):
 
 def test_the_last_hours_of_a_long_job_are_found_without_reading_the_rest(clock):
     store, requests = MemoryStore(), []
-    player = Player(store, new_job(store))
+    player = FakeWorker(store, new_job(store))
     for _ in range(500):
         clock[0] += HOUR
         player.play()

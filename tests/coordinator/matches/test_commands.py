@@ -8,7 +8,7 @@ import pytest
 
 from katafleet import nn
 from katafleet.storage import keys
-from tests.bad_answers import net_file_bad_everywhere
+from tests.bad_outputs import net_file_bad_everywhere
 from tests.coordinator.clusters import Katafleet
 from tests.coordinator.fleet import game_hashes, verified
 from tests.coordinator.test_run import wait_for_saved_games

@@ -18,7 +18,7 @@ from katafleet.configs.schema.evaluator import EvaluatorConfig
 from katafleet.nn import SelfCheckError, choose_backend, random_net
 from katafleet.nn.migraphx_backend import backend, cache, compiler, hip, library, support
 from katafleet.nn.precision import Precision
-from katafleet.worker.inspection.answers import evaluate_positions
+from katafleet.worker.inspection.evaluation import evaluate_positions
 from katafleet.worker.inspection.queries import read_queries
 from tests.nn.helpers import (
     MI300X,

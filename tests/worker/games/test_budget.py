@@ -1,6 +1,6 @@
 import pytest
 
-from katafleet.worker.games import most_visits
+from katafleet.worker.games import max_search_visits
 from katafleet.worker.games.budget import draw_budget
 from katafleet.worker.games.rng import Rng
 from katafleet.worker.go import BLACK, WHITE, Position, Rules
@@ -19,7 +19,7 @@ def budget(history=(), advantage=0.0, to_move=BLACK, has_tree=True, **settings):
         has_tree=has_tree,
         last_win_losses=lambda count: list(history[-count:]),
     )
-    assert request.visits <= most_visits(config)
+    assert request.visits <= max_search_visits(config)
     flags = {name for name in ("plain_root", "keep_tree", "warm_up", "lcb_picks_move") if getattr(request, name)}
     return request.visits, pytest.approx(weight), flags
 
@@ -56,4 +56,4 @@ def test_asymmetric_playouts_share_out_the_same_total_and_never_keep_a_tree():
 
 
 def test_the_largest_search_may_be_one_for_komi():
-    assert most_visits(small_config(compensateKomiVisits=500)) == 500
+    assert max_search_visits(small_config(compensateKomiVisits=500)) == 500

@@ -57,7 +57,7 @@ def test_a_fork_follows_its_game_and_then_plays_the_best_of_the_moves_tried():
             )
 
         for waiting in run(find_forks(config, game.record, game.outcome, Rng(seed, "test")), prefer_low_moves):
-            assert waiting.open_game == game.record.seed
+            assert waiting.uncommitted_seed == game.record.seed
             fork = waiting.fork
             *followed, odd_move = fork.line.moves
             assert tuple(followed) == all_moves(game)[: len(followed)]

@@ -7,7 +7,7 @@ from katafleet.worker.data import pack_shards
 from katafleet.worker.data.checks import check_npz, check_sgfs
 from katafleet.worker.data.rows import build_rows
 from katafleet.worker.data.sgf import to_sgf_line
-from katafleet.worker.games import GameMaker, most_visits
+from katafleet.worker.games import GameMaker, max_search_visits
 from katafleet.worker.games.setup import Kind
 from katafleet.worker.go import BLACK, MAX_MOVES, PASS, AreaModes
 from katafleet.worker.search.requests import SearchRequest
@@ -95,7 +95,7 @@ def test_only_turns_and_leads_get_a_playout_advantage():
 
     def watch(request):
         searches = isinstance(request, SearchRequest)
-        assert not searches or request.visits <= most_visits(config)
+        assert not searches or request.visits <= max_search_visits(config)
         kind = "evaluation" if not searches else "side" if request.lcb_picks_move else "other"
         seen.add((kind, request.stakes.white_playout_advantage != 0))
         return fake_result(request)

@@ -13,7 +13,7 @@ from katafleet.worker import channels as c
 from katafleet.worker.data.checks import check_rows
 from katafleet.worker.data.rows import build_rows
 from katafleet.worker.data.sgf import to_sgf_line
-from katafleet.worker.games import BadSave, GameMaker, most_visits
+from katafleet.worker.games import BadSave, GameMaker, max_search_visits
 from katafleet.worker.games.packed_positions import StartPosition
 from katafleet.worker.games.position_lines import read_position_line
 from katafleet.worker.games.setup import Kind
@@ -119,8 +119,11 @@ def test_a_hinted_turn_is_searched_hardest_takes_the_next_turns_values_and_leave
     maker, requests = GameMaker(config, 0, starts), []
     game = finish(maker.new(1), respond=lambda it: requests.append(it) or fake_result(it))
     hinted = [it for it in requests if isinstance(it, SearchRequest) and it.hint_move != NO_MOVE]
-    assert [(it.hint_move, it.visits, it.warm_up) for it in hinted] == [(A1, most_visits(config), False)]
-    assert (most_visits(small_config(**keys)) * 4, game.record.start.line.moves) == (most_visits(config), (C3, D4))
+    assert [(it.hint_move, it.visits, it.warm_up) for it in hinted] == [(A1, max_search_visits(config), False)]
+    assert (max_search_visits(small_config(**keys)) * 4, game.record.start.line.moves) == (
+        max_search_visits(config),
+        (C3, D4),
+    )
     np.testing.assert_array_equal(*game.summaries["white_values"][:2])
 
     fork = finish(maker.new(2))

@@ -35,7 +35,7 @@ def left(monkeypatch):
     forks, add = [], ForkPool.add
 
     def note(pool, waiting):
-        if waiting.open_game is not None:
+        if waiting.uncommitted_seed is not None:
             forks.append(waiting.fork)
         add(pool, waiting)
 

@@ -20,7 +20,7 @@ from katafleet.storage import (
 )
 from katafleet.storage.mirror import open_mirror
 from katafleet.worker.verify import verify
-from tests.bad_answers import net_file_bad_after_a_pass, net_file_bad_everywhere
+from tests.bad_outputs import net_file_bad_after_a_pass, net_file_bad_everywhere
 from tests.match_nets import gate_file, sound_net, weak_net
 from tests.support import only_in_ci
 from tests.worker.lane.driving import assert_exactly, has_played

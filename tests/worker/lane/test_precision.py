@@ -27,7 +27,7 @@ def test_commits_record_the_precision_and_the_layers_are_reported(store, start, 
     assert start(store, job, backend="torch").outcome() == "finished"
     assert_exactly(store, job, 2)
     assert precisions(store) == {recorded}
-    assert ("4 of 4 layers have eight bits" in caplog.text) == (key == "8bit")
+    assert ("4 of 4 layers use INT8" in caplog.text) == (key == "8bit")
 
 
 def test_a_net_plays_itself_in_two_precisions_with_no_cached_result_shared(store, start):

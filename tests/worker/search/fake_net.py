@@ -7,7 +7,7 @@ import numpy as np
 
 from katafleet.configs import parse_config
 from katafleet.nn.batch import GLOBALS, VALUES, Inputs, Outputs
-from katafleet.worker.dispatch.dispatcher import answer
+from katafleet.worker.dispatch.dispatcher import run_requests
 from katafleet.worker.search.forest import Forest, NetTraits
 from katafleet.worker.search.records import OutputScales
 
@@ -71,7 +71,7 @@ class Searcher:
             parse_config(config),
             games=games,
             frame=frame,
-            most_visits=max_visits,
+            max_visits=max_visits,
             cache_entries=cache_entries,
             bots=[parse_config(bot).search for bot in bots],
             trees=trees,
@@ -80,7 +80,7 @@ class Searcher:
         self.evaluator = SimpleNamespace(slots=[self.slot], buckets=(games,), optimistic=optimistic)
 
     def __call__(self, request, traits=TRAITS):
-        return answer(self.forest, self.evaluator, traits, [request])[0]
+        return run_requests(self.forest, self.evaluator, traits, [request])[0]
 
     def all(self, requests):
-        return answer(self.forest, self.evaluator, TRAITS, requests)
+        return run_requests(self.forest, self.evaluator, TRAITS, requests)

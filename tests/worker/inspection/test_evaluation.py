@@ -9,7 +9,7 @@ import pytest
 
 from katafleet.configs import load_config, parse_config
 from katafleet.nn import choose_backend, read_net
-from katafleet.worker.inspection.answers import evaluate_positions
+from katafleet.worker.inspection.evaluation import evaluate_positions
 from katafleet.worker.inspection.queries import read_queries
 from tests.support import DATA, SERVERS, SHARED, TOOLS, need
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from katafleet.configs import Config
 from katafleet.nn import BackendChoice, Net, open_evaluator
-from katafleet.worker.dispatch.dispatcher import answer
+from katafleet.worker.dispatch.dispatcher import run_requests
 from katafleet.worker.engine.loaded_net import sample_inputs
 from katafleet.worker.engine.plan import CPU_BATCH, cache_entries, check_graphs_fit
 from katafleet.worker.engine.policy_games import policy_positions
@@ -46,12 +46,12 @@ def evaluate_positions(
     games = min(len(queries), choice.config.nn_max_batch_size or (GPU_BATCH if choice.on_gpu else CPU_BATCH))
     traits = NetTraits.of(net, config)
     plain = dataclasses.replace(config, evaluator=config.evaluator.model_copy(update={"nn_randomize": False}))
-    evaluating = Forest(plain, games=games, frame=SIDE, most_visits=1, cache_entries=0)
+    evaluating = Forest(plain, games=games, frame=SIDE, max_visits=1, cache_entries=0)
     searching = None
     if visits:
         check_graphs_fit(games, visits, SIDE, remedy="lower --visits or nnMaxBatchSize")
         searching = Forest(
-            config, games=games, frame=SIDE, most_visits=visits, cache_entries=cache_entries(config, SIDE)
+            config, games=games, frame=SIDE, max_visits=visits, cache_entries=cache_entries(config, SIDE)
         )
 
     samples = sample_inputs(SIDE, full_frame=False)
@@ -81,7 +81,7 @@ def evaluate_positions(
             if searching and visits:
                 rounds.append((searching, [SearchRequest(*each, first + i, visits) for i, each in enumerate(asked)]))
             for forest, requests in rounds:
-                results = answer(forest, evaluator, traits, requests)
+                results = run_requests(forest, evaluator, traits, requests)
                 for line, position, result in zip(lines, positions, results, strict=True):
                     if isinstance(result, EvalResult):
                         line["net"] = _net_fields(result, position, net.version)

@@ -12,7 +12,7 @@ from katafleet.storage.recovery import saved_games
 from katafleet.worker.lane import engine_host, net_loader
 from katafleet.worker.lane.faults import DeviceFault, UnusableNet
 from katafleet.worker.verify import verify
-from tests.bad_answers import net_file_bad_after_a_pass, net_file_bad_everywhere, spoil_answers
+from tests.bad_outputs import net_file_bad_after_a_pass, net_file_bad_everywhere, spoil_answers
 from tests.worker.lane.driving import assert_exactly, has_played, net_file, records, rejected, start_job
 
 NET = nn.random_net("tiny", 2)
