@@ -3,20 +3,25 @@ VENV := .venv
 BIN := $(VENV)/bin
 # Tests run PyTorch on the CPU, and compile the Triton kernels without a device.
 TEST_TORCH := torch==2.13.0 triton
-# The cluster tests come first and mostly wait, so a third process keeps two cores busy.
-SIDE_BY_SIDE := --numprocesses 3 --dist loadfile --no-loadscope-reorder
+# `.ci/run` adds the slow tests, and `make test MARKS=thorough` runs the rest.
+MARKS ?= not slow and not thorough
+# Many tests mostly wait for servers, so it takes four processes to keep two cores busy.
+SIDE_BY_SIDE := --numprocesses 4 --dist loadfile --no-loadscope-reorder
 # The tests start hundreds of processes, and each would compile every module that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint report install install-dev
+.PHONY: run test lint report engine install install-dev
 
 run: install
 	$(BIN)/katafleet run $(ARGS)
 
-# The engine is compiled first, or each test process would do that at the same time.
-test: install-dev
-	$(BIN)/katafleet bench --seconds 0.1 >/dev/null
-	$(BIN)/python -m pytest $(SIDE_BY_SIDE) $(ARGS)
+test: install
+	$(MAKE) --no-print-directory --jobs 2 engine install-dev
+	$(BIN)/python -m pytest $(SIDE_BY_SIDE) -m '$(MARKS)' $(ARGS)
+
+# The engine is compiled before the tests, or each test process would do that at the same time.
+engine: install
+	$(BIN)/katafleet bench --backend onnxruntime --seconds 0.1 >/dev/null
 
 lint: install-dev
 	$(BIN)/ruff check .
@@ -32,7 +37,7 @@ install-dev: $(VENV)/installed-dev
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable .
+	$(BIN)/python -m pip install --quiet --no-compile --editable .
 	touch $@
 
 $(VENV)/installed-dev: $(VENV)/installed Makefile

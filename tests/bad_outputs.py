@@ -18,7 +18,7 @@ def net_file_bad_everywhere(net):
     return nn.net_bytes(dataclasses.replace(net, name="bad", conv_in=np.full_like(net.conv_in, 3e38)))
 
 
-def spoil_answers(set_attribute, error):
+def spoil_outputs(set_attribute, error):
     """Add `error()` to every value that the `onnxruntime` back end gives. The FP32 reference stays right."""
     import onnxruntime
 

@@ -14,7 +14,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from benchmarks.faults.fleet import FaultyFleet, worker_environment
+from benchmarks.faults.fleet import FaultyFleet
 from benchmarks.faults.gated_fleet import GatedFleet
 from benchmarks.faults.process_faults import PROCESS_FAULTS
 from benchmarks.faults.store_faults import STORE_FAULTS
@@ -56,7 +56,7 @@ def run_faults(
     began, struck = time.monotonic(), Counter[str]()
     with (
         FaultProxy(minio.endpoint) as proxy,
-        RayOnLoopback(minio.environment(proxy.endpoint) | worker_environment(folder)) as ray,
+        RayOnLoopback(minio.environment(proxy.endpoint) | {"WRONG_DEVICES": str(folder)}) as ray,
     ):
         fleet = (GatedFleet if gated else FaultyFleet)(
             folder, minio.new_bucket(), proxy, ray, games, random.Random(seed)

@@ -1,7 +1,6 @@
 """The fleet that the faults strike, and the check of what it leaves in its store."""
 
 import json
-import os
 import random
 from collections.abc import Callable
 from pathlib import Path
@@ -13,14 +12,14 @@ from katafleet.nn import net_bytes, random_net
 from katafleet.storage import Commit, Job, last_commit
 from tests.coordinator.clusters import Katafleet, wait_for
 from tests.coordinator.fleet import Observer, game_hashes, verified
-from tests.support import ROOT, katafleet
+from tests.support import in_process
 
 NODES = 3
 PATIENCE_SECONDS = 900
 FIRST_JOB_GAMES = 6
 """Few, so that there soon is an ended job to damage."""
 KEYS = {
-    "maxVisits": 24,
+    "maxVisits": 12,
     "commitSeconds": 2,
     "laneTimeoutSeconds": 15,
     "storePollSeconds": 1,
@@ -28,12 +27,6 @@ KEYS = {
     "spoolMegabytes": 0.2,
 }
 """A frozen worker loses its lane long before it counts as hung, and an outage of a few seconds fills the spool."""
-
-
-def worker_environment(folder: Path) -> dict[str, str]:
-    """Lets a file in `folder` make a running worker's device go wrong."""
-    paths = [str(ROOT / "tests" / "wrong_device"), str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")])]
-    return {"PYTHONPATH": os.pathsep.join(paths), "WRONG_DEVICES": str(folder)}
 
 
 class FaultyFleet:
@@ -143,7 +136,7 @@ class FaultyFleet:
         assert (job.state, games) == ("finished", job.spec.games), job.name
 
     def _restore_what_verify_names(self) -> None:
-        problems = "\n".join(json.loads(katafleet("verify", self.store.url, "--json").stdout)["problems"])
+        problems = "\n".join(json.loads(in_process("verify", self.store.url, "--json").stdout)["problems"])
         for key, data in self.backup.items():
             assert key in problems, f"verify does not name {key}:\n{problems}"
             self.store.put(key, data)

@@ -28,7 +28,7 @@ class EvaluatorConfig(Section):
         None, alias="useFP16", description="Compute in FP16. With auto, a GPU does and a CPU does not."
     )
     nn_precision: PrecisionName | None = Field(
-        None, description="With auto, as `useFP16` says. 8bit rounds the layers that bear it, on the torch back end."
+        None, description="With auto, as `useFP16` says. 8bit uses INT8 where it is accurate enough (torch only)."
     )
     require_max_board_size: bool = Field(
         False, description="Refuse boards that do not fill the net's frame. Masks are dropped whenever all boards do."

@@ -37,7 +37,7 @@ class FleetConfig(Section):
         120.0,
         ge=1,
         le=86_400,
-        description="A worker that should be playing is replaced after this long with no evaluation or no answer.",
+        description="A worker that should be playing is replaced after this long with no evaluation or no report.",
     )
 
     def conflicts(self) -> Iterator[str]:

@@ -75,7 +75,7 @@ class PlayConfig(Section):
     )
     reanalyze_prop: float = fraction(0.0, "Mean share of the cheap turns that are searched again.")
     reanalyze_policy_surprise_weight: float = Field(
-        1.0, ge=0, le=100, description="Weight of a turn's policy surprise in its claim to that."
+        1.0, ge=0, le=100, description="Weight of a turn's policy surprise in its chance of being reanalysed."
     )
     reanalyze_value_surprise_weight: float = Field(1.0, ge=0, le=100, description="Weight of its value surprise.")
     reanalyze_surprise_exponent: float = Field(1.0, ge=0, le=10, description="Power to which their sum is raised.")

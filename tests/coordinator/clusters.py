@@ -16,7 +16,7 @@ from katafleet.common.paths import cache_dir
 from katafleet.coordinator.on_ray.connection import loopback_environment, make_ray_home
 from katafleet.coordinator.on_ray.head import RAY_SETTINGS
 from tests.servers import free_port
-from tests.support import ROOT
+from tests.support import ROOT, with_stand_in_device
 
 MI300X = "AMD-Instinct-MI300X-OAM"
 ACCELERATOR_LABEL = "ray.io/accelerator-type"
@@ -82,11 +82,12 @@ def kill_tree(process):
 
 
 class Katafleet:
-    """A command that runs in the background, with its messages in a file."""
+    """A command that runs in the background on the stand-in device, with its messages in a file."""
 
-    def __init__(self, folder, *arguments, python=("-m", "katafleet"), **options):
+    def __init__(self, folder, *arguments, python=("-m", "katafleet"), env=os.environ, **options):
         self._log = Path(folder, f"{arguments[0]}-{time.monotonic_ns()}.log")
         command = [sys.executable, *python, *map(str, arguments)]
+        options["env"] = with_stand_in_device(env)
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
                 command, stdout=subprocess.PIPE, stderr=log, text=True, start_new_session=True, **options
@@ -124,7 +125,7 @@ class RayOnLoopback:
     """A head that plays nothing, and nodes whose GPUs exist only for Ray. `environment` is for drivers too."""
 
     def __init__(self, extra_environment=None):
-        self.environment = os.environ | loopback_environment() | _QUICK_RAY | (extra_environment or {})
+        self.environment = with_stand_in_device() | loopback_environment() | _QUICK_RAY | (extra_environment or {})
         self.nodes = []
         self.head = self.address = self.home = None
 

@@ -1,7 +1,6 @@
 """Small, quick jobs, and checks of what they leave in a store."""
 
 import json
-import os
 import re
 from collections import Counter
 
@@ -10,12 +9,14 @@ from katafleet.coordinator.reporting.published import read_status
 from katafleet.nn import net_bytes, random_net
 from katafleet.storage import Jobs, JobSpec, ProgressReader, connect, open_store
 from tests.coordinator.clusters import wait_for
-from tests.support import katafleet
+from tests.support import in_process
 
 QUICK = {
     "dataBoardLen": 5,
     "bSizes": 5,
-    "maxVisits": 8,
+    "maxVisits": 4,
+    "cheapSearchVisits": 2,
+    "reducedVisitsMin": 2,
     "gamesInFlight": 4,
     "engineThreads": 1,
     "nnCacheSizePowerOfTwo": 8,
@@ -24,8 +25,8 @@ QUICK = {
     "modelPollSeconds": 0.3,
 }
 """A game takes a small part of a second."""
-SLOW = {"maxVisits": 400, "cheapSearchVisits": 200, "maxMovesPerGame": 30}
-"""Added to `QUICK`, a game takes long enough to be caught in mid-play."""
+SLOW = {"maxVisits": 40, "cheapSearchVisits": 20, "maxMovesPerGame": 30}
+"""Added to `QUICK` on the stand-in device, a game takes long enough to be caught in mid-play."""
 
 
 def settings(**changes):
@@ -51,9 +52,9 @@ def game_hashes(url, folder=""):
     return Counter(found for text in records for found in re.findall(r"gameHash=(\w+)", text))
 
 
-def verified(url, environment=None):
+def verified(url):
     """The report of `katafleet verify`, which must find nothing wrong."""
-    result = katafleet("verify", url, "--json", env=environment or os.environ)
+    result = in_process("verify", url, "--json")
     assert result.returncode == 0, result.stdout + result.stderr
     report = json.loads(result.stdout)
     assert (report["problems"], report["duplicate_games"]) == ([], 0)

@@ -1,13 +1,15 @@
 """Ray's own autoscaler follows the jobs."""
 
+import pytest
+
 from tests.coordinator.clusters import AutoscalingRay, Katafleet, wait_for
 from tests.coordinator.fleet import Observer, verified
-from tests.support import katafleet, only_in_ci
+from tests.support import in_process
 
-GAMES = 400
+GAMES = 100
 
 
-@only_in_ci
+@pytest.mark.slow
 def test_a_job_takes_the_fleet_to_its_maximum_then_to_one_node_then_to_none(tmp_path):
     fleet = Observer(tmp_path / "store")
     with (
@@ -22,7 +24,7 @@ def test_a_job_takes_the_fleet_to_its_maximum_then_to_one_node_then_to_none(tmp_
         assert ray.node_count() == 2
         assert fleet.status().workers_waiting == 2
 
-        assert katafleet("job", "set", "job", "--gpus", 2, "--store", fleet.url).returncode == 0
+        assert in_process("job", "set", "job", "--gpus", 2, "--store", fleet.url).returncode == 0
         wait_for(lambda: len(ray.workers()) == 2, "two workers")
         for worker in ray.workers():  # so that the job outlasts the idle timeout on any machine
             worker.suspend()

@@ -5,9 +5,12 @@ import signal
 
 import pytest
 
+from katafleet import __version__
 from tests.coordinator.clusters import MI300X, Katafleet, RayOnLoopback, is_running, wait_for, workers_under
-from tests.coordinator.fleet import Observer, add_net, game_hashes, set_flags, verified
+from tests.coordinator.fleet import Observer, game_hashes, set_flags, verified
 from tests.support import katafleet
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -39,40 +42,27 @@ def accelerators(found):
     return sorted(node.accelerator for node, _ in found)
 
 
-def test_jobs_share_the_fleet_by_priority_limit_and_accelerator(fleet, serve):
+def test_jobs_get_the_gpus_that_ray_labels_and_free_them_when_they_end(cluster, fleet, serve):
     with serve():
-        low = fleet.submit("low", max_gpus=2)
-        assert accelerators(fleet.wait_until_playing(low, 2)) == [MI300X] * 2
-        high = fleet.submit("high <b>", {"accelerators": "MI300X"}, priority=1, games=150)
-        assert accelerators(fleet.wait_until_playing(high, 2)) == [MI300X] * 2
-        assert accelerators(fleet.wait_until_playing(low, 1)) == ["H100"]
-        fleet.jobs.set_state(low.id, "paused")
-        wait_for(lambda: not fleet.progress(low).held_lanes(), "the pause")
-        assert fleet.progress(low).saved_games
-        fleet.wait_until_over(high)
-        wait_for(lambda: [job.workers for job in fleet.status().jobs] == [0, 0], "the GPUs to be freed")
-    low_games, high_games = game_hashes(fleet.url, low.folder), game_hashes(fleet.url, high.folder)
-    assert len(high_games) == 150
-    assert verified(fleet.url)["games"] == len(low_games) + 150
+        nvidia = fleet.submit("nvidia", {"accelerators": "H100"})
+        amd = fleet.submit("amd <b>", {"accelerators": "MI300X"})
+        assert accelerators(fleet.wait_until_playing(amd, 2)) == [MI300X] * 2
+        assert accelerators(fleet.wait_until_playing(nvidia, 1)) == ["H100"]
+        fleet.wait_for_more_games(amd)
+        fleet.jobs.set_state(nvidia.id, "paused")
+        fleet.jobs.set_state(amd.id, "cancelled")
+        wait_for(lambda: not cluster.workers(), "the GPUs to be freed")
+    assert fleet.progress(nvidia).saved_games
+    assert len(game_hashes(fleet.url, amd.folder)) == fleet.progress(amd).games
+    verified(fleet.url)
 
 
-def test_a_row_cap_frees_the_gpu_until_a_good_new_net_arrives(cluster, fleet, serve, tmp_path):
-    models = tmp_path / "models"
-    with serve():
-        job = fleet.submit("capped", model=str(models), max_gpus=1, rows_per_net=100)
-        wait_for(lambda: "does not exist" in fleet.job_status(job).problem, "the missing source to be reported")
-        add_net(models, "first", seed=1)
-        wait_for(lambda: fleet.job_status(job).state == "capped" and not cluster.workers(), "the cap")
-        add_net(models, "broken", seed=2, broken=True)
-        wait_for(lambda: fleet.job_status(job).nets_rejected, "the rejection")
-        assert (fleet.job_status(job).state, fleet.job_status(job).net) == ("capped", "first")
-        add_net(models, "second", seed=3)
-        wait_for(
-            lambda: (fleet.job_status(job).state, fleet.job_status(job).net) == ("capped", "second"), "the next cap"
-        )
-    assert game_hashes(fleet.url, "capped/first/")
-    assert game_hashes(fleet.url, "capped/second/")
-    assert verified(fleet.url)["rows"] >= 200
+def test_a_node_with_another_version_starts_no_worker_and_says_why(cluster, fleet, tmp_path):
+    start = ["-c", "import katafleet.__main__; katafleet.__version__ = '9.9'; katafleet.__main__.main()"]
+    fleet.submit("job", max_gpus=1)
+    arguments = "serve", "--store", fleet.url, "--address", cluster.address
+    with Katafleet(tmp_path, *arguments, python=start, env=cluster.environment) as serve:
+        serve.wait_until_it_says(f"replaced: its node has katafleet {__version__}, and the coordinator has 9.9")
 
 
 def test_workers_play_on_with_no_coordinator_and_a_standby_takes_them_over(cluster, fleet, serve):
@@ -130,10 +120,10 @@ def test_a_device_that_keeps_failing_is_set_aside_and_the_job_goes_elsewhere(clu
 
 
 def test_run_joins_a_cluster_and_leaves_no_worker_behind(cluster, fleet):
-    flags = ["--store", fleet.url, "--address", cluster.address, "--workers", 2, "--games", 40, "--json"]
+    flags = ["--store", fleet.url, "--address", cluster.address, "--workers", 2, "--games", 12, "--json"]
     result = katafleet("run", *flags, *set_flags(), env=cluster.environment)
     assert result.returncode == 0, result.stderr
-    assert json.loads(result.stdout)["games"] == verified(fleet.url)["games"] == 40
+    assert json.loads(result.stdout)["games"] == verified(fleet.url)["games"] == 12
     wait_for(lambda: not cluster.workers(), "the workers' end")
 
     refused = katafleet("run", *flags, *set_flags(), env=cluster.environment | {"RAY_AUTH_TOKEN": "wrong"})

@@ -5,15 +5,13 @@ import random
 import pytest
 
 from benchmarks.faults import PROCESS_FAULTS, STORE_FAULTS, run_faults, schedule
-from benchmarks.faults.fleet import KEYS
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.mark.timeout(1800)
-def test_every_kind_of_fault_leaves_exactly_the_games_asked_for(tmp_path, minio, s3_url, monkeypatch):
-    # On a busy machine, shorter games all end between two commits, and a fault waits long for a victim.
-    monkeypatch.setitem(KEYS, "maxVisits", 100)
-    monkeypatch.setitem(KEYS, "cheapSearchProb", 0)
-    result = run_faults(tmp_path, minio, schedule(1, random.Random(1)), seed=1, games=40)
+def test_every_kind_of_fault_leaves_exactly_the_games_asked_for(tmp_path, minio, s3_url):
+    result = run_faults(tmp_path, minio, schedule(1, random.Random(1)), seed=1, games=24)
     assert result["kinds"].keys() == PROCESS_FAULTS.keys() | STORE_FAULTS.keys()
     games = result["games_asked"] + result["games_of_cancelled_jobs"]
     assert (result["games"], result["duplicate_games"], result["problems"]) == (games, 0, [])

@@ -7,7 +7,6 @@ import re
 import signal
 import subprocess
 import sys
-import time
 
 import numpy as np
 import pytest
@@ -17,7 +16,7 @@ from katafleet.storage import last_commit
 from katafleet.storage.recovery import saved_games
 from tests.coordinator.clusters import Katafleet, descendants, is_running, wait_for, workers_under
 from tests.coordinator.fleet import SLOW, Observer, add_net, set_flags, settings, verified
-from tests.support import katafleet
+from tests.support import in_process, katafleet
 
 
 def wait_for_saved_games(store, at_least=1):
@@ -66,13 +65,13 @@ def test_sigterm_to_every_process_saves_the_games_and_the_same_command_finishes_
     assert stopped["saved_games"] + stopped["games"] == 4
 
     for change, named in (["--seed", 5], "--seed"), (["--set", "dataBoardLen=7"], "dataBoardLen"):
-        refused = katafleet(*command, *change)
+        refused = in_process(*command, *change)
         assert refused.returncode == 2
         assert f"{named} cannot change" in refused.stderr
         assert "job cancel run-1" in refused.stderr
 
-    result = katafleet(*command, "--no-ray", "--games", 6, "--set", "maxVisits=200")
-    assert "maxVisits from 400 to 200; --games from 4 to 6" in result.stderr
+    result = katafleet(*command, "--no-ray", "--games", 6, "--set", "maxVisits=20")
+    assert "maxVisits from 40 to 20; --games from 4 to 6" in result.stderr
     assert f"resuming {stopped['saved_games']} saved games" in result.stderr
     summary = json.loads(result.stdout)
     assert (summary["job"], summary["state"], summary["resumed"], summary["games"]) == ("run-1", "finished", True, 6)
@@ -81,6 +80,7 @@ def test_sigterm_to_every_process_saves_the_games_and_the_same_command_finishes_
     assert "starting run-1" in first_log and "run-1 stopped" in first_log and "run-1 finished: 6 games" in last_log
 
 
+@pytest.mark.slow
 def test_a_killed_worker_is_replaced_and_a_killed_run_takes_its_ray_with_it(tmp_path):
     store = tmp_path / "store"
     with Katafleet(tmp_path, "run", "--store", store, "--games", 10**6, "--workers", 2, *set_flags()) as run:
@@ -139,7 +139,7 @@ def test_without_ray_and_its_kin_a_seed_repeats_a_run_and_a_second_job_plays_new
 def test_bad_input_is_refused_before_anything_is_made(tmp_path, flags, message):
     (tmp_path / "page.bin.gz").write_text("<html>Not found</html>")
     (tmp_path / "empty").mkdir()
-    result = katafleet("run", *flags, cwd=tmp_path)
+    result = in_process("run", *flags, cwd=tmp_path)
     assert (result.returncode, result.stdout) == (2, "")
     assert re.fullmatch(rf"error: .*{re.escape(message)}.*", result.stderr, re.DOTALL)
     assert not (tmp_path / "katafleet-data").exists()
@@ -157,7 +157,7 @@ def test_sigterm_while_the_engine_compiles_ends_the_run_cleanly(tmp_path):
     environment = os.environ | {"KATAFLEET_CACHE": str(tmp_path / "cache")}
     with Katafleet(tmp_path, "run", "--no-ray", "--store", tmp_path / "store", env=environment) as run:
         run.wait_until_it_says("compiling the engine")
-        time.sleep(3)  # into the compiler
+        wait_for(lambda: any(tmp_path.glob("cache/engine/*/*.nbc")), "the first compiled kernel")
         status, output = run.end(signal.SIGTERM)
     assert (status, output[:13]) == (0, "run-1 stopped")
 
@@ -166,7 +166,7 @@ def test_selfplay_serves_katagos_loop_from_no_net_to_newer_ones(tmp_path):
     models, output = tmp_path / "models", tmp_path / "selfplay"
     command = ["selfplay", "-output-dir", output, "-models-dir", models, "-config", "quick", "--no-ray"]
     command += ["-override-config", ",".join(settings())]
-    missing = katafleet(*command, "-max-games-total", 3)
+    missing = in_process(*command, "-max-games-total", 3)
     assert (missing.returncode, models.exists()) == (2, False)
 
     models.mkdir()

@@ -7,32 +7,35 @@ import subprocess
 import sys
 from collections import Counter
 
+import pytest
+
 import katafleet as api
 from katafleet.configs import parse_config
 from tests.coordinator.clusters import Katafleet, wait_for
 from tests.coordinator.fleet import SLOW, Observer, add_net, game_hashes, set_flags, verified
-from tests.support import katafleet, only_in_ci
+from tests.support import in_process, katafleet
 
 _AS_NODE = "import socket, sys; socket.gethostname = lambda: {!r}; from katafleet.__main__ import main; main()"
 _KILLED_IN_A_JOIN = """
-import os, signal, storage.local, katafleet.__main__
-put = storage.local.LocalStore.put
+import os, signal, katafleet.__main__
+from katafleet.storage import local
+put = local.LocalStore.put
 def put_or_die(self, key, *rest, **options):
     if key.endswith(".npz"):
         os.kill(os.getpid(), signal.SIGKILL)
     put(self, key, *rest, **options)
-storage.local.LocalStore.put = put_or_die
+local.LocalStore.put = put_or_die
 katafleet.__main__.main()
 """
 
 
 def told(*arguments):
-    result = katafleet(*arguments, "--json")
+    result = (katafleet if arguments[0] == "run" else in_process)(*arguments, "--json")
     assert result.returncode == 0, result.stderr
     return json.loads(result.stdout)
 
 
-@only_in_ci
+@pytest.mark.slow
 def test_visits_change_a_nodes_data_is_retracted_and_restored_and_sync_is_killed_with_no_game_lost(s3_url, tmp_path):
     seen, mirror, at_store = Observer(s3_url), tmp_path / "mirror", ("main", "--store", s3_url)
     for number, source in enumerate(("first", "second")):
@@ -63,7 +66,7 @@ def test_visits_change_a_nodes_data_is_retracted_and_restored_and_sync_is_killed
     entries = told("data", "list", s3_url)
     shown = told("job", "show", *at_store)
     assert (shown["saved_games"], shown["games"]) == (0, sum(entry["games"] for entry in entries))
-    assert "maxVisits from 400 to 30" in shown["history"][0]["changes"]
+    assert "maxVisits from 40 to 30" in shown["history"][0]["changes"]
 
     killed = subprocess.run([sys.executable, "-c", _KILLED_IN_A_JOIN, "sync", s3_url, mirror, "--join"], check=False)
     assert killed.returncode == -signal.SIGKILL
@@ -88,7 +91,7 @@ def test_visits_change_a_nodes_data_is_retracted_and_restored_and_sync_is_killed
         assert config.play.cheap_search_visits <= min(made) <= max(made) <= config.search.max_visits
         assert (entry["backend"], entry["precision"], entry["device"][:3]) == ("onnxruntime", "FP32", "CPU")
         by_visits[config.search.max_visits] += entry["games"]
-    assert by_visits.keys() == {400, 30}
+    assert by_visits.keys() == {40, 30}
     stats = told("data", "stats", s3_url)
     assert (stats["total"]["games"], [it["name"] for it in stats["nets"]]) == (games, ["net-0", "net-1"])
     assert all(it["gpu_hours"] > 0 for it in (*stats["nets"], *stats["nodes"]))

@@ -1,14 +1,16 @@
 import os
 import signal
 
+import pytest
+
 from tests.coordinator.clusters import Katafleet, wait_for, workers_under
 from tests.coordinator.fleet import Observer, set_flags, verified
-from tests.support import ROOT
 
 
+@pytest.mark.slow
 def test_a_device_that_goes_wrong_is_set_aside_and_the_other_plays_on(tmp_path):
     store = tmp_path / "store"
-    environment = os.environ | {"PYTHONPATH": f"{ROOT / 'tests/wrong_device'}:{ROOT}", "WRONG_DEVICES": str(tmp_path)}
+    environment = os.environ | {"WRONG_DEVICES": str(tmp_path)}
     flags = ["--store", store, "--workers", 2, "--games", 1_000_000, *set_flags()]
     with Katafleet(tmp_path, "run", *flags, env=environment) as run:
         observer = Observer(store)

@@ -6,13 +6,17 @@ import signal
 import socket
 from contextlib import ExitStack
 
+import pytest
+
 from katafleet.coordinator.on_ray.connection import make_ray_home
 from tests.coordinator.clusters import Katafleet, RayOnLoopback, wait_for
 from tests.coordinator.fleet import set_flags
 from tests.k8s.manifests import containers, find, launch, pod_templates
 from tests.k8s.processes import answer
 from tests.servers import free_port
-from tests.support import katafleet
+from tests.support import in_process, katafleet
+
+pytestmark = pytest.mark.slow
 
 
 class TrialRay(RayOnLoopback):
@@ -80,7 +84,7 @@ def test_the_trial_plays_its_job(built, tmp_path):
         assert [node["name"] for node in wait_for(finished, "the trial's end", timeout=400)["nodes"]] == ["machine-1"]
         assert answer(liveness) == b"ok\n"
         assert serve.end(signal.SIGTERM)[0] == 0
-        report = json.loads(katafleet("verify", client["STORE"], "--json").stdout)
+        report = json.loads(in_process("verify", client["STORE"], "--json").stdout)
         assert (report["games"], report["problems"]) == (4, [])
 
 

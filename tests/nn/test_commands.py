@@ -7,15 +7,15 @@ import pytest
 from katafleet.common.errors import InputError
 from katafleet.nn import random_net, read_net, write_net
 from tests.nn.helpers import MIXED, TINY, TINY_NETS, boards
-from tests.support import katafleet
+from tests.support import in_process, katafleet
 
 
 def test_model_new_writes_a_net_and_never_replaces_one_unasked(tmp_path):
     path = tmp_path / "models" / "model.bin.gz"
-    assert katafleet("model", "new", "tiny", path, "--seed", 3).returncode == 0
-    again = katafleet("model", "new", "tiny", path)
+    assert in_process("model", "new", "tiny", path, "--seed", 3).returncode == 0
+    again = in_process("model", "new", "tiny", path)
     assert (again.returncode, "--force" in again.stderr) == (2, True)
-    info = json.loads(katafleet("model", "info", path, "--json").stdout)
+    info = json.loads(in_process("model", "info", path, "--json").stdout)
     assert (info["name"], info["block_kinds"]) == (random_net("tiny", 3).name, {"ordinary": 1, "pooling": 1})
     assert list(path.parent.iterdir()) == [path]
 
@@ -37,7 +37,7 @@ def test_mistakes_are_named(tmp_path):
 
 def test_an_exported_graph_runs_at_any_batch_size(tmp_path):
     path = tmp_path / "model.onnx"
-    assert katafleet("model", "export", TINY_NETS[MIXED], path, "--size", 9).returncode == 0
+    assert in_process("model", "export", TINY_NETS[MIXED], path, "--size", 9).returncode == 0
     onnx.checker.check_model(path, full_check=True)
     session = onnxruntime.InferenceSession(path)
     assert [output.shape for output in session.run(None, vars(boards(3, 9)))] == [(3, 82), (3, 9), (3, 81)]

@@ -22,7 +22,9 @@ from katafleet.common.paths import cache_dir
 from katafleet.configs import preset_names
 from tests.coordinator.clusters import kill_tree
 from tests.product.processes import assert_refused, no_strays
-from tests.support import IN_CI, ROOT, SERVERS, need
+from tests.support import ROOT, SERVERS, need
+
+pytestmark = pytest.mark.slow
 
 OUR_NAMES = ("configs/__init__.py", "nn.py", "worker.py", "storage.py", "coordinator/__init__.py")
 """The user has these on `PYTHONPATH` too."""
@@ -127,7 +129,6 @@ def play(installation):
 
 @pytest.fixture(scope="module")
 def trials(tmp_path_factory):
-    need(IN_CI, "installing from a package index and compiling once more is left to CI")
     need((ROOT / ".git").exists(), "this is not a git checkout")
     folders = [tmp_path_factory.mktemp(name) for name in ("wheel", "git")]
 

@@ -12,7 +12,7 @@ import pytest
 
 from katafleet.storage.documents import wrap_blob
 from tests.product.processes import assert_refused
-from tests.support import DATA, only_in_ci
+from tests.support import DATA
 
 MEMORY = 1 << 30
 CPU_SECONDS = 60
@@ -73,7 +73,7 @@ def test_sgfs(tmp_path):
     [(b" ", HUGE, "holds more than"), (b"[", 252 << 20, "longer than"), (b"\n", 252 << 20, "lines")],
     ids=["size", "one line", "lines"],
 )
-@only_in_ci
+@pytest.mark.slow
 def test_position_files(tmp_path, filler, size, message):
     (tmp_path / "positions.gz").write_bytes(bomb(b"", filler, size))
     assert_refused(capped(tmp_path, "inspect", "positions.gz"), message)

@@ -11,7 +11,7 @@ from katafleet.storage.progress import last_commit_numbers
 from tests.coordinator.clusters import wait_for
 from tests.coordinator.fleet import SLOW, Observer, set_flags, verified
 from tests.slurm.slurm import NODES, PROGRAMS, Slurm
-from tests.support import ROOT, need, only_in_ci
+from tests.support import ROOT, need
 
 GAMES = 16
 SCRIPT = ROOT / "slurm/katafleet.sbatch"
@@ -24,7 +24,7 @@ def slurm():
         yield running
 
 
-@only_in_ci
+@pytest.mark.slow
 def test_a_job_that_is_cancelled_submitted_again_and_requeued_ends_with_exactly_its_games(slurm, tmp_path):
     seen, output = Observer(tmp_path / "store"), tmp_path / "slurm.out"
 

@@ -29,7 +29,7 @@ def max_search_visits(config: Config) -> int:
         return max(play.compensate_komi_visits, *(bot.search.max_visits for bot in config.match.bots))
     full = config.search.max_visits * (_HINT_VISITS_FACTOR if config.setup.hint_poses_prob else 1)
     turn = math.ceil(full * _visit_factor(max_playout_advantage(config)))
-    return max(turn, play.compensate_komi_visits, play.estimate_lead_visits, *map(max_visits, config.earlier))
+    return max(turn, play.compensate_komi_visits, play.estimate_lead_visits, *map(max_search_visits, config.earlier))
 
 
 def max_playout_advantage(config: Config) -> float:

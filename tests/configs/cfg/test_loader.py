@@ -12,7 +12,7 @@ from katafleet.configs.cfg.syntax import plain_key
 from katafleet.configs.config import all_keys, section_types
 from katafleet.configs.presets import find_preset
 from katafleet.katago_options import load_katago_config
-from tests.support import ROOT, katafleet
+from tests.support import ROOT, in_process
 
 
 def refusal(text, overrides=()):
@@ -207,9 +207,9 @@ def test_the_manual_has_todays_keys():
 
 
 def test_config_show_prints_a_config_or_one_message():
-    shown = katafleet("config", "show", "--config", "small", "--set", "maxVisits=200", "--set", "logMoves=true")
+    shown = in_process("config", "show", "--config", "small", "--set", "maxVisits=200", "--set", "logMoves=true")
     assert parse_config(shown.stdout) == load_config("small", ["maxVisits=200"])
     assert "logMoves" in shown.stderr
-    assert json.loads(katafleet("config", "show", "--json").stdout)["bSizes"] == [9]
-    refused = katafleet("config", "show", "--set", "maxVisit=2")
+    assert json.loads(in_process("config", "show", "--json").stdout)["bSizes"] == [9]
+    refused = in_process("config", "show", "--set", "maxVisit=2")
     assert (refused.returncode, refused.stdout, refused.stderr.count("\n")) == (2, "", 1)

@@ -9,7 +9,7 @@ from katafleet.common.errors import InputError
 from katafleet.configs import Config, load_config, parse_config, with_bot_names, with_bots, with_games
 from katafleet.configs.cfg import katago_keys as katago
 from katafleet.configs.config import all_keys
-from tests.support import katafleet
+from tests.support import in_process
 
 MATCH = "numBots = 3\nnumGamesTotal = 12\n"
 GATE = "numGamesPerGating = 10\n"
@@ -174,6 +174,6 @@ def test_any_settings_are_refused_or_survive_the_text_form(text, overrides):
 
 
 def test_config_show_infers_the_command_from_the_config():
-    shown = json.loads(katafleet("config", "show", "--config", "match", "--set", "maxVisits1=7", "--json").stdout)
+    shown = json.loads(in_process("config", "show", "--config", "match", "--set", "maxVisits1=7", "--json").stdout)
     assert (shown["maxVisits"], shown["maxVisits1"], shown["useNoisePruning"]) == (400, 7, True)
     assert "cheapSearchProb" not in shown

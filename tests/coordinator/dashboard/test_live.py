@@ -17,7 +17,9 @@ from tests.coordinator.dashboard.simulated import fleet, node
 from tests.coordinator.fleet import set_flags
 from tests.k8s.prometheus import GRAFANA, prometheus
 from tests.servers import free_port
-from tests.support import katafleet
+from tests.support import in_process
+
+pytestmark = pytest.mark.slow
 
 LIVE = '{namespace="live"}'
 _PLAYS = "katafleet_worker_playing == 1"
@@ -34,7 +36,7 @@ def live(tmp_path_factory):
         targets = {"live": address, "simulated": simulated.removeprefix("http://")}
         query = stack.enter_context(prometheus(folder, targets))
         flags = "--store", store, "--games", 100_000, "--workers", 2, "--backend", "onnxruntime", "--dashboard", address
-        run = stack.enter_context(Katafleet(folder, "run", *flags, *set_flags(nnCacheSizePowerOfTwo=12, maxVisits=40)))
+        run = stack.enter_context(Katafleet(folder, "run", *flags, *set_flags(nnCacheSizePowerOfTwo=12, maxVisits=10)))
 
         def playing():
             assert run.process.poll() is None, run.messages()
@@ -71,7 +73,7 @@ def test_the_page_follows_the_run(live, chromium):
 
 
 def test_status_sees_the_run_through_the_store(live):
-    shown = json.loads(katafleet("status", "--store", live.store, "--json").stdout)
+    shown = json.loads(in_process("status", "--store", live.store, "--json").stdout)
     assert shown["coordinator"] == "running"
     assert [worker["gpu"] for worker in shown["nodes"][0]["workers"]] == ["cpu0", "cpu1"]
 
@@ -88,9 +90,9 @@ def test_series_survive_a_workers_death(live):
 
 def test_the_row_counter_agrees_with_the_store(live):
     """It pauses the job, so it comes last."""
-    assert katafleet("job", "pause", "run-1", "--store", live.store).returncode == 0
+    assert in_process("job", "pause", "run-1", "--store", live.store).returncode == 0
     wait_for(lambda: live.query(f"katafleet_job_workers{LIVE} == 0"), "the workers to leave")
-    report = json.loads(katafleet("verify", live.store, "--json").stdout)
+    report = json.loads(in_process("verify", live.store, "--json").stdout)
     assert report["rows"] > 0
     for kind in ("rows", "games"):
         counter = f"katafleet_job_{kind}_total{LIVE} == {report[kind]}"

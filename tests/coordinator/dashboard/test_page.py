@@ -23,6 +23,8 @@ from tests.coordinator.dashboard.simulated import (
 )
 from tests.support import katafleet
 
+pytestmark = pytest.mark.slow
+
 _A_LINE = re.compile("M.+L")
 _SCROLLS_SIDEWAYS = "() => document.documentElement.scrollWidth > innerWidth"
 _CUT_OFF = """() => [...document.querySelectorAll("#store, #jobs, #nodes, #jobs *, #nodes *")]

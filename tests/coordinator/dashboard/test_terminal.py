@@ -16,7 +16,7 @@ from katafleet.coordinator.status import NodeFailure
 from katafleet.storage import open_store
 from tests.coordinator.clusters import Katafleet
 from tests.coordinator.dashboard.simulated import MARKUP, dead_node, fleet, fleet_named, large_fleet, node
-from tests.support import katafleet
+from tests.support import in_process
 
 
 @pytest.fixture
@@ -105,7 +105,7 @@ def test_watch_follows_the_store_until_ctrl_c(store, tmp_path):
 
 
 def test_a_missing_store_is_refused_and_not_made(tmp_path):
-    result = katafleet("status", cwd=tmp_path)
+    result = in_process("status", cwd=tmp_path)
     assert (result.returncode, result.stdout) == (2, "")
     assert "there is no katafleet store" in result.stderr
     assert list(tmp_path.iterdir()) == []

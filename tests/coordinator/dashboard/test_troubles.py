@@ -27,6 +27,8 @@ from tests.coordinator.fleet import Observer, add_net, set_flags, verified
 from tests.servers import FaultProxy, free_port
 from tests.storage.real_games import commit_games, new_lane
 
+pytestmark = pytest.mark.slow
+
 _NOT_ZERO = re.compile("^[1-9]")
 _OUTAGE = "The store is out of reach"
 

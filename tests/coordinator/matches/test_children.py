@@ -31,7 +31,7 @@ from katafleet.storage import (
 )
 from katafleet.storage.progress import LaneHead, Progress
 from tests.match_nets import gate_file, put_net, sound_net
-from tests.support import katafleet as command
+from tests.support import in_process
 
 
 class Run:
@@ -197,7 +197,7 @@ def test_ratings_keep_to_their_share_and_give_the_curve(tmp_path):
         assert (net.rows, net.gpu_hours) == (elos[net.name] * 125, pytest.approx(elos[net.name] * 12.5 / 3600))
     assert [net.elo_error > 0 for net in status.elo_curve] == [False] + [True] * len(run.nets())
 
-    rated = json.loads(command("rate", run.url, "--job", "main", "--json", "--prior-games", 0).stdout)["players"]
+    rated = json.loads(in_process("rate", run.url, "--job", "main", "--json", "--prior-games", 0).stdout)["players"]
     assert [it["name"] for it in rated] == [net.name for net in reversed(status.elo_curve)]
     assert math.isclose(rated[0]["elo"] - rated[-1]["elo"], status.elo_curve[-1].elo, abs_tol=5)
 

@@ -13,9 +13,9 @@ from tests.coordinator.clusters import Katafleet
 from tests.coordinator.fleet import game_hashes, verified
 from tests.coordinator.test_run import wait_for_saved_games
 from tests.match_nets import GATE, gate_file, put_net, sound_net, weak_net
-from tests.support import DATA, katafleet, only_in_ci
+from tests.support import DATA, in_process, katafleet
 
-SLOW = {"maxVisits": 300, "commitSeconds": 0.5}
+SLOW = {"maxVisits": 20, "commitSeconds": 0.5}
 
 
 def gatekeeper(folder, **keys):
@@ -64,7 +64,7 @@ def test_the_gatekeeper_sorts_nets_as_they_come_and_writes_katagos_folders(tmp_p
     verified(tmp_path / "sgf")
 
 
-@only_in_ci
+@pytest.mark.slow
 def test_a_stopped_gate_resumes_before_a_newer_net_and_a_verdict_outlives_a_failed_move(tmp_path):
     put_net(tmp_path / "models", "s1", sound_net("s1"), modified=1000)
     put_net(tmp_path / "new", "s2", sound_net("s2"), modified=2000)
@@ -88,7 +88,7 @@ def test_a_stopped_gate_resumes_before_a_newer_net_and_a_verdict_outlives_a_fail
     assert observer.store.exists(keys.verdict_carried_out(job.id))
 
 
-@only_in_ci
+@pytest.mark.slow
 def test_only_the_file_that_was_tested_is_accepted(tmp_path):
     put_net(tmp_path / "models", "s1", sound_net("s1"), modified=1000)
     (tmp_path / "new/batch").mkdir(parents=True)
@@ -110,17 +110,17 @@ def match_command(folder, **keys):
     return ["match", "-config", "match", "-override-config", overrides]
 
 
-@only_in_ci
+@pytest.mark.slow
 def test_a_match_of_three_bots_survives_a_stop_and_is_rated(tmp_path):
     (tmp_path / "weak.bin.gz").write_bytes(weak_net("weak"))
     bots = {"numBots": 3, "botName0": "deep", "botName1": "blind", "nnModelFile2": tmp_path / "weak.bin.gz"}
-    command = match_command(tmp_path, **bots, numGamesTotal=24, maxVisits0=600, commitSeconds=0.5)
+    command = match_command(tmp_path, **bots, numGamesTotal=24, maxVisits0=30, commitSeconds=0.5)
     command += ["-sgf-output-dir", tmp_path / "sgf", "-log-file", tmp_path / "log", "--json", "--no-ray"]
     with Katafleet(tmp_path, *command) as first:
         wait_for_saved_games(tmp_path / "sgf")
         stopped = json.loads(first.end(signal.SIGTERM)[1])
     assert (stopped["state"], stopped["saved_games"] > 0) == ("stopped", True)
-    changed = katafleet(*command, "-override-config", "maxVisits1=3")
+    changed = in_process(*command, "-override-config", "maxVisits1=3")
     assert (changed.returncode, "maxVisits1" in changed.stderr) == (2, True)
 
     done = json.loads(katafleet(*command).stdout)
@@ -129,7 +129,7 @@ def test_a_match_of_three_bots_survives_a_stop_and_is_rated(tmp_path):
     assert verified(tmp_path / "sgf")["games"] == 24
     assert "resuming run-1" in (tmp_path / "log").read_text()
     assert "bTimeUsed=" in next(tmp_path.glob("sgf/*.sgfs")).read_text()
-    rated = json.loads(katafleet("rate", tmp_path / "sgf", "--json").stdout)
+    rated = json.loads(in_process("rate", tmp_path / "sgf", "--json").stdout)
     assert (rated["games"], len(rated["players"])) == (24, 3)
 
 
@@ -160,7 +160,7 @@ def test_a_match_with_no_folder_prints_its_score_and_keeps_nothing(tmp_path):
     ],
 )
 def test_bad_input_is_refused_before_anything_is_made(tmp_path, command, flags, message):
-    result = katafleet(*command(tmp_path), *flags, cwd=tmp_path)
+    result = in_process(*command(tmp_path), *flags, cwd=tmp_path)
     assert (result.returncode, result.stdout) == (2, "")
     assert re.fullmatch(rf"error: .*{message}.*", result.stderr, re.DOTALL)
     assert len(names(tmp_path)) == 1

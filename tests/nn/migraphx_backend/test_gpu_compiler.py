@@ -15,7 +15,8 @@ from tests.nn.migraphx_backend import stand_ins
 from tests.nn.migraphx_backend.gpu_trials import BATCH, FRAME
 from tests.nn.migraphx_backend.installed import FOLDER, need_migraphx, with_migraphx
 from tests.nn.migraphx_backend.listing import instructions, kernels_by_part
-from tests.support import IN_CI, THOROUGH
+
+pytestmark = pytest.mark.slow
 
 SLEEP_WHILE_WAITING = 4
 """hipDeviceScheduleBlockingSync"""
@@ -100,9 +101,10 @@ def test_the_shortened_nets_have_every_kind_of_block_and_every_versions_heads():
     assert set().union(*(kinds(tiny_net(name)) for name in TINY_NETS)) == compiled
 
 
-@pytest.mark.parametrize("name", NETS if IN_CI else ["b10c384"])
-def test_a_net_compiles_into_few_kernels_and_runs_through_a_slot(trial, name):
-    net, variants = NETS[name](), VARIANTS[name][: None if THOROUGH else 1]
+@pytest.mark.parametrize("which", [0, pytest.param(1, marks=pytest.mark.thorough)])
+@pytest.mark.parametrize("name", NETS)
+def test_a_net_compiles_into_few_kernels_and_runs_through_a_slot(trial, name, which):
+    net, variants = NETS[name](), [VARIANTS[name][which]]
     cases = [{"masks": masks, **LAYOUTS[layout, masks]} for layout, masks in variants]
     reports = trial("compile_and_run", net, cases)
     attentions = sum(isinstance(block, AttentionBlock) for block in every_block(net.blocks))
@@ -116,7 +118,7 @@ def test_a_net_compiles_into_few_kernels_and_runs_through_a_slot(trial, name):
         assert launches == [sum(parts) - attentions] * 2, variant
 
 
-@pytest.mark.parametrize("name", ["b18c384nbt", "b10c384"] if THOROUGH else ["b10c384"])
+@pytest.mark.parametrize("name", [pytest.param("b18c384nbt", marks=pytest.mark.thorough), "b10c384"])
 def test_weights_as_inputs_cost_no_kernel_and_so_may_be_the_default(trial, name):
     reports = trial("compile_and_run", NETS[name](), [{}, {"migraphxWeightsAsInputs": False}])
     as_inputs, built_in = (sum(each.is_kernel for each in instructions(listing)) for listing, _ in reports)

@@ -63,6 +63,8 @@ def test_the_librarys_own_message_reaches_the_user(tmp_path):
 from pathlib import Path
 from katafleet.nn.migraphx_backend import compiler
 from katafleet.nn.graph.onnx_builder import OnnxBuilder
+
+pytestmark = pytest.mark.slow
 graph, folder = OnnxBuilder("bad"), Path(os.environ["KATAFLEET_CACHE"])
 graph.output("y", graph.op("Mish", graph.input("x", np.float32, 1)), 1)
 (folder / compiler.GRAPH_FILE).write_bytes(graph.model.SerializeToString())

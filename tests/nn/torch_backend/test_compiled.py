@@ -14,7 +14,6 @@ from katafleet.nn.torch_backend import kernels
 from katafleet.nn.torch_backend.fusion import fuse
 from katafleet.nn.torch_backend.launch import Workspace
 from tests.nn.torch_backend import cases
-from tests.support import IN_CI, THOROUGH
 
 BOARDS = 256
 GFX942 = GPUTarget("hip", "gfx942", 64)
@@ -82,20 +81,26 @@ def check_fits_cdna(launch):
         assert "dwordx4" in widths and all(width.startswith("dword") for width in widths), launch.signature
 
 
-@pytest.mark.parametrize("architecture", LARGE_NETS if IN_CI else LARGE_NETS[:2])
-def test_on_cdna_the_products_move_wide_blocks_spill_nothing_and_use_the_matrix_cores(architecture):
-    """CI compiles every op with the cautious tile and the first candidate, and for two nets one of the rest."""
-    candidates = None if IN_CI and architecture in LARGE_NETS[:2] else 1
+@pytest.mark.slow
+@pytest.mark.parametrize(("architecture", "candidates"), zip(LARGE_NETS, (None, None, 1, 1), strict=True))
+def test_on_cdna_the_products_move_wide_blocks_spill_nothing_and_use_the_matrix_cores(architecture, candidates):
+    """Compiles every op with the cautious tile and the first candidate, and for two nets each kind with the rest."""
     launches = {variety(launch): launch for launch in launches_of(architecture, "amd", candidates)}
-    defaults = launches_of(architecture, "amd", 1) if IN_CI else []
+    defaults = launches_of(architecture, "amd", 1)
     for launch in (*launches.values(), *defaults):
         if launch.tile:
             check_fits_cdna(launch)
 
 
-@pytest.mark.parametrize("architecture", LARGE_NETS if IN_CI else LARGE_NETS[1:2])
-def test_on_cdna_int8_layers_use_its_own_matrix_instructions_and_fit_too(architecture):
-    candidates = None if THOROUGH else 1 if IN_CI else 0
+@pytest.mark.parametrize(
+    ("architecture", "candidates"),
+    [
+        (LARGE_NETS[1], 0),
+        *(pytest.param(net, 1, marks=pytest.mark.slow) for net in LARGE_NETS),
+        *(pytest.param(net, None, marks=pytest.mark.thorough) for net in LARGE_NETS),
+    ],
+)
+def test_on_cdna_int8_layers_use_its_own_matrix_instructions_and_fit_too(architecture, candidates):
     launches = launches_of(architecture, "amd", candidates, int8=True)
     rounding = {(variety(it), it.signature.count("int8")): it for it in launches if "int8" in it.signature}
     assert rounding
@@ -121,6 +126,7 @@ def test_one_compiled_kernel_serves_every_small_bucket_on_cdna():
             assert compiled_for(GFX942, one) is compiled_for(GFX942, sixteen)
 
 
+@pytest.mark.slow
 def test_hopper_finishes_all_products_before_a_loop_computes_their_next_operands():
     """Checks the rule in the docstring of `kernels`. Breaking it gives errors too rare for a comparison to catch."""
     launches = {launch.kernel: launch for launch in launches_of("b10c384h6nbttflrs", "nvidia")}

@@ -12,7 +12,6 @@ import torch
 from katafleet.common.errors import InputError
 from katafleet.nn.torch_backend.fusion import fuse
 from tests.nn.torch_backend import cases
-from tests.support import only_in_ci
 
 
 class Interpreted:
@@ -37,6 +36,7 @@ def test_every_kind_of_block_agrees_on_small_boards_and_padding(differences, nam
 
 
 @pytest.mark.parametrize(("name", "large_tiles"), [("tiny-v15-nbt-mish.bin.gz", True), ("odd", False)])
+@pytest.mark.slow
 def test_amds_views_and_tiles_agree(differences, name, large_tiles):
     assert differences(name, 3, False, [5, 8, 2], large_tiles=large_tiles, vendor="amd") == []
 
@@ -52,15 +52,16 @@ def test_the_optimistic_policy_agrees(differences, name):
         ("tiny-v17-mixed-q-passalive.bin.gz", slice(None), True, "nvidia"),
         ("tiny-v11-res-mish.bin.gz", slice(None, None, 2), False, "amd"),
         ("wide layers", slice(None), False, "nvidia"),
-        pytest.param("wide layers", slice(1), True, "amd", marks=only_in_ci),
-        pytest.param("wide layers", slice(1, 2), True, "nvidia", marks=only_in_ci),
-        pytest.param("tiny-v15-nbt-mish.bin.gz", slice(None), False, "nvidia", marks=only_in_ci),
+        pytest.param("wide layers", slice(1), True, "amd", marks=pytest.mark.slow),
+        pytest.param("wide layers", slice(1, 2), True, "nvidia", marks=pytest.mark.slow),
+        pytest.param("tiny-v15-nbt-mish.bin.gz", slice(None), False, "nvidia", marks=pytest.mark.slow),
     ],
 )
 def test_any_choice_of_int8_layers_agrees(differences, name, layers, large_tiles, vendor):
     assert differences(name, 3, False, [5, 8, 2], large_tiles=large_tiles, vendor=vendor, int8=layers) == []
 
 
+@pytest.mark.slow
 def test_a_whole_head_agrees_over_three_blocks_of_points_without_masks(differences):
     assert differences("tiny-v17-mixed-q-passalive.bin.gz", 17, True, [6], large_tiles=False) == []
 
@@ -74,6 +75,7 @@ def test_the_smallest_frame_agrees_without_masks(differences):
 
 
 @pytest.mark.parametrize("vendor", ["nvidia", "amd"])
+@pytest.mark.slow
 def test_attention_agrees_over_several_blocks_of_keys_some_of_them_off_the_board(differences, vendor):
     assert (
         differences("tiny-v17-mixed-q-passalive.bin.gz", 13, False, [0, 3, 8], large_tiles=False, vendor=vendor) == []

@@ -2,8 +2,10 @@
 
 import json
 
+import pytest
+
 from benchmarks.sameness.summary import LIMIT, distances, summarize
-from tests.support import DATA, ROOT, katafleet, only_in_ci
+from tests.support import DATA, ROOT, katafleet
 
 SAMENESS = ROOT / "benchmarks" / "sameness"
 GAMES = 80
@@ -20,7 +22,7 @@ def play(store, games):
     return summarize(store)
 
 
-@only_in_ci
+@pytest.mark.slow
 def test_a_seeded_run_has_katagos_statistics(tmp_path):
     katago = json.loads((SAMENESS / "small-boards-katago.json").read_text())
     ours = play(tmp_path, GAMES)

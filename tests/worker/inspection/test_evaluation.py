@@ -41,6 +41,7 @@ def test_sampled_evaluations_are_katagos(name, tmp_path):
 
 @pytest.mark.parametrize("backend", ["onnxruntime", "torch"])
 @pytest.mark.parametrize("name", TINY + TRAINED)
+@pytest.mark.slow
 def test_all_evaluations_are_katagos(name, backend, shared, tmp_path):
     config = parse_config("useFP16 = false\nnnMaxBatchSize = 4")
     compare(shared / "oracle" / f"net-{name}.jsonl.gz", name, backend, tmp_path, config)
@@ -54,6 +55,7 @@ def test_sampled_searches_are_katagos(sample, tmp_path):
 
 
 @pytest.mark.parametrize(("name", "count"), [("g170-b6c96", 30), ("b7c96h3tfrs-test5-cnorm", 5)])
+@pytest.mark.slow
 def test_searches_are_katagos(name, count, shared, tmp_path):
     # Only a part of each file, since a search takes seconds on a CPU.
     lines = gzip.decompress((shared / "oracle" / f"search-{name}.jsonl.gz").read_bytes()).splitlines()

@@ -14,7 +14,7 @@ from katafleet.nn.speed_trial import SpeedTrial, shape_of
 from katafleet.storage import announce_net, timings
 from katafleet.worker.lane import backend_picker, net_loader
 from tests.coordinator.fleet import set_flags, verified
-from tests.support import DATA, ROOT, katafleet, only_in_ci
+from tests.support import DATA, ROOT, katafleet
 from tests.worker.lane.driving import TIMEOUT_SECONDS, assert_exactly, has_played, net_file, rejected, start_job
 from tests.worker.lane.two_backends import offer
 
@@ -78,6 +78,7 @@ def start_timing(device, store, job):
     return timer
 
 
+@pytest.mark.slow
 def test_both_back_ends_are_really_timed_and_the_faster_plays(store, start, monkeypatch):
     offer(monkeypatch.setattr, "onnxruntime", "torch")
     pytest.importorskip("torch")
@@ -221,7 +222,7 @@ def test_a_trial_that_hangs_is_ended_and_reported(store, start, monkeypatch):
     assert ["hangSeconds" in speed.failure for speed in timings.Timing.read(store, entry.key).speeds] == [True, True]
 
 
-@only_in_ci
+@pytest.mark.slow
 def test_on_ray_a_back_end_that_fails_is_reported_and_the_other_plays_every_game(tmp_path):
     path = os.pathsep.join([str(ROOT / "tests/two_backends"), str(ROOT)])
     environment = os.environ | {"PYTHONPATH": path, "TWO_BACKENDS": "migraphx onnxruntime", "HIP_VISIBLE_DEVICES": ""}

@@ -12,7 +12,7 @@ from katafleet.storage.recovery import saved_games
 from katafleet.worker.lane import engine_host, net_loader
 from katafleet.worker.lane.faults import DeviceFault, UnusableNet
 from katafleet.worker.verify import verify
-from tests.bad_outputs import net_file_bad_after_a_pass, net_file_bad_everywhere, spoil_answers
+from tests.bad_outputs import net_file_bad_after_a_pass, net_file_bad_everywhere, spoil_outputs
 from tests.worker.lane.driving import assert_exactly, has_played, net_file, records, rejected, start_job
 
 NET = nn.random_net("tiny", 2)
@@ -63,7 +63,7 @@ def test_a_net_that_overflows_only_fp16_is_not_blamed_on_the_device_and_may_play
 def test_nothing_is_kept_that_a_device_played_since_its_last_good_check(store, start, monkeypatch, error):
     job = start_job(store, "forkGameProb=0.5", "commitSeconds=100", "commitRows=20", games=40)
     errors, committed = [0.0], []
-    spoil_answers(monkeypatch.setattr, lambda: errors[0])
+    spoil_outputs(monkeypatch.setattr, lambda: errors[0])
     checkpoint = engine_host.EngineHost.checkpoint
 
     def go_wrong_after_the_first(host):

@@ -22,7 +22,6 @@ from katafleet.storage.mirror import open_mirror
 from katafleet.worker.verify import verify
 from tests.bad_outputs import net_file_bad_after_a_pass, net_file_bad_everywhere
 from tests.match_nets import gate_file, sound_net, weak_net
-from tests.support import only_in_ci
 from tests.worker.lane.driving import assert_exactly, has_played
 
 
@@ -44,7 +43,7 @@ def progress(store, job):
     return ProgressReader(store, job.id).read()
 
 
-@only_in_ci
+@pytest.mark.slow
 def test_a_match_that_is_stopped_and_shared_counts_each_game_once(store, start, submit):
     job = submit(sound_net("old"), nn.net_bytes(nn.random_net("tiny", 5)), maxVisits=200, numGamesPerGating=12)
     first = start(store, job)
