@@ -19,7 +19,8 @@ PATIENCE_SECONDS = 900
 FIRST_JOB_GAMES = 6
 """Few, so that there soon is an ended job to damage."""
 KEYS = {
-    "maxVisits": 12,
+    "maxVisits": 24,
+    "cheapSearchProb": 0,
     "commitSeconds": 2,
     "laneTimeoutSeconds": 15,
     "storePollSeconds": 1,
