@@ -56,9 +56,9 @@ def succeed(*command, **options):
 def build_wheel(folder):
     """From a copy, so that the checkout gets no build folder and a stale one adds nothing."""
     for name in succeed("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT).split("\0"):
-        if (ROOT / name).is_file():
+        if name and (ROOT / name).exists():
             (folder / "source" / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, folder / "source" / name)
+            shutil.copy(ROOT / name, folder / "source" / name, follow_symlinks=False)
     succeed(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder, folder / "source")
     shutil.rmtree(folder / "source")
     (wheel,) = folder.glob("katafleet-*.whl")
@@ -158,6 +158,13 @@ def test_it_plays_a_job_and_serves_the_dashboard(trial):
     assert "<title>" in pages[""]
     assert "katafleet_" in pages["metrics"]
     assert json.loads(pages["api/status"])["format"] == 1
+
+
+def test_it_installs_one_top_level_package(trial):
+    installation, *_ = trial
+    (record,) = installation.folder.glob("venv/lib/*/site-packages/katafleet-*.dist-info/RECORD")
+    tops = {line.partition("/")[0] for line in record.read_text().splitlines()}
+    assert tops == {"katafleet", record.parent.name, ".."}  # the last holds the command
 
 
 def test_it_has_its_version_and_every_preset(trial):

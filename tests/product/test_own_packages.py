@@ -41,3 +41,12 @@ def test_the_examples_of_the_api_run_in_a_script_that_keeps_its_own(tmp_path, en
     assert re.fullmatch(
         r"(finished 2 \d+\n){2}(.*\.npz \d+ \(\d+, 82\)\n)+none 0\S* \['main'\]\n0 \[\]\n", result.stdout
     )
+
+
+def test_a_script_with_its_own_configs_submits_a_job_with_start_positions(tmp_path, environment):
+    (tmp_path / "a.sgf").write_text("(;FF[4]GM[1]SZ[9]KM[7];B[cc];W[gg])")
+    overrides = ["startPosesProb=0.5", "startPosesLoadProb=1", f"startPosesFromSgfDir={tmp_path}"]
+    command = [sys.executable, "-c", f"import configs, katafleet; katafleet.submit('s', 'a', overrides={overrides})"]
+    result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert len(list(tmp_path.glob("s/_fleet/positions/*"))) == 1

@@ -1,6 +1,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from pydantic import ValidationError
 
 from katafleet.common.errors import InputError
 from katafleet.configs import parse_config
@@ -93,3 +94,9 @@ def test_a_bad_name_is_refused(name):
 def test_a_bad_amount_is_refused(settings):
     with pytest.raises(InputError, match="--"):
         new_job(MemoryStore(), **settings)
+
+
+@pytest.mark.parametrize("changes", [{"state": "done"}, {"revision": -1}, {"stat": "paused"}])
+def test_a_record_is_validated_when_it_is_changed(changes):
+    with pytest.raises(ValidationError):
+        new_job(MemoryStore()).replace(**changes)
