@@ -24,12 +24,12 @@ from katafleet import __version__
 from katafleet.configs import load_config
 from katafleet.coordinator.cluster import Found, Need, Node, Order, Report
 from katafleet.coordinator.control.core import Coordinator
+from katafleet.coordinator.events import EventLog
 from katafleet.coordinator.nets.feed import NetFeed
-from katafleet.coordinator.reporting.events import EventLog
 from katafleet.coordinator.scheduling.placement import Settings
 from katafleet.storage import Commit, Holder, Jobs, JobSpec, Store, last_commit, open_store
-from katafleet.storage.progress import mark
-from katafleet.storage.recovery import append
+from katafleet.storage.lanes.progress import mark
+from katafleet.storage.lanes.recovery import append
 from katafleet.worker.counters import BoardView, Counters
 from katafleet.worker.lane import LaneSpec, LaneStatus
 
@@ -120,7 +120,7 @@ def coordinate(url: str, address: str, workers: int, seconds: float) -> None:
     def playing() -> int:
         return sum(worker.phase == "playing" for node in coordinator.status().nodes for worker in node.workers)
 
-    while playing() < workers or not coordinator.status().jobs:
+    while playing() < workers or not coordinator.jobs:
         time.sleep(coordinator.step())
     restart = time.time() - psutil.Process().create_time()
     began, cpu = time.monotonic(), time.process_time()
@@ -129,7 +129,7 @@ def coordinate(url: str, address: str, workers: int, seconds: float) -> None:
     cores = (time.process_time() - cpu) / (time.monotonic() - began)
     memory = psutil.Process().memory_info().rss / 2**20
     figures = {"restart_seconds": round(restart, 1), "cpu_cores": round(cores, 3), "rss_mb": round(memory)}
-    print(json.dumps(figures | {"playing": playing(), "games_seen": coordinator.status().jobs[0].games}), flush=True)
+    print(json.dumps(figures | {"playing": playing(), "games_seen": coordinator.jobs[1].progress.games}), flush=True)
     os._exit(0)  # as a crash would: the next one gets no help from this one
 
 

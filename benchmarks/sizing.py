@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from katafleet.configs import Config, load_config
 from katafleet.nn.machine.diagnosis import CORES_PER_GPU, GIB_PER_GPU
-from katafleet.storage.s3 import SENTINEL_SECONDS
+from katafleet.storage.backends.s3 import SENTINEL_SECONDS
 from katafleet.worker.engine.plan import MIN_GPU_GAMES
 from katafleet.worker.games import max_search_visits, targets
 from katafleet.worker.lane.committer import SURVEY_SECONDS_PER_LANE

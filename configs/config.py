@@ -23,6 +23,8 @@ from katafleet.configs.schema.search import SearchConfig
 from katafleet.configs.schema.setup import SetupConfig
 
 MIN_ASYMMETRIC_VISITS = 5
+MOVES_PER_POINT = 0.9
+"""An estimate of a game's moves for each point of its board."""
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,14 @@ class Config:
         earlier = (board for config in self.earlier for board in config._boards())
         return {*self.setup.board_chances, *for_sgfs, *self.start_boards, *earlier}
 
+    @property
+    def expected_rows_per_game(self) -> float:
+        """A rough estimate of the rows that one game gives, for use until games have been played."""
+        play, boards = self.play, self.setup.board_chances.items()
+        moves = sum(chance * min(MOVES_PER_POINT * w * h, play.max_moves_per_game) for (w, h), chance in boards)
+        weight = 1 - play.cheap_search_prob * (1 - play.cheap_search_target_weight)
+        return max(1.0, moves * weight * play.scale_data_weight)
+
     def log_notices(self) -> None:
         for notice in self.notices:
             logging.getLogger(__name__).info("%s", notice)
@@ -129,12 +139,13 @@ class Config:
             if (keys[name].shapes_data if name in keys else not name.startswith("nnModelFile"))
         }
 
+    def texts(self) -> dict[str, str]:
+        """Returns the text of every setting, by key."""
+        return {key: format_value(value) for values in self.settings().values() for key, value in values.items()}
+
     def changes_from(self, old: "Config") -> list[str]:
         """Describes each setting that differs from `old`, such as `maxVisits from 600 to 800`."""
-        was, now = (
-            {key: format_value(value) for values in config.settings().values() for key, value in values.items()}
-            for config in (old, self)
-        )
+        was, now = old.texts(), self.texts()
         differing = (key for key in was | now if was.get(key) != now.get(key))
         return [f"{key} from {was.get(key, 'not set')} to {now.get(key, 'not set')}" for key in differing]
 

@@ -199,8 +199,23 @@ JobState = Literal["running", "waiting", "capped", "paused", "draining", "draine
 """`waiting`: open, but with no worker. `capped`: it has reached its row cap for this net, and waits for a newer one."""
 
 
+class JobActivity(Frozen):
+    """What only a job's coordinator knows about it. Everything else about a job is read from the store."""
+
+    name: str
+    workers: int = 0
+    live_games: dict[int, int] = {}
+    """The games in play, by the lane of each worker that plays."""
+    net: str = ""
+    """The net that most of its workers play."""
+    net_announced_at: float | None = None
+    problem: str = ""
+    rejected_nets: list[RejectedNet] = []
+    nets_rejected: int = 0
+
+
 class JobStatus(Frozen):
-    """One job's limits, progress and nets."""
+    """One job's limits, progress and nets, as `job_status` derives them from its snapshot and its activity."""
 
     name: str
     state: JobState
@@ -309,7 +324,9 @@ class FleetStatus(Frozen):
     workers_waiting: int = 0
     """The number of workers that the jobs could use but no node has room for: the demand shown to the autoscaler."""
     nodes: list[NodeStatus] = []
+    activity: list[JobActivity] = []
     jobs: list[JobStatus] = []
+    """The store's jobs. A coordinator does not publish them: a reader adds them with `with_jobs`."""
     events: list[Event] = []
     """The most recent log messages, oldest first."""
     boards: list[Board] = []

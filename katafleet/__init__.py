@@ -5,7 +5,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from katafleet.api.data import data_stats, list_data, restore, retract
     from katafleet.api.fleet import (
-        JobDetails,
         cancel,
         change,
         drain,
@@ -16,6 +15,7 @@ if TYPE_CHECKING:
         show_job,
         status,
         submit,
+        wait,
     )
     from katafleet.api.mirroring import sync
     from katafleet.api.nets import publish
@@ -25,11 +25,11 @@ if TYPE_CHECKING:
     from katafleet.coordinator.dashboard.overview import Overview
     from katafleet.coordinator.data.files import DataChange, DataEntry
     from katafleet.coordinator.data.stats import DataStats, GroupStats
-    from katafleet.coordinator.jobs import JobInfo
+    from katafleet.coordinator.jobs.describing import JobDetails, JobInfo
     from katafleet.coordinator.nets.publishing import Published
-    from katafleet.coordinator.run_summary import RunSummary
+    from katafleet.coordinator.playing.run_summary import RunSummary
     from katafleet.storage.errors import DamagedObject, NameTaken, StoreUnavailable
-    from katafleet.storage.mirror_report import MirrorReport
+    from katafleet.storage.mirror.report import MirrorReport
 
 __all__ = [
     "DamagedObject",
@@ -67,6 +67,7 @@ __all__ = [
     "status",
     "submit",
     "sync",
+    "wait",
 ]
 
 __version__ = "0.2.0"
@@ -76,12 +77,11 @@ _NAMES_BY_MODULE = {
     "coordinator.dashboard.overview": ("Overview",),
     "coordinator.data.files": ("DataChange", "DataEntry"),
     "coordinator.data.stats": ("DataStats", "GroupStats"),
-    "coordinator.jobs": ("JobInfo",),
+    "coordinator.jobs.describing": ("JobDetails", "JobInfo"),
     "coordinator.nets.publishing": ("Published",),
-    "coordinator.run_summary": ("RunSummary",),
+    "coordinator.playing.run_summary": ("RunSummary",),
     "api.data": ("data_stats", "list_data", "restore", "retract"),
     "api.fleet": (
-        "JobDetails",
         "cancel",
         "change",
         "drain",
@@ -92,13 +92,14 @@ _NAMES_BY_MODULE = {
         "show_job",
         "status",
         "submit",
+        "wait",
     ),
     "api.mirroring": ("sync",),
     "api.nets": ("publish",),
     "api.playing": ("run",),
     "api.rows": ("Rows", "read_rows"),
     "storage.errors": ("DamagedObject", "NameTaken", "StoreUnavailable"),
-    "storage.mirror_report": ("MirrorReport",),
+    "storage.mirror.report": ("MirrorReport",),
 }
 
 if not TYPE_CHECKING:  # hidden from type checkers, so that they still catch a misspelt name

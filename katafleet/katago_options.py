@@ -28,11 +28,16 @@ Overrides = Annotated[
 ]
 
 
-def load_katago_config(files: list[str], override_config: list[str] | None, kind: Kind) -> "Config":
-    from katafleet.configs import load_config, split_overrides
+def katago_overrides(override_config: list[str] | None) -> list[str]:
+    from katafleet.configs import split_overrides
 
-    overrides = [override for text in override_config or () for override in split_overrides(text)]
-    return load_config(files, overrides, kind=kind)
+    return [override for text in override_config or () for override in split_overrides(text)]
+
+
+def load_katago_config(files: list[str], override_config: list[str] | None, kind: Kind) -> "Config":
+    from katafleet.configs import load_config
+
+    return load_config(files, katago_overrides(override_config), kind=kind)
 
 
 def add_katago_command(app: typer.Typer, command: Callable[..., None]) -> None:

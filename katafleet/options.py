@@ -4,9 +4,19 @@ from typing import Annotated
 
 import typer
 
+from katafleet.configs import DEFAULT_PRESET
+from katafleet.coordinator.jobs.options import GATE_WIN_PROP, RATE_SHARE
+
 DEFAULT_STORE = "katafleet-data"
 
-ConfigOption = Annotated[str, typer.Option("--config", metavar="CFG", help="A KataGo .cfg file, or a preset's name.")]
+ConfigOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--config",
+        metavar="CFG",
+        help=f"A KataGo .cfg file, or a preset's name. If repeated, later ones override. Default: {DEFAULT_PRESET}.",
+    ),
+]
 SetOption = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override one config key. May be repeated.")
 ]
@@ -16,3 +26,35 @@ BackendOption = Annotated[
 ]
 NoRayOption = Annotated[bool, typer.Option("--no-ray", help="Run one worker in this process.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+
+# The options of a job, for `run`, `job submit` and `job set`.
+RowsOption = Annotated[
+    int | None, typer.Option(metavar="N", help="Start games until this many rows are in sight, and finish them all.")
+]
+RowCapOption = Annotated[
+    int | None, typer.Option(metavar="N", help="After this many rows from a net, wait for a newer one.")
+]
+GateOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="CFG",
+        help="Test each new net against the one in play, with this gatekeeper config or the preset `gate`. "
+        "If repeated, later ones override.",
+    ),
+]
+WinPropOption = Annotated[
+    float | None, typer.Option(metavar="P", help=f"The share of the points needed to pass. Default: {GATE_WIN_PROP}.")
+]
+RateOption = Annotated[bool, typer.Option("--rate", help="Measure each new net's Elo against a few earlier nets.")]
+RateConfigOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="CFG", help="A gatekeeper config for rating matches. Default: the job's boards and rules."),
+]
+RateShareOption = Annotated[
+    float | None,
+    typer.Option(metavar="P", help=f"The share of the job's GPU time that rating may use. Default: {RATE_SHARE}."),
+]
+PositionsOnNodesOption = Annotated[
+    bool,
+    typer.Option("--positions-on-nodes", help="Do not store the start positions: each node reads its own folders."),
+]

@@ -71,13 +71,14 @@ class Trial:
 
 
 def bench_in_child(
-    candidate: Candidate, *, config: str, overrides: Sequence[str], model: Path | None, seconds: float
+    candidate: Candidate, *, config: list[str], overrides: Sequence[str], model: Path | None, seconds: float
 ) -> Trial:
     """Time a candidate with `katafleet bench`, which runs the self-check first.
 
     It runs in a child process, so that a crash loses only this candidate.
     """
-    command = [sys.executable, "-m", "katafleet", "bench", "--json", f"--config={config}", f"--seconds={seconds}"]
+    command = [sys.executable, "-m", "katafleet", "bench", "--json", f"--seconds={seconds}"]
+    command += [f"--config={file}" for file in config]
     command += [f"--backend={candidate.backend}", *([f"--model={model}"] if model else [])]
     command += [f"--set={override}" for override in (*overrides, *candidate.overrides())]
     try:
@@ -155,7 +156,9 @@ class Tuning:
         return text
 
 
-def tune_device(config: str, overrides: Sequence[str], model: Path | None, seconds: float, exhaustive: bool) -> Tuning:
+def tune_device(
+    config: list[str], overrides: Sequence[str], model: Path | None, seconds: float, exhaustive: bool
+) -> Tuning:
     """Tune the first GPU, or the CPU if there is none."""
     settings = load_config(config, overrides).evaluator
     gpu = next(iter(find_gpus()), None)

@@ -22,8 +22,8 @@ _PADDING = SYMMETRIES
 class SelfCheckError(KatafleetError):
     """A back end's outputs differ from the reference, or the net's are not finite. `inputs` has the rows checked."""
 
-    def __init__(self, *message: object, inputs: Inputs | None = None) -> None:
-        super().__init__(*message)
+    def __init__(self, message: str, inputs: Inputs | None = None) -> None:
+        super().__init__(message)
         self.inputs = inputs
 
 

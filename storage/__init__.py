@@ -3,39 +3,37 @@
 `docs/store.md` describes the layout and the protocol.
 """
 
+from katafleet.storage.backends.opening import connect, is_fleet_store, open_store
 from katafleet.storage.base import Entry, Store
-from katafleet.storage.commits import Commit, DataFile, Holder, read_commit
-from katafleet.storage.data_files import BatchShard
 from katafleet.storage.errors import DamagedObject, Fenced, NameTaken, StoreUnavailable
-from katafleet.storage.forks import StoredPositions
-from katafleet.storage.job_record import Job, JobSpec, check_spec
-from katafleet.storage.jobs import Jobs
-from katafleet.storage.lanes import Batch, Lane
-from katafleet.storage.match_specs import BotNet, BrokenNet, GateSpec, MatchSpec, RateSpec
-from katafleet.storage.matches import bot_nets, net_to_play, submit_match
-from katafleet.storage.nets import (
+from katafleet.storage.jobs.reader import JobReader
+from katafleet.storage.jobs.reconcile import reconcile
+from katafleet.storage.jobs.registry import Jobs, open_job
+from katafleet.storage.jobs.snapshot import JobSnapshot
+from katafleet.storage.lanes.commits import Commit, DataFile, Holder, read_commit
+from katafleet.storage.lanes.data_files import BatchShard
+from katafleet.storage.lanes.forks import StoredPositions
+from katafleet.storage.lanes.lane import Batch, Lane
+from katafleet.storage.lanes.progress import LaneHead, Progress, ProgressReader
+from katafleet.storage.lanes.recovery import count_commits, last_commit, release_if_abandoned, release_lane
+from katafleet.storage.lanes.tickets import engine_seed, ticket_seed
+from katafleet.storage.nets.announcements import (
     NetRef,
-    StoredPrograms,
-    Withdrawal,
     announce_last_good,
     announce_net,
-    announced_net,
+    bot_nets,
     current_net,
     earlier_nets,
-    read_net_file,
+    net_to_play,
     repair_announcement,
-    repair_net,
-    withdraw_net,
-    withdrawal_of,
 )
-from katafleet.storage.opening import connect, is_fleet_store, open_job, open_store
-from katafleet.storage.progress import LaneHead, Progress, ProgressReader
-from katafleet.storage.recovery import count_commits, finish_job, last_commit, release_if_abandoned, release_lane
-from katafleet.storage.results import BASELINE, CANDIDATE, GameResult, Tally, Verdict, verdict
+from katafleet.storage.nets.files import read_net_file, repair_net
+from katafleet.storage.nets.programs import StoredPrograms
+from katafleet.storage.nets.withdrawals import Withdrawal, withdraw_net, withdrawal_of
+from katafleet.storage.records.job import Job, JobSpec, JobState, check_spec
+from katafleet.storage.records.match_specs import BotNet, BrokenNet, GateSpec, MatchSpec, RateSpec
+from katafleet.storage.records.results import BASELINE, CANDIDATE, GameResult, Tally, Verdict, verdict
 from katafleet.storage.status import read_status, write_status
-from katafleet.storage.summaries import JobState, JobSummary
-from katafleet.storage.tickets import engine_seed, ticket_seed
-from katafleet.storage.totals import JobSummaries
 
 __all__ = [
     "BASELINE",
@@ -53,10 +51,10 @@ __all__ = [
     "GateSpec",
     "Holder",
     "Job",
+    "JobReader",
+    "JobSnapshot",
     "JobSpec",
     "JobState",
-    "JobSummaries",
-    "JobSummary",
     "Jobs",
     "Lane",
     "LaneHead",
@@ -75,7 +73,6 @@ __all__ = [
     "Withdrawal",
     "announce_last_good",
     "announce_net",
-    "announced_net",
     "bot_nets",
     "check_spec",
     "connect",
@@ -83,7 +80,6 @@ __all__ = [
     "current_net",
     "earlier_nets",
     "engine_seed",
-    "finish_job",
     "is_fleet_store",
     "last_commit",
     "net_to_play",
@@ -92,11 +88,11 @@ __all__ = [
     "read_commit",
     "read_net_file",
     "read_status",
+    "reconcile",
     "release_if_abandoned",
     "release_lane",
     "repair_announcement",
     "repair_net",
-    "submit_match",
     "ticket_seed",
     "verdict",
     "withdraw_net",

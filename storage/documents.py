@@ -3,7 +3,7 @@
 import hashlib
 import re
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Annotated, Self
 
 from pydantic import ConfigDict, Field, ValidationError
@@ -35,8 +35,9 @@ class DocumentPart(Frozen):
 class Document(DocumentPart):
     """A record that is stored as the JSON object `{"format": 1, "crc32": ..., "body": {...}}`."""
 
-    def to_bytes(self) -> bytes:
-        body = self.model_dump_json().encode()
+    def to_bytes(self, *, compact: bool = False) -> bytes:
+        """Returns the stored form. With `compact`, the fields that have their default values are left out."""
+        body = self.model_dump_json(exclude_defaults=compact).encode()
         return b'{"format":%d,"crc32":"%08x","body":%s}\n' % (FORMAT_VERSION, zlib.crc32(body), body)
 
     @classmethod
@@ -81,32 +82,6 @@ def read_expected(store: Store, key: str) -> bytes:
 def numbers_in(listed: Iterable[str]) -> set[int]:
     """Returns the numbers that the listed keys or folders are named by."""
     return {number for key in listed if (number := keys.number_in(key)) is not None}
-
-
-def last_in_log(store: Store, key_of: Callable[[int], str], known: int = 0, *, thorough: bool = False) -> int:
-    """Returns the number of the last entry in a log that counts from 1, or 0 if the log is empty.
-
-    Entry `known` is known to exist. The search takes one request if nothing is new, and about 2 log2(n) for n new
-    entries. A false "not found" can make it stop early, which the next poll corrects. With `thorough`, or with no known
-    entry, it checks the end again and looks past a single missing entry.
-    """
-    last = _before_first_absence(store, key_of, known)
-    while (thorough or not known) and (found := next((n for n in (last + 2, last + 1) if store.exists(key_of(n))), 0)):
-        last = _before_first_absence(store, key_of, found)
-    return last
-
-
-def _before_first_absence(store: Store, key_of: Callable[[int], str], known: int) -> int:
-    """Returns the last entry before a missing one, by an exponential search from `known`."""
-    step = 1
-    while store.exists(key_of(known + step)):
-        known += step
-        step *= 2
-    while step > 1:
-        step //= 2
-        if store.exists(key_of(known + step)):
-            known += step
-    return known
 
 
 def sha256_of(data: bytes) -> str:

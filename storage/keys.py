@@ -102,6 +102,10 @@ def coordinator_document(name: str) -> str:
     return f"{COORDINATOR}{folder_for(name)[:-1]}.json"
 
 
+def coordinator_term(term: int) -> str:
+    return coordinator_document(f"term-{term:06d}")
+
+
 def net(sha256: str) -> str:
     return f"{FLEET}nets/{sha256}.net"
 
@@ -148,6 +152,10 @@ def _safeguards(job_id: int) -> str:
 
 def announcement(job_id: int, number: int) -> str:
     return f"{_work(job_id)}nets/{number:06d}.json"
+
+
+def match_lease(job_id: int, term: int) -> str:
+    return f"{_work(job_id)}lease/{term:06d}.json"
 
 
 def verdict_carried_out(job_id: int) -> str:

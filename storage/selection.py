@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 from katafleet.common.errors import InputError
 from katafleet.storage.base import Store
-from katafleet.storage.commits import Commit, DataFile, ShardRecord, read_commit
 from katafleet.storage.errors import DamagedObject
-from katafleet.storage.jobs import Jobs
+from katafleet.storage.jobs.registry import Jobs
+from katafleet.storage.lanes.commits import Commit, DataFile, ShardRecord, read_commit
+from katafleet.storage.lanes.progress import last_commit_numbers
+from katafleet.storage.lanes.retraction import CommittedShard
 from katafleet.storage.prefetch import SMALL_REQUESTS_AT_ONCE, prefetched
-from katafleet.storage.progress import last_commit_numbers
-from katafleet.storage.retraction import CommittedShard
-from katafleet.storage.summaries import JobSummary
+from katafleet.storage.records.job import Job
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +60,7 @@ class Shard(NamedTuple):
 class Found(NamedTuple):
     """A commit that matches a selection, with those of its shards that match."""
 
-    job: JobSummary
+    job: Job
     commit: Commit
     shards: list[Shard]
     seconds: float
@@ -73,14 +73,14 @@ class Found(NamedTuple):
 def select(store: Store, selection: Selection) -> Iterator[Found]:
     """Yields the matching commits, job by job and lane by lane. A damaged commit is skipped with a warning."""
     jobs = Jobs(store)
-    for job in jobs.overview() if selection.job is None else [jobs.find(selection.job).summary()]:
-        if job.match and selection.job is not None:
+    for job in jobs.all() if selection.job is None else [jobs.find(selection.job)]:
+        if job.spec.match and selection.job is not None:
             raise InputError(f"{job.name} is a match, and has no training data: `katafleet rate` reads its results")
-        if not job.match:
+        if not job.spec.match:
             yield from _select_in(store, job, selection)
 
 
-def _select_in(store: Store, job: JobSummary, selection: Selection) -> Iterator[Found]:
+def _select_in(store: Store, job: Job, selection: Selection) -> Iterator[Found]:
     lanes = last_commit_numbers(store, job.id).items()
     spans = prefetched(lambda lane: _span(store, job.id, *lane, selection), lanes, SMALL_REQUESTS_AT_ONCE)
     places = ((lane, number) for (lane, _), numbers in spans for number in numbers)

@@ -16,10 +16,10 @@ from typing import NamedTuple
 import numpy as np
 
 from katafleet.common.errors import InputError
-from katafleet.storage import Commit, DamagedObject, Jobs, JobSummary, Store, connect, is_fleet_store, keys, read_commit
+from katafleet.storage import Commit, DamagedObject, Job, Jobs, Store, connect, is_fleet_store, keys, read_commit
+from katafleet.storage.lanes.progress import last_commit_numbers
+from katafleet.storage.lanes.retraction import retracted_keys
 from katafleet.storage.prefetch import prefetched
-from katafleet.storage.progress import last_commit_numbers
-from katafleet.storage.retraction import retracted_keys
 from katafleet.worker.data.checks import check_npz, check_sgfs, row_game_hashes
 
 log = logging.getLogger(__name__)
@@ -113,10 +113,10 @@ class _Audit:
 
     def _read_jobs(self) -> None:
         reader = Jobs(self._store)
-        jobs = {job.id: job.summary() for job in reader.list()} | reader.damaged
+        jobs = {job.id: job for job in reader.all(trust_cache=False)}
         for job in jobs.values():
-            if job.problem:
-                self._problem(job.problem)
+            if problem := reader.problems.get(job.id):
+                self._problem(problem)
             games = 0
             lasts = last_commit_numbers(self._store, job.id)
             places = ((lane, number + 1) for lane, last in lasts.items() for number in range(last))
@@ -126,8 +126,8 @@ class _Audit:
                 else:
                     self._note_commit(job, commit)
                     games += len(commit.finished)
-            wanted = job.games_wanted
-            if wanted is not None and not job.min_games <= games <= wanted:
+            wanted = job.spec.games
+            if wanted is not None and not (job.needs_count or job.min_games <= games <= wanted):
                 self._problem(f"the job {job.name} is {job.state} with {games} games committed, of {wanted} asked for")
         repeats = "select job, ticket from tickets group by job, ticket having count(*) > 1"
         for job_id, ticket in self._database.execute(repeats):
@@ -139,7 +139,7 @@ class _Audit:
         except DamagedObject as error:
             return error
 
-    def _note_commit(self, job: JobSummary, commit: Commit) -> None:
+    def _note_commit(self, job: Job, commit: Commit) -> None:
         self._database.executemany("insert into tickets values (?, ?)", ((job.id, game) for game in commit.finished))
         self._database.executemany(
             "insert or replace into files values (?, ?, ?, ?, ?, ?)",

@@ -4,12 +4,8 @@ import re
 from typing import Any
 
 from benchmarks.faults.fleet import KEYS, FaultyFleet
-from katafleet.configs import load_config
-from katafleet.coordinator.jobs import cancel_job
 from katafleet.coordinator.matches.specs import gate_spec
-from katafleet.storage import CANDIDATE, Job, current_net, earlier_nets
-from katafleet.storage.job_edits import edit_job
-from tests.coordinator.fleet import settings
+from katafleet.storage import CANDIDATE, Job, JobSnapshot, current_net, earlier_nets, reconcile
 from tests.match_nets import gate_file, sound_net, weak_net
 
 REQUIRED_SHARE = 0.2
@@ -40,13 +36,13 @@ class GatedFleet(FaultyFleet):
         jobs = self.observer.jobs
         if self.selfplay is None:
             file = gate_file(self.folder / "gate.cfg", numGamesPerGating=GAMES_FACTOR * self.games)
-            gate = gate_spec(str(file), load_config("quick", settings(**KEYS)), REQUIRED_SHARE)
+            gate = gate_spec([str(file)], REQUIRED_SHARE)
             self.selfplay = self.observer.submit(
                 "main", KEYS, model=str(self.folder / "models"), gate=gate, max_gpus=1, rows_per_net=ROWS_PER_NET
             )
         last_id = self.jobs[-1].id if self.jobs else self.selfplay.id
-        for job in jobs.list(skip=range(last_id + 1)):
-            self.jobs.append(edit_job(self.store, job.id, lambda latest: latest.spec.replace(max_gpus=2)))
+        for job in jobs.all()[last_id:]:
+            self.jobs.append(jobs.update(job.id, lambda it: it.replace(spec=it.spec.replace(max_gpus=2))))
         if self.jobs:
             is_due = self.is_over(self.jobs[-1]) and self.jobs[-1].spec.match.nets[CANDIDATE].name == self._newest
         else:
@@ -58,7 +54,7 @@ class GatedFleet(FaultyFleet):
         self.wait(lambda: self.jobs[-1].spec.match.nets[CANDIDATE].name == self._newest, "the last net's gate")
         gates = list(self.jobs)
         self.wait_until_closed(gates)
-        self.jobs.append(cancel_job(self.store, self.selfplay))
+        self.jobs.append(reconcile(self.store, self.selfplay.id, "cancelled").job)
         self.cancelled.add(self.selfplay.id)
         report = super().finish()
         last = current_net(self.store, self.selfplay.id)
@@ -76,5 +72,6 @@ class GatedFleet(FaultyFleet):
         records = "".join(self.store.get(it.key).decode() for it in self.store.list(job.folder))
         won = re.findall(rf"PB\[{name}\].*RE\[B|PW\[{name}\].*RE\[W", records)
         assert (progress.tally.games, progress.tally.wins(CANDIDATE)) == (games, len(won)), job.name
-        assert progress.verdict(job) == ("passed" if name in self._sound else "failed"), job.name
-        self._verdicts.append((name, progress.verdict(job)))
+        verdict = JobSnapshot(job, progress).verdict
+        assert verdict == ("passed" if name in self._sound else "failed"), job.name
+        self._verdicts.append((name, verdict))

@@ -9,9 +9,8 @@ from functools import partial
 import psutil
 
 from benchmarks.faults.fleet import KEYS, PATIENCE_SECONDS, FaultyFleet
-from katafleet.coordinator.jobs import cancel_job
-from katafleet.storage import Holder, Lane, last_commit
-from katafleet.storage.tickets import Ledger
+from katafleet.storage import Holder, Lane, last_commit, reconcile
+from katafleet.storage.lanes.tickets import Ledger
 from tests.coordinator.clusters import descendants, is_running, kill_tree, workers_under
 
 _DAY_SECONDS = 86_400
@@ -30,7 +29,7 @@ def kill_worker(fleet: FaultyFleet) -> bool:
 
 def kill_worker_and_cancel(fleet: FaultyFleet) -> bool:
     worker, job, _ = fleet.victim()
-    if not _send(worker, signal.SIGKILL) or cancel_job(fleet.store, job).state != "cancelled":
+    if not _send(worker, signal.SIGKILL) or reconcile(fleet.store, job.id, "cancelled").state != "cancelled":
         return False
     fleet.cancelled.add(job.id)
     return True

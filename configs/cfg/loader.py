@@ -1,6 +1,6 @@
 """Loads a validated `Config` from a file, a preset or text, and reports all problems in one message."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from katafleet.common.errors import InputError
@@ -20,16 +20,30 @@ def load_config(source: str | list[str], overrides: Sequence[str] = (), *, kind:
     `kind` is the command whose keys and defaults apply. If it is None, it is inferred from whether `numGamesPerGating`
     or `numGamesTotal` is set.
     """
-    names, reader = source if isinstance(source, list) else [str(source)], Reader()
-    for name in names:
-        if (path := find_config(name, Path())) is None:
-            raise InputError(f"'{name}' is neither a config file nor a preset ({', '.join(preset_names(kind))})")
-        reader.read_file(path)
+    names = source if isinstance(source, list) else [str(source)]
+    reader = read_files(names, kind)
     label = " with ".join(names)
     if not reader.entries and not reader.problems:
         raise InputError(f"{label} sets no keys: give a KataGo {kind or 'selfplay'} config, or a preset's name")
     reader.override(overrides)
     return _build(reader, kind, label)
+
+
+def read_files(names: Sequence[str], kind: Kind | None) -> Reader:
+    """Reads the entries of these files and presets, without checking their keys."""
+    reader = Reader()
+    for name in names:
+        if (path := find_config(name, Path())) is None:
+            raise InputError(f"'{name}' is neither a config file nor a preset ({', '.join(preset_names(kind))})")
+        reader.read_file(path)
+    return reader
+
+
+def with_keys_of(config: Config, other: Config, keys: Collection[str]) -> Config:
+    """Returns `config` with these keys set as `other` has them. Raises `InputError` if the result is not valid."""
+    texts = {key: text for key, text in config.texts().items() if key not in keys}
+    texts |= {key: text for key, text in other.texts().items() if key in keys}
+    return parse_config("".join(f"{key} = {text}\n" for key, text in texts.items()), kind=config.kind)
 
 
 def parse_config(text: str, overrides: Sequence[str] = (), *, kind: Kind | None = None) -> Config:

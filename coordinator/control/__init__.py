@@ -1,1 +1,1 @@
-"""The coordinator's loop and what it tracks: jobs, live workers, failures and leader election."""
+"""The coordinator, which keeps the store's jobs supplied with workers and nets."""

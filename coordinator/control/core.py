@@ -10,20 +10,20 @@ from katafleet.common import clock
 from katafleet.common.errors import KatafleetError
 from katafleet.configs.schema.fleet import FleetConfig
 from katafleet.coordinator.cluster import Cluster, Report
-from katafleet.coordinator.control.health import Failure, Health
-from katafleet.coordinator.control.job_watch import JobView, JobWatch
-from katafleet.coordinator.control.leadership import Leadership
-from katafleet.coordinator.control.live_workers import SILENT_SECONDS, Ending, LiveWorker, LiveWorkers
-from katafleet.coordinator.control.repeat import Repeater
+from katafleet.coordinator.control.job_watch import JobWatch
+from katafleet.coordinator.events import EventLog
+from katafleet.coordinator.leadership import Leadership
+from katafleet.coordinator.matches.feeds import NetFeeds
 from katafleet.coordinator.nets.feed import NetFeed
-from katafleet.coordinator.nets.feeds import NetFeeds
-from katafleet.coordinator.reporting.events import EventLog
+from katafleet.coordinator.repeat import Repeater
 from katafleet.coordinator.reporting.published import Publisher, starting_status
 from katafleet.coordinator.reporting.status_builder import StatusBuilder
-from katafleet.coordinator.scheduling.machines import Machines
 from katafleet.coordinator.scheduling.placement import Placement, Settings
 from katafleet.coordinator.status import FleetStatus
-from katafleet.storage import Store
+from katafleet.coordinator.workers.health import Failure, Health
+from katafleet.coordinator.workers.live_workers import SILENT_SECONDS, Ending, LiveWorker, LiveWorkers
+from katafleet.coordinator.workers.machines import Machines
+from katafleet.storage import JobSnapshot, Store, keys
 
 log = logging.getLogger(__name__)
 
@@ -54,14 +54,18 @@ class Coordinator:
         run: tuple[int, NetFeed | None] | None = None,
         on_jobs_read: Callable[[], None] = lambda: None,
     ) -> None:
-        """Serve all the store's submitted jobs or, if `run` is given as (job id, net feed), only that job."""
+        """Serve the store's submitted jobs or, if `run` is given as (job id, net feed), that job and its children."""
         self.store, self._cluster, self._events, self._is_run = store, cluster, events, run is not None
+        self._run_id = run[0] if run else None
         self._workers, self._health = LiveWorkers(), Health()
         self._machines = Machines(announce=cluster.may_grow)
         self._placement = Placement(store.url, settings, cluster, self._machines, self._workers, self._health)
         self._feeds = NetFeeds(store, {run[0]: run[1]} if run and run[1] else {})
         self._watch = JobWatch(store, run[0] if run else None)
-        self._leadership = None if run else Leadership(store, cluster.id)
+        if run:  # so that the first step can start its worker
+            with suppress(KatafleetError):
+                self._watch.refresh()
+        self._leadership = None if run else Leadership(store, keys.coordinator_term, cluster.id)
         self._on_jobs_read = on_jobs_read
         self._closed = False
         self._version_problem = ""
@@ -85,12 +89,13 @@ class Coordinator:
         """The errors of the workers that were asked to stop and did not save their games."""
 
     def status(self) -> FleetStatus:
-        """Return the latest status. Any thread may call this."""
+        """Return the latest status, without its jobs. Any thread may call this."""
         return self._status
 
     @property
-    def views(self) -> dict[int, JobView]:
-        return self._watch.views
+    def jobs(self) -> dict[int, JobSnapshot]:
+        """The latest snapshots of this coordinator's jobs, by id. Any thread may read them."""
+        return self._watch.jobs
 
     def blame(self, job_id: int) -> Failure | None:
         """Return the failure that is attributed to the job rather than to a device, if there is one."""
@@ -140,7 +145,14 @@ class Coordinator:
     def _keep_leading(self) -> float:
         assert self._leadership is not None
         # If the loop is stuck, as when Ray has lost its head, let the lease expire so that a standby takes over.
-        return self._leadership.step() if clock.monotonic() - self._stepped_at < _STUCK_SECONDS else 1.0
+        if clock.monotonic() - self._stepped_at > _STUCK_SECONDS:
+            return 1.0
+        before, wait = self._leadership.rival, self._leadership.step()
+        if (rival := self._leadership.rival) and not before:
+            log.warning("a coordinator on %s leads this store: standing by until it is gone", rival.holder.node)
+        elif before and not rival:
+            log.info("the other coordinator is gone: taking over")
+        return wait
 
     def _publish(self) -> float | None:
         return self._publisher.write_if_due(self._status) if self._leads and self._watch.has_read else None
@@ -157,8 +169,8 @@ class Coordinator:
         return bool(endings)
 
     def _names(self, worker: LiveWorker) -> tuple[str, str]:
-        view = self.views.get(worker.job_id)
-        return self._machines.name(worker.node), view.job.name if view else f"job {worker.job_id}"
+        snapshot = self.jobs.get(worker.job_id)
+        return self._machines.name(worker.node), snapshot.job.name if snapshot else f"job {worker.job_id}"
 
     def _label(self, worker: LiveWorker) -> str:
         gpu = worker.report.gpu if worker.report else worker.cpu_slot
@@ -174,10 +186,10 @@ class Coordinator:
         for event in worker.report.log:
             log.log(logging.getLevelNamesMapping()[event.level.upper()], "%s%s", where, event.text)
         self._log_backend(worker.report)
-        view = self.views.get(worker.job_id)
-        self._feeds.note_worker((view and view.job.spec.parent) or worker.job_id, worker.report.lane)
-        if view and worker.playing_since is not None and worker.phase == "playing":
-            for_long = self._now - worker.playing_since > _PROVEN_COMMITS * view.fleet.commit_seconds
+        snapshot = self.jobs.get(worker.job_id)
+        self._feeds.note_worker((snapshot and snapshot.job.spec.parent) or worker.job_id, worker.report.lane)
+        if snapshot and worker.playing_since is not None and worker.phase == "playing":
+            for_long = self._now - worker.playing_since > _PROVEN_COMMITS * snapshot.fleet.commit_seconds
             self._health.plays(worker.job_id, worker.device, for_long=for_long)
 
     def _log_backend(self, report: Report) -> None:
@@ -224,14 +236,14 @@ class Coordinator:
             other_devices=self._placement.devices() > 1,
         )
         blame = self.blame(worker.job_id)
-        if blame and blame.reason is ending.reason and not self._is_run:
+        if blame and blame.reason is ending.reason and worker.job_id != self._run_id:
             log.error("%s cannot play, and will be tried again later: %s", self._names(worker)[1], ending.reason)
 
     def _plan(self) -> None:
         self._planned_at = self._now
         has_read, leads = self._watch.has_read, self._leads  # until the jobs are read, every worker looks jobless
-        rival = self._leadership.rival_cluster if self._leadership else None
-        if rival == self._cluster.id:  # the leader is on our cluster, and manages these workers itself
+        rival = self._leadership and self._leadership.rival
+        if rival and rival.cluster == self._cluster.id:  # the leader is on our cluster, and manages these workers
             self._workers.by_name.clear()
             self._builder.forget_workers()
             self._found_at = float("-inf")
@@ -245,13 +257,13 @@ class Coordinator:
             self._placement.step({}, set(), self._now)
             self._feeds.follow({})
         elif leads and has_read:
-            views = self.views
-            stale = {key for key, view in views.items() if view.read_at < self._left_at.get(key, 0)}
+            jobs = self._watch.open_jobs
+            stale = {key for key, it in jobs.items() if it.read_at < self._left_at.get(key, 0)}
             # Start none until every adopted worker has reported its CPU slot, or two could get the same one.
             is_unsure = self._reader.problem or any(worker.report is None for worker in self._awaited)
-            self._placement.step(views, set(views) if is_unsure else stale, self._now)
-            blocked = {key for key, view in views.items() if view.job.spec.parent and (view.problem or self.blame(key))}
-            self._feeds.follow(views, self._reader.wake, blocked)
+            self._placement.step(jobs, set(jobs) if is_unsure else stale, self._now)
+            blocked = {key for key, it in jobs.items() if it.job.spec.parent and (it.problem or self.blame(key))}
+            self._feeds.follow(self.jobs, self._reader.wake, blocked)
         self._update_status()
 
     def _adopt_workers(self) -> None:
@@ -261,8 +273,8 @@ class Coordinator:
         self._note_versions([worker.version for worker in unknown if worker.version != __version__])
         found = [worker for worker in unknown if worker.version == __version__]
         for worker in found:
-            view = self.views.get(worker.job_id)
-            hang_seconds = (view.fleet if view else FleetConfig()).hang_seconds
+            snapshot = self.jobs.get(worker.job_id)
+            hang_seconds = (snapshot.fleet if snapshot else FleetConfig()).hang_seconds
             self._workers.add(
                 LiveWorker(worker.name, worker.job_id, worker.node, worker.link, self._now, self._now, hang_seconds)
             )
@@ -283,13 +295,14 @@ class Coordinator:
                 log.error("%s", self._version_problem)
 
     def _update_status(self) -> None:
-        standby = self._leadership is not None and self._leadership.rival_cluster is not None
+        standby = self._leadership is not None and self._leadership.rival is not None
         is_finding = self._leadership is not None and self._found_at == float("-inf")
         # A worker's speed is known only from its second report on.
         self._awaited = [worker for worker in self._awaited if worker.reports < 2 and self._may_report(worker)]
+        busy = {worker.job_id for worker in self._workers}
         self._status = self._builder.build(
             self._status,
-            self.views,
+            (it for key, it in self.jobs.items() if not it.job.is_over or key in busy or self._feeds.get(key)),
             self._now,
             starting=not self._watch.has_read or (not standby and (is_finding or bool(self._awaited))),
             standby=standby,

@@ -10,12 +10,11 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from katafleet.configs import RANDOM_NET_NAME
+from katafleet.configs.config import MOVES_PER_POINT
 from katafleet.coordinator.status import JobStatus, WorkerStatus
 
-_MOVES_PER_POINT = 0.9
-"""An estimate of a game's moves per board point, used until enough games have ended to measure it."""
 _RANDOM_MOVES_PER_POINT = 1.7
-"""The same for a random net, which fills the board and plays on after captures."""
+"""`MOVES_PER_POINT` for a random net, which fills the board and plays on after captures."""
 _ENOUGH_GAMES = 8
 _NEARLY_DONE = 0.9
 """A game that outlasts the estimated length is assumed to be this fraction complete."""
@@ -42,7 +41,7 @@ def forecast(job: JobStatus, workers: Sequence[WorkerStatus]) -> Forecast:
     if ended >= max(live, _ENOUGH_GAMES):
         length = max(1.0, moves / (ended + live / 2))
     else:
-        per_point = _RANDOM_MOVES_PER_POINT if job.net == RANDOM_NET_NAME else _MOVES_PER_POINT
+        per_point = _RANDOM_MOVES_PER_POINT if job.net == RANDOM_NET_NAME else MOVES_PER_POINT
         length = per_point * sum(area * chance for area, chance in job.board_areas.items())
     moves_so_far = min(max(0.0, moves - ended * length) / live, _NEARLY_DONE * length)  # per live game
 
@@ -59,7 +58,7 @@ def forecast(job: JobStatus, workers: Sequence[WorkerStatus]) -> Forecast:
 
     first_rows = None
     if not (job.rows or job.bots):
-        shortest = _MOVES_PER_POINT * _smallest_area(job.board_areas, live)
+        shortest = MOVES_PER_POINT * _smallest_area(job.board_areas, live)
         to_play = 0.0 if rows else max(shortest - moves / live, (1 - _NEARLY_DONE) * shortest)
         first_rows = min([to_play * live / moves_per_s + job.commit_seconds / 2, *ends])
     return Forecast(first_rows, min(ends, default=None), games_per_hour, rows_per_hour)

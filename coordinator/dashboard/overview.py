@@ -2,7 +2,7 @@
 
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import asdict
 from itertools import count
 from statistics import fmean
@@ -12,6 +12,7 @@ from katafleet import __version__
 from katafleet.common.frozen import Frozen
 from katafleet.coordinator.dashboard.forecast import Forecast, forecast
 from katafleet.coordinator.dashboard.limits import Limit, Peers
+from katafleet.coordinator.reporting.job_status import with_jobs
 from katafleet.coordinator.reporting.merging import as_of, is_current
 from katafleet.coordinator.status import (
     Board,
@@ -23,6 +24,7 @@ from katafleet.coordinator.status import (
     QuarantinedDevice,
     WorkerStatus,
 )
+from katafleet.storage import JobSnapshot
 
 _ENDED_JOBS_LISTED = 50
 _WHY_NOT_PLAYING = {
@@ -170,10 +172,10 @@ def build_overview(status: FleetStatus, now: float) -> Overview:
     )
 
 
-def never_served(store: str, jobs: Sequence[JobStatus] = ()) -> Overview:
+def never_served(store: str, jobs: Collection[JobSnapshot] = ()) -> Overview:
     """Return the overview of a store to which no coordinator has written a status."""
     notice = f"No coordinator has run on this store. `{_serve_command(store)}` plays its jobs."
-    empty = build_overview(FleetStatus(time=0, started_at=0, store=store, jobs=list(jobs)), 0)
+    empty = build_overview(with_jobs(FleetStatus(time=0, started_at=0, store=store), jobs, 0), 0)
     return empty.replace(time=None, coordinator="none", notices=[notice])
 
 
@@ -347,7 +349,7 @@ def _outlook(job: JobStatus, ahead: Forecast, workers: Sequence[WorkerStatus]) -
         return "waits for a net that passes its gate" if job.gates else "waits for a newer net"
     if job.waits_for:
         return f"waits for `katafleet {job.waits_for}`"
-    if job.state == "draining":
+    if job.state == "draining" or (job.state == "running" and job.rows_wanted and job.rows >= job.rows_wanted):
         return "finishes its live games"
     if job.state == "waiting" and not job.problem:
         return "waits for a worker" if job.net else "waits for a net"

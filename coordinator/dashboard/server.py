@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from katafleet.common.errors import InputError
-from katafleet.coordinator.control.repeat import Repeater
 from katafleet.coordinator.dashboard.history import History
 from katafleet.coordinator.dashboard.overview import build_overview
+from katafleet.coordinator.repeat import Repeater
 from katafleet.coordinator.status import FleetStatus
 
 log = logging.getLogger(__name__)

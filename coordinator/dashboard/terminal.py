@@ -12,8 +12,6 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from katafleet.common import clock
-from katafleet.coordinator.control.live_workers import SILENT_SECONDS
-from katafleet.coordinator.control.repeat import Repeater
 from katafleet.coordinator.dashboard.overview import (
     JobOverview,
     NodeOverview,
@@ -24,8 +22,10 @@ from katafleet.coordinator.dashboard.overview import (
     never_served,
     outage_notice,
 )
+from katafleet.coordinator.repeat import Repeater
 from katafleet.coordinator.reporting.store_reading import StoreReader, StoreReading
 from katafleet.coordinator.status import Board
+from katafleet.coordinator.workers.live_workers import SILENT_SECONDS
 from katafleet.storage import DamagedObject, Store, StoreUnavailable, open_store
 
 _WATCH_SECONDS = 2.0
@@ -65,7 +65,7 @@ def _overview(store: Store, reading: StoreReading, problem: str = "") -> Overvie
     status = reading.status(now)
     if status is None and reading.unread:
         raise DamagedObject(reading.unread[0])
-    overview = never_served(store.url, reading.jobs) if status is None else build_overview(status, now)
+    overview = never_served(store.url, reading.jobs.values()) if status is None else build_overview(status, now)
     if not problem:
         return overview
     # While the store is unreachable, an old status does not mean that the coordinator has failed.

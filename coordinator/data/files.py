@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from functools import cache
 
 from katafleet.storage import Job, Store, keys
-from katafleet.storage.data_files import config_stem
-from katafleet.storage.retraction import restore, retract, retracted_keys
+from katafleet.storage.lanes.data_files import config_stem
+from katafleet.storage.lanes.retraction import restore, retract, retracted_keys
 from katafleet.storage.selection import Found, Selection, Shard, select
 
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Mapping
 from typing import NamedTuple
 
-from katafleet.storage.game_sums import Moments
+from katafleet.storage.lanes.game_sums import Moments
 
 STANDARD_ERRORS = 5.0
 """The significance threshold. With a thousand nodes and five measures, 1 comparison in 350 flags a node by chance."""

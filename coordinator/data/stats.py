@@ -11,11 +11,11 @@ from typing import get_args
 from katafleet.coordinator.data.files import is_retracted
 from katafleet.coordinator.data.peers import Measures, differing_nodes
 from katafleet.storage import Commit, DamagedObject, Store
-from katafleet.storage.game_sums import GameSums, Moments, Result
-from katafleet.storage.mirror_files import JustRetracted, Part, download
-from katafleet.storage.nets import announced_nets
+from katafleet.storage.lanes.game_sums import GameSums, Moments, Result
+from katafleet.storage.lanes.retraction import retracted_keys
+from katafleet.storage.mirror.files import JustRetracted, Part, download
+from katafleet.storage.nets.announcements import announced_nets
 from katafleet.storage.prefetch import prefetched
-from katafleet.storage.retraction import retracted_keys
 from katafleet.storage.selection import Found, Selection, Shard, select
 
 log = logging.getLogger(__name__)

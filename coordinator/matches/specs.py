@@ -4,25 +4,31 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from katafleet import nn
+from katafleet.common.addresses import public_address
 from katafleet.common.errors import InputError
-from katafleet.configs import Config, load_config, parse_config, with_bot_names
-from katafleet.configs.schema.base import Section
+from katafleet.configs import Config, load_config, with_bot_names
+from katafleet.configs.cfg.loader import read_files, with_keys_of
+from katafleet.configs.cfg.syntax import plain_key
+from katafleet.configs.config import all_keys
+from katafleet.configs.presets import find_preset
 from katafleet.configs.schema.match import RANDOM_MODEL_FILE
-from katafleet.coordinator.nets.sources import absolute_source, open_source, public_source, untrained_net_file
-from katafleet.storage import BotNet, GateSpec, Job, JobSpec, JobSummary, MatchSpec, RateSpec
+from katafleet.coordinator.nets.sources import absolute_source, open_source, untrained_net_file
+from katafleet.storage import BotNet, GateSpec, Job, JobSnapshot, JobSpec, MatchSpec, RateSpec
+from katafleet.storage.jobs.snapshot import config_of
+from katafleet.storage.records.match_specs import ChildSpec
 
 RATING_GAMES = 600
 GAMES_PER_GPU = 1024
 """A gate or a rating match gets one GPU for each this many games, since fewer would not keep a GPU busy."""
 
-_BOARD_AND_RULES = (
-    "b_sizes b_sizes_xy b_size_rel_probs allow_rectangle_prob ko_rules scoring_rules tax_rules "
-    "multi_stone_suicide_legals has_buttons"
-)
-_SectionT = TypeVar("_SectionT", bound=Section)
+_GATE_PRESET = "gate"
+BOARD_KEYS = ("bSizes", "bSizesXY", "bSizeRelProbs", "allowRectangleProb")
+"""The keys that choose the boards. They depend on each other, so they are only ever taken together."""
+_RULE_KEYS = ("koRules", "scoringRules", "taxRules", "multiStoneSuicideLegals", "hasButtons")
+_PRECISION_KEYS = ("useFP16", "nnPrecision")
 
 
 class ReadyMatch(NamedTuple):
@@ -46,7 +52,7 @@ def read_match(config: Config) -> ReadyMatch:
     nets = tuple(BotNet.of(bot.name, files.get(bot.model_file, stand_in)) for bot in match.bots)
     # Strip credentials from URLs, since the config is published beside the game records.
     bots = [
-        bot.model_copy(update={"model_file": bot.model_file and public_source(bot.model_file)}) for bot in match.bots
+        bot.model_copy(update={"model_file": bot.model_file and public_address(bot.model_file)}) for bot in match.bots
     ]
     public = replace(config, match=match.model_copy(update={"bots": tuple(bots)}))
     return ReadyMatch(public, MatchSpec(nets=nets), list(files.values()))
@@ -56,7 +62,7 @@ def _read_net(file: str) -> bytes:
     if file == RANDOM_MODEL_FILE:
         return untrained_net_file()
     if not (listed := open_source(absolute_source(file))()):
-        raise InputError(f"nnModelFile: there is no net in {public_source(file)}: name a .bin.gz, .bin or .txt.gz")
+        raise InputError(f"nnModelFile: there is no net in {public_address(file)}: name a .bin.gz, .bin or .txt.gz")
     nn.parse_net(data := listed[0].read(), listed[0].label)
     return data
 
@@ -80,61 +86,58 @@ def check_share(flag: str, share: float) -> float:
     return float(share)
 
 
-def gate_spec(source: str, selfplay: Config, required_share: float) -> GateSpec:
-    """Build a selfplay job's `GateSpec` from the gatekeeper config or preset `source`."""
-    config_text = _config_for(selfplay, load_config(source, kind="gatekeeper"))
-    return GateSpec(config_text=config_text, required_share=check_share("--gate-win-prop", required_share))
-
-
-def rate_spec(source: str | None, selfplay: Config, share: float) -> RateSpec:
-    """Build a selfplay job's `RateSpec` from the gatekeeper config or preset `source`.
-
-    If `source` is None, use the `gate` preset with the job's own boards and rules, and no more visits than the job.
-    """
-    if not 0 < share < 1:
-        raise InputError(f"--rate-share is {share}: give a share above 0 and below 1, such as 0.05")
-    if source is None:
-        visits = min(selfplay.search.max_visits, load_config("gate", kind="gatekeeper").search.max_visits)
-        overrides = [
-            f"numGamesPerGating={RATING_GAMES}",
-            f"maxVisits={visits}",
-            f"compensateKomiVisits={min(visits, 100)}",
-        ]
-        config = load_config("gate", overrides, kind="gatekeeper")
-        setup = config.setup.model_copy(
-            update={name: getattr(selfplay.setup, name) for name in _BOARD_AND_RULES.split()}
-        )
-        config = replace(config, setup=setup, engine=selfplay.engine)
-    else:
-        config = load_config(source, kind="gatekeeper")
-    return RateSpec(config_text=_config_for(selfplay, config), share=float(share))
-
-
-def _config_for(selfplay: Config, config: Config) -> str:
-    """Return the text of a child match's config.
-
-    It inherits the job's fleet and precision settings unless it sets them.
-    """
+def gate_spec(sources: list[str], required_share: float) -> GateSpec:
+    """Build a selfplay job's `GateSpec` from gatekeeper configs or presets."""
+    config = load_config(sources, kind="gatekeeper")
     config.log_notices()
-    fleet = _filled_in(config.fleet, selfplay.fleet, type(config.fleet).model_fields)
-    precision = {"use_fp16", "nn_precision"}
-    evaluator = config.evaluator
-    if precision.isdisjoint(evaluator.model_fields_set):
-        evaluator = _filled_in(evaluator, selfplay.evaluator, precision)
-    return parse_config(replace(config, fleet=fleet, evaluator=evaluator).to_text()).to_text()
+    return GateSpec(config_text=config.to_text(), inherited=_inherited_keys(sources), required_share=required_share)
 
 
-def _filled_in(section: _SectionT, other: _SectionT, names: Iterable[str]) -> _SectionT:
-    return section.model_copy(update={name: getattr(other, name) for name in set(names) - section.model_fields_set})
+def rate_spec(sources: list[str] | None, selfplay: Config, share: float) -> RateSpec:
+    """Build a selfplay job's `RateSpec` from gatekeeper configs or presets.
+
+    If there are none, use the `gate` preset with more games, and with no more visits than the job.
+    """
+    if sources is None:
+        visits = min(selfplay.search.max_visits, load_config(_GATE_PRESET, kind="gatekeeper").search.max_visits)
+        keys = {"numGamesPerGating": RATING_GAMES, "maxVisits": visits, "compensateKomiVisits": min(visits, 100)}
+        config = load_config(_GATE_PRESET, [f"{key}={value}" for key, value in keys.items()], kind="gatekeeper")
+        inherited = (*_inherited_keys([_GATE_PRESET]), *_keys_of("engine"))
+    else:
+        config, inherited = load_config(sources, kind="gatekeeper"), _inherited_keys(sources)
+    config.log_notices()
+    return RateSpec(config_text=config.to_text(), inherited=inherited, share=share)
 
 
-def child_spec(parent: Job, earlier: Sequence[JobSummary], config: Config, match: MatchSpec) -> JobSpec:
+def _inherited_keys(sources: list[str]) -> tuple[str, ...]:
+    """Return the keys that a job's matches take from the job, which are among those that the user's files leave out.
+
+    They are the fleet keys and the precision and, with the `gate` preset, the boards and rules.
+    """
+    entries = read_files(sources, "gatekeeper").entries
+    given = {key for key, entry in entries.items() if not entry.place.startswith(str(find_preset(_GATE_PRESET)))}
+    groups = [_PRECISION_KEYS, *((key,) for key in _keys_of("fleet"))]
+    if len(given) < len(entries):
+        groups += [BOARD_KEYS, *((key,) for key in _RULE_KEYS)]
+    return tuple(key for group in groups if given.isdisjoint(map(plain_key, group)) for key in group)
+
+
+def _keys_of(section: str) -> list[str]:
+    return [name for name, key in all_keys().items() if key.section == section]
+
+
+def child_config(parent: JobSpec, child: ChildSpec) -> Config:
+    """Return the config for a selfplay job's next gate or rating match."""
+    return with_keys_of(config_of(child.config_text), config_of(parent.config_text), child.inherited)
+
+
+def child_spec(parent: Job, earlier: Sequence[JobSnapshot], config: Config, match: MatchSpec) -> JobSpec:
     """Build the spec of a job's next gate or rating match, numbered after the `earlier` ones of the same purpose.
 
     The name is deterministic, so if two coordinators submit the match, the store accepts only one.
     """
     assert config.match is not None
-    number = int(earlier[-1].name.rpartition("-")[2]) + 1 if earlier else 1
+    number = int(earlier[-1].job.name.rpartition("-")[2]) + 1 if earlier else 1
     return JobSpec(
         name=f"{parent.name}/{match.purpose}-{number}",
         config_text=named_after(config, match.nets).to_text(),
@@ -142,4 +145,5 @@ def child_spec(parent: Job, earlier: Sequence[JobSummary], config: Config, match
         max_gpus=math.ceil(config.match.games / GAMES_PER_GPU),
         games=config.match.games,
         match=match,
+        named_run=parent.is_run,
     )

@@ -4,28 +4,33 @@ import hashlib
 import logging
 from collections import deque
 from collections.abc import Callable, Hashable
-from functools import lru_cache
+from functools import partial
 from typing import NamedTuple
 
 from katafleet import nn
 from katafleet.common import clock
+from katafleet.common.addresses import public_address
 from katafleet.common.errors import InputError
-from katafleet.configs import RANDOM_NET_NAME, parse_config
+from katafleet.configs import RANDOM_NET_NAME
 from katafleet.coordinator.nets.rejections import NetRejections
-from katafleet.coordinator.nets.sources import SourceFile, open_source, public_source, untrained_net_file
+from katafleet.coordinator.nets.sources import SourceFile, open_source, untrained_net_file
 from katafleet.coordinator.status import RejectedNet
 from katafleet.storage import (
+    BotNet,
     Job,
+    JobSpec,
     NetRef,
     Progress,
     Store,
     announce_last_good,
     announce_net,
     current_net,
+    read_net_file,
     repair_announcement,
     repair_net,
     withdrawal_of,
 )
+from katafleet.storage.jobs.snapshot import config_of
 from katafleet.worker.lane.status import LaneStatus, Rejection
 
 log = logging.getLogger(__name__)
@@ -59,6 +64,7 @@ class NetFeed:
         With `random_if_empty`, it also does while the source is empty.
         """
         self._source = source
+        self._fixed_net: BotNet | None = None
         self._list_files: Callable[[], list[SourceFile]] | None = None
         self._random_if_empty = random_if_empty or source is None
         self._files: list[SourceFile] = []
@@ -75,9 +81,24 @@ class NetFeed:
         self._damaged: deque[Rejection] = deque()
         self._repair_due: dict[str, float] = {}
 
+    @classmethod
+    def of(cls, store: Store, spec: JobSpec) -> "NetFeed":
+        """Return the feed of a job's model source, or of the net that was fetched from its signed URL."""
+        feed = cls(spec.model)
+        if net := spec.fixed_net:
+            files = [SourceFile(spec.model or "", net.name, net, partial(read_net_file, store, net))]
+            feed._fixed_net, feed._list_files = net, lambda: files
+        return feed
+
+    def is_for(self, spec: JobSpec) -> bool:
+        """True if a job with this spec takes its nets from here. Only the feed of `run` knows a URL's signature."""
+        sources = (self._source, self._source and public_address(self._source))
+        return spec.model in sources and spec.fixed_net == self._fixed_net
+
     @property
-    def source(self) -> str | None:
-        return self._source
+    def newest(self) -> NewNet | None:
+        """The net that `poll` chose, until it is announced."""
+        return self._unannounced
 
     @property
     def rejected(self) -> tuple[RejectedNet, ...]:
@@ -129,7 +150,7 @@ class NetFeed:
         if self._current is None and self._files:
             raise InputError(self._refused[self._files[0].fingerprint])
         if self._current is None and not self._random_if_empty:
-            raise InputError(f"there is no net in {public_source(self._source or '')}: add a .bin.gz, .bin or .txt.gz")
+            raise InputError(f"there is no net in {public_address(self._source or '')}: add a .bin.gz, .bin or .txt.gz")
         for file in fresh:
             log.warning(
                 "rejected the net %s, so the last good one plays: %s", file.name, self._refused[file.fingerprint]
@@ -218,12 +239,11 @@ class NetFeed:
         self._rejections.add(net.sha256, net.name, f"{net.reason}, and the model source no longer has it")
 
     def _log_no_net(self, job: Job, playing: str) -> None:
-        where = f"there is no net in {public_source(self._source)}" if self._source else "no --model was given"
+        where = f"there is no net in {public_address(self._source)}" if self._source else "no --model was given"
         is_random = playing == RANDOM_NET_NAME
         what = f"a random, untrained net, and files its rows under {playing}/" if is_random else playing
         log.log(logging.WARNING if self._source else logging.INFO, "%s, so %s plays %s", where, job.name, what)
 
 
-@lru_cache(maxsize=256)
 def wants_fp16(config_text: str) -> bool | None:
-    return parse_config(config_text).evaluator.wants_fp16
+    return config_of(config_text).evaluator.wants_fp16

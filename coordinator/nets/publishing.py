@@ -20,8 +20,8 @@ from katafleet.coordinator.nets.sources import (
     open_source,
 )
 from katafleet.storage import Entry, StoreUnavailable, connect
+from katafleet.storage.backends.local import LocalStore
 from katafleet.storage.errors import StoreRefused
-from katafleet.storage.local import LocalStore
 
 _SCRATCH = ".katafleet-publish/"
 _TICK_SECONDS = 1.0

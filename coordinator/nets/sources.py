@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urlsplit
 
+from katafleet.common.addresses import check_no_secret, public_address
 from katafleet.common.errors import InputError, KatafleetError
 from katafleet.common.paths import user_path
 from katafleet.configs import RANDOM_NET_NAME
@@ -49,16 +50,12 @@ def untrained_net_file(seed: int = 0) -> bytes:
 
 def absolute_source(source: str) -> str:
     """Return a path in absolute form, or a supported URL unchanged. Raises `InputError` for anything else."""
+    check_no_secret(source)
     if re.match(r"(s3|https)://", source, re.IGNORECASE):
         return source
     if re.match(r"[A-Za-z][A-Za-z0-9+]*://", source) or not source.strip():
-        raise InputError(f"{public_source(source)!r} is not a model source: give a file, a folder, https:// or s3://")
+        raise InputError(f"{source!r} is not a model source: give a file, a folder, https:// or s3://")
     return os.path.abspath(user_path(source))  # noqa: PTH100 (a symlink such as `latest` must not be resolved)
-
-
-def public_source(source: str) -> str:
-    """Return the source without the password or signature that a URL may hold."""
-    return re.sub(r"(?<=://)[^/]*@|[?#].*", "", source) if re.match(r"https?://", source, re.IGNORECASE) else source
 
 
 def open_source(source: str) -> Callable[[], list[SourceFile]]:
@@ -160,7 +157,7 @@ def _s3_files(bucket: Store, only: str) -> list[SourceFile]:
 def _https_files(url: str) -> list[SourceFile]:
     from katafleet.coordinator.nets.https import get  # urllib3 is slow to import
 
-    label = public_source(url)
+    label = public_address(url)
     with get(url, label) as (path, reply):  # not HEAD, which a signed URL does not allow. The body is left unread.
         fingerprint = (path, *map(reply.headers.get, ("ETag", "Last-Modified", "Content-Length")))
 

@@ -11,10 +11,10 @@ import ray
 
 from katafleet.common.logs import log_to_stderr
 from katafleet.coordinator.cluster import Order, Report
+from katafleet.coordinator.events import EventLog
 from katafleet.coordinator.hosts.runner import Runner
 from katafleet.coordinator.on_ray import internals
 from katafleet.coordinator.on_ray.visibility import show_only_gpu
-from katafleet.coordinator.reporting.events import EventLog
 from katafleet.worker.lane.stopping import PROCESS_SECONDS
 
 log = logging.getLogger(__name__)

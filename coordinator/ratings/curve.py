@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from katafleet.coordinator.ratings.elo import MAX_PLAYERS, Pairing, fit_elo, pairings_of
 from katafleet.coordinator.status import NetRating
-from katafleet.storage import BotNet, JobSummary
+from katafleet.storage import BotNet, MatchSpec, Tally
 
 MAX_POINTS = 200
 _ANCHOR_GAMES = 0.001
@@ -14,18 +14,17 @@ _ANCHOR_GAMES = 0.001
 
 
 @lru_cache(maxsize=64)
-def elo_curve(matches: tuple[JobSummary, ...]) -> list[NetRating]:
+def elo_curve(matches: tuple[tuple[MatchSpec, Tally], ...]) -> list[NetRating]:
     """Return the nets' ratings from finished matches, oldest first. A long curve is downsampled, keeping both ends."""
     nets: dict[str, BotNet] = {}
     games: dict[str, int] = {}
     pairings: list[Pairing] = []
-    for job in matches[-MAX_PLAYERS // 2 :]:
-        assert job.match is not None
-        newest, *opponents = job.match.nets
-        for bot, net in reversed(list(enumerate(job.match.nets))):
+    for match, tally in matches[-MAX_PLAYERS // 2 :]:
+        newest, *opponents = match.nets
+        for bot, net in reversed(list(enumerate(match.nets))):
             nets.setdefault(net.sha256, net)
-            games[net.sha256] = games.get(net.sha256, 0) + job.tally.games_of(bot)
-        pairings += pairings_of(job.tally, [net.sha256 for net in job.match.nets])
+            games[net.sha256] = games.get(net.sha256, 0) + tally.games_of(bot)
+        pairings += pairings_of(tally, [net.sha256 for net in match.nets])
         # Adding one drawn game with each opponent keeps the gap finite if one side won every game.
         pairings += [Pairing(newest.sha256, opponent.sha256, 1, 0.5) for opponent in opponents]
     if not nets:

@@ -11,7 +11,7 @@ from katafleet.common.paths import user_path
 from katafleet.coordinator.matches.specs import net_labels
 from katafleet.coordinator.ratings.elo import Pairing, pairings_of
 from katafleet.coordinator.ratings.records import MAX_FILE_BYTES, read_pairings
-from katafleet.storage import Entry, Jobs, JobSummaries, Store, connect, is_fleet_store
+from katafleet.storage import Entry, JobReader, Jobs, Store, connect, is_fleet_store
 from katafleet.storage.prefetch import prefetched
 
 log = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ def _read(source: str, job: str | None, seen: set[str]) -> Iterable[Pairing | st
     if job and not is_fleet:
         raise InputError(f"--job names a job of a katafleet store, and {source} is none: leave it out")
     # The output folder of `match` or `gatekeeper` is a store too, but read its files: it may hold KataGo's own SGFs.
-    if is_fleet and (job or not all(it.is_run and it.match for it in Jobs(store).overview())):
+    if is_fleet and (job or not all(it.is_run and it.spec.match for it in Jobs(store).all())):
         return _tallies(store, job) if _is_new(store.url, seen) else ()
     return _records(store, filter(_is_record_file, store.list()), seen)
 
@@ -62,14 +62,15 @@ def _is_new(place: str, seen: set[str]) -> bool:
 
 
 def _tallies(store: Store, job: str | None) -> Iterator[Pairing | str]:
-    chosen = Jobs(store).find(job).id if job else None
-    jobs = [it for it in JobSummaries(store).read() if it.match and (not chosen or chosen in (it.id, it.parent))]
-    labels = net_labels(net for it in jobs if it.match for net in it.match.nets)
-    for it in jobs:
-        assert it.match is not None
-        yield from pairings_of(it.tally, [labels[net.name, net.sha256] for net in it.match.nets])
+    reader = JobReader(store)
+    chosen = reader.jobs.find(job).id if job else None
+    snapshots = reader.read_all(lambda it: not chosen or chosen in (it.id, it.spec.parent))
+    matches = [(it, it.job.spec.match.nets) for it in snapshots if it.job.spec.match]
+    labels = net_labels(net for _, nets in matches for net in nets)
+    for it, nets in matches:
+        yield from pairings_of(it.progress.tally, [labels[net.name, net.sha256] for net in nets])
         if it.problem:
-            yield f"a part of {it.name} cannot be read ({it.problem})"
+            yield f"a part of {it.job.name} cannot be read ({it.problem})"
 
 
 def _is_record_file(entry: Entry) -> bool:

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 from katafleet.common import clock
 from katafleet.coordinator.cluster import Report
-from katafleet.coordinator.control.live_workers import LiveWorker, LiveWorkers
-from katafleet.coordinator.scheduling.machines import REMEMBER_SECONDS
 from katafleet.coordinator.status import Board, NodeFailure, Phase, Totals, WorkerStatus
+from katafleet.coordinator.workers.live_workers import LiveWorker, LiveWorkers
+from katafleet.coordinator.workers.machines import REMEMBER_SECONDS
 
 _RATE_SECONDS = 30.0
 _BOARDS_SHOWN = 6

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from katafleet.coordinator.scheduling.machines import REMEMBER_SECONDS
-from katafleet.coordinator.status import FleetStatus, JobStatus, NodeFailure, NodeStatus
+from katafleet.coordinator.status import FleetStatus, JobActivity, NodeFailure, NodeStatus
+from katafleet.coordinator.workers.machines import REMEMBER_SECONDS
 
 STALE_SECONDS = 25.0
 """A status older than this is stale. One is written every 5 to 10 s, and the rest allows for clock skew."""
@@ -34,9 +34,8 @@ def as_of(status: FleetStatus, now: float) -> FleetStatus:
         )
         for node in status.nodes
     ]
-    left = {"state": "waiting", "workers": 0, "waits_for": "run"}
-    jobs = [job.replace(**left) if took_workers and job.state in ("running", "waiting") else job for job in status.jobs]
-    return status.replace(nodes=nodes, jobs=jobs, boards=[], workers_waiting=0)
+    activity = [] if took_workers else status.activity
+    return status.replace(nodes=nodes, activity=activity, boards=[], workers_waiting=0)
 
 
 def merge(statuses: Sequence[FleetStatus], now: float, own: FleetStatus | None = None) -> FleetStatus:
@@ -51,32 +50,10 @@ def merge(statuses: Sequence[FleetStatus], now: float, own: FleetStatus | None =
     )
     merged = as_of(own, now)
     if own.standby and any(not status.of_run for status in others):
-        merged = merged.replace(nodes=[], jobs=[])  # for a standby, these come from the leader's status
+        merged = merged.replace(nodes=[], activity=[])  # for a standby, these come from the leader's status
     for other in others:
         merged = _joined(merged, as_of(other, now), is_current(other, now))
     return merged
-
-
-def with_stored_jobs(status: FleetStatus, stored: Sequence[JobStatus], now: float) -> FleetStatus:
-    """Return the status with its jobs completed and updated from the store.
-
-    A coordinator reports only the jobs that it plays, and the status of one that has ended misses later changes.
-    """
-    reported = {job.name: job for job in status.jobs}
-    is_live = is_current(status, now)
-    jobs = [_checked(reported.pop(job.name), job, is_live) if job.name in reported else job for job in stored]
-    return status.replace(jobs=[*jobs, *reported.values()])
-
-
-def _checked(reported: JobStatus, stored: JobStatus, is_live: bool) -> JobStatus:
-    changes: dict[str, object] = {"games": max(reported.games, stored.games), "rows": max(reported.rows, stored.rows)}
-    changes |= {key: getattr(stored, key) for key in ("gates", "gates_failed", "elo_curve", "rating_share_used")}
-    if stored.games > reported.games:
-        changes["bots"] = stored.bots
-    is_steered = not {"paused", "draining", "drained"}.isdisjoint((reported.state, stored.state))
-    if (stored.is_over and not reported.is_over) or (is_steered and not is_live):
-        changes |= {key: getattr(stored, key) for key in ("state", "workers", "live_games", "problem", "waits_for")}
-    return reported.replace(**changes)
 
 
 def _rank(status: FleetStatus, now: float) -> tuple[float, ...]:
@@ -109,14 +86,14 @@ def _joined(first: FleetStatus, second: FleetStatus, second_is_current: bool) ->
             name = _free_name(node.name, second.pid, set(nodes))
             nodes[name] = node.replace(name=name, own=False)
         names[node.name] = name
-    jobs = {job.name: job for job in first.jobs}
-    for job in second.jobs:
+    jobs = {job.name: job for job in first.activity}
+    for job in second.activity:
         if second_is_current or job.name not in jobs:
             jobs[job.name] = _same_job(jobs[job.name], job) if job.name in jobs else job
     boards = [board.replace(node=names.get(board.node, board.node)) for board in second.boards]
     return first.replace(
         nodes=list(nodes.values()),
-        jobs=list(jobs.values()),
+        activity=list(jobs.values()),
         workers_waiting=first.workers_waiting + second.workers_waiting,
         boards=first.boards or boards,
     )
@@ -145,15 +122,10 @@ def _same_node(first: NodeStatus, second: NodeStatus, pid: int) -> NodeStatus:
     )
 
 
-def _same_job(first: JobStatus, second: JobStatus) -> JobStatus:
-    """Merge the statuses of a job that several `run`s play.
-
-    Each counts all its stored games, but only its own workers.
-    """
-    better = first if first.workers or first.is_over or not second.workers else second
-    return better.replace(
+def _same_job(first: JobActivity, second: JobActivity) -> JobActivity:
+    """Merge the activity of a job that several `run`s play."""
+    return (first if first.workers or not second.workers else second).replace(
         workers=first.workers + second.workers,
-        games=max(first.games, second.games),
-        rows=max(first.rows, second.rows),
+        live_games=first.live_games | second.live_games,
         rejected_nets=first.rejected_nets or second.rejected_nets,
     )

@@ -11,12 +11,12 @@ from pydantic import ValidationError
 from katafleet import __version__
 from katafleet.common import clock
 from katafleet.common.errors import InputError
-from katafleet.coordinator.reporting.merging import is_current, merge
-from katafleet.coordinator.scheduling.machines import REMEMBER_SECONDS
+from katafleet.coordinator.reporting.merging import is_current
 from katafleet.coordinator.status import FleetStatus
+from katafleet.coordinator.workers.machines import REMEMBER_SECONDS
 from katafleet.storage import DamagedObject, Holder, Store
 from katafleet.storage import status as documents
-from katafleet.storage.commits import has_ended
+from katafleet.storage.lanes.commits import has_ended
 
 _QUIET_SECONDS = 5.0
 _MAX_PAUSE_SECONDS = 10.0
@@ -53,7 +53,7 @@ class Publisher:
         Returns the seconds until the next call: more for a large fleet, whose status is large.
         """
         workers = [(worker.phase, worker.net, worker.stalled) for node in status.nodes for worker in node.workers]
-        jobs = [(job.state, job.problem, job.net, job.workers, job.rejected_nets) for job in status.jobs]
+        jobs = [(job.name, job.problem, job.net, job.workers, job.rejected_nets) for job in status.activity]
         nodes = [(node.name, node.state, node.set_aside, node.failures, node.unheard_workers) for node in status.nodes]
         states = status.starting, status.store_problem, workers, jobs, nodes
         if states != self._states or clock.monotonic() > self._due:
@@ -101,14 +101,6 @@ def read_statuses(store: Store) -> tuple[list[FleetStatus], list[str]]:
             key = status.machine, status.pid, status.started_at
             found[key] = max(status, found.get(key, status), key=lambda each: each.time)
     return list(found.values()), unread
-
-
-def read_status(store: Store) -> FleetStatus | None:
-    """Return the merged status of all the store's coordinators, or None if there is none."""
-    statuses, unread = read_statuses(store)
-    if unread and not statuses:
-        raise DamagedObject(unread[0])
-    return merge(statuses, clock.now()).replace(unread=unread) if statuses else None
 
 
 def _read(store: Store, name: str, modified: float | None) -> FleetStatus | None:

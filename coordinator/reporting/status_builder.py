@@ -1,17 +1,16 @@
 """Builds one coordinator's status from its nodes, workers and jobs."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable
 
 from katafleet.common import clock
-from katafleet.coordinator.control.health import Health
-from katafleet.coordinator.control.job_watch import JobView
-from katafleet.coordinator.control.live_workers import LiveWorker, LiveWorkers
-from katafleet.coordinator.nets.feeds import NetFeeds
+from katafleet.coordinator.matches.feeds import NetFeeds
 from katafleet.coordinator.reporting.device_stats import DeviceStats
-from katafleet.coordinator.reporting.matches import bot_scores
-from katafleet.coordinator.scheduling.machines import Machines
-from katafleet.coordinator.status import FleetStatus, JobStatus, NodeStatus
+from katafleet.coordinator.status import FleetStatus, JobActivity, NodeStatus
+from katafleet.coordinator.workers.health import Health
+from katafleet.coordinator.workers.live_workers import LiveWorker, LiveWorkers
+from katafleet.coordinator.workers.machines import Machines
+from katafleet.storage import JobSnapshot
 
 
 class StatusBuilder:
@@ -28,15 +27,15 @@ class StatusBuilder:
     def forget_workers(self) -> None:
         self.device_stats = DeviceStats(self._workers)
 
-    def build(self, before: FleetStatus, views: Mapping[int, JobView], now: float, **changes: object) -> FleetStatus:
-        """Return `before` with current nodes, jobs and boards, and with `changes` to the coordinator's own fields.
+    def build(self, before: FleetStatus, jobs: Iterable[JobSnapshot], now: float, **changes: object) -> FleetStatus:
+        """Return `before` with current nodes, activity and boards, and with `changes` to the coordinator's own fields.
 
         `now` is on the coordinator's clock.
         """
         fleet = {
             "time": clock.now(),
             "nodes": self._nodes(now),
-            "jobs": [self._job(view, now) for view in views.values()],
+            "activity": [self._activity(snapshot, now) for snapshot in jobs],
             "boards": self.device_stats.boards(now),
         }
         return before.replace(**fleet | changes)
@@ -60,40 +59,21 @@ class StatusBuilder:
             for machine in sorted(self._machines, key=lambda machine: machine.name)
         ]
 
-    def _job(self, view: JobView, now: float) -> JobStatus:
-        job, progress = view.job, view.progress
+    def _activity(self, snapshot: JobSnapshot, now: float) -> JobActivity:
+        job = snapshot.job
         workers = [worker for worker in self._workers if worker.job_id == job.id and not worker.parked]
-        playing = {
-            worker.report.lane.lane: worker.live_games for worker in workers if worker.report and worker.has_evaluated
-        }
-        saved = {number: head.saved_games for number, head in progress.lanes.items()}
+        playing = [(it.report.lane.lane, it.live_games) for it in workers if it.report and it.has_evaluated]
         blame, feed = self._health.blame(job.id), self._feeds.get(job.id)
-        announced = (view.net.name, view.net.announced) if view.net else ("", None)
-        responsive = [worker for worker in workers if not self._workers.is_silent(worker, now)]
-        net, net_announced_at = _net_in_play(responsive or workers) if workers else announced
-        return JobStatus(
+        net, net_announced_at = _net_in_play([it for it in workers if not self._workers.is_silent(it, now)] or workers)
+        return JobActivity(
             name=job.name,
-            state="running" if workers and view.state == "waiting" else view.state,
-            problem="" if job.is_over else view.problem or (blame.reason if blame else self._feeds.problem(job.id)),
-            priority=job.spec.priority,
             workers=len(workers),
-            gpu_limit=job.spec.max_gpus,
-            games_wanted=job.spec.games,
-            rows_wanted=job.spec.rows,
-            rows_per_net=job.spec.rows_per_net,
-            commit_seconds=view.fleet.commit_seconds,
-            board_areas=view.board_areas,
-            games=progress.games,
-            rows=progress.rows,
-            live_games=sum((saved | playing).values()),
+            live_games={lane: games for lane, games in playing if lane is not None},
             net=net,
             net_announced_at=net_announced_at,
-            next_net="" if announced[0] == net else announced[0],
+            problem=snapshot.problem or (blame.reason if blame else self._feeds.problem(job.id)),
             rejected_nets=list(feed.rejected) if feed else [],
             nets_rejected=feed.rejections if feed else 0,
-            bots=bot_scores(job.spec.match, progress.tally),
-            parent=job.summary().parent_name,
-            rating_share=job.spec.rate.share if job.spec.rate else None,
         )
 
 

@@ -8,11 +8,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from katafleet.coordinator.cluster import Cluster, Need, Order
-from katafleet.coordinator.control.health import WHOLE_NODE, Health
-from katafleet.coordinator.control.job_watch import JobView
-from katafleet.coordinator.control.live_workers import LiveWorker, LiveWorkers
-from katafleet.coordinator.scheduling.machines import Machine, Machines
 from katafleet.coordinator.scheduling.scheduler import Demand, Placed, Room, make_plan
+from katafleet.coordinator.workers.health import WHOLE_NODE, Health
+from katafleet.coordinator.workers.live_workers import LiveWorker, LiveWorkers
+from katafleet.coordinator.workers.machines import Machine, Machines
+from katafleet.storage import JobSnapshot
 from katafleet.worker.lane.status import LaneSpec
 
 log = logging.getLogger(__name__)
@@ -64,16 +64,17 @@ class Placement:
             self._slots(machine) - len(quarantined.get(machine.node.id, ())) for machine in self._machines.alive()
         )
 
-    def step(self, views: Mapping[int, JobView], stale: set[int], now: float) -> None:
-        """Make a plan and carry it out. No worker is started for a job in `stale`, whose view is out of date."""
+    def step(self, jobs: Mapping[int, JobSnapshot], stale: set[int], now: float) -> None:
+        """Make a plan and carry it out. No worker is started for a job in `stale`, whose snapshot is out of date."""
         self._choose_devices()
         workers = [worker for worker in self._workers if not worker.parked]
         running = Counter(worker.job_id for worker in workers if not worker.leaving)
         # Order a gate just before its parent job. Otherwise, on a single GPU, it would never be played.
         in_turn = sorted(
-            views.values(), key=lambda view: (view.job.spec.parent or view.job.id, not view.job.spec.parent)
+            jobs.values(),
+            key=lambda it: (it.job.spec.parent or it.job.id, not it.job.spec.parent),
         )
-        demands = [self._demand(view, running[view.job.id], now) for view in in_turn]
+        demands = [self._demand(snapshot, running[snapshot.job.id], now) for snapshot in in_turn]
         placed = [Placed(w.name, str(w.job_id), w.node, w.leaving, idle=w.phase == "idle") for w in workers]
         plan = make_plan(self._rooms(), demands, placed, repack=now - self._changed_at > REPACK_SECONDS)
 
@@ -82,10 +83,10 @@ class Placement:
         shares = running + Counter(int(job) for job, _ in plan.start)
         for job, node in plan.start:
             if int(job) not in stale:
-                self._start(views[int(job)], node, shares[int(job)], now)
+                self._start(jobs[int(job)], node, shares[int(job)], now)
         if plan.start or plan.stop:
             self._changed_at = now
-        self._ask_for_nodes({int(job): count for job, count in plan.waiting.items()}, views, shares)
+        self._ask_for_nodes({int(job): count for job, count in plan.waiting.items()}, jobs, shares)
         self._free_parked(now)
 
     def _choose_devices(self) -> None:
@@ -110,24 +111,35 @@ class Placement:
             if machine.node.id not in broken and (slots := self._slots(machine) - parked[machine.node.id]) > 0
         ]
 
-    def _demand(self, view: JobView, running: int, now: float) -> Demand:
-        held_to = running if self._health.is_backing_off(view.job.id, now) else None
-        limits = (view.useful_workers, view.job.spec.max_gpus, self._settings.total_workers, held_to)
+    def _demand(self, snapshot: JobSnapshot, running: int, now: float) -> Demand:
+        held_to = running if self._health.is_backing_off(snapshot.job.id, now) else None
+        limits = (snapshot.useful_workers, self._gpu_limit(snapshot), self._settings.total_workers, held_to)
         workers = min((limit for limit in limits if limit is not None), default=None)
-        return Demand(str(view.job.id), workers, view.job.spec.priority, self._accelerators(view))
+        return Demand(str(snapshot.job.id), workers, snapshot.priority, self._accelerators(snapshot))
 
-    def _accelerators(self, view: JobView) -> tuple[str, ...] | None:
+    def _gpu_limit(self, snapshot: JobSnapshot) -> int | None:
+        """Return our part of a job's GPU limit. Every `run` of a job would play its gate, which needs few GPUs."""
+        job = snapshot.job
+        if not (job.is_run and job.spec.parent and job.spec.max_gpus):
+            return job.spec.max_gpus
+        ours = [worker for worker in self._workers if worker.job_id == job.id]
+        holders = {worker.report.lane.holder for worker in ours if worker.report}
+        elsewhere = sum(bool(it.open_tickets) and it.holder not in holders for it in snapshot.progress.held_lanes())
+        return max(job.spec.max_gpus - elsewhere, min(job.spec.max_gpus, sum(it.phase != "idle" for it in ours)))
+
+    def _accelerators(self, snapshot: JobSnapshot) -> tuple[str, ...] | None:
         """Return the accelerator types that the job is limited to. The limit is ignored on one machine, and on CPUs."""
         if self._settings.on_gpus is None:
-            return view.fleet.accelerators
-        if view.fleet.accelerators and view.job.id not in self._logged_no_choice:
-            self._logged_no_choice.add(view.job.id)
+            return snapshot.fleet.accelerators
+        if snapshot.fleet.accelerators and snapshot.job.id not in self._logged_no_choice:
+            self._logged_no_choice.add(snapshot.job.id)
             log.info(
-                "the key accelerators chooses among a cluster's GPUs, so here it does not apply to %s", view.job.name
+                "the key accelerators chooses among a cluster's GPUs, so here it does not apply to %s",
+                snapshot.job.name,
             )
         return None
 
-    def _start(self, view: JobView, node_id: str, share: int, now: float) -> None:
+    def _start(self, snapshot: JobSnapshot, node_id: str, share: int, now: float) -> None:
         machine = self._machines.get(node_id)
         assert machine is not None
         cores = machine.node.cores / (machine.node.gpus if self._on_gpus else self._cpu_slots)
@@ -137,12 +149,12 @@ class Placement:
             cpu_slot = next(slot for index in range(len(taken) + 1) if (slot := f"cpu{index}") not in taken)
         spec = LaneSpec(
             store_url=self._store_url,
-            job_id=view.job.id,
+            job_id=snapshot.job.id,
             backend=self._settings.backend,
             cores=max(1, int(cores)),
             workers=share,
             node=machine.name,
-            job_uid=view.job.uid,
+            job_uid=snapshot.job.uid,
         )
         order = Order(
             name=secrets.token_hex(6),
@@ -154,23 +166,23 @@ class Placement:
         )
         link = self._cluster.start(order)
         self._workers.add(
-            LiveWorker(order.name, view.job.id, node_id, link, now, now, view.fleet.hang_seconds, cpu_slot)
+            LiveWorker(order.name, snapshot.job.id, node_id, link, now, now, snapshot.fleet.hang_seconds, cpu_slot)
         )
         self._machines.note_change(node_id, now)
 
-    def _ask_for_nodes(self, waiting: dict[int, int], views: Mapping[int, JobView], shares: Counter[int]) -> None:
+    def _ask_for_nodes(self, waiting: dict[int, int], jobs: Mapping[int, JobSnapshot], shares: Counter[int]) -> None:
         if not self._cluster.may_grow:
             return
         needs: Counter[Need] = Counter()
         for job_id, count in waiting.items():
-            view = views[job_id]
-            if view.job.spec.games and not (view.job.spec.max_gpus or self._settings.total_workers):
-                count = min(count, math.ceil(view.games_left / GAMES_PER_NEW_WORKER) - shares[job_id])
-            accelerators = self._accelerators(view)
+            snapshot = jobs[job_id]
+            if snapshot.games_left is not None and not (snapshot.job.spec.max_gpus or self._settings.total_workers):
+                count = min(count, math.ceil(snapshot.games_left / GAMES_PER_NEW_WORKER) - shares[job_id])
+            accelerators = self._accelerators(snapshot)
             needs[Need(self._on_gpus or accelerators is not None, accelerators)] += max(0, count)
             if not shares[job_id] and job_id not in self._logged_waiting:
                 kind = " or ".join(accelerators or ["GPU" if self._on_gpus else "CPU"])
-                log.info("%s waits for a node with a free %s", view.job.name, kind)
+                log.info("%s waits for a node with a free %s", snapshot.job.name, kind)
         self._logged_waiting = {job_id for job_id in waiting if not shares[job_id]}
         self.waiting = needs.total()
         self._cluster.set_demand(dict(needs))

@@ -76,7 +76,7 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: "{{ $labels.job_name }} waits at its row cap while candidates fail their gate."
-            description: It makes no rows until a net passes. `katafleet status` gives the scores.
+            description: It makes no rows until its next candidate has had its gate. `katafleet status` gives the scores.
 
         - alert: KatafleetJobBlocked
           expr: katafleet_job_blocked == 1

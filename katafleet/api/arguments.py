@@ -3,18 +3,19 @@
 import operator
 import os
 from collections.abc import Sequence
-from typing import SupportsIndex, TypeAlias
+from typing import Any, SupportsIndex, TypeAlias
 
 from katafleet.common.errors import InputError
+from katafleet.coordinator.jobs.options import JobOptions
 
 Location: TypeAlias = str | os.PathLike[str]
 """A path, a URL or a preset's name."""
+Configs: TypeAlias = Location | Sequence[Location]
+"""A config file or a preset, or several, of which the later ones override the earlier."""
 
 MAX_SEED = 2**63 - 1
 MAX_PRIORITY = 1_000_000
 MAX_WORKERS = 10_000
-GATE_WIN_PROP = 0.5
-RATE_SHARE = 0.05
 JOIN_ROWS = 20_000
 MAX_JOIN_ROWS = 500_000
 """The largest joined file. KataGo's shuffler holds a whole file in memory, at 8 kB a row."""
@@ -43,3 +44,21 @@ def whole_number(flag: str, value: object, within: tuple[int, int] | None = None
     if within and not within[0] <= number <= within[1]:
         raise InputError(f"{flag} is {number}: give a number from {within[0]:,} to {within[1]:,}")
     return number
+
+
+def job_options(**given: Any) -> JobOptions:
+    """Validate the API's arguments about a job, which have the names of `JobOptions`, and return them as plain data."""
+    ranges = {"priority": (-MAX_PRIORITY, MAX_PRIORITY), "seed": (0, MAX_SEED)}
+    for name, value in given.items():
+        if name == "overrides":
+            given[name] = override_texts(value)
+        elif value is None or (name, value) == ("gate", False):
+            continue
+        elif name in ("config", "gate", "rate_config"):
+            paths = [value] if isinstance(value, str | os.PathLike) else value
+            given[name] = [os.fspath(path) for path in paths] or None
+        elif name == "model":
+            given[name] = os.fspath(value)
+        elif name in ranges or (name in ("games", "rows", "rows_per_net", "gpus") and value != "all"):
+            given[name] = whole_number(f"--{name.replace('_', '-')}", value, ranges.get(name))
+    return JobOptions(**given)

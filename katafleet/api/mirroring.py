@@ -8,9 +8,9 @@ from pathlib import Path
 from katafleet.api.arguments import JOIN_ROWS, MAX_JOIN_ROWS, Location, whole_number
 from katafleet.common.errors import InputError
 from katafleet.storage import open_store
-from katafleet.storage.job_record import MAX_AMOUNT
-from katafleet.storage.mirror import Mirror, open_mirror
-from katafleet.storage.mirror_report import MirrorReport
+from katafleet.storage.mirror.mirror import Mirror, open_mirror
+from katafleet.storage.mirror.report import MirrorReport
+from katafleet.storage.records.job import MAX_AMOUNT
 
 
 def sync(

@@ -13,13 +13,14 @@ import tempfile
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import asdict
 from typing import IO, Any
 
-from katafleet.api.arguments import MAX_SEED, MAX_WORKERS, Location, override_texts, whole_number
+from katafleet.api.arguments import MAX_WORKERS, Configs, Location, job_options, whole_number
 from katafleet.common.children import python_command
 from katafleet.common.errors import InputError, KatafleetError
 from katafleet.configs import DEFAULT_PRESET
-from katafleet.coordinator.run_summary import RunSummary
+from katafleet.coordinator.playing.run_summary import RunSummary
 from katafleet.storage import DamagedObject, StoreUnavailable
 
 log = logging.getLogger("katafleet")
@@ -32,7 +33,7 @@ _OUTPUT_BYTES_SHOWN = 2000
 def run(
     store: Location,
     *,
-    config: Location = DEFAULT_PRESET,
+    config: Configs = DEFAULT_PRESET,
     overrides: Sequence[str] = (),
     model: Location | None = None,
     random_if_empty: bool = False,
@@ -45,27 +46,45 @@ def run(
     dashboard: str | None = None,
     stop: threading.Event | None = None,
     name: str | None = None,
+    rows: int | None = None,
+    rows_per_net: int | None = None,
+    gate: Configs | None = None,
+    gate_win_prop: float | None = None,
+    rate: bool = False,
+    rate_config: Configs | None = None,
+    rate_share: float | None = None,
+    positions_on_nodes: bool = False,
 ) -> RunSummary:
-    """Play one job until it has `games` games or `stop` is set. The same call resumes an unfinished job.
+    """Play one job until it has its `games` or `rows`, or `stop` is set. The same call resumes an unfinished job.
 
     A job with a `name` is played only once, however often the call is repeated. An exception in the calling thread,
     such as `KeyboardInterrupt`, propagates once the live games are saved.
     """
-    request = {
+    job = job_options(
+        config=config,
+        overrides=overrides,
+        positions_on_nodes=bool(positions_on_nodes),
+        model=model,
+        games=games,
+        rows=rows,
+        rows_per_net=rows_per_net,
+        seed=seed,
+        gate=gate,
+        gate_win_prop=gate_win_prop,
+        rate=bool(rate) or None,
+        rate_config=rate_config,
+        rate_share=rate_share,
+    )
+    where = {
         "store": os.fspath(store),
-        "config": os.fspath(config),
-        "overrides": override_texts(overrides),
-        "model": None if model is None else os.fspath(model),
-        "random_if_empty": bool(random_if_empty),
-        "games": whole_number("--games", games),
-        "seed": whole_number("--seed", seed, (0, MAX_SEED)),
         "backend": backend,
         "workers": whole_number("--workers", workers, (1, MAX_WORKERS)),
         "address": address,
         "no_ray": bool(no_ray),
         "dashboard": dashboard,
-        "name": name,
+        "random_if_empty": bool(random_if_empty),
     }
+    request = {"name": name, "job": asdict(job), "where": where}
     with tempfile.TemporaryFile() as output:
         child = _Child(request, output)
         try:

@@ -10,9 +10,10 @@ from contextlib import nullcontext, suppress
 
 from katafleet.common.errors import KatafleetError
 from katafleet.common.logs import LOGGER
-from katafleet.configs import load_config
-from katafleet.coordinator.hosts.signals import StopRequest, stop_request
-from katafleet.coordinator.run import RunRequest, play_job
+from katafleet.coordinator.jobs.drafts import new_draft
+from katafleet.coordinator.jobs.options import JobOptions
+from katafleet.coordinator.playing.run import RunOptions, play_job
+from katafleet.coordinator.playing.signals import StopRequest, stop_request
 
 
 class _Caller(logging.Handler):
@@ -51,8 +52,8 @@ def main() -> None:
     try:
         with stop_request() as stop:  # Slurm and systemd signal every process
             threading.Thread(target=await_stop, args=[stop], name="caller", daemon=True).start()
-            config = load_config(fields.pop("config"), fields.pop("overrides"))
-            summary = play_job(RunRequest(config, **fields), nullcontext(stop), nullcontext(lambda status, view: None))
+            draft, where = new_draft(fields["name"], JobOptions(**fields["job"])), RunOptions(**fields["where"])
+            summary, _ = play_job(draft, where, nullcontext(stop), nullcontext(lambda status, snapshot: None))
         caller.send(summary=dataclasses.asdict(summary))
     except KatafleetError as error:
         caller.send(error=str(error), kinds=[kind.__name__ for kind in type(error).__mro__])

@@ -17,7 +17,7 @@ A_DAY = 86_400
 
 
 def bench(
-    config: ConfigOption = DEFAULT_PRESET,
+    config: ConfigOption = None,
     overrides: SetOption = None,
     model: Annotated[Path | None, typer.Option(metavar="NET", help="A net file. Default: a tiny random net.")] = None,
     backend: BackendOption = "auto",
@@ -42,11 +42,12 @@ def bench(
     from katafleet.nn import DEFAULT_ARCHITECTURE, choose_backend, random_net, read_net
 
     overrides = [*(MIDDLE_GAME if middle_game else ()), *(overrides or ())]
-    configs = {config: load_config(config, overrides)}
-    configs |= {changes: load_config(config, [*overrides, *split_overrides(changes)]) for changes in versus or ()}
-    configs[config].log_notices()
+    files = config or [DEFAULT_PRESET]
+    configs = {(base := " with ".join(files)): load_config(files, overrides)}
+    configs |= {changes: load_config(files, [*overrides, *split_overrides(changes)]) for changes in versus or ()}
+    configs[base].log_notices()
     choices = {label: choose_backend(backend, settings.evaluator) for label, settings in configs.items()}
-    log.info(f"back end: {choices[config].name} on {choices[config].device} ({choices[config].reason})")
+    log.info(f"back end: {choices[base].name} on {choices[base].device} ({choices[base].reason})")
     if not model:
         log.info("no --model given: measuring a tiny random net")
     net = read_net(model) if model else random_net(DEFAULT_ARCHITECTURE, 0)

@@ -11,7 +11,7 @@ from katafleet.options import BackendOption, ConfigOption, JsonOption, SetOption
 
 
 def doctor(
-    config: ConfigOption = DEFAULT_PRESET,
+    config: ConfigOption = None,
     overrides: SetOption = None,
     model: Annotated[
         Path | None, typer.Option(metavar="NET", help="The net to self-check. Default: a tiny random net.")
@@ -31,7 +31,7 @@ def doctor(
     from katafleet.nn import DEFAULT_ARCHITECTURE, check_backend_name, random_net, read_net
 
     check_backend_name(backend)
-    settings = load_config(config, overrides or ())
+    settings = load_config(config or DEFAULT_PRESET, overrides or ())
     net = read_net(model) if model else random_net(DEFAULT_ARCHITECTURE)
     findings = []
     for finding in run_checks(settings, net, backend, store, address):

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from katafleet.api.arguments import GATE_WIN_PROP
 from katafleet.common.logs import FILE_ONLY, log_to_file, new_log_name
+from katafleet.coordinator.jobs.options import GATE_WIN_PROP
 from katafleet.katago_options import ConfigFiles, Overrides, add_katago_command, katago_option, load_katago_config
 from katafleet.options import BackendOption, NoRayOption
 
@@ -49,11 +49,11 @@ def gatekeeper(
     no_ray: NoRayOption = False,
 ) -> None:
     """Test new nets against the last accepted one. Takes the flags of `katago gatekeeper`."""
-    from katafleet.coordinator.hosts.signals import stop_request
-    from katafleet.coordinator.matches.gatekeeper import GateFolders, Gatekeeper
-    from katafleet.coordinator.matches.net_folders import NetFolder
     from katafleet.coordinator.matches.specs import check_share
-    from katafleet.coordinator.run import RunRequest
+    from katafleet.coordinator.playing.gatekeeper import GateFolders, Gatekeeper
+    from katafleet.coordinator.playing.net_folders import NetFolder
+    from katafleet.coordinator.playing.run import RunOptions
+    from katafleet.coordinator.playing.signals import stop_request
     from katafleet.nn.choice import check_backend_name
 
     loaded = load_katago_config(config, override_config, "gatekeeper")
@@ -69,8 +69,8 @@ def gatekeeper(
     folders.prepare()
     records.make()
     log_to_file(records.path / new_log_name())
-    request = RunRequest(loaded, str(records.path), backend=backend, no_ray=no_ray)
-    keeper = Gatekeeper(request, folders, share, rejects_old=not no_autoreject_old_models, report=_print_verdict)
+    where = RunOptions(str(records.path), backend, no_ray=no_ray)
+    keeper = Gatekeeper(loaded, where, folders, share, rejects_old=not no_autoreject_old_models, report=_print_verdict)
     with stop_request() as stop:
         keeper.run(stop, quit_when_idle=quit_if_no_nets_to_test)
 

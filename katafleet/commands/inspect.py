@@ -17,7 +17,9 @@ def inspect(
     positions: Annotated[Path, typer.Argument(metavar="POSITIONS.jsonl", help="One position a line; - for stdin.")],
     model: Annotated[Path | None, typer.Option(metavar="NET", help="Add this net's evaluation.")] = None,
     backend: BackendOption = "auto",
-    config: Annotated[str | None, typer.Option(metavar="CFG", help="A KataGo .cfg file or a preset's name.")] = None,
+    config: Annotated[
+        list[str] | None, typer.Option(metavar="CFG", help="A KataGo .cfg file or a preset's name. May be repeated.")
+    ] = None,
     overrides: SetOption = None,
     visits: Annotated[int | None, typer.Option(min=1, max=1_000_000, help="Add a search of this many visits.")] = None,
 ) -> None:

@@ -35,21 +35,20 @@ def match(
     as_json: JsonOption = False,
 ) -> None:
     """Play bots against each other. Takes the flags of `katago match`."""
-    from katafleet.coordinator.hosts.signals import stop_request
-    from katafleet.coordinator.matches.playing import play_match
     from katafleet.coordinator.matches.specs import read_match
-    from katafleet.coordinator.run import RunRequest
+    from katafleet.coordinator.playing.match import play_match
+    from katafleet.coordinator.playing.run import RunOptions
+    from katafleet.coordinator.playing.signals import stop_request
 
     ready = read_match(load_katago_config(config, override_config, "match"))
     if log_file:
         log_to_file(user_path(log_file))
     if not sgf_output_dir:
         log.warning("with no -sgf-output-dir, no record is kept and a stopped match cannot resume")
-    request = RunRequest(ready.config, sgf_output_dir, seed=seed, backend=backend, no_ray=no_ray)
     with stop_request() as stop:
-        summary, job = play_match(ready, request, stop)
-    if job.broken_net:
-        raise KatafleetError(f"the net of {job.broken_net.name} cannot play: {job.broken_net.reason}. Give it another")
+        summary, snapshot = play_match(ready, RunOptions(sgf_output_dir, backend, no_ray=no_ray), stop, seed)
+    if broken := snapshot.job.broken_net:
+        raise KatafleetError(f"the net of {broken.name} cannot play: {broken.reason}. Give it another")
     print(json.dumps(dataclasses.asdict(summary), default=dict) if as_json else summary.text())
 
 

@@ -8,19 +8,33 @@ import typer
 
 from katafleet.api.arguments import MAX_SEED, MAX_WORKERS
 from katafleet.configs import DEFAULT_PRESET
-from katafleet.options import DEFAULT_STORE, BackendOption, JsonOption, NoRayOption, SetOption, StoreOption
+from katafleet.coordinator.jobs.options import JobOptions
+from katafleet.options import (
+    DEFAULT_STORE,
+    BackendOption,
+    ConfigOption,
+    GateOption,
+    JsonOption,
+    NoRayOption,
+    PositionsOnNodesOption,
+    RateConfigOption,
+    RateOption,
+    RateShareOption,
+    RowCapOption,
+    RowsOption,
+    SetOption,
+    StoreOption,
+    WinPropOption,
+)
 
 if TYPE_CHECKING:
-    from katafleet.coordinator.run import RunRequest
+    from katafleet.coordinator.playing.run import RunOptions
 
 TRIAL_GAMES = 32
 
 
 def run(
-    config: Annotated[
-        str | None,
-        typer.Option(metavar="CFG", help=f"A KataGo .cfg file, or a preset's name. Default: {DEFAULT_PRESET}."),
-    ] = None,
+    config: ConfigOption = None,
     overrides: SetOption = None,
     model: Annotated[
         str | None,
@@ -38,6 +52,14 @@ def run(
             help=f"Games to play. Default: {TRIAL_GAMES} with the default config, else until stopped.",
         ),
     ] = None,
+    rows: RowsOption = None,
+    rows_per_net: RowCapOption = None,
+    gate: GateOption = None,
+    gate_win_prop: WinPropOption = None,
+    rate: RateOption = False,
+    rate_config: RateConfigOption = None,
+    rate_share: RateShareOption = None,
+    positions_on_nodes: PositionsOnNodesOption = False,
     backend: BackendOption = "auto",
     workers: Annotated[
         int | None,
@@ -76,30 +98,33 @@ def run(
     as_json: JsonOption = False,
 ) -> None:
     """Play one job from start to end. The same command resumes an unfinished job."""
-    from katafleet.configs import load_config
-    from katafleet.coordinator.run import RunRequest
+    from katafleet.coordinator.playing.run import RunOptions
 
-    request = RunRequest(
-        config=load_config(DEFAULT_PRESET if config is None else config, overrides or ()),
-        store=store,
+    is_trial = config in (None, [DEFAULT_PRESET]) and rows is None
+    job = JobOptions(
+        config=config,
+        overrides=overrides or [],
+        positions_on_nodes=positions_on_nodes,
         model=model,
-        games=games or (TRIAL_GAMES if config in (None, DEFAULT_PRESET) else None),
+        games=games or (TRIAL_GAMES if is_trial else None),
+        rows=rows,
+        rows_per_net=rows_per_net,
         seed=seed,
-        backend=backend,
-        workers=workers,
-        address=address,
-        no_ray=no_ray,
-        dashboard=dashboard,
-        name=name,
+        gate=gate,
+        gate_win_prop=gate_win_prop,
+        rate=rate or None,
+        rate_config=rate_config,
+        rate_share=rate_share,
     )
-    play(request, as_json)
+    play(name, job, RunOptions(store, backend, workers, address, no_ray, dashboard), as_json)
 
 
-def play(request: "RunRequest", as_json: bool = False) -> None:
+def play(name: str | None, job: JobOptions, where: "RunOptions", as_json: bool) -> None:
     """Play a job in this process until it ends or a signal stops it, showing progress, and print its summary."""
-    from katafleet.coordinator.hosts.signals import stop_request
-    from katafleet.coordinator.reporting.progress import progress_display
-    from katafleet.coordinator.run import play_job
+    from katafleet.coordinator.jobs.drafts import new_draft
+    from katafleet.coordinator.playing.progress import progress_display
+    from katafleet.coordinator.playing.run import play_job
+    from katafleet.coordinator.playing.signals import stop_request
 
-    summary = play_job(request, stop_request(), progress_display())
+    summary, _ = play_job(new_draft(name, job), where, stop_request(), progress_display())
     print(json.dumps(dataclasses.asdict(summary)) if as_json else summary.text())

@@ -7,7 +7,8 @@ import typer
 from katafleet.commands.run import play
 from katafleet.common.errors import InputError
 from katafleet.common.paths import user_path
-from katafleet.katago_options import ConfigFiles, Overrides, add_katago_command, katago_option, load_katago_config
+from katafleet.coordinator.jobs.options import JobOptions
+from katafleet.katago_options import ConfigFiles, Overrides, add_katago_command, katago_option, katago_overrides
 from katafleet.options import BackendOption, JsonOption, NoRayOption
 
 
@@ -28,20 +29,12 @@ def selfplay(
     as_json: JsonOption = False,
 ) -> None:
     """Play selfplay as `run` does, with the flags of `katago selfplay`, for KataGo's training scripts."""
-    from katafleet.coordinator.run import RunRequest
+    from katafleet.coordinator.playing.run import RunOptions
 
     if not models_dir.startswith("s3://") and not (models_dir and user_path(models_dir).is_dir()):
         raise InputError(f"-models-dir {models_dir} is not a folder: correct it, or make it empty to play a random net")
-    request = RunRequest(
-        config=load_katago_config(config, override_config, "selfplay"),
-        store=output_dir,
-        model=models_dir,
-        random_if_empty=True,
-        games=max_games_total,
-        backend=backend,
-        no_ray=no_ray,
-    )
-    play(request, as_json)
+    job = JobOptions(config, katago_overrides(override_config), model=models_dir, games=max_games_total)
+    play(None, job, RunOptions(output_dir, backend, no_ray=no_ray, random_if_empty=True), as_json)
 
 
 def register(app: typer.Typer) -> None:

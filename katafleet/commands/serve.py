@@ -25,6 +25,6 @@ def serve(
     ] = None,
 ) -> None:
     """Play the store's submitted jobs on a Ray cluster, until stopped."""
-    from katafleet.coordinator.serve import serve_store
+    from katafleet.coordinator.playing.serve import serve_store
 
     serve_store(store, address=address, backend=backend, cpu_workers=workers, dashboard_address=dashboard)

@@ -14,7 +14,7 @@ from katafleet.api.arguments import JOIN_ROWS
 from katafleet.options import JsonOption
 
 if TYPE_CHECKING:
-    from katafleet.storage.mirror_report import MirrorReport
+    from katafleet.storage.mirror.report import MirrorReport
 
 SHUFFLER_MIN_ROWS = 250_000
 INTERVAL = 5.0

@@ -11,7 +11,7 @@ from katafleet.options import ConfigOption, JsonOption, SetOption
 
 
 def tune(
-    config: ConfigOption = DEFAULT_PRESET,
+    config: ConfigOption = None,
     overrides: SetOption = None,
     model: Annotated[Path | None, typer.Option(metavar="NET", help="A net of the shape that you will play.")] = None,
     seconds: Annotated[float, typer.Option(min=0.1, max=3600, help="How long to measure each candidate.")] = 10,
@@ -23,5 +23,5 @@ def tune(
     """Time this device's back ends and settings, and save the fastest valid choice for `--backend auto`."""
     from katafleet.tuning import tune_device
 
-    tuning = tune_device(config, overrides or (), model, seconds, exhaustive)
+    tuning = tune_device(config or [DEFAULT_PRESET], overrides or (), model, seconds, exhaustive)
     print(json.dumps(tuning.report()) if as_json else tuning.text())

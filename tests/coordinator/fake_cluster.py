@@ -12,7 +12,7 @@ from katafleet.configs import load_config
 from katafleet.coordinator.cluster import Found, Node, Report, WorkerLost
 from katafleet.coordinator.control.core import Coordinator
 from katafleet.coordinator.dashboard.overview import build_overview
-from katafleet.coordinator.reporting.events import EventLog
+from katafleet.coordinator.events import EventLog
 from katafleet.coordinator.reporting.store_reading import StoreReader
 from katafleet.coordinator.scheduling.placement import Settings
 from katafleet.storage import Jobs, JobSpec, ProgressReader, open_store
@@ -116,9 +116,9 @@ class FakeCluster:
 class Serving:
     """A coordinator that runs on the fake clock until it is stopped or killed."""
 
-    def __init__(self, fleet):
+    def __init__(self, fleet, cluster, run):
         self._clock, before = fleet.clock, list(fleet.clock.timers)
-        self.coordinator = Coordinator(fleet.store, fleet.cluster, Settings(), EventLog())
+        self.coordinator = Coordinator(fleet.store, cluster, Settings(), EventLog(), run and (run.id, None))
         self._loop = clock.repeat("serve", self.coordinator.step)
         self._timers = [timer for timer in fleet.clock.timers if timer not in before]
 
@@ -138,8 +138,9 @@ class FakeFleet:
         self.url, self.store = url, open_store(url, create=True)
         self.jobs = Jobs(self.store)
 
-    def serve(self):
-        return Serving(self)
+    def serve(self, run=None, cluster=None):
+        """Start the coordinator of `serve`, or that of a `run` of this job."""
+        return Serving(self, cluster or self.cluster, run)
 
     def submit(self, name, keys=None, **spec):
         config = load_config("quick", [f"{key}={value}" for key, value in (KEYS | (keys or {})).items()])
@@ -177,7 +178,7 @@ class FakeFleet:
 def fake_fleet(fake_clock, monkeypatch):
     """Every store that is opened, by commands too, is the fleet's one, which is in memory."""
     store = MemoryStore()
-    monkeypatch.setattr("katafleet.storage.opening.connect", lambda url: store)
+    monkeypatch.setattr("katafleet.storage.backends.opening.connect", lambda url: store)
     monkeypatch.setattr("katafleet.worker.lane.engine_host.EngineHost", FakeEngineHost)
     monkeypatch.setattr("katafleet.worker.lane.committer.pack_batch", pack_fake_batch)
     return FakeFleet(fake_clock, store.url)

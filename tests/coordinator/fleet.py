@@ -4,8 +4,9 @@ import json
 import re
 from collections import Counter
 
+from katafleet.common import clock
 from katafleet.configs import load_config
-from katafleet.coordinator.reporting.published import read_status
+from katafleet.coordinator.reporting.store_reading import StoreReader
 from katafleet.nn import net_bytes, random_net
 from katafleet.storage import Jobs, JobSpec, ProgressReader, connect, open_store
 from tests.coordinator.clusters import wait_for
@@ -60,6 +61,10 @@ def verified(url):
     assert (report["problems"], report["duplicate_games"]) == ([], 0)
     assert list(game_hashes(url).values()) == [1] * report["games"]
     return report
+
+
+def read_status(store):
+    return StoreReader(store).read().status(clock.now())
 
 
 class Observer:

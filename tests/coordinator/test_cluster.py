@@ -6,6 +6,7 @@ import signal
 import pytest
 
 from katafleet import __version__
+from katafleet.storage import reconcile
 from tests.coordinator.clusters import MI300X, Katafleet, RayOnLoopback, is_running, wait_for, workers_under
 from tests.coordinator.fleet import Observer, game_hashes, set_flags, verified
 from tests.support import katafleet
@@ -49,8 +50,8 @@ def test_jobs_get_the_gpus_that_ray_labels_and_free_them_when_they_end(cluster, 
         assert accelerators(fleet.wait_until_playing(amd, 2)) == [MI300X] * 2
         assert accelerators(fleet.wait_until_playing(nvidia, 1)) == ["H100"]
         fleet.wait_for_more_games(amd)
-        fleet.jobs.set_state(nvidia.id, "paused")
-        fleet.jobs.set_state(amd.id, "cancelled")
+        reconcile(fleet.store, nvidia.id, "paused")
+        reconcile(fleet.store, amd.id, "cancelled")
         wait_for(lambda: not cluster.workers(), "the GPUs to be freed")
     assert fleet.progress(nvidia).saved_games
     assert len(game_hashes(fleet.url, amd.folder)) == fleet.progress(amd).games

@@ -1,17 +1,19 @@
 """Jobs that have ended, or that a killed worker left, as later commands meet them."""
 
 import time
+from unittest.mock import patch
 
 import pytest
 
+import katafleet
 from katafleet.common.errors import InputError
 from katafleet.coordinator.control.job_watch import JobWatch
-from katafleet.coordinator.jobs import cancel_job, describe_jobs
-from katafleet.coordinator.reporting.progress import describe
-from katafleet.coordinator.resuming import job_for
-from katafleet.coordinator.status import FleetStatus, JobStatus, NodeStatus, WorkerStatus
-from katafleet.storage import DamagedObject, Holder, Jobs, JobSpec, JobSummaries, keys
-from katafleet.storage.mirror import open_mirror
+from katafleet.coordinator.playing.progress import describe
+from katafleet.coordinator.reporting.store_reading import StoreReader
+from katafleet.coordinator.status import FleetStatus, JobActivity, NodeStatus, WorkerStatus
+from katafleet.storage import DamagedObject, Holder, JobReader, Jobs, JobSpec, announce_net, keys, reconcile
+from katafleet.storage.mirror.mirror import open_mirror
+from tests.coordinator.test_resuming import job_for
 from tests.storage.doubles import (
     CONFIG_TEXT,
     LAPSED,
@@ -19,20 +21,29 @@ from tests.storage.doubles import (
     HookedStore,
     MemoryStore,
     die_before_publishing,
+    force_state,
+    match_spec,
     new_job,
+    new_match,
     published,
 )
 
 
 def store_with_ended_jobs(count):
     store = MemoryStore()
-    first = Jobs(store).set_state(new_job(store).id, "finished")
+    first = force_state(store, new_job(store).id, "finished")
     for number in range(2, count + 1):
-        job = first.model_copy(update={"id": number, "spec": first.spec.model_copy(update={"name": f"job{number}"})})
+        spec = match_spec(f"job/gate-{number}", 9, required_share=0.5, parent=1) if number % 2 else first.spec
+        job = first.replace(id=number, spec=spec if spec.match else spec.replace(name=f"job{number}"))
         store.put(keys.job_record(number, job.revision), job.to_bytes())
         store.put(keys.rows_file(job.folder, "net", "0A"), b"")
-    JobSummaries(store, save=True).read()
+    JobWatch(store).refresh()
     return store
+
+
+def list_jobs(store):
+    with patch("katafleet.api.fleet.open_store", lambda url: store):
+        return katafleet.list_jobs(store.url)
 
 
 @pytest.mark.parametrize(
@@ -41,9 +52,10 @@ def store_with_ended_jobs(count):
         lambda store: job_for(store, JobSpec(config_text=CONFIG_TEXT)),
         lambda store: new_job(store, "another"),
         lambda store: JobWatch(store).refresh(),
-        lambda store: JobSummaries(store).read(),
+        lambda store: StoreReader(store).read(),
+        list_jobs,
     ],
-    ids=["run", "job submit", "serve", "status"],
+    ids=["run", "job submit", "serve", "status", "job list"],
 )
 def test_a_start_costs_the_same_however_many_jobs_have_ended(start):
     def requests(jobs):
@@ -54,6 +66,32 @@ def test_a_start_costs_the_same_however_many_jobs_have_ended(start):
     assert requests(60) == requests(120)
 
 
+def test_the_cache_of_ended_jobs_gives_what_their_records_and_commits_do():
+    store = MemoryStore()
+    for job in (new_job(store, games=3, model="/nets", priority=2), new_match(store, games=6, required_share=0.5)):
+        announce_net(store, job.id, "net", b"weights")
+        FakeWorker(store, job).drain()
+        reconcile(store, job.id)
+    cached = list_jobs(store)
+    store.delete(keys.ENDED_JOBS)
+    assert (cached, [it.state for it in cached], cached[1].verdict) == (list_jobs(store), ["finished"] * 2, "passed")
+
+
+def test_readers_never_write(tmp_path):
+    store, requests = MemoryStore(), []
+    job = new_job(store, games=2)
+    die_before_publishing(store, job, 2, LAPSED)
+    force_state(store, job.id, "cancelled")
+    FakeWorker(store, new_job(store, "done", games=2)).drain()
+    hooked = HookedStore(store, requests.append)
+    StoreReader(hooked).read()
+    with patch("katafleet.api.fleet.open_store", lambda url: hooked), open_mirror(hooked, tmp_path) as mirror:
+        assert [katafleet.show_job("", it.name).state for it in list_jobs(hooked)] == ["cancelled", "active"]
+        assert katafleet.wait("", "job").state == "cancelled"
+        mirror.update()
+    assert set(requests) == {"get", "exists", "list", "folders"}
+
+
 @pytest.mark.parametrize("revision", [1, 2])
 @pytest.mark.parametrize("damage", [None, b'{"format":1,'])
 @pytest.mark.parametrize("cached", [True, False])
@@ -61,7 +99,7 @@ def test_a_damaged_record_of_an_old_job_blocks_no_other(tmp_path, revision, dama
     store = MemoryStore()
     old = new_job(store, "old", games=2)
     FakeWorker(store, old).drain()
-    cancel_job(store, old)
+    reconcile(store, old.id, "cancelled")
     new = new_job(store, "new", games=3)
     key = keys.job_record(old.id, revision)
     store.delete(key) if damage is None else store.put(key, damage)
@@ -71,8 +109,8 @@ def test_a_damaged_record_of_an_old_job_blocks_no_other(tmp_path, revision, dama
     FakeWorker(store, new).drain()
     watch = JobWatch(store)
     watch.refresh()
-    assert watch.views[new.id].state == "finished"
-    assert describe_jobs(store)[-1].games == 3
+    assert watch.jobs[new.id].state == "finished"
+    assert list_jobs(store)[-1].games == 3
     assert new_job(store, "third").id == 3
     assert job_for(store, JobSpec(config_text=CONFIG_TEXT))[0].id == 4
     with open_mirror(store, tmp_path) as mirror:
@@ -93,8 +131,8 @@ def test_a_run_with_other_settings_publishes_what_the_killed_one_committed():
 
 def progress_of_idle_worker(store, job):
     node = NodeStatus(name="node", state="alive", workers=[WorkerStatus(job="job", gpu="0", phase="waiting")])
-    status = FleetStatus(time=0, started_at=0, store="", jobs=[JobStatus(name="job", state="running")], nodes=[node])
-    return describe(status, JobWatch(store, job.id).views[job.id])
+    status = FleetStatus(time=0, started_at=0, store="", activity=[JobActivity(name="job", workers=1)], nodes=[node])
+    return describe(status, JobReader(store).read(job.id))
 
 
 @pytest.mark.parametrize("commits", [0, 1])

@@ -11,17 +11,19 @@ import sys
 import numpy as np
 import pytest
 
+import katafleet as api
 from katafleet.common.paths import cache_dir
 from katafleet.storage import last_commit
-from katafleet.storage.recovery import saved_games
+from katafleet.storage.lanes.recovery import saved_games
 from tests.coordinator.clusters import Katafleet, descendants, is_running, wait_for, workers_under
 from tests.coordinator.fleet import SLOW, Observer, add_net, set_flags, settings, verified
+from tests.match_nets import gate_file, put_net, sound_net, weak_net
 from tests.support import in_process, katafleet
 
 
 def wait_for_saved_games(store, at_least=1):
     observer = Observer(store)
-    job = wait_for(observer.jobs.list, "the job")[-1]
+    job = wait_for(observer.jobs.all, "the job")[-1]
     wait_for(lambda: observer.progress(job).saved_games >= at_least, "saved games", timeout=400)
     return observer, job
 
@@ -162,6 +164,47 @@ def test_sigterm_while_the_engine_compiles_ends_the_run_cleanly(tmp_path):
     assert (status, output[:13]) == (0, "run-1 stopped")
 
 
+def test_a_run_ends_by_rows_and_gates_and_rates_its_nets_between_its_row_caps(tmp_path):
+    models, store, gate = tmp_path / "models", tmp_path / "store", gate_file(tmp_path / "gate.cfg")
+    put_net(models, "first", sound_net("first"))
+    command = ["run", "--no-ray", "--store", store, "--model", models, "--json", *set_flags(maxMovesPerGame=12)]
+    command += ["--rows", 10**6, "--rows-per-net", 30, "--gate", gate, "--gate-win-prop", 0.1, "--rate-config", gate]
+
+    def rows_at_the_cap(above=0):
+        def job_at_the_cap():
+            job = api.get_job(store, "run-1")
+            return job.capped and not job.workers and job.rows > above and job
+
+        return wait_for(job_at_the_cap, "the row cap").rows
+
+    with Katafleet(tmp_path, *command) as run:
+        run.wait_until_it_says("at its row cap")
+        rows = rows_at_the_cap()
+        put_net(models, "weak", weak_net("weak"))
+        rows = rows_at_the_cap(above=rows)
+        api.change(store, "run-1", rows=rows + 200, rows_per_net=1)
+        put_net(models, "second", sound_net("second"))
+        run.wait_until_it_says("rates the net second")
+        api.change(store, "run-1", rows_per_net="all")
+        status, output = run.end()
+    assert (status, json.loads(output)["state"], json.loads(output)["rows"] >= rows + 200) == (0, "finished", True)
+    assert [(it.name, it.verdict or it.state) for it in api.list_jobs(store)[1:]] == [
+        ("run-1/gate-1", "failed"),
+        ("run-1/gate-2", "passed"),
+        ("run-1/rating-1", "finished"),
+    ]
+    assert (verified(store)["rows"], (store / "weak").exists()) == (json.loads(output)["rows"], False)
+
+
+def test_a_repeated_config_option_combines_the_files(tmp_path):
+    (tmp_path / "more.cfg").write_text("maxVisits = 777")
+    files = ["--config", "small", "--config", tmp_path / "more.cfg"]
+    expected = in_process("config", "show", "--config", "small", "--set", "maxVisits=777").stdout
+    assert in_process("config", "show", *files).stdout == expected
+    assert in_process("job", "submit", "a", "--store", tmp_path / "store", *files).returncode == 0
+    assert api.show_job(tmp_path / "store", "a").config == expected
+
+
 def test_selfplay_serves_katagos_loop_from_no_net_to_newer_ones(tmp_path):
     models, output = tmp_path / "models", tmp_path / "selfplay"
     command = ["selfplay", "-output-dir", output, "-models-dir", models, "-config", "quick", "--no-ray"]
@@ -174,6 +217,13 @@ def test_selfplay_serves_katagos_loop_from_no_net_to_newer_ones(tmp_path):
     add_net(models, "loop-s100-d200", seed=1)
     assert katafleet(*command, "-max-games-total", 3).returncode == 0
     assert verified(output)["games"] == 6
+
+    (models / "loop-s100-d200").rename(tmp_path / "away")
+    (tmp_path / "katago/b6/tdata").mkdir(parents=True)
+    for folder in (output, tmp_path / "katago"):
+        refused = in_process(*command, "-output-dir", folder)
+        assert (refused.returncode, "a random one would spoil its data" in refused.stderr) == (2, True)
+    (tmp_path / "away").rename(models / "loop-s100-d200")
 
     with Katafleet(tmp_path, *command) as endless:
         endless.wait_until_it_says("playing:")

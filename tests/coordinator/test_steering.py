@@ -18,7 +18,7 @@ from tests.support import in_process, katafleet
 _AS_NODE = "import socket, sys; socket.gethostname = lambda: {!r}; from katafleet.__main__ import main; main()"
 _KILLED_IN_A_JOIN = """
 import os, signal, katafleet.__main__
-from katafleet.storage import local
+from katafleet.storage.backends import local
 put = local.LocalStore.put
 def put_or_die(self, key, *rest, **options):
     if key.endswith(".npz"):

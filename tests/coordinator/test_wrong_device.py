@@ -14,7 +14,7 @@ def test_a_device_that_goes_wrong_is_set_aside_and_the_other_plays_on(tmp_path):
     flags = ["--store", store, "--workers", 2, "--games", 1_000_000, *set_flags()]
     with Katafleet(tmp_path, "run", *flags, env=environment) as run:
         observer = Observer(store)
-        (job,) = wait_for(observer.jobs.list, "the job")
+        (job,) = wait_for(observer.jobs.all, "the job")
         observer.wait_until_playing(job, 2)
         (tmp_path / str(workers_under(run.process.pid)[0].pid)).write_text("1")
         run.wait_until_it_says("is set aside for 30 minutes: the device went wrong")

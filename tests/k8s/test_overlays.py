@@ -11,7 +11,7 @@ import yaml
 
 from katafleet.cli import build_app
 from katafleet.configs import load_config
-from katafleet.coordinator.control.live_workers import STOP_SECONDS
+from katafleet.coordinator.workers.live_workers import STOP_SECONDS
 from katafleet.nn.machine.devices import MI300X_IDS
 from tests.k8s.manifests import K8S, api_server, containers, find, launch, pod_templates
 from tests.support import ROOT

@@ -160,7 +160,7 @@ def test_the_sizing_table_is_what_its_command_prints(capsys):
 
 
 def test_the_sizing_counts_the_requests_that_a_worker_makes(s3_url, monkeypatch):
-    monkeypatch.setattr("katafleet.storage.s3.SENTINEL_SECONDS", 1e6)  # counted apart
+    monkeypatch.setattr("katafleet.storage.backends.s3.SENTINEL_SECONDS", 1e6)  # counted apart
     store, requests = open_store(s3_url, create=True), Counter()
     lane, jobs = new_lane(store), Jobs(store)
     job, net = jobs.get(1), announce_net(store, 1, "net", b"net")

@@ -174,6 +174,6 @@ def test_a_cache_folder_that_is_a_file_is_named(refused, monkeypatch):
 
 
 def test_a_missing_library_is_named_with_the_command_that_installs_it(refused, monkeypatch):
-    monkeypatch.delitem(sys.modules, "katafleet.storage.s3", raising=False)
+    monkeypatch.delitem(sys.modules, "katafleet.storage.backends.s3", raising=False)
     monkeypatch.setitem(sys.modules, "boto3", None)
     refused("verify s3://bucket/data", r"boto3 is missing.* -m pip install \.` in katafleet's source folder", status=1)

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from katafleet.storage import Jobs, read_commit
-from katafleet.storage.progress import last_commit_numbers
+from katafleet.storage.lanes.progress import last_commit_numbers
 from tests.coordinator.clusters import wait_for
 from tests.coordinator.fleet import SLOW, Observer, set_flags, verified
 from tests.slurm.slurm import NODES, PROGRAMS, Slurm

@@ -21,7 +21,7 @@ from katafleet.storage import (
     StoreUnavailable,
     keys,
     release_if_abandoned,
-    submit_match,
+    repair_net,
 )
 
 CONFIG_TEXT = Config().to_text()
@@ -42,6 +42,17 @@ def match_spec(name="match", games=None, **settings):
     settings.setdefault("purpose", "gate" if "required_share" in settings else "match")
     match = MatchSpec(nets=tuple(BotNet.of(*net) for net in NETS.items()), **settings)
     return JobSpec(name=name, config_text=CONFIG_TEXT, games=games, match=match)
+
+
+def submit_match(store, spec, net_files):
+    for data in net_files:
+        repair_net(store, data)
+    return Jobs(store).submit(spec)
+
+
+def force_state(store, job_id, state):
+    """Writes a state and nothing else, as a process does that is killed right afterwards."""
+    return Jobs(store).update(job_id, lambda job: job.replace(state=state))
 
 
 def new_match(store, *arguments, **settings):

@@ -13,17 +13,16 @@ from katafleet.common.errors import InputError
 from katafleet.storage import (
     DamagedObject,
     Fenced,
+    JobReader,
     Jobs,
-    JobSummaries,
-    ProgressReader,
     StoreUnavailable,
-    finish_job,
     keys,
+    reconcile,
     release_lane,
 )
-from katafleet.storage.audit import check_tickets, confirm_games
-from katafleet.storage.mirror import open_mirror
-from katafleet.storage.recovery import restore_markers
+from katafleet.storage.jobs.audit import check_tickets, confirm_games
+from katafleet.storage.lanes.recovery import restore_markers
+from katafleet.storage.mirror.mirror import open_mirror
 from tests.storage.doubles import (
     LAPSED,
     FakeWorker,
@@ -61,8 +60,8 @@ def play_to_the_end(store, job):
     """Finishes the job as a new worker and its coordinator do. Returns the moves that each game had when resumed."""
     restore_markers(store, job)
     resumed = FakeWorker(store, job).drain()
-    check_tickets(store, job, ProgressReader(store, job.id).read())
-    assert confirm_games(store, finish_job(store, job)) == (GAMES, GAMES)
+    check_tickets(store, JobReader(store).snapshot(job))
+    assert confirm_games(store, reconcile(store, job.id).job) == (GAMES, GAMES)
     return resumed
 
 
@@ -94,7 +93,7 @@ def test_any_one_false_not_found_loses_no_game_and_no_saved_move():
     assert reads > 300
     for read in range(reads):
         inner, resumed = whole_job(false_at(read))
-        assert [job.state for job in Jobs(inner).list()] == ["finished"]
+        assert [job.state for job in Jobs(inner).all()] == ["finished"]
         assert all(moves for ticket, moves in resumed.items() if ticket in saved)
 
 
@@ -119,7 +118,7 @@ def test_cancelling_publishes_every_committed_game_through_any_one_false_not_fou
         die_before_publishing(inner, job, 2, lease)
         assert published(inner, ".npz") == []
         store = ForgetfulStore(inner, forgets)
-        finish_job(store, Jobs(store).set_state(Jobs(store).find("job").id, "cancelled"))
+        reconcile(store, Jobs(store).find("job").id, "cancelled")
         assert published(inner, ".npz") == published(inner, ".sgfs") == [0, 1]
 
     for read in range(reads_in(cancel)):
@@ -134,7 +133,7 @@ def test_sync_and_the_totals_miss_nothing_through_any_one_false_not_found(tmp_pa
         with open_mirror(store, tmp_path / str(next(folders))) as mirror:
             report = mirror.update()
         assert (report.games, report.rows, report.problems) == (GAMES, GAMES, [])
-        assert [(job.games, job.problem) for job in JobSummaries(store).read()] == [(GAMES, "")]
+        assert [(it.progress.games, it.problem) for it in JobReader(store).read_all()] == [(GAMES, "")]
 
     for read in range(reads_in(read_all)):
         read_all(false_at(read))
@@ -265,12 +264,12 @@ def test_a_job_whose_tickets_are_gone_says_so_and_does_not_wait_for_ever():
     job = new_job(store, games=3)
     player = FakeWorker(store, job)
     player.claim(3)
-    check_tickets(store, job, ProgressReader(store, job.id).read())
+    check_tickets(store, JobReader(store).snapshot(job))
     player.play(finish=1, release=True)
-    finish_job(store, Jobs(store).set_state(job.id, "cancelled"))
+    reconcile(store, job.id, "cancelled")
     store.delete(keys.job_record(job.id, 2))
     with pytest.raises(DamagedObject, match=r"2 games of job are in no commit.*job cancel job"):
-        check_tickets(store, Jobs(store).get(job.id), ProgressReader(store, job.id).read())
+        check_tickets(store, JobReader(store).read(job.id))
 
 
 def test_a_file_that_the_store_loses_before_it_is_published_is_written_again():

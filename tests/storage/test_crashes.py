@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import pytest
 
-from katafleet.storage import Fenced, StoreUnavailable, finish_job, open_store
+from katafleet.storage import Fenced, StoreUnavailable, open_store, reconcile
 from tests.storage.doubles import LAPSED, FakeWorker, HookedStore, MemoryStore, leftovers, new_job, published
 
 GAMES = 8
@@ -54,7 +54,7 @@ def crash_and_recover(store, step, heir_lane, writes_only=False):
     assert published(store, ".npz") == published(store, ".sgfs") == list(range(GAMES))
     assert not resumed.keys() & set(before)
     assert all(moves >= moves_committed.get(ticket, 0) for ticket, moves in resumed.items())
-    assert finish_job(store, job).state == "finished"
+    assert reconcile(store, job.id).job.state == "finished"
     assert leftovers(store) == []
     return True
 

@@ -6,11 +6,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from katafleet.common import clock
 from katafleet.common.errors import InputError
 from katafleet.configs import parse_config
-from katafleet.storage import Fenced, Jobs, ProgressReader, finish_job
-from katafleet.storage.audit import check_tickets, confirm_games
-from katafleet.storage.job_edits import edit_job
+from katafleet.storage import Fenced, JobReader, Jobs, ProgressReader, reconcile
+from katafleet.storage.jobs.audit import check_tickets, confirm_games
+from katafleet.storage.jobs.edits import edit_job
+from katafleet.storage.jobs.reconcile import Reconciler
 from tests.storage.doubles import (
     CONFIG_TEXT,
     LAPSED,
@@ -32,11 +34,11 @@ def progress(store, job):
 
 
 def assert_ends_exactly(store, job):
-    check_tickets(store, job, progress(store, job))
+    check_tickets(store, JobReader(store).snapshot(job))
     FakeWorker(store, job).drain()
     tickets = published(store, ".sgfs")
     assert len(tickets) == len(set(tickets)) == job.spec.games
-    assert confirm_games(store, finish_job(store, job))[0] == job.spec.games
+    assert confirm_games(store, reconcile(store, job.id).job)[0] == job.spec.games
 
 
 ends = st.none() | st.integers(1, 30)
@@ -58,7 +60,9 @@ def test_any_changes_of_the_end_leave_exactly_the_last_number_of_games(first, st
                 edit(store, job, games=games)
             games = has
         job = edit(store, job, games=games)
-        assert (job.state, job.spec.games) == ("active", games)
+        assert job.spec.games == games
+        if job.is_over:
+            break
     assert_ends_exactly(store, job)
 
 
@@ -80,7 +84,7 @@ class Killed(BaseException):
 
 
 @pytest.mark.parametrize("first", [None, 50])
-def test_an_edit_that_is_killed_at_any_write_can_be_repeated(first):
+def test_an_edit_that_is_killed_at_any_write_is_whole_or_absent(first):
     for step in itertools.count():
         store, writes = MemoryStore(), itertools.count()
         job = new_job(store, games=first)
@@ -96,21 +100,71 @@ def test_an_edit_that_is_killed_at_any_write_can_be_repeated(first):
             edit(HookedStore(store, kill), job, games=5)
             break
         except Killed:
-            left = Jobs(store).get(job.id)
-            check_tickets(store, left, progress(store, left))
-            assert left.spec.games == first or left.state == "paused"
-            edit(store, job, games=5)
-            assert_ends_exactly(store, Jobs(store).set_state(job.id, "active"))
+            left = reconcile(store, job.id).job
+            assert (left.state, left.spec.games, left.needs_count) == ("active", 5 if step else first, False)
+            assert_ends_exactly(store, edit(store, job, games=5))
     assert step > 5
+
+
+def test_a_pause_that_is_made_while_the_games_are_counted_stays(fake_clock):
+    store = MemoryStore()
+    job = new_job(store, games=50)
+    player = FakeWorker(store, job)
+    player.claim(8)
+    player.play(finish=2)
+
+    def pause_and_save():
+        if player.lane.last.holder:
+            assert reconcile(store, job.id, "paused").job.needs_count
+            player.play(release=True)
+        return 1.0
+
+    clock.repeat("another user", pause_and_save)
+    edited = edit(store, job, games=5)
+    assert (edited.state, edited.spec.games, progress(store, job).saved_games) == ("paused", 5, 3)
+
+
+def test_two_processes_that_count_at_once_leave_exactly_the_games():
+    for step in itertools.count():
+        store, requests = MemoryStore(), itertools.count()
+        job = new_job(store, games=50)
+        for lane in range(2):
+            player = FakeWorker(store, job, LAPSED, lane)
+            player.claim(6)
+            player.play(finish=1)
+
+        def interfere(_, store=store, job=job, step=step, requests=requests):
+            if next(requests) == 3 * step:
+                reconcile(store, job.id)
+                edit(store, job, games=9)
+
+        edit(HookedStore(store, interfere), job, games=5)
+        assert_ends_exactly(store, reconcile(store, job.id).job)
+        if next(requests) <= 3 * step:
+            break
+    assert step > 20
 
 
 def test_a_job_is_not_finished_at_an_end_that_it_no_longer_has():
     store = MemoryStore()
     job = new_job(store, games=2)
     FakeWorker(store, job).drain()
+    reconciler = Reconciler(store)
+    stale = reconciler.reader.read(job.id)
     raised = edit(store, job, games=4)
-    assert finish_job(store, job).state == "active"
+    assert reconciler.step(stale).state == "active"
     assert_ends_exactly(store, raised)
+
+
+def test_an_end_below_the_committed_rows_is_refused():
+    store = MemoryStore()
+    job = new_job(store)
+    player = FakeWorker(store, job)
+    player.claim(8)
+    player.play(finish=6)
+    with pytest.raises(InputError, match="--rows is 5, and job has 6 already"):
+        edit(store, job, rows=5)
+    assert Jobs(store).get(job.id) == job
 
 
 def test_only_what_shapes_games_makes_a_new_config_revision():

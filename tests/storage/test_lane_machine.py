@@ -8,7 +8,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
-from katafleet.storage import Fenced, Holder, ProgressReader, Tally, finish_job, release_lane
+from katafleet.storage import Fenced, Holder, ProgressReader, Tally, reconcile, release_lane
 from tests.storage.doubles import (
     LAPSED,
     LEASE,
@@ -88,7 +88,8 @@ class Fleet(RuleBasedStateMachine):
         self.processes, self.everyone = {}, []
         self.moves_committed = {}
         self.patch = mock.patch(
-            "katafleet.storage.progress.has_ended", lambda _, pid: pid < len(self.everyone) and self.everyone[pid].dead
+            "katafleet.storage.lanes.progress.has_ended",
+            lambda _, pid: pid < len(self.everyone) and self.everyone[pid].dead,
         )
         self.patch.start()
 
@@ -166,7 +167,7 @@ class Fleet(RuleBasedStateMachine):
         for process in self.everyone:
             process.kill()
         resumed = FakeWorker(self.store, self.job).drain()
-        finish_job(self.store, self.job)
+        reconcile(self.store, self.job.id)
         self.no_game_is_published_twice_or_counted_early()
         games = published(self.store, ".npz")
         assert games == published(self.store, ".sgfs")

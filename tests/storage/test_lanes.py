@@ -6,18 +6,19 @@ import pytest
 
 from katafleet.storage import (
     Batch,
+    Commit,
     Fenced,
     Holder,
-    Jobs,
+    JobReader,
     ProgressReader,
     announce_net,
-    finish_job,
     keys,
     open_store,
-    recovery,
+    reconcile,
     release_lane,
 )
-from katafleet.storage.documents import last_in_log
+from katafleet.storage.lanes import recovery
+from katafleet.storage.log import Log
 from tests.storage.doubles import (
     CONFIG_TEXT,
     LAPSED,
@@ -180,15 +181,19 @@ def test_rows_are_counted_towards_the_end_and_towards_each_nets_cap():
     old = announce_net(store, job.id, "old", b"1")
     players = [FakeWorker(store, job) for _ in range(2)]
     for player in players:
-        assert not progress(store, job).capped(job, old)
+        assert JobReader(store).read(job.id).state == "active"
         player.claim(3)
         player.play(finish=2, net=old)
-    assert progress(store, job).capped(job, old)
-    assert not progress(store, job).reached_end(job)
+    assert (reconcile(store, job.id).state, JobReader(store).read(job.id).is_draining) == ("capped", False)
     new = announce_net(store, job.id, "new", b"2")
     players[0].play(finish=1, net=new)
     assert progress(store, job).rows_of(new) == 1
-    assert progress(store, job).reached_end(job)
+    assert (reconcile(store, job.id).state, JobReader(store).read(job.id).is_draining) == ("active", True)
+    players[0].play(release=True)
+    players[1].play(release=True)
+    assert reconcile(store, job.id).useful_workers == 1
+    FakeWorker(store, job).drain()
+    assert (reconcile(store, job.id).state, progress(store, job).rows) == ("finished", 6)
 
 
 def test_cancelling_deletes_saved_games_and_no_data(store):
@@ -196,7 +201,7 @@ def test_cancelling_deletes_saved_games_and_no_data(store):
     player = FakeWorker(store, job)
     player.claim(4)
     player.play(finish=1, release=True)
-    assert finish_job(store, Jobs(store).set_state(job.id, "cancelled")).state == "cancelled"
+    assert reconcile(store, job.id, "cancelled").state == "cancelled"
     assert (leftovers(store), published(store, ".npz")) == ([], [0])
 
 
@@ -225,4 +230,4 @@ def test_a_published_file_has_the_time_of_its_commit(tmp_path):
 def test_the_end_of_a_log_is_found_from_any_known_entry(length):
     store = MemoryStore()
     store.objects = {str(number + 1): b"" for number in range(length)}
-    assert {last_in_log(store, str, known) for known in range(length + 1)} == {length}
+    assert {Log(store, Commit, str).end(known) for known in range(length + 1)} == {length}

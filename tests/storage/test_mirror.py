@@ -4,7 +4,7 @@ import pytest
 
 from katafleet.common.errors import InputError
 from katafleet.storage import StoreUnavailable, keys, open_store
-from katafleet.storage.mirror import open_mirror
+from katafleet.storage.mirror.mirror import open_mirror
 from katafleet.worker.verify import verify
 from tests.storage.doubles import HookedStore
 from tests.storage.real_games import commit_games, new_lane, rows_of

@@ -18,12 +18,12 @@ from hypothesis import strategies as st
 import katafleet
 from katafleet.common import clock
 from katafleet.storage import Holder, Jobs, JobSpec, Lane, announce_net, keys, open_store
-from katafleet.storage.local import LocalStore
-from katafleet.storage.mirror import open_mirror
+from katafleet.storage.backends.local import LocalStore
+from katafleet.storage.mirror.mirror import open_mirror
 from katafleet.worker.data.checks import check_npz, row_game_hashes
 from katafleet.worker.verify import verify
 from tests.fake_clock import FakeClock
-from tests.storage.doubles import FakeWorker, new_job
+from tests.storage.doubles import FakeWorker, force_state, new_job
 from tests.storage.real_games import CONFIG, batch_of, commit_games, new_lane, rows_of, shards_of
 
 
@@ -33,7 +33,9 @@ def local(tmp_path):
 
 
 def commit_at(lane, seed, time):
-    with clock.use(FakeClock(start=time)):
+    fake = FakeClock(start=time)
+    fake.monotonic = clock.Clock().monotonic  # the lane was taken on the real clock
+    with clock.use(fake):
         lane.prepare(batch_of(lane, seed))
     lane.flush()
 
@@ -238,7 +240,7 @@ def test_a_watch_logs_once_that_its_job_is_at_its_cap_and_that_it_has_ended(loca
         lambda: player.play(finish=2, net=net),
         lambda: None,
         lambda: announce_net(local, job.id, "newer", b"newer"),
-        lambda: Jobs(local).set_state(job.id, "cancelled"),
+        lambda: force_state(local, job.id, "cancelled"),
         lambda: None,
     ]
 

@@ -10,10 +10,20 @@ import pytest
 
 from katafleet.common import clock
 from katafleet.common.errors import InputError
-from katafleet.storage import Jobs, StoreUnavailable, keys, open_job, open_store, s3
-from katafleet.storage.commits import read_commit
-from katafleet.storage.mirror import open_mirror
-from tests.storage.doubles import LAPSED, FakeWorker, HookedStore, MemoryStore, leftovers, new_job, published
+from katafleet.storage import Jobs, StoreUnavailable, keys, open_job, open_store
+from katafleet.storage.backends import s3
+from katafleet.storage.lanes.commits import read_commit
+from katafleet.storage.mirror.mirror import open_mirror
+from tests.storage.doubles import (
+    LAPSED,
+    FakeWorker,
+    HookedStore,
+    MemoryStore,
+    force_state,
+    leftovers,
+    new_job,
+    published,
+)
 
 
 def files_under(folder):
@@ -77,7 +87,7 @@ def test_a_store_outlives_the_damage_of_its_marks(tmp_path, key, damage):
     job, mark = new_job(running), running.get(keys.FORMAT)
     running.delete(key) if damage is None else running.put(key, damage)
     for store in (running, open_store(running.url), open_store(running.url, create=True)):
-        assert Jobs(store).list() == [job]
+        assert Jobs(store).all() == [job]
     assert running.get(keys.FORMAT) == mark
 
 
@@ -128,7 +138,7 @@ def test_a_bucket_in_which_nothing_is_found_is_an_outage_and_not_damage(proxy, s
     player = FakeWorker(store, job)
     player.claim(2)
     proxy.gone(True)
-    for step in (lambda: read_commit(store, job.id, 0, 1), lambda: player.play(finish=2), Jobs(store).list):
+    for step in (lambda: read_commit(store, job.id, 0, 1), lambda: player.play(finish=2), Jobs(store).all):
         with pytest.raises(StoreUnavailable, match="is gone"):
             step()
     proxy.gone(False)
@@ -216,7 +226,7 @@ def test_sync_names_a_finished_job_whose_commits_are_all_gone(tmp_path):
     store = open_store(str(tmp_path / "store"), create=True)
     job = new_job(store, games=2)
     FakeWorker(store, job).drain()
-    Jobs(store).set_state(job.id, "finished")
+    force_state(store, job.id, "finished")
     for folder in (keys.WORK, f"{keys.FLEET}safeguards"):
         shutil.rmtree(store.root / folder)
     with open_mirror(store, tmp_path / "mirror") as opened:

@@ -21,7 +21,7 @@ from katafleet.storage import (
     read_net_file,
 )
 from katafleet.storage.documents import wrap_blob
-from katafleet.storage.snapshots import pack_snapshot, unpack_snapshot
+from katafleet.storage.lanes.snapshots import pack_snapshot, unpack_snapshot
 from tests.storage.doubles import FakeWorker, MemoryStore, new_job
 
 GAMES = st.dictionaries(st.integers(0, 2**63 - 1), st.binary(max_size=200), max_size=6)
@@ -136,7 +136,7 @@ def test_a_commit_cannot_name_a_file_outside_the_data(key):
 def test_a_commit_in_the_wrong_place_is_refused():
     store = MemoryStore()
     store.put(keys.commit(1, 5, 1), COMMIT.to_bytes())
-    with pytest.raises(DamagedObject, match="another commit"):
+    with pytest.raises(DamagedObject, match="another entry"):
         read_commit(store, 1, 5, 1)
 
 

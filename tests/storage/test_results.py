@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from katafleet.storage import BASELINE, CANDIDATE, GameResult, Tally, verdict
-from katafleet.storage.results import games_to_verdict
+from katafleet.storage.records.results import games_to_verdict
 
 
 def result(candidate_points):

@@ -8,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from katafleet.common.errors import InputError
-from katafleet.storage import StoreUnavailable, connect, keys, open_store, read_status, s3, write_status
-from katafleet.storage.local import LocalStore
+from katafleet.storage import StoreUnavailable, connect, keys, open_store, read_status, write_status
+from katafleet.storage.backends import s3
+from katafleet.storage.backends.local import LocalStore
 
 
 def test_objects_round_trip(store):

@@ -6,10 +6,11 @@ import pytest
 
 from katafleet.common.errors import InputError
 from katafleet.storage import Jobs, StoreUnavailable, connect, keys, open_store
-from katafleet.storage.mirror import open_mirror
+from katafleet.storage.mirror.mirror import open_mirror
 from katafleet.worker.data.checks import check_npz, row_game_hashes
 from katafleet.worker.verify import verify
 from tests.servers import minio, s3_url  # noqa: F401 (fixtures)
+from tests.storage.doubles import force_state
 from tests.storage.real_games import batch_of, commit_games, new_lane, rows_of
 from tests.support import DATA
 
@@ -105,10 +106,9 @@ def test_a_damaged_or_missing_commit_is_named(store):
 
 def test_a_finished_job_that_lacks_games_is_a_problem(store):
     new_lane(store)
-    job = Jobs(store).get(1)
-    Jobs(store).revise(job, spec=job.spec.replace(games=4))
+    Jobs(store).update(1, lambda job: job.replace(spec=job.spec.replace(games=4)))
     assert verify(store.url).problems == []
-    Jobs(store).set_state(1, "finished")
+    force_state(store, 1, "finished")
     assert verify(store.url).problems == ["the job run-1 is finished with 0 games committed, of 4 asked for"]
 
 

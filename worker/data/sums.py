@@ -6,7 +6,7 @@ from collections import Counter
 
 import numpy as np
 
-from katafleet.storage.game_sums import GameSums, Moments, Result
+from katafleet.storage.lanes.game_sums import GameSums, Moments, Result
 from katafleet.worker.channels import CHANNELS, TARGETS
 
 _MOVE = re.compile(rb";[BW]\[")

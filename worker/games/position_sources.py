@@ -14,7 +14,7 @@ MAX_FAULTS_LISTED = 5
 
 
 class NoSuchFolder(InputError):
-    """A folder of start positions does not exist on this machine. It may exist on others."""
+    """A folder of start positions does not exist on this machine."""
 
 
 class PositionFile(NamedTuple):

@@ -14,7 +14,7 @@ from katafleet.nn import BackendChoice, Net, choose_backend
 from katafleet.nn.batch import Inputs
 from katafleet.nn.speed_trial import SpeedTrial, shape_of
 from katafleet.storage import NetRef, Store, StoredPrograms, StoreUnavailable, connect
-from katafleet.storage.timings import CLAIM_SECONDS, BackendSpeed, Timing, Timings
+from katafleet.storage.nets.timings import CLAIM_SECONDS, BackendSpeed, Timing, Timings
 from katafleet.worker.engine import EnginePlan
 from katafleet.worker.engine.loaded_net import sample_inputs
 from katafleet.worker.lane.faults import full_cache_error

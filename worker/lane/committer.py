@@ -12,21 +12,22 @@ from katafleet.configs import Config
 from katafleet.storage import (
     Job,
     Jobs,
+    JobSnapshot,
     Lane,
     LaneHead,
     ProgressReader,
     Store,
-    finish_job,
     last_commit,
     net_to_play,
+    reconcile,
     release_if_abandoned,
 )
-from katafleet.storage.results import games_to_verdict
+from katafleet.storage.records.results import games_to_verdict
 from katafleet.worker.lane.config_revisions import is_slowed_by_earlier
 from katafleet.worker.lane.engine_host import EngineHost
 from katafleet.worker.lane.fork_exchange import ForkExchange
 from katafleet.worker.lane.packing import pack_batch
-from katafleet.worker.lane.status import LaneSpec, Outcome, SharedStatus
+from katafleet.worker.lane.status import LaneSpec, Outcome, SharedStatus, outcome_of
 from katafleet.worker.lane.stopping import StopDeadline
 from katafleet.worker.lane.store_retry import StoreRetry
 from katafleet.worker.lane.ticket_queue import TicketQueue
@@ -113,7 +114,6 @@ class Committer:
         now = clock.monotonic()
         if now >= self._poll_due:
             self._job = self._jobs.get(self._job.id)
-            self._tickets.is_draining = self._job.state == "draining"
             self._host.want(net_to_play(self._store, self._job, self._host.wanted))
             self._poll_due = now + self._fleet.store_poll_seconds
         self._host.recover()
@@ -122,6 +122,7 @@ class Committer:
             self._survey()
         if outcome := self._reason_to_leave():
             return outcome
+        self._tickets.is_draining = self._snapshot().is_draining
         if self._host.plan and not self._has_forks:
             self._has_forks = True
             self._forks.take_for(self._first_games(self._host.plan.games))
@@ -139,17 +140,21 @@ class Committer:
             self._flush()
         return None
 
+    def _snapshot(self, *, next_net: bool = False) -> JobSnapshot:
+        """Returns the job as it was last read, with the net in play or with the one that is being loaded."""
+        return JobSnapshot(self._job, self._reader.known(), self._host.wanted if next_net else self._host.net)
+
     def _reason_to_leave(self) -> Outcome | None:
-        job, progress = self._job, self._reader.known()
-        if job.state != "active" and job.state != "draining":
-            return job.state
-        if progress.reached_end(job):
+        job, snapshot = self._job, self._snapshot(next_net=True)
+        if not job.is_playable:
+            return outcome_of(job)
+        if snapshot.has_all_games:
             return "finished"
         if _fixed_settings_of(job) != self._fixed_settings:
             log.info(f"{job.name} has been changed, and a new worker carries on")
             return "stopped"
-        self.awaits_net = progress.capped(job, self._host.net)
-        return "capped" if progress.capped(job, self._host.wanted) else None
+        self.awaits_net = self._snapshot().state == "capped"
+        return "capped" if snapshot.state == "capped" else None
 
     def _is_drained(self) -> bool:
         tickets, progress = self._tickets, self._reader.known()
@@ -187,7 +192,21 @@ class Committer:
         )
         if source is not None:
             self._reader.note(LaneHead.of(last_commit(self._store, self._job, source)))
+        self._tickets.limit_new_games(self._room_for_rows)
         self._shared.update(resumed_games=self._tickets.resumed)
+
+    def _room_for_rows(self) -> float:
+        """Returns how many more games this worker may start before its job is expected to reach its `--rows`."""
+        if self._job.spec.rows is None:
+            return math.inf
+        progress, last = self._reader.known(), self._lane.last
+        own = self.unfinished() - self._tickets.unstarted
+        others = progress.saved_games - (head.saved_games if (head := progress.lanes.get(last.lane)) else 0)
+        wanted = self._snapshot().games_for_rows(own + others, *self.spool())
+        # Other workers' newest games are in no commit yet, so each takes only its share. At first some may lack a lane.
+        held = len(progress.lanes) - len(progress.released_lanes)
+        workers = max(1, held, self._spec.workers if last is self._first else 1)
+        return min(wanted - others, math.ceil(wanted / workers)) - own
 
     def _must_repeat(self) -> bool:
         """True if the same command must give the same files, so that nothing may depend on timing."""
@@ -217,13 +236,12 @@ class Committer:
         if near_end and rows >= EARLY_COMMIT_ROWS and not self._must_repeat():
             return True
         # Assume that each worker has as much waiting, so that no verdict, end or cap is overshot by a whole interval.
-        spec, progress = self._job.spec, self._reader.known()
+        spec, progress, snapshot = self._job.spec, self._reader.known(), self._snapshot()
         if spec.games and spec.required_share is not None:
             return games * self._spec.workers >= games_to_verdict(progress.tally, spec.games, spec.required_share)
-        wanted = (spec.rows or math.inf) - progress.rows
-        if spec.rows_per_net and self._host.net:
-            wanted = min(wanted, spec.rows_per_net - progress.rows_of(self._host.net))
-        return rows * self._spec.workers >= wanted
+        if snapshot.is_draining:
+            return games == self._host.started_games()
+        return rows * self._spec.workers >= min((spec.rows or math.inf) - progress.rows, snapshot.rows_to_cap)
 
     def _prepare(self, *, release: bool = False, drop_open: bool = False) -> None:
         checkpoint = self._host.checkpoint()
@@ -270,11 +288,11 @@ class Committer:
         self._retry.until_done(self._flush)
         self.is_saved = True
         self._forks.hand_over()
-        if self._job.is_over or self._reader.known().reached_end(self._job):
-            job = self._retry.until_done(lambda: finish_job(self._store, self._job, quick=True))
+        if self._job.is_over or (snapshot := self._snapshot()).has_all_games or snapshot.is_draining:
+            job = self._retry.until_done(lambda: reconcile(self._store, self._job.id, quick=True)).job
             if job.is_over:
-                return "cancelled" if job.state == "cancelled" else "finished"
-            outcome = "stopped"
+                return outcome_of(job)
+            outcome = "stopped" if outcome == "finished" else outcome
         if self._lane.last.saved:
             log.info(f"saved {len(self._lane.last.saved)} live games")
         return outcome

@@ -15,7 +15,6 @@ from katafleet.storage import (
     BrokenNet,
     DamagedObject,
     Job,
-    Jobs,
     NetRef,
     ProgressReader,
     Store,
@@ -25,6 +24,7 @@ from katafleet.storage import (
     announce_last_good,
     earlier_nets,
     read_net_file,
+    reconcile,
     withdraw_net,
     withdrawal_of,
 )
@@ -181,7 +181,8 @@ class NetLoader:
         """Rejects a withdrawn net, and cancels its match or rolls its selfplay job back to the last good net."""
         if match := self._job.spec.match:  # a match cannot switch to another net
             bots = tuple(bot for bot, net in enumerate(match.nets) if net.sha256 == ref.sha256)
-            Jobs(self._store).give_up(self._job.id, BrokenNet(bots=bots, name=ref.name, reason=withdrawal.reason))
+            broken = BrokenNet(bots=bots, name=ref.name, reason=withdrawal.reason)
+            reconcile(self._store, self._job.id, broken, quick=True)
         else:
             announce_last_good(self._store, self._job.id, self._config.evaluator.wants_fp16)
         self._reject(ref, _Failure(UnusableNet(withdrawal.message(ref.name)), clock.monotonic()))

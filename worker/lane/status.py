@@ -5,11 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from katafleet.storage import Job
 from katafleet.worker.counters import BoardView, Counters
 
 Outcome = Literal["finished", "cancelled", "paused", "drained", "capped", "stopped", "fenced"]
 Phase = Literal["starting", "waiting", "compiling", "playing", "idle", "blocked", "stopping", "ended"]
 """`waiting` means that the job has no net yet, `idle` that there is no game to play, and `blocked` a full spool."""
+
+
+def outcome_of(job: Job) -> Outcome:
+    """Returns why a worker leaves a job that is not playable. An open job stops for its games to be counted."""
+    return "stopped" if job.state == "active" or job.state == "draining" else job.state
 
 
 @dataclass(frozen=True)

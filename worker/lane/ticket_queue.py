@@ -3,7 +3,8 @@
 import math
 import random
 from collections import deque
-from collections.abc import Container
+from collections.abc import Callable, Container
+from contextlib import suppress
 
 from katafleet.common import clock
 from katafleet.storage import Job, Lane, LaneHead, Progress, ticket_seed
@@ -31,18 +32,32 @@ class TicketQueue:
         self._job, self._lane, self._workers = job, lane, max(1, workers)
         self._saved: deque[Ticket] = deque()
         self._unstarted: deque[Ticket] = deque()
+        self._started, self._max_started = 0, 0.0
         self._lost_claims, self._claim_due = 0, -math.inf
         self._idle_since = math.inf
 
     def next_ticket(self) -> Ticket | None:
-        is_draining = self.is_draining
-        for queue in (self._saved,) if is_draining else (self._saved, self._unstarted):
-            try:
-                return queue.popleft()
-            except IndexError:
-                continue
-        may_mint = self.may_mint and self._job.tickets is None and not is_draining
-        return self._ticket(self._lane.mint(), None) if may_mint else None
+        with suppress(IndexError):
+            return self._saved.popleft()
+        if self.is_draining or self._started >= self._max_started:
+            return None
+        try:
+            ticket = self._unstarted.popleft()
+        except IndexError:
+            if not self.may_mint or self._job.tickets is not None:
+                return None
+            ticket = self._ticket(self._lane.mint(), None)
+        self._started += 1
+        return ticket
+
+    def limit_new_games(self, room: Callable[[], float]) -> None:
+        """Lets the engine start at most `room()` more new games."""
+        started = self._started  # read first, so that a game which starts meanwhile is not left out of both
+        self._max_started = started + room()
+
+    @property
+    def unstarted(self) -> int:
+        return len(self._unstarted)
 
     @property
     def has_saved_games(self) -> bool:

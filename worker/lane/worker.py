@@ -15,7 +15,7 @@ from katafleet.common.errors import KatafleetError
 from katafleet.configs import parse_config
 from katafleet.storage import Fenced, Holder, Job, Lane, StoreUnavailable, engine_seed, net_to_play, open_job
 from katafleet.storage.positions import read_positions
-from katafleet.worker.lane.status import LaneSpec, LaneStatus, Outcome, Phase, SharedStatus
+from katafleet.worker.lane.status import LaneSpec, LaneStatus, Outcome, Phase, SharedStatus, outcome_of
 from katafleet.worker.lane.stopping import StopDeadline
 from katafleet.worker.lane.store_retry import TICK_SECONDS, StoreRetry
 from katafleet.worker.lane.wakeup import Wakeup
@@ -146,8 +146,8 @@ class LaneWorker:
         """Opens the job, takes a lane and builds the worker's parts. Returns an outcome if the job is not playable."""
         spec, shared = self._spec, self._shared
         store, job = open_job(spec.store_url, spec.job_id, spec.job_uid)
-        if job.state != "active" and job.state != "draining":
-            return job.state
+        if not job.is_playable:
+            return outcome_of(job)
         from katafleet.worker.games.forks import ForkPool
         from katafleet.worker.games.start_positions import StartPositions, load_start_positions, with_room_for
         from katafleet.worker.lane.committer import Committer

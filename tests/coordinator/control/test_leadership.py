@@ -1,13 +1,13 @@
 import pytest
 
-from katafleet.coordinator.control.leadership import BEAT_SECONDS, LEASE_SECONDS, Leadership
-from katafleet.storage import StoreUnavailable, open_store
+from katafleet.coordinator.leadership import BEAT_SECONDS, LEASE_SECONDS, Leadership
+from katafleet.storage import StoreUnavailable, keys, open_store
 
 
 @pytest.fixture
 def rivals(tmp_path, fake_clock):
     store = open_store(str(tmp_path), create=True)
-    first, second = Leadership(store, "one"), Leadership(store, "two")
+    first, second = (Leadership(store, keys.coordinator_term, cluster) for cluster in ("one", "two"))
 
     def run(seconds, *stepping):
         for _ in range(round(seconds / BEAT_SECONDS)):
@@ -24,7 +24,7 @@ def test_the_first_leads_for_as_long_as_it_lives(rivals):
     first, second, run, _ = rivals
     run(5 * LEASE_SECONDS, second, first)
     assert first.leads
-    assert second.rival_cluster == "one"
+    assert second.rival.cluster == "one"
 
 
 def test_a_frozen_leader_is_replaced_and_does_not_fight_back(rivals):
@@ -33,7 +33,7 @@ def test_a_frozen_leader_is_replaced_and_does_not_fight_back(rivals):
     assert second.leads
     run(5 * LEASE_SECONDS, first, second)
     assert second.leads
-    assert first.rival_cluster == "two"
+    assert first.rival.cluster == "two"
 
 
 def test_a_leader_that_stops_hands_over_at_once(rivals):

@@ -4,7 +4,7 @@ import pytest
 
 import katafleet
 from katafleet.coordinator.cluster import Need
-from katafleet.coordinator.control.health import QUARANTINE_SECONDS
+from katafleet.coordinator.workers.health import QUARANTINE_SECONDS
 from tests.coordinator.fleet import add_net
 from tests.match_nets import gate_file, put_net, sound_net
 
@@ -55,7 +55,7 @@ def test_a_standby_takes_over_the_workers_of_a_killed_coordinator_and_replaces_o
     fleet.until(lambda: second.coordinator.status().standby)
     first.kill()
     fleet.until_more_games(job)
-    fleet.until(lambda: [it.workers for it in second.coordinator.status().jobs] == [1])
+    fleet.until(lambda: [it.workers for it in second.coordinator.status().activity] == [1])
     fleet.until_more_games(job)
     assert fleet.cluster.actors() == [actor]
 

@@ -3,8 +3,8 @@
 import pytest
 
 from katafleet.coordinator.cluster import Order, Report
-from katafleet.coordinator.control.health import DEATH_STRIKES, ERROR_STRIKES, Failure, Health
-from katafleet.coordinator.control.live_workers import (
+from katafleet.coordinator.workers.health import DEATH_STRIKES, ERROR_STRIKES, Failure, Health
+from katafleet.coordinator.workers.live_workers import (
     CUT_OFF_ERRORS,
     START_HANG_FACTOR,
     STOP_SECONDS,

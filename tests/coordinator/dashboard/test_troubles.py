@@ -13,12 +13,12 @@ import pytest
 from playwright.sync_api import expect
 
 from katafleet.coordinator.control.core import Coordinator
+from katafleet.coordinator.control.status_source import StatusSource
+from katafleet.coordinator.events import EventLog
 from katafleet.coordinator.hosts.runner import ThisProcess
-from katafleet.coordinator.reporting.events import EventLog
-from katafleet.coordinator.reporting.status_source import StatusSource
 from katafleet.coordinator.scheduling.placement import Settings
 from katafleet.nn import random_net
-from katafleet.storage import Batch, Jobs, finish_job, open_store
+from katafleet.storage import Batch, Jobs, open_store, reconcile
 from tests.bad_outputs import net_file_bad_everywhere
 from tests.coordinator.clusters import Katafleet, descendants, wait_for, workers_under
 from tests.coordinator.dashboard.browser import tile
@@ -103,8 +103,7 @@ def add_ended_job(store, name, seed=None):
         commit_games(lane, seed)
     lane.prepare(Batch(), release=True)
     lane.flush()
-    jobs = Jobs(store)
-    finish_job(store, jobs.set_state(jobs.list()[-1].id, "cancelled"))
+    reconcile(store, Jobs(store).all()[-1].id, "cancelled")
 
 
 def test_the_totals_are_verifys_with_jobs_of_run_and_more_ended_jobs_than_are_listed(chromium, tmp_path):

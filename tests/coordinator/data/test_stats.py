@@ -12,7 +12,7 @@ from sgfmill import sgf_grammar
 import katafleet
 from katafleet.coordinator.data.peers import differing_nodes
 from katafleet.storage import Batch, Holder, Jobs, JobSpec, Lane, announce_net, connect, open_store, release_lane
-from katafleet.storage.game_sums import Moments
+from katafleet.storage.lanes.game_sums import Moments
 from katafleet.storage.selection import Selection, select
 from katafleet.worker.data import pack_shards
 from katafleet.worker.lane.packing import batch_shard

@@ -3,6 +3,7 @@
 import itertools
 import json
 import math
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -10,26 +11,27 @@ import pytest
 import katafleet
 from katafleet.configs import parse_config
 from katafleet.coordinator.control.job_watch import JobWatch
-from katafleet.coordinator.dashboard.overview import build_overview
 from katafleet.coordinator.matches.children import Children
 from katafleet.coordinator.matches.gate import Gate
-from katafleet.coordinator.matches.rater import Rater
+from katafleet.coordinator.matches.rater import rate_net
+from katafleet.coordinator.matches.specs import child_config
 from katafleet.coordinator.nets.feed import NetFeed
-from katafleet.coordinator.reporting.published import starting_status
-from katafleet.coordinator.reporting.store_reading import StoreReader
 from katafleet.storage import (
     Batch,
     BrokenNet,
     GameResult,
     Holder,
+    JobReader,
     Jobs,
+    JobSnapshot,
     Lane,
+    Tally,
     current_net,
-    finish_job,
     open_store,
+    reconcile,
     withdraw_net,
 )
-from katafleet.storage.progress import LaneHead, Progress
+from katafleet.storage.lanes.progress import Progress
 from tests.match_nets import gate_file, put_net, sound_net
 from tests.support import in_process
 
@@ -55,20 +57,16 @@ class Run:
         """Returns the net in play."""
         store, job, feed = self.store, self.job, NetFeed(str(self.models))
         for _ in range(2):  # one turn acts on a verdict, and the next starts a gate
-            children = Children(store, job)
-            children.refresh(blocked)
+            snapshots = JobReader(store).read_all()
+            children, job = Children(store, snapshots[1:], blocked), snapshots[0].job
             feed.poll()
-            gate = job.spec.gate and Gate(store, job, children)
-            head = LaneHead(0, 1, 0, 10 * self.seconds, *[0] * 6, "", "", "", device_ms=1000 * self.seconds)
-            feed.announce(
-                store, job, Progress({0: head}), gate and (lambda *net, it=gate: it.admit(job, *net, is_capped=True))
-            )
-            if job.spec.rate:
-                Rater(store, job, children).step(job, current_net(store, job.id), self.seconds)
+            progress = Progress.closed(0, 10 * self.seconds, self.seconds, Tally())
+            feed.announce(store, job, progress, job.spec.gate and partial(Gate(store).admit, job, children))
+            rate_net(store, JobSnapshot(job, progress, current_net(store, job.id)), children)
         return current_net(store, job.id).name
 
     def children(self):
-        return [job for job in self.jobs.list() if job.spec.parent]
+        return [job for job in self.jobs.all() if job.spec.parent]
 
     def nets(self):
         return ["".join(net.name for net in job.spec.match.nets) for job in self.children()]
@@ -87,10 +85,10 @@ class Run:
         lane.claim(len(results))
         shard = SimpleNamespace(net_name="", npz=None, sgfs=job.uid.encode(), games=len(results), rows=0)
         lane.commit(Batch(list(lane.arrivals()), [shard], results=results), release=True)
-        finish_job(self.store, job)
+        reconcile(self.store, job.id)
 
     def status(self):
-        return next(job for job in StoreReader(self.store).read().jobs if job.name == "main")
+        return next(job for job in katafleet.status(self.url).jobs if job.name == "main")
 
 
 @pytest.fixture
@@ -98,16 +96,12 @@ def gated(tmp_path):
     return Run(tmp_path, gate=gate_file(tmp_path / "gate.cfg"))
 
 
-def test_a_net_plays_only_after_it_has_passed_and_gets_one_try(gated, caplog):
+def test_a_net_plays_only_after_it_has_passed_and_gets_one_try(gated):
     gated.add("b")
     assert (gated.step(), gated.nets()) == ("a", ["ab"])
     gated.play({"a": 0, "b": -100})
     assert (gated.step(), gated.nets()) == ("a", ["ab"])
-    assert "main waits at its row cap, since b did not pass its gate" in caplog.text
     assert gated.status().gates_failed == 1
-    capped = gated.status().model_copy(update={"state": "capped"})
-    shown = starting_status(gated.url).model_copy(update={"jobs": [capped]})
-    assert "its last candidate has not passed the gate" in build_overview(shown, shown.time).jobs[0].note
 
     gated.add("c")
     gated.step()
@@ -149,7 +143,7 @@ def test_a_candidate_whose_baseline_broke_meets_the_last_good_net(gated):
     gated.add("c")
     gated.step()
     withdraw_net(gated.store, current_net(gated.store, gated.job.id), "it overflows", only_in_fp16=False)
-    gated.jobs.give_up(gated.children()[-1].id, BrokenNet(bots=(0,), name="b", reason="it overflows"))
+    reconcile(gated.store, gated.children()[-1].id, BrokenNet(bots=(0,), name="b", reason="it overflows"))
     assert (gated.step(), gated.nets()) == ("a", ["ab", "bc", "ac"])
 
 
@@ -172,12 +166,12 @@ def test_a_gate_pauses_and_ends_with_its_job(gated):
     watch, gate = JobWatch(gated.store), gated.children()[0]
     for act, state, workers in (
         (katafleet.pause, "paused", 0),
-        (katafleet.resume, "waiting", 20),
+        (katafleet.resume, "active", 20),
         (katafleet.cancel, "cancelled", 0),
     ):
         act(gated.url, "main")
         watch.refresh()
-        assert (watch.views[gate.id].state, watch.views[gate.id].useful_workers) == (state, workers)
+        assert (watch.jobs[gate.id].state, watch.jobs[gate.id].useful_workers) == (state, workers)
 
 
 def test_ratings_keep_to_their_share_and_give_the_curve(tmp_path):
@@ -205,10 +199,52 @@ def test_ratings_keep_to_their_share_and_give_the_curve(tmp_path):
 def test_a_jobs_matches_run_where_and_on_the_boards_that_it_does(tmp_path):
     overrides = ["bSizes=7", "accelerators=MI300X", "useFP16=false", "commitSeconds=7"]
     spec = Run(tmp_path, overrides=overrides, gate=gate_file(tmp_path / "g.cfg", commitSeconds=9), rate=True).job.spec
-    gate, rating = parse_config(spec.gate.config_text), parse_config(spec.rate.config_text)
+    gate, rating = child_config(spec, spec.gate), child_config(spec, spec.rate)
     assert (gate.frame, gate.fleet.commit_seconds, rating.frame, rating.fleet.commit_seconds) == (5, 9, 7, 7)
     for config in (gate, rating):
         assert (config.fleet.accelerators, config.evaluator.use_fp16) == (("MI300X",), False)
+
+
+def test_the_gate_preset_follows_the_jobs_boards_and_rules_unless_told_otherwise(tmp_path):
+    run = Run(tmp_path, overrides=["bSizes=7", "koRules=SIMPLE", "hasButtons=true", "scoringRules=AREA"], gate="gate")
+
+    def gate_keys():
+        texts = parse_config(katafleet.show_job(run.url, "main").gate["config"]).texts()
+        return [texts[key] for key in ("bSizes", "koRules", "hasButtons")]
+
+    assert gate_keys() == ["7", "SIMPLE", "true"]
+    katafleet.change(run.url, "main", overrides=["bSizes=5"])
+    run.add("b")
+    run.step()
+    assert (gate_keys()[0], parse_config(run.children()[0].spec.config_text).frame) == ("5", 5)
+    (tmp_path / "ko.cfg").write_text("koRules = POSITIONAL")
+    katafleet.change(run.url, "main", gate=["gate", tmp_path / "ko.cfg"])
+    assert gate_keys() == ["5", "POSITIONAL", "true"]
+    (tmp_path / "own.cfg").write_text("numGamesPerGating = 10\nbSizes = 9\nhasButtons = false")
+    katafleet.change(run.url, "main", gate=tmp_path / "own.cfg")
+    assert gate_keys()[::2] == ["9", "false"]
+
+
+def test_job_set_adds_changes_and_removes_gating_and_rating_and_job_show_shows_them(tmp_path):
+    run, gate = Run(tmp_path), gate_file(tmp_path / "gate.cfg")
+
+    def job(command, *flags):
+        result = in_process("job", command, "main", "--store", run.url, *flags)
+        return result.stdout + result.stderr
+
+    assert "--gate-win-prop needs --gate" in job("set", "--gate-win-prop", 0.6)
+    job("set", "--gate", gate, "--rate")
+    job("set", "--gate-win-prop", 0.6, "--rate-share", 0.2)
+    assert "gate: a new net needs 0.6 of the points in 20 games\nrating: 600 games for a net, in 0.2 of" in job("show")
+    assert "--gate from a win prop of 0.5 to a win prop of 0.6" in job("show")
+    run.add("b")
+    assert (run.step(), run.nets()) == ("a", ["ab"])
+    assert "one of --gate and --no-gate" in job("set", "--gate", gate, "--no-gate")
+    job("set", "--no-gate")
+    assert (run.step(), [it.state for it in run.children()]) == ("b", ["cancelled", "active"])
+    job("set", "--no-rate")
+    shown = json.loads(job("show", "--json"))
+    assert (shown["gate"], shown["rate"], run.children()[1].state) == (None, None, "cancelled")
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import json
 import re
 import signal
+from contextlib import ExitStack
 
 import pytest
 
@@ -84,7 +85,7 @@ def test_a_stopped_gate_resumes_before_a_newer_net_and_a_verdict_outlives_a_fail
     (tmp_path / "models/s2").rmdir()
     (tmp_path / "new/s3/model.bin.gz").unlink()
     assert katafleet(*command).stdout.startswith("s2 passed")
-    assert (game_hashes(tmp_path / "sgf"), len(observer.jobs.list())) == (games, 1)
+    assert (game_hashes(tmp_path / "sgf"), len(observer.jobs.all())) == (games, 1)
     assert observer.store.exists(keys.verdict_carried_out(job.id))
 
 
@@ -120,8 +121,6 @@ def test_a_match_of_three_bots_survives_a_stop_and_is_rated(tmp_path):
         wait_for_saved_games(tmp_path / "sgf")
         stopped = json.loads(first.end(signal.SIGTERM)[1])
     assert (stopped["state"], stopped["saved_games"] > 0) == ("stopped", True)
-    changed = in_process(*command, "-override-config", "maxVisits1=3")
-    assert (changed.returncode, "maxVisits1" in changed.stderr) == (2, True)
 
     done = json.loads(katafleet(*command).stdout)
     assert (done["state"], done["resumed"], done["games"]) == ("finished", True, 24)
@@ -131,6 +130,16 @@ def test_a_match_of_three_bots_survives_a_stop_and_is_rated(tmp_path):
     assert "bTimeUsed=" in next(tmp_path.glob("sgf/*.sgfs")).read_text()
     rated = json.loads(in_process("rate", tmp_path / "sgf", "--json").stdout)
     assert (rated["games"], len(rated["players"])) == (24, 3)
+
+
+def test_matches_that_share_a_folder_each_play_their_own_games(tmp_path):
+    command = [*match_command(tmp_path, numGamesTotal=4), "-sgf-output-dir", tmp_path / "sgf", "--no-ray", "--json"]
+    with ExitStack() as stack:
+        commands = [[*command, "-override-config", f"botName1={name}"] for name in ("same", "same", "other")]
+        ends = [it.end() for it in [stack.enter_context(Katafleet(tmp_path, *each)) for each in commands]]
+    assert [(status, json.loads(output)["games"]) for status, output in ends] == [(0, 4)] * 3
+    records = "".join(path.read_text() for path in tmp_path.glob("sgf/*.sgfs"))
+    assert (records.count("[same]"), records.count("[other]"), verified(tmp_path / "sgf")["games"]) == (8, 4, 12)
 
 
 def test_games_with_no_chance_in_them_are_katagos_move_for_move_and_note_for_note(tmp_path):

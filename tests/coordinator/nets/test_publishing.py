@@ -7,8 +7,8 @@ import pytest
 import katafleet
 from katafleet.coordinator.nets.publishing import Publisher
 from katafleet.coordinator.nets.sources import open_source
-from katafleet.storage.local import LocalStore
-from katafleet.storage.s3 import S3Store
+from katafleet.storage.backends.local import LocalStore
+from katafleet.storage.backends.s3 import S3Store
 from tests.coordinator.fleet import add_net
 
 

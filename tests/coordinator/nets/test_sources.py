@@ -15,7 +15,8 @@ from katafleet.coordinator.nets.feed import NetFeed
 from katafleet.coordinator.nets.sources import absolute_source, model_name, open_source
 from katafleet.nn import net_bytes, parse_net, random_net
 from katafleet.storage import Jobs, JobSpec, connect, current_net, open_store, read_net_file
-from tests.support import need
+from tests.coordinator.fleet import set_flags
+from tests.support import in_process, katafleet, need
 
 NETS = [net_bytes(random_net("tiny", seed)) for seed in range(3)]
 
@@ -197,8 +198,55 @@ def test_an_https_url_is_followed_and_its_signature_is_never_shown(tmp_path, htt
         NetFeed(f"{https}/net.bin.gz").poll()
 
 
-@pytest.mark.parametrize("source", ["http://user:secret@127.0.0.1/net.bin.gz", "gs://bucket/models", ""])
+@pytest.mark.parametrize("source", ["http://127.0.0.1/net.bin.gz?signature=secret", "gs://bucket/models", ""])
 def test_other_kinds_of_source_are_refused(source):
     with pytest.raises(InputError, match="not a model source") as refusal:
         absolute_source(source)
     assert "secret" not in str(refusal.value)
+
+
+def test_a_signed_url_plays_and_reaches_neither_the_store_nor_a_log(tmp_path, https):
+    store, signed = tmp_path / "store", ["--model", f"{https}/net.bin.gz?signature=secret"]
+    put(tmp_path / "net.bin.gz", NETS[0], 1000)
+    results = [in_process("job", "submit", "main", "--store", store, *signed)]
+    put(tmp_path / "net.bin.gz", NETS[2], 2000)
+    results.append(in_process("job", "set", "main", "--store", store, *signed))
+    results.append(katafleet("run", "--no-ray", "--store", store, "--games", 1, *set_flags(), *signed))
+    results += [in_process("job", *it, "--store", store) for it in (["show", "main"], ["list", "--json"])]
+    assert [it.returncode for it in results] == [0] * 5
+    assert not [it for it in results if "=secret" in it.stdout + it.stderr]
+    assert not [path for path in store.rglob("*") if path.is_file() and b"secret" in path.read_bytes()]
+    assert list(store.glob("net.bin.gz/sgfs/*"))
+
+    (tmp_path / "net.bin.gz").unlink()
+    feed = NetFeed.of(opened := open_store(str(store)), Jobs(opened).get(1).spec)
+    feed.poll()
+    assert (feed.newest.name, feed.newest.data) == ("net.bin.gz", NETS[2])
+
+
+@pytest.mark.parametrize(
+    "address",
+    [
+        "https://me:secret@127.0.0.1/n",
+        "s3://AKIA:secret@bucket/n",
+        "s3://AKIA:a/secret+b@bucket",
+        "s3://b/n?sig=secret",
+    ],
+)
+@pytest.mark.parametrize(
+    "command",
+    [
+        "job submit a --store s --model {}",
+        "job submit a --store s --config match --set nnModelFile={}",
+        "job submit a --store s --positions-on-nodes --set startPosesProb=1 --set startPosesFromSgfDir={}",
+        "job list --store {}",
+        "run --no-ray --store {}",
+        "run --no-ray --config {}",
+        "selfplay -config quick -output-dir s -models-dir {}",
+        "model publish . {}",
+        "verify {}",
+    ],
+)
+def test_a_secret_in_an_address_is_refused_and_not_repeated(tmp_path, command, address):
+    result = in_process(*command.format(address).split(), cwd=tmp_path)
+    assert (result.returncode, "secret" in result.stdout + result.stderr, list(tmp_path.iterdir())) == (2, False, [])

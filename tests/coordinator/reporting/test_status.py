@@ -10,17 +10,20 @@ from hypothesis import strategies as st
 
 from katafleet.common.errors import KatafleetError
 from katafleet.coordinator.cluster import Order, Report
-from katafleet.coordinator.control.live_workers import SILENT_SECONDS, LiveWorker, LiveWorkers
-from katafleet.coordinator.control.repeat import Repeater
 from katafleet.coordinator.dashboard.overview import build_overview
+from katafleet.coordinator.repeat import Repeater
 from katafleet.coordinator.reporting.device_stats import DeviceStats
-from katafleet.coordinator.reporting.merging import STALE_SECONDS, as_of, merge, with_stored_jobs
-from katafleet.coordinator.reporting.published import Publisher, announce_start, read_status, starting_status
-from katafleet.coordinator.status import JobStatus
-from katafleet.storage import keys, open_store
+from katafleet.coordinator.reporting.job_status import with_jobs
+from katafleet.coordinator.reporting.merging import STALE_SECONDS, as_of, merge
+from katafleet.coordinator.reporting.published import Publisher, announce_start, starting_status
+from katafleet.coordinator.status import JobActivity
+from katafleet.coordinator.workers.live_workers import SILENT_SECONDS, LiveWorker, LiveWorkers
+from katafleet.storage import JobSnapshot, Progress, Tally, keys, open_store
 from katafleet.worker.counters import Counters
 from katafleet.worker.lane import LaneSpec, LaneStatus
-from tests.coordinator.dashboard.simulated import fleet, job, node
+from tests.coordinator.dashboard.simulated import fleet, node
+from tests.coordinator.fleet import read_status
+from tests.storage.doubles import MemoryStore, new_job
 
 NOW = 1e9
 
@@ -33,7 +36,12 @@ def store(tmp_path):
 def run(pid, host="host", age=0.0, ray_id="", **changes):
     nodes = [node(host, gpus=1).model_copy(update={"ray_id": ray_id})]
     fields = {"of_run": True, "pid": pid, "machine": host, "time": NOW - age, "started_at": NOW - 3600 + pid}
-    return fleet(nodes, [job(workers=1)], **fields | changes)
+    return fleet(nodes, [], activity=[JobActivity(name="main", workers=1)], **fields | changes)
+
+
+def stored(name="main", games=7, state="active"):
+    job = new_job(MemoryStore(), name, named_run=True).replace(state=state)
+    return JobSnapshot(job, Progress.closed(games, 10 * games, 0.0, Tally()))
 
 
 _RUNS = st.lists(
@@ -53,11 +61,12 @@ _RUNS = st.lists(
 
 @given(_RUNS)
 def test_each_live_worker_counts_once_and_no_other_has_a_speed(runs):
-    shown = build_overview(merge([run(pid, **each) for pid, each in enumerate(runs)], NOW), NOW)
+    status = merge([run(pid, **each) for pid, each in enumerate(runs)], NOW)
+    shown = build_overview(with_jobs(status, [stored()], NOW), NOW)
     live = sum(not (each["age"] or each["died"] or each["stopped"]) for each in runs)
     assert (shown.totals.playing, shown.totals.evals_per_s) == (live, 20_000 * live)
     assert (shown.coordinator == "running") == bool(live)
-    assert (shown.totals.rows, shown.jobs[0].workers if live else 0) == (job().rows, live)
+    assert (shown.totals.rows, shown.jobs[0].workers if live else 0) == (70, live)
     series = [(each.name, worker.gpu) for each in shown.nodes for worker in each.workers]
     assert len(series) == len(set(series))
 
@@ -71,7 +80,9 @@ def test_ageing_twice_changes_nothing():
 def test_a_killed_run_is_shown_until_one_takes_its_place():
     killed = run(1, age=60, died=True)
     assert [each.workers[0].phase for each in merge([killed, run(2)], NOW).nodes] == ["playing", "stopped"]
-    assert [(each.state, each.workers) for each in merge([killed], NOW).jobs] == [("waiting", 0)]
+    assert [(each.state, each.workers) for each in with_jobs(merge([killed], NOW), [stored()], NOW).jobs] == [
+        ("waiting", 0)
+    ]
     assert len(merge([killed, run(2, started_at=NOW - 30)], NOW).nodes) == 1
 
 
@@ -82,9 +93,9 @@ def test_a_standby_shows_its_leaders_fleet():
 
 
 def test_the_store_corrects_a_coordinator_that_has_gone():
-    stored = [JobStatus(name="main", state="cancelled", games=300_000), JobStatus(name="new", state="waiting", games=1)]
-    shown = build_overview(with_stored_jobs(run(1, stopped=True), stored, NOW), NOW)
-    assert {each.name: each.state for each in shown.jobs} == {"main": "cancelled", "new": "waiting"}
+    jobs = [stored("main", 300_000, "cancelled"), stored("new", 1)]
+    shown = build_overview(with_jobs(run(1, stopped=True), jobs, NOW), NOW)
+    assert {it.name: (it.state, it.workers) for it in shown.jobs} == {"main": ("cancelled", 0), "new": ("waiting", 0)}
     assert shown.totals.games == 300_001
 
 

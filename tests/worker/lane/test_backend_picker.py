@@ -11,7 +11,8 @@ from katafleet import nn
 from katafleet.common.errors import KatafleetError
 from katafleet.common.paths import cache_dir
 from katafleet.nn.speed_trial import SpeedTrial, shape_of
-from katafleet.storage import announce_net, timings
+from katafleet.storage import announce_net
+from katafleet.storage.nets import timings
 from katafleet.worker.lane import backend_picker, net_loader
 from tests.coordinator.fleet import set_flags, verified
 from tests.support import DATA, ROOT, katafleet

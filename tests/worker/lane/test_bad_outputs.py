@@ -8,7 +8,7 @@ import pytest
 from katafleet import nn
 from katafleet.common.paths import cache_dir
 from katafleet.storage import ProgressReader, announce_net, current_net, keys, last_commit, repair_net, withdrawal_of
-from katafleet.storage.recovery import saved_games
+from katafleet.storage.lanes.recovery import saved_games
 from katafleet.worker.lane import engine_host, net_loader
 from katafleet.worker.lane.faults import DeviceFault, UnusableNet
 from katafleet.worker.verify import verify

@@ -7,7 +7,7 @@ import numpy as np
 import katafleet
 from katafleet.configs import parse_config
 from katafleet.storage import Batch, Holder, Jobs, Lane, ProgressReader, announce_net, last_commit
-from katafleet.storage.recovery import saved_games
+from katafleet.storage.lanes.recovery import saved_games
 from katafleet.worker.verify import verify
 from tests.worker.lane.driving import assert_exactly, game_hash, has_played, net_file, records, start_job
 

@@ -4,8 +4,10 @@ import shutil
 
 import katafleet
 from katafleet.configs import parse_config
-from katafleet.storage import Jobs, ProgressReader, last_commit, open_store
-from katafleet.storage.recovery import saved_games
+from katafleet.coordinator.jobs.drafts import Draft
+from katafleet.coordinator.jobs.resuming import job_for
+from katafleet.storage import JobReader, Jobs, ProgressReader, last_commit, open_store
+from katafleet.storage.lanes.recovery import saved_games
 from katafleet.worker.games.record import config_revision_of
 from katafleet.worker.verify import verify
 from tests.support import DATA
@@ -17,10 +19,9 @@ def test_a_store_of_format_1_is_resumed(tmp_path, start):
     before = verify(store.url)
     assert (before.games, before.rows, before.problems) == (3, 9, [])
     spec = Jobs(store).get(1).spec
-    job, resumed = Jobs(store).resume_or_start(
-        spec.model_copy(update={"config_text": parse_config(spec.config_text).to_text()})
-    )
-    running = start(store, job)
+    config = parse_config(spec.config_text)
+    with job_for(store, Draft(spec.replace(config_text=config.to_text()), config)) as (job, resumed):
+        running = start(store, job)
     assert (resumed, running.outcome()) == (True, "finished")
     status, after = running.worker.status(), verify(store.url)
     assert (status.resumed_games, status.counters.bad_saves) == (4, 0)
@@ -34,9 +35,9 @@ def test_a_gate_of_format_1_is_resumed(tmp_path, start):
     assert before.tally.games == verify(store.url).games > 0
     running = start(store, job)
     assert running.outcome() == "finished"
-    status, after = running.worker.status(), ProgressReader(store, 1).read()
+    status, after = running.worker.status(), JobReader(store).read(1)
     assert (status.resumed_games, status.counters.bad_saves) == (before.saved_games, 0)
-    assert (before.saved_games > 0, after.verdict(job) is not None, verify(store.url).problems) == (True, True, [])
+    assert (before.saved_games > 0, after.verdict is not None, verify(store.url).problems) == (True, True, [])
 
 
 def test_a_job_of_the_first_release_is_changed_and_finishes_its_saved_games(tmp_path, start):

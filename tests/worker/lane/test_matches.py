@@ -11,17 +11,18 @@ from katafleet.storage import (
     BASELINE,
     CANDIDATE,
     BotNet,
+    JobReader,
     Jobs,
     JobSpec,
     MatchSpec,
     ProgressReader,
-    submit_match,
     withdrawal_of,
 )
-from katafleet.storage.mirror import open_mirror
+from katafleet.storage.mirror.mirror import open_mirror
 from katafleet.worker.verify import verify
 from tests.bad_outputs import net_file_bad_after_a_pass, net_file_bad_everywhere
 from tests.match_nets import gate_file, sound_net, weak_net
+from tests.storage.doubles import submit_match
 from tests.worker.lane.driving import assert_exactly, has_played
 
 
@@ -67,7 +68,7 @@ def test_a_gate_ends_once_its_verdict_is_sure_and_leaves_a_sound_store(
     job = submit(old("old"), new("new"), share=0.5, numGamesPerGating=2000, maxMovesPerGame=10)
     assert start(store, job).outcome() == "finished"
     found = progress(store, job)
-    assert (found.verdict(job), found.is_closed) == (verdict, True)
+    assert (JobReader(store).read(job.id).verdict, found.is_closed) == (verdict, True)
     assert found.tally.points(BASELINE if verdict == "failed" else CANDIDATE) == found.games
     assert 1000 <= found.games < 2000
     assert (verify(store.url).games, verify(store.url).problems) == (found.games, [])
@@ -83,5 +84,5 @@ def test_a_net_that_cannot_play_is_withdrawn_and_ends_its_gate(store, start, sub
     job = submit(*files, share=0.5)
     assert start(store, job).outcome() == "cancelled"
     job = Jobs(store).get(job.id)
-    assert (job.broken_net.bots, progress(store, job).verdict(job)) == ((bad,), verdict)
+    assert (job.broken_net.bots, JobReader(store).read(job.id).verdict) == ((bad,), verdict)
     assert [bool(withdrawal_of(store, net.sha256, None)) for net in job.spec.match.nets] == [bad == 0, bad == 1]

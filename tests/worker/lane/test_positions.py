@@ -13,11 +13,11 @@ from tests.worker.lane.driving import CONFIG, assert_exactly, net_file
 GAME = b"(;SZ[5];B[bb];W[cc];B[dd])"
 
 
-def submit(tmp_path, store, name, folder):
+def submit(tmp_path, store, name, folder, **options):
     (tmp_path / "job.cfg").write_text(CONFIG)
     keys = ["startPosesProb=0.5", f"startPosesFromSgfDir={folder}", "hintPosesProb=1", f"hintPosesDir={folder}"]
     katafleet.submit(
-        store.url, name, config=tmp_path / "job.cfg", overrides=[*keys, "dataBoardLen=7"], games=12, seed=1
+        store.url, name, config=tmp_path / "job.cfg", overrides=[*keys, "dataBoardLen=7"], games=12, seed=1, **options
     )
     return Jobs(store).find(name)
 
@@ -42,13 +42,20 @@ def test_they_are_stored_once_and_a_worker_needs_no_folder(tmp_path, store, star
 def test_a_missing_folder_is_refused_before_there_is_a_job(tmp_path, store):
     with pytest.raises(InputError, match=r"startPosesFromSgfDir: cannot read the folder .*absent"):
         submit(tmp_path, store, "job", tmp_path / "absent")
-    assert Jobs(store).list() == []
+    assert Jobs(store).all() == []
 
 
-def test_a_bucket_gives_what_a_folder_does_and_a_clusters_own_folder_is_left_to_it(tmp_path, s3_url, caplog):
+def test_a_bucket_gives_what_a_folder_does_and_the_nodes_own_folder_must_be_asked_for(tmp_path, s3_url):
     store, places = open_store(f"{s3_url}/fleet", create=True), (f"{s3_url}/positions", str(tmp_path / "positions"))
     for place in places:
         fill(connect(place))
-    jobs = [submit(tmp_path, store, f"job{number}", it) for number, it in enumerate([*places, tmp_path / "absent"])]
+    jobs = [submit(tmp_path, store, f"job{number}", it) for number, it in enumerate(places)]
     assert jobs[0].spec.positions == jobs[1].spec.positions is not None
-    assert jobs[2].spec.positions is None and "every worker must be able to read" in caplog.text
+    assert submit(tmp_path, store, "job", tmp_path / "absent", positions_on_nodes=True).spec.positions is None
+
+    typo = [f"startPosesFromSgfDir={tmp_path}/typo"]
+    with pytest.raises(InputError, match=r"typo.*--positions-on-nodes"):
+        katafleet.change(store.url, "job0", overrides=typo)
+    assert Jobs(store).get(1) == jobs[0]
+    katafleet.change(store.url, "job0", overrides=typo, positions_on_nodes=True)
+    assert Jobs(store).get(1).spec.positions is None

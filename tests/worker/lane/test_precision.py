@@ -7,11 +7,12 @@ import pytest
 
 from katafleet import nn
 from katafleet.configs import load_config, parse_config
-from katafleet.storage import BotNet, JobSpec, MatchSpec, submit_match
-from katafleet.storage.commits import Commit
+from katafleet.storage import BotNet, JobSpec, MatchSpec
+from katafleet.storage.lanes.commits import Commit
 from katafleet.worker.engine.policy_games import POSITIONS_PER_GAME, policy_positions
 from katafleet.worker.search.forest import NetTraits
 from tests.nn.helpers import TINY, evaluator
+from tests.storage.doubles import submit_match
 from tests.worker.lane.driving import assert_exactly, net_file, start_job
 
 

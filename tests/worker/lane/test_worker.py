@@ -10,14 +10,14 @@ import pytest
 
 from katafleet.common.errors import InputError, KatafleetError
 from katafleet.configs import parse_config
-from katafleet.storage import Jobs, ProgressReader, announce_net, last_commit, open_store, release_lane, s3
-from katafleet.storage.recovery import saved_games
+from katafleet.storage import ProgressReader, announce_net, last_commit, open_store, release_lane
+from katafleet.storage.backends import s3
+from katafleet.storage.lanes.recovery import saved_games
 from katafleet.worker.data import pack_shards
 from katafleet.worker.games import GameMaker
 from katafleet.worker.lane import committer, packing, stopping
-from katafleet.worker.lane.ticket_queue import TicketQueue
 from katafleet.worker.verify import verify
-from tests.storage.doubles import leftovers
+from tests.storage.doubles import force_state, leftovers
 from tests.worker.lane.driving import assert_exactly, game_hash, has_played, net_file, records, rejected, start_job
 
 SLOW = ("maxVisits=40", "maxMovesPerGame=14")
@@ -109,28 +109,18 @@ def test_pause_saves_the_live_games_and_cancel_gives_them_up(store, start, hold)
     hold.at(moves=6)
     job = start_job(store, *SLOW)
     for state, snapshots in (("paused", 1), ("cancelled", 0)):
-        running = start(store, Jobs(store).set_state(job.id, "active"))
+        running = start(store, force_state(store, job.id, "active"))
         running.until(has_played(6))
-        Jobs(store).set_state(job.id, state)
+        force_state(store, job.id, state)
         assert running.outcome() == state
         assert len(leftovers(store)) == snapshots
 
 
-def test_a_job_of_rows_ends_soon_after_them(store, start, monkeypatch):
-    # One game may start each time that the worker looks at its rows, so a fast engine cannot outrun a slow store.
-    has_looked, refill, next_ticket = threading.Event(), TicketQueue.refill, TicketQueue.next_ticket
-
-    def one_for_each_look(queue):
-        if not has_looked.is_set():
-            return None
-        has_looked.clear()
-        return next_ticket(queue)
-
-    monkeypatch.setattr(TicketQueue, "refill", lambda *args, **options: has_looked.set() or refill(*args, **options))
-    monkeypatch.setattr(TicketQueue, "next_ticket", one_for_each_look)
+def test_a_job_of_rows_finishes_every_game_that_it_starts(store, start):
     job = start_job(store, "commitSeconds=100", rows=30)
     assert start(store, job).outcome() == "finished"
-    assert 30 <= verify(store.url).rows < 400
+    report = verify(store.url)
+    assert (report.rows >= 30, last_commit(store, job, 0).received_below) == (True, report.games)
     assert leftovers(store) == []
 
 

@@ -1,0 +1,172 @@
+"""Turns a command's options into a job's spec. Everything is read and checked here, before the store is touched."""
+
+import logging
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from katafleet import configs
+from katafleet.common.addresses import check_no_secret, public_address
+from katafleet.common.errors import InputError, KatafleetError
+from katafleet.configs import Config
+from katafleet.configs.kinds import Kind
+from katafleet.coordinator.jobs.options import GATE_WIN_PROP, RATE_SHARE, JobOptions, Limit
+from katafleet.coordinator.matches.specs import ReadyMatch, check_share, child_config, gate_spec, rate_spec, read_match
+from katafleet.coordinator.nets.feed import NetFeed
+from katafleet.coordinator.nets.sources import absolute_source
+from katafleet.storage import BotNet, GateSpec, JobSpec, RateSpec, Store, check_spec, repair_net
+from katafleet.storage.documents import sha256_of
+from katafleet.storage.jobs.snapshot import config_of
+from katafleet.storage.positions import put_positions
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A job's spec, with the files that must be in the store before it is."""
+
+    spec: JobSpec
+    config: Config
+    """The config as it was read, with its notices."""
+    source: str | None = None
+    """The model source that the options gave, with any signature. It must never be stored or logged."""
+    net_files: list[bytes] = field(default_factory=list)
+    positions: bytes | None = None
+
+    def put_files(self, store: Store) -> None:
+        for data in self.net_files:
+            repair_net(store, data)
+        if self.positions:
+            put_positions(store, self.positions)
+
+
+def new_draft(name: str | None, options: JobOptions, kind: Kind | None = "selfplay") -> Draft:
+    """Return the draft of a new job. With `kind` None, a config with `numGamesTotal` makes it a match."""
+    config = configs.load_config(options.config or configs.DEFAULT_PRESET, options.overrides, kind=kind)
+    if config.kind == "gatekeeper":
+        given = " with ".join(options.config or ())
+        raise InputError(f"--config {given} is a gatekeeper's config: give it as --gate, beside a selfplay config")
+    if config.match:
+        games = options.games if isinstance(options.games, int) else config.match.games
+        return match_draft(name, read_match(configs.with_games(config, games)), options)
+    return _with_options(Draft(JobSpec(name=name, config_text=config.to_text()), config), options, read_positions=True)
+
+
+def match_draft(name: str | None, match: ReadyMatch, options: JobOptions) -> Draft:
+    assert match.config.match is not None
+    spec = JobSpec(name=name, config_text=match.config.to_text(), games=match.config.match.games, match=match.spec)
+    return _with_options(Draft(spec, match.config, net_files=match.net_files), options, read_positions=True)
+
+
+def changed_draft(spec: JobSpec, options: JobOptions) -> Draft:
+    """Return the draft of a job after `job set`. The overrides apply to the job's own config, unless one is given."""
+    old = config_of(spec.config_text)
+    if options.config:
+        new = configs.load_config(options.config, options.overrides, kind=old.kind)
+    else:
+        new = configs.parse_config(spec.config_text, options.overrides, kind=old.kind)
+        given = [override.partition("=")[0].strip().lower() for override in options.overrides]
+        new = replace(new, notices=tuple(it for it in new.notices if any(key in it.lower() for key in given)))
+    if spec.match and new != old:
+        raise InputError("the job is a match, whose results all count together: only its GPUs and priority change")
+    draft = Draft(spec.replace(config_text=new.to_text()) if new != old else spec, new)
+    # Otherwise the stored positions stay, whose folders this machine may lack.
+    read_positions = bool(options.config) or options.positions_on_nodes or not same_positions(old, new)
+    return _with_options(draft, options, read_positions=read_positions)
+
+
+def _with_options(draft: Draft, options: JobOptions, *, read_positions: bool) -> Draft:
+    spec, source = draft.spec, None if options.model is None else absolute_source(options.model)
+    changes: dict[str, object] = {"gate": _gate(spec.gate, options), "rate": _rate(spec.rate, draft.config, options)}
+    limits: dict[str, Limit] = {"rows_per_net": options.rows_per_net, "max_gpus": options.gpus}
+    limits = {name: value for name, value in limits.items() if value is not None}
+    if options.games is not None or options.rows is not None:  # either replaces the job's end
+        limits |= {"games": options.games, "rows": options.rows}
+    changes |= {name: None if value == "all" else value for name, value in limits.items()}
+    if options.priority is not None:
+        changes |= {"priority": options.priority, "has_own_priority": spec.parent is not None}
+    if options.seed is not None:
+        changes["seed"] = options.seed
+    if source:
+        changes |= {"model": public_address(source), "fixed_net": None}
+    check_spec(spec := spec.replace(**changes))
+    check_no_secret(spec.config_text)
+    for child in filter(None, (spec.gate, spec.rate)):
+        child_config(spec, child)  # raises if the keys that it inherits conflict with its own
+    draft = replace(draft, spec=spec, source=source)
+    return with_positions(draft, on_nodes=options.positions_on_nodes) if read_positions else draft
+
+
+def _gate(gate: GateSpec | None, options: JobOptions) -> GateSpec | None:
+    if options.gate is not None:
+        gate = gate_spec(options.gate, gate.required_share if gate else GATE_WIN_PROP) if options.gate else None
+    if options.gate_win_prop is None:
+        return gate
+    if gate is None:
+        raise InputError("--gate-win-prop needs --gate: add that, or leave it out")
+    return gate.replace(required_share=check_share("--gate-win-prop", options.gate_win_prop))
+
+
+def _rate(rate: RateSpec | None, selfplay: Config, options: JobOptions) -> RateSpec | None:
+    share, has_details = options.rate_share, options.rate_share is not None or options.rate_config is not None
+    if options.rate is False:
+        if has_details:
+            raise InputError("--rate-config and --rate-share are for rating, which --no-rate removes: give only one")
+        return None
+    if share is not None and not 0 < share < 1:
+        raise InputError(f"--rate-share is {share}: give a share above 0 and below 1, such as 0.05")
+    if options.rate_config or (rate is None and (options.rate or has_details)):
+        rate = rate_spec(options.rate_config, selfplay, rate.share if rate else RATE_SHARE)
+    return rate.replace(share=float(share)) if rate and share else rate
+
+
+def with_checked_source(draft: Draft, store_url: str) -> Draft:
+    """Check that a submitted job's new model source has a valid net, or may get one later.
+
+    No coordinator can be told a signed URL, so its net is fetched now and stored with the job.
+    """
+    if (source := draft.source) is None:
+        return draft
+    feed, is_signed = NetFeed(source), source != draft.spec.model
+    try:
+        feed.poll()
+    except KatafleetError as error:
+        # A folder may be filled later, and a cluster's coordinator may see what this machine does not.
+        is_path = "://" not in source
+        if is_signed or (is_path and (Path(source).is_file() or not (Path(source).is_dir() or "://" in store_url))):
+            raise
+        log.warning("%s. The job waits until the coordinator finds a net there", error)
+    if not (is_signed and (net := feed.newest)):
+        return draft
+    log.info("a URL's query may be a secret, and is not stored: %s plays, and the URL is not watched", net.name)
+    spec = draft.spec.replace(fixed_net=BotNet.of(net.name, net.data))
+    return replace(draft, spec=spec, net_files=[net.data])
+
+
+def with_positions(draft: Draft, *, on_nodes: bool) -> Draft:
+    """Read the config's start positions for the store, unless each worker is to read them from its own disk."""
+    config = draft.config
+    if on_nodes and not config.setup.has_start_positions:
+        raise InputError("--positions-on-nodes is for a config with start positions, and this has none: leave it out")
+    if on_nodes or not config.setup.has_start_positions:
+        return replace(draft, spec=draft.spec.replace(positions=None))
+    from katafleet.worker.games.position_sources import NoSuchFolder
+    from katafleet.worker.games.start_positions import load_start_positions
+
+    try:
+        starts = load_start_positions(config)
+    except NoSuchFolder as error:
+        raise InputError(f"{error}. Correct it, or give --positions-on-nodes if only the nodes have it") from None
+    data = None if starts is None else starts.to_bytes()
+    return replace(draft, spec=draft.spec.replace(positions=sha256_of(data) if data else None), positions=data)
+
+
+def same_positions(old: Config, new: Config) -> bool:
+    """Return whether two configs would load the same start positions from the same folders."""
+    return _position_sources(old) == _position_sources(new)
+
+
+def _position_sources(config: Config) -> tuple[object, ...]:
+    settings = {name: value for name, value in config.setup if name.startswith(("start_poses", "hint_poses"))}
+    settings |= {name: bool(settings[name]) for name in ("start_poses_prob", "hint_poses_prob")}
+    return (settings, config.frame, config.full_frame) if config.setup.has_start_positions else ()

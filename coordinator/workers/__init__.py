@@ -1,0 +1,1 @@
+"""What a coordinator knows about its nodes, its running workers and their failures."""

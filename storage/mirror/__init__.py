@@ -1,0 +1,1 @@
+"""`sync`, which mirrors a store's committed data to a folder."""

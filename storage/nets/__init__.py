@@ -1,0 +1,1 @@
+"""Net files, each job's announcements of them, withdrawals, and what workers share about compiling nets."""

@@ -1,0 +1,1 @@
+"""A job's record and its parts. Nothing here uses a store."""
