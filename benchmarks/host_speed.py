@@ -19,6 +19,7 @@ from katafleet.nn.backend import BackendSpec, host_buffers
 from katafleet.nn.buckets import bucket_ladder
 from katafleet.nn.native import NativeCall
 from katafleet.nn.precision import Precision
+from katafleet.storage.records.origins import Origin
 from katafleet.worker.engine import LoadedNet
 from katafleet.worker.engine.benchmark import Arm, format_report, run_benchmark
 from katafleet.worker.search.forest import NetTraits
@@ -69,7 +70,7 @@ def main():
             net, config.frame, config.full_frame, buckets, plan.slots, True, Precision.FP16, config.evaluator
         )
         evaluator = Evaluator(StandInDevice(spec, options.latency_us), spec, ())
-        return LoadedNet(name, evaluator, [NetTraits.of(net, config)])
+        return LoadedNet(name, evaluator, [NetTraits.of(net, config)], Origin(net=name))
 
     arms = [Arm(options.config, config, choice)]
     print(format_report(run_benchmark(arms, random_net("tiny", 0), options.seconds, load=stand_in)))

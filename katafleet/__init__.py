@@ -3,7 +3,7 @@
 # `typing` is not imported: under `python -m katafleet`, a file in the user's folder could still shadow it here.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from katafleet.api.data import data_stats, list_data, restore, retract
+    from katafleet.api.data import data_stats, list_data, prune, restore, retract
     from katafleet.api.fleet import (
         cancel,
         change,
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from katafleet.coordinator.jobs.describing import JobDetails, JobInfo
     from katafleet.coordinator.nets.publishing import Published
     from katafleet.coordinator.playing.run_summary import RunSummary
+    from katafleet.storage.data.pruning import PruneReport
     from katafleet.storage.errors import DamagedObject, NameTaken, StoreUnavailable
     from katafleet.storage.mirror.report import MirrorReport
 
@@ -44,6 +45,7 @@ __all__ = [
     "MirrorReport",
     "NameTaken",
     "Overview",
+    "PruneReport",
     "Published",
     "Rows",
     "RunSummary",
@@ -57,6 +59,7 @@ __all__ = [
     "list_data",
     "list_jobs",
     "pause",
+    "prune",
     "publish",
     "read_rows",
     "restore",
@@ -80,7 +83,7 @@ _NAMES_BY_MODULE = {
     "coordinator.jobs.describing": ("JobDetails", "JobInfo"),
     "coordinator.nets.publishing": ("Published",),
     "coordinator.playing.run_summary": ("RunSummary",),
-    "api.data": ("data_stats", "list_data", "restore", "retract"),
+    "api.data": ("data_stats", "list_data", "prune", "restore", "retract"),
     "api.fleet": (
         "cancel",
         "change",
@@ -98,6 +101,7 @@ _NAMES_BY_MODULE = {
     "api.nets": ("publish",),
     "api.playing": ("run",),
     "api.rows": ("Rows", "read_rows"),
+    "storage.data.pruning": ("PruneReport",),
     "storage.errors": ("DamagedObject", "NameTaken", "StoreUnavailable"),
     "storage.mirror.report": ("MirrorReport",),
 }

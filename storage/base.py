@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from katafleet.storage import keys
 from katafleet.storage.errors import StoreUnavailable
@@ -58,13 +59,21 @@ class Store(ABC):
     def get(self, key: str) -> bytes | None:
         """Returns the object's content, or None if there is no such object."""
 
-    def get_expected(self, key: str) -> bytes | None:
-        """Like `get`, but retries, for an object that should exist. Raises `StoreUnavailable` if the store is gone."""
+    def get_start(self, key: str, size: int) -> bytes | None:
+        """Like `get`, but reads at most `size` bytes, so that an object that has grown cannot exhaust the memory."""
+        return data[:size] if (data := self.get(key)) else data
+
+    def get_expected(self, key: str, max_size: int | None = None) -> bytes | None:
+        """Like `get`, but retries, for an object that should exist. Raises `StoreUnavailable` if the store is gone.
+
+        It reads at most one byte more than `max_size`.
+        """
+        read = self.get if max_size is None else partial(self.get_start, size=max_size + 1)
         for _ in range(MAX_ATTEMPTS - 1):
-            if (data := self.get(key)) is not None:
+            if (data := read(key)) is not None:
                 return data
         self._check_sentinels(self.get)
-        return self.get(key)
+        return read(key)
 
     @abstractmethod
     def exists(self, key: str) -> bool: ...

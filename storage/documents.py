@@ -14,7 +14,9 @@ from katafleet.storage import keys
 from katafleet.storage.base import Store
 from katafleet.storage.errors import DamagedObject
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""The format of documents. Format 2 only adds fields to format 1, so the same classes read both."""
+BLOB_VERSION = 1
 MAX_DOCUMENT_BYTES = 64 << 20
 
 Count = Annotated[int, Field(ge=0, lt=1 << 63)]
@@ -33,7 +35,7 @@ class DocumentPart(Frozen):
 
 
 class Document(DocumentPart):
-    """A record that is stored as the JSON object `{"format": 1, "crc32": ..., "body": {...}}`."""
+    """A record that is stored as the JSON object `{"format": 2, "crc32": ..., "body": {...}}`."""
 
     def to_bytes(self, *, compact: bool = False) -> bytes:
         """Returns the stored form. With `compact`, the fields that have their default values are left out."""
@@ -74,7 +76,7 @@ class Document(DocumentPart):
 
 def read_expected(store: Store, key: str) -> bytes:
     """Returns the content of an object that should exist. Raises `DamagedObject` if it does not."""
-    if (data := store.get_expected(key)) is None:
+    if (data := store.get_expected(key, MAX_DOCUMENT_BYTES)) is None:
         raise DamagedObject(f"{store.url}/{key} is missing. Restore it from a backup")
     return data
 
@@ -90,7 +92,7 @@ def sha256_of(data: bytes) -> str:
 
 def wrap_blob(payload: bytes) -> bytes:
     """Prefixes binary data with the header line `katafleet FORMAT SHA256`."""
-    return b"".join((f"katafleet {FORMAT_VERSION} {sha256_of(payload)}\n".encode(), payload))
+    return b"".join((f"katafleet {BLOB_VERSION} {sha256_of(payload)}\n".encode(), payload))
 
 
 def put_blob(store: Store, key: str, payload: bytes) -> bool:
@@ -107,7 +109,7 @@ def unwrap_blob(data: bytes | None, label: str) -> bytes:
     if data is None:
         raise DamagedObject(f"{label} is missing")
     header = _BLOB.match(data)
-    if header is None or int(header[1]) != FORMAT_VERSION:
+    if header is None or int(header[1]) != BLOB_VERSION:
         raise DamagedObject(f"{label} is damaged, or of a format that this katafleet does not read")
     payload = data[header.end() :]
     if sha256_of(payload) != header[2].decode():

@@ -2,6 +2,8 @@
 
 import hashlib
 import re
+from datetime import datetime
+from functools import lru_cache
 
 FLEET = "_fleet/"
 FORMAT = f"{FLEET}format.json"
@@ -12,14 +14,25 @@ COORDINATOR = f"{FLEET}coordinator/"
 ENDED_JOBS = f"{FLEET}ended.json"
 WORK = f"{FLEET}work/"
 RETRACTED = f"{FLEET}retracted/"
-RETRACTION_MARK = f"{FLEET}retraction.json"
+NETS = f"{FLEET}nets/"
+SAFEGUARDS = f"{FLEET}safeguards/"
+ARCHIVE = f"{FLEET}archive/"
 MATCHES = "_matches/"
 """The folder of match records. No job or net can collide with it, since `folder_for` encodes a leading underscore."""
 
 # In a folder that `sync` writes.
-MIRROR_JOURNAL = ".katafleet-sync/journal.jsonl"
-MIRROR_LAYOUT = ".katafleet-sync/layout.json"
-MIRROR_SCRATCH = ".katafleet-sync/scratch/"
+MANIFEST = "manifest.json"
+MANIFEST_PAGES = "_manifest/"
+DROPPED_ROWS = "dropped_rows.txt"
+_SYNC = ".katafleet-sync/"
+MIRROR_LOCK = f"{_SYNC}lock"
+MIRROR_INDEX = f"{_SYNC}index.sqlite"
+MIRROR_UNFINISHED = f"{_SYNC}unfinished"
+MIRROR_SCRATCH = f"{_SYNC}scratch/"
+MIRROR_STAGED = f"{_SYNC}staged/"
+MIRROR_DAMAGED = f"{_SYNC}damaged/"
+MIRROR_JOURNAL_1 = f"{_SYNC}journal.jsonl"
+MIRROR_LAYOUT_1 = f"{_SYNC}layout.json"
 
 _MAX_FOLDER_LENGTH = 200
 _RETRACTED_SUFFIX = ".retracted"
@@ -39,12 +52,41 @@ def folder_for(name: str) -> str:
     return f"{encoded or '%'}/"
 
 
+@lru_cache(maxsize=1024)
+def undated(folder: str) -> str:
+    """Returns a folder's name, ending in `/`, with its first character percent-encoded if it would read as a date.
+
+    KataGo's summarizer leaves out the subfolders of a folder whose name is a date in the past, such as `dec20` or `7`.
+    """
+    from dateutil.parser import parse  # as the summarizer does. It is imported late, since most commands never need it
+
+    try:
+        parse(folder[:-1], default=datetime(2000, 1, 1), ignoretz=True)
+    except (ValueError, OverflowError):
+        return folder
+    return f"%{ord(folder[0]):02X}{folder[1:]}"
+
+
+def net_folder(job_folder: str, net_name: str) -> str:
+    return job_folder + undated(folder_for(net_name))
+
+
+def in_mirror(key: str) -> str:
+    """Returns a data file's key in a mirror. It differs only if format 1 filed it under a name that is a date."""
+    *folders, name = key.split("/")
+    return key if key.startswith(MATCHES) else "".join(undated(f"{folder}/") for folder in folders) + name
+
+
+def manifest_page(number: int) -> str:
+    return f"{MANIFEST_PAGES}{number:06d}.jsonl"
+
+
 def rows_file(job_folder: str, net_name: str, stem: str) -> str:
-    return f"{job_folder}{folder_for(net_name)}tdata/{stem}.npz"
+    return f"{net_folder(job_folder, net_name)}tdata/{stem}.npz"
 
 
 def records_file(job_folder: str, net_name: str, stem: str) -> str:
-    return f"{job_folder}{folder_for(net_name)}sgfs/{stem}.sgfs"
+    return f"{net_folder(job_folder, net_name)}sgfs/{stem}.sgfs"
 
 
 def config_file(job_folder: str, net_name: str, stem: str) -> str:
@@ -79,6 +121,11 @@ def net_folder_of(key: str) -> str | None:
     return found[1] if found and not key.startswith(MATCHES) else None
 
 
+def rows_beside(records_key: str) -> str:
+    """Returns the key of the file of rows that belongs to a selfplay file of records."""
+    return re.sub(r"sgfs/([^/]*)\.sgfs$", r"tdata/\1.npz", records_key)
+
+
 def config_beside(records_key: str, stem: str) -> str:
     """Returns the key of the config with this stem in the same net folder as a file of records."""
     return f"{net_folder_of(records_key)}selfplay-{stem}.cfg"
@@ -94,6 +141,14 @@ def retracted_from(key: str) -> str:
     return key.removeprefix(RETRACTED).removesuffix(_RETRACTED_SUFFIX)
 
 
+def retractions(number: int) -> str:
+    return f"{FLEET}retractions/{number:06d}.json"
+
+
+def pruning(number: int) -> str:
+    return f"{FLEET}prunings/{number:06d}.json"
+
+
 def probe(token: str) -> str:
     return f"{SCRATCH}probe-{token}"
 
@@ -107,7 +162,7 @@ def coordinator_term(term: int) -> str:
 
 
 def net(sha256: str) -> str:
-    return f"{FLEET}nets/{sha256}.net"
+    return f"{NETS}{sha256}.net"
 
 
 def withdrawal(sha256: str) -> str:
@@ -147,7 +202,7 @@ def _work(job_id: int) -> str:
 
 def _safeguards(job_id: int) -> str:
     """Returns the folder of a job's safety copies, which is outside its work folder so as to survive its loss."""
-    return f"{FLEET}safeguards/{job_id:06d}/"
+    return f"{SAFEGUARDS}{job_id:06d}/"
 
 
 def announcement(job_id: int, number: int) -> str:
@@ -170,8 +225,12 @@ def claim(job_id: int, number: int) -> str:
     return f"{claims(job_id)}{number:09d}.json"
 
 
+def claim_copies(job_id: int) -> str:
+    return f"{_safeguards(job_id)}claims/"
+
+
 def claim_copy(job_id: int, number: int) -> str:
-    return f"{_safeguards(job_id)}claims/{number:09d}.json"
+    return f"{claim_copies(job_id)}{number:09d}.json"
 
 
 def used_lanes(job_id: int) -> str:
@@ -201,6 +260,11 @@ def commits(job_id: int, lane: int | None = None) -> str:
 
 def commit(job_id: int, lane: int, number: int) -> str:
     return f"{commits(job_id, lane)}{number:09d}.json"
+
+
+def archive(job_id: int, lane: int, volume: int) -> str:
+    """Returns the key of an object that holds consecutive commits of an ended job."""
+    return f"{ARCHIVE}{job_id:06d}/{lane:06d}-{volume:06d}.commits"
 
 
 def staging(job_id: int, lane: int) -> str:

@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 _Report = TypeVar("_Report")
 
 
-def passes(copy: Callable[[], _Report], interval: float) -> Iterator[_Report]:
+def passes(copy: Callable[[], _Report], interval: Callable[[], float]) -> Iterator[_Report]:
     """Calls `copy` forever and yields each result. An outage or a full disk is logged once, however long it lasts."""
     failing = False
     while True:
@@ -27,4 +27,4 @@ def passes(copy: Callable[[], _Report], interval: float) -> Iterator[_Report]:
                 log.info("copying works again")
             failing = False
             yield report
-        clock.sleep(interval)
+        clock.sleep(interval())

@@ -24,6 +24,7 @@ from katafleet.coordinator.workers.health import Failure, Health
 from katafleet.coordinator.workers.live_workers import SILENT_SECONDS, Ending, LiveWorker, LiveWorkers
 from katafleet.coordinator.workers.machines import Machines
 from katafleet.storage import JobSnapshot, Store, keys
+from katafleet.storage.data.retracting import settle
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +36,7 @@ _MAX_STEP_SECONDS = 5.0
 A longer gap between steps means that this process was frozen, which must not count against the workers.
 """
 _STUCK_SECONDS = 30.0
+_SETTLE_SECONDS = 5.0
 _PROVEN_COMMITS = 10
 """A device's strikes are cleared once a worker has played on it for this many commit intervals."""
 
@@ -83,6 +85,7 @@ class Coordinator:
         self._publisher = Publisher(store, of_run=self._is_run)
         self._reader = Repeater("read the jobs", self._read_jobs)
         self._threads = [self._reader, Repeater("write the status", self._publish, retry=0.5)]
+        self._threads.append(Repeater("carry out a retraction", self._settle_retractions, retry=_SETTLE_SECONDS))
         if self._leadership:
             self._threads.append(Repeater("renew the lease", self._keep_leading))
         self.unsaved: list[str] = []
@@ -153,6 +156,13 @@ class Coordinator:
         elif before and not rival:
             log.info("the other coordinator is gone: taking over")
         return wait
+
+    def _settle_retractions(self) -> float:
+        """Complete what `data retract` has left, because it was killed or a worker did not know of its rule yet."""
+        if not self._leads or all(rule.is_settled for rule in self._watch.retractions.rules):
+            return 1.0
+        settle(self.store)
+        return _SETTLE_SECONDS
 
     def _publish(self) -> float | None:
         return self._publisher.write_if_due(self._status) if self._leads and self._watch.has_read else None

@@ -7,6 +7,7 @@ from collections import deque
 from katafleet.common.errors import InputError
 from katafleet.storage import DamagedObject, Job, JobSnapshot, Store, release_lane
 from katafleet.storage.jobs.reconcile import Reconciler
+from katafleet.storage.lanes.retractions import Retractions
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +24,7 @@ class JobWatch:
         self._refreshing = threading.Lock()
         self.jobs: dict[int, JobSnapshot] = {}
         self.open_jobs: dict[int, JobSnapshot] = {}
+        self.retractions = Retractions()
         self.has_read = False
 
     def worker_died(self, job_id: int, lane: int, holder: str) -> None:
@@ -43,7 +45,7 @@ class JobWatch:
             for key, snapshot in jobs.items():
                 self._log_change(self.jobs.get(key), snapshot)
             self.jobs, self.open_jobs = jobs, {key: it for key, it in jobs.items() if not it.job.is_over}
-            self.has_read = True
+            self.retractions, self.has_read = self._reconciler.reader.retractions.known, True
             return min((it.fleet.store_poll_seconds for it in self.open_jobs.values()), default=_IDLE_POLL_SECONDS)
 
     def _is_ours(self, job: Job) -> bool:
@@ -56,7 +58,7 @@ class JobWatch:
         if before and now.job.allowance != before.job.allowance and now.job.spec.rows_per_net:
             log.info(f"{name} may play {now.job.spec.rows_per_net:,} more rows, since a candidate has not passed")
         if before and before.state != now.state and not self._run:
-            log.info("%s is %s", name, "open again" if now.state == "active" else now.state)
+            log.info("%s is %s", name, {"active": "open again", "capped": "at its row cap"}.get(now.state, now.state))
 
     def _release(self, job_id: int, lane: int, holder: str) -> None:
         try:

@@ -1,12 +1,13 @@
 """Lists a store's training files, and retracts or restores them."""
 
 from dataclasses import dataclass, field
-from functools import cache
 
-from katafleet.storage import Job, Store, keys
-from katafleet.storage.lanes.data_files import config_stem
-from katafleet.storage.lanes.retraction import restore, retract, retracted_keys
-from katafleet.storage.selection import Found, Selection, Shard, select
+from katafleet.common.errors import InputError
+from katafleet.storage import Store, keys
+from katafleet.storage.data.index import DataIndex
+from katafleet.storage.data.retracting import settle
+from katafleet.storage.data.shards import Shard
+from katafleet.storage.records.origins import Selection
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +32,10 @@ class DataEntry:
     games: int
     rows: int
     retracted: bool
+    pruned: bool
+    net_sha256: str
+    origins: list[dict[str, str]]
+    """The `net`, `net_sha256`, `node`, `gpu` and `device` of all that searched the games. The last finished them."""
 
 
 @dataclass
@@ -45,83 +50,65 @@ class DataChange:
     jobs: dict[str, int] = field(default_factory=dict)
     nets: dict[str, int] = field(default_factory=dict)
     nodes: dict[str, int] = field(default_factory=dict)
-    """`jobs`, `nets` and `nodes` map each name to its number of games."""
+    """`jobs`, `nets` and `nodes` map each name to the number of games that it finished."""
     first_time: float | None = None
     last_time: float | None = None
     unchanged_files: int = 0
     """The number of selected shards that were already in the requested state."""
 
 
-def is_retracted(shard: Shard, retracted: set[str]) -> bool:
-    return any(file.key in retracted for file in shard.files)
-
-
 def list_entries(store: Store, selection: Selection) -> list[DataEntry]:
     """Return an entry for each selected shard, oldest first."""
-    retracted, entries = retracted_keys(store), []
+    index = DataIndex(store)
+    shards = (shard for found in index.select(selection) for shard in found.shards if shard.is_in(selection))
+    return sorted((_entry(index, shard) for shard in shards), key=lambda entry: entry.time)
 
-    @cache
-    def first_config(job_id: int) -> str:
-        """Return the stem of the job's first config file.
 
-        Commits of version 0.1.0 name no config, and that version could not change a job's game settings.
-        """
-        first = Job.read(store, keys.job_record(job_id, 1))
-        return config_stem(first, first.config_revision)
-
-    for job, commit, shards, _ in select(store, selection):
-        for shard in shards:
-            stem = shard.record.config if shard.record else first_config(job.id)
-            entries.append(
-                DataEntry(
-                    file=shard.rows.key if shard.rows else None,
-                    records=shard.records.key,
-                    config=keys.config_beside(shard.records.key, stem),
-                    job=job.name,
-                    net=shard.records.net,
-                    node=commit.node,
-                    gpu=commit.gpu,
-                    device=commit.device,
-                    backend=commit.backend,
-                    precision=commit.precision,
-                    time=commit.time,
-                    games=shard.records.games,
-                    rows=shard.rows.rows if shard.rows else 0,
-                    retracted=is_retracted(shard, retracted),
-                )
-            )
-    return sorted(entries, key=lambda entry: entry.time)
+def _entry(index: DataIndex, shard: Shard) -> DataEntry:
+    return DataEntry(
+        file=shard.rows.key if shard.rows else None,
+        records=shard.records.key,
+        config=keys.config_beside(shard.records.key, shard.config),
+        job=shard.job,
+        **shard.origins[-1].model_dump(),
+        backend=shard.backend,
+        precision=shard.precision,
+        time=shard.time,
+        games=shard.games,
+        rows=shard.row_count,
+        retracted=index.is_retracted(shard),
+        pruned=index.is_pruned(shard),
+        origins=[origin.model_dump() for origin in shard.origins],
+    )
 
 
 def change_files(store: Store, selection: Selection, *, retracts: bool, acts: bool) -> DataChange:
-    """Retract or restore the selected files, and count them. If `acts` is false, only count them.
-
-    Files that already seem to be retracted are retracted again, which completes a command that was killed.
-    """
-    retracted, change, shards = retracted_keys(store), DataChange(done=acts), []
-    for found in select(store, selection):
-        for shard in found.shards:
-            was_retracted = is_retracted(shard, retracted)
-            if was_retracted == retracts:
+    """Retract or restore the selected games, and count the committed ones. If `acts` is false, only count them."""
+    index, change, has_played, seen = DataIndex(store), DataChange(done=acts), False, 0
+    for found in index.select(selection):
+        seen = max(seen, found.commit.retractions_seen)
+        # A node or net that has finished no game may still have begun some.
+        if found.commit.saved and not has_played:
+            has_played = any(map(selection.takes_origin, index.workers_of(found)))
+        for shard in (it for it in found.shards if it.is_in(selection)):
+            has_played = True
+            if index.is_retracted(shard) == retracts:
                 change.unchanged_files += 1
             else:
-                _count(change, found, shard)
-            if acts and (retracts or was_retracted):
-                shards.append(found.committed(shard))
-    if acts and (change.files or change.unchanged_files):
-        (retract if retracts else restore)(store, shards)
+                _count(change, shard)
+    if not has_played:
+        raise InputError(f"no file is selected: `katafleet data stats {store.url}` shows the nets and the nodes")
+    if acts:
+        index.retractions.add(selection, restores=not retracts, above=seen)
+        settle(store)
     return change
 
 
-def _count(change: DataChange, found: Found, shard: Shard) -> None:
-    games, time = shard.records.games, found.commit.time
+def _count(change: DataChange, shard: Shard) -> None:
+    time, last = shard.time, shard.origins[-1]
     change.files += 1
-    change.games += games
-    change.rows += shard.rows.rows if shard.rows else 0
+    change.games += shard.games
+    change.rows += shard.row_count
     change.first_time, change.last_time = min(time, change.first_time or time), max(time, change.last_time or time)
-    for counts, name in (
-        (change.jobs, found.job.name),
-        (change.nets, shard.records.net),
-        (change.nodes, found.commit.node),
-    ):
-        counts[name] = counts.get(name, 0) + games
+    for counts, name in ((change.jobs, shard.job), (change.nets, last.net), (change.nodes, last.node)):
+        counts[name] = counts.get(name, 0) + shard.games

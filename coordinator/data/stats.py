@@ -1,29 +1,29 @@
-"""`data stats`: summarises a store's games by net and by node, in one pass over its commits."""
+"""`data stats`: summarises the games of a store or a mirror by net, node, job and config, in one pass."""
 
 import logging
-from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from typing import get_args
+from typing import TypeVar, get_args
 
-from katafleet.coordinator.data.files import is_retracted
 from katafleet.coordinator.data.peers import Measures, differing_nodes
-from katafleet.storage import Commit, DamagedObject, Store
+from katafleet.storage import DamagedObject, Store
+from katafleet.storage.data.index import DataIndex, Found
+from katafleet.storage.data.shards import Shard
 from katafleet.storage.lanes.game_sums import GameSums, Moments, Result
-from katafleet.storage.lanes.retraction import retracted_keys
-from katafleet.storage.mirror.files import JustRetracted, Part, download
-from katafleet.storage.nets.announcements import announced_nets
+from katafleet.storage.mirror.manifest import read_bundles
 from katafleet.storage.prefetch import prefetched
-from katafleet.storage.selection import Found, Selection, Shard, select
+from katafleet.storage.records.origins import Origin, Selection
 
 log = logging.getLogger(__name__)
+
+_Key = TypeVar("_Key")
 
 
 @dataclass(frozen=True)
 class GroupStats:
-    """The statistics of one net, one node or all the data. A mean is None if it has no samples."""
+    """The statistics of one net, node, job or config, or of all the data. A mean is None if it has no samples."""
 
     name: str
     games: int
@@ -44,6 +44,11 @@ class GroupStats:
     """Retracted games and rows count in no other figure."""
     differs: list[str]
     """For a node, the ways in which its games differ from its peers'."""
+    pruned_games: int
+    pruned_rows: int
+    """Pruned games and rows still count in the other figures."""
+    sha256: str
+    """For a net, its hash."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,9 @@ class DataStats:
     nets: list[GroupStats]
     """The nets, in the order in which they first played."""
     nodes: list[GroupStats]
+    jobs: list[GroupStats]
+    configs: list[GroupStats]
+    """Each config is named by the hash in its file's name."""
 
 
 @dataclass
@@ -63,23 +71,28 @@ class _Sums:
     seconds: float = 0.0
     retracted_games: int = 0
     retracted_rows: int = 0
+    pruned_games: int = 0
+    pruned_rows: int = 0
     first_time: float = float("inf")
     results: Counter[Result] = field(default_factory=Counter)
     measures: Measures = field(default_factory=lambda: defaultdict(Moments))
 
-    def add(self, shard: Shard, sums: GameSums | None, *, retracted: bool) -> None:
-        games, rows = shard.records.games, shard.rows.rows if shard.rows else 0
+    def add(self, shard: Shard, sums: GameSums | None, *, retracted: bool, pruned: bool) -> None:
+        games, rows = shard.games, shard.row_count
+        self.first_time = min(self.first_time, shard.time)
         if retracted:
             self.retracted_games += games
             self.retracted_rows += rows
         else:
             self.games += games
             self.rows += rows
+            self.pruned_games += games * pruned
+            self.pruned_rows += rows * pruned
         if sums:
             self.results.update(sums.results)
             _add_measures(self.measures, sums)
 
-    def stats(self, name: str, differs: list[str]) -> GroupStats:
+    def stats(self, name: str, differs: list[str], sha256: str = "") -> GroupStats:
         hours, measures = self.seconds / 3600, self.measures
         return GroupStats(
             name=name,
@@ -95,42 +108,89 @@ class _Sums:
             retracted_games=self.retracted_games,
             retracted_rows=self.retracted_rows,
             differs=differs,
+            pruned_games=self.pruned_games,
+            pruned_rows=self.pruned_rows,
+            sha256=sha256,
         )
 
 
-def data_stats(store: Store, selection: Selection) -> DataStats:
-    """Compute the statistics of the selected data in total, by net and by node."""
-    retracted, nets_in_play = retracted_keys(store), _NetsInPlay(store)
-    total = _Sums()
-    nets: defaultdict[str, _Sums] = defaultdict(_Sums)
-    nodes: defaultdict[str, _Sums] = defaultdict(_Sums)
-    alike: defaultdict[Hashable, dict[str, Measures]] = defaultdict(dict)
-    max_live: Counter[tuple[str, int, int]] = Counter()
-    for found, shard_sums in prefetched(partial(_sums_of, store, retracted), select(store, selection)):
+class _Groups:
+    """The sums of every group. A game counts for the net and the node that finished it."""
+
+    def __init__(self) -> None:
+        self._total = _Sums()
+        self._nets: defaultdict[tuple[str, str], _Sums] = defaultdict(_Sums)
+        self._nodes: defaultdict[str, _Sums] = defaultdict(_Sums)
+        self._jobs: defaultdict[str, _Sums] = defaultdict(_Sums)
+        self._configs: defaultdict[str, _Sums] = defaultdict(_Sums)
+        self._alike: defaultdict[Hashable, dict[str, Measures]] = defaultdict(dict)
+        self.max_live: Counter[tuple[str, int, int]] = Counter()
+        """The most live games of each node, job and lane."""
+
+    def _of(self, origin: Origin, job: str, config: str) -> Iterator[_Sums]:
+        yield from (self._total, self._nodes[origin.node], self._jobs[job])
+        yield from [self._nets[origin.net, origin.net_sha256]] if origin.net else ()
+        yield from [self._configs[config]] if config else ()
+
+    def add_time(self, origin: Origin, job: str, config: str, time: float, seconds: float) -> None:
+        for sums in self._of(origin, job, config):
+            sums.seconds += seconds
+            sums.first_time = min(sums.first_time, time)
+
+    def add(self, shard: Shard, game_sums: GameSums | None, *, retracted: bool = False, pruned: bool = False) -> None:
+        last = shard.origins[-1]
+        for sums in self._of(last, shard.job, shard.config):
+            sums.add(shard, game_sums, retracted=retracted, pruned=pruned)
+        if game_sums:
+            group = self._alike[shard.job_id, last.net, last.net_sha256, shard.config]
+            _add_measures(group.setdefault(last.node, defaultdict(Moments)), game_sums)
+
+    def stats(self) -> DataStats:
+        live: Counter[str] = Counter()
+        for (node, *_), games in self.max_live.items():
+            live[node] += games
+        nodes = self._nodes
+        marked = differing_nodes(self._alike, {node: live[node] / max(1, sums.games) for node, sums in nodes.items()})
+        return DataStats(
+            total=self._total.stats("all", []),
+            nets=[sums.stats(name, [], sha256) for (name, sha256), sums in _by_time(self._nets)],
+            nodes=[nodes[name].stats(name, [it.text() for it in marked.get(name, ())]) for name in sorted(nodes)],
+            jobs=[sums.stats(name, []) for name, sums in _by_time(self._jobs)],
+            configs=[sums.stats(name, []) for name, sums in _by_time(self._configs)],
+        )
+
+
+def _by_time(groups: dict[_Key, _Sums]) -> list[tuple[_Key, _Sums]]:
+    return sorted(groups.items(), key=lambda item: item[1].first_time)
+
+
+def store_stats(store: Store, selection: Selection) -> DataStats:
+    """Compute the statistics of a store's selected data."""
+    index, groups = DataIndex(store), _Groups()
+    for found, selected in prefetched(partial(_selected, index, selection), index.select(selection)):
         job, commit = found.job, found.commit
-        net = nets_in_play.at(job.id, commit)
-        if found.seconds and selection.net in (None, net):
-            for sums in (total, nodes[commit.node], *([nets[net]] if net else [])):
-                sums.seconds += found.seconds
-                sums.first_time = min(sums.first_time, commit.time)
+        for origin, share in index.workers_of(found).items() if found.seconds else ():
+            if selection.takes_origin(origin):
+                config = commit.config or next((it.config for it in found.shards if it.config), None)
+                groups.add_time(
+                    origin, job.name, config or index.first_config(job.id), commit.time, share * found.seconds
+                )
         lane = commit.node, job.id, commit.lane
-        max_live[lane] = max(max_live[lane], len(commit.saved))
-        for shard, game_sums in zip(found.shards, shard_sums, strict=True):
-            for sums in (total, nets[shard.records.net], nodes[commit.node]):
-                sums.add(shard, game_sums, retracted=is_retracted(shard, retracted))
-                sums.first_time = min(sums.first_time, commit.time)
-            if game_sums:
-                group = alike[job.id, shard.records.net, shard.record and shard.record.config]
-                _add_measures(group.setdefault(commit.node, defaultdict(Moments)), game_sums)
-    live: Counter[str] = Counter()
-    for (node, *_), games in max_live.items():
-        live[node] += games
-    marked = differing_nodes(alike, {node: live[node] / max(1, sums.games) for node, sums in nodes.items()})
-    return DataStats(
-        total=total.stats("all", []),
-        nets=[sums.stats(name, []) for name, sums in sorted(nets.items(), key=lambda item: item[1].first_time)],
-        nodes=[nodes[name].stats(name, [it.text() for it in marked.get(name, ())]) for name in sorted(nodes)],
-    )
+        groups.max_live[lane] = max(groups.max_live[lane], len(commit.saved))
+        for shard, sums in selected:
+            groups.add(shard, sums, retracted=index.is_retracted(shard), pruned=index.is_pruned(shard))
+    return groups.stats()
+
+
+def mirror_stats(folder: Store, selection: Selection) -> DataStats:
+    """Compute the statistics of a mirror's selected data from its manifest, which has no GPU-hours."""
+    groups = _Groups()
+    for bundle in read_bundles(folder):
+        with_rows = set(bundle.rows.shards if bundle.rows else ())
+        for place, shard in enumerate(bundle.shards):
+            if shard.is_selfplay and shard.is_in(selection) and (place in with_rows or not shard.rows):
+                groups.add(shard, shard.sums)
+    return groups.stats()
 
 
 def _add_measures(measures: Measures, sums: GameSums) -> None:
@@ -149,41 +209,18 @@ def _add_measures(measures: Measures, sums: GameSums) -> None:
         measures[name] = Moments.sum((measures[name], moments))
 
 
-def _sums_of(store: Store, retracted: set[str], found: Found) -> list[GameSums | None]:
-    return [
-        None if is_retracted(shard, retracted) else shard.record.sums if shard.record else _read(store, found, shard)
-        for shard in found.shards
-    ]
+def _selected(index: DataIndex, selection: Selection, found: Found) -> list[tuple[Shard, GameSums | None]]:
+    shards = (shard for shard in found.shards if shard.is_in(selection))
+    return [(it, None if index.is_retracted(it) else it.sums or _read_sums(index, it)) for it in shards]
 
 
-def _read(store: Store, found: Found, shard: Shard) -> GameSums | None:
-    """Compute a shard's sums from its files, since commits of version 0.1.0 have none. None if they cannot be read."""
+def _read_sums(index: DataIndex, shard: Shard) -> GameSums | None:
+    """Compute a shard's sums from its files, if its commit has none. None if they cannot be read."""
     from katafleet.worker.data.sums import game_sums  # imported late, since it loads NumPy
 
-    commit = found.commit
     try:
-        sgfs, *npz = (download(store, Part(it, commit.staged_key(found.job.id, it), commit.time)) for it in shard.files)
+        sgfs, *npz = (index.fetch(shard, file) for file in shard.files)
     except DamagedObject as error:
         log.warning("%s. Its games are counted, and are in no mean", error)
         return None
-    except JustRetracted:
-        return None
-    return game_sums(sgfs, next(iter(npz), None))
-
-
-class _NetsInPlay:
-    """Finds the net to which a commit's device time is attributed, even if the commit has no finished game."""
-
-    def __init__(self, store: Store) -> None:
-        self._store, self._job_id = store, 0
-        self._names: dict[str, str] = {}
-        self._announced: list[tuple[float, str]] = []
-
-    def at(self, job_id: int, commit: Commit) -> str | None:
-        if job_id != self._job_id:
-            nets, self._job_id = announced_nets(self._store, job_id), job_id
-            self._names, self._announced = {it.tag: it.name for it in nets}, [(it.announced, it.name) for it in nets]
-        if commit.net_tag in self._names or not self._announced:
-            return self._names.get(commit.net_tag) or next((file.net for file in commit.files), None)
-        # The worker was still loading a net, so use the last one that was announced before the commit.
-        return self._announced[max(0, bisect_right(self._announced, (commit.time, "")) - 1)][1]
+    return game_sums(sgfs, next(iter(npz), None)) if sgfs else None

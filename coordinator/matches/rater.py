@@ -7,14 +7,9 @@ from katafleet.configs import with_bots
 from katafleet.coordinator.matches.children import Children, nets_of
 from katafleet.coordinator.matches.specs import child_config, child_spec
 from katafleet.storage import BotNet, Job, JobSnapshot, MatchSpec, NetRef, Store, earlier_nets, withdrawal_of
+from katafleet.storage.records.match_specs import OPPONENTS_BACK
 
 log = logging.getLogger(__name__)
-
-OPPONENTS_BACK = (1, 2, 4)
-"""A new net's opponents among the rated nets, counted back from the latest.
-
-Playing older nets too keeps the rating errors from accumulating.
-"""
 
 
 def rate_net(store: Store, snapshot: JobSnapshot, children: Children) -> bool:

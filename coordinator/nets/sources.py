@@ -40,6 +40,7 @@ class SourceFile:
 def model_name(path: PurePosixPath) -> str:
     """Return a net's name as KataGo does: `NAME/model.bin.gz` is NAME, and any other file keeps its whole name."""
     name = (path.parent.name if _NAMELESS.fullmatch(path.name) else "") or path.name or "model"
+    name = name.encode(errors="replace").decode()  # a file's name need not be valid Unicode, but a stored one must
     return f"{name}-net" if name.endswith(RANDOM_NET_NAME) and name != RANDOM_NET_NAME else name
 
 
@@ -72,7 +73,7 @@ def open_source(source: str) -> Callable[[], list[SourceFile]]:
     return partial(_local_files, Path(source))
 
 
-def _is_net(relative: PurePosixPath) -> bool:
+def is_net_file(relative: PurePosixPath) -> bool:
     """Return whether a path names a complete net file.
 
     Copying tools give unfinished files hidden names, and KataGo's scripts give them names that end in .tmp.
@@ -104,7 +105,7 @@ def _local_files(root: Path) -> list[SourceFile]:
         raise InputError(f"the model source {root} {problem}: give a net file, or a folder of them")
     if root.is_dir():
         found = (Path(folder, name) for folder, _, names in os.walk(root) for name in _not_held(names))
-        paths = [path for path in found if _is_net(PurePosixPath(path.relative_to(root))) and path.is_file()]
+        paths = [path for path in found if is_net_file(PurePosixPath(path.relative_to(root))) and path.is_file()]
     elif root.is_file():
         paths = [root]
     else:
@@ -136,7 +137,7 @@ def _s3_files(bucket: Store, only: str) -> list[SourceFile]:
         listed = {entry.key: entry for entry in bucket.list(only)}
     except StoreRefused as error:
         raise InputError(str(error)) from None
-    entries = [listed[key] for key in _not_held(listed) if (key == only if only else _is_net(PurePosixPath(key)))]
+    entries = [listed[key] for key in _not_held(listed) if (key == only if only else is_net_file(PurePosixPath(key)))]
     if only and not entries:
         raise InputError(f"the model source {bucket.url}/{only} does not exist")
 

@@ -150,6 +150,6 @@ class Gatekeeper:
         self._report(gate_status(gate).text())
         if gate.verdict == "passed" and folders.selfplay:
             for part in ("sgfs", "tdata", "vadata"):
-                (folders.selfplay.path / keys.folder_for(name) / part).mkdir(parents=True, exist_ok=True)
+                (folders.selfplay.path / keys.net_folder("", name) / part).mkdir(parents=True, exist_ok=True)
         folders.candidates.move(candidate, folders.accepted if gate.verdict == "passed" else folders.rejected)
         self._store.put(keys.verdict_carried_out(gate.job.id), _CarriedOut().to_bytes())

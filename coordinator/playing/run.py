@@ -19,7 +19,7 @@ from katafleet.coordinator.playing.session import open_session
 from katafleet.coordinator.playing.signals import StopRequest
 from katafleet.coordinator.status import FleetStatus
 from katafleet.storage import Job, JobReader, JobSnapshot, Store, StoreUnavailable, keys, reconcile
-from katafleet.storage.jobs.audit import confirm_games
+from katafleet.storage.data.audit import confirm_games
 
 log = logging.getLogger(__name__)
 
@@ -88,7 +88,7 @@ def play_job(
 
 def _check_only_random_so_far(store: Store, command: Draft) -> None:
     """Raise `InputError` if the job's folder has had a real net. An empty model source is then a fault."""
-    folder = "" if command.spec.name is None else keys.folder_for(command.spec.name)
+    folder = "" if command.spec.name is None else keys.undated(keys.folder_for(command.spec.name))
     jobs = JobReader(store).read_all(lambda job: job.folder == folder and not job.spec.match)
     nets = [it.net.name for it in jobs if it.net]
     # KataGo's own data has folders, and no jobs.
@@ -152,9 +152,9 @@ def _after_play(coordinator: Coordinator, job: Job) -> list[JobSnapshot]:
 def _summary(
     store: Store, family: list[JobSnapshot], resumed: bool, coordinator: Coordinator | None, seconds: float
 ) -> RunSummary:
-    job, progress, net = family[0].job, family[0].progress, family[0].net
+    job, net = family[0].job, family[0].net
     has_ended = job.state == "drained" or all(it.job.is_over for it in family)
-    games, rows = _confirm(store, job) if job.state == "finished" else (progress.games, progress.rows)
+    games, rows = _confirm(store, job) if job.state == "finished" else (family[0].games, family[0].rows)
     nodes = coordinator.status().nodes if coordinator else []
     return RunSummary(
         job=job.name,
@@ -165,7 +165,7 @@ def _summary(
         saved_games=sum(it.progress.saved_games for it in family),
         net=net.name if net else "",
         store=store.url,
-        data=f"{store.url}/{job.folder}{keys.rows_folder(keys.folder_for(net.name)) if net else ''}",
+        data=f"{store.url}/{job.folder}{keys.rows_folder(keys.net_folder('', net.name)) if net else ''}",
         seconds=round(seconds, 1),
         evals=sum(worker.totals.evals for node in nodes for worker in node.workers),
     )

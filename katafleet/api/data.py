@@ -1,6 +1,5 @@
-"""Lists, summarises, retracts and restores a store's training data."""
+"""Lists, summarises, retracts, restores and prunes a store's training data."""
 
-import math
 import os
 import re
 from datetime import datetime
@@ -11,8 +10,10 @@ from katafleet.common import clock
 from katafleet.common.errors import InputError
 from katafleet.coordinator.data import stats
 from katafleet.coordinator.data.files import DataChange, DataEntry, change_files, list_entries
-from katafleet.storage import open_store
-from katafleet.storage.selection import Selection
+from katafleet.storage import connect, is_fleet_store, keys, open_store
+from katafleet.storage.data import pruning
+from katafleet.storage.mirror.manifest import read_manifest
+from katafleet.storage.records.origins import Selection
 
 Moment: TypeAlias = datetime | float | str
 """A point in time. A number is seconds since 1970.
@@ -40,34 +41,39 @@ class Select(TypedDict, total=False):
 
 
 def list_data(store: Location, **select: Unpack[Select]) -> list[DataEntry]:
-    """List the selected files, oldest first, with the node and device that made each. Retracted files are included."""
+    """List the selected files, oldest first, with all that searched each. Retracted and pruned files are included."""
     return list_entries(open_store(os.fspath(store)), _selection(**select))
 
 
 def data_stats(store: Location, **select: Unpack[Select]) -> stats.DataStats:
-    """Return statistics of the selected data: in total, for each net and for each node."""
-    return stats.data_stats(open_store(os.fspath(store)), _selection(**select))
+    """Return statistics of a store's or a mirror's selected data: in total, and by net, node, job and config."""
+    selection, folder = _selection(**select), connect(os.fspath(store))
+    if is_fleet_store(folder) or (manifest := read_manifest(folder)) is None:
+        return stats.store_stats(open_store(os.fspath(store)), selection)
+    if not any(selection.takes_job(job.name) for job in manifest.jobs) and selection.job is not None:
+        raise InputError(f"{folder.url} has no job named {selection.job!r}: its {keys.MANIFEST} lists those it has")
+    return stats.mirror_stats(folder, selection)
 
 
 def retract(store: Location, *, yes: bool = False, **select: Unpack[Select]) -> DataChange:
-    """Remove the selected files from the store's training data, and from each mirror at its next `sync`.
+    """Remove the selected games from the store's data and totals, and from each mirror at its next `sync`.
 
     Without `yes`, it changes nothing and only reports what it would do.
     """
-    return _change(store, _selection(**select), retracts=True, acts=yes)
+    return change_files(open_store(os.fspath(store)), _selection(**select), retracts=True, acts=yes)
 
 
 def restore(store: Location, **select: Unpack[Select]) -> DataChange:
     """Undo the retraction of the selected files."""
-    return _change(store, _selection(**select), retracts=False, acts=True)
+    return change_files(open_store(os.fspath(store)), _selection(**select), retracts=False, acts=True)
 
 
-def _change(store: Location, selection: Selection, *, retracts: bool, acts: bool) -> DataChange:
-    opened = open_store(os.fspath(store))
-    change = change_files(opened, selection, retracts=retracts, acts=acts)
-    if not (change.files or change.unchanged_files):
-        raise InputError(f"no file is selected: `katafleet data stats {opened.url}` shows the nets and the nodes")
-    return change
+def prune(store: Location, *, yes: bool = False, **select: Unpack[Select]) -> pruning.PruneReport:
+    """Delete the selected files and unused nets for good, and archive ended jobs. With no filter it deletes no games.
+
+    Without `yes`, it changes nothing and only reports what it would free.
+    """
+    return pruning.prune(open_store(os.fspath(store)), _selection(**select), acts=yes)
 
 
 def _selection(
@@ -81,11 +87,15 @@ def _selection(
     for flag, name in {"--job": job, "--net": net, "--node": node, "--device": device}.items():
         if name == "":  # probably an unset shell variable
             raise InputError(f"{flag} is empty: give a name, or leave it out")
-    start = -math.inf if since is None else _seconds("--since", since)
-    end = math.inf if until is None else _seconds("--until", until)
-    if start >= end:
+        if not str(name).isprintable():
+            raise InputError(f"{flag} is {name!a:.60}, which is not a name: `katafleet data stats` shows the names")
+    start = None if since is None else _seconds("--since", since)
+    end = None if until is None else _seconds("--until", until)
+    if start is not None and end is not None and start >= end:
         raise InputError(f"--since {since} is not before --until {until}: swap them")
-    return Selection(job, net, node, None if device is None else str(device), start, end)
+    return Selection(
+        job=job, net=net, node=node, device=None if device is None else str(device), since=start, until=end
+    )
 
 
 def _seconds(flag: str, moment: Moment) -> float:

@@ -2,6 +2,7 @@
 
 import io
 import os
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
@@ -10,11 +11,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from katafleet.api.arguments import Location
+from katafleet.api.arguments import Location, whole_number
 from katafleet.common.errors import InputError
 from katafleet.storage import DamagedObject, connect, is_fleet_store
+from katafleet.storage.data.index import DataIndex
+from katafleet.storage.data.retracting import unmoved_keys
 from katafleet.worker.channels import CHANNELS, INPUTS, MAPS, PLANES
 from katafleet.worker.data.checks import check_npz
+
+_MAX_WORKERS = 1_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,13 +53,16 @@ class Rows:
         return iter(self.arrays)
 
 
-def read_rows(source: Location) -> Iterator[Rows]:
+def read_rows(source: Location, *, worker: int = 0, workers: int = 1) -> Iterator[Rows]:
     """Iterate over the training files of a store, a mirror, KataGo's output or a folder within one, oldest first.
 
     The files are listed when this is called. A file that fails the checks of `verify` raises `DamagedObject`.
+    `workers` processes that each give their own `worker`, from 0, read each file once between them.
     """
+    whole_number("worker", worker, (0, (whole_number("workers", workers, (1, _MAX_WORKERS)) or 1) - 1))
     store = connect(os.fspath(source))
     is_fleet = is_fleet_store(store)
+    retracted = set(unmoved_keys(DataIndex(store))) if is_fleet else set()
     files = sorted(
         (entry.modified, entry.key)
         for entry in store.list()
@@ -62,7 +70,11 @@ def read_rows(source: Location) -> Iterator[Rows]:
     )
     if not (files or is_fleet):
         raise InputError(f"{store.url} is no katafleet store, and has no .npz file: check the path")
-    return (_read(f"{store.url}/{key}", store.get_expected(key)) for _, key in files)
+    # A file's worker follows from its name alone, since the workers may list a growing folder at different times.
+    own = (
+        key for _, key in files if key not in retracted and zlib.crc32(key.encode(errors="replace")) % workers == worker
+    )
+    return (_read(f"{store.url}/{key}", store.get_expected(key)) for key in own)
 
 
 def _read(file: str, data: bytes | None) -> Rows:

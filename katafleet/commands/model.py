@@ -89,7 +89,7 @@ def publish(
     if watch:
         with suppress(KeyboardInterrupt):
             signal.signal(signal.SIGTERM, signal.default_int_handler)
-            for number, report in enumerate(passes(publisher.publish, interval)):
+            for number, report in enumerate(passes(publisher.publish, lambda: interval)):
                 if report.uploaded or report.problems or not number:
                     _show_published(report, destination, as_json)
         return

@@ -36,6 +36,9 @@ def sync(
         ),
     ] = None,
     job: Annotated[str | None, typer.Option(metavar="NAME", help="Copy only this job's data.")] = None,
+    matches: Annotated[
+        bool, typer.Option("--matches", help="With --job, also copy the records of its gates and rating matches.")
+    ] = False,
     join: Annotated[bool, typer.Option("--join", help="Join small files into large ones. DIR remembers this.")] = False,
     join_rows: Annotated[
         int | None, typer.Option(metavar="N", help=f"Join into files of this many rows. Default: {JOIN_ROWS}.")
@@ -50,12 +53,12 @@ def sync(
 
     joining = join if join_rows is None else join_rows
     if watch:
-        with mirroring.arranged_mirror(store, folder, job, joining, keep_rows) as mirror, suppress(KeyboardInterrupt):
+        opened = mirroring.arranged_mirror(store, folder, job, matches, joining, keep_rows)
+        with opened as mirror, suppress(KeyboardInterrupt):
             signal.signal(signal.SIGTERM, signal.default_int_handler)
-            interval = interval or (JOINING_INTERVAL if mirror.layout.join_rows else INTERVAL)
-            mirror.watch(interval, partial(_show, folder, as_json))
+            mirror.watch(interval or INTERVAL, partial(_show, folder, as_json), interval or JOINING_INTERVAL)
         return
-    report = mirroring.sync(store, folder, job=job, join=joining, keep_rows=keep_rows)
+    report = mirroring.sync(store, folder, job=job, matches=matches, join=joining, keep_rows=keep_rows)
     _show(folder, as_json, report)
     if report.problems:
         raise typer.Exit(1)

@@ -24,13 +24,15 @@ def verify(
     else:
         print(f"{verdict.games:,} games and {verdict.rows:,} rows in {verdict.files:,} training files")
         if verdict.foreign_files:
-            print(f"{verdict.foreign_files:,} files are in no commit, so their hashes are not known")
+            print(f"{verdict.foreign_files:,} files are in no commit or manifest, so their hashes are not known")
         if verdict.unpublished_files:
             print(
                 f"{verdict.unpublished_files:,} more files are committed, and a worker or the job's end publishes them"
             )
         if verdict.retracted_files:
             print(f"{verdict.retracted_files:,} more files are retracted")
+        if verdict.pruned_files:
+            print(f"{verdict.pruned_files:,} more files are pruned")
         print("\n".join(f"problem: {problem}" for problem in verdict.problems) or "no problems, and no game twice")
     if verdict.problems:
         raise typer.Exit(1)

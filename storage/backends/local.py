@@ -37,6 +37,10 @@ class LocalStore(Store):
         with self._opened("read", key) as root:
             return None if root is None else _read(root, key)
 
+    def get_start(self, key: str, size: int) -> bytes | None:
+        with self._opened("read", key) as root:
+            return None if root is None else _read(root, key, size)
+
     def exists(self, key: str) -> bool:
         with self._opened("read", key) as root:
             return root is not None and _is_file(root, key)
@@ -137,9 +141,9 @@ def _open(root: int, key: str, mode: str) -> BinaryIO:
     return cast("BinaryIO", open(key, mode, opener=partial(os.open, mode=0o666, dir_fd=root)))
 
 
-def _read(root: int, key: str) -> bytes | None:
+def _read(root: int, key: str, max_size: int | None = None) -> bytes | None:
     with suppress(*_ABSENT), _open(root, key, "rb") as file:
-        return file.read()
+        return file.read(-1 if max_size is None else min(max_size, os.fstat(file.fileno()).st_size))
     return None
 
 

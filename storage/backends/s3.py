@@ -81,8 +81,11 @@ class S3Store(Store):
     def get(self, key: str) -> bytes | None:
         return self._call("read", key, partial(self._read, key), _ABSENT)
 
+    def get_start(self, key: str, size: int) -> bytes | None:
+        return self._call("read", key, partial(self._read_start, key, size), _ABSENT)
+
     def exists(self, key: str) -> bool:
-        return self._call("read", key, partial(self._peek, key), _ABSENT) is not None
+        return self.get_start(key, 1) is not None  # HEAD has no error body to tell a missing key from a bad bucket
 
     def put(self, key: str, data: bytes) -> None:
         self._put(key, data)
@@ -124,10 +127,9 @@ class S3Store(Store):
     def _read(self, key: str, **options: Any) -> bytes:
         return self._client.get_object(**self._at(key), **options)["Body"].read()
 
-    def _peek(self, key: str) -> bytes:
-        """Reads an object's first byte. HEAD has no error body, so it cannot tell a missing key from a bad bucket."""
+    def _read_start(self, key: str, size: int) -> bytes:
         try:
-            return self._read(key, Range="bytes=0-0")
+            return self._read(key, Range=f"bytes=0-{size - 1}")
         except boto_errors.ClientError as error:
             if _code_of(error) == "InvalidRange":
                 return b""

@@ -25,7 +25,7 @@ def count_games(store: Store, jobs: Jobs, snapshot: JobSnapshot) -> Job:
     That still needs a count if workers are saving their games, or if another process got in the way.
     """
     job = snapshot.job
-    assert job.spec.games is not None and job.numbering is not None
+    assert job.games_to_play is not None and job.numbering is not None
     deadline = job.changed + snapshot.fleet.store_poll_seconds + SAVE_SECONDS
     if snapshot.progress.held_lanes() and clock.now() < deadline:
         return job
@@ -34,18 +34,19 @@ def count_games(store: Store, jobs: Jobs, snapshot: JobSnapshot) -> Job:
     if (latest := jobs.get(job.id)) != job or any(last.holder for last in lasts):
         return latest
     finished = sum(last.games for last in lasts)
-    games = max(job.spec.games, finished)  # its workers may have committed more as they stopped
+    games = max(job.games_to_play, finished)  # its workers may have committed more as they stopped
     handed_out = finished + sum(len(last.saved) + len(last.unstarted) for last in lasts)
     ledger = Ledger(store, job)
     ledger.refresh(thorough=True)
     is_settled = not any(ledger.granted(last.lane, last.received_below) for last in lasts)
     if not is_settled or (handed_out > games and not _drop(store, job, lasts, handed_out - games)):
         return job
-    if games > job.spec.games:
-        log.warning(f"{job.name} has {games:,} games already, and ends with those")
+    spec = job.spec.replace(games=games - job.replaced_games)
+    if spec != job.spec:
+        log.warning(f"{job.name} has {spec.games:,} games already, and ends with those")
     next_ticket = max([ledger.next_ticket, *(last.received_below for last in lasts)])
     numbering = Numbering(first=job.numbering.first, end_above_games=max(0, next_ticket - min(handed_out, games)))
-    counted = job.replace(spec=job.spec.replace(games=games), numbering=numbering, needs_count=False)
+    counted = job.replace(spec=spec, numbering=numbering, needs_count=False)
     return jobs.update(job.id, lambda it: counted if it == job else it)
 
 

@@ -73,7 +73,7 @@ def _check_end(reader: JobReader, job: Job, spec: JobSpec) -> None:
     for unit in ("games", "rows"):
         wanted = getattr(spec, unit)
         is_new = wanted not in (None, getattr(job.spec, unit))
-        if is_new and (has := getattr(reader.snapshot(job, whole=True).progress, unit)) > wanted:
+        if is_new and (has := getattr(reader.snapshot(job, whole=True), unit)) > wanted:
             raise InputError(f"--{unit} is {wanted:,}, and {job.name} has {has:,} already: give more than that")
 
 

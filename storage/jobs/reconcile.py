@@ -12,14 +12,14 @@ from typing import Literal
 from katafleet.common import clock
 from katafleet.storage.base import Store
 from katafleet.storage.errors import DamagedObject, StoreUnavailable
-from katafleet.storage.jobs.audit import check_tickets
 from katafleet.storage.jobs.counting import count_games
 from katafleet.storage.jobs.ended import save_ended
+from katafleet.storage.jobs.lost_tickets import check_tickets
 from katafleet.storage.jobs.reader import JobReader
 from katafleet.storage.jobs.snapshot import JobSnapshot
 from katafleet.storage.lanes.recovery import close_abandoned, publish_all, restore_markers
 from katafleet.storage.prefetch import prefetched
-from katafleet.storage.records.job import Allowance, Job, JobState
+from katafleet.storage.records.job import Allowance, Job, JobState, Numbering
 from katafleet.storage.records.match_specs import BrokenNet
 from katafleet.storage.records.results import BASELINE
 
@@ -40,7 +40,7 @@ def due_state(snapshot: JobSnapshot) -> JobState:
     if job.needs_count:
         return job.state
     is_quiet = not snapshot.progress.lanes_with_live_games
-    if snapshot.has_all_games or (snapshot.has_all_rows and is_quiet):
+    if (snapshot.has_all_games or (snapshot.has_all_rows and is_quiet)) and not snapshot.awaits_retraction:
         return "finished"
     return "drained" if job.state == "draining" and is_quiet else job.state
 
@@ -111,7 +111,9 @@ class Reconciler:
 
     def _repair(self, snapshot: JobSnapshot) -> JobSnapshot:
         job = snapshot.job
-        if job.needs_count:
+        if snapshot.games_to_replace != job.replaced_games:
+            snapshot = self.reader.snapshot(job := self._jobs.update(job.id, self._with_replacements))
+        if job.needs_count and not job.is_over:
             return self.reader.snapshot(count_games(self._store, self._jobs, snapshot))
         if clock.monotonic() >= self._checks_due.get(job.id, 0):
             restore_markers(self._store, job)
@@ -119,6 +121,14 @@ class Reconciler:
             check_tickets(self._store, snapshot)
             self._checks_due[job.id] = clock.monotonic() + _POLLS_PER_CHECK * snapshot.fleet.store_poll_seconds
         return snapshot
+
+    def _with_replacements(self, job: Job) -> Job:
+        """Returns a job's record with one more game to play for each retracted one, or fewer after a restore."""
+        games = self.reader.snapshot(job, whole=True).games_to_replace
+        if games >= job.replaced_games:
+            return job.replace(replaced_games=games)
+        numbering = job.numbering or Numbering(first=0, end_above_games=0)
+        return job.replace(replaced_games=games, needs_count=True, numbering=numbering)
 
     def _move_on(self, job_id: int) -> JobSnapshot:
         """Writes the job's due state. That is judged anew from the very record that the write replaces."""
@@ -154,5 +164,5 @@ class Reconciler:
         snapshot = JobReader(self._store).snapshot(job)  # another thread may be reading this job with our reader
         if (net := snapshot.net) is None or net.sha256 != gate.spec.match.nets[BASELINE].sha256:
             return job
-        above_rows = max(int(snapshot.row_cap), snapshot.progress.rows_of(net))
+        above_rows = max(int(snapshot.row_cap), snapshot.net_rows)
         return job.replace(allowance=Allowance(gate=gate.id, net_tag=net.tag, above_rows=above_rows))

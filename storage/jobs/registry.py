@@ -87,6 +87,7 @@ class Jobs:
             job_id, now = max((0, *self.ended, *(job.id for job in jobs))) + 1, clock.now()
             seed, uid = secrets.randbits(63) if spec.seed is None else spec.seed, secrets.token_hex(8)
             job = Job(id=job_id, revision=1, uid=uid, spec=spec, seed=seed, state="active", created=now, changed=now)
+            job = job.replace(undated_folder=True)
             if job_log(self._store, job_id).create(1, job):
                 return self._remember(job, job.to_bytes()), False
 
@@ -110,7 +111,7 @@ class Jobs:
             raise InputError(f"names such as {spec.name!r} are kept for the matches of {child[1]}: choose another")
         if spec.match is None:
             others = {keys.MATCHES, *(job.folder for job in jobs if not job.spec.match)}
-            folder = "" if spec.name is None else keys.folder_for(spec.name)
+            folder = "" if spec.name is None else keys.undated(keys.folder_for(spec.name))
             check_board_len(self._store, folder, config_of(spec.config_text).output.data_board_len, others)
 
     def _revisions(self) -> dict[int, int]:

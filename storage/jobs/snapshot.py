@@ -8,6 +8,7 @@ from typing import Literal
 from katafleet import configs
 from katafleet.configs.schema.fleet import FleetConfig
 from katafleet.storage.lanes.progress import Progress
+from katafleet.storage.lanes.retractions import Retracted, Retractions
 from katafleet.storage.nets.announcements import NetRef
 from katafleet.storage.records.job import Job, JobState
 from katafleet.storage.records.results import CANDIDATE, Verdict, verdict
@@ -32,6 +33,40 @@ class JobSnapshot:
     """Why the job cannot be played or fully read, or empty."""
     read_at: float = 0.0
     """When the read began, on the monotonic clock. The snapshot reflects everything before that time."""
+    retractions: Retractions = Retractions()  # noqa: RUF009 (it is immutable)
+
+    @cached_property
+    def retracted(self) -> Retracted:
+        return self.retractions.totals_of(self.job.id)
+
+    @property
+    def games(self) -> int:
+        """The job's committed games, without the retracted ones."""
+        return max(0, self.progress.games - self.retracted.games)
+
+    @property
+    def rows(self) -> int:
+        """The job's committed rows, without the retracted ones."""
+        return max(0, self.progress.rows - self.retracted.rows)
+
+    @property
+    def net_rows(self) -> int:
+        """The rows that the job's net has made, without the retracted ones."""
+        if self.net is None:
+            return 0
+        return max(0, self.progress.rows_of(self.net) - self.retracted.net_rows.get(self.net.tag, 0))
+
+    @property
+    def games_to_replace(self) -> int:
+        """What the record's `replaced_games` should be."""
+        return self.retracted.games if self.job.spec.games else self.job.replaced_games
+
+    @property
+    def awaits_retraction(self) -> bool:
+        """True while a retraction may still change the job's totals or its end."""
+        if self.job.spec.match:
+            return False
+        return self.games_to_replace != self.job.replaced_games or not self.retractions.is_settled_for(self.job.name)
 
     @cached_property
     def state(self) -> JobState | Literal["capped"]:
@@ -68,11 +103,11 @@ class JobSnapshot:
     @property
     def has_all_games(self) -> bool:
         """True if the job has its `--games`, or is a gate with a verdict. Any live games are then not needed."""
-        return self.progress.games >= (self.job.spec.games or math.inf) or self.verdict is not None
+        return self.games >= (self.job.spec.games or math.inf) or self.verdict is not None
 
     @property
     def has_all_rows(self) -> bool:
-        return self.progress.rows >= (self.job.spec.rows or math.inf)
+        return self.rows >= (self.job.spec.rows or math.inf)
 
     @property
     def is_draining(self) -> bool:
@@ -98,7 +133,7 @@ class JobSnapshot:
     @property
     def rows_to_cap(self) -> float:
         """How many more rows the net may make. The cap does not hold back a draining job."""
-        return math.inf if self.net is None or self.is_draining else self.row_cap - self.progress.rows_of(self.net)
+        return math.inf if self.net is None or self.is_draining else self.row_cap - self.net_rows
 
     def games_for_rows(self, live_games: int, more_games: int = 0, more_rows: int = 0) -> int:
         """Returns how many games, the live ones included, should give the rows that a job with `--rows` lacks.
@@ -107,7 +142,7 @@ class JobSnapshot:
         alone would understate a game's rows. A live game therefore counts for at least the config's estimate.
         """
         assert self.job.spec.rows is not None
-        games, rows = self.progress.games + more_games, self.progress.rows + more_rows
+        games, rows = self.games + more_games, self.rows + more_rows
         estimate = config_of(self.job.spec.config_text).expected_rows_per_game
         rows_per_game = (rows + estimate * (live_games + 1)) / (games + live_games + 1)
         lacking = self.job.spec.rows - rows - live_games * max(estimate, rows_per_game)
@@ -119,12 +154,14 @@ class JobSnapshot:
         spec, progress = self.job.spec, self.progress
         if spec.rows:
             return self.games_for_rows(progress.saved_games)
-        return spec.games and max(0, spec.games - progress.games)
+        return spec.games and max(0, spec.games - self.games)
 
     @cached_property
     def useful_workers(self) -> int | None:
         """The most workers that could each have a game to play, or None if there is no limit."""
         if self.state not in ("active", "draining") or self.job.needs_count or self.net is None or self.problem:
+            return 0
+        if self.has_all_games and self.awaits_retraction:
             return 0
         if self.is_draining:
             return self.progress.lanes_with_live_games

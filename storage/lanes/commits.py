@@ -16,6 +16,7 @@ from katafleet.storage.base import Store
 from katafleet.storage.documents import Count, Document, DocumentPart, Sha256, Time, sha256_of
 from katafleet.storage.lanes.game_sums import GameSums
 from katafleet.storage.log import Log
+from katafleet.storage.records.origins import Origin
 from katafleet.storage.records.results import GameResult, Tally
 
 Tag = Annotated[str, Field(pattern=r"^[0-9a-f]{8}$")]
@@ -59,10 +60,13 @@ def _data_key(key: str) -> str:
     return key
 
 
+DataKey = Annotated[str, AfterValidator(_data_key)]
+
+
 class DataFile(DocumentPart):
     """A commit's entry for one file of rows, game records or settings."""
 
-    key: Annotated[str, AfterValidator(_data_key)]
+    key: DataKey
     sha256: Sha256
     size: Count
     net: str
@@ -77,11 +81,21 @@ class DataFile(DocumentPart):
 
 
 class ShardRecord(DocumentPart):
-    """The config and statistics of the games in one `.sgfs` file."""
+    """The config, statistics and origins of the games in one `.sgfs` file."""
 
     config: str
     """The hash in the name of the `.cfg` file that they were played under."""
-    sums: GameSums
+    sums: GameSums | None = None
+    origins: tuple[Origin, ...] = ()
+    """Every net and device that searched each of the games. The last one finished them."""
+
+
+class NetEvals(DocumentPart):
+    """How many positions a net has evaluated since the lane's previous commit."""
+
+    net: str
+    sha256: str
+    evals: Count
 
 
 class Snapshot(DocumentPart):
@@ -134,6 +148,11 @@ class Commit(Document):
     """Which of the node's devices the worker used."""
     shards: tuple[ShardRecord, ...] = ()
     """In selfplay, one record for each `.sgfs` file in `files`."""
+    config: str = ""
+    """The hash of the config that the worker's new games use."""
+    net_evals: tuple[NetEvals, ...] = ()
+    retractions_seen: Count = 0
+    """The number of the last retraction that the worker has applied to its games. Later ones apply to this commit."""
 
     saved: tuple[Count, ...] = ()
     """The lane's open tickets whose games are in `snapshots`."""
@@ -170,7 +189,7 @@ class Commit(Document):
         By default it keeps the tickets, saved games and totals, and has no finished games and no holder.
         """
         totals = ("games", "rows", "net_tag", "net_rows", "tally", "device_ms")
-        carried = ("saved", "unstarted", "snapshots", "received_below", *totals)
+        carried = ("saved", "unstarted", "snapshots", "received_below", "retractions_seen", *totals)
         fields = {name: getattr(self, name) for name in carried} | changes
         return Commit(lane=self.lane, number=self.number + 1, time=time, **fields)
 

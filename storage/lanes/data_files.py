@@ -8,6 +8,7 @@ from katafleet.storage.documents import sha256_of
 from katafleet.storage.lanes.commits import DataFile, ShardRecord
 from katafleet.storage.lanes.game_sums import GameSums
 from katafleet.storage.records.job import Job
+from katafleet.storage.records.origins import Origin
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,8 @@ class BatchShard:
     config_revision: int = 0
     """In selfplay, the config revision that the games were played under."""
     sums: GameSums | None = None
-    """In selfplay, the statistics that the commit records. Give them for all of a batch's shards or for none."""
+    """In selfplay, the statistics that the commit records."""
+    origins: tuple[Origin, ...] = ()
 
 
 def data_files(job: Job, shards: Sequence[BatchShard], config_keys: set[str]) -> Iterator[tuple[DataFile, bytes]]:
@@ -50,13 +52,12 @@ def data_files(job: Job, shards: Sequence[BatchShard], config_keys: set[str]) ->
 
 
 def shard_records(job: Job, shards: Sequence[BatchShard]) -> tuple[ShardRecord, ...]:
-    """Returns the config hash and statistics that a commit records for each selfplay shard. A match has none."""
+    """Returns the config hash, statistics and origins that a commit records for each selfplay shard."""
     if job.spec.match:
         return ()
     return tuple(
-        ShardRecord(config=config_stem(job, shard.config_revision), sums=shard.sums)
+        ShardRecord(config=config_stem(job, shard.config_revision), sums=shard.sums, origins=shard.origins)
         for shard in shards
-        if shard.sums is not None
     )
 
 

@@ -1,5 +1,6 @@
 """The operations of a worker on the lane that it holds: getting tickets and committing games."""
 
+import logging
 import math
 import random
 import threading
@@ -9,12 +10,12 @@ from typing import Self
 
 from katafleet.common import clock
 from katafleet.storage import keys
-from katafleet.storage.base import MAX_ATTEMPTS, Store
+from katafleet.storage.base import MAX_ATTEMPTS, Entry, Store
 from katafleet.storage.documents import sha256_of
 from katafleet.storage.errors import DamagedObject, Fenced, StoreUnavailable
-from katafleet.storage.lanes.commits import Commit, CommitRef, Holder, Request, Snapshot, commit_log
-from katafleet.storage.lanes.data_files import BatchShard, data_files, shard_records
-from katafleet.storage.lanes.progress import LaneHead, Progress, ProgressReader
+from katafleet.storage.lanes.commits import Commit, CommitRef, Holder, NetEvals, Request, Snapshot, commit_log
+from katafleet.storage.lanes.data_files import BatchShard, config_stem, data_files, shard_records
+from katafleet.storage.lanes.progress import LaneHead, Progress, ProgressReader, marked_commit
 from katafleet.storage.lanes.recovery import (
     append,
     conclude,
@@ -30,6 +31,11 @@ from katafleet.storage.lanes.tickets import Ledger
 from katafleet.storage.nets.announcements import NetRef
 from katafleet.storage.records.job import Job
 from katafleet.storage.records.results import GameResult, Tally
+
+log = logging.getLogger(__name__)
+
+CLOCK_TOLERANCE_SECONDS = 60.0
+"""A clock that is off by less than this counts as right."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,8 @@ class Batch:
     backend: str = ""
     device: str = ""
     gpu: str = ""
+    net_evals: Sequence[NetEvals] = ()
+    retractions_seen: int = 0
 
 
 @dataclass
@@ -87,6 +95,8 @@ class Lane:
         self._config_keys: set[str] = set()
         self._taken_at, self._earlier_ms = clock.monotonic(), last.device_ms
         self._ticket_lock = threading.Lock()
+        self._clock_error: float | None = None
+        """How far this machine's clock is ahead of the store's. None unless commits are dated by the store's clock."""
 
     @classmethod
     def take(cls, store: Store, job: Job, holder: Holder, lease_seconds: float, lane: int | None = None) -> Self:
@@ -205,7 +215,7 @@ class Lane:
         net_tag, net_rows = self.last.net_tag, self.last.net_rows
         if batch.net:
             net_rows = net_rows if net_tag == batch.net.tag else 0
-            net_rows += sum(file.rows for file in files if file.net == batch.net.name)
+            net_rows += sum(shard.rows for shard in batch.shards if _is_filed_under(shard, batch.net))
             net_tag = batch.net.tag
         commit = self._propose(
             uploads,
@@ -223,6 +233,9 @@ class Lane:
             device=batch.device,
             gpu=batch.gpu,
             shards=shard_records(self._job, batch.shards),
+            config=config_stem(self._job, self._job.config_revision),
+            net_evals=tuple(batch.net_evals),
+            retractions_seen=batch.retractions_seen,
             tally=Tally.sum([self.last.tally, Tally.of(batch.results)]),
         ).commit
         uploads |= {commit.staged_key(self._job.id, file): data for file, data in files.items()}
@@ -245,6 +258,24 @@ class Lane:
         self.prepare(batch, release=release, drop_open=drop_open)
         self.flush()
 
+    def date_by_store(self) -> None:
+        """Dates the commits by the store's clock from now on, if ours differs. Call it right after taking the lane.
+
+        Shufflers and mirrors rank files by their time, so one wrong clock could keep rows out of training.
+        """
+        self._clock_error = 0.0
+        self._compare_clocks(self._store.list(keys.heads(self._job.id, self.number)), since=self.last.time)
+
+    def _compare_clocks(self, written: Iterable[Entry], since: float) -> None:
+        """Updates the clock's error from objects that were written between `since` and now, by our clock."""
+        stored = max((entry.modified for entry in written), default=None)
+        if self._clock_error is None or stored is None:
+            return
+        error = min(max(stored, since), clock.now()) - stored
+        if abs(error - self._clock_error) > CLOCK_TOLERANCE_SECONDS:
+            log.warning(f"this machine's clock is {error:+,.0f} s from the store's, which dates the data: set it")
+            self._clock_error = error
+
     def restore_markers(self) -> None:
         """Rewrites the job's lost markers. An idle worker calls it, since the last tickets may be in such a lane."""
         restore_markers(self._store, self._job)
@@ -254,10 +285,13 @@ class Lane:
         for _ in range(MAX_ATTEMPTS):
             if not pending.unseen:
                 break
-            for key in [key for key in pending.unseen if key not in pending.uploaded]:
+            began, due = clock.now(), [key for key in pending.unseen if key not in pending.uploaded]
+            for key in due:
                 self._store.put(key, pending.uploads[key])
                 pending.uploaded.add(key)
-            sizes = {entry.key: entry.size for entry in self._store.list(keys.staging(self._job.id, self.number))}
+            listed = list(self._store.list(keys.staging(self._job.id, self.number)))
+            self._compare_clocks((entry for entry in listed if entry.key in due), since=began)
+            sizes = {entry.key: entry.size for entry in listed}
             pending.seen |= {key for key in pending.unseen if sizes.get(key) == len(pending.uploads[key])}
             pending.uploaded = set(pending.seen)
         if pending.unseen:
@@ -280,6 +314,8 @@ class Lane:
         try:
             return commits.read(last.number) == last
         except DamagedObject:
+            if marked_commit(self._store, self._job.id, self.number) > last.number:
+                return False  # the lane has gone on without us, and `data prune` may have archived its commits
             if last.number > 1:
                 commits.read(last.number - 1)  # raises if that one is lost too
         if commits.has(last.number):
@@ -298,7 +334,7 @@ class Lane:
             tickets, received_below = sorted(self._tickets), self._received_below
         now, held_ms = clock.now(), math.ceil(1000 * (clock.monotonic() - self._taken_at))
         commit = self.last.following(
-            now,
+            now - (self._clock_error or 0.0),
             node=self._holder.node,
             holder=None if release else self._holder,
             expires=0.0 if release else now + self._lease_seconds,
@@ -318,6 +354,10 @@ class Lane:
         snapshot = Snapshot(commit=self.last.number + 1, sha256=sha256_of(data))
         uploads[keys.staged(self._job.id, self.number, snapshot.commit, snapshot.sha256)] = data
         return (snapshot,)
+
+
+def _is_filed_under(shard: BatchShard, net: NetRef) -> bool:
+    return shard.net_name == net.name and all(origin.net_sha256 == net.sha256 for origin in shard.origins[-1:])
 
 
 def _free_lanes(lanes: Mapping[int, LaneHead], holder: Holder) -> Iterator[int]:

@@ -68,7 +68,7 @@ def conclude(store: Store, job: Job, commit: Commit, staged: Mapping[str, bytes]
     for file in publish(store, job, commit):
         if staged:
             store.put(file.key, staged[commit.staged_key(job.id, file)])
-        else:
+        elif marked_commit(store, job.id, commit.lane) < commit.number:  # or else it was published, and may be pruned
             log.warning("%s is committed, but missing from %s. Restore it from a backup", file.key, store.url)
     mark(store, job.id, commit)
     needed = commit.snapshot_keys(job.id)

@@ -9,6 +9,7 @@ only once its copy exists. If either is lost, the other still blocks a different
 """
 
 import hashlib
+import secrets
 from contextlib import suppress
 from functools import partial
 
@@ -24,9 +25,9 @@ ABOVE_OWN_TICKETS = 1 << 62
 
 
 def ticket_seed(job: Job, number: int, replay: int = 0) -> int:
-    """Returns a game's 128-bit seed. The job's id is mixed in, so that two jobs with one seed play different games.
+    """Returns a new game's 128-bit seed. It is random unless the job has a `--seed`, so copies of a store differ.
 
-    A `replay` above 0 gives another seed, for a ticket whose first game was discarded.
+    A `replay` other than 0 gives another seed, for a ticket whose first game was discarded.
     """
     return _seed(job, f"{number} replay {replay}" if replay else str(number))
 
@@ -37,6 +38,9 @@ def engine_seed(job: Job, lane: int, commit: int) -> int:
 
 
 def _seed(job: Job, purpose: str) -> int:
+    if job.spec.seed is None:
+        return secrets.randbits(128)
+    # The job's id is mixed in, so that two jobs with one seed play different games.
     return int.from_bytes(hashlib.sha256(f"{job.seed} {job.id} {purpose}".encode()).digest()[:16])
 
 

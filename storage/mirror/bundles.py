@@ -1,219 +1,151 @@
-"""The layout of a mirror that joins files, or keeps only the newest rows.
+"""Builds a mirror's files. Every change to them is a `Plan`: which bundles to replace, and by which shards."""
 
-A *bundle* is a sequence of one job's files for one net, in order of time, that is joined into one file of rows and one
-of records. Each of the two takes the name of its first part. Bundles are written in order of time, each after the files
-named for its other parts are deleted. So no game is ever in the mirror twice, whatever an earlier `sync` left and
-wherever this one is killed.
-
-The bundles are computed from the commits alone, so their index is just a temporary database, which keeps memory flat.
-"""
-
-import math
-import sqlite3
-from collections.abc import Container, Iterator, Sequence
+import secrets
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import groupby
 from typing import NamedTuple
-
-from pydantic import TypeAdapter
 
 from katafleet.storage import keys
 from katafleet.storage.backends.local import LocalStore
-from katafleet.storage.base import Store
+from katafleet.storage.data.index import DataIndex
+from katafleet.storage.data.shards import Shard
+from katafleet.storage.documents import sha256_of
 from katafleet.storage.errors import DamagedObject
-from katafleet.storage.mirror.files import JustRetracted, Part, download, held_start, is_in_place, joined
-from katafleet.storage.mirror.journal import Layout
-from katafleet.storage.mirror.report import RETRIES_PER_PASS, MirrorReport
-from katafleet.storage.prefetch import REQUESTS_AT_ONCE, prefetched
+from katafleet.storage.lanes.commits import DataFile
+from katafleet.storage.mirror.catalog import Move, Swap
+from katafleet.storage.mirror.joining import Piece, joined, length_of
+from katafleet.storage.mirror.manifest import KINDS, Bundle, Kind, MirrorFile, part_of
+from katafleet.storage.prefetch import prefetched
 
-_BUNDLES_JOINED_AT_ONCE = 2
-_PARTS = TypeAdapter(list[Part])
-_TABLES = """
-create table shards (run text, time real, key text, is_new integer, parts blob, primary key (run, time, key));
-create table bundles (
-    run text, first_time real, first_key text, shards integer, time real, rows integer,
-    state text default 'due', games_held integer default 0, rows_held integer default 0, tries integer default 0,
-    primary key (run, first_time, first_key)
-);
-create table due (number integer);
-create index bundles_by_time on bundles (time);
-create index bundles_by_state on bundles (state, time);
-"""
+_TIME_TOLERANCE = 2.0
+"""The coarsest resolution of modification times that a disk may have, in seconds."""
 
 
-class _Bundle(NamedTuple):
-    number: int
-    is_kept: bool
-    parts: list[Part]
-    new_keys: set[str]
-    """The keys of the parts that no earlier pass has seen."""
+class Plan(NamedTuple):
+    """A bundle to build from the shards of old bundles, followed by new ones. Retracted shards are left out."""
+
+    name: str
+    time: float
+    old: Sequence[Bundle] = ()
+    new: Sequence[Shard] = ()
+    is_full: bool = False
+
+    @classmethod
+    def again(cls, bundle: Bundle) -> "Plan":
+        return cls(keys.in_mirror(bundle.name), bundle.time, [bundle], is_full=bundle.is_full)
+
+    @property
+    def row_count(self) -> int:
+        return sum(shard.row_count for shard in self.shards)
+
+    @property
+    def shards(self) -> list[Shard]:
+        return [*(shard for bundle in self.old for shard in bundle.shards), *self.new]
 
 
 @dataclass
-class _File:
-    """The planned content of one of a bundle's two files."""
+class Built:
+    """A plan whose files are staged."""
 
-    parts: list[Part] = field(default_factory=list)
-    data: bytes | None = None
-    """The bytes to write. None if the file is already in place, or has no parts."""
-    copied: list[Part] = field(default_factory=list)
-    problems: list[str] = field(default_factory=list)
-
-
-class Bundles:
-    """Maintains a mirror's bundles. Call `add` with each commit's files, and then `write`. Not thread-safe."""
-
-    def __init__(self, store: Store, mirror: LocalStore, layout: Layout, retracted: Container[str]) -> None:
-        self._store, self._mirror, self._layout, self._retracted = store, mirror, layout, retracted
-        self._database = sqlite3.connect("", check_same_thread=False)
-        self._database.executescript(_TABLES)
-        self._changed_from: dict[str, tuple[float, str]] = {}
-
-    def close(self) -> None:
-        self._database.close()
-
-    def add(self, job_uid: str, parts: Sequence[Part]) -> None:
-        """Adds a commit's files to the index. In `parts`, each file of records is followed by its rows, if any."""
-        for _, group in groupby(parts, key=lambda part: part.file.key.rpartition("/")[2].partition(".")[0]):
-            shard = list(group)
-            run, place = f"{job_uid} {keys.net_folder_of(shard[0].file.key)}", (shard[0].time, shard[0].file.key)
-            self._database.execute(
-                "insert or ignore into shards values (?, ?, ?, 1, ?)", (run, *place, _PARTS.dump_json(shard))
-            )
-            self._changed_from[run] = min(place, self._changed_from.get(run, place))
-
-    def write(self, report: MirrorReport) -> None:
-        """Brings the mirror up to date, and adds its totals and what is new to `report`."""
-        for run, place in self._changed_from.items():
-            self._regroup(run, place)
-        self._changed_from.clear()
-        query, oldest = self._database.execute, self._oldest_time_kept()
-        query("delete from due")
-        query(
-            """insert into due
-            select rowid from bundles where state = 'due' union
-            select rowid from bundles where state in ('held', 'failed') and time < :oldest union
-            select rowid from bundles where state = 'dropped' and time >= :oldest union
-            select * from (select rowid from bundles where state = 'failed' order by tries limit :retries)""",
-            {"oldest": oldest, "retries": RETRIES_PER_PASS},
-        )
-        at_once = _BUNDLES_JOINED_AT_ONCE if self._layout.join_rows else REQUESTS_AT_ONCE
-        for bundle, files in prefetched(self._make, self._due(oldest), at_once):
-            self._put(bundle, files, report)
-        games, rows, files_held, dropped = query(
-            """select total(games_held), total(rows_held), total(rows_held > 0), total(rows * (state = 'dropped'))
-            from bundles"""
-        ).fetchone()
-        report.games += int(games)
-        report.rows += int(rows)
-        report.files += int(files_held)
-        report.dropped_rows = int(dropped)
-
-    def _regroup(self, run: str, changed: tuple[float, str]) -> None:
-        """Recomputes a run's bundles, from the one that the earliest new shard falls into.
-
-        Retracted rows still count towards a bundle's size, so that a retraction moves no other file.
-        """
-        query = self._database.execute
-        before = "select first_time, first_key from bundles where run = ? and (first_time, first_key) <= (?, ?)"
-        start = query(f"{before} order by 1 desc, 2 desc limit 1", (run, *changed)).fetchone() or changed
-        query("delete from bundles where run = ? and (first_time, first_key) >= (?, ?)", (run, *start))
-        shards = query(
-            "select parts from shards where run = ? and (time, key) >= (?, ?) order by time, key", (run, *start)
-        )
-        for group in _groups((_PARTS.validate_json(parts) for (parts,) in shards), self._layout.join_rows or 0):
-            first, last = group[0][0], group[-1][0]
-            rows = sum(part.file.rows for shard in group for part in shard if part.file.key not in self._retracted)
-            query(
-                "insert into bundles (run, first_time, first_key, shards, time, rows) values (?, ?, ?, ?, ?, ?)",
-                (run, first.time, first.file.key, len(group), last.time, rows),
-            )
-
-    def _oldest_time_kept(self) -> float:
-        if wanted := self._layout.keep_rows:
-            for time, rows in self._database.execute("select time, rows from bundles order by time desc"):
-                if (wanted := wanted - rows) <= 0:
-                    return float(time)
-        return -math.inf
-
-    def _due(self, oldest: float) -> Iterator[_Bundle]:
-        query = self._database.execute
-        for number, run, first_time, first_key, count, time in query(
-            """select number, run, first_time, first_key, shards, time from due cross join bundles
-            where bundles.rowid = number order by first_time, first_key"""
-        ):
-            shards = query(
-                "select is_new, parts from shards where run = ? and (time, key) >= (?, ?) order by time, key limit ?",
-                (run, first_time, first_key, count),
-            )
-            parts = [(is_new, part) for is_new, text in shards for part in _PARTS.validate_json(text)]
-            yield _Bundle(number, time >= oldest, [it for _, it in parts], {it.file.key for new, it in parts if new})
-
-    def _make(self, bundle: _Bundle) -> tuple[_File, _File]:
-        """Builds a bundle's file of records and its file of rows."""
-        kept = [part for part in bundle.parts if bundle.is_kept and part.file.key not in self._retracted]
-        return self._join([it for it in kept if it.file.games]), self._join([it for it in kept if it.file.rows])
-
-    def _join(self, parts: list[Part]) -> _File:
-        if not parts or is_in_place(self._mirror, parts):
-            return _File(parts)
-        count, start = held_start(self._mirror, parts)
-        file, pieces = _File(parts[:count]), [start] if count else []
-        for part, piece in prefetched(self._piece, parts[count:]):
-            if isinstance(piece, bytes):
-                file.parts.append(part)
-                file.copied.append(part)
-                pieces.append(piece)
-            elif piece:
-                file.problems.append(piece)
-        if file.parts and not is_in_place(self._mirror, file.parts):
-            file.data = joined(pieces, file.parts)
-        return file
-
-    def _piece(self, part: Part) -> bytes | str | None:
-        """Returns the part's content, or an error message, or None if it is retracted."""
-        is_held, data = held_start(self._mirror, [part])  # a mirror that was not joined before already has it
-        try:
-            return data if is_held else download(self._store, part)
-        except DamagedObject as error:
-            return str(error)
-        except JustRetracted:
-            return None
-
-    def _put(self, bundle: _Bundle, files: tuple[_File, _File], report: MirrorReport) -> None:
-        names = {file.parts[0].file.key for file in files if file.parts}
-        for part in reversed(bundle.parts):
-            if part.file.key not in names:
-                self._mirror.delete(part.file.key)
-        for file in files:
-            if file.data is not None:
-                self._mirror.put(file.parts[0].file.key, file.data, modified=file.parts[-1].time)
-                new = [part.file for part in file.copied if part.file.key in bundle.new_keys]
-                report.new_games += sum(it.games for it in new)
-                report.new_rows += sum(it.rows for it in new)
-                report.new_files += any(it.rows for it in new)
-            report.add_problems(file.problems if bundle.new_keys else ())
-        held = [part.file for file in files for part in file.parts]
-        state = "failed" if any(file.problems for file in files) else "held" if bundle.is_kept else "dropped"
-        self._database.execute(
-            "update bundles set state = ?, games_held = ?, rows_held = ?, tries = tries + 1 where rowid = ?",
-            (state, sum(it.games for it in held), sum(it.rows for it in held), bundle.number),
-        )
-        self._database.executemany(
-            """update shards set is_new = 0
-            where run = (select run from bundles where rowid = ?) and time = ? and key = ?""",
-            ((bundle.number, part.time, part.file.key) for part in bundle.parts if part.file.key in bundle.new_keys),
-        )
+    swap: Swap = Swap((), None, ())  # noqa: RUF009 (it is immutable)
+    fetched: list[DataFile] = field(default_factory=list)
+    problems: dict[str, str] = field(default_factory=dict)
+    """A message for each file that could not be had, by its key."""
 
 
-def _groups(shards: Iterator[list[Part]], rows_wanted: int) -> Iterator[list[list[Part]]]:
-    group: list[list[Part]] = []
-    rows = 0
-    for shard in shards:
-        group.append(shard)
-        rows += sum(part.file.rows for part in shard)
-        if rows >= rows_wanted:
-            yield group
-            group, rows = [], 0
-    if group:
-        yield group
+def is_in_place(folder: LocalStore, bundle: Bundle) -> bool:
+    """True if a bundle's files are in the mirror as they were written, judging by their sizes and times."""
+    with suppress(OSError):
+        found = [(file, (folder.root / file.key).stat()) for file in bundle.files]
+        return all(it.st_size == file.size and abs(it.st_mtime - bundle.time) <= _TIME_TOLERANCE for file, it in found)
+    return False
+
+
+def removal(bundle: Bundle) -> Swap:
+    """Returns the swap that drops a bundle for its age."""
+    rows = sum(shard.row_count for shard in bundle.shards)
+    return Swap([bundle], None, [Move(file.key) for file in reversed(bundle.files)], dropped_rows=rows)
+
+
+def build(index: DataIndex, folder: LocalStore, plan: Plan) -> Built:
+    """Stages a plan's files. What the mirror holds is cut from its own files, since the store may no longer have it."""
+    built, shards = Built(), [shard for shard in plan.shards if not index.is_retracted(shard)]
+    pieces, damaged = _held_pieces(folder, plan.old)
+    lacking = [(shard, file) for shard in shards for file in shard.files if file.key not in pieces]
+    pruned: set[str] = set()
+    for (_, file), data in prefetched(lambda it: _fetch(index, *it), lacking):
+        if isinstance(data, bytes):
+            pieces[file.key] = Piece(data, 0, length_of(file), length_of(file))
+            built.fetched.append(file)
+        elif data is None:
+            pruned.add(file.key)
+        else:
+            built.problems[file.key] = data
+    # A shard leaves with its rows, or with its records if it has none.
+    gone = [shard for shard in shards if shard.files[-1].key in pruned]
+    shards = [shard for shard in shards if shard.files[-1].key not in pruned]
+    bundle = Bundle(name=plan.name, time=plan.time, is_full=plan.is_full, shards=tuple(shards))
+
+    set_aside: list[Move] = []
+    for old, kind in damaged:
+        if (lost := old.file_of(kind)) and any(part.key not in pieces for part in old.parts_of(kind)):
+            problem = f"{lost.key} is missing or damaged in {folder.url}, and cannot be fetched whole again"
+            if folder.exists(lost.key):
+                set_aside.append(Move(lost.key, f"{keys.MIRROR_DAMAGED}{lost.key}.{secrets.token_hex(4)}", old.time))
+                problem += f". What is left of it is in {keys.MIRROR_DAMAGED}"
+            built.problems[lost.key] = problem
+    is_sound = not damaged and all(old.time == plan.time and is_in_place(folder, old) for old in plan.old)
+    unchanged = [file for old in plan.old for file in old.files] if is_sound else []
+    files: dict[str, MirrorFile] = {}
+    arrivals = []
+    for kind in KINDS:
+        if made := _make_file(bundle, kind, pieces):
+            files[kind], data = made
+            if files[kind] not in unchanged:
+                folder.put(staged := keys.MIRROR_STAGED + secrets.token_hex(12), data)
+                arrivals.append(Move(staged, files[kind].key, plan.time))
+    kept = {file.key for file in files.values()}
+    deletions = [Move(file.key) for old in plan.old for file in reversed(old.files) if file.key not in kept]
+    new = bundle.replace(**files) if shards else None
+    built.swap = Swap(plan.old, new, set_aside + deletions + arrivals, plan.new, sum(it.row_count for it in gone))
+    return built
+
+
+def _held_pieces(folder: LocalStore, bundles: Sequence[Bundle]) -> tuple[dict[str, Piece], list[tuple[Bundle, Kind]]]:
+    """Returns the committed files that the bundles hold, by key, and the bundles' files that are missing or damaged."""
+    pieces, damaged = {}, []
+    for bundle in bundles:
+        for kind in KINDS:
+            if (file := bundle.file_of(kind)) is None:
+                continue
+            if (data := folder.get_expected(file.key, file.size)) is None or sha256_of(data) != file.sha256:
+                damaged.append((bundle, kind))
+                continue
+            start = 0
+            for part in bundle.parts_of(kind):
+                pieces[part.key] = Piece(data, start, start := start + length_of(part), file.rows or file.size)
+    return pieces, damaged
+
+
+def _fetch(index: DataIndex, shard: Shard, file: DataFile) -> bytes | str | None:
+    try:
+        return index.fetch(shard, file)
+    except DamagedObject as error:
+        return str(error)
+
+
+def _make_file(bundle: Bundle, kind: Kind, pieces: dict[str, Piece]) -> tuple[MirrorFile, bytes] | None:
+    parts = {
+        at: part for at, shard in enumerate(bundle.shards) if (part := part_of(shard, kind)) and part.key in pieces
+    }
+    if not parts:
+        return None
+    data = joined([pieces[part.key] for part in parts.values()], list(parts.values()))
+    return described(bundle.key_of(kind), data, parts), data
+
+
+def described(key: str, data: bytes, parts: dict[int, DataFile]) -> MirrorFile:
+    """Returns the manifest's entry for a file. `parts` are the committed files in it, by their shards' places."""
+    games, rows = sum(part.games for part in parts.values()), sum(part.rows for part in parts.values())
+    return MirrorFile(key=key, sha256=sha256_of(data), size=len(data), games=games, rows=rows, shards=tuple(parts))

@@ -4,9 +4,8 @@ import fcntl
 import logging
 import os
 import sqlite3
-from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
@@ -16,18 +15,16 @@ from katafleet.common.paths import user_path
 from katafleet.storage import keys
 from katafleet.storage.backends.local import LocalStore
 from katafleet.storage.base import Store
-from katafleet.storage.errors import DamagedObject, StoreUnavailable
+from katafleet.storage.data.index import DataIndex
+from katafleet.storage.errors import StoreUnavailable
 from katafleet.storage.jobs.reader import JobReader
 from katafleet.storage.jobs.registry import Jobs
-from katafleet.storage.lanes.commits import DataFile, read_commit
-from katafleet.storage.lanes.progress import last_commit_numbers
-from katafleet.storage.lanes.retraction import retracted_keys
-from katafleet.storage.mirror.bundles import Bundles
-from katafleet.storage.mirror.files import JustRetracted, Part, download, is_in_place
-from katafleet.storage.mirror.journal import Journal, JournalEntry, Layout
-from katafleet.storage.mirror.report import RETRIES_PER_PASS, MirrorReport
-from katafleet.storage.prefetch import prefetched
-from katafleet.storage.records.job import Job
+from katafleet.storage.mirror.adoption import adopt, recall
+from katafleet.storage.mirror.catalog import Catalog
+from katafleet.storage.mirror.following import Follower
+from katafleet.storage.mirror.report import MirrorReport
+from katafleet.storage.mirror.upkeep import Upkeep
+from katafleet.storage.records.job import MAX_AMOUNT, Job
 from katafleet.storage.watching import passes
 
 log = logging.getLogger(__name__)
@@ -44,50 +41,55 @@ _WHY_NO_DATA = {
 class Mirror:
     """A folder that is kept up to date with a store's data. Create one with `open_mirror`."""
 
-    def __init__(self, store: Store, target: LocalStore, journal: BinaryIO, job_name: str | None) -> None:
-        self._store, self._target, self._journal, self._job_name = store, target, Journal(target, journal), job_name
-        self.layout = Layout.find(target, keys.MIRROR_LAYOUT) or Layout()
+    def __init__(self, store: Store, folder: Path, job_name: str | None, *, with_matches: bool) -> None:
+        self._store, self._job_name, self._with_matches = store, job_name, with_matches
+        self._folder = LocalStore(folder, scratch=keys.MIRROR_SCRATCH)
+        self._lock = _locked(folder)
         self._reader = JobReader(store)
-        self._jobs = self._reader.jobs
-        self._ids: dict[str, int] = {}
-        self._cursors: dict[tuple[str, int], int] = {}
-        self._games_read: Counter[str] = Counter()
-        self._settled: set[str] = set()
-        self._failed: deque[JournalEntry] = deque()
-        self._report = MirrorReport()
-        self._restored = False
-        self._retraction_mark: bytes | None = None
-        self._retracted: set[str] = set()
-        self._bundles: Bundles | None = None
+        self._index: DataIndex | None = None
+        self._catalog: Catalog | None = None
+        self.arrange()
+        self._checked_up_to: str | None = None
+        """The last bundle whose files were checked. None until a pass has checked them all."""
         self._states: dict[str, str] = {}
+        self._reported: set[str] = set()
 
-    def arrange(self, join_rows: int | None = None, keep_rows: int | None = None) -> None:
-        """Changes the mirror's layout and saves it for later runs. An option that is not given keeps its value."""
-        layout = Layout(join_rows=join_rows or self.layout.join_rows, keep_rows=keep_rows or self.layout.keep_rows)
-        if layout != self.layout:
-            self._target.put(keys.MIRROR_LAYOUT, layout.to_bytes())
-            self.layout, self._restored = layout, False
+    def arrange(
+        self, join_rows: int | None = None, keep_rows: int | None = None, *, default_join_rows: int | None = None
+    ) -> None:
+        """Changes the layout from the next pass on, for later runs too. An option that is not given keeps its value."""
+        self._join_rows, self._keep_rows, self._default_join_rows = join_rows, keep_rows, default_join_rows
 
     def close(self) -> None:
-        if self._bundles:
-            self._bundles.close()
+        self._close_catalog()
+        self._lock.close()
 
     def update(self) -> MirrorReport:
-        """Copies new files and removes retracted ones. The first pass also restores files that the mirror has lost."""
+        """Copies new files, removes retracted ones and restores lost ones. A problem is reported only once."""
         try:
-            return self._update()
-        except sqlite3.OperationalError as error:
-            self._restored = False
-            raise StoreUnavailable(f"cannot write a temporary file: {error}. Make room in TMPDIR") from error
+            report = self._update()
+        except BaseException as error:
+            self._close_catalog()  # which undoes what was not saved
+            if not isinstance(error, sqlite3.DatabaseError):
+                raise
+            path = self._folder.root / keys.MIRROR_INDEX
+            if error.sqlite_errorcode in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+                log.warning("%s is damaged, and is made again from the mirror's files", path)
+                path.unlink()
+                return self._update()
+            raise StoreUnavailable(f"cannot write {path}: {error}") from error
+        report.problems = [it for it in dict.fromkeys(report.problems) if it not in self._reported]
+        self._reported.update(report.problems)
+        return report
 
-    def watch(self, interval: float, show: Callable[[MirrorReport], None]) -> None:
+    def watch(self, interval: float, show: Callable[[MirrorReport], None], joining_interval: float = 0.0) -> None:
         """Updates the mirror forever, and logs when a job stops producing data.
 
         Calls `show` for the first pass, and for each one that changed the mirror, met a problem or saw a job's state
         change.
         """
         shown: MirrorReport | None = None
-        for report in passes(self.update, interval):
+        for report in passes(self.update, lambda: max(interval, joining_interval if self._join_rows else 0.0)):
             if report != shown:
                 show(report)
             for name, state in report.jobs.items():
@@ -97,41 +99,108 @@ class Mirror:
 
     def _update(self) -> MirrorReport:
         self._check_folder()
-        self._journal.catch_up()
-        jobs = [self._jobs.find(self._job_name)] if self._job_name else self._jobs.all()
-        self._ids |= {job.uid: job.id for job in jobs}
-        states = self._states_of(jobs)
-        mark = self._store.get(keys.RETRACTION_MARK)
-        if self._restored and mark in (None, self._retraction_mark):
-            self._try_again()
+        jobs = self._reader.jobs.all()
+        followed = self._followed(jobs)
+        if index := self._index:
+            index.refresh()
         else:
-            self._start_over()
-            self._retraction_mark = mark
-        for job in jobs:
-            ended = self._jobs.ended.get(job.id)
-            if job.uid not in self._settled and not (ended and ended.progress.games == self._games_read[job.uid]):
-                self._update_job(job)
-        report = replace(self._report, problems=[*self._report.problems], jobs=states)
-        if self._bundles:
-            self._bundles.write(report)
-        self._check_folder()
-        self._report, self._states = _with_nothing_new(self._report), states
-        return report
+            index = self._index = DataIndex(self._store, self._reader.jobs)
+        catalog, report = self._catalog or self._open_catalog(index), MirrorReport(jobs=self._states_of(followed))
+        is_first = self._checked_up_to is None or not self._folder.exists(keys.MANIFEST)
+        follower = Follower(catalog, index, self._reader, self._folder.url, report, is_first=is_first)
+        upkeep, keep_rows_before = Upkeep(catalog, index, self._folder, report), catalog.state.keep_rows
 
-    def _start_over(self) -> None:
-        """Resets the state in memory, and checks every file that the journal lists."""
-        self.close()
-        self._restored, self._bundles, self._retracted = False, None, retracted_keys(self._store)
-        self._cursors, self._games_read, self._failed, self._report = {}, Counter(), deque(), MirrorReport()
-        self._settled.clear()
-        if self.layout != Layout():
-            self._bundles = Bundles(self._store, self._target, self.layout, self._retracted)
-        self._copy(((entry, None) for entry in self._journal.entries() if entry.job in self._ids), record=False)
-        self._restored = True
+        unread = follower.check_history(jobs, followed)
+        if self._apply_changes(catalog, index, upkeep):
+            unread = follower.check_history(jobs, followed)
+        follower.read(unread, jobs)
+        if was_adopting := catalog.state.is_adopting:
+            catalog.swap_all(adopt(catalog, self._folder, index))
+            upkeep.remove_retracted()
+            catalog.change(is_adopting=False)
+            follower.forget_unwanted()
+        catalog.save()
+        if is_first or was_adopting:
+            upkeep.repair_all()
+        self._checked_up_to = "" if is_first else upkeep.repair_some(self._checked_up_to or "")
+        if catalog.state.must_merge:
+            upkeep.merge()
+        upkeep.place_waiting()
+        upkeep.drop_old(at_once=was_adopting or catalog.state.keep_rows != keep_rows_before)
+        upkeep.write_manifest(whole=is_first)
+        for key in (keys.MIRROR_JOURNAL_1, keys.MIRROR_LAYOUT_1) if is_first else ():
+            self._folder.delete(key)
+        state, self._states = catalog.state, report.jobs
+        self.arrange(state.join_rows, state.keep_rows)  # for the folder that is made if this one is deleted
+        return replace(report, games=state.games, rows=state.rows, files=state.files, dropped_rows=state.dropped_rows)
+
+    def _followed(self, jobs: list[Job]) -> list[Job]:
+        if self._job_name is None:
+            return jobs
+        job = self._reader.jobs.find(self._job_name)
+        return [job, *(it for it in jobs if self._with_matches and it.spec.parent == job.id)]
+
+    def _apply_changes(self, catalog: Catalog, index: DataIndex, upkeep: Upkeep) -> bool:
+        """Takes in a new layout and new retractions. Returns True if the store must be read again from its start.
+
+        That is so when the mirror may now want rows that it has dropped or left out.
+        """
+        state, rules = catalog.state, index.retractions.known.rules
+        join_rows = self._join_rows or state.join_rows or self._default_join_rows
+        keep_rows = self._keep_rows or state.keep_rows
+        new_rules = [rule for rule in rules if rule.number > (state.last_rule[0] if state.last_rule else -1)]
+        if new_rules:
+            upkeep.remove_retracted()
+        is_unpruned = state.last_pruning not in (None, *(it.time for it in index.prunings))  # by a restored backup
+        wants_more = bool(new_rules) or is_unpruned or (keep_rows or 0) > (state.keep_rows or MAX_AMOUNT)
+        if rereads := (wants_more and state.dropped_rows > 0) or any(rule.restores for rule in new_rules):
+            for sql in ("update lanes set read = 0", "update jobs set games_read = 0, ended = null, is_due = 1"):
+                catalog.query(sql)
+            catalog.query("delete from gaps")
+            catalog.change(dropped_rows=0)
+        catalog.change(
+            join_rows=join_rows,
+            keep_rows=keep_rows,
+            last_pruning=index.prunings[-1].time if index.prunings else None,
+            must_merge=state.must_merge or (join_rows is not None and state.join_rows is None),
+            last_rule=(rules[-1].number, rules[-1].time) if rules else None,
+        )
+        return rereads
+
+    def _open_catalog(self, index: DataIndex) -> Catalog:
+        self._checked_up_to = None
+        catalog = self._catalog = Catalog(self._folder)
+        if catalog.is_new:
+            recall(catalog, self._folder, index)
+        catalog.finish_moves()
+        for folder in (keys.MIRROR_STAGED, keys.MIRROR_SCRATCH):  # a killed or failed pass left these
+            for entry in self._folder.list(folder):
+                self._folder.delete(entry.key)
+        return catalog
+
+    def _close_catalog(self) -> None:
+        if catalog := self._catalog:
+            self._catalog = None
+            catalog.close()
+
+    def _check_folder(self) -> None:
+        """Starts the mirror anew if it was deleted. Raises `StoreUnavailable` if its volume is unmounted."""
+        root = self._folder.root
+        with suppress(OSError):
+            held, path = os.fstat(self._lock.fileno()), root / keys.MIRROR_LOCK
+            if not held.st_nlink or (path.parent.exists() and not path.exists()):  # NFS only renames an open file
+                log.warning("%s has been deleted, and is made again", root)
+                lock = _locked(root)
+                self.close()
+                self._lock = lock
+                return
+            if os.path.samestat(held, path.stat()):
+                return
+        raise StoreUnavailable(f"the mirror {root} is gone: mount it again, or restart `sync`")
 
     def _states_of(self, jobs: Sequence[Job]) -> dict[str, str]:
         """Returns the job states to report, by name. An ended job is reported only once, unless it is the newest."""
-        jobs = [job for job in jobs if self._job_name or not job.spec.match]
+        jobs = [job for job in jobs if not job.spec.match or (self._job_name and job is jobs[0])]
         was_open = {name for name, state in self._states.items() if state not in ("finished", "cancelled")}
         return {
             job.name: "capped" if self._is_capped(job) else job.state
@@ -142,110 +211,35 @@ class Mirror:
     def _is_capped(self, job: Job) -> bool:
         return job.state == "active" and bool(job.spec.rows_per_net) and self._reader.snapshot(job).state == "capped"
 
-    def _check_folder(self) -> None:
-        """Raises `StoreUnavailable` if the mirror's volume is unmounted, so that the mount point is not written to."""
-        if not self._journal.is_in_place():
-            self._restored = False  # it may have gone in the middle of a pass
-            raise StoreUnavailable(f"the mirror {self._target.url} is gone: mount it again, or restart `sync`")
-
-    def _update_job(self, job: Job) -> None:
-        is_closed = job.is_over and self._reader.snapshot(job).is_closed
-        # A marker lags only until its lane's next holder comes, and a job that is over may never have one.
-        lasts = last_commit_numbers(
-            self._store, job.id, trust_markers=not (job.is_over or job.id in self._jobs.problems)
-        )
-        places = (
-            (lane, number)
-            for lane, last in lasts.items()
-            for number in range(self._cursors.get((job.uid, lane), 0) + 1, last + 1)
-        )
-        self._copy((entry for _, entry in prefetched(lambda place: self._read(job.uid, *place), places)), record=True)
-        if is_closed:
-            self._settled.add(job.uid)
-            self._report_lost_games(job)
-
-    def _report_lost_games(self, job: Job) -> None:
-        """Reports a problem if the commits hold fewer games than the job's record implies, as when a log is lost."""
-        wanted = ended.progress.games if (ended := self._jobs.ended.get(job.id)) else job.min_games
-        if self._games_read[job.uid] < wanted and not any(entry.job == job.uid for entry in self._failed):
-            self._report.problems.append(
-                f"{job.name} ended with {wanted:,} games, and its commits hold {self._games_read[job.uid]:,}: "
-                f"restore {self._store.url}/{keys.commits(job.id)} from a backup"
-            )
-
-    def _read(self, job: str, lane: int, number: int) -> tuple[JournalEntry, str | None]:
-        """Returns a commit's journal entry, and an error message if the commit is damaged."""
-        try:
-            commit = read_commit(self._store, self._ids[job], lane, number)
-        except DamagedObject as error:
-            return JournalEntry(job=job, lane=lane, commit=number, time=0.0, files=()), str(error)
-        return JournalEntry(job=job, lane=lane, commit=number, time=commit.time, files=commit.files), None
-
-    def _copy(self, entries: Iterable[tuple[JournalEntry, str | None]], *, record: bool) -> None:
-        for (entry, damage), results in prefetched(lambda item: self._fetch_all(item[0]), entries):
-            self._report.add_problems([it for it in (damage, *results.values()) if isinstance(it, str)])
-            self._count(entry, damage, results)
-            self._games_read[entry.job] += sum(file.games for file in entry.files)
-            self._cursors[entry.job, entry.lane] = entry.commit
-            if record and not damage:
-                self._journal.record(entry)
-
-    def _try_again(self) -> None:
-        """Retries a few of the failed commits and files, in rotation, without reporting them again."""
-        for _ in range(min(len(self._failed), RETRIES_PER_PASS)):
-            entry = self._failed[0]
-            entry, damage = (entry, None) if entry.files else self._read(entry.job, entry.lane, entry.commit)
-            self._count(entry, damage, self._fetch_all(entry))
-            self._failed.popleft()
-
-    def _count(self, entry: JournalEntry, damage: str | None, results: dict[DataFile, bool | str | None]) -> None:
-        report, failed = self._report, []
-        for file, result in results.items():
-            if isinstance(result, str):
-                failed.append(file)
-            elif result is not None:
-                report.games += file.games
-                report.rows += file.rows
-                report.files += file.rows > 0
-                report.new_games += file.games * result
-                report.new_rows += file.rows * result
-                report.new_files += file.rows > 0 and result
-        if self._bundles:
-            self._bundles.add(entry.job, [self._part(file, entry) for file in entry.files if file not in results])
-        if damage or failed:
-            self._failed.append(entry.replace(files=tuple(failed)))
-
-    def _fetch_all(self, entry: JournalEntry) -> dict[DataFile, bool | str | None]:
-        """Fetches those of the commit's files that go into no bundle. Returns `_fetch`'s result for each."""
-        files = (file for file in entry.files if not (self._bundles and keys.net_folder_of(file.key)))
-        return {file: self._fetch(self._part(file, entry)) for file in files}
-
-    def _part(self, file: DataFile, entry: JournalEntry) -> Part:
-        return Part(file, file.staged_key(self._ids[entry.job], entry.lane, entry.commit), entry.time)
-
-    def _fetch(self, part: Part) -> bool | str | None:
-        """Copies a file if needed. Returns whether it was copied, or an error message, or None if it is retracted."""
-        if part.file.key in self._retracted:
-            self._target.delete(part.file.key)
-            return None
-        if is_in_place(self._target, [part]):
-            return False
-        try:
-            self._target.put(part.file.key, download(self._store, part), modified=part.time)
-        except DamagedObject as error:
-            return str(error)
-        except JustRetracted:
-            return None
-        return True
-
 
 def _with_nothing_new(report: MirrorReport) -> MirrorReport:
     return replace(report, new_games=0, new_rows=0, new_files=0, problems=[])
 
 
+def _locked(folder: Path) -> BinaryIO:
+    """Creates the mirror's folder if needed, and returns its open lock file."""
+    path = folder / keys.MIRROR_LOCK
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        lock = path.open("ab")
+    except OSError as error:
+        raise InputError(f"cannot write to {folder}: {error.strerror}. Give a folder that you can write to") from error
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError as error:
+        lock.close()
+        raise InputError(f"another `katafleet sync` is writing to {folder}: let it finish, or stop it") from error
+    return lock
+
+
 @contextmanager
-def open_mirror(store: Store, folder: Path, job_name: str | None = None) -> Iterator[Mirror]:
-    """Opens and locks a mirror folder, creating it if needed. Only one process at a time may write a mirror."""
+def open_mirror(
+    store: Store, folder: Path, job_name: str | None = None, *, with_matches: bool = False
+) -> Iterator[Mirror]:
+    """Opens and locks a mirror folder, creating it if needed. Only one process at a time may write a mirror.
+
+    Given a job's name, it follows only that job, and `with_matches` its gates and rating matches too.
+    """
     folder = Path(os.path.realpath(user_path(folder)))  # unlike `resolve`, it does not raise on a loop of links
     if isinstance(store, LocalStore):
         source = store.root.resolve()
@@ -253,18 +247,5 @@ def open_mirror(store: Store, folder: Path, job_name: str | None = None) -> Iter
             raise InputError(f"{folder} overlaps the store, so a shuffler would see each game twice: use another")
     if job_name:
         Jobs(store).find(job_name)  # a mistyped name must not leave a folder behind
-    target = LocalStore(folder, scratch=keys.MIRROR_SCRATCH)
-    path = folder / keys.MIRROR_JOURNAL
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        journal = path.open("ab", buffering=0)  # a buffer would fail again on a full disk, as it is closed
-    except OSError as error:
-        raise InputError(f"cannot write to {folder}: {error.strerror}. Give a folder that you can write to") from error
-    with journal:
-        try:
-            fcntl.flock(journal, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError as error:
-            raise InputError(f"another `katafleet sync` is writing to {folder}: let it finish, or stop it") from error
-        target.remove_stale_scratch()
-        with closing(Mirror(store, target, journal, job_name)) as mirror:
-            yield mirror
+    with closing(Mirror(store, folder, job_name or None, with_matches=with_matches)) as mirror:
+        yield mirror

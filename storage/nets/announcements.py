@@ -13,6 +13,7 @@ from katafleet.storage.nets.files import repair_net
 from katafleet.storage.nets.withdrawals import withdrawal_of
 from katafleet.storage.prefetch import SMALL_REQUESTS_AT_ONCE, prefetched
 from katafleet.storage.records.job import Job
+from katafleet.storage.records.origins import net_tag
 
 
 class NetRef(Document):
@@ -31,7 +32,7 @@ class NetRef(Document):
     @property
     def tag(self) -> str:
         """A short hash of the net and its name, which stays the same if the net is announced again."""
-        return sha256_of(f"{self.sha256} {self.name}".encode())[:8]
+        return net_tag(self.name, self.sha256)
 
 
 def announcements(store: Store, job_id: int) -> Log[NetRef]:

@@ -94,7 +94,7 @@ class Job(Document):
     """A random id that distinguishes this job from one with the same `id` in another store."""
     spec: JobSpec
     seed: int
-    """The spec's seed, or a random one if the spec has none."""
+    """The spec's seed. If it has none, a random one for what all workers must agree on, such as a random net."""
     state: JobState
     created: Time
     changed: Time
@@ -105,6 +105,10 @@ class Job(Document):
     numbering: Numbering | None = None
     needs_count: bool = False
     """True from when `spec.games` is lowered until the started games are counted. Nothing plays meanwhile."""
+    replaced_games: Count = 0
+    """How many games a job with `--games` plays beyond that number, in place of retracted ones."""
+    undated_folder: bool = False
+    """True if the job's folder is named by `keys.undated`. Jobs of format 1 keep the folders that they have."""
     allowance: Allowance | None = None
     commanded: JobSpec | None = None
     """The spec that `run` was last given, if `job set` has changed the job since.
@@ -122,14 +126,19 @@ class Job(Document):
         return self.spec.config_text if is_latest else self.earlier[config_revision].config_text
 
     @property
+    def games_to_play(self) -> int | None:
+        """The number of games that the job's commits hold in the end, or None if it does not end by games."""
+        return self.spec.games and self.spec.games + self.replaced_games
+
+    @property
     def tickets(self) -> range | None:
         """The range of tickets that lanes claim.
 
         None if the job has never had a limit on games, in which case each lane numbers its own.
         """
         if numbering := self.numbering:
-            return range(numbering.first, numbering.end_above_games + (self.spec.games or MAX_AMOUNT))
-        return range(self.spec.games) if self.spec.games else None
+            return range(numbering.first, numbering.end_above_games + (self.games_to_play or MAX_AMOUNT))
+        return range(self.games_to_play) if self.games_to_play else None
 
     @property
     def is_run(self) -> bool:
@@ -154,7 +163,9 @@ class Job(Document):
         name, match = self.spec.name, self.spec.match
         if name is None:
             return keys.folder_for(match.folder) if match and match.folder is not None else ""
-        return keys.match_folder(name, is_child=match.parent is not None) if match else keys.folder_for(name)
+        if match:
+            return keys.match_folder(name, is_child=match.parent is not None)
+        return keys.undated(keys.folder_for(name)) if self.undated_folder else keys.folder_for(name)
 
     @property
     def parent_name(self) -> str:
@@ -163,7 +174,7 @@ class Job(Document):
     @property
     def min_games(self) -> int:
         """The minimum number of games that the job must have played, by its record alone. A gate may end early."""
-        return 0 if self.state != "finished" else 1 if self.spec.purpose == "gate" else self.spec.games or 0
+        return 0 if self.state != "finished" else 1 if self.spec.purpose == "gate" else self.games_to_play or 0
 
 
 def check_spec(spec: JobSpec) -> None:

@@ -9,6 +9,12 @@ from katafleet.storage.documents import Count, DocumentPart, Sha256, sha256_of
 Purpose = Literal["match", "gate", "rating"]
 Share = Annotated[float, Field(ge=0, le=1)]
 
+OPPONENTS_BACK = (1, 2, 4)
+"""A new net's opponents among the rated nets, counted back from the latest.
+
+Playing older nets too keeps the rating errors from accumulating.
+"""
+
 
 class BotNet(DocumentPart):
     """A net that the store keeps under its hash, such as a bot's."""

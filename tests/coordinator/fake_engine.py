@@ -96,6 +96,9 @@ class FakeEngineHost:
     def counters(self):
         return self._counters
 
+    def take_evals(self):
+        return {}
+
     def boards(self):
         return []
 

@@ -20,7 +20,7 @@ from katafleet.storage import (
     open_store,
     reconcile,
 )
-from katafleet.storage.jobs.audit import confirm_games
+from katafleet.storage.data.audit import confirm_games
 from tests.match_nets import put_net, sound_net
 from tests.storage.doubles import LAPSED, FakeWorker, HookedStore, MemoryStore, match_spec, published, ticket_shard
 

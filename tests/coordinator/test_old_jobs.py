@@ -6,6 +6,7 @@ from unittest.mock import patch
 import pytest
 
 import katafleet
+from katafleet.common import clock
 from katafleet.common.errors import InputError
 from katafleet.coordinator.control.job_watch import JobWatch
 from katafleet.coordinator.playing.progress import describe
@@ -14,6 +15,7 @@ from katafleet.coordinator.status import FleetStatus, JobActivity, NodeStatus, W
 from katafleet.storage import DamagedObject, Holder, JobReader, Jobs, JobSpec, announce_net, keys, reconcile
 from katafleet.storage.mirror.mirror import open_mirror
 from tests.coordinator.test_resuming import job_for
+from tests.fake_clock import FakeClock
 from tests.storage.doubles import (
     CONFIG_TEXT,
     LAPSED,
@@ -156,3 +158,16 @@ def test_a_run_does_not_take_its_own_worker_for_another():
     ours.claim(2)
     ours.play()
     assert "taken over" not in progress_of_idle_worker(store, job)[1]
+
+
+def test_a_new_coordinator_closes_an_ended_job_whose_dead_worker_had_a_fast_clock():
+    with clock.use(FakeClock()):
+        store = MemoryStore()
+        job = new_job(store, games=2)
+        FakeWorker(store, job, lease=86_400, holder=Holder.new().replace(machine="ffffffff"))
+        force_state(store, job.id, "cancelled")
+        watch = JobWatch(store)
+        for is_closed in (False, True):
+            watch.refresh()
+            assert watch.jobs[job.id].is_closed == is_closed
+            clock.sleep(1000)

@@ -19,12 +19,12 @@ _AS_NODE = "import socket, sys; socket.gethostname = lambda: {!r}; from kataflee
 _KILLED_IN_A_JOIN = """
 import os, signal, katafleet.__main__
 from katafleet.storage.backends import local
-put = local.LocalStore.put
-def put_or_die(self, key, *rest, **options):
-    if key.endswith(".npz"):
+move = local.LocalStore.move
+def move_or_die(self, source, target, modified):
+    if target.endswith(".npz"):
         os.kill(os.getpid(), signal.SIGKILL)
-    put(self, key, *rest, **options)
-local.LocalStore.put = put_or_die
+    move(self, source, target, modified)
+local.LocalStore.move = move_or_die
 katafleet.__main__.main()
 """
 

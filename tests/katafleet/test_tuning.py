@@ -85,7 +85,9 @@ def test_an_old_files_batches_for_each_thread_do_not_become_the_devices():
 
 def test_a_candidate_is_timed_by_bench():
     def bench(candidate):
-        return bench_in_child(candidate, config=DEFAULT_PRESET, overrides=["engineThreads=1"], model=None, seconds=0.3)
+        return bench_in_child(
+            candidate, config=[DEFAULT_PRESET], overrides=["engineThreads=1"], model=None, seconds=0.3
+        )
 
     assert bench(Candidate("onnxruntime", {"nnBuckets": (1, 2)})).evals_per_s > 0
     assert bench(Candidate("cuda")).failure.startswith("there is no back end 'cuda'")

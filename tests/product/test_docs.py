@@ -11,9 +11,9 @@ import pytest
 import typer
 from pydantic.alias_generators import to_camel
 
-from benchmarks import sizing
 from katafleet.cli import build_app
 from katafleet.configs import load_config, preset_names
+from katafleet.coordinator import sizing
 from katafleet.storage import Batch, Jobs, announce_net, current_net, open_store
 from katafleet.worker.lane.packing import batch_shard
 from tests.storage.real_games import new_lane, shards_of
@@ -91,7 +91,7 @@ def test_commands_parse(page):
         if not {"--help", "--version"} & set(rest):
             given = command.make_context("katafleet", rest).params
             if given.get("overrides"):
-                config = given["config"] if given["config"] in preset_names(None) else "mi300x"
+                config = [name for name in given["config"] or () if name in preset_names(None)] or "mi300x"
                 load_config(config, given["overrides"], kind=None)
     for words in commands_in(spans):  # a sentence may name only a part of a command
         command, rest = resolve(words)
@@ -153,10 +153,9 @@ def test_the_commands_that_play_nothing_succeed(page, command_line, s3_url):
             assert result.returncode == 0, (words, result.stderr)
 
 
-def test_the_sizing_table_is_what_its_command_prints(capsys):
-    sizing.main([])
+def test_the_sizing_table_is_what_its_command_prints(command_line):
     table = re.search(r"(?m)(^\|.*\n)+", (ROOT / "docs/sizing.md").read_text())[0]
-    assert capsys.readouterr().out == table
+    assert command_line("sizing").stdout == table
 
 
 def test_the_sizing_counts_the_requests_that_a_worker_makes(s3_url, monkeypatch):

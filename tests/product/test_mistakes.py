@@ -14,6 +14,7 @@ from katafleet.storage import open_store
 from tests.product.processes import assert_refused
 from tests.servers import free_port
 from tests.support import DATA
+from tests.worker.lane.driving import net_file
 
 NET = DATA / "nets" / "tiny-v11-res-mish.bin.gz"
 SELFPLAY = "selfplay -config quick -models-dir empty -output-dir out"
@@ -122,6 +123,9 @@ def test_run_names_a_cluster_that_is_not_there(refused):
 
 @pytest.mark.parametrize("command", STORE_WRITERS[:2])
 def test_a_store_from_another_config_is_left_as_it_is(refused, command_line, command):
+    command = command.replace("empty", "models")  # with no net, it would be refused for that
+    Path("models").mkdir()
+    Path("models/net.bin.gz").write_bytes(net_file(1))
     open_store("old", create=True)  # any writer gives a store its identity, if it has none
     refused(command.format("old"), "dataBoardLen cannot change from 5.*job cancel run-1")
     assert command_line("job", "cancel", "run-1", "--store", "old").returncode == 0

@@ -48,7 +48,7 @@ def test_a_job_that_is_cancelled_submitted_again_and_requeued_ends_with_exactly_
 
     try:
         first, earlier = submit("--nodes", 2), set()
-        (job,) = wait_for(lambda: Jobs(seen.store).list(), "the job")
+        (job,) = wait_for(lambda: Jobs(seen.store).all(), "the job")
         wait_until_playing(first, 2)
         slurm.run("scancel", first)
         assert slurm.wait_until_ended(first)["JobState"] == "CANCELLED"
@@ -70,7 +70,7 @@ def test_a_job_that_is_cancelled_submitted_again_and_requeued_ends_with_exactly_
         print(output.read_text() if output.exists() else "no output")
 
     assert verified(seen.url)["games"] == GAMES
-    assert [(it.name, it.state) for it in Jobs(seen.store).list()] == [("main", "finished")]
+    assert [(it.name, it.state) for it in Jobs(seen.store).all()] == [("main", "finished")]
     lasts = last_commit_numbers(seen.store, job.id)
     commits = [read_commit(seen.store, job.id, lane, at + 1) for lane, last in lasts.items() for at in range(last)]
     assert {commit.node for commit in commits if commit.holder} == set(NODES)

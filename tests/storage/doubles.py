@@ -1,6 +1,7 @@
 """Fake games that are only their tickets, and stores that fail on demand, to test the protocol without an engine."""
 
 import itertools
+from dataclasses import replace
 
 import pytest
 
@@ -120,6 +121,7 @@ class FakeWorker:
         live = {ticket: b"%d" % moves for ticket, moves in self.moves.items()}
         shards = [ticket_shard(finished, net.name if net else "net", self.job.config_revision)] if finished else []
         results = [result_of(ticket) for ticket in finished if self.job.spec.match]
+        shards = [replace(it, npz=None, rows=0) for it in shards] if self.job.spec.parent else shards
         self.lane.commit(Batch(finished, shards, live, net, results=results), release=release)
 
     def drain(self):

@@ -1,5 +1,6 @@
 """Stores with real rows and records, made without a net."""
 
+from dataclasses import replace
 from functools import cache
 
 from katafleet.storage import Batch, Holder, Jobs, JobSpec, Lane
@@ -13,7 +14,12 @@ GAMES_PER_COMMIT = 3
 
 @cache
 def shards_of(seed):
-    return pack_shards(play_games(CONFIG, GAMES_PER_COMMIT, seed), CONFIG)
+    return played(CONFIG, GAMES_PER_COMMIT, seed)
+
+
+def played(config, games, seed):
+    """They have no origins, as in format 1, so they count as the work of whichever node commits them."""
+    return [replace(shard, origins=()) for shard in pack_shards(play_games(config, games, seed), config)]
 
 
 def new_lane(store, name=None):

@@ -20,7 +20,8 @@ from katafleet.storage import (
     reconcile,
     release_lane,
 )
-from katafleet.storage.jobs.audit import check_tickets, confirm_games
+from katafleet.storage.data.audit import confirm_games
+from katafleet.storage.jobs.lost_tickets import check_tickets
 from katafleet.storage.lanes.recovery import restore_markers
 from katafleet.storage.mirror.mirror import open_mirror
 from tests.storage.doubles import (

@@ -10,8 +10,9 @@ from katafleet.common import clock
 from katafleet.common.errors import InputError
 from katafleet.configs import parse_config
 from katafleet.storage import Fenced, JobReader, Jobs, ProgressReader, reconcile
-from katafleet.storage.jobs.audit import check_tickets, confirm_games
+from katafleet.storage.data.audit import confirm_games
 from katafleet.storage.jobs.edits import edit_job
+from katafleet.storage.jobs.lost_tickets import check_tickets
 from katafleet.storage.jobs.reconcile import Reconciler
 from tests.storage.doubles import (
     CONFIG_TEXT,

@@ -51,7 +51,7 @@ def test_what_was_deleted_or_cut_in_the_mirror_comes_back(local, tmp_path):
     sync(local, folder)
     (folder / rows).unlink()
     os.truncate(folder / records, 10)
-    os.truncate(folder / keys.MIRROR_JOURNAL, (folder / keys.MIRROR_JOURNAL).stat().st_size - 9)
+    (folder / keys.MIRROR_INDEX).write_bytes(b"damaged" * 1000)
     for new_rows in (rows_of(1), 0):
         report = sync(local, folder)
         assert (report.games, report.rows, report.new_rows) == (6, rows_of(1, 2), new_rows)

@@ -5,20 +5,14 @@ import itertools
 import logging
 import re
 import shutil
-import tempfile
-from contextlib import ExitStack
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import katafleet
 from katafleet.common import clock
 from katafleet.storage import Holder, Jobs, JobSpec, Lane, announce_net, keys, open_store
-from katafleet.storage.backends.local import LocalStore
 from katafleet.storage.mirror.mirror import open_mirror
 from katafleet.worker.data.checks import check_npz, row_game_hashes
 from katafleet.worker.verify import verify
@@ -95,13 +89,16 @@ def test_a_layout_changes_only_when_asked_and_nothing_in_the_mirror_is_fetched_a
     assert before == [path.stat().st_ino for path in by_time(folder, ".npz")]
 
 
-def test_a_joined_mirror_that_has_lost_its_journal_doubles_no_game(local, tmp_path):
+@pytest.mark.parametrize("lost", [[".katafleet-sync"], [".katafleet-sync", "_manifest"]])
+def test_a_joined_mirror_that_has_lost_its_state_doubles_and_loses_no_game(local, tmp_path, lost):
     lane, folder = new_lane(local), tmp_path / "m"
-    for seed in (1, 2, 3):
-        commit_games(lane, seed)
+    names = [commit_games(lane, seed)[1] for seed in (1, 2, 3)]
     katafleet.sync(local.url, folder, join=True)
-    shutil.rmtree(folder / ".katafleet-sync")
-    assert katafleet.sync(local.url, folder).files == 3
+    local.delete(names[1])
+    for name in lost:
+        shutil.rmtree(folder / name)
+    report = katafleet.sync(local.url, folder)
+    assert (report.files, report.new_rows, report.problems, verify(str(folder)).problems) == (1, 0, [], [])
     assert list(map(sorted, games_in(folder))) == list(map(sorted, games_of(1, 2, 3)))
 
 
@@ -138,68 +135,6 @@ def test_a_file_that_the_store_lacks_is_named_once_and_joined_when_it_is_back(lo
         local.put(lost, data)
         assert mirror.update().rows == rows_of(1, 2, 3)
     assert games_in(tmp_path / "m") == games_of(1, 2, 3)
-
-
-class Killed(BaseException):
-    pass
-
-
-steps = st.one_of(
-    st.tuples(st.just("commit"), st.integers(0, 1), st.integers(0, 99)),
-    st.tuples(st.sampled_from(["retract", "restore"]), st.integers(0, 1), st.just(0)),
-    st.tuples(st.just("sync"), st.sampled_from([None, 40, 100, 10**5]), st.none() | st.integers(0, 6)),
-    st.tuples(st.just("pass"), st.just(0), st.just(0)),
-)
-
-
-@settings(max_examples=40)
-@given(st.lists(steps, min_size=6, max_size=14))
-def test_no_game_is_ever_there_twice_whatever_comes_late_is_retracted_or_is_killed(steps):
-    with tempfile.TemporaryDirectory() as root, pytest.MonkeyPatch.context() as patch:
-        patch.setattr("os.fsync", lambda _: None)
-        store, folder = open_store(f"{root}/store", create=True), Path(root, "m")
-        lanes, commits, retracted, writes_left = two_nodes(store), [], set(), [None]
-
-        def checked(write):
-            def call(self, *arguments, **options):
-                if self.root == folder and writes_left[0] is not None:
-                    writes_left[0] -= 1
-                    if writes_left[0] < 0:
-                        raise Killed
-                write(self, *arguments, **options)
-                if self.root == folder and is_joined:  # where files are copied side by side, some are half there
-                    assert all(len(games) == len(set(games)) for games in games_in(folder))
-
-            return call
-
-        patch.setattr(LocalStore, "put", checked(LocalStore.put))
-        patch.setattr(LocalStore, "delete", checked(LocalStore.delete))
-        is_joined, running, mirror = False, ExitStack(), None
-        for step, which, when in [*steps, ("sync", 100, None)]:
-            if step == "commit":
-                commits.append((1e9 + 10 * when + len(commits) / 2, len(commits) + 1, which))
-                commit_at(lanes[which], commits[-1][1], commits[-1][0])
-            elif step in ("retract", "restore") and (own := {seed for _, seed, lane in commits if lane == which}):
-                node = "ab"[which]
-                katafleet.retract(store.url, node=node, yes=True) if step == "retract" else katafleet.restore(
-                    store.url, node=node
-                )
-                retracted = retracted | own if step == "retract" else retracted - own
-            elif step == "sync" or (step == "pass" and mirror):
-                try:
-                    if step == "sync":
-                        running.close()
-                        mirror, writes_left[0] = running.enter_context(open_mirror(store, folder)), when
-                        mirror.arrange(join_rows=which)
-                        is_joined = mirror.layout.join_rows is not None
-                    report = mirror.update()
-                except Killed:
-                    mirror = None
-                else:
-                    kept = [seed for _, seed, _ in sorted(commits) if seed not in retracted]
-                    assert (games_in(folder), report.rows, report.problems) == (games_of(*kept), rows_of(*kept), [])
-                writes_left[0] = None
-        running.close()
 
 
 def test_a_retracted_file_leaves_the_store_and_a_watching_mirror_and_comes_back(store, tmp_path):

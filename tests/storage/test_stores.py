@@ -112,8 +112,8 @@ def test_a_path_through_a_file_is_refused(tmp_path):
 
 
 def test_a_newer_format_is_refused(store):
-    store.put(keys.FORMAT, b'{"format":2,"anything":"else"}')
-    with pytest.raises(InputError, match=r"format 2.*upgrade"):
+    store.put(keys.FORMAT, b'{"format":3,"anything":"else"}')
+    with pytest.raises(InputError, match=r"format 3.*upgrade"):
         open_store(store.url, create=True)
 
 

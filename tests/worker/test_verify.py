@@ -51,9 +51,10 @@ def test_rows_of_older_katagos_may_lie_beside_ours_in_a_store_and_a_mirror(tmp_p
         shutil.copytree(DATA / "selfplay-1.16", tmp_path / folder / "older")
     with open_mirror(store, tmp_path / "mirror") as mirror:
         assert mirror.update().problems == []
-    for folder in ("store", "mirror"):
+    for folder, mixes_sizes in (("store", []), ("mirror", [True])):  # a shuffler reads the whole of a mirror
         report = verify(str(tmp_path / folder))
-        assert (report.games, report.rows, report.problems) == (3 + 2, rows_of(1) + 7, [])
+        assert (report.games, report.rows) == (3 + 2, rows_of(1) + 7)
+        assert ["has dataBoardLen = 19" in problem for problem in report.problems] == mixes_sizes
 
 
 @pytest.mark.parametrize(
@@ -147,3 +148,18 @@ def test_a_wrong_path_is_refused_and_an_empty_store_is_not(store, tmp_path):
     with pytest.raises(InputError, match="check the path"):
         verify(str(tmp_path / "typo"))
     assert verify(store.url).problems == []
+
+
+def test_a_mirror_is_checked_against_its_manifest(tmp_path):
+    store, folder = open_store(str(tmp_path / "store"), create=True), tmp_path / "mirror"
+    lane = new_lane(store)
+    (_, first), _, (records, _) = (commit_games(lane, seed) for seed in (1, 2, 3))
+    with open_mirror(store, folder) as mirror:
+        mirror.update()
+    assert verify(str(folder)).problems == []
+    (folder / first).unlink()
+    (folder / records).write_bytes((folder / records).read_bytes().replace(b"GM[1]", b"GM[2]"))
+    problems = verify(str(folder)).problems
+    assert {f"{first} is missing", f"{records} does not match the hash in the manifest"} <= set(problems)
+    (folder / keys.manifest_page(0)).unlink()
+    assert "manifest.json counts" in verify(str(folder)).problems[0]

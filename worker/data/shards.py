@@ -9,6 +9,7 @@ import numpy as np
 
 from katafleet.common.errors import KatafleetError
 from katafleet.configs import Config
+from katafleet.storage.records.origins import Origin
 from katafleet.worker.data.checks import check_rows
 from katafleet.worker.data.rows import Arrays, build_rows
 from katafleet.worker.data.sgf import match_sgf, to_sgf_line
@@ -17,7 +18,7 @@ from katafleet.worker.games import FinishedGame, FinishedMatchGame
 
 @dataclass(frozen=True)
 class Shard:
-    """The training file and SGF records of whole games that share a net and a config revision.
+    """The training file and SGF records of whole games that share a config revision, and all their nets and devices.
 
     The same games always give the same bytes.
     """
@@ -29,6 +30,7 @@ class Shard:
     rows: int
     game_hashes: tuple[str, ...]
     config_revision: int = 0
+    origins: tuple[Origin, ...] = ()
 
     @property
     def games(self) -> int:
@@ -38,11 +40,12 @@ class Shard:
 def pack_shards(games: Sequence[FinishedGame], config: Config) -> list[Shard]:
     """Pack selfplay games into shards. Raises `KatafleetError` if any rows fail their checks.
 
-    A shard exceeds `maxRowsPerTrainFile` only if a single game does.
+    Games of different origins are kept apart, so that a retraction removes only the bad ones. A shard exceeds
+    `maxRowsPerTrainFile` only if a single game does.
     """
-    alike: dict[tuple[str, int], list[FinishedGame]] = {}
+    alike: dict[tuple[tuple[Origin, ...], int], list[FinishedGame]] = {}
     for game in games:
-        alike.setdefault((game.net_name, game.record.config_revision), []).append(game)
+        alike.setdefault((game.record.origins, game.record.config_revision), []).append(game)
     return [
         _pack(group, config.output.data_board_len)
         for together in alike.values()
@@ -86,6 +89,7 @@ def _pack(games: list[FinishedGame], frame: int) -> Shard:
         rows=sum(game.row_count for game in games),
         game_hashes=tuple(game.game_hash for game in games),
         config_revision=games[0].record.config_revision,
+        origins=games[0].record.origins,
     )
 
 

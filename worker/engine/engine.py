@@ -2,10 +2,12 @@
 
 import gc
 import threading
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 from katafleet.configs import Config
 from katafleet.nn import Sample
+from katafleet.storage.records.origins import Origin, Stint
 from katafleet.worker.counters import BoardView, Counters
 from katafleet.worker.dispatch.dispatcher import Dispatcher
 from katafleet.worker.engine.game_loop import IDLE_SECONDS, GameLoop
@@ -35,6 +37,7 @@ class Engine:
         starts: StartPositions | None = None,
         forks: ForkPool | None = None,
         on_idle: Callable[[], None] = lambda: None,
+        stint_of: Callable[[Origin], Stint] = lambda origin: Stint(origin=origin),
     ) -> None:
         """Selfplay takes one net. A match takes one for each bot, the same object where bots share a net, and a
         `pairing_seed` that is the same on all its workers.
@@ -67,7 +70,7 @@ class Engine:
         self._dispatcher = Dispatcher(forest, slots=plan.slots, max_batch=plan.max_batch)
         self._nets = OpenNets(self._dispatcher, nets)
         revisions = [it.revision for it in config.revisions]
-        self._loop = GameLoop(forest, self._dispatcher, self._games, self._nets, revisions, traits)
+        self._loop = GameLoop(forest, self._dispatcher, self._games, self._nets, revisions, traits, stint_of)
         self._thread = threading.Thread(target=self._play, name="engine-games", daemon=True)
         self._stopping = threading.Event()
         self._paused = False
@@ -129,6 +132,10 @@ class Engine:
     def samples(self) -> list[Sample]:
         """Take a few recent inputs and outputs from each net that has played since the last call."""
         return self._nets.take_samples()
+
+    def take_evals(self) -> Counter[Origin]:
+        """Return how many positions each net has evaluated since the last call."""
+        return self._nets.take_evals()
 
     def games_in_set_up(self) -> int:
         """How many live games are still choosing their komi or opening, with searches far shorter than a turn's."""

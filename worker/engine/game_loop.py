@@ -2,9 +2,10 @@
 
 import heapq
 import time
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 
+from katafleet.storage.records.origins import Origin, Stint
 from katafleet.worker.dispatch.dispatcher import Dispatcher
 from katafleet.worker.engine.live_games import LiveGames
 from katafleet.worker.engine.open_nets import OpenNet, OpenNets
@@ -38,6 +39,7 @@ class GameLoop:
         nets: OpenNets,
         revisions: Sequence[int],
         bot_traits: Sequence[NetTraits],
+        stint_of: Callable[[Origin], Stint],
     ) -> None:
         """In selfplay the forest has a bot for each of `revisions`. In a match its bots have `bot_traits`."""
         self.moves = 0
@@ -45,6 +47,7 @@ class GameLoop:
         self.cpu_seconds = 0.0
         self._forest, self._dispatcher, self._games, self._nets = forest, dispatcher, games, nets
         self._revisions, self._bot_traits = revisions, bot_traits
+        self._stint_of = stint_of
         self._running: dict[int, _Running] = {}
         self._ready: list[int] = []
         self._free = list(range(forest.games))
@@ -70,7 +73,7 @@ class GameLoop:
 
     def _use_newest_net(self, game: Game, bot: int) -> OpenNet:
         net = self._nets.use_newest()
-        game.use_net(net.loaded.name, net.loaded.traits[bot].area_modes)
+        game.use_net(self._stint_of(net.loaded.origin), net.loaded.traits[bot].area_modes)
         return net
 
     def _advance(self, index: int, result: Result | None) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from katafleet.configs import Config
 from katafleet.nn import BackendChoice, Evaluator, Net, ProgramCache, open_evaluator
 from katafleet.nn.batch import Inputs
+from katafleet.storage.records.origins import Origin
 from katafleet.worker.engine.plan import EnginePlan
 from katafleet.worker.engine.policy_games import policy_positions
 from katafleet.worker.engine.preloading import preload_kernels
@@ -31,6 +32,8 @@ class LoadedNet:
     evaluator: Evaluator
     traits: Sequence[NetTraits]
     """The net's traits under each of `Config.revisions`. In selfplay, a bot's number is its index here."""
+    origin: Origin
+    """The net and device, as games record them. A worker fills in more than the name."""
 
 
 def sample_inputs(frame: int, full_frame: bool) -> Inputs:
@@ -70,4 +73,4 @@ def load_net(
         optimistic=config.uses_optimism,
         play_games=partial(policy_positions, config=config),
     )
-    return LoadedNet(name, evaluator, [NetTraits.of(net, revision) for revision in config.revisions])
+    return LoadedNet(name, evaluator, [NetTraits.of(net, revision) for revision in config.revisions], Origin(net=name))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from katafleet.nn import Sample
+from katafleet.storage.records.origins import Origin
 from katafleet.worker.dispatch.dispatcher import Dispatcher
 from katafleet.worker.dispatch.net_batches import NetBatches
 from katafleet.worker.engine.loaded_net import LoadedNet
@@ -19,6 +20,11 @@ class OpenNet:
     batches: NetBatches
     users: int = 1
     """The reference count: one for each game that uses the net, and one while it is the newest or a match bot's."""
+    evals_taken: int = 0
+
+    def take_evals(self) -> Counter[Origin]:
+        before, self.evals_taken = self.evals_taken, self.batches.evals().total()
+        return Counter({self.loaded.origin: self.evals_taken - before})
 
 
 class OpenNets:
@@ -32,6 +38,7 @@ class OpenNets:
         self._closed_evals: Counter[int] = Counter()
         self._closed_batches: Counter[int] = Counter()
         self._closed_samples: list[Sample] = []
+        self._untaken_evals: Counter[Origin] = Counter()
         self._closers: list[threading.Thread] = []
         opened = {loaded: self._add(loaded) for loaded in dict.fromkeys(loaded_nets)}
         self.of_bots = [opened[loaded] for loaded in loaded_nets]
@@ -69,6 +76,7 @@ class OpenNets:
         self._open.remove(net)
         self._closed_evals += net.batches.evals()
         self._closed_batches += net.batches.batches()
+        self._untaken_evals += net.take_evals()
         if sample := net.batches.take_sample():
             self._closed_samples.append(sample)
 
@@ -92,6 +100,11 @@ class OpenNets:
         with self._lock:
             closed, self._closed_samples = self._closed_samples, []
             return closed + [sample for net in self._open if (sample := net.batches.take_sample())]
+
+    def take_evals(self) -> Counter[Origin]:
+        with self._lock:
+            closed, self._untaken_evals = self._untaken_evals, Counter()
+            return sum((net.take_evals() for net in self._open), closed)
 
     def evals_and_batches(self) -> tuple[Counter[int], Counter[int]]:
         """Return the evaluations and the batches by bucket, summed over all open and closed nets."""

@@ -4,6 +4,7 @@ import math
 import threading
 from collections.abc import Container
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -96,16 +97,17 @@ def fork_chance(config: Config) -> float:
 
 def find_forks(config: Config, record: GameRecord, outcome: Outcome, rng: Rng) -> GameCoroutine[list[WaitingFork]]:
     """Draw a finished game's forks: after an unusual move, of a seki under other rules, and after a missed hint."""
-    start_phase, weight = record.start.position().encore_phase, record.start.training_weight
+    start_phase = record.start.position().encore_phase
+    fork_at = partial(Fork, training_weight=record.start.training_weight, stints=tuple(record.stints))
     forks = []
     if start_phase == 0 and (position := (yield from _with_unusual_move(config, record, rng))):
-        forks.append(Fork(line=Line.of(position), from_seki=False, training_weight=weight))
+        forks.append(fork_at(line=Line.of(position), from_seki=False))
     if start_phase < 2 and config.play.seki_fork_hack_prob > 0 and _leaves_seki(record, outcome):
         for _ in range(2):
             if position := _rescored_ending(config, record, rng):
-                forks.append(Fork(line=Line.of(position), from_seki=True, training_weight=weight))
+                forks.append(fork_at(line=Line.of(position), from_seki=True))
     if start_phase == 0 and (position := _with_missed_hint(record)):
-        forks.append(Fork(line=Line.of(position), from_seki=False, from_hint=True, training_weight=weight))
+        forks.append(fork_at(line=Line.of(position), from_seki=False, from_hint=True))
     return [WaitingFork(fork, record.seed) for fork in forks]
 
 

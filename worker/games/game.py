@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from katafleet.configs import RANDOM_NET_NAME, Config
+from katafleet.storage.records.origins import Stint
 from katafleet.worker.games import targets
 from katafleet.worker.games.budget import cheap_chance, draw_budget
 from katafleet.worker.games.coroutines import GameCoroutine, Seat, evaluate, search, without_advantage
@@ -42,7 +43,7 @@ class Game:
         self._config = config
         self._record = record
         self._pool = pool
-        self._net: tuple[str, AreaModes] | None = None
+        self._net: tuple[Stint, AreaModes] | None = None
         self._opening: Opening | None = None
         self.may_switch_net = False
         """True if the pending request starts a turn, reanalysis or side position, where the net may change."""
@@ -79,14 +80,14 @@ class Game:
         """Whether the opening is over, so that the searched turns have begun."""
         return self._opening is None
 
-    def use_net(self, name: str, area_modes: AreaModes) -> None:
-        """Record the net that evaluates from now on, starting with the pending request.
+    def use_net(self, stint: Stint, area_modes: AreaModes) -> None:
+        """Record the net and device that evaluate from now on, starting with the pending request.
 
         The game is scored to its end by the `area_modes` of the net that began its opening.
         """
-        self._net = name, area_modes
-        if self._record.started and name != self._record.nets[-1].name:
-            self._record.add_net(name)
+        self._net = stint, area_modes
+        if self._record.started:
+            self._record.add_stint(stint)
 
     def save(self) -> bytes | None:
         """Serialize the game so far, or return None if it has no state beyond its seed. It is thread-safe."""
@@ -97,8 +98,8 @@ class Game:
         record = self._record
         assert self._net is not None, "call use_net first"
         if self._opening is not None:
-            name, modes = self._net
-            start = yield from self._opening.play(modes, net_is_random=name == RANDOM_NET_NAME)
+            stint, modes = self._net
+            start = yield from self._opening.play(modes, net_is_random=stint.origin.net == RANDOM_NET_NAME)
             record.add_start(start, self._net[0])
             self._position, self._opening = self._opening.position, None
 

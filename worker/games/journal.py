@@ -35,7 +35,7 @@ class Journal:
     """An append-only log of checksummed entries. One thread appends, and others may call `to_bytes` meanwhile."""
 
     def __init__(self, seed: int) -> None:
-        self._chunks = [_HEADER.pack(_MAGIC, VERSION, seed.to_bytes(16, "little"))]
+        self._chunks = [seed_only(seed)]
         self._checksum = zlib.crc32(self._chunks[0])
 
     def append(self, *entries: tuple[int, bytes]) -> None:
@@ -86,6 +86,15 @@ class Journaled(ABC):
     @abstractmethod
     def _apply(self, tag: int, payload: bytes) -> None:
         """Update the record with one entry. Raises `ValueError` if the entry is malformed or out of place."""
+
+
+def seed_only(seed: int) -> bytes:
+    """Return the save of a game that has no entry yet, as while it plays its opening."""
+    return _HEADER.pack(_MAGIC, VERSION, seed.to_bytes(16, "little"))
+
+
+def is_seed_only(saved: bytes) -> bool:
+    return len(saved) == _HEADER.size and saved == seed_only(int.from_bytes(saved[-16:], "little"))
 
 
 def read_seed(saved: bytes) -> int:

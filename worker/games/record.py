@@ -6,6 +6,7 @@ from typing import Annotated, NamedTuple, Self
 
 from pydantic import Field
 
+from katafleet.storage.records.origins import Origin, Stint
 from katafleet.worker.games import targets
 from katafleet.worker.games.journal import Journaled, read_entries, read_seed
 from katafleet.worker.games.komi import KomiEval
@@ -25,6 +26,8 @@ class Fork(Stored):
     from_hint: bool = False
     """True if the line's last move is a hint that the earlier game did not play."""
     training_weight: _TrainingWeight = 1.0
+    stints: tuple[Stint, ...] = ()
+    """Those of the earlier game, so that the fork is retracted with it. Format 1 has none."""
 
 
 class Start(Stored):
@@ -80,12 +83,13 @@ class Place(NamedTuple):
 
 
 class _Tag(IntEnum):
-    """The kinds of journal entry, in the order in which they come. `NET` may come anywhere after `START`."""
+    """The kinds of journal entry, in the order in which they come. `NET` and `STINT` come anywhere after `START`."""
 
     CONFIG_REVISION = 9
     FORK = 1
     START = 2
     NET = 3
+    STINT = 10
     TURN = 4
     END = 5
     REANALYSIS = 8
@@ -107,6 +111,8 @@ class GameRecord(Journaled):
         """The revision of the job's config that the game began under."""
         self.fork: Fork | None = None
         self.nets: list[NetUse] = []
+        self.stints: list[Stint] = []
+        """Every net and device that has searched the game, in order. A save of format 1 has only its nets' names."""
         self.moves: list[int] = []
         """The searched moves."""
         self.searches: list[bytes] = []
@@ -142,6 +148,16 @@ class GameRecord(Journaled):
         """The number of positions that have been searched or are waiting to be."""
         return len(self.moves) + len(self.sides)
 
+    @property
+    def origins(self) -> tuple[Origin, ...]:
+        """Each origin of its stints once, in the order in which they last searched."""
+        return tuple(dict.fromkeys(stint.origin for stint in reversed(self.stints)))[::-1]
+
+    @property
+    def all_stints(self) -> list[Stint]:
+        """Its own stints, after those of the game that it was forked from."""
+        return [*(self.fork.stints if self.fork else ()), *self.stints]
+
     def place(self, search: int) -> Place:
         return Place(search) if search < len(self.moves) else self.sides[search - len(self.moves)]
 
@@ -159,11 +175,16 @@ class GameRecord(Journaled):
     def add_fork(self, fork: Fork) -> None:
         self._add(*self._revision_entries(), (_Tag.FORK, fork.model_dump_json().encode()))
 
-    def add_start(self, start: Start, net_name: str) -> None:
-        self._add(*self._revision_entries(), (_Tag.START, start.model_dump_json().encode()), _net_entry(net_name))
+    def add_start(self, start: Start, stint: Stint) -> None:
+        entry = _Tag.START, start.model_dump_json().encode()
+        self._add(*self._revision_entries(), entry, _stint_entry(stint), _net_entry(stint.origin.net))
 
-    def add_net(self, name: str) -> None:
-        self._add(_net_entry(name))
+    def add_stint(self, stint: Stint) -> None:
+        """Record who searches from now on, if that is someone else."""
+        last, origin = self.stints[-1].origin, stint.origin
+        is_same_net = last.net == origin.net and last.net_sha256 in ("", origin.net_sha256)
+        if stint != self.stints[-1]:
+            self._add(_stint_entry(stint), *(() if is_same_net else (_net_entry(origin.net),)))
 
     def add_turn(self, search: bytes) -> None:
         self._add((_Tag.TURN, search))
@@ -217,6 +238,9 @@ class GameRecord(Journaled):
             self.hit_move_limit = _AT_LIMIT[payload]
         elif tag == _Tag.NET and self.started:
             self.nets.append(NetUse(payload.decode(errors="surrogatepass"), len(self.searches)))
+            _note_net(self.stints, self.nets[-1].name)
+        elif tag == _Tag.STINT and self.started:
+            self.stints.append(Stint.model_validate_json(payload))
         elif tag == _Tag.START and not self.started:
             self._start = Start.model_validate_json(payload)
         elif tag == _Tag.FORK and not self.started and self.fork is None:
@@ -236,6 +260,30 @@ def config_revision_of(saved: bytes) -> int:
     read_seed(saved)
     tag, payload = next(read_entries(saved))
     return int.from_bytes(payload, "little") if tag == _Tag.CONFIG_REVISION else 0
+
+
+def stints_of(saved: bytes) -> list[Stint]:
+    """Return the stints of a saved game and of the game that it was forked from. Raises `BadSave` or `ValueError`."""
+    read_seed(saved)
+    stints: list[Stint] = []
+    for tag, payload in read_entries(saved):
+        if tag == _Tag.FORK:
+            stints += Fork.model_validate_json(payload).stints
+        elif tag == _Tag.STINT:
+            stints.append(Stint.model_validate_json(payload))
+        elif tag == _Tag.NET:
+            _note_net(stints, payload.decode(errors="surrogatepass"))
+    return stints
+
+
+def _note_net(stints: list[Stint], name: str) -> None:
+    """Add a stint for a net that has none, as in a save of format 1."""
+    if not stints or stints[-1].origin.net != name:
+        stints.append(Stint(origin=Origin(net=name)))
+
+
+def _stint_entry(stint: Stint) -> tuple[int, bytes]:
+    return _Tag.STINT, stint.model_dump_json(exclude_defaults=True).encode()
 
 
 def _checked(search: bytes) -> bytes:

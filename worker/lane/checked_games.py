@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from katafleet.worker.engine import Checkpoint, Finished, Ticket
+from katafleet.worker.games.journal import seed_only
 
 
 class CheckedGames:
@@ -50,7 +51,10 @@ class CheckedGames:
         finished, self._finished = self._finished, {}
         self.finished_games = self.finished_rows = 0
         with self._lock:
-            return Checkpoint(finished, {number: it.saved for number, it in self._started.items() if it.saved})
+            # A game in its opening keeps its seed. With a new one, kinds of game with slow openings would be rarer.
+            return Checkpoint(
+                finished, {number: it.saved or seed_only(it.seed) for number, it in self._started.items()}
+            )
 
     def start_over(self) -> None:
         """Queues the unfinished games for the next engine, after the current one has stopped."""

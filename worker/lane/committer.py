@@ -5,6 +5,7 @@ import math
 import random
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from katafleet.common import clock
 from katafleet.common.errors import KatafleetError
@@ -22,7 +23,11 @@ from katafleet.storage import (
     reconcile,
     release_if_abandoned,
 )
+from katafleet.storage.lanes.commits import NetEvals
+from katafleet.storage.lanes.retractions import RetractionLog
 from katafleet.storage.records.results import games_to_verdict
+from katafleet.worker.engine import Checkpoint
+from katafleet.worker.games import FinishedGame
 from katafleet.worker.lane.config_revisions import is_slowed_by_earlier
 from katafleet.worker.lane.engine_host import EngineHost
 from katafleet.worker.lane.fork_exchange import ForkExchange
@@ -71,6 +76,7 @@ class Committer:
         self._jobs = Jobs(store)
         self._fixed_settings, self._is_slowed = _fixed_settings_of(job), is_slowed_by_earlier(config)
         self._reader = ProgressReader(store, job.id, self._fleet.lane_timeout_seconds)
+        self._retractions = RetractionLog(store)
         self._first = lane.last
         self._prepared_at = self.committed_at = clock.monotonic()
         self._poll_due = self._survey_due = -math.inf
@@ -125,7 +131,7 @@ class Committer:
         self._tickets.is_draining = self._snapshot().is_draining
         if self._host.plan and not self._has_forks:
             self._has_forks = True
-            self._forks.take_for(self._first_games(self._host.plan.games))
+            self._forks.take_for(self._first_games(self._host.plan.games), self._tickets.retractions)
         if ready:
             self._refill()
             if not self.may_play:
@@ -136,13 +142,15 @@ class Committer:
             if self._must_restart():
                 return "stopped"
         if self._is_commit_due():
+            self._read_retractions(thorough=True)
             self._prepare()
             self._flush()
         return None
 
     def _snapshot(self, *, next_net: bool = False) -> JobSnapshot:
         """Returns the job as it was last read, with the net in play or with the one that is being loaded."""
-        return JobSnapshot(self._job, self._reader.known(), self._host.wanted if next_net else self._host.net)
+        net = self._host.wanted if next_net else self._host.net
+        return JobSnapshot(self._job, self._reader.known(), net, retractions=self._tickets.retractions)
 
     def _reason_to_leave(self) -> Outcome | None:
         job, snapshot = self._job, self._snapshot(next_net=True)
@@ -169,6 +177,7 @@ class Committer:
 
     def _survey(self) -> None:
         """Reads the job's progress, and releases the lanes of dead workers so that their games can be adopted."""
+        self._read_retractions()
         progress = self._reader.read()
         trust_leases = self._retry.seconds_since_error() > self._fleet.lane_timeout_seconds
         abandoned = self._lane.abandoned_lanes(progress, trust_leases)
@@ -179,6 +188,11 @@ class Committer:
             self._reader.read()
         pause = max(self._fleet.store_poll_seconds, SURVEY_SECONDS_PER_LANE * (len(progress.lanes) - 16))
         self._survey_due = clock.monotonic() + (0 if len(abandoned) > RESCUES_PER_SURVEY else pause)
+
+    def _read_retractions(self, *, thorough: bool = False) -> None:
+        if not self._job.spec.match:
+            self._tickets.retractions = self._retractions.read(thorough=thorough)
+            self._host.retractions_seen = self._tickets.retractions.number
 
     def _refill(self) -> None:
         if (plan := self._host.plan) is None:
@@ -202,10 +216,12 @@ class Committer:
         progress, last = self._reader.known(), self._lane.last
         own = self.unfinished() - self._tickets.unstarted
         others = progress.saved_games - (head.saved_games if (head := progress.lanes.get(last.lane)) else 0)
-        wanted = self._snapshot().games_for_rows(own + others, *self.spool())
-        # Other workers' newest games are in no commit yet, so each takes only its share. At first some may lack a lane.
+        # Other workers' newest games are in no commit yet, so each assumes that they have as many as it has,
+        # and takes only its share. At first some may lack a lane.
         held = len(progress.lanes) - len(progress.released_lanes)
         workers = max(1, held, self._spec.workers if last is self._first else 1)
+        (games, rows), others = self.spool(), max(others, own * (workers - 1))
+        wanted = self._snapshot().games_for_rows(own + others, games * workers, rows * workers)
         return min(wanted - others, math.ceil(wanted / workers)) - own
 
     def _must_repeat(self) -> bool:
@@ -227,6 +243,8 @@ class Committer:
     def _is_commit_due(self) -> bool:
         if clock.monotonic() - self._prepared_at >= self._fleet.commit_seconds:
             return True
+        if self._tickets.retractions.number > self._lane.last.retractions_seen:
+            return True  # a retraction is settled only once every lane has committed that it knows of it
         games, rows = self._host.waiting()
         if games == 0:
             return False
@@ -241,18 +259,43 @@ class Committer:
             return games * self._spec.workers >= games_to_verdict(progress.tally, spec.games, spec.required_share)
         if snapshot.is_draining:
             return games == self._host.started_games()
-        return rows * self._spec.workers >= min((spec.rows or math.inf) - progress.rows, snapshot.rows_to_cap)
+        return rows * self._spec.workers >= min((spec.rows or math.inf) - snapshot.rows, snapshot.rows_to_cap)
 
     def _prepare(self, *, release: bool = False, drop_open: bool = False) -> None:
         checkpoint = self._host.checkpoint()
+        retracted = self._replace_retracted(checkpoint)
         batch, faults = pack_batch(checkpoint, self._config, self._host.net)
         for ticket, error in faults.items():
             self._discard(ticket, error, games=self._lane.last.games - self._first.games + len(batch.finished))
         backend, device = self._host.backend_and_device
-        batch = replace(batch, precision=self._host.precision, backend=backend, device=device, gpu=self._spec.gpu)
+        evals = self._host.take_evals().items()
+        batch = replace(
+            batch,
+            discarded=[*batch.discarded, *retracted],
+            precision=self._host.precision,
+            backend=backend,
+            device=device,
+            gpu=self._spec.gpu,
+            net_evals=[NetEvals(net=origin.net, sha256=origin.net_sha256, evals=count) for origin, count in evals],
+            retractions_seen=self._tickets.retractions.number,
+        )
         self._lane.prepare(batch, release=release, drop_open=drop_open)
         self._pending_seeds = {checkpoint.finished[ticket].record.seed for ticket in batch.finished}
         self._prepared_at = clock.monotonic()
+
+    def _replace_retracted(self, checkpoint: Checkpoint) -> list[int]:
+        """Takes out the finished games that were live when a retraction matched them, and returns their tickets."""
+        retractions, tickets = self._tickets.retractions, []
+        for ticket, game in list(checkpoint.finished.items()) if retractions.rules else ():
+            if isinstance(game, FinishedGame) and (
+                rule := retractions.spoiled_by(game.record.all_stints, self._job.name)
+            ):
+                del checkpoint.finished[ticket]
+                self._tickets.replay(ticket, -rule)
+                tickets.append(ticket)
+        if tickets:
+            log.info(f"{len(tickets):,} finished games are retracted, and others are played in their place")
+        return tickets
 
     def _discard(self, ticket: int, error: KatafleetError, games: int) -> None:
         """Replaces a game that failed its checks, or fails the worker if that happens too often.
@@ -283,6 +326,7 @@ class Committer:
     def close(self, outcome: Outcome) -> Outcome:
         """Saves the games and releases the lane, once play has ended. Returns the final outcome."""
         self._retry.until_done(self._flush)
+        self._retry.until_done(partial(self._read_retractions, thorough=True))
         # Keep the open tickets until the record says that the job is over, since its limits may still be raised.
         self._prepare(release=True, drop_open=self._job.is_over)
         self._retry.until_done(self._flush)

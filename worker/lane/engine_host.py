@@ -15,6 +15,7 @@ from katafleet.nn.batch import Inputs
 from katafleet.nn.play_check import NetFault, find_mismatch, find_net_fault
 from katafleet.nn.precision import Precision
 from katafleet.storage import Job, NetRef, Store, StoreUnavailable, bot_nets
+from katafleet.storage.records.origins import Origin, Stint
 from katafleet.worker.counters import BoardView, Counters
 from katafleet.worker.engine import Checkpoint, Engine, EnginePlan, LoadedNet, Ticket
 from katafleet.worker.games.forks import ForkPool
@@ -72,6 +73,9 @@ class EngineHost:
         """True if the worker must save its games and end, so that a new process can replace it."""
         self.config, self._starts, self._shared, self._on_change = config, starts, shared, on_change
         self._bots, self._pairing_seed = bot_nets(job), job.seed
+        self._job_name = job.name
+        self.retractions_seen = 0
+        """The number of the last retraction that the worker knows of, which games record."""
         self._engine: Engine | None = None
         self._games: _Games | None = None
         self._loaded: WeakKeyDictionary[Net, tuple[NetRef, Precision]] = WeakKeyDictionary()
@@ -162,6 +166,13 @@ class EngineHost:
         with self._lock:
             engine, earlier = self._engine, self._earlier_counters
         return _sum(earlier, engine.counters()) if engine else earlier
+
+    def take_evals(self) -> Counter[Origin]:
+        """Returns how many positions each net has evaluated since the last call."""
+        return engine.take_evals() if (engine := self._engine) else Counter()
+
+    def _stint_of(self, origin: Origin) -> Stint:
+        return Stint(origin=origin, job=self._job_name, retractions_seen=self.retractions_seen)
 
     def boards(self) -> list[BoardView]:
         return engine.boards(BOARDS) if (engine := self._engine) else []
@@ -295,6 +306,7 @@ class EngineHost:
             starts=self._starts,
             forks=games.forks,
             on_idle=self._on_change,
+            stint_of=self._stint_of,
         )
         with self._lock:
             if self._halted:

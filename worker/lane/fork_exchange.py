@@ -6,6 +6,7 @@ import math
 
 from katafleet.configs import Config
 from katafleet.storage import Store, StoredPositions, StoreUnavailable
+from katafleet.storage.lanes.retractions import Retractions
 from katafleet.worker.games import BadSave
 from katafleet.worker.games.forks import ForkPool, WaitingFork, fork_chance
 from katafleet.worker.games.restoring import read_fork
@@ -23,14 +24,14 @@ class ForkExchange:
             StoredPositions(store, _settings_hash(config), kind, workers) for kind in ("forks", "sekis")
         )
 
-    def take_for(self, games: int) -> None:
+    def take_for(self, games: int, retractions: Retractions) -> None:
         """Fills the pool from the store for the first `games` games, which start before any has left a fork."""
         forks, sekis = games * fork_chance(self._config), games * self._config.play.seki_fork_hack_prob
         try:
             # Every fork in the pool is played, so take few enough that a large job's forks cannot fill a small job.
-            self._take(self._forks, math.ceil(forks + math.sqrt(forks)))
+            self._take(self._forks, math.ceil(forks + math.sqrt(forks)), retractions)
             # Sekis are drawn by chance, so taking too many does no harm.
-            self._take(self._sekis, math.ceil(sekis + 4 * math.sqrt(sekis)))
+            self._take(self._sekis, math.ceil(sekis + 4 * math.sqrt(sekis)), retractions)
         except StoreUnavailable as error:
             log.warning("the first games start with fewer forks: %s", error)
 
@@ -43,12 +44,16 @@ class ForkExchange:
         except StoreUnavailable as error:
             log.warning("some forks are not kept for later games: %s", error)
 
-    def _take(self, stored: StoredPositions, count: int) -> None:
+    def _take(self, stored: StoredPositions, count: int, retractions: Retractions) -> None:
         for position in stored.take(count) if count else ():
             try:
-                self.pool.add(WaitingFork(read_fork(position, self._config)))
+                fork = read_fork(position, self._config)
             except BadSave as error:
                 log.warning("%s", error)
+                continue
+            # A fork of format 1 has no stints, so any retraction may have been meant for its game.
+            if not (retractions.spoiled_by(fork.stints) if fork.stints else retractions.rules):
+                self.pool.add(WaitingFork(fork))
 
 
 def _settings_hash(config: Config) -> str:

@@ -2,8 +2,9 @@
 
 import logging
 import math
+import socket
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from katafleet.common import clock
 from katafleet.common.errors import KatafleetError
@@ -28,6 +29,7 @@ from katafleet.storage import (
     withdraw_net,
     withdrawal_of,
 )
+from katafleet.storage.records.origins import Origin
 from katafleet.worker.engine import EnginePlan, LoadedNet, load_net, plan_engine
 from katafleet.worker.lane.backend_picker import BackendPicker, WorkerMustEnd
 from katafleet.worker.lane.faults import UnusableNet, full_cache_error
@@ -163,6 +165,8 @@ class NetLoader:
             self._on_plan(plan)
         try:
             loaded = load_net(ref.name, net, config, choice, plan, StoredPrograms(self._store))
+            device = {"node": self._spec.node or socket.gethostname(), "gpu": self._spec.gpu, "device": choice.device}
+            loaded = replace(loaded, origin=Origin(net=ref.name, net_sha256=ref.sha256, **device))
         except Exception as error:
             precision = choose_precision(config.evaluator, on_gpu=choice.on_gpu)
             inputs = error.inputs if isinstance(error, SelfCheckError | NonFiniteError) else None

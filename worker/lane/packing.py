@@ -28,7 +28,9 @@ def pack_batch(checkpoint: Checkpoint, config: Config, net: NetRef | None) -> tu
 def batch_shard(shard: Shard, *, with_sums: bool = True) -> BatchShard:
     """Converts a shard to the form that a commit takes. `with_sums` computes its statistics, which is for selfplay."""
     sums = game_sums(shard.sgfs, shard.npz) if with_sums else None
-    return BatchShard(shard.net_name, shard.npz, shard.sgfs, shard.games, shard.rows, shard.config_revision, sums)
+    return BatchShard(
+        shard.net_name, shard.npz, shard.sgfs, shard.games, shard.rows, shard.config_revision, sums, shard.origins
+    )
 
 
 def _pack_sound_games(

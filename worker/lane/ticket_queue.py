@@ -1,5 +1,6 @@
 """Supplies an engine with tickets: saved games first, and never so many that other workers get none."""
 
+import logging
 import math
 import random
 from collections import deque
@@ -8,8 +9,13 @@ from contextlib import suppress
 
 from katafleet.common import clock
 from katafleet.storage import Job, Lane, LaneHead, Progress, ticket_seed
+from katafleet.storage.lanes.retractions import Retractions
 from katafleet.worker.engine import Ticket
+from katafleet.worker.games.journal import BadSave, is_seed_only, read_seed
+from katafleet.worker.games.record import stints_of
 from katafleet.worker.lane.config_revisions import earlier_config_revision, starts_again
+
+log = logging.getLogger(__name__)
 
 REPEATABLE_RESERVE = 1024
 """The spare tickets of a run that must repeat exactly. It must never wait for one, as that would change the batches."""
@@ -22,6 +28,7 @@ class TicketQueue:
     def __init__(self, job: Job, lane: Lane, workers: int, config_revisions: Container[int] = ()) -> None:
         """`config_revisions` are the earlier config revisions that the engine can play."""
         self.resumed = 0
+        self.retractions = Retractions()
         self.is_draining = job.state == "draining"
         self.lacks_config_revision = False
         """True if a saved game needs a config revision that is not loaded, so that only a new worker can finish it."""
@@ -78,8 +85,11 @@ class TicketQueue:
 
     def _take_saved(self, number: int, saved: bytes) -> None:
         config_revision = earlier_config_revision(self._job, saved)
-        if config_revision is not None and starts_again(self._job, config_revision):
-            self._saved.append(self._ticket(number, None))
+        if rule := self._retraction_of(saved):
+            log.info(f"saved game {number} is retracted, and another is played in its place")
+            self._saved.append(Ticket(number, ticket_seed(self._job, number, -rule)))
+        elif is_seed_only(saved) or (config_revision is not None and starts_again(self._job, config_revision)):
+            self._saved.append(Ticket(number, read_seed(saved)))
         elif config_revision is None or config_revision in self._config_revisions:
             self._saved.append(self._ticket(number, saved))
             self.resumed += 1
@@ -87,6 +97,12 @@ class TicketQueue:
                 self._of_earlier_config_revisions.add(number)
         else:
             self.lacks_config_revision = True
+
+    def _retraction_of(self, saved: bytes) -> int:
+        if self.retractions.rules and not self._job.spec.match:
+            with suppress(BadSave, ValueError):  # the engine reports such a save
+                return self.retractions.spoiled_by(stints_of(saved), self._job.name)
+        return 0
 
     def replay(self, number: int, replay: int) -> None:
         """Queues a game with a new seed for a ticket whose game was discarded."""

@@ -172,6 +172,7 @@ class LaneWorker:
         host, config = self._host, self._host.config
         host.want(net_to_play(store, job, host.wanted))
         lane = take_lane()
+        lane.date_by_store()
         shared.update(lane=lane.number, holder=self._holder.token)
         seed = engine_seed(job, lane.number, lane.last.number)
         tickets = TicketQueue(job, lane, spec.workers, {earlier.revision for earlier in config.earlier})

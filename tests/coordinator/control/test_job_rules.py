@@ -26,7 +26,7 @@ def games_started(fleet, job):
 def test_a_job_of_rows_finishes_every_game_that_it_starts_and_starts_few_too_many(fleet, gpus, rows):
     fleet.cluster.add_node(gpus)
     fleet.serve()
-    job = fleet.submit("job", {"gamesInFlight": 160}, rows=rows)
+    job = fleet.submit("job", {"gamesInFlight": 160}, rows=rows, seed=1)
     fleet.until_over(job)
     lengths = [moves_of(seed) for seed in fleet.seeds()]
     assert len(lengths) == games_started(fleet, job)

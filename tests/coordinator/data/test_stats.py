@@ -12,15 +12,15 @@ from sgfmill import sgf_grammar
 import katafleet
 from katafleet.coordinator.data.peers import differing_nodes
 from katafleet.storage import Batch, Holder, Jobs, JobSpec, Lane, announce_net, connect, open_store, release_lane
+from katafleet.storage.data.index import DataIndex
 from katafleet.storage.lanes.game_sums import Moments
-from katafleet.storage.selection import Selection, select
-from katafleet.worker.data import pack_shards
+from katafleet.storage.records.origins import Selection
 from katafleet.worker.lane.packing import batch_shard
 from tests.storage.doubles import FakeWorker, HookedStore, MemoryStore, new_job
-from tests.storage.real_games import CONFIG, shards_of
+from tests.storage.real_games import CONFIG, played, shards_of
 from tests.support import DATA
 from tests.support import katafleet as command
-from tests.worker.games.fake_search import play_games, small_config
+from tests.worker.games.fake_search import small_config
 
 START = 1.8e9
 HOUR = 3600
@@ -29,7 +29,8 @@ HOUR = 3600
 @pytest.fixture
 def clock(monkeypatch):
     now = [START]
-    monkeypatch.setattr("time.time", lambda: now[0])
+    for name in ("now", "monotonic"):
+        monkeypatch.setattr(f"katafleet.common.clock.Clock.{name}", lambda _: now[0])
     return now
 
 
@@ -132,7 +133,7 @@ def test_the_last_hours_of_a_long_job_are_found_without_reading_the_rest(clock):
     for _ in range(500):
         clock[0] += HOUR
         player.play()
-    found = list(select(HookedStore(store, requests.append), Selection(since=clock[0] - 2 * HOUR)))
+    found = list(DataIndex(HookedStore(store, requests.append)).select(Selection(since=clock[0] - 2 * HOUR)))
     assert ([it.seconds for it in found], requests.count("get") < 25) == ([HOUR] * 3, True)
 
 
@@ -140,7 +141,7 @@ def test_a_node_that_plays_other_games_under_the_same_config_is_marked(tmp_path)
     store = open_store(str(tmp_path / "store"), create=True)
     job = Jobs(store).submit(JobSpec(config_text=CONFIG.to_text()))
     for seed, (node, config) in enumerate({"a": CONFIG, "b": CONFIG, "odd": small_config(maxMovesPerGame=6)}.items()):
-        lane, shards = Lane.take(store, job, Holder.new(node), 1e9), pack_shards(play_games(config, 40, seed), config)
+        lane, shards = Lane.take(store, job, Holder.new(node), 1e9), played(config, 40, seed)
         lane.commit(Batch([lane.mint() for _ in range(40)], [*map(batch_shard, shards)]))
     assert [node.name for node in katafleet.data_stats(store.url).nodes if node.differs] == ["odd"]
     (marked_line,) = (line for line in command("data", "stats", store.url).stdout.splitlines() if "DIFFERS" in line)

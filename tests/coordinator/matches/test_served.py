@@ -28,7 +28,7 @@ def test_a_weak_net_never_plays_selfplay_and_the_job_says_why_it_waits(tmp_path)
     with Katafleet(tmp_path, "serve", "--store", store, "--dashboard", "0") as serve:
         serve.wait_until_it_says("main plays the net first")
         put_net(models, "weak", weak_net("weak"))
-        serve.wait_until_it_says("main waits at its row cap, since weak did not pass its gate")
+        serve.wait_until_it_says("main may play 50 more rows, since a candidate has not passed")
         wait_for(lambda: "not passed the gate" in shown()["note"], "the status to say so")
 
         put_net(models, "second", sound_net("second"))

@@ -82,3 +82,23 @@ def test_a_nets_own_folder_keeps_its_name_and_overlapping_folders_are_refused(tm
     assert offered(str(tmp_path / "published")) == ["s1"]
     with pytest.raises(katafleet.InputError, match="overlaps"):
         katafleet.publish(tmp_path / "models", tmp_path / "models/copy")
+
+
+def test_a_rollback_and_a_deletion_at_the_destination_are_left_alone(tmp_path):
+    folder, destination = tmp_path / "models", tmp_path / "published"
+    export(folder, "old", "good", "bad")
+    katafleet.publish(folder, destination)
+    os.utime(destination / "bad/model.bin.gz", (1.1e9, 1.1e9))
+    (destination / "old/model.bin.gz").unlink()
+    for path in folder.glob("*/model.bin.gz"):  # as when the trainer's folder is copied to another disk
+        os.utime(path, (path.stat().st_mtime + 10,) * 2)
+    assert (katafleet.publish(folder, destination).uploaded, offered(str(destination))) == ([], ["good", "bad"])
+
+    add_net(folder, "found-late", seed=9)
+    os.utime(folder / "found-late/model.bin.gz", (1e8, 1e8))
+    assert (katafleet.publish(folder, destination).uploaded, offered(str(destination))[0]) == (["found-late"], "good")
+    export(folder, "next")
+    os.utime(folder / "next/model.bin.gz", (1.2e9, 1.2e9))
+    assert (katafleet.publish(folder, destination).uploaded, offered(str(destination))[0]) == (["next"], "next")
+    os.utime(folder / "good/model.bin.gz", (1.3e9, 1.3e9))  # a rollback on the trainer's side
+    assert (katafleet.publish(folder, destination).uploaded, offered(str(destination))[0]) == (["good"], "good")

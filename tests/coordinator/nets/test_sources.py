@@ -250,3 +250,7 @@ def test_a_signed_url_plays_and_reaches_neither_the_store_nor_a_log(tmp_path, ht
 def test_a_secret_in_an_address_is_refused_and_not_repeated(tmp_path, command, address):
     result = in_process(*command.format(address).split(), cwd=tmp_path)
     assert (result.returncode, "secret" in result.stdout + result.stderr, list(tmp_path.iterdir())) == (2, False, [])
+
+
+def test_a_net_whose_file_name_is_not_unicode_gets_a_name_that_can_be_stored():
+    assert model_name(PurePosixPath("caf\udce9/model.bin.gz")) == "caf?"

@@ -11,6 +11,8 @@ from tests.nn.helpers import TINY_NETS
 from tests.nn.migraphx_backend.installed import with_migraphx
 from tests.support import DATA, TOOLS
 
+pytestmark = pytest.mark.slow
+
 POSITIONS = 2
 
 
@@ -64,7 +66,6 @@ from pathlib import Path
 from katafleet.nn.migraphx_backend import compiler
 from katafleet.nn.graph.onnx_builder import OnnxBuilder
 
-pytestmark = pytest.mark.slow
 graph, folder = OnnxBuilder("bad"), Path(os.environ["KATAFLEET_CACHE"])
 graph.output("y", graph.op("Mish", graph.input("x", np.float32, 1)), 1)
 (folder / compiler.GRAPH_FILE).write_bytes(graph.model.SerializeToString())

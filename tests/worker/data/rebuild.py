@@ -17,6 +17,7 @@ from katafleet.worker.games.line import Line
 from katafleet.worker.games.record import Fork, GameRecord, Place, Start
 from katafleet.worker.games.setup import Kind
 from katafleet.worker.go import BLACK, NO_MOVE, PASS, WHITE, IllegalMove, Position, Rules, move_at
+from tests.worker.games.fake_search import stint_of
 from tests.worker.go.drawn import from_sgf
 
 KINDS = {
@@ -62,7 +63,7 @@ def rebuild(sgf, rows):
     record = GameRecord(0)
     if "usedInitialPosition" in notes:
         record.add_fork(Fork(line=start.line, from_seki=False))
-    record.add_start(start, value(root, "PB"))
+    record.add_start(start, stint_of(value(root, "PB")))
     position, weights, groups, signs = start.position(), [], [], []
     before_reanalysis = {}
     for turn, move in enumerate(moves):

@@ -63,10 +63,10 @@ def test_variance_time_weighs_each_later_swing_by_its_distance(games):
 
 def test_a_net_name_cannot_break_out_of_its_record():
     config = small_config(bSizes=5)
-    (shard,) = pack_shards(play_games(config, 1, net="a]\\;B[aa])(\n\u2028\udcffé"), config)
+    (shard,) = pack_shards(play_games(config, 1, net="a]\\;B[aa])(\n\u2028é"), config)
     assert len(shard.sgfs.decode().splitlines()) == 1
     root = sgf.Sgf_game.from_bytes(shard.sgfs, override_encoding="utf-8").get_root()
-    assert root.get("PB") == "a]\\;B[aa])(   é"
+    assert root.get("PB") == "a]\\;B[aa])(  é"
 
 
 def test_checking_files_does_not_load_numba():

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from katafleet.configs import parse_config
+from katafleet.storage.records.origins import Origin, Stint
 from katafleet.worker.games import GameMaker
 from katafleet.worker.go import MOVES, PASS, WHITE, AreaModes
 from katafleet.worker.search.requests import EvalRequest, EvalResult, NetView, RootMoves, SearchResult, Values
@@ -116,10 +117,14 @@ def run(coroutine, respond=fake_result):
 
 
 def finish(game, net="net", respond=fake_result):
-    game.use_net(net, AreaModes())
+    game.use_net(stint_of(net), AreaModes())
     return run(game.play(), respond)
 
 
 def play_games(config, count, seed=0, net="net", starts=None):
     maker = GameMaker(config, seed, starts)
     return [finish(maker.new((seed << 64) + number), net) for number in range(count)]
+
+
+def stint_of(net, **fields):
+    return Stint(origin=Origin(net=net, **fields))

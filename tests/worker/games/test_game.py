@@ -11,7 +11,7 @@ from katafleet.worker.games import GameMaker, max_search_visits
 from katafleet.worker.games.setup import Kind
 from katafleet.worker.go import BLACK, MAX_MOVES, PASS, AreaModes
 from katafleet.worker.search.requests import SearchRequest
-from tests.worker.games.fake_search import fake_result, finish, play_games, run, small_config
+from tests.worker.games.fake_search import fake_result, finish, play_games, run, small_config, stint_of
 
 PLAIN = {
     "bSizes": 5,
@@ -108,13 +108,13 @@ def test_only_turns_and_leads_get_a_playout_advantage():
 def test_a_change_of_net_is_recorded_and_leaves_the_scoring_as_it_was():
     config = small_config(**PLAIN, maxMovesPerGame=6, sidePositionProb=1)
     game, starts = GameMaker(config, 0).new(1), []
-    game.use_net("first", AreaModes(True, True))
+    game.use_net(stint_of("first"), AreaModes(True, True))
 
     def switch(request):
         if game.may_switch_net:
             starts.append(request)
             if name := {3: "second", 5: "second", 8: "third"}.get(len(starts)):
-                game.use_net(name, AreaModes())
+                game.use_net(stint_of(name), AreaModes())
         return fake_result(request)
 
     finished = run(game.play(), switch)

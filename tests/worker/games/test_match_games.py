@@ -16,7 +16,7 @@ from katafleet.worker.games import BadSave, GameMaker, MatchGameMaker
 from katafleet.worker.games.match.pairing import pair_of
 from katafleet.worker.go import BLACK, PASS, AreaModes
 from katafleet.worker.search.requests import SearchRequest
-from tests.worker.games.fake_search import fake_result, run, small_config, values_for
+from tests.worker.games.fake_search import fake_result, run, small_config, stint_of, values_for
 
 MATCH = (
     "numGamesTotal = 8\nnumBots = 2\nbSizes = 5\nkomiMean = 0.5\nmaxMovesPerGame = 40\nmaxVisits0 = 10\nmaxVisits1 = 30"
@@ -122,7 +122,7 @@ def test_a_game_that_is_saved_at_any_request_ends_as_it_would_have(seed, stop):
 def test_neither_kind_of_saved_game_passes_for_the_other():
     maker = maker_for()[1]
     match, selfplay = maker.new(5, 0), GameMaker(small_config(), 0).new(5)
-    selfplay.use_net("net", AreaModes())
+    selfplay.use_net(stint_of("net"), AreaModes())
     for game, other in ((match, GameMaker(small_config(), 0)), (selfplay, maker)):
         run(game.play())
         with pytest.raises(BadSave):

@@ -12,7 +12,7 @@ from katafleet.worker.games.reanalysis import pick_turns
 from katafleet.worker.games.rng import Rng
 from katafleet.worker.go import AreaModes
 from katafleet.worker.search.requests import SearchRequest
-from tests.worker.games.fake_search import fake_result, finish, play_games, small_config
+from tests.worker.games.fake_search import fake_result, finish, play_games, small_config, stint_of
 
 EVEN = {"normalAsymmetricPlayoutProb": 0, "handicapAsymmetricPlayoutProb": 0, "reduceVisits": False}
 
@@ -90,7 +90,7 @@ def test_a_reanalysis_by_a_newer_net_is_not_behind():
 
     def respond(request):
         if game.may_switch_net and game.moves_played == 12:
-            game.use_net("newer", AreaModes())
+            game.use_net(stint_of("newer"), AreaModes())
         return fake_result(request)
 
     rows = rows_of(finish(game, respond=respond))

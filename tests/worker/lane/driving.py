@@ -32,7 +32,8 @@ def net_file(seed):
 
 
 def start_job(store, *overrides, net=True, **settings):
-    job = Jobs(store).submit(JobSpec(config_text=parse_config(CONFIG, overrides).to_text(), **settings))
+    """The job has a seed unless it is given None, so that a test can tell each ticket's game."""
+    job = Jobs(store).submit(JobSpec(config_text=parse_config(CONFIG, overrides).to_text(), **{"seed": 7} | settings))
     if net:
         announce_net(store, job.id, "first", net_file(1))
     return job

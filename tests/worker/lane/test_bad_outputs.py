@@ -9,6 +9,7 @@ from katafleet import nn
 from katafleet.common.paths import cache_dir
 from katafleet.storage import ProgressReader, announce_net, current_net, keys, last_commit, repair_net, withdrawal_of
 from katafleet.storage.lanes.recovery import saved_games
+from katafleet.worker.games.journal import is_seed_only
 from katafleet.worker.lane import engine_host, net_loader
 from katafleet.worker.lane.faults import DeviceFault, UnusableNet
 from katafleet.worker.verify import verify
@@ -76,7 +77,9 @@ def test_nothing_is_kept_that_a_device_played_since_its_last_good_check(store, s
         start(store, job).outcome()
     monkeypatch.undo()
     assert records(store).keys() == {game.game_hash for game in committed[0].finished.values()}
-    assert saved_games(store, job, last_commit(store, job, 0)) == committed[0].live
+    saves = saved_games(store, job, last_commit(store, job, 0)), committed[0].live
+    kept, checked = ({ticket: it for ticket, it in games.items() if not is_seed_only(it)} for games in saves)
+    assert kept == checked
     assert ProgressReader(store, job.id).read().held_lanes() == []
     assert withdrawal_of(store, current_net(store, job.id).sha256, None) is None
 

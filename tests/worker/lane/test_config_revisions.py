@@ -151,7 +151,7 @@ def test_an_endless_job_that_is_given_an_end_while_it_plays_has_exactly_those_ga
     worker = start(store, job)
     worker.until(has_played(150))
     assert katafleet.change(store.url, "main", games=40).state == "active"
-    assert worker.outcome() == "paused"
+    assert worker.outcome() == "stopped"
     hold.release()
     play_to_the_end(start, store, job)
     assert (verify(store.url).games, verify(store.url).problems, Jobs(store).get(job.id).state) == (40, [], "finished")

@@ -6,7 +6,8 @@ import katafleet
 from katafleet.configs import parse_config
 from katafleet.coordinator.jobs.drafts import Draft
 from katafleet.coordinator.jobs.resuming import job_for
-from katafleet.storage import JobReader, Jobs, ProgressReader, last_commit, open_store
+from katafleet.storage import JobReader, Jobs, ProgressReader, last_commit, open_store, reconcile
+from katafleet.storage.data.retracting import settle
 from katafleet.storage.lanes.recovery import saved_games
 from katafleet.worker.games.record import config_revision_of
 from katafleet.worker.verify import verify
@@ -53,7 +54,33 @@ def test_an_edited_job_of_format_1_is_resumed(tmp_path, start):
     store = open_store(str(shutil.copytree(DATA / "store-v1-edited", tmp_path / "old")), create=True)
     job = Jobs(store).get(1)
     assert set(map(config_revision_of, saved_games(store, job, last_commit(store, job, 0)).values())) == {0, 1}
-    running = start(store, job)
+    settle(store)  # as a coordinator does when it starts
+    running = start(store, reconcile(store, job.id).job)
     assert (running.outcome(), running.worker.status().counters.bad_saves) == ("finished", 0)
-    assert katafleet.restore(store.url).files == 1
-    assert (verify(store.url).games, verify(store.url).problems) == (job.spec.games, [])
+    assert verify(store.url).games == job.spec.games
+    restored = katafleet.restore(store.url)
+    assert (restored.files, verify(store.url).games, verify(store.url).problems) == (
+        1,
+        job.spec.games + restored.games,
+        [],
+    )
+
+
+def test_a_joined_mirror_of_format_1_keeps_its_rows_and_carries_on(tmp_path, start):
+    """Its store had a node's files retracted, and has since lost its oldest rows, which only the mirror still has."""
+    store = open_store(str(shutil.copytree(DATA / "mirror-v1/store", tmp_path / "store")), create=True)
+    folder = shutil.copytree(DATA / "mirror-v1/mirror", tmp_path / "mirror")
+    before, files = verify(str(folder)), {path.read_bytes() for path in folder.rglob("*.npz")}
+    report = katafleet.sync(store.url, folder)
+    assert (report.games, report.rows, report.new_rows, report.problems) == (before.games, before.rows, 0, [])
+    assert {path.read_bytes() for path in folder.rglob("dec20/**/*.npz")} == set()
+    assert {path.read_bytes() for path in folder.rglob("*.npz")} == files
+    assert (verify(str(folder)).problems, katafleet.data_stats(folder).total.rows) == ([], before.rows)
+
+    running = start(store, Jobs(store).get(1))
+    running.until(lambda status: status.committed_games)
+    running.stop()
+    restored = katafleet.restore(store.url, node="bad").rows
+    report, after = katafleet.sync(store.url, folder), verify(str(folder))
+    assert report.rows == after.rows == before.rows + restored + running.worker.status().committed_rows
+    assert (restored > 0, after.problems, katafleet.get_job(store.url, "dec20").rows) == (True, [], after.rows)

@@ -1,13 +1,9 @@
-"""Calculates what a fleet needs, as the table of docs/sizing.md. It measures nothing.
+"""Calculates what a fleet needs, for `katafleet sizing`. It measures nothing."""
 
-python -m benchmarks.sizing [--config mi300x] [--set KEY=VALUE] [--evals 8700] [--gpus 8 256 4096]
-"""
-
-import argparse
 import math
-from collections.abc import Sequence
 
-from katafleet.configs import Config, load_config
+from katafleet.configs import Config
+from katafleet.configs.config import MOVES_PER_POINT
 from katafleet.nn.machine.diagnosis import CORES_PER_GPU, GIB_PER_GPU
 from katafleet.storage.backends.s3 import SENTINEL_SECONDS
 from katafleet.worker.engine.plan import MIN_GPU_GAMES
@@ -15,16 +11,14 @@ from katafleet.worker.games import max_search_visits, targets
 from katafleet.worker.lane.committer import SURVEY_SECONDS_PER_LANE
 from katafleet.worker.search.memory import bytes_per_cache_entry, bytes_per_game
 
-EVALS_PER_S = 8_700
-"""As reported for b18c384nbt with MIGraphX on an MI325X, in KataGo's pull request 1235."""
-FLEETS = (8, 256, 4096)
-MOVES_PER_POINT = 0.9
 ROOT_MOVES = 30
 ROW_BYTES = 900
 SGF_BYTES_PER_MOVE = 45
 NET_BYTES = 100e6
 JOURNAL_ENTRY_BYTES = 9
 REQUESTS_PER_COMMIT = {"PutObject": 6, "CopyObject": 2, "ListObjectsV2": 3, "DeleteObject": 4, "GetObject": 11}
+GETS_PER_RETRACTION_CHECK = 3
+"""Before each commit, a worker looks thoroughly for new retractions. A survey looks with one request."""
 GETS_PER_POLL = 2
 LANES_PER_LISTING = 1000
 DAY = 86_400
@@ -44,7 +38,7 @@ def needs(config: Config, gpus: int, evals_per_s: float) -> dict[str, float]:
     cache_bytes = 2**config.evaluator.nn_cache_size_power_of_two * bytes_per_cache_entry(config.frame)
     surveys_per_s = gpus / max(fleet.store_poll_seconds, SURVEY_SECONDS_PER_LANE * (gpus - 16))
     listings_per_s = (surveys_per_s + 1 / fleet.store_poll_seconds) * math.ceil(gpus / LANES_PER_LISTING)
-    gets_of_polls_per_s = gpus * (GETS_PER_POLL / fleet.store_poll_seconds + 1 / SENTINEL_SECONDS) + surveys_per_s
+    gets_of_polls_per_s = gpus * (GETS_PER_POLL / fleet.store_poll_seconds + 1 / SENTINEL_SECONDS) + 2 * surveys_per_s
     each = REQUESTS_PER_COMMIT
     return {
         "Cores": gpus * CORES_PER_GPU,
@@ -61,7 +55,7 @@ def needs(config: Config, gpus: int, evals_per_s: float) -> dict[str, float]:
         "PUT and COPY a second": commits_per_s * (each["PutObject"] + each["CopyObject"]),
         "DELETE a second": commits_per_s * each["DeleteObject"],
         "LIST a second": commits_per_s * each["ListObjectsV2"] + listings_per_s,
-        "GET a second": commits_per_s * each["GetObject"] + gets_of_polls_per_s,
+        "GET a second": commits_per_s * (each["GetObject"] + GETS_PER_RETRACTION_CHECK) + gets_of_polls_per_s,
     }
 
 
@@ -73,18 +67,3 @@ def table(columns: dict[str, dict[str, float]]) -> str:
     rows = [["GPUs", *columns], ["---"] * (1 + len(columns))]
     rows += [[label, *(cell(column[label]) for column in columns.values())] for label in labels]
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
-
-
-def main(arguments: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--config", default="mi300x")
-    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
-    parser.add_argument("--evals", type=float, default=EVALS_PER_S, help="evaluations a second on one GPU")
-    parser.add_argument("--gpus", type=int, nargs="+", default=FLEETS)
-    options = parser.parse_args(arguments)
-    config = load_config(options.config, options.set)
-    print(table({f"{gpus:,}": needs(config, gpus, options.evals) for gpus in options.gpus}))
-
-
-if __name__ == "__main__":
-    main()
