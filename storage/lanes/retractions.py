@@ -101,6 +101,12 @@ class RetractionLog:
             return last[1]
         return self._at(self._log.end(last[0] if last else 0, thorough=True))
 
+    def has_gone_back(self) -> bool:
+        """True if the store no longer has the entry that was last read, as after a restore from a backup."""
+        if self._last is None or not self._last[0]:
+            return False
+        return next(self._log.intact([self._last[0]]), None) != self._last[1]
+
     def add(self, selection: Selection, *, restores: bool, above: int) -> None:
         """Appends a rule. `above` is the highest number that a commit knows of, in case the log has lost entries."""
 

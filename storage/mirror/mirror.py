@@ -101,7 +101,7 @@ class Mirror:
         self._check_folder()
         jobs = self._reader.jobs.all()
         followed = self._followed(jobs)
-        if index := self._index:
+        if (index := self._index) and not index.retractions.has_gone_back():
             index.refresh()
         else:
             index = self._index = DataIndex(self._store, self._reader.jobs)

@@ -213,3 +213,14 @@ def test_someone_elses_manifest_is_not_overwritten(lab, folder):
     (folder / "manifest.json").write_text(json.dumps({"mine": 1}))
     with pytest.raises(katafleet.InputError, match="is not katafleet's"):
         katafleet.sync(lab.url, folder)
+
+
+def test_a_watching_mirror_notices_that_a_retraction_was_lost_with_a_restored_backup(lab, folder):
+    lab.play()
+    lab.leave()
+    katafleet.retract(lab.url, node="a", yes=True)
+    with open_mirror(lab.store, folder) as mirror:
+        mirror.update()
+        shutil.rmtree(Path(lab.url, keys.retractions(1)).parent)
+        with pytest.raises(katafleet.InputError, match="no longer has a retraction"):
+            mirror.update()
