@@ -37,10 +37,10 @@ def due_state(snapshot: JobSnapshot) -> JobState:
         return job.state
     if parent and not _is_wanted_by(parent, job):
         return "cancelled"
-    if job.needs_count:
+    if job.needs_count or snapshot.awaits_retraction:
         return job.state
     is_quiet = not snapshot.progress.lanes_with_live_games
-    if (snapshot.has_all_games or (snapshot.has_all_rows and is_quiet)) and not snapshot.awaits_retraction:
+    if snapshot.has_all_games or (snapshot.has_all_rows and is_quiet):
         return "finished"
     return "drained" if job.state == "draining" and is_quiet else job.state
 

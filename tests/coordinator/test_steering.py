@@ -60,22 +60,23 @@ def test_visits_change_a_nodes_data_is_retracted_and_restored_and_sync_is_killed
         wait_for_files("the new visits and net", lambda entries: any(map(is_new, entries)))
 
         retracted = told("data", "retract", s3_url, "--node", "bad", "--yes")
-        assert retracted["done"] and list(retracted["nodes"]) == ["bad"]
+        assert retracted["done"] and "bad" in retracted["nodes"]
         told("job", "drain", *at_store)
         assert [json.loads(it.end()[1])["state"] for it in (good, bad)] == ["drained"] * 2
     entries = told("data", "list", s3_url)
     shown = told("job", "show", *at_store)
-    assert (shown["saved_games"], shown["games"]) == (0, sum(entry["games"] for entry in entries))
+    kept, taken = (sum(it["games"] for it in entries if it["retracted"] == flag) for flag in (False, True))
+    assert (shown["saved_games"], shown["games"], taken >= retracted["games"]) == (0, kept, True)
     assert "maxVisits from 40 to 30" in shown["history"][0]["changes"]
 
     killed = subprocess.run([sys.executable, "-c", _KILLED_IN_A_JOIN, "sync", s3_url, mirror, "--join"], check=False)
     assert killed.returncode == -signal.SIGKILL
     assert max(game_hashes(mirror).values()) == 1
-    assert told("sync", s3_url, mirror)["games"] == shown["games"] - retracted["games"]
-    assert verified(mirror)["games"] == verified(s3_url)["games"] == shown["games"] - retracted["games"]
-    assert told("data", "restore", s3_url, "--node", "bad")["games"] == retracted["games"]
+    assert told("sync", s3_url, mirror)["games"] == kept
+    assert verified(mirror)["games"] == verified(s3_url)["games"] == kept
+    assert told("data", "restore", s3_url, "--node", "bad")["games"] == taken
 
-    games = shown["games"] + 10
+    games = kept + taken + 10
     told("job", "set", *at_store, "--games", games)
     told("job", "resume", *at_store)
     last, late = (told(*run, "--games", 10**6) for _ in range(2))

@@ -130,6 +130,7 @@ def test_the_commands_that_play_nothing_succeed(page, command_line, s3_url):
     lines = [line for line in blocks_and_spans(page)[0] if not re.search("kubectl|migraphx", line)]
     for words in commands_in(lines):
         words = [re.sub("^s3://", f"{s3_url}/", word) for word in words if word != "--watch"]
+        words = [word.removeprefix("/") for word in words]  # so that nothing is written outside the test's folder
         for word in words:
             if word.startswith("s3://"):
                 open_store(word, create=True)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from katafleet.coordinator.on_ray.connection import loopback_environment
 from tests.coordinator.clusters import descendants, wait_for
+from tests.support import with_stand_in_device
 
 NODES = ("n1", "n2")
 PROGRAMS = ("slurmctld", "slurmd", "munged", "sbatch", "unshare", "nsenter", "ip")
@@ -65,7 +66,9 @@ class Slurm:
         (home / "bin/ray").write_text(_RAY.format(python=sys.executable))
         (home / "bin/ray").chmod(0o755)
         path = os.pathsep.join([str(home / "bin"), str(Path(sys.executable).parent), os.environ["PATH"]])
-        self._environment = os.environ | loopback_environment() | {"SLURM_CONF": f"{home}/slurm.conf", "PATH": path}
+        self._environment = (
+            with_stand_in_device() | loopback_environment() | {"SLURM_CONF": f"{home}/slurm.conf", "PATH": path}
+        )
         with (home / "daemons.log").open("w") as log:
             self._holder = subprocess.Popen(
                 ["unshare", "--net", "--pid", "--mount-proc", "--kill-child", "bash", "-c", _DAEMONS],
