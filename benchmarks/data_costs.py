@@ -63,7 +63,7 @@ def main() -> None:
     for commits in (smaller, 10 * smaller):
         with tempfile.TemporaryDirectory() as folder:
             store, joined, kept = (Path(folder, name) for name in ("store", "joined", "kept"))
-            with patch.object(os, "fsync"):
+            with patch.object(os, "fsync", lambda _: None):
                 rows = fill(str(store), commits)
             print(f"{commits:,} commits of {rows} rows", flush=True)
             for label, arguments in {
