@@ -1,8 +1,8 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
-# Tests run PyTorch on the CPU, and compile the Triton kernels without a device.
-TEST_TORCH := torch==2.13.0 triton
+# Tests run PyTorch on the CPU, and compile the Triton kernels without a device. This Triton is the ROCm image's.
+TEST_TORCH := torch==2.13.0 triton==3.7.1
 # `.ci/run` adds the slow tests, and `make test MARKS=thorough` runs the rest.
 MARKS ?= not slow and not thorough
 # Many tests mostly wait for servers, so it takes four processes to keep two cores busy.
