@@ -295,10 +295,11 @@ class _Fuser:
         bias: parts.Floats | None = None,
         activation: parts.Activation = "identity",
     ) -> Buffer:
+        factor = kernels.input_factor(activation)
         arguments = {
             "source": source,
-            "matrix": self.upload(weights.pad_to(matrix, source.width, result.width), torch.float32),
-            "bias": self.upload(np.zeros(result.width, np.float32) if bias is None else bias, torch.float32),
+            "matrix": self.upload(weights.pad_to(matrix * factor, source.width, result.width), torch.float32),
+            "bias": self.upload(np.zeros(result.width, np.float32) if bias is None else bias * factor, torch.float32),
             "result": result,
             "K": source.width,
             "N": result.width,

@@ -49,6 +49,10 @@ class Results:
     def buffers(self) -> list[Buffer]:
         return [buffer for buffer in (self.raw, self.squares, self.activated, self.point_scales) if buffer]
 
+    @property
+    def has_int8(self) -> bool:
+        return any(buffer.dtype is torch.int8 for buffer in self.buffers)
+
     def arguments(self, space: Workspace) -> dict[str, Any]:
         return {
             "mask": space.get(self.mask),
@@ -97,7 +101,8 @@ class Convolution:
             fitting = [span for span in tiles.SPANS if columns % span == 0]
             spans = [span for span in fitting if span >= 128] or fitting[:1]
         by_point = self.weights.shape[1:3] != (1, 1) or self.rotation is not None
-        return tiles.conv_tiles(vendor, self.source, spans, by_point)
+        adds = bool(self.residual or self.board_bias)
+        return tiles.conv_tiles(vendor, self.source, spans, by_point, adds=adds, rounds=self.results.has_int8)
 
     def launch(self, space: Workspace, boards: int, tile: Tile | None) -> Launch:
         columns, taps_y, taps_x, inputs = self.weights.shape
@@ -284,14 +289,14 @@ class FeedForward:
         return self.results.buffers
 
     def candidates(self, vendor: str) -> Sequence[Tile]:
-        return tiles.chain_tiles(vendor, *self.contract.shape, rounds=self.input_gains is not None)
+        return tiles.chain_tiles(vendor, *self.contract.shape, gated=True, rounds=self.input_gains is not None)
 
     def launch(self, space: Workspace, boards: int, tile: Tile | None) -> Launch:
         channels, hidden = self.contract.shape
         rows = boards * self.residual.shape[0] ** 2
         if tile is None or rows < MIN_ROWS_FOR_LARGE_TILES:
             tile = tiles.cautious_chain_tile(space.vendor, channels)
-        depth = tiles.depth_for(self.attended.width)
+        depth = 32 if space.vendor == "amd" else tiles.depth_for(self.attended.width)  # AMD has less shared memory
         view = partial(_view_rows, space, rows, tile)
         arguments = self.results.arguments(space)
         for index, width in enumerate(tile.blocks):
@@ -337,8 +342,7 @@ class Bridge:
         return [self.trunk, *self.results.buffers]
 
     def candidates(self, vendor: str) -> Sequence[Tile]:
-        rounds = any(buffer.dtype is torch.int8 for buffer in self.writes)
-        return tiles.chain_tiles(vendor, *self.narrow.shape, rounds=rounds)
+        return tiles.chain_tiles(vendor, *self.narrow.shape, gated=False, rounds=self.results.has_int8)
 
     def launch(self, space: Workspace, boards: int, tile: Tile | None) -> Launch:
         rows = boards * self.source.shape[0] ** 2

@@ -3,7 +3,7 @@
 import numpy as np
 
 from katafleet.nn.model.description import AttentionBlock, Conv, FeedForwardBlock, Floats, Matrix, NormAct, as_conv
-from katafleet.nn.torch_backend.kernels import GATE_GROUP, HEAD_SIZE
+from katafleet.nn.torch_backend.kernels import GATE_GROUP, HEAD_SIZE, HEADROOM, input_factor
 
 CHANNEL_MULTIPLE = 32
 
@@ -41,8 +41,13 @@ def matrix_weights(matrix: Matrix) -> Floats:
 
 
 def scale_and_bias(norm: NormAct) -> Floats:
-    """Return the norm's scale and bias [2, C]. For INT8, a third row has the reciprocals of its quantization scales."""
-    rows = [norm.scale, norm.bias] + ([] if norm.quant_scales is None else [np.reciprocal(norm.quant_scales)])
+    """Return the scale and bias [2, C] that turn stored values into the input of the kernels' `activate`.
+
+    For INT8, a third row has the reciprocals of the norm's quantization scales.
+    """
+    gains = [] if norm.quant_scales is None else [np.reciprocal(norm.quant_scales)]
+    factor = input_factor(norm.activation, gains[0] if gains else 1 / HEADROOM.value)
+    rows = [norm.scale * HEADROOM.value * factor, norm.bias * factor, *gains]
     return pad_to(np.stack(rows), len(rows), padded(len(norm.scale)))
 
 

@@ -13,7 +13,7 @@ they are in use, and a few rows go wrong now and then (https://github.com/triton
 from katafleet.nn.torch_backend.kernels.attention import attend
 from katafleet.nn.torch_backend.kernels.boards import dense, normalize, pool, read_out, unpack
 from katafleet.nn.torch_backend.kernels.bridge import bridge
-from katafleet.nn.torch_backend.kernels.common import GATE_GROUP, HEADROOM
+from katafleet.nn.torch_backend.kernels.common import GATE_GROUP, HEADROOM, input_factor
 from katafleet.nn.torch_backend.kernels.conv import convolve
 from katafleet.nn.torch_backend.kernels.feed_forward import feed_forward
 from katafleet.nn.torch_backend.kernels.views import Strided
@@ -29,6 +29,7 @@ __all__ = [
     "convolve",
     "dense",
     "feed_forward",
+    "input_factor",
     "normalize",
     "pool",
     "read_out",

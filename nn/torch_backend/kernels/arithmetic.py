@@ -1,7 +1,8 @@
-"""The few operations for which NVIDIA has one instruction that Triton does not choose by itself."""
+"""The few operations for which a GPU has one instruction that Triton does not choose by itself."""
 
 import triton
 import triton.language as tl
+from triton.language.extra import libdevice
 from triton.language.target_info import is_cuda
 
 from katafleet.nn.torch_backend.kernels.options import inner
@@ -20,12 +21,19 @@ _FOUR_TO_BYTES = tl.constexpr("""{
 @inner
 def reciprocal(x: tl.tensor) -> tl.tensor:
     """1 / x for positive x, infinity included. A true division takes about eight instructions."""
-    if not _INTERPRETED and is_cuda():
+    if _INTERPRETED:
+        result = 1.0 / x
+    elif is_cuda():
         result = tl.inline_asm_elementwise("rcp.approx.ftz.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1)
     else:
-        root = tl.rsqrt(x)
-        result = root * root
+        result = libdevice.fast_dividef(1.0, x)
     return result
+
+
+@inner
+def shares_to_fp16(shares: tl.tensor) -> tl.tensor:
+    """Round a softmax's terms. CDNA takes a third of the instructions to round toward zero, which loses 0.04%."""
+    return shares.to(tl.float16, fp_downcast_rounding="rtne" if _INTERPRETED or is_cuda() else "rtz")
 
 
 @inner

@@ -72,7 +72,7 @@ def pool(
 def dense(
     source: tl.tensor,  # [B, K], all FP32
     matrix: tl.tensor,  # [K, N]
-    bias: tl.tensor,  # [N]
+    bias: tl.tensor,  # [N]. It and the matrix include the activation's `input_factor`.
     result: tl.tensor,  # [B, N]
     K: tl.int32,
     N: tl.int32,
@@ -88,7 +88,7 @@ def dense(
         wanted = (k < K)[:, None] & (column < N)[None, :]
         products += vector[:, None] * tl.load(matrix + k[:, None] * N + column[None, :], mask=wanted, other=0.0)
     total = tl.sum(products, 0) + tl.load(bias + column, mask=column < N, other=0.0)
-    tl.store(result + board * N + column, activate(total, 1.0, 0.0, 1.0, ACTIVATION), mask=column < N)
+    tl.store(result + board * N + column, activate(total, 1.0, ACTIVATION), mask=column < N)
 
 
 @kernel
@@ -125,7 +125,7 @@ def normalize(
 
     offsets = row[:, None] * C + column[None, :]
     block = tl.load(source + offsets, mask=inside[:, None], other=0.0).to(tl.float32)
-    block = scale_and_activate(block * factor, affine, column, C, ACTIVATION) * on_board[:, None]
+    block = scale_and_activate(block * factor, affine, column, on_board[:, None], C, ACTIVATION)
     tl.store(result + offsets, block.to(tl.float16), mask=inside[:, None])
 
 

@@ -1,5 +1,7 @@
 """What all kernels share: the storage scale, the activations and the norms."""
 
+from typing import Any
+
 import triton.language as tl
 
 from katafleet.nn.model.int8 import INT8_MAX
@@ -14,22 +16,24 @@ GATE_GROUP = tl.constexpr(16)
 _INT8_MAX = tl.constexpr(INT8_MAX)
 
 
+def input_factor(activation: str, gain: Any = 1.0) -> Any:
+    """Return what `activate` expects its input to be multiplied by. The host folds it into the weights before it."""
+    return {"silu": 0.5, "mish": LOG2_E.value}.get(activation, gain)
+
+
 @inner
-def activate(x: tl.tensor, scale: tl.tensor, bias: tl.tensor, gain: tl.tensor, ACTIVATION: tl.constexpr) -> tl.tensor:
-    """Return `activation(x * scale + bias) * gain`. Constants are folded into the last three, which are small."""
+def activate(x: tl.tensor, gain: tl.tensor, ACTIVATION: tl.constexpr) -> tl.tensor:
+    """Return `activation(y) * gain`, given `x = y * input_factor(ACTIVATION, gain)`."""
     if ACTIVATION == "relu":
-        x = tl.maximum(x * (scale * gain) + bias * gain, 0.0, propagate_nan=tl.PropagateNan.ALL)
+        x = tl.maximum(x, 0.0, propagate_nan=tl.PropagateNan.ALL)
     elif ACTIVATION == "silu":
-        half = x * (scale * 0.5) + bias * 0.5
-        x = half * one_plus_tanh(half, gain)
+        x *= one_plus_tanh(x, gain)
     elif ACTIVATION == "mish":
-        # tanh(softplus(x)) = 1 - 1 / (e (e / 2 + 1) + 1) with e = exp(x)
-        power = x * (scale * LOG2_E) + bias * LOG2_E
-        e, gain = tl.exp2(power), gain * (1.0 / LOG2_E)
-        x = power * (gain - gain * reciprocal(e * (e * 0.5 + 1.0) + 1.0))
+        # tanh(softplus(y)) = 1 - 1 / (e (e / 2 + 1) + 1) with e = exp(y)
+        e, gain = tl.exp2(x), gain * (1.0 / LOG2_E)
+        x *= gain - gain * reciprocal(e * (e * 0.5 + 1.0) + 1.0)
     else:
         tl.static_assert(ACTIVATION == "identity")
-        x = x * (scale * gain) + bias * gain
     return x
 
 
@@ -38,19 +42,25 @@ def scale_and_activate(
     stored: tl.tensor,
     affine: tl.tensor,
     columns: tl.tensor,
+    on_board: tl.tensor,
     C: tl.constexpr,
     ACTIVATION: tl.constexpr,
     QUANTIZE: tl.constexpr = False,
 ) -> tl.tensor:
-    """Apply a norm's scale and bias, `affine` [2, C], and its activation. Input and result are in stored units.
+    """Apply a norm's `affine` [2, C] from `weights.scale_and_bias`, its activation and the mask `on_board` [M, 1].
 
-    With QUANTIZE, the result is instead divided by each channel's quantization scale, ready for rounding to INT8.
-    `affine` then has a third row with the scales' reciprocals.
+    The mask may be None. Input and result are in stored units. With QUANTIZE, the result is instead divided by each
+    channel's quantization scale, ready for rounding to INT8. `affine` then has a third row with the reciprocals.
     """
-    scale = tl.load(affine + columns)[None, :] * HEADROOM
-    bias = tl.load(affine + C + columns)[None, :]
+    x = stored * tl.load(affine + columns)[None, :] + tl.load(affine + C + columns)[None, :]
     gain = tl.load(affine + 2 * C + columns)[None, :] if QUANTIZE else 1.0 / HEADROOM
-    return activate(stored, scale, bias, gain, ACTIVATION)
+    if on_board is None:
+        x = activate(x, gain, ACTIVATION)
+    elif QUANTIZE or ACTIVATION == "relu" or ACTIVATION == "identity":
+        x = activate(x, gain, ACTIVATION) * on_board
+    else:  # one multiplication for each row, not for each number
+        x = activate(x, gain * on_board, ACTIVATION)
+    return x
 
 
 @inner

@@ -49,14 +49,12 @@ def _store_block(
     ACTIVATION: tl.constexpr,
 ) -> tl.tensor:
     """Write one block of columns, and return each row's sum of squares."""
-    if on_board is not None:
-        block *= on_board
+    masked = block if on_board is None else block * on_board
     if raw is not None:
-        views.store(raw, [row0, n0], rows, block)
+        views.store(raw, [row0, n0], rows, masked)
     if activated is not None:
         columns = n0 + tl.arange(0, block.shape[1])
-        after = scale_and_activate(block, affine, columns, C, ACTIVATION, views.is_int8(activated))
-        if on_board is not None:
-            after *= on_board
+        block = block if raw is None else masked  # as in `conv`
+        after = scale_and_activate(block, affine, columns, on_board, C, ACTIVATION, views.is_int8(activated))
         views.store(activated, [row0, n0], rows, after)
-    return tl.sum(block * block, 1)
+    return tl.sum(masked * masked, 1)

@@ -1,10 +1,13 @@
 """Nets and rows that reach every path of the torch back end."""
 
+from dataclasses import replace
+from functools import cache
+
 import numpy as np
 import torch
 
 from katafleet.configs.schema.evaluator import EvaluatorConfig
-from katafleet.nn import read_net
+from katafleet.nn import random_net, read_net
 from katafleet.nn.backend import BackendSpec, host_buffers
 from katafleet.nn.batch import GLOBALS, PLANES, SYMMETRIES
 from katafleet.nn.model import description as parts
@@ -15,11 +18,18 @@ from katafleet.nn.torch_backend.plain import PlainNet
 from tests.support import DATA
 
 TINY_NETS = sorted(path.name for path in (DATA / "nets").iterdir())
+LARGE_NETS = "b18c384nbt", "b10c384h6nbttflrs", "b28c512nbt", "b11c768h12nbt3tflrs-fson-silu"
 
 
 def load(name):
     made = {"odd": odd_net, "wide": wide_net, "wide layers": wide_layers_net}
     return made[name]() if name in made else read_net(DATA / "nets" / name)
+
+
+@cache
+def first_blocks(architecture, count=3):
+    net = random_net(architecture)
+    return replace(net, blocks=net.blocks[:count])
 
 
 def in_int8(net, frame, layers=slice(None)):
@@ -50,6 +60,19 @@ def samples(frame, full_frame=False):
         planes[: size[0], : size[1]] = np.bitwise_and.reduce(random.integers(1 << PLANES, size=(2, *size))) | 1
     inputs.global_features[:] = random.uniform(-1, 1, inputs.global_features.shape)
     return inputs
+
+
+def every_kind_net():
+    """Return a small net with every kind of block and activation, which needs every kernel but few variants of each."""
+    make = _Maker()
+
+    def nested(*blocks):
+        return parts.NestedBlock(make.norm(64), make.conv(64, 32), blocks, make.norm(32), make.conv(32, 64))
+
+    first = make.norm(32, "relu"), make.conv(32, 32, 3, 3), make.pooling(32, 32)
+    residual = parts.ResidualBlock(*first, make.norm(32, "silu"), make.conv(32, 32, 3, 3))
+    layer = make.attention(32, 2, 1, 16, 16), make.feed_forward(32, 64)
+    return make.net(64, (nested(residual), nested(*layer), make.feed_forward(64, 32)), over_board=False)
 
 
 def odd_net():

@@ -1,40 +1,24 @@
 """Compiles every kernel for real GPUs, which needs no device. Nothing here runs on one."""
 
 import re
-from dataclasses import dataclass, replace
-from functools import cache
 
 import pytest
 import torch
 import triton
-from triton.backends.compiler import GPUTarget
 
 from katafleet.nn import random_net
 from katafleet.nn.torch_backend import kernels
 from katafleet.nn.torch_backend.fusion import fuse
 from katafleet.nn.torch_backend.launch import Workspace
 from tests.nn.torch_backend import cases
+from tests.nn.torch_backend.cases import LARGE_NETS
+from tests.nn.torch_backend.cdna.cycles import SHARED_BYTES, cost_of, resident_programs
+from tests.nn.torch_backend.compiling import GFX942, HOPPER, compiled_for, for_emulator, with_full_boards
 
-BOARDS = 256
-GFX942 = GPUTarget("hip", "gfx942", 64)
-LARGE_NETS = "b18c384nbt", "b10c384h6nbttflrs", "b28c512nbt", "b11c768h12nbt3tflrs-fson-silu"
+BOARDS = 128
 MATRIX_KERNELS = kernels.convolve, kernels.attend, kernels.feed_forward, kernels.bridge
-
-
-@dataclass
-class AbsentDevice:
-    """All that Triton asks of a driver in order to compile."""
-
-    target: GPUTarget
-
-    def get_current_target(self):
-        return self.target
-
-    def get_current_device(self):
-        return self.target.arch
-
-    def get_current_stream(self, device):
-        return 0
+CAUTIOUS, DEFAULT, ALL = slice(1), slice(1, 2), slice(None)
+"""Slices of an op's tiles. The default is its first candidate."""
 
 
 class UntouchedWorkspace(Workspace):
@@ -42,24 +26,15 @@ class UntouchedWorkspace(Workspace):
         return torch.empty((self.boards, *buffer.shape), dtype=buffer.dtype)
 
 
-def compiled_for(target, launch):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(triton.runtime.driver, "_active", AbsentDevice(target))
-        return launch.kernel.warmup(grid=(1,), **launch.arguments, **launch.options)
-
-
-@cache
-def first_blocks(architecture):
-    net = random_net(architecture)
-    return replace(net, blocks=net.blocks[:3])
-
-
-def launches_of(architecture, vendor, candidates=None, boards=BOARDS, int8=False):
-    """Return the launches of the net's first blocks and both ends, with the cautious tile and the first candidates."""
-    net = cases.in_int8(first_blocks(architecture), 2) if int8 else first_blocks(architecture)
-    space = UntouchedWorkspace(BOARDS, torch.device("cpu"), vendor=vendor)
-    ops = fuse(net, 19, False, space.device, vendor=vendor)
-    return [op.launch(space, boards, tile) for op in ops for tile in (None, *op.candidates(vendor)[:candidates])]
+def launches_of(architecture, vendor, tiles, boards=BOARDS, int8=False):
+    """Return the distinct launches of the net's first blocks and both ends, with these of each op's tiles."""
+    net = cases.first_blocks(architecture)
+    space = UntouchedWorkspace(max(boards, BOARDS), torch.device("cpu"), vendor=vendor)
+    ops = fuse(cases.in_int8(net, 2) if int8 else net, 19, False, space.device, vendor=vendor)
+    launches = (
+        op.launch(space, boards, tile) for op in ops for tile in [None, *(op.candidates(vendor) or [None])][tiles]
+    )
+    return list({launch.signature: launch for launch in launches}.values())
 
 
 def variety(launch):
@@ -70,7 +45,7 @@ def variety(launch):
 def check_fits_cdna(launch):
     compiled = compiled_for(GFX942, launch)
     assembly = compiled.asm["amdgcn"]
-    assert compiled.metadata.shared <= 64 * 1024, launch.signature
+    assert compiled.metadata.shared <= SHARED_BYTES, launch.signature
     assert re.findall(r"\.wavefront_size:\s*(\d+)", assembly) == ["64"], launch.signature
     assert re.findall(r"\.[sv]gpr_spill_count:\s*(\d+)", assembly) == ["0", "0"], launch.signature
     assert ("v_mfma_" in assembly) == (launch.kernel in MATRIX_KERNELS), launch.signature
@@ -82,26 +57,45 @@ def check_fits_cdna(launch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("architecture", "candidates"), zip(LARGE_NETS, (None, None, 1, 1), strict=True))
-def test_on_cdna_the_products_move_wide_blocks_spill_nothing_and_use_the_matrix_cores(architecture, candidates):
-    """Compiles every op with the cautious tile and the first candidate, and for two nets each kind with the rest."""
-    launches = {variety(launch): launch for launch in launches_of(architecture, "amd", candidates)}
-    defaults = launches_of(architecture, "amd", 1)
-    for launch in (*launches.values(), *defaults):
+@pytest.mark.parametrize("architecture", LARGE_NETS)
+def test_on_cdna_the_default_tiles_fit_and_have_few_bank_conflicts(architecture):
+    for launch in launches_of(architecture, "amd", DEFAULT):
         if launch.tile:
             check_fits_cdna(launch)
+            assert cost_of(for_emulator(with_full_boards(launch)), samples=1).conflicts < 1.5, launch.signature
+
+
+@pytest.mark.slow
+def test_on_cdna_attention_keeps_each_row_in_one_wave_and_four_programs_on_a_unit():
+    [launch] = (it for it in launches_of(LARGE_NETS[1], "amd", DEFAULT) if it.kernel is kernels.attend)
+    assert re.findall(r"amd_mfma<.*warpsPerCTA = (\[.*?])", compiled_for(GFX942, launch).asm["ttgir"]) == ["[4, 1]"]
+    assert resident_programs(for_emulator(launch)) == 4
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("architecture", LARGE_NETS)
+def test_on_cdna_each_kind_of_cautious_tile_fits(architecture):
+    for launch in {variety(it): it for it in launches_of(architecture, "amd", CAUTIOUS) if it.tile}.values():
+        check_fits_cdna(launch)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("architecture", LARGE_NETS)
+def test_on_cdna_every_tile_fits(architecture):
+    for launch in launches_of(architecture, "amd", ALL, 2 * BOARDS):
+        check_fits_cdna(launch)
 
 
 @pytest.mark.parametrize(
-    ("architecture", "candidates"),
+    ("architecture", "tiles"),
     [
-        (LARGE_NETS[1], 0),
-        *(pytest.param(net, 1, marks=pytest.mark.slow) for net in LARGE_NETS),
-        *(pytest.param(net, None, marks=pytest.mark.thorough) for net in LARGE_NETS),
+        (LARGE_NETS[1], CAUTIOUS),
+        *(pytest.param(net, DEFAULT, marks=pytest.mark.slow) for net in LARGE_NETS),
+        *(pytest.param(net, ALL, marks=pytest.mark.thorough) for net in LARGE_NETS),
     ],
 )
-def test_on_cdna_int8_layers_use_its_own_matrix_instructions_and_fit_too(architecture, candidates):
-    launches = launches_of(architecture, "amd", candidates, int8=True)
+def test_on_cdna_int8_layers_use_its_own_matrix_instructions_and_fit_too(architecture, tiles):
+    launches = launches_of(architecture, "amd", tiles, 2 * BOARDS, int8=True)
     rounding = {(variety(it), it.signature.count("int8")): it for it in launches if "int8" in it.signature}
     assert rounding
     for launch in rounding.values():
@@ -109,7 +103,7 @@ def test_on_cdna_int8_layers_use_its_own_matrix_instructions_and_fit_too(archite
 
 
 def test_the_light_kernels_fit_cdna():
-    launches = {launch.kernel: launch for launch in launches_of("b10c384h6nbttflrs", "amd", 0)}
+    launches = {launch.kernel: launch for launch in launches_of("b10c384h6nbttflrs", "amd", CAUTIOUS)}
     exported = [getattr(kernels, name) for name in kernels.__all__]
     assert {*launches, kernels.whole_head} == {it for it in exported if isinstance(it, triton.JITFunction)}
     for kernel in launches.keys() - MATRIX_KERNELS:
@@ -120,7 +114,7 @@ def test_the_light_kernels_fit_cdna():
 
 def test_one_compiled_kernel_serves_every_small_bucket_on_cdna():
     """Otherwise a bucket would compile in the middle of its capture."""
-    by_bucket = [launches_of("tiny", "amd", 0, boards) for boards in (1, 16)]
+    by_bucket = [launches_of("tiny", "amd", CAUTIOUS, boards) for boards in (1, 16)]
     for one, sixteen in zip(*by_bucket, strict=True):
         if one.tile:
             assert compiled_for(GFX942, one) is compiled_for(GFX942, sixteen)
@@ -129,13 +123,13 @@ def test_one_compiled_kernel_serves_every_small_bucket_on_cdna():
 @pytest.mark.slow
 def test_hopper_finishes_all_products_before_a_loop_computes_their_next_operands():
     """Checks the rule in the docstring of `kernels`. Breaking it gives errors too rare for a comparison to catch."""
-    launches = {launch.kernel: launch for launch in launches_of("b10c384h6nbttflrs", "nvidia")}
-    rounded = {it.kernel: it for it in launches_of("b10c384h6nbttflrs", "nvidia", int8=True)}
+    launches = {launch.kernel: launch for launch in launches_of("b10c384h6nbttflrs", "nvidia", ALL)}
+    rounded = {it.kernel: it for it in launches_of("b10c384h6nbttflrs", "nvidia", ALL, int8=True)}
     space = UntouchedWorkspace(BOARDS, torch.device("cpu"))
     large_heads = (op.launch(space, BOARDS, None) for op in fuse(cases.odd_net(), 19, False, space.device))
     launches[kernels.attend] = next(launch for launch in large_heads if launch.kernel is kernels.attend)
     for launch in (*(launches[it] for it in (*MATRIX_KERNELS, kernels.whole_head)), rounded[kernels.feed_forward]):
-        code = compiled_for(GPUTarget("cuda", 90, 32), launch).asm["ttgir"]
+        code = compiled_for(HOPPER, launch).asm["ttgir"]
         loops = re.findall(r"scf\.for .*?\n    }", code, re.DOTALL)
         assert any("warp_group_dot" in loop for loop in loops)
         for loop in loops:

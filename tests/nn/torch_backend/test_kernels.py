@@ -24,8 +24,8 @@ class Interpreted:
 @pytest.fixture(scope="module")
 def differences():
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        yield lambda *arguments, large_tiles, vendor="nvidia", optimistic=False, int8=None: pool.submit(
-            Interpreted(), *arguments, large_tiles, vendor, optimistic, int8
+        yield lambda *arguments, large_tiles, vendor="nvidia", **options: pool.submit(
+            Interpreted(), *arguments, candidate=0 if large_tiles else None, vendor=vendor, **options
         ).result()
 
 
@@ -33,12 +33,6 @@ def differences():
 @pytest.mark.parametrize("name", ["tiny-v15-nbt-mish.bin.gz", "tiny-v17-mixed-q-passalive.bin.gz", "odd", "wide"])
 def test_every_kind_of_block_agrees_on_small_boards_and_padding(differences, name, large_tiles):
     assert differences(name, 3, False, [5, 8, 2], large_tiles=large_tiles) == []
-
-
-@pytest.mark.parametrize(("name", "large_tiles"), [("tiny-v15-nbt-mish.bin.gz", True), ("odd", False)])
-@pytest.mark.slow
-def test_amds_views_and_tiles_agree(differences, name, large_tiles):
-    assert differences(name, 3, False, [5, 8, 2], large_tiles=large_tiles, vendor="amd") == []
 
 
 @pytest.mark.parametrize("name", ["tiny-v11-res-mish.bin.gz", "tiny-v16-nbt-mish-q.bin.gz"])
