@@ -32,9 +32,9 @@ HEADINGS = (
 
 def launches_of(net: nn.Net, boards: int, candidate: int, changes: dict[str, int]) -> list[Launch]:
     """Return the launches of the ops that have candidate tiles. The others do under a thousandth of the arithmetic."""
-    space = Workspace(boards, torch.device("cpu"), vendor="amd")
+    space = Workspace(boards, FRAME, torch.device("cpu"), vendor="amd")
     launches = []
-    for op in fuse(net, FRAME, False, space.device, vendor="amd"):
+    for op in fuse(net, [FRAME], False, space.device, vendor="amd"):
         if tiles := op.candidates("amd"):
             tile = replace(tiles[min(candidate, len(tiles) - 1)], **changes)  # type: ignore[arg-type]
             launches.append(with_full_boards(op.launch(space, boards, tile)))

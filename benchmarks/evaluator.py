@@ -126,10 +126,10 @@ def report_kernels(net: nn.Net, batch: int, masked: bool) -> None:
     from katafleet.nn.torch_backend.fusion import fuse
     from katafleet.nn.torch_backend.launch import Workspace
 
-    space = Workspace(batch, torch.device("cuda"))
+    space = Workspace(batch, FRAME, torch.device("cuda"))
     times, launches = defaultdict(list), {}
     with torch.cuda.stream(torch.cuda.Stream()):  # type: ignore[no-untyped-call]
-        ops = fuse(net, FRAME, not masked, space.device)
+        ops = fuse(net, [FRAME], not masked, space.device)
         tiles = fused.tiles_for(ops, space, FRAME, not masked)
         for op, tile in zip(ops, tiles, strict=True):
             launch = op.launch(space, batch, tile)

@@ -38,7 +38,7 @@ class StandInSlot:
         self.outputs.values[:] = 0.05 * generator.normal(size=self.outputs.values.shape)
         self.latency_us = latency_us
 
-    def native_calls(self, bucket):
+    def native_calls(self, bucket, frame):
         return [NativeCall(LIBC.usleep, (self.latency_us,), OSError)]
 
 

@@ -1,11 +1,11 @@
 """The protocol that every back end follows: it runs a batch of a fixed shape on a slot's buffers.
 
 Bucket choice, padding and the self-check are in `nn.evaluator`, above every back end. A back end's package exports
-`open_backend(spec: BackendSpec) -> Backend`, which compiles every bucket before it returns.
+`open_backend(spec: BackendSpec) -> Backend`, which compiles every bucket in every frame before it returns.
 """
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -47,6 +47,12 @@ class BackendSpec:
     programs: ProgramCache | None = None
     optimistic: bool = False
     """Also output the optimistic policy. `Outputs.policy` is then [B, 2 (A + 1)], with the main logits first."""
+    smaller_frames: tuple[int, ...] = ()
+    """More frames to compile, in ascending order, for batches of small boards: see `nn.frames`."""
+
+    @property
+    def frames(self) -> tuple[int, ...]:
+        return *self.smaller_frames, self.frame
 
 
 class BackendSlot(Protocol):
@@ -58,11 +64,11 @@ class BackendSlot(Protocol):
     @property
     def outputs(self) -> Outputs: ...
 
-    def launch(self, bucket: int) -> None:
+    def launch(self, bucket: int, frame: int) -> None:
         """Start evaluating the first `bucket` rows of `inputs`, which are all valid and must not be changed.
 
-        The back end unpacks the planes and applies each row's symmetry (see `nn.symmetry`). A GPU back end returns at
-        once. Nothing compiles here.
+        The back end unpacks the planes, crops them to `frame` and applies each row's symmetry (see `nn.symmetry`). A
+        GPU back end returns at once. Nothing compiles here.
         """
 
     def wait(self) -> float:
@@ -73,15 +79,15 @@ class BackendSlot(Protocol):
 
 
 class CpuSlot:
-    """A slot that evaluates its batch synchronously in `launch`, by calling `run(inputs, outputs, rows)`."""
+    """A slot that evaluates its batch synchronously in `launch`, by calling `runs[frame](inputs, outputs, rows)`."""
 
-    def __init__(self, run: Callable[[Inputs, Outputs, int], None], spec: BackendSpec) -> None:
+    def __init__(self, runs: Mapping[int, Callable[[Inputs, Outputs, int], None]], spec: BackendSpec) -> None:
         self.inputs, self.outputs = host_buffers(spec.buckets[-1], spec.frame, optimistic=spec.optimistic)
-        self._run, self._seconds = run, 0.0
+        self._runs, self._seconds = runs, 0.0
 
-    def launch(self, bucket: int) -> None:
+    def launch(self, bucket: int, frame: int) -> None:
         started = time.perf_counter()
-        self._run(self.inputs, self.outputs, bucket)
+        self._runs[frame](self.inputs, self.outputs, bucket)
         self._seconds = time.perf_counter() - started
 
     def wait(self) -> float:

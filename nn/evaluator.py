@@ -54,10 +54,11 @@ class Slot:
         self._slot, self._spec = slot, spec
         self._count = 0
 
-    def submit(self, count: int) -> None:
+    def submit(self, count: int, frame: int | None = None) -> None:
         """Start evaluating the first `count` rows, in the smallest bucket that holds them.
 
-        The rest of the bucket is overwritten with padding.
+        The rest of the bucket is overwritten with padding. `frame` is one of the evaluator's that holds all the
+        rows' boards, by default the largest.
         """
         buckets = self._spec.buckets
         if self._count or not 0 < count <= buckets[-1]:
@@ -65,15 +66,17 @@ class Slot:
         bucket = buckets[bisect_left(buckets, count)]
         if count < bucket:
             pad(self.inputs, count, bucket)
-        self._slot.launch(bucket)
+        self._slot.launch(bucket, frame or self._spec.frame)
         self._count = count
 
-    def native_calls(self, bucket: int) -> Sequence[NativeCall]:
+    def native_calls(self, bucket: int, frame: int | None = None) -> Sequence[NativeCall]:
         """Return C calls that run a batch as `submit` and `wait` do, without the padding and the check of outputs.
 
         The result is empty if the back end needs Python to run a batch.
         """
-        return self._slot.native_calls(bucket) if isinstance(self._slot, NativeSlot) else ()
+        if not isinstance(self._slot, NativeSlot):
+            return ()
+        return self._slot.native_calls(bucket, frame or self._spec.frame)
 
     def wait(self) -> None:
         """Block until the outputs are ready, and check that they are finite. Does nothing if no batch is in flight."""
@@ -104,7 +107,7 @@ class Evaluator:
     """A net that has passed its self-check on a device, with a `Slot` for each batch in flight."""
 
     def __init__(self, backend: Backend, spec: BackendSpec, checked_buckets: tuple[int, ...]) -> None:
-        self.net, self.buckets, self.precision = spec.net, spec.buckets, spec.precision
+        self.net, self.buckets, self.frames, self.precision = spec.net, spec.buckets, spec.frames, spec.precision
         self.checked_buckets, self.optimistic = checked_buckets, spec.optimistic
         self._backend: Backend | None = backend
         self.slots = tuple(Slot(slot, spec) for slot in backend.slots)
@@ -129,8 +132,9 @@ def open_evaluator(
     programs: ProgramCache | None = None,
     optimistic: bool = False,
     play_games: Callable[[Evaluator], Inputs] | None = None,
+    smaller_frames: tuple[int, ...] = (),
 ) -> Evaluator:
-    """Compile every bucket, and self-check the back end on `samples`, which are a few real positions.
+    """Compile every bucket in every frame, and self-check the back end on `samples`, a few real positions.
 
     Another evaluator may be in use meanwhile. With `optimistic`, the slots also output the optimistic policy: see
     `BackendSpec.optimistic`. INT8 needs `play_games` for its calibration: it plays one game on each row of an
@@ -145,6 +149,7 @@ def open_evaluator(
         if play_games is None:
             raise ValueError("INT8 needs `play_games`, for positions to calibrate on")
         spec, samples = _calibrated(spec, play_games)
+    spec = replace(spec, smaller_frames=smaller_frames)
     checked = buckets if choice.on_gpu else _buckets_to_check_on_cpu(spec)
     backend: Backend = importlib.import_module(f"katafleet.nn.{choice.name}_backend").open_backend(spec)
     try:

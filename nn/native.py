@@ -36,8 +36,8 @@ class NativeCall:
 class NativeSlot(Protocol):
     """A back end's slot that needs no Python to run a batch."""
 
-    def native_calls(self, bucket: int) -> Sequence[NativeCall]:
-        """Return the calls that launch this bucket and wait for it.
+    def native_calls(self, bucket: int, frame: int) -> Sequence[NativeCall]:
+        """Return the calls that launch this bucket in this frame and wait for it.
 
         Any thread may make them, and they stay valid until the back end is closed.
         """

@@ -44,8 +44,14 @@ def _suits_winograd(net: Net, frame: int) -> bool:
     return winograd_pays(kernels[0].shape[1], frame)
 
 
+def _session_for(spec: BackendSpec, frame: int) -> Session:
+    winograd = spec.precision is Precision.FP32 and _suits_winograd(spec.net, frame)
+    style = GraphStyle(
+        frame, spec.full_frame, spec.precision, winograd, optimistic=spec.optimistic, outer_frame=spec.frame
+    )
+    return Session(spec.net, style)
+
+
 def open_backend(spec: BackendSpec) -> Backend:
-    winograd = spec.precision is Precision.FP32 and _suits_winograd(spec.net, spec.frame)
-    style = GraphStyle(spec.frame, spec.full_frame, spec.precision, winograd, optimistic=spec.optimistic)
-    session = Session(spec.net, style)
-    return CpuBackend([CpuSlot(session.run, spec) for _ in range(spec.slots)])
+    runs = {frame: _session_for(spec, frame).run for frame in spec.frames}
+    return CpuBackend([CpuSlot(runs, spec) for _ in range(spec.slots)])

@@ -1,5 +1,6 @@
 """Compares a back end with FP32 on the CPU before a net may play, since a back end can be silently wrong."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
@@ -69,13 +70,28 @@ class Reference:
         # As little as possible is shared with the back end: no rewrites, masks always, and symmetries applied here.
         self._session = Session(spec.net, GraphStyle(spec.frame, optimistic=spec.optimistic), optimise=False)
         self._frame, self.optimistic = spec.frame, spec.optimistic
-        self.inputs, _ = host_buffers(_PADDING + 1, spec.frame)
+        inputs, _ = host_buffers(_PADDING + 1, spec.frame)
         chosen = np.arange(SYMMETRIES) * len(samples.planes) // SYMMETRIES
-        self.inputs.planes[:_PADDING] = samples.planes[chosen]
-        self.inputs.global_features[:_PADDING] = samples.global_features[chosen]
-        self.inputs.symmetry[:_PADDING] = np.arange(SYMMETRIES)
-        pad(self.inputs, _PADDING, _PADDING + 1)
+        inputs.planes[:_PADDING] = samples.planes[chosen]
+        inputs.global_features[:_PADDING] = samples.global_features[chosen]
+        inputs.symmetry[:_PADDING] = np.arange(SYMMETRIES)
+        pad(inputs, _PADDING, _PADDING + 1)
+        self._adopt(inputs)
 
+    def within(self, frame: int) -> "Reference":
+        """Return the reference for the same rows, cropped to fit a frame. It still evaluates them in the largest."""
+        if frame == self._frame:
+            return self
+        inputs = self.inputs.rows(np.arange(_PADDING + 1))
+        for row, planes in enumerate(inputs.planes.reshape(-1, self._frame, self._frame)):
+            height, width = (max(2, frame - row % period) for period in (3, 2))  # most leave some of it to be masked
+            planes[height:] = planes[:, width:] = 0
+        cropped = copy.copy(self)
+        cropped._adopt(inputs)
+        return cropped
+
+    def _adopt(self, inputs: Inputs) -> None:
+        self.inputs = inputs
         self.outputs = self.evaluate(self.inputs)
         self.meaningful = meaningful_outputs(self.inputs, self.optimistic)
         self.typical = {
@@ -135,9 +151,24 @@ def self_check(
 ) -> None:
     """Raise `SelfCheckError` unless the slots' outputs match the FP32 reference.
 
-    Each bucket runs on all the slots at once, and the last repeats until at least `rows` real rows have been checked.
+    In each frame, each bucket runs on all the slots at once, and the last repeats until at least `rows` real rows have
+    been checked.
     """
     reference = REFERENCES[spec.net] = Reference(spec, samples)
+    for frame in reversed(spec.frames):
+        where = label if frame == spec.frame else f"{label} in a frame of {frame}"
+        _check_frame(slots, spec, reference.within(frame), frame, buckets, where, rows)
+
+
+def _check_frame(
+    slots: Sequence[BackendSlot],
+    spec: BackendSpec,
+    reference: Reference,
+    frame: int,
+    buckets: Sequence[int],
+    label: str,
+    rows: int,
+) -> None:
     if not all(np.isfinite(array).all() for array in vars(reference.outputs).values()):
         raise SelfCheckError(
             f"the net {spec.net.name} gives non-finite outputs even in FP32: use another net", inputs=reference.inputs
@@ -154,7 +185,7 @@ def self_check(
                 array[:bucket] = getattr(reference.inputs, name)[batch]
             for array in vars(slot.outputs).values():
                 array[:bucket] = np.nan  # so that an output left from an earlier batch cannot pass
-            slot.launch(bucket)
+            slot.launch(bucket, frame)
         for slot in slots:
             slot.wait()
         for slot, batch in zip(slots, batches, strict=True):

@@ -32,6 +32,7 @@ _OTHER_SOURCES = (
     "worker/kernel_records",
     "worker/native",
     "nn/batch",
+    "nn/frames",
     "nn/native",
 )
 

@@ -63,12 +63,12 @@ def export_graph(net: parts.Net, style: GraphStyle) -> bytes:
 class _NetGraph:
     def __init__(self, net: parts.Net, style: GraphStyle) -> None:
         self.graph = graph = OnnxBuilder("net", weights_as_inputs=style.weights_as_inputs)
-        side, area = style.frame, style.frame**2
+        side, area = style.frame, (style.outer_frame or style.frame) ** 2
         packed = graph.input("planes", np.int32, area)
         global_features = graph.input("global_features", np.float32, GLOBALS)
         symmetry = graph.input("symmetry", np.int32)
         turn, self.turn_back = (
-            graph.op("Gather", graph.constant(t, np.int32), symmetry) for t in symmetry_tables(side)
+            graph.op("Gather", graph.constant(t, np.int32), symmetry) for t in symmetry_tables(side, style.outer_frame)
         )
 
         packed = graph.reshape(graph.op("GatherElements", packed, turn, axis=1), 1, side, side)

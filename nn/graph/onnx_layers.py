@@ -34,6 +34,8 @@ class GraphStyle:
     """Store convolutions' weights in the order that a runtime wants if it lays its convolutions out as NHWC."""
     optimistic: bool = False
     """Also output the optimistic policy: see `BackendSpec.optimistic`."""
+    outer_frame: int | None = None
+    """The frame of the inputs and outputs, if it is larger than the one that the net computes in."""
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from ctypes import c_int
 from dataclasses import dataclass
+from pathlib import Path
 
 from katafleet.common.errors import KatafleetError
 from katafleet.nn.backend import Backend, BackendSlot, BackendSpec
@@ -14,7 +15,7 @@ from katafleet.nn.migraphx_backend.compiler import channels_last
 from katafleet.nn.migraphx_backend.hip import Hip, load_hip
 from katafleet.nn.migraphx_backend.library import load_migraphx
 from katafleet.nn.migraphx_backend.slots import RefSlot, gpu_slots
-from katafleet.nn.migraphx_backend.streams import MAX_STREAMS, StreamPool, open_streams
+from katafleet.nn.migraphx_backend.streams import MAX_STREAMS, BucketAndFrame, StreamPool, open_streams
 
 _pool = StreamPool()
 
@@ -35,29 +36,36 @@ def open_backend(spec: BackendSpec) -> Backend:
     migraphx = load_migraphx()
     hip = load_hip() if spec.on_gpu else None
     platform = {"migraphx": migraphx.build} | (_device_facts(hip) if hip else {})
-    style = GraphStyle(
-        spec.frame,
-        spec.full_frame,
-        spec.precision,
-        weights_as_inputs=spec.config.migraphx_weights_as_inputs is not False,
-        filters_channels_last=channels_last(spec.config, os.environ),
-        optimistic=spec.optimistic,
-    )
-    graph, weights = graph_and_weights(spec.net, style)
-    programs = Programs(spec, graph, platform, device_busy=_pool.in_use)
+    programs, weights = {}, {}
+    for frame in spec.frames:
+        style = GraphStyle(
+            frame,
+            spec.full_frame,
+            spec.precision,
+            weights_as_inputs=spec.config.migraphx_weights_as_inputs is not False,
+            filters_channels_last=channels_last(spec.config, os.environ),
+            optimistic=spec.optimistic,
+            outer_frame=spec.frame,
+        )
+        graph, weights[frame] = graph_and_weights(spec.net, style)
+        programs[frame] = Programs(spec, graph, platform, device_busy=_pool.in_use)
+
+    def files() -> dict[BucketAndFrame, Path]:
+        return {(bucket, frame): path for frame in programs for bucket, path in programs[frame].files().items()}
+
     slots: Sequence[BackendSlot]
     with ExitStack() as cleanup:
         if hip:
             count = min(spec.slots, MAX_STREAMS)
             streams = _pool.borrow(
-                (programs.key, spec.buckets, count),
-                lambda own: open_streams(migraphx, hip, programs.files(), count, own),
+                (tuple(it.key for it in programs.values()), spec.buckets, count),
+                lambda own: open_streams(migraphx, hip, files(), count, own),
                 until=cleanup,
             )
             slots = gpu_slots(hip, spec, streams, weights, cleanup)
         else:
-            files = programs.files()
-            slots = [RefSlot(migraphx, spec, files, weights, cleanup) for _ in range(spec.slots)]
+            paths = files()
+            slots = [RefSlot(migraphx, spec, paths, weights, cleanup) for _ in range(spec.slots)]
         return _Backend(slots, cleanup.pop_all())
 
 

@@ -106,7 +106,7 @@ class Hip:
         block.fill(0)
         return {key: block[offset : offset + sizes[key]] for key, offset in offsets.items()}
 
-    def upload(self, arrays: Mapping[str, NDArray[Any]], cleanup: ExitStack) -> dict[str, int]:
+    def upload(self, arrays: Mapping[_Key, NDArray[Any]], cleanup: ExitStack) -> dict[_Key, int]:
         """Copy arrays to the device and return their addresses. It uses its own stream, so as not to delay batches."""
         if not arrays:
             return {}

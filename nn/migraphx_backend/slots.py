@@ -17,10 +17,12 @@ from katafleet.nn.batch import Inputs, Outputs
 from katafleet.nn.migraphx_backend.hip import TO_DEVICE, TO_HOST, Hip
 from katafleet.nn.migraphx_backend.library import Migraphx
 from katafleet.nn.migraphx_backend.program import Program, Shape, check_shape
-from katafleet.nn.migraphx_backend.streams import Stream
+from katafleet.nn.migraphx_backend.streams import BucketAndFrame, Stream
 from katafleet.nn.native import NativeCall
 
 Arrays: TypeAlias = Mapping[str, NDArray[Any]]
+Weights: TypeAlias = Mapping[int, Arrays]
+"""By frame, since each frame's graph has its own."""
 
 _OUTPUT_PARAMETERS = {"policy": "main:#output_0", "values": "main:#output_1", "ownership": "main:#output_2"}
 
@@ -54,19 +56,20 @@ class BusyClock:
 
 
 def gpu_slots(
-    hip: Hip, spec: BackendSpec, streams: Sequence[Stream], weights: Arrays, cleanup: ExitStack
+    hip: Hip, spec: BackendSpec, streams: Sequence[Stream], weights: Weights, cleanup: ExitStack
 ) -> list["GpuSlot"]:
     """Create the slots, uploading the weights once for all of them. `cleanup` frees everything, even if this raises."""
     like = host_buffers(spec.buckets[-1], spec.frame, optimistic=spec.optimistic)
     on_device, on_host = _buffer_sizes(*like, streams[0].shapes, weights)
     numbers = range(spec.slots)
-    uploaded = hip.upload(weights, cleanup)
+    uploaded = hip.upload({(frame, name): it for frame in weights for name, it in weights[frame].items()}, cleanup)
+    weights_at = {frame: {name: uploaded[frame, name] for name in weights[frame]} for frame in weights}
     device = hip.device_memory({(slot, name): size for slot in numbers for name, size in on_device.items()}, cleanup)
     pinned = hip.pinned_memory({(slot, name): size for slot in numbers for name, size in on_host.items()}, cleanup)
     clock, slots = BusyClock(), []
     for slot in numbers:
-        addresses = {name: device[slot, name] for name in on_device} | uploaded
-        memory = _Memory(addresses, {name: pinned[slot, name] for name in on_host})
+        addresses = {name: device[slot, name] for name in on_device}
+        memory = _Memory(addresses, weights_at, {name: pinned[slot, name] for name in on_host})
         slots.append(GpuSlot(hip, streams[slot % len(streams)], memory, like, clock, cleanup))
     for stream in streams:
         cleanup.callback(hip.release, "hipStreamSynchronize", stream.handle)
@@ -74,7 +77,7 @@ def gpu_slots(
 
 
 def _buffer_sizes(
-    inputs: Inputs, outputs: Outputs, shapes_by_bucket: Mapping[int, Mapping[str, Shape]], weights: Arrays
+    inputs: Inputs, outputs: Outputs, shapes_by_program: Mapping[BucketAndFrame, Mapping[str, Shape]], weights: Weights
 ) -> tuple[dict[str, int], dict[str, int]]:
     """Return one slot's buffer sizes in bytes on the device and on the host, keyed as in `_Memory`.
 
@@ -82,8 +85,8 @@ def _buffer_sizes(
     """
     on_host = {name: array.nbytes for name, array in (vars(inputs) | vars(outputs)).items()}
     on_device = {name: on_host[name] for name in vars(inputs)}
-    for bucket, shapes in shapes_by_bucket.items():
-        _check_inputs(shapes, {**_first_rows(inputs, bucket), **weights}, list(_OUTPUT_PARAMETERS.values()))
+    for (bucket, frame), shapes in shapes_by_program.items():
+        _check_inputs(shapes, {**_first_rows(inputs, bucket), **weights[frame]}, list(_OUTPUT_PARAMETERS.values()))
         for name, rows in _first_rows(outputs, bucket).items():
             shape = shapes[parameter := _OUTPUT_PARAMETERS[name]]
             check_shape(name, shape, rows)
@@ -96,7 +99,9 @@ def _buffer_sizes(
 @dataclass(frozen=True)
 class _Memory:
     device: Mapping[str, int]
-    """The address of each of a program's parameters."""
+    """The address of each of a program's inputs and outputs."""
+    weights: Mapping[int, Mapping[str, int]]
+    """The addresses of its other parameters, by frame."""
     pinned: Arrays
     """Bytes for each field of `Inputs` and `Outputs`, and for each output parameter that is not in row order."""
 
@@ -130,13 +135,13 @@ class GpuSlot:
         )
         self.inputs, self.outputs = Inputs(**inputs), Outputs(**outputs)
         self._start, self._end = hip.event(cleanup), hip.event(cleanup)
-        self._plans = {bucket: self._plan(bucket, cleanup) for bucket in stream.programs}
+        self._plans = {(bucket, frame): self._plan(bucket, frame, cleanup) for bucket, frame in stream.programs}
         self._running = next(iter(self._plans.values()))
         self._launched = 0.0
 
-    def launch(self, bucket: int) -> None:
+    def launch(self, bucket: int, frame: int) -> None:
         """Queue the batch with the same native calls that an engine makes, so that the self-check covers them."""
-        self._running, self._launched = self._plans[bucket], time.perf_counter()
+        self._running, self._launched = self._plans[bucket, frame], time.perf_counter()
         self._hip.call("hipEventRecord", self._start, self._stream.handle)
         for call in self._running.calls:
             call.run()
@@ -147,14 +152,14 @@ class GpuSlot:
             destination[:] = source
         return self._clock.count(self._launched, self._hip.seconds_between(self._start, self._end))
 
-    def native_calls(self, bucket: int) -> Sequence[NativeCall]:
+    def native_calls(self, bucket: int, frame: int) -> Sequence[NativeCall]:
         """Return the bucket's calls. Every bucket's list is empty if any needs reordering, which only `wait` does."""
         if any(plan.reorders for plan in self._plans.values()):
             return ()
-        return [*self._plans[bucket].calls, self._hip.deferred("hipEventSynchronize", self._end)]
+        return [*self._plans[bucket, frame].calls, self._hip.deferred("hipEventSynchronize", self._end)]
 
-    def _plan(self, bucket: int, cleanup: ExitStack) -> _Plan:
-        stream, device, program = self._stream, self._memory.device, self._stream.programs[bucket]
+    def _plan(self, bucket: int, frame: int, cleanup: ExitStack) -> _Plan:
+        stream, device, program = self._stream, self._memory.device, self._stream.programs[bucket, frame]
         plan = _Plan([], [])
 
         def copy(destination: int, source: int, size: int, direction: int) -> None:
@@ -162,9 +167,11 @@ class GpuSlot:
 
         for name, rows in _first_rows(self.inputs, bucket).items():
             copy(device[name], rows.ctypes.data, rows.nbytes, TO_DEVICE)
-        plan.calls.append(stream.queue.run(program.handle, program.bind(device, cleanup)))
+        plan.calls.append(
+            stream.queue.run(program.handle, program.bind({**device, **self._memory.weights[frame]}, cleanup))
+        )
         for name, rows in _first_rows(self.outputs, bucket).items():
-            shape = stream.shapes[bucket][parameter := _OUTPUT_PARAMETERS[name]]
+            shape = stream.shapes[bucket, frame][parameter := _OUTPUT_PARAMETERS[name]]
             if shape.in_row_order:
                 copy(rows.ctypes.data, device[parameter], rows.nbytes, TO_HOST)
             else:
@@ -179,23 +186,28 @@ class RefSlot:
     """A slot on MIGraphX's CPU interpreter, which runs its batch synchronously in `launch`."""
 
     def __init__(
-        self, migraphx: Migraphx, spec: BackendSpec, files: Mapping[int, Path], weights: Arrays, cleanup: ExitStack
+        self,
+        migraphx: Migraphx,
+        spec: BackendSpec,
+        files: Mapping[BucketAndFrame, Path],
+        weights: Weights,
+        cleanup: ExitStack,
     ) -> None:
         self.inputs, self.outputs = host_buffers(spec.buckets[-1], spec.frame, optimistic=spec.optimistic)
         self._weights = weights  # a binding holds only addresses
         self._programs = {}
-        for bucket, path in files.items():
+        for (bucket, frame), path in files.items():
             program = Program.load(migraphx, path)
             cleanup.callback(program.close)
-            arrays = {**_first_rows(self.inputs, bucket), **weights}
+            arrays = {**_first_rows(self.inputs, bucket), **weights[frame]}
             _check_inputs(program.parameters(), arrays)
             addresses = {name: array.ctypes.data for name, array in arrays.items()}
-            self._programs[bucket] = program, program.bind(addresses, cleanup)
+            self._programs[bucket, frame] = program, program.bind(addresses, cleanup)
         self._seconds = 0.0
 
-    def launch(self, bucket: int) -> None:
+    def launch(self, bucket: int, frame: int) -> None:
         started, outputs = time.perf_counter(), _first_rows(self.outputs, bucket)
-        program, binding = self._programs[bucket]
+        program, binding = self._programs[bucket, frame]
         with program.run_on_host(binding, len(outputs)) as results:
             for (name, rows), (shape, address) in zip(outputs.items(), results, strict=True):
                 check_shape(name, shape, rows)

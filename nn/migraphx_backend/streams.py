@@ -10,11 +10,15 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeAlias
 
 from katafleet.nn.migraphx_backend.hip import Hip
 from katafleet.nn.migraphx_backend.library import Handle, Migraphx
 from katafleet.nn.migraphx_backend.program import Program, Shape
 from katafleet.nn.migraphx_backend.queueing import ProgramQueue
+
+BucketAndFrame: TypeAlias = tuple[int, int]
+"""What one program is compiled for."""
 
 MAX_STREAMS = 4
 """HIP has this many hardware queues by default. More streams would only take turns on them."""
@@ -26,29 +30,26 @@ class Stream:
     """A HIP stream and its programs. Each program owns scratch memory, so it may be queued only on this stream."""
 
     handle: Handle
-    programs: Mapping[int, Program]
-    """By bucket."""
-    shapes: Mapping[int, Mapping[str, Shape]]
-    """By bucket and parameter."""
+    programs: Mapping[BucketAndFrame, Program]
+    shapes: Mapping[BucketAndFrame, Mapping[str, Shape]]
+    """Those of each program's parameters."""
     queue: ProgramQueue
 
 
 def open_streams(
-    migraphx: Migraphx, hip: Hip, files: Mapping[int, Path], count: int, cleanup: ExitStack
+    migraphx: Migraphx, hip: Hip, files: Mapping[BucketAndFrame, Path], count: int, cleanup: ExitStack
 ) -> list[Stream]:
     """Create `count` streams, each with its own copy of every program. `cleanup` frees all, even if this raises."""
     # The programs load in parallel, so that their waits for the device overlap.
     with ThreadPoolExecutor(min(count * len(files), _MAX_LOADING_THREADS), "migraphx-load") as pool:
-        loads = [
-            {bucket: pool.submit(Program.load, migraphx, path) for bucket, path in files.items()} for _ in range(count)
-        ]
+        loads = [{key: pool.submit(Program.load, migraphx, path) for key, path in files.items()} for _ in range(count)]
     for load in (load for each in loads for load in each.values() if not load.exception()):
         cleanup.callback(load.result().close)
 
     streams = []
     for each in loads:
-        programs = {bucket: load.result() for bucket, load in each.items()}
-        shapes = {bucket: program.parameters() for bucket, program in programs.items()}
+        programs = {key: load.result() for key, load in each.items()}
+        shapes = {key: program.parameters() for key, program in programs.items()}
         handle = hip.stream(cleanup)
         streams.append(Stream(handle, programs, shapes, ProgramQueue(migraphx, handle)))
     return streams

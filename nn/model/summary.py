@@ -17,16 +17,21 @@ from katafleet.nn.model.description import (
 )
 
 
-def flops_per_eval(net: Net, frame: int) -> int:
-    """Return one evaluation's FLOPs: twice the multiplications in convolutions, per-point products and attention."""
+def flops_per_eval(net: Net, frame: int, attention_block: int = 1) -> int:
+    """Return one evaluation's FLOPs: twice the multiplications in convolutions, per-point products and attention.
+
+    Attention is counted as if the frame were padded to a multiple of `attention_block` points.
+    """
     area = frame * frame
-    per_point = sum(array.size for array in arrays_of(net) if array.ndim == 4)
+    padded = area + -area % attention_block
+    total = area * sum(array.size for array in arrays_of(net) if array.ndim == 4)
     for block in every_block(net.blocks):
         if isinstance(block, AttentionBlock | FeedForwardBlock):
-            per_point += sum(array.size for array in arrays_of(block) if array.ndim == 2)
+            points = padded if isinstance(block, AttentionBlock) else area
+            total += points * sum(array.size for array in arrays_of(block) if array.ndim == 2)
         if isinstance(block, AttentionBlock):
-            per_point += area * block.heads * (block.key_size + block.value_size)
-    return 2 * area * per_point
+            total += padded**2 * block.heads * (block.key_size + block.value_size)
+    return 2 * total
 
 
 def summarise(net: Net) -> dict[str, Any]:

@@ -1,9 +1,9 @@
-"""The FP16 and INT8 forward pass: fused ops with tuned tiles, captured as one graph per bucket."""
+"""The FP16 and INT8 forward pass: fused ops with tuned tiles, captured as one graph per bucket and frame."""
 
 import logging
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 
@@ -26,8 +26,8 @@ def capture_buckets(spec: BackendSpec, spaces: Sequence[Workspace], *, is_busy: 
     started = time.monotonic()
     if "TRITON_CACHE_DIR" not in os.environ:
         os.environ["TRITON_CACHE_DIR"] = str(cache_dir("triton"))
-    ops = fuse(spec.net, spec.frame, spec.full_frame, spaces[0].device, spec.optimistic)
-    tiles = tiles_for(ops, spaces[0], spec.frame, spec.full_frame, spec.programs, is_busy)
+    ops = fuse(spec.net, spec.frames, spec.full_frame, spaces[0].device, spec.optimistic)
+    tiles = {frame: tiles_for(ops, spaces[0], frame, spec.full_frame, spec.programs, is_busy) for frame in spec.frames}
     runners = [BucketGraphs(ops, tiles, space, spec.buckets) for space in spaces]
     log.debug("Captured %d fused ops for buckets %s in %.1f s", len(ops), spec.buckets, time.monotonic() - started)
     return runners
@@ -41,20 +41,20 @@ def tiles_for(
     shared: ProgramCache | None = None,
     is_busy: bool = False,
 ) -> list[Tile | None]:
-    """Return each op's tuned tile, or None for its cautious tile. Small batches are not tuned."""
+    """Return each op's tuned tile in this frame, or None for its cautious tile. Small batches are not tuned."""
     if space.boards * frame * frame < MIN_ROWS_FOR_LARGE_TILES:
         return [None] * len(ops)
     fill_with_noise(space, frame, full_frame)
     vendor = "amd" if torch.version.hip else "nvidia"
     device = Device(torch.cuda.get_device_name(space.device), vendor, graphs.compile_all, graphs.seconds_for, is_busy)
-    return choose_tiles(ops, space, device, shared)
+    return choose_tiles(ops, space.in_frame(frame), device, shared)
 
 
 def fill_with_noise(space: Workspace, frame: int, full_frame: bool) -> None:
-    """Fill the inputs with sparse random planes for tuning. Unless `full_frame`, every fourth board is smaller."""
-    ports, boards = Ports.for_frame(frame), space.boards
+    """Fill the inputs with sparse random planes for tuning. Boards fill `frame`, or only most if not `full_frame`."""
+    ports, boards = Ports.for_frame(space.frame), space.boards
     random = torch.Generator().manual_seed(0)
-    draws = torch.randint(1 << PLANES, (3, boards, frame, frame), generator=random)
+    draws = torch.randint(1 << PLANES, (3, boards, space.frame, space.frame), generator=random)
     planes = draws[0] & draws[1] & draws[2] | 1
     if not full_frame:
         planes[3::4, (frame + 1) // 2 :] = planes[3::4, :, frame - 1 :] = 0
@@ -64,18 +64,26 @@ def fill_with_noise(space: Workspace, frame: int, full_frame: bool) -> None:
 
 
 class BucketGraphs:
-    """The forward pass of each bucket, captured in one workspace."""
+    """The forward pass of each bucket in each frame, captured in one workspace."""
 
     def __init__(
-        self, ops: Sequence[FusedOp], tiles: Sequence[Tile | None], space: Workspace, buckets: Sequence[int]
+        self,
+        ops: Sequence[FusedOp],
+        tiles: Mapping[int, Sequence[Tile | None]],
+        space: Workspace,
+        buckets: Sequence[int],
     ) -> None:
         passes = {
-            bucket: [op.launch(space, bucket, tile) for op, tile in zip(ops, tiles, strict=True)] for bucket in buckets
+            (bucket, framed.frame): [
+                op.launch(framed, bucket, tile) for op, tile in zip(ops, tiles[framed.frame], strict=True)
+            ]
+            for framed in map(space.in_frame, tiles)
+            for bucket in buckets
         }
         require_compiled(graphs.compile_all(launch for launches in passes.values() for launch in launches))
-        self._graphs = {bucket: graphs.capture(launches) for bucket, launches in passes.items()}
+        self._graphs = {key: graphs.capture(launches) for key, launches in passes.items()}
         # A graph holds only addresses, so the weights and buffers must be kept alive here.
         self._memory = ops, space
 
-    def replay(self, bucket: int, stream: torch.cuda.Stream) -> NativeCall:
-        return runtime.replay(self._graphs[bucket], stream)
+    def replay(self, bucket: int, frame: int, stream: torch.cuda.Stream) -> NativeCall:
+        return runtime.replay(self._graphs[bucket, frame], stream)

@@ -4,13 +4,15 @@ In the net's description a norm belongs to the block after it, but here it is fu
 is given the reader of its sum, and writes the sum in only the forms that this reader needs.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise, zip_longest
 from typing import Any, TypeAlias, cast
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from katafleet.common.errors import InputError
 from katafleet.nn.batch import VALUES
@@ -24,6 +26,7 @@ from katafleet.nn.torch_backend.ops import (
     Affine,
     Attention,
     Bridge,
+    ByFrame,
     Convolution,
     FeedForward,
     PerBoard,
@@ -42,10 +45,18 @@ _QuantScales: TypeAlias = parts.Floats | None
 
 
 def fuse(
-    net: parts.Net, frame: int, full_frame: bool, device: torch.device, optimistic: bool = False, vendor: str = VENDOR
+    net: parts.Net,
+    frames: Sequence[int],
+    full_frame: bool,
+    device: torch.device,
+    optimistic: bool = False,
+    vendor: str = VENDOR,
 ) -> list[FusedOp]:
-    """Return the ops that compute `Ports.outputs` from `Ports.inputs`, with their weights on the device."""
-    fuser = _Fuser(frame, full_frame, device, optimistic, vendor)
+    """Return the ops that compute `Ports.outputs` from `Ports.inputs`, with their weights on the device.
+
+    They can be launched in any of `frames`. The last is the largest, and is that of the ports.
+    """
+    fuser = _Fuser(frames, full_frame, device, optimistic, vendor)
     fuser.net(replace(net, policy=net.policy.for_play(optimistic)))
     return fuser.ops
 
@@ -67,18 +78,22 @@ def layers_for_int8(net: parts.Net) -> dict[Source, parts.ResidualBlock | parts.
 
 
 class _Fuser:
-    def __init__(self, frame: int, full_frame: bool, device: torch.device, optimistic: bool, vendor: str) -> None:
-        self.frame, self.vendor = frame, vendor
+    def __init__(
+        self, frames: Sequence[int], full_frame: bool, device: torch.device, optimistic: bool, vendor: str
+    ) -> None:
+        self.frames, self.vendor = frames, vendor
         self.device = device
-        self.ports = Ports.for_frame(frame, optimistic)
-        self.mask = Buffer("mask", (frame * frame,), torch.float32)
+        self.ports = Ports.for_frame(frames[-1], optimistic)
+        self.mask = self.per_point("mask")
         self.mask_if_needed = None if full_frame else self.mask
         self.key_bias = Buffer("key bias", (POINTS,), torch.float32)
         self.extent = Buffer("extent", (3,), torch.int32)
         self.ops: list[FusedOp] = []
 
     def net(self, net: parts.Net) -> None:
-        turn, turn_back = (torch.from_numpy(table).to(self.device) for table in symmetry_tables(self.frame))
+        outer = self.frames[-1]
+        turn = self.by_frame(lambda frame: symmetry_tables(frame, outer)[0], torch.int32)
+        turn_back = self.by_frame(lambda frame: symmetry_tables(frame, outer)[1], torch.int32)
         features = self.grid("features", CHANNEL_MULTIPLE)
         self.per_board(
             kernels.unpack,
@@ -89,6 +104,7 @@ class _Fuser:
             mask=self.mask,
             key_bias=self.key_bias,
             extent=self.extent,
+            outer_side=outer,
         )
         bias = self.dense(self.ports.global_features, net.global_in, self.vector("bias", padded(net.channels)))
         trunk = self.results_for(net.blocks[0], net.channels, depth=0)
@@ -106,6 +122,7 @@ class _Fuser:
             turn_back=turn_back,
             policy=self.ports.policy,
             ownership=self.ports.ownership,
+            outer_side=outer,
             POLICIES=pass_logits.width,
         )
 
@@ -179,13 +196,14 @@ class _Fuser:
         assert trunk.raw and trunk.squares
         attended, scale = self.grid("attended", block.heads * padded_head(block.value_size)), block.key_size**-0.5
         if self.vendor == "nvidia" and size <= kernels.HEAD_SIZE.value:
-            query_key, value, turns = map(self.upload, weights.whole_head_weights(block, self.frame))
+            query_key, value = map(self.upload, weights.whole_head_weights(block))
+            turns = self.by_frame(partial(weights.whole_head_rotation, block), torch.float16)
             source, key_bias = (trunk.raw, trunk.squares, _rms(block.norm)), self.mask_if_needed and self.key_bias
             self.ops.append(WholeHeads(*source, query_key, value, turns, attended, key_bias, self.extent, scale))
             return attended
         matrix = weights.query_key_value(block)
         projected = self.grid("projected", matrix.shape[1])
-        rotation = None if block.rotary is None else self.upload(weights.rotation(block, self.frame), torch.float32)
+        rotation = None if block.rotary is None else self.by_frame(partial(weights.rotation, block), torch.float32)
         normed: dict[str, Any] = {"source_squares": trunk.squares, "rms": _rms(block.norm)}
         self.product(trunk.raw, matrix, Results(projected), rotation=rotation, **normed)
         sizes = block.heads, block.kv_heads, padded_head(block.key_size)
@@ -340,7 +358,7 @@ class _Fuser:
         return self.upload(filters, torch.int8), weights.pad_to(units, padded(len(units)))
 
     def per_board(self, kernel: Any, programs: int = 1, **arguments: Any) -> None:
-        self.ops.append(PerBoard(kernel, programs, {**arguments, "side": self.frame, "POINTS": POINTS}))
+        self.ops.append(PerBoard(kernel, programs, {**arguments, "POINTS": POINTS}))
 
     def activated(self, name: str, norm: parts.NormAct) -> Results:
         buffer = self.grid(name, padded(len(norm.scale)), norm.quant_scales)
@@ -354,15 +372,18 @@ class _Fuser:
         return self.upload(weights.pad_to(np.reciprocal(quant_scales), padded(len(quant_scales))), torch.float32)
 
     def grid(self, name: str, width: int, quant_scales: _QuantScales = None) -> Buffer:
-        return Buffer(name, (self.frame, self.frame, width), torch.float16 if quant_scales is None else torch.int8)
+        return Buffer(name, (width,), torch.float16 if quant_scales is None else torch.int8, per_point=True)
 
     def per_point(self, name: str, count: int = 1) -> Buffer:
-        return Buffer(name, (count, self.frame * self.frame), torch.float32)
+        return Buffer(name, (count,), torch.float32, per_point=True)
 
     def vector(self, name: str, width: int) -> Buffer:
         return Buffer(name, (width,), torch.float32)
 
-    def upload(self, array: parts.Floats, dtype: torch.dtype = torch.float16) -> torch.Tensor:
+    def by_frame(self, table_for: Callable[[int], NDArray[Any]], dtype: torch.dtype) -> ByFrame:
+        return {frame: self.upload(table_for(frame), dtype) for frame in self.frames}
+
+    def upload(self, array: NDArray[Any], dtype: torch.dtype = torch.float16) -> torch.Tensor:
         # Reordering and rounding are left to the device, which does both far faster than the host.
         on_device = torch.from_numpy(array.copy(order="K")).to(self.device)
         return torch.empty(array.shape, dtype=dtype, device=self.device).copy_(on_device)
@@ -391,7 +412,7 @@ def _share_a_kernel(block: parts.Block, following: parts.Block) -> bool:
 
 def _from_one_tile(results: Results) -> Results:
     """Return `results` with the sums of squares in one part, as a kernel that holds whole rows writes them."""
-    return replace(results, squares=results.squares and replace(results.squares, shape=(1, results.squares.width)))
+    return replace(results, squares=results.squares and replace(results.squares, shape=(1,)))
 
 
 def _rms(norm: parts.RmsNorm) -> Rms:

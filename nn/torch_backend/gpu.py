@@ -7,7 +7,7 @@ the tails of its kernels overlap with the other slots' work.
 import importlib.util
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING
@@ -24,7 +24,7 @@ from katafleet.nn.precision import Precision
 from katafleet.nn.torch_backend import runtime
 from katafleet.nn.torch_backend.clock import BusyClock
 from katafleet.nn.torch_backend.launch import Workspace
-from katafleet.nn.torch_backend.plain import PlainNet, forbid_tf32
+from katafleet.nn.torch_backend.plain import PlainNet, forbid_tf32, plain_nets
 from katafleet.nn.torch_backend.ports import PackedBuffers, Ports
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ class _Memory:
         both, boards = (ports.inputs, ports.outputs), spec.buckets[-1]
         self._host = [PackedBuffers(buffers, boards, torch.device("cpu"), pinned=True) for buffers in both]
         self._device = [PackedBuffers(buffers, boards, _DEVICE) for buffers in both]
-        self.space = Workspace(boards, _DEVICE, self._device[0].tensors | self._device[1].tensors)
+        self.space = Workspace(boards, spec.frame, _DEVICE, self._device[0].tensors | self._device[1].tensors)
         self.arrays = {buffer: tensor.numpy() for packed in self._host for buffer, tensor in packed.tensors.items()}
         self.stream = _idle_streams.pop() if _idle_streams else runtime.new_stream(_DEVICE)
 
@@ -73,11 +73,11 @@ class _Slot(ABC):
         self._done = runtime.Event(memory.stream)
 
     @abstractmethod
-    def _enqueue(self, bucket: int) -> None: ...
+    def _enqueue(self, bucket: int, frame: int) -> None: ...
 
-    def launch(self, bucket: int) -> None:
+    def launch(self, bucket: int, frame: int) -> None:
         start = runtime.Event(self._memory.stream)
-        self._enqueue(bucket)
+        self._enqueue(bucket, frame)
         self._done = runtime.Event(self._memory.stream)
         self._clock.add(start, self._done)
 
@@ -94,28 +94,28 @@ class _FusedSlot(_Slot):
         self._graphs = graphs
         self._engine_event = runtime.Event(memory.stream)
 
-    def _launch_calls(self, bucket: int) -> list[NativeCall]:
+    def _launch_calls(self, bucket: int, frame: int) -> list[NativeCall]:
         memory = self._memory
-        return [memory.copy_in(bucket), self._graphs.replay(bucket, memory.stream), memory.copy_out(bucket)]
+        return [memory.copy_in(bucket), self._graphs.replay(bucket, frame, memory.stream), memory.copy_out(bucket)]
 
-    def _enqueue(self, bucket: int) -> None:
-        for call in self._launch_calls(bucket):
+    def _enqueue(self, bucket: int, frame: int) -> None:
+        for call in self._launch_calls(bucket, frame):
             call.run()
 
-    def native_calls(self, bucket: int) -> Sequence[NativeCall]:
-        return [*self._launch_calls(bucket), *self._engine_event.record_and_wait_calls()]
+    def native_calls(self, bucket: int, frame: int) -> Sequence[NativeCall]:
+        return [*self._launch_calls(bucket, frame), *self._engine_event.record_and_wait_calls()]
 
 
 class _PlainSlot(_Slot):
-    def __init__(self, memory: _Memory, clock: BusyClock, net: PlainNet) -> None:
+    def __init__(self, memory: _Memory, clock: BusyClock, nets: Mapping[int, PlainNet]) -> None:
         super().__init__(memory, clock)
-        self._net = net
+        self._nets = nets
 
-    def _enqueue(self, bucket: int) -> None:
+    def _enqueue(self, bucket: int, frame: int) -> None:
         memory = self._memory
         memory.copy_in(bucket).run()
         with torch.cuda.stream(memory.stream):
-            results = self._net(*(memory.space[buffer][:bucket] for buffer in memory.ports.inputs))
+            results = self._nets[frame](*(memory.space[buffer][:bucket] for buffer in memory.ports.inputs))
             for buffer, result in zip(memory.ports.outputs, results, strict=True):
                 memory.space[buffer][:bucket] = result
         memory.copy_out(bucket).run()
@@ -179,5 +179,5 @@ def _slots(spec: BackendSpec, memories: list[_Memory]) -> list[_Slot]:
         captured = capture_buckets(spec, [memory.space for memory in memories], is_busy=bool(_open_backends))
         return [_FusedSlot(memory, clock, graphs) for memory, graphs in zip(memories, captured, strict=True)]
     forbid_tf32()
-    net = PlainNet(spec.net, spec.frame, _DEVICE, spec.optimistic)
-    return [_PlainSlot(memory, clock, net) for memory in memories]
+    nets = plain_nets(spec, _DEVICE)
+    return [_PlainSlot(memory, clock, nets) for memory in memories]

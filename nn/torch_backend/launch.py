@@ -1,5 +1,7 @@
 """The types that describe work for the device: buffers, tiles, kernel launches and fused ops."""
 
+import copy
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,11 +17,12 @@ VENDOR = "amd" if torch.version.hip else "nvidia"
 
 @dataclass(frozen=True)
 class Buffer:
-    """An array with one entry of `shape` per board. Equal buffers are the same memory."""
+    """An array with one entry of `shape` per board, or per point. Equal buffers are the same memory."""
 
     name: str
     shape: tuple[int, ...]
     dtype: torch.dtype = torch.float16
+    per_point: bool = False
 
     @property
     def width(self) -> int:
@@ -32,26 +35,42 @@ class Workspace:
     def __init__(
         self,
         boards: int,
+        frame: int,
         device: torch.device,
         given: Mapping[Buffer, torch.Tensor] | None = None,
         vendor: str = VENDOR,
     ) -> None:
         self.boards = boards
+        self.frame = self._largest_frame = frame
         self.vendor = vendor
         self.device = device
         self._tensors = dict(given or {})
 
+    def in_frame(self, frame: int) -> "Workspace":
+        """Return the same memory, laid out for a frame that is no larger."""
+        space = copy.copy(self)
+        space.frame = frame
+        return space
+
     def __getitem__(self, buffer: Buffer) -> torch.Tensor:
+        """Return the buffer as [B, *shape], or as [B, L, L, *shape] if it is per point."""
         if buffer not in self._tensors:
-            self._tensors[buffer] = torch.zeros((self.boards, *buffer.shape), dtype=buffer.dtype, device=self.device)
-        return self._tensors[buffer]
+            self._tensors[buffer] = self._allocate(self._shape(buffer, self._largest_frame), buffer.dtype)
+        shape = self._shape(buffer, self.frame)
+        return self._tensors[buffer].view(-1)[: math.prod(shape)].view(shape)
+
+    def _shape(self, buffer: Buffer, frame: int) -> tuple[int, ...]:
+        return self.boards, *(frame, frame) * buffer.per_point, *buffer.shape
+
+    def _allocate(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+        return torch.zeros(shape, dtype=dtype, device=self.device)
 
     def get(self, buffer: Buffer | None) -> torch.Tensor | None:
         return None if buffer is None else self[buffer]
 
     @property
     def layout(self) -> list[tuple[int, ...]]:
-        return sorted(tuple(tensor.shape) for tensor in self._tensors.values())
+        return sorted(self._shape(buffer, self.frame) for buffer in self._tensors)
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,10 @@
 """The fused ops. Each builds a kernel launch from its weights, its buffers and a tile."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 import triton.language as tl
@@ -17,6 +17,9 @@ POINTS = 512
 """A power of two that holds every frame's points, in whole blocks of keys."""
 MIN_ROWS_FOR_LARGE_TILES = 8192
 MAX_PADDING = 1.5
+
+ByFrame: TypeAlias = Mapping[int, torch.Tensor]
+"""A table with a row for each point, for each frame that the op may run in."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +85,7 @@ class Convolution:
     board_bias: Buffer | None = None
     source_squares: Buffer | None = None
     rms: Rms | None = None
-    rotation: torch.Tensor | None = None
+    rotation: ByFrame | None = None
     gated: bool = False
     sum_scales: torch.Tensor | None = None
     """[N]. Factors on the sums, which dequantize an INT8 product and scale a gated layer's result for INT8."""
@@ -106,7 +109,7 @@ class Convolution:
 
     def launch(self, space: Workspace, boards: int, tile: Tile | None) -> Launch:
         columns, taps_y, taps_x, inputs = self.weights.shape
-        side = self.source.shape[0]
+        side = space.frame
         rows = boards * side * side
         if tile and _mostly_empty(tile, boards):
             tile = replace(tiles.cautious_conv_tile(space.vendor, inputs, tile.columns), by_point=True)
@@ -129,7 +132,7 @@ class Convolution:
             source=view(self.source, tile.depth) if tile.by_point or taps_y * taps_x == 1 else space[self.source],
             source_squares=space.get(self.source_squares),
             board_bias=space.get(self.board_bias),
-            rotation=self.rotation,
+            rotation=self.rotation and self.rotation[side],
             sum_scales=self.sum_scales,
             source_scales=space.get(self.source_scales),
             input_gains=self.results.input_gains,
@@ -182,7 +185,7 @@ class Attention:
         return tiles.attention_tiles(vendor)
 
     def launch(self, space: Workspace, boards: int, tile: Tile | None) -> Launch:
-        side = self.projected.shape[0]
+        side = space.frame
         value_size = self.result.width // self.heads
         if tile is None or boards * side * side < MIN_ROWS_FOR_LARGE_TILES:
             tile = tiles.cautious_attention_tile(space.vendor, max(self.key_size, value_size))
@@ -219,7 +222,7 @@ class WholeHeads:
     """[heads * 2 * HEAD_SIZE, C]"""
     value: torch.Tensor
     """[heads * HEAD_SIZE, C]"""
-    rotation: torch.Tensor
+    rotation: ByFrame
     """[heads, A, HEAD_SIZE]"""
     result: Buffer
     key_bias: Buffer | None
@@ -234,14 +237,15 @@ class WholeHeads:
         return ()
 
     def launch(self, space: Workspace, boards: int, tile: Tile | None) -> Launch:
-        heads, area, size = self.rotation.shape
+        rotation = self.rotation[space.frame]
+        heads, area, size = rotation.shape
         tile = tiles.whole_head_tile(self.source.width)
         arguments = {
             "source": _view(space, space[self.source][:boards].flatten(1, 2), 1, tile.rows, tile.depth),
             "source_squares": space[self.source_squares],
             "query_key": _view(space, self.query_key, 2 * size, tile.depth),
             "value": _view(space, self.value, size, tile.depth),
-            "rotation": _view(space, self.rotation, 1, tile.rows, size),
+            "rotation": _view(space, rotation, 1, tile.rows, size),
             "key_bias": space.get(self.key_bias),
             "extent": space[self.extent],
             "result": _view(space, space[self.result][:boards].flatten(1, 2), 1, tile.rows, size),
@@ -293,7 +297,7 @@ class FeedForward:
 
     def launch(self, space: Workspace, boards: int, tile: Tile | None) -> Launch:
         channels, hidden = self.contract.shape
-        rows = boards * self.residual.shape[0] ** 2
+        rows = boards * space.frame**2
         if tile is None or rows < MIN_ROWS_FOR_LARGE_TILES:
             tile = tiles.cautious_chain_tile(space.vendor, channels)
         depth = 32 if space.vendor == "amd" else tiles.depth_for(self.attended.width)  # AMD has less shared memory
@@ -345,7 +349,7 @@ class Bridge:
         return tiles.chain_tiles(vendor, *self.narrow.shape, gated=False, rounds=self.results.has_int8)
 
     def launch(self, space: Workspace, boards: int, tile: Tile | None) -> Launch:
-        rows = boards * self.source.shape[0] ** 2
+        rows = boards * space.frame**2
         if tile is None or rows < MIN_ROWS_FOR_LARGE_TILES:
             tile = tiles.cautious_chain_tile(space.vendor, self.source.width)
         view = partial(_view_rows, space, rows, tile)
@@ -381,16 +385,19 @@ class PerBoard:
     kernel: Any
     programs_per_board: int
     arguments: dict[str, Any]
-    """The kernel's arguments. At launch, each `Buffer` is replaced by its tensor."""
+    """The kernel's arguments. At launch, each `Buffer` and each `ByFrame` is replaced by its tensor."""
     writes: Sequence[Buffer] = ()
 
     def candidates(self, vendor: str) -> Sequence[Tile]:
         return ()
 
     def launch(self, space: Workspace, boards: int, tile: Tile | None) -> Launch:
-        arguments = {name: space[it] if isinstance(it, Buffer) else it for name, it in self.arguments.items()}
-        if "boards" in self.kernel.arg_names:
-            arguments["boards"] = boards
+        arguments = {
+            name: space[it] if isinstance(it, Buffer) else it[space.frame] if isinstance(it, Mapping) else it
+            for name, it in self.arguments.items()
+        }
+        sizes = {"boards": boards, "side": space.frame}
+        arguments |= {name: size for name, size in sizes.items() if name in self.kernel.arg_names}
         return Launch(self.kernel, boards * self.programs_per_board, arguments)
 
 

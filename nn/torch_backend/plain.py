@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from katafleet.nn.backend import BackendSpec
 from katafleet.nn.batch import PLANES, VALUES
 from katafleet.nn.model import description as parts
 from katafleet.nn.model.int8 import INT8_MAX, Source
@@ -26,6 +27,11 @@ def forbid_tf32() -> None:
     torch.backends.cudnn.conv.fp32_precision = "ieee"  # type: ignore[attr-defined]
 
 
+def plain_nets(spec: BackendSpec, device: torch.device) -> dict[int, "PlainNet"]:
+    """Return the net for each of the spec's frames."""
+    return {frame: PlainNet(spec.net, frame, device, spec.optimistic, outer_frame=spec.frame) for frame in spec.frames}
+
+
 class PlainNet:
     """A net in plain torch operations. It holds no state between calls, so several threads may call it at once."""
 
@@ -36,13 +42,18 @@ class PlainNet:
         device: torch.device,
         optimistic: bool = False,
         observe: Callable[[Source, Tensor], None] = lambda source, values: None,
+        outer_frame: int | None = None,
     ) -> None:
-        """`observe` is called with each activation that could be quantized, channels last and zero off the board."""
+        """`observe` is called with each activation that could be quantized, channels last and zero off the board.
+
+        `outer_frame` is the frame of the inputs and outputs, if it is larger than the one to compute in.
+        """
         self._net, self._observe = net, observe
         self._frame = frame
         self._policy_channels = net.policy.channels_for_play(optimistic)
         self._tensors = {id(array): torch.tensor(array, device=device) for array in parts.arrays_of(net)}
-        self._turn, self._turn_back = (torch.tensor(table, device=device).long() for table in symmetry_tables(frame))
+        tables = symmetry_tables(frame, outer_frame)
+        self._turn, self._turn_back = (torch.tensor(table, device=device).long() for table in tables)
         self._rotations = {
             block: torch.tensor(np.exp(1j * block.angles(frame)), dtype=torch.complex64, device=device)
             for block in parts.every_block(net.blocks)

@@ -64,16 +64,21 @@ def query_key_value(block: AttentionBlock) -> Matrix:
     return merged * block.norm.scale[:, None]
 
 
-def whole_head_weights(block: AttentionBlock, frame: int) -> tuple[Floats, Floats, Floats]:
-    """Return `query_key`, `value` and `rotation` for `kernels.whole_head`. Heads that share keys each get a copy."""
+def whole_head_weights(block: AttentionBlock) -> tuple[Floats, Floats]:
+    """Return `query_key` and `value` for `kernels.whole_head`. Heads that share keys each get a copy."""
     channels, sharers = padded(len(block.query)), block.heads // block.kv_heads
     merged = pad_to(query_key_value(block).T, (block.heads + 2 * block.kv_heads) * HEAD_SIZE.value, channels)
     query, shared = np.split(merged.reshape(-1, HEAD_SIZE.value, channels), [block.heads])
     key, value = np.split(shared.repeat(sharers, axis=0), 2)
+    return np.stack([query, key], axis=1).reshape(-1, channels), value.reshape(-1, channels)
+
+
+def whole_head_rotation(block: AttentionBlock, frame: int) -> Floats:
+    """Return `rotation` for `kernels.whole_head`."""
     shape = block.kv_heads, frame * frame, HEAD_SIZE.value // 2
     angles = np.zeros(shape, np.float32) if block.rotary is None else pad_to(block.angles(frame), *shape)
-    turns = np.stack([np.cos(angles), np.sin(angles)], axis=3).reshape(*shape[:2], -1).repeat(sharers, axis=0)
-    return np.stack([query, key], axis=1).reshape(-1, channels), value.reshape(-1, channels), turns
+    turns = np.stack([np.cos(angles), np.sin(angles)], axis=3).reshape(*shape[:2], -1)
+    return turns.repeat(block.heads // block.kv_heads, axis=0)
 
 
 def attention_output(block: AttentionBlock) -> Matrix:

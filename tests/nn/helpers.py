@@ -1,6 +1,7 @@
 """Nets, positions and evaluators for the tests of nn."""
 
 import functools
+import math
 
 import numpy as np
 
@@ -32,6 +33,13 @@ def boards(count, frame, *, full_frame=False, seed=0):
     return Inputs(planes.reshape(count, -1).astype(np.int32), global_features, np.arange(count, dtype=np.int32) % 8)
 
 
+def framed(rows, frame):
+    """Return the same boards at the top left of a larger frame."""
+    side = math.isqrt(rows.planes.shape[1])
+    planes = np.pad(rows.planes.reshape(-1, side, side), [(0, 0), (0, frame - side), (0, frame - side)])
+    return Inputs(planes.reshape(len(planes), -1), rows.global_features, rows.symmetry)
+
+
 def evaluator(
     net=TINY,
     *,
@@ -43,6 +51,7 @@ def evaluator(
     slots=1,
     programs=None,
     optimistic=False,
+    smaller_frames=(),
     **keys,
 ):
     config = EvaluatorConfig(**keys)
@@ -57,13 +66,14 @@ def evaluator(
         samples=boards(8, frame, full_frame=full_frame),
         programs=programs,
         optimistic=optimistic,
+        smaller_frames=smaller_frames,
     )
 
 
-def submit(slot, rows):
+def submit(slot, rows, frame=None):
     for name, array in vars(rows).items():
         getattr(slot.inputs, name)[: len(array)] = array
-    slot.submit(len(rows.planes))
+    slot.submit(len(rows.planes), frame)
 
 
 def collect(slot, rows):
@@ -75,8 +85,8 @@ def collect(slot, rows):
     return Outputs(policy, values, ownership)
 
 
-def run(slot, rows):
-    submit(slot, rows)
+def run(slot, rows, frame=None):
+    submit(slot, rows, frame)
     return collect(slot, rows)
 
 
@@ -84,13 +94,15 @@ def record_batches(opened, monkeypatch):
     """Return two lists that grow as the back end runs: each launch's bucket, and each wait's device seconds."""
     buckets, seconds = [], []
     for slot in (each._slot for each in opened.slots):
-        monkeypatch.setattr(slot, "launch", lambda bucket, launch=slot.launch: buckets.append(bucket) or launch(bucket))
+        monkeypatch.setattr(
+            slot, "launch", lambda *shape, launch=slot.launch: buckets.append(shape[0]) or launch(*shape)
+        )
         monkeypatch.setattr(slot, "wait", lambda wait=slot.wait: seconds.append(wait()))
     return buckets, seconds
 
 
-def run_natively(slot, bucket):
-    for call in slot.native_calls(bucket):
+def run_natively(slot, bucket, frame=None):
+    for call in slot.native_calls(bucket, frame):
         call.run()
 
 

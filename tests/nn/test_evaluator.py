@@ -134,8 +134,8 @@ def one_bucket_drifts(inputs, outputs, bucket):
 def test_the_self_check_catches_a_quietly_wrong_back_end_even_in_fp16(monkeypatch, net, fault, message):
     launch = CpuSlot.launch
 
-    def faulty(slot, bucket):
-        launch(slot, bucket)
+    def faulty(slot, bucket, frame):
+        launch(slot, bucket, frame)
         fault(slot.inputs, slot.outputs, bucket)
 
     monkeypatch.setattr(CpuSlot, "launch", faulty)
@@ -144,6 +144,6 @@ def test_the_self_check_catches_a_quietly_wrong_back_end_even_in_fp16(monkeypatc
 
 
 def test_the_self_check_notices_a_back_end_that_writes_nothing(monkeypatch):
-    monkeypatch.setattr(CpuSlot, "launch", lambda slot, bucket: None)
+    monkeypatch.setattr(CpuSlot, "launch", lambda slot, bucket, frame: None)
     with pytest.raises(SelfCheckError, match="policy is not finite"):
         evaluator()

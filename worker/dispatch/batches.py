@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 
 from katafleet.worker.dispatch.queues import (
     lock,
+    net_of,
     net_to_wake,
-    next_net,
+    next_queue,
     pop,
     send_to_search,
     sleep,
@@ -67,22 +68,26 @@ def _are_finite(array: NDArray[np.float32], rows: int) -> bool:
 
 @inner
 def _gather(traffic: Traffic, net: NetTables, slot: SlotMemory, game_rows: NetBuffers, wait: bool) -> bool:
-    """Fill the slot from the net's queue once it is this net's turn, and return whether it was filled.
+    """Fill the slot from one of the net's queues once it is that queue's turn, and return whether it was filled.
 
     The rows after the batch's last one keep the valid inputs of earlier batches, and serve as padding.
     """
     hub, batch = traffic.hubs[0], slot.batches[0]
-    queue = traffic.queues[batch.net_queue]
+    first_queue = traffic.queues[batch.net_queue]
     lock(hub)
-    while hub.stopping or next_net(traffic) != batch.net_queue:
-        if hub.stopping or queue.closed or not wait:
+    turn = next_queue(traffic)
+    while hub.stopping or net_of(traffic, turn) != batch.net_queue:
+        if hub.stopping or first_queue.closed or not wait:
             unlock(hub)
             return False
         wake(traffic, net_to_wake(traffic))  # the turn may have passed to another net while this thread woke
-        sleep(hub, queue)
-    batch.rows = net.rows_to_send[min(queue.length, len(slot.games))]
+        sleep(hub, first_queue)
+        turn = next_queue(traffic)
+    queue = traffic.queues[turn]
+    batch.rows, batch.frame = net.rows_to_send[min(queue.length, len(slot.games))], 0
     for row in range(batch.rows):
-        slot.games[row] = pop(queue, traffic.entries)
+        game = pop(queue, traffic.entries)
+        slot.games[row], batch.frame = game, max(batch.frame, traffic.entries[game].frame)
     batch.sent_at = read_clock(WALL_CLOCK)
     if hub.batches == 0:
         hub.busy_since = batch.sent_at
@@ -148,7 +153,7 @@ def run_batches(
                 return NOTHING_TO_RUN
         if not _gather(traffic, net, slot, rows, wait):
             return NOTHING_TO_RUN
-        calls = slot.calls[net.bucket_of[batch.rows]]
+        calls = slot.calls[batch.frame, net.bucket_of[batch.rows]]
         if len(calls) == 0:
             return RUN_IN_PYTHON
         for index in range(len(calls)):

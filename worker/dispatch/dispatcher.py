@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 
 from katafleet.nn import Evaluator
+from katafleet.nn.frames import MAX_FRAMES
 from katafleet.worker.dispatch import records as r
 from katafleet.worker.dispatch.net_batches import NetBatches
 from katafleet.worker.dispatch.queues import exchange, wake_all
@@ -45,7 +46,7 @@ class Dispatcher:
     def __init__(self, forest: Forest, *, slots: int, max_batch: int) -> None:
         self._forest = forest
         self._first_net = r.FIRST_THREAD + forest.threads
-        queues = aligned_zeros((self._first_net + MAX_NETS,), r.Queue.dtype)
+        queues = aligned_zeros((self._first_net + MAX_NETS * MAX_FRAMES,), r.Queue.dtype)
         self._traffic = r.Traffic(aligned_zeros((1,), r.Hub.dtype), queues, r.QueueEntry.zeros(forest.games))
         initialise("mutex", self._traffic.hubs["mutex"])
         initialise("cond", queues["condition"][: self._first_net])
@@ -53,7 +54,7 @@ class Dispatcher:
         hub["threads"], hub["slots"], hub["max_batch"] = forest.threads, slots, max_batch
         hub["queues_in_use"], hub["results_pipe"] = self._first_net, NONE
 
-        self._requests = np.zeros((forest.games, 2), np.int64)
+        self._requests = np.zeros((forest.games, 3), np.int64)
         self._request_count = self._results_since_batch = 0
         self._results = np.zeros(MAX_RESULTS_PER_RECEIVE, np.int64)
         self._lock = threading.Lock()
@@ -66,14 +67,13 @@ class Dispatcher:
         """The exception that stopped the threads, if there was one."""
 
     def add_net(self, evaluator: Evaluator) -> NetBatches:
-        """Give a net a queue and, if the threads are running, its batch threads. Any thread may call this."""
+        """Give a net its queues and, if the threads are running, its batch threads. Any thread may call this."""
         with self._lock:
-            queue = next(
-                index for index in range(self._first_net, len(self._traffic.queues)) if index not in self._nets
-            )
+            first_queues = range(self._first_net, len(self._traffic.queues), MAX_FRAMES)
+            queue = next(index for index in first_queues if index not in self._nets)
             if queue == self._hub["queues_in_use"]:
-                initialise("cond", self._traffic.queues["condition"][queue : queue + 1])
-                self._hub["queues_in_use"] += 1
+                initialise("cond", self._traffic.queues["condition"][queue : queue + MAX_FRAMES])
+                self._hub["queues_in_use"] += MAX_FRAMES
             self._traffic.queues["closed"][queue] = False
             net = self._nets[queue] = NetBatches(evaluator, queue, self._traffic, self._forest)
             if self._pipe:
@@ -81,7 +81,7 @@ class Dispatcher:
         return net
 
     def remove_net(self, net: NetBatches) -> None:
-        """Close a net's queue and end its batch threads. Its evaluator is not used afterwards.
+        """Close a net's queues and end its batch threads. Its evaluator is not used afterwards.
 
         Any thread may call this, once no request uses the net.
         """
@@ -151,6 +151,7 @@ class Dispatcher:
             raise ValueError("a search with policy optimism needs an evaluator that was opened with optimistic=True")
         self._requests[self._request_count, 0] = game
         self._requests[self._request_count, 1] = net.queue
+        self._requests[self._request_count, 2] = net.frame_of_side[self._forest.longer_side(game)]
         self._request_count += 1
 
     def receive(self, max_seconds: float) -> list[int]:
@@ -181,7 +182,8 @@ class Dispatcher:
         if not games or self._results_since_batch > MAX_TURNS_WITHOUT_BATCH * self._forest.games:
             self._results_since_batch = 0
             with self._lock:
-                nets = [net for net in self._nets.values() if self._traffic.queues["length"][net.queue]]
+                lengths = self._traffic.queues["length"]
+                nets = [net for queue, net in self._nets.items() if lengths[queue : queue + MAX_FRAMES].any()]
             for net in nets:
                 net.run(0, False)
             if not (games or nets):

@@ -1,4 +1,4 @@
-"""One net's state in a dispatcher: its queue, its slots and its counters."""
+"""One net's state in a dispatcher: its queues, its slots and its counters."""
 
 from bisect import bisect_left
 from collections import Counter
@@ -19,13 +19,15 @@ SAMPLE_ROWS = 8
 
 
 class NetBatches:
-    """Evaluates the games in one queue, in batches, on one evaluator."""
+    """Evaluates the games in one net's queues, in batches, on one evaluator."""
 
     def __init__(self, evaluator: Evaluator, queue: int, traffic: r.Traffic, forest: Forest) -> None:
         self.evaluator, self.queue = evaluator, queue
         self._traffic, self._forest = traffic, forest
         self.lacks_optimism = not evaluator.optimistic and any(bot.uses_optimism for bot in forest.bots)
         """Whether some of the forest's bots cannot search with this evaluator."""
+        self.frame_of_side = [bisect_left(evaluator.frames, side) for side in range(forest.frame + 1)]
+        """The index of the frame for a board, by its longer side."""
         buckets = evaluator.buckets
         counts = range(buckets[-1] + 1)
         self._tables = r.NetTables(
@@ -43,8 +45,9 @@ class NetBatches:
         pad(slot.inputs, 0, buckets[-1])
         batches = r.BatchState.zeros(1)
         batches["net_queue"] = self.queue
-        words = [[call.words() for call in slot.native_calls(bucket)] for bucket in buckets]
-        calls = np.array(words, np.int64).reshape(len(buckets), len(words[0]), 1 + CALL_ARGUMENTS)
+        frames = self.evaluator.frames
+        words = [[call.words() for call in slot.native_calls(bucket, frame)] for frame in frames for bucket in buckets]
+        calls = np.array(words, np.int64).reshape(len(frames), len(buckets), len(words[0]), 1 + CALL_ARGUMENTS)
         return r.SlotMemory(batches, np.zeros(buckets[-1], np.int64), NetBuffers.of(slot.inputs, slot.outputs), calls)
 
     def run(self, number: int, wait: bool) -> None:
@@ -52,12 +55,12 @@ class NetBatches:
         slot, memory, forest = self.evaluator.slots[number], self._slots[number], self._forest.memory
         batch = memory.batches[0]
         while reason := run_batches(self._traffic, self._tables, memory, forest.rows, forest.searches, wait):
-            rows = int(batch["rows"])
+            rows, frame = int(batch["rows"]), self.evaluator.frames[batch["frame"]]
             if reason == r.RUN_IN_PYTHON:
-                slot.submit(rows)
+                slot.submit(rows, frame)
                 slot.wait()
             elif reason == r.CALL_FAILED:
-                calls = slot.native_calls(self.evaluator.buckets[self._tables.bucket_of[rows]])
+                calls = slot.native_calls(self.evaluator.buckets[self._tables.bucket_of[rows]], frame)
                 raise calls[batch["failed_call"]].error(int(batch["status"]))
             else:
                 slot.require_finite(rows)

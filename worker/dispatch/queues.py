@@ -1,8 +1,9 @@
-"""The operations on the queues, and the choice of the net whose batch goes next."""
+"""The operations on the queues, and the choice of the one whose batch goes next."""
 
 import numpy as np
 from numpy.typing import NDArray
 
+from katafleet.nn.frames import MAX_FRAMES
 from katafleet.worker.dispatch.records import FIRST_THREAD, RESULTS, Hub, Queue, QueueEntry, Traffic
 from katafleet.worker.jit import inner, kernel
 from katafleet.worker.kernel_records import RecordArray
@@ -91,8 +92,26 @@ def send_to_search(traffic: Traffic, game: int) -> None:
 
 
 @inner
-def next_net(traffic: Traffic) -> int:
-    """Return the queue of the net that should start a batch now, or NONE."""
+def send_to_net(traffic: Traffic, game: int) -> None:
+    """Queue a game for its evaluation. Frames have their own queues only while games are more than the slots hold.
+
+    With fewer games, that would only make the batches smaller. A batch runs in the largest frame that its games need.
+    """
+    hub, entry = traffic.hubs[0], traffic.entries[game]
+    entry.asked_at = hub.rows_sent
+    by_frame = hub.requests > hub.slots * hub.max_batch
+    push(traffic.queues[entry.net_queue + (entry.frame if by_frame else 0)], traffic.entries, game)
+
+
+@inner
+def net_of(traffic: Traffic, index: int) -> int:
+    """Return the first queue of the net that owns the queue `index`, or NONE for NONE."""
+    return NONE if index == NONE else index - (index - FIRST_THREAD - traffic.hubs[0].threads) % MAX_FRAMES
+
+
+@inner
+def next_queue(traffic: Traffic) -> int:
+    """Return the queue that should start a batch now, or NONE."""
     hub, entries = traffic.hubs[0], traffic.entries
     if hub.paused or hub.batches >= hub.slots:
         return NONE
@@ -108,7 +127,7 @@ def next_net(traffic: Traffic) -> int:
                 oldest, oldest_time = index, asked_at
             if queue.length >= enough and asked_at < oldest_full_time:
                 oldest_full, oldest_full_time = index, asked_at
-    # A net with few games gets one small batch for each turn of all the games, so it slows the other nets little.
+    # A queue with few games gets one small batch for each turn of all the games, so it slows the others little.
     if oldest == NONE or hub.rows_sent - oldest_time >= hub.requests:
         return oldest
     if oldest_full != NONE:
@@ -120,7 +139,7 @@ def next_net(traffic: Traffic) -> int:
 @inner
 def net_to_wake(traffic: Traffic) -> int:
     """Return the queue to pass to `wake` after a change that may let a batch start, or NONE, and mark it as woken."""
-    index = next_net(traffic)
+    index = net_of(traffic, next_queue(traffic))
     if index == NONE or traffic.queues[index].sleepers == 0 or traffic.queues[index].woken:
         return NONE
     traffic.queues[index].woken = True
@@ -129,14 +148,16 @@ def net_to_wake(traffic: Traffic) -> int:
 
 @kernel
 def exchange(traffic: Traffic, requests: NDArray[np.int64], count: int, results: NDArray[np.int64]) -> int:
-    """Submit the first `count` of `requests` [games, 2], and move finished games to `results`. Returns their number.
+    """Submit the first `count` of `requests` [games, 3], and move finished games to `results`. Returns their number.
 
-    Each request is a game and its net's queue. If no game is finished, the next result writes a byte to the pipe.
+    Each request is a game, its net's first queue and the index of its frame. If no game is finished, the next result
+    writes a byte to the pipe.
     """
     hub, queue = traffic.hubs[0], traffic.queues[RESULTS]
     lock(hub)
     for i in range(count):
-        traffic.entries[int(requests[i, 0])].net_queue = requests[i, 1]
+        entry = traffic.entries[int(requests[i, 0])]
+        entry.net_queue, entry.frame = requests[i, 1], requests[i, 2]
         send_to_search(traffic, requests[i, 0])
     hub.requests += count
     taken = min(queue.length, len(results))

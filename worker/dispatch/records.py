@@ -13,7 +13,8 @@ from katafleet.worker.kernel_records import Float64, Int32, Int64, KernelRecord,
 from katafleet.worker.native import PTHREAD_WORDS
 from katafleet.worker.search.records import NetBuffers
 
-# Indices into `Traffic.queues`. The nets' queues follow those of the search threads.
+# Indices into `Traffic.queues`. The nets' queues follow those of the search threads. Each net has MAX_FRAMES in a row,
+# one for each frame, and is known by the first. Its batch threads all sleep on that one.
 RESULTS = 0
 FIRST_THREAD = 1
 
@@ -81,9 +82,11 @@ class QueueEntry(KernelRecord):
     next: Int32
     """The game behind this one in its queue."""
     net_queue: Int32
-    """The queue of the net that evaluates the game's current request."""
+    """The first queue of the net that evaluates the game's current request."""
+    frame: Int64
+    """The index of the smallest of that net's frames that holds the game's board."""
     asked_at: Int64
-    """The value of `Hub.rows_sent` when the game joined that queue."""
+    """The value of `Hub.rows_sent` when the game joined one of that net's queues."""
 
 
 class Traffic(NamedTuple):
@@ -92,7 +95,7 @@ class Traffic(NamedTuple):
     hubs: RecordArray[Hub]
     """[1]"""
     queues: RecordArray[Queue]
-    """The queue of results, then one for each search thread, then one for each net."""
+    """The queue of results, then one for each search thread, then MAX_FRAMES for each net."""
     entries: RecordArray[QueueEntry]
     """[games]"""
 
@@ -116,7 +119,9 @@ class BatchState(KernelRecord):
     """The state of the batch in one slot."""
 
     net_queue: Int64
-    """The queue from which the slot is filled."""
+    """The first of the queues from which the slot is filled."""
+    frame: Int64
+    """The index of the frame that the batch runs in."""
     rows: Int64
     """The number of rows in the batch, or 0 while the slot is free."""
     sent_at: Float64
@@ -137,7 +142,7 @@ class SlotMemory(NamedTuple):
     rows: NetBuffers
     """[B]. The back end's own buffers."""
     calls: NDArray[np.int64]
-    """[K, calls, 1 + CALL_ARGUMENTS]. The C calls that run each bucket. If there are none, Python runs the batches."""
+    """[frames, K, calls, 1 + CALL_ARGUMENTS]. The C calls that run each bucket. Without any, Python runs it."""
 
 
 # The return values of `run_batches`.

@@ -1,6 +1,6 @@
 """The loop of a search thread."""
 
-from katafleet.worker.dispatch.queues import lock, net_to_wake, pop, push, sleep, unlock, wake
+from katafleet.worker.dispatch.queues import lock, net_to_wake, pop, push, send_to_net, sleep, unlock, wake
 from katafleet.worker.dispatch.records import FIRST_THREAD, RESULTS, Queue, Traffic
 from katafleet.worker.jit import inner, long_kernel
 from katafleet.worker.native import THREAD_CLOCK, address_of, read_clock, write_to_file
@@ -25,13 +25,12 @@ def _next_game(traffic: Traffic, own: Queue, wait: bool) -> int:
 @inner
 def _hand_over(traffic: Traffic, own: Queue, game: int, needs_evaluation: bool) -> int:
     """Put a game in its net's queue or in the queue of results. Returns the next game to search, or NONE."""
-    hub, results, entry = traffic.hubs[0], traffic.queues[RESULTS], traffic.entries[game]
+    hub, results = traffic.hubs[0], traffic.queues[RESULTS]
     python_sleeps = False
     lock(hub)
     hub.searching -= 1
     if needs_evaluation:
-        entry.asked_at = hub.rows_sent
-        push(traffic.queues[entry.net_queue], traffic.entries, game)
+        send_to_net(traffic, game)
     else:
         hub.requests -= 1
         push(results, traffic.entries, game)

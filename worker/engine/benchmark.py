@@ -59,6 +59,7 @@ class _Runner:
         self._plan = plan_engine(arm.config, arm.choice, net=net)
         loaded = load(net.name, net, arm.config, arm.choice, self._plan)
         self._precision, self._rounding = loaded.evaluator.precision, loaded.evaluator.net.rounding
+        self._frames = loaded.evaluator.frames
         numbers = itertools.count()
         self.engine = Engine(
             arm.config, self._plan, [loaded], lambda: Ticket(n := next(numbers), seed=n), seed=0, starts=starts
@@ -148,6 +149,7 @@ class _Runner:
             "engine_threads": self._plan.threads,
             "batches_in_flight": self._plan.slots,
             "max_batch": self._plan.max_batch,
+            "frames": list(self._frames),
             "board_sizes": dict(sizes.most_common()),
             "mean_move_number": statistics.fmean([board.moves for board in boards] or [0]),
         }
@@ -213,6 +215,7 @@ def format_report(report: Json) -> str:
             f"  games       {arm['games_in_flight']} on {arm['engine_threads']} threads, at move "
             f"{arm['mean_move_number']:.0f} on average",
             f"  boards      {sizes}",
+            f"  frames      {', '.join(map(str, arm['frames']))}",
         ]
     versions = ", ".join(f"{name} {version}" for name, version in report["versions"].items())
     return "\n".join([*lines, f"peak memory {report['peak_rss_mb']:,.0f} MiB; {versions}"])

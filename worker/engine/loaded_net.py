@@ -11,7 +11,7 @@ from katafleet.configs import Config
 from katafleet.nn import BackendChoice, Evaluator, Net, ProgramCache, open_evaluator
 from katafleet.nn.batch import Inputs
 from katafleet.storage.records.origins import Origin
-from katafleet.worker.engine.plan import EnginePlan
+from katafleet.worker.engine.plan import EnginePlan, plan_frames
 from katafleet.worker.engine.policy_games import policy_positions
 from katafleet.worker.engine.preloading import preload_kernels
 from katafleet.worker.go import PASS, Position, Rules
@@ -72,5 +72,6 @@ def load_net(
         programs=programs,
         optimistic=config.uses_optimism,
         play_games=partial(policy_positions, config=config),
+        smaller_frames=plan_frames(config, choice, net, plan.games),
     )
     return LoadedNet(name, evaluator, [NetTraits.of(net, revision) for revision in config.revisions], Origin(net=name))

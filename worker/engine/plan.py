@@ -2,11 +2,12 @@
 
 import logging
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from katafleet.common.errors import InputError
 from katafleet.configs import Config
 from katafleet.nn import BackendChoice, Net
+from katafleet.nn.frames import OWN_PROGRAMS, SHARED_KERNELS, FramePrice, mean_flops, smaller_frames
 from katafleet.nn.machine.host import available_cores, memory_bytes
 from katafleet.nn.model.summary import flops_per_eval
 from katafleet.worker.games import max_search_visits
@@ -20,6 +21,8 @@ CPU_BATCH = 16
 CPU_CORES_PER_SEARCH_THREAD = 4
 GPU_FLOPS = 350e12
 """Roughly the FLOP/s that a data-centre GPU sustains on a net."""
+GPU_SECONDS_PER_BATCH = 300e-6
+"""Roughly what a batch costs a GPU beyond its arithmetic."""
 HOST_SECONDS_PER_EVAL = 80e-6
 """The host's CPU time per evaluation, with a margin, in the middle game, which has the most ladders to read."""
 GAMES_PER_BUSY_CORE = 256
@@ -65,13 +68,12 @@ def plan_engine(config: Config, choice: BackendChoice, cores: int | None = None,
     cores = max(1, cores or available_cores())
     largest, in_flight = choice.config.nn_max_batch_size, choice.config.nn_batches_in_flight
     if choice.on_gpu:
-        # The cores that it takes to search as fast as the device evaluates.
-        busy_cores = math.ceil(HOST_SECONDS_PER_EVAL * GPU_FLOPS / flops_per_eval(net, config.frame)) if net else 2
-        # Threads sleep when they have nothing to search, and with more of them a batch's games are back sooner.
-        threads = config.engine.engine_threads or max(1, min(2 * busy_cores, cores - 1, MAX_GPU_THREADS))
-        batch = _gpu_batch(largest, busy_cores)
-        slots = in_flight or (2 if busy_cores <= 2 else 3)
-        games = max(min(GAMES_PER_BUSY_CORE * min(busy_cores, threads), MAX_GPU_GAMES), MIN_GPU_GAMES, slots * batch)
+        flops = flops_per_eval(net, config.frame) if net else None
+        games, threads, slots, batch = _gpu_sizes(config, choice, cores, flops, more_frames=0)
+        # The sizes are those for the cheapest frames on every back end, so that their timings stay comparable.
+        if net and (frames := _frames_on_gpu(config, net, games, SHARED_KERNELS)):
+            average = mean_flops(net, (*frames, config.frame), config.setup.board_chances)
+            games, threads, slots, batch = _gpu_sizes(config, choice, cores, average, len(frames))
     else:
         slots = threads = config.engine.engine_threads or cores
         batch = min(largest or CPU_BATCH, CPU_BATCH)
@@ -95,10 +97,35 @@ def trees_per_game(config: Config) -> int:
     return 1 if config.match is None else 2
 
 
-def _gpu_batch(largest: int | None, busy_cores: int) -> int:
-    if largest is None:  # the largest nets gain a few percent from a second tile; for others it would mostly add games
-        return GPU_TILE if busy_cores > 1 else 2 * GPU_TILE
-    return largest - largest % GPU_TILE or largest
+def plan_frames(config: Config, choice: BackendChoice, net: Net, games: int) -> tuple[int, ...]:
+    """Return the frames below the config's own in which to evaluate small boards."""
+    if not choice.on_gpu:
+        return smaller_frames(net, config.frame, config.setup.board_chances, OWN_PROGRAMS)
+    return _frames_on_gpu(config, net, games, SHARED_KERNELS if choice.name == "torch" else OWN_PROGRAMS)
+
+
+def _frames_on_gpu(config: Config, net: Net, games: int, price: FramePrice) -> tuple[int, ...]:
+    """A frame adds about one batch to each turn of all the games, which for a small net can outweigh its saving."""
+    one_batch = GPU_SECONDS_PER_BATCH * GPU_FLOPS / (games * flops_per_eval(net, config.frame))
+    price = replace(price, min_saving=max(price.min_saving, one_batch))
+    return smaller_frames(net, config.frame, config.setup.board_chances, price)
+
+
+def _gpu_sizes(
+    config: Config, choice: BackendChoice, cores: int, flops: float | None, more_frames: int
+) -> tuple[int, int, int, int]:
+    """Return the games, threads, slots and largest batch for evaluations of `flops`, which is None if unknown."""
+    # The cores that it takes to search as fast as the device evaluates.
+    busy_cores = math.ceil(HOST_SECONDS_PER_EVAL * GPU_FLOPS / flops) if flops else 2
+    # Threads sleep when they have nothing to search, and with more of them a batch's games are back sooner.
+    threads = config.engine.engine_threads or max(1, min(2 * busy_cores, cores - 1, MAX_GPU_THREADS))
+    if largest := choice.config.nn_max_batch_size:
+        batch = largest - largest % GPU_TILE or largest
+    else:  # the largest nets gain a few percent from a second tile; otherwise it would mostly add games
+        batch = GPU_TILE if busy_cores > 1 or more_frames else 2 * GPU_TILE
+    slots = choice.config.nn_batches_in_flight or (2 if busy_cores <= 2 else 3)
+    for_cores = min(GAMES_PER_BUSY_CORE * min(busy_cores, threads), MAX_GPU_GAMES)
+    return max(for_cores, MIN_GPU_GAMES, (slots + more_frames) * batch), threads, slots, batch
 
 
 def _useful_cache_entries(entries: int, games: int, config: Config) -> int:

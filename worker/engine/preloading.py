@@ -18,7 +18,7 @@ class _StubSlot:
     def __init__(self) -> None:
         self.inputs, self.outputs = host_buffers(1, MIN_SIDE)
 
-    def launch(self, bucket: int) -> None:
+    def launch(self, bucket: int, frame: int) -> None:
         """Do nothing, so the outputs stay zero."""
 
     def wait(self) -> float:

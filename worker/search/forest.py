@@ -205,6 +205,11 @@ class Forest:
             self._graph_in_use[game] = graph
         return graph
 
+    def longer_side(self, game: int) -> int:
+        """Return the longer side of the board in the game's current request."""
+        position = self._requests[game].position
+        return max(position.width, position.height)
+
     def needs_optimism(self, game: int) -> bool:
         """Whether the request just started needs the optimistic policy."""
         request = self._requests[game]

@@ -1,4 +1,7 @@
-"""The light kernels at a net's two ends and around its poolings. Each program works on one board, or on a few."""
+"""The light kernels at a net's two ends and around its poolings. Each program works on one board, or on a few.
+
+A batch enters and leaves in an outer frame of O points, which may be larger than the A that the net computes.
+"""
 
 import triton.language as tl
 
@@ -8,7 +11,7 @@ from katafleet.nn.torch_backend.kernels.options import kernel
 
 @kernel
 def unpack(
-    planes: tl.tensor,  # [B, A], one bit per plane
+    planes: tl.tensor,  # [B, O], one bit per plane
     symmetry: tl.tensor,  # [B]
     turn: tl.tensor,  # [8, A]
     features: tl.tensor,  # [B, A, 32]
@@ -16,14 +19,15 @@ def unpack(
     key_bias: tl.tensor,  # [B, POINTS]
     extent: tl.tensor,  # [B, 3]
     side: tl.tensor,
-    POINTS: tl.constexpr,  # a power of two that is at least A
+    outer_side: tl.tensor,
+    POINTS: tl.constexpr,  # a power of two that is at least O
 ) -> None:
     board = tl.program_id(0)
     area = side * side
     point = tl.arange(0, POINTS)
     inside = point < area
     origin = tl.load(turn + tl.load(symmetry + board) * area + point, mask=inside, other=0)
-    bits = tl.load(planes + board * area + origin, mask=inside, other=0)
+    bits = tl.load(planes + board * outer_side * outer_side + origin, mask=inside, other=0)
 
     plane = tl.arange(0, 32)[None, :]
     stored = tl.where((bits[:, None] >> plane) & 1 == 1, 1.0 / HEADROOM, 0.0).to(tl.float16)
@@ -135,18 +139,20 @@ def read_out(
     pass_logit: tl.tensor,  # [B, POLICIES]
     point_ownership: tl.tensor,  # [B, A, 32], of which column 0 counts
     symmetry: tl.tensor,  # [B]
-    turn_back: tl.tensor,  # [8, A]
-    policy: tl.tensor,  # [B, POLICIES, A + 1], FP32 and in true units
-    ownership: tl.tensor,  # [B, A], likewise
+    turn_back: tl.tensor,  # [8, O]
+    policy: tl.tensor,  # [B, POLICIES, O + 1], FP32 and in true units
+    ownership: tl.tensor,  # [B, O], likewise
     side: tl.tensor,
+    outer_side: tl.tensor,
     POINTS: tl.constexpr,
     POLICIES: tl.constexpr = 1,
 ) -> None:
     board = tl.program_id(0)
-    area = side * side
+    area = outer_side * outer_side
     point = tl.arange(0, POINTS)
     inside = point < area
-    origin = (board * area + tl.load(turn_back + tl.load(symmetry + board) * area + point, mask=inside, other=0)) * 32
+    origin = tl.load(turn_back + tl.load(symmetry + board) * area + point, mask=inside, other=0)
+    origin = (board * side * side + origin) * 32
     for channel in tl.static_range(POLICIES):
         row = board * POLICIES + channel
         logits = policy + row * (area + 1)

@@ -11,7 +11,7 @@ def kernel(function: Callable[..., Any]) -> Any:
 
     Triton would otherwise compile again whenever one of them is 1 or a multiple of 16.
     """
-    return triton.jit(function, do_not_specialize=["boards", "side", "rows"])
+    return triton.jit(function, do_not_specialize=["boards", "side", "outer_side", "rows"])
 
 
 def inner(function: Callable[..., Any]) -> Any:

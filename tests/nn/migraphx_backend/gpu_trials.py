@@ -55,10 +55,10 @@ def compile_and_run(net, cases):
         print(net.name, options, file=sys.stderr)
         opened = open_net(net, **options)
         (slot,) = opened.slots
-        launches = [counted(slot.launch, BATCH)[1].launches]
+        launches = [counted(slot.launch, BATCH, FRAME)[1].launches]
         slot.wait()
-        launches.append(counted(run_natively, slot, BATCH)[1].launches)
-        reports.append((listing(slot._stream.programs[BATCH]), launches))
+        launches.append(counted(run_natively, slot, BATCH, FRAME)[1].launches)
+        reports.append((listing(slot._stream.programs[BATCH, FRAME]), launches))
         opened.close()
     return reports
 
@@ -79,10 +79,10 @@ def change_nets(first, second, ladders):
         compiled.clear()
         new, report.second = counted(open_net, second, buckets=buckets, slots=2)
         report.compiled = list(compiled)
-        report.one_batch = counted(run_natively, new.slots[0], buckets[0])[1]
+        report.one_batch = counted(run_natively, new.slots[0], buckets[0], FRAME)[1]
         report.forty_batches = counted(play_at_once, [*old.slots, *new.slots], buckets[0], 10)[1]
         report.closing = counted(old.close)[1]
-        report.afterwards = counted(run_natively, new.slots[0], buckets[0])[1]
+        report.afterwards = counted(run_natively, new.slots[0], buckets[0], FRAME)[1]
         new.close()
         report.left = counters()
         reports.append(report)
@@ -91,7 +91,7 @@ def change_nets(first, second, ladders):
 
 def play_at_once(slots, bucket, times):
     with ThreadPoolExecutor(len(slots)) as pool:
-        list(pool.map(lambda slot: [run_natively(slot, bucket) for _ in range(times)], slots))
+        list(pool.map(lambda slot: [run_natively(slot, bucket, FRAME) for _ in range(times)], slots))
 
 
 if __name__ == "__main__":

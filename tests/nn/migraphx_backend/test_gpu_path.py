@@ -28,6 +28,7 @@ from tests.nn.helpers import (
     boards,
     collect,
     evaluator,
+    framed,
     record_batches,
     run,
     run_natively,
@@ -105,6 +106,16 @@ def test_batches_in_flight_get_their_own_outputs(node, rocm, monkeypatch):
     assert (buckets, len(seconds)) == ([4, 2], 2)
     assert 0 < sum(seconds) < 1e-4
     on_gpu.close()
+
+
+def test_a_smaller_frame_has_its_own_programs_which_the_next_net_reuses(node):
+    net, rows = tiny_net(MIXED), framed(boards(3, 4), 7)
+    opened = [node.open(net, smaller_frames=(4,)) for _ in range(2)]
+    assert (len(node.compilations), len(node.programs())) == (2, 4)
+    expected = run(evaluator(net).slots[0], rows)
+    for each, frame in zip(opened, (4, 7), strict=True):
+        assert_close(run(each.slots[0], rows, frame), expected)
+        each.close()
 
 
 @pytest.mark.parametrize("keys", [{}, {"migraphxChannelsLast": True}, {"migraphxWeightsAsInputs": False}], ids=str)

@@ -32,28 +32,31 @@ def differences(
     vendor: str,
     optimistic: bool = False,
     int8: slice | None = None,
+    outer_frame: int | None = None,
 ) -> list[str]:
     """Evaluate these rows of the reference with `run`, and return the differences from it.
 
-    `candidate` picks each op's tile, or the cautious one if it is None. `int8` picks the layers to quantize.
+    `candidate` picks each op's tile, or the cautious one if it is None. `int8` picks the layers to quantize. The
+    ports have `outer_frame`, if it is given.
     """
     net = cases.in_int8(net, frame, int8) if int8 else net
-    spec = cases.spec_for(net, frame, full_frame, optimistic=optimistic)
-    reference = Reference(spec, cases.samples(frame, full_frame))
-    ports = Ports.for_frame(frame, optimistic)
-    space = Workspace(len(rows) + 1, torch.device("cpu"), vendor=vendor)
+    outer_frame = outer_frame or frame
+    spec = cases.spec_for(net, outer_frame, full_frame, optimistic=optimistic)
+    reference = Reference(spec, cases.samples(outer_frame, full_frame)).within(frame)
+    ports = Ports.for_frame(outer_frame, optimistic)
+    space = Workspace(len(rows) + 1, outer_frame, torch.device("cpu"), vendor=vendor).in_frame(frame)
     for buffer, array in zip(ports.inputs[::-1], vars(reference.inputs).values(), strict=True):
         space[buffer][: len(rows)] = torch.from_numpy(array[rows])
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(ops, "MIN_ROWS_FOR_LARGE_TILES", 0)
         patch.setattr(ops, "MAX_PADDING", np.inf)
-        for op in fuse(spec.net, frame, full_frame, space.device, optimistic, vendor):
+        for op in fuse(spec.net, [frame, outer_frame], full_frame, space.device, optimistic, vendor):
             tiles = op.candidates(vendor)
             tile = tiles[candidate % len(tiles)] if tiles and candidate is not None else None
             run(op.launch(space, len(rows), tile))
 
-    outputs = host_buffers(len(rows), frame, optimistic=optimistic)[1]
+    outputs = host_buffers(len(rows), outer_frame, optimistic=optimistic)[1]
     for buffer, array in zip((ports.policy, ports.values, ports.ownership), vars(outputs).values(), strict=True):
         array[:] = space[buffer][: len(rows)].numpy()
         assert not space[buffer][len(rows) :].any(), "a kernel wrote beyond its bucket"

@@ -73,7 +73,7 @@ def test_the_self_checks_reference_rounds_as_the_back_end_does_and_a_wrong_scale
     (slot,) = open_backend(spec).slots
     for name, array in vars(rounded.inputs).items():
         getattr(slot.inputs, name)[:] = array
-    slot.launch(len(rounded.inputs.planes))
+    slot.launch(len(rounded.inputs.planes), spec.frame)
     near, far = (np.abs(slot.outputs.values - it.outputs.values).mean() for it in (rounded, exact))
     assert near < far / 10
 

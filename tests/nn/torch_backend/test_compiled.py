@@ -22,15 +22,15 @@ CAUTIOUS, DEFAULT, ALL = slice(1), slice(1, 2), slice(None)
 
 
 class UntouchedWorkspace(Workspace):
-    def __getitem__(self, buffer):
-        return torch.empty((self.boards, *buffer.shape), dtype=buffer.dtype)
+    def _allocate(self, shape, dtype):
+        return torch.empty(shape, dtype=dtype)
 
 
 def launches_of(architecture, vendor, tiles, boards=BOARDS, int8=False):
     """Return the distinct launches of the net's first blocks and both ends, with these of each op's tiles."""
     net = cases.first_blocks(architecture)
-    space = UntouchedWorkspace(max(boards, BOARDS), torch.device("cpu"), vendor=vendor)
-    ops = fuse(cases.in_int8(net, 2) if int8 else net, 19, False, space.device, vendor=vendor)
+    space = UntouchedWorkspace(max(boards, BOARDS), 19, torch.device("cpu"), vendor=vendor)
+    ops = fuse(cases.in_int8(net, 2) if int8 else net, [19], False, space.device, vendor=vendor)
     launches = (
         op.launch(space, boards, tile) for op in ops for tile in [None, *(op.candidates(vendor) or [None])][tiles]
     )
@@ -108,8 +108,10 @@ def test_the_light_kernels_fit_cdna():
     assert {*launches, kernels.whole_head} == {it for it in exported if isinstance(it, triton.JITFunction)}
     for kernel in launches.keys() - MATRIX_KERNELS:
         check_fits_cdna(launches[kernel])
-    space = UntouchedWorkspace(BOARDS, torch.device("cpu"), vendor="amd")
-    check_fits_cdna(fuse(random_net("tiny"), 19, False, space.device, optimistic=True)[-1].launch(space, BOARDS, None))
+    space = UntouchedWorkspace(BOARDS, 19, torch.device("cpu"), vendor="amd")
+    check_fits_cdna(
+        fuse(random_net("tiny"), [19], False, space.device, optimistic=True)[-1].launch(space, BOARDS, None)
+    )
 
 
 def test_one_compiled_kernel_serves_every_small_bucket_on_cdna():
@@ -125,8 +127,8 @@ def test_hopper_finishes_all_products_before_a_loop_computes_their_next_operands
     """Checks the rule in the docstring of `kernels`. Breaking it gives errors too rare for a comparison to catch."""
     launches = {launch.kernel: launch for launch in launches_of("b10c384h6nbttflrs", "nvidia", ALL)}
     rounded = {it.kernel: it for it in launches_of("b10c384h6nbttflrs", "nvidia", ALL, int8=True)}
-    space = UntouchedWorkspace(BOARDS, torch.device("cpu"))
-    large_heads = (op.launch(space, BOARDS, None) for op in fuse(cases.odd_net(), 19, False, space.device))
+    space = UntouchedWorkspace(BOARDS, 19, torch.device("cpu"))
+    large_heads = (op.launch(space, BOARDS, None) for op in fuse(cases.odd_net(), [19], False, space.device))
     launches[kernels.attend] = next(launch for launch in large_heads if launch.kernel is kernels.attend)
     for launch in (*(launches[it] for it in (*MATRIX_KERNELS, kernels.whole_head)), rounded[kernels.feed_forward]):
         code = compiled_for(HOPPER, launch).asm["ttgir"]

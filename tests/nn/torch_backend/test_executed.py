@@ -18,7 +18,7 @@ def differences(net, frame, rows, target=GFX942, **options):
 @pytest.mark.slow
 @pytest.mark.parametrize(("candidate", "int8"), [(None, None), (0, None), (0, EVERY_LAYER)])
 def test_every_kind_of_block_agrees_on_gfx942(candidate, int8):
-    assert differences(cases.every_kind_net(), 3, [5, 8, 2], candidate=candidate, int8=int8) == []
+    assert differences(cases.every_kind_net(), 3, [5, 8, 2], candidate=candidate, int8=int8, outer_frame=4) == []
 
 
 @pytest.mark.thorough

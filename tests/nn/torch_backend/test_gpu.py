@@ -18,7 +18,7 @@ from tests.nn.torch_backend import cases
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
 
-def open_checked(net, frame, batch, half=True, optimistic=False):
+def open_checked(net, frame, batch, half=True, optimistic=False, smaller_frames=()):
     """Opening an evaluator compares every bucket with FP32 on the CPU."""
     config = EvaluatorConfig(useFP16=half)
     choice, samples = nn.choose_backend("torch", config), cases.samples(frame)
@@ -32,6 +32,7 @@ def open_checked(net, frame, batch, half=True, optimistic=False):
         slots=2,
         samples=samples,
         optimistic=optimistic,
+        smaller_frames=smaller_frames,
     )
 
 
@@ -51,6 +52,14 @@ def test_every_kind_of_int8_layer_passes_its_self_check(name):
     net, choice = cases.load(name), nn.choose_backend("auto", config.evaluator)
     evaluator = load_net(net.name, net, config, choice, plan_engine(config, choice, net=net)).evaluator
     assert evaluator.net.rounding.layers == evaluator.net.rounding.possible_layers > 0
+    evaluator.close()
+
+
+@pytest.mark.parametrize("half", [True, False])
+def test_smaller_frames_pass_their_self_checks(half):
+    net = cases.load("tiny-v17-mixed-q-passalive.bin.gz")
+    evaluator = open_checked(net, 19, 128, half, smaller_frames=(2, 9, 16))
+    assert evaluator.frames == (2, 9, 16, 19)
     evaluator.close()
 
 

@@ -64,6 +64,11 @@ def test_all_symmetries_agree(differences):
     assert differences("tiny-v11-res-mish.bin.gz", 4, False, list(range(8)), large_tiles=False) == []
 
 
+@pytest.mark.parametrize("name", ["tiny-v17-mixed-q-passalive.bin.gz", "odd"])
+def test_a_smaller_frame_agrees_with_the_reference_in_the_largest(differences, name):
+    assert differences(name, 3, False, [5, 8, 2], large_tiles=False, outer_frame=5, optimistic=name == "odd") == []
+
+
 def test_the_smallest_frame_agrees_without_masks(differences):
     assert differences("odd", 2, True, [6], large_tiles=False) == []
 
@@ -80,4 +85,4 @@ def test_huge_attention_heads_are_refused_with_a_remedy():
     net = cases.wide_net()
     huge = replace(net.blocks[0], value=np.zeros((290, 600), np.float32), out=np.zeros((600, 290), np.float32))
     with pytest.raises(InputError, match=r"heads of size 300.*useFP16=false"):
-        fuse(replace(net, blocks=(huge,)), 3, False, torch.device("cpu"))
+        fuse(replace(net, blocks=(huge,)), [3], False, torch.device("cpu"))

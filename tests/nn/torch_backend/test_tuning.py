@@ -59,7 +59,7 @@ def tune(tmp_path, monkeypatch):
         choose.timed = 0
         ops = [AddInPlace(amount, tiles) for amount in amounts]
         device = Device(name, "nvidia", compile_all, seconds_for, busy)
-        return choose_tiles(ops, Workspace(4, torch.device("cpu")), device, shared)
+        return choose_tiles(ops, Workspace(4, 2, torch.device("cpu")), device, shared)
 
     return choose
 

@@ -88,8 +88,8 @@ def test_a_non_finite_output_stops_play_before_any_game_sees_it():
     slot = play.net.evaluator.slots[0]
     submit = slot.submit
 
-    def poisoned(count):
-        submit(count)
+    def poisoned(count, frame):
+        submit(count, frame)
         if play.engine.counters().moves > 8:
             slot.outputs.values[0, 0] = np.nan
 

@@ -8,6 +8,7 @@ from katafleet.common.errors import InputError
 from katafleet.configs import load_config
 from katafleet.nn import choose_backend, random_net
 from katafleet.worker.engine import plan_engine
+from katafleet.worker.engine.plan import plan_frames
 
 
 def plan(*overrides, on_gpu=True, cores=12, net=None):
@@ -33,6 +34,28 @@ def test_a_net_with_less_arithmetic_gets_more_threads():
     full_boards = "dataBoardLen=19", "bSizes=19", "bSizeRelProbs=1"
     small, large = (plan(*full_boards, net=random_net(name, 0)) for name in ("b10c384h6nbttflrs", "b18c384nbt"))
     assert small.threads > large.threads > 1
+
+
+def test_mostly_small_boards_get_the_threads_and_games_of_a_small_net():
+    net, sizes = random_net("b10c384h6nbttflrs", 0), ("dataBoardLen=19", "bSizes=9,19")
+    large, small = (plan(*sizes, f"bSizeRelProbs={odds}", net=net) for odds in ("1,1000", "1000,1"))
+    assert small.threads > large.threads
+    assert small.games > large.games > large.slots * large.max_batch
+
+
+@pytest.mark.parametrize(
+    ("backend", "games", "odds", "frames"),
+    [
+        ("torch", 2048, "1,1", (9,)),
+        ("torch", 256, "1,1", ()),
+        ("migraphx", 2048, "1,1", ()),
+        ("migraphx", 2048, "9,1", (9,)),
+    ],
+)
+def test_a_frame_must_pay_for_its_batches_and_its_compile(backend, games, odds, frames):
+    config = load_config("quick", ["dataBoardLen=19", "bSizes=9,19", f"bSizeRelProbs={odds}"])
+    choice = dataclasses.replace(choose_backend("onnxruntime", config.evaluator), name=backend, on_gpu=True)
+    assert plan_frames(config, choice, random_net("b6c96", 0), games) == frames
 
 
 def test_a_gpu_has_a_second_batch_ready_and_the_games_to_fill_it():

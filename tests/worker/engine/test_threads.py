@@ -21,14 +21,14 @@ def through_c_calls(statuses):
     def prepare(net):
         for slot in net.evaluator.slots:
 
-            def run(bucket, slot=slot):
-                slot.submit(bucket)
+            def run(bucket, frame, slot=slot):
+                slot.submit(bucket, frame)
                 slot.wait()
                 return next(statuses)
 
-            function = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int64)(run)
-            slot.native_calls = lambda bucket, function=function: [
-                NativeCall(function, (bucket,), lambda status: KatafleetError(f"status {status}"))
+            function = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int64, ctypes.c_int64)(run)
+            slot.native_calls = lambda bucket, frame, function=function: [
+                NativeCall(function, (bucket, frame), lambda status: KatafleetError(f"status {status}"))
             ]
 
     return prepare

@@ -27,7 +27,7 @@ class FakeSlot:
         self.symmetries = []
         self.global_features = []
 
-    def submit(self, count):
+    def submit(self, count, frame):
         for row in range(count):
             seen = (self.inputs.planes[row] & STONE_PLANES).tobytes() + self.inputs.global_features[row, 5].tobytes()
             generator = np.random.default_rng(zlib.crc32(seen))
@@ -43,7 +43,7 @@ class FakeSlot:
     def wait(self):
         pass
 
-    def native_calls(self, bucket):
+    def native_calls(self, bucket, frame):
         return ()
 
     @property
@@ -77,7 +77,7 @@ class Searcher:
             trees=trees,
         )
         self.slot = FakeSlot(games, frame, sharpness, optimistic)
-        self.evaluator = SimpleNamespace(slots=[self.slot], buckets=(games,), optimistic=optimistic)
+        self.evaluator = SimpleNamespace(slots=[self.slot], buckets=(games,), frames=(frame,), optimistic=optimistic)
 
     def __call__(self, request, traits=TRAITS):
         return run_requests(self.forest, self.evaluator, traits, [request])[0]
