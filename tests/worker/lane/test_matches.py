@@ -35,7 +35,7 @@ def submit(store, tmp_path):
         spec = JobSpec(
             name="test", config_text=named_after(config, nets).to_text(), games=config.match.games, match=match
         )
-        return submit_match(store, spec, files)
+        return submit_match(store, spec.replace(seed=7), files)  # with a seed, a test can tell each ticket's game
 
     return submit_job
 
