@@ -164,6 +164,7 @@ def test_sigterm_while_the_engine_compiles_ends_the_run_cleanly(tmp_path):
     assert (status, output[:13]) == (0, "run-1 stopped")
 
 
+@pytest.mark.slow
 def test_a_run_ends_by_rows_and_gates_and_rates_its_nets_between_its_row_caps(tmp_path):
     models, store, gate = tmp_path / "models", tmp_path / "store", gate_file(tmp_path / "gate.cfg")
     put_net(models, "first", sound_net("first"))
@@ -205,6 +206,7 @@ def test_a_repeated_config_option_combines_the_files(tmp_path):
     assert api.show_job(tmp_path / "store", "a").config == expected
 
 
+@pytest.mark.slow
 def test_selfplay_serves_katagos_loop_from_no_net_to_newer_ones(tmp_path):
     models, output = tmp_path / "models", tmp_path / "selfplay"
     command = ["selfplay", "-output-dir", output, "-models-dir", models, "-config", "quick", "--no-ray"]

@@ -80,6 +80,7 @@ def test_position_files(tmp_path, filler, size, message):
 
 
 @pytest.mark.parametrize("declared", [HUGE, 2 * MEMORY - 1], ids=["a snapshot", "one game"])
+@pytest.mark.slow
 def test_saved_games_are_given_up_and_played_afresh(tmp_path, declared):
     store = shutil.copytree(DATA / "store-v1", tmp_path / "store")
     (snapshot,) = store.glob("_fleet/work/*/staging/*/*")

@@ -25,6 +25,7 @@ def environment(tmp_path):
         yield marked | {"PYTHONPATH": os.pathsep.join(filter(None, [str(tmp_path / "own"), marked.get("PYTHONPATH")]))}
 
 
+@pytest.mark.slow
 def test_the_command_and_its_ray_workers_use_ours(tmp_path, environment):
     result = katafleet(
         "run", "--games=1", "--set=bSizes=5", "--json", cwd=tmp_path, env=environment | {"PYTHONSAFEPATH": "1"}

@@ -87,6 +87,7 @@ def whole_job(forgets):
     return inner, resumed
 
 
+@pytest.mark.slow
 def test_any_one_false_not_found_loses_no_game_and_no_saved_move():
     saved = {ticket for ticket, moves in whole_job(false_at())[1].items() if moves}
     reads = reads_in(whole_job)
@@ -180,6 +181,7 @@ DERIVED = r"/(claims/|heads/|safeguards/|identity)"
 
 @pytest.mark.parametrize("step", range(1, 11))
 @pytest.mark.parametrize("damage", ["deleted", "cut"])
+@pytest.mark.slow
 def test_any_one_lost_object_is_rebuilt_or_named(step, damage):
     for index, key in enumerate(keys_at(step)):
 

@@ -31,6 +31,7 @@ def differences():
 
 @pytest.mark.parametrize("large_tiles", [False, True])
 @pytest.mark.parametrize("name", ["tiny-v15-nbt-mish.bin.gz", "tiny-v17-mixed-q-passalive.bin.gz", "odd", "wide"])
+@pytest.mark.slow
 def test_every_kind_of_block_agrees_on_small_boards_and_padding(differences, name, large_tiles):
     assert differences(name, 3, False, [5, 8, 2], large_tiles=large_tiles) == []
 

@@ -37,6 +37,7 @@ def test_one_thread_repeats_exactly():
 
 
 @pytest.mark.parametrize("second_net", [False, True])
+@pytest.mark.slow
 def test_rows_that_wait_for_a_later_batch_still_get_their_own_results(second_net, hold):
     def play_with(buckets):
         if second_net:

@@ -48,6 +48,7 @@ def test_all_evaluations_are_katagos(name, backend, shared, tmp_path):
 
 
 @pytest.mark.parametrize("sample", ["search", "match-search"])
+@pytest.mark.slow
 def test_sampled_searches_are_katagos(sample, tmp_path):
     name, folder = "tiny-v15-nbt-mish", DATA / "search-answers"
     config = load_config(str(folder / f"{sample}.cfg"))

@@ -62,6 +62,7 @@ def test_a_match_that_is_stopped_and_shared_counts_each_game_once(store, start, 
 
 
 @pytest.mark.parametrize(("old", "new", "verdict"), [(sound_net, weak_net, "failed"), (weak_net, sound_net, "passed")])
+@pytest.mark.slow
 def test_a_gate_ends_once_its_verdict_is_sure_and_leaves_a_sound_store(
     store, start, submit, tmp_path, old, new, verdict
 ):
