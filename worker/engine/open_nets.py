@@ -11,6 +11,8 @@ from katafleet.worker.dispatch.dispatcher import Dispatcher
 from katafleet.worker.dispatch.net_batches import NetBatches
 from katafleet.worker.engine.loaded_net import LoadedNet
 
+_MAX_READS = 5
+
 
 @dataclass(eq=False)
 class OpenNet:
@@ -109,6 +111,12 @@ class OpenNets:
     def evals_and_batches(self) -> tuple[Counter[int], Counter[int]]:
         """Return the evaluations and the batches by bucket, summed over all open and closed nets."""
         with self._lock:
-            evals = sum((net.batches.evals() for net in self._open), self._closed_evals)
-            batches = sum((net.batches.batches() for net in self._open), self._closed_batches)
+            for _ in range(_MAX_READS):  # a batch that ends between the two reads would be in only one of them
+                evals = self._evals()
+                batches = sum((net.batches.batches() for net in self._open), self._closed_batches)
+                if evals == self._evals():
+                    break
             return Counter(evals), Counter(batches)
+
+    def _evals(self) -> Counter[int]:
+        return sum((net.batches.evals() for net in self._open), self._closed_evals)
