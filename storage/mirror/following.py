@@ -18,7 +18,9 @@ from katafleet.storage.records.job import Job
 
 _COMMITS_PER_SAVE = 2000
 _YEAR = 365 * 86_400
+"""Commits from the future are dated back by this much, which ranks them last and keeps their own order."""
 _TICK = 0.001
+"""The seconds between the times given to commits that are dated too early, so that they keep their order."""
 
 
 class Follower:
@@ -81,7 +83,10 @@ class Follower:
         furthest, times = ({row[0]: row[column] for row in rows} for column in (1, 2))
         places = [it for it in furthest.items() if self._is_first or lasts.get(it[0]) != it[1]]
         for (lane, number), found in zip(places, self._index.read(job, places), strict=True):
-            if lasts.get(lane, 0) < number if isinstance(found, Unread) else found.commit.time != times[lane]:
+            # A commit that cannot be read is only damaged, if its lane still reaches that far.
+            is_lost = isinstance(found, Unread) and lasts.get(lane, 0) < number
+            is_replaced = isinstance(found, Found) and found.commit.time != times[lane]
+            if is_lost or is_replaced:
                 raise self._older_state(f"no longer has {keys.commit(job.id, lane, number)} as it was")
         self._lasts[job.id] = lasts if is_followed else furthest
 
