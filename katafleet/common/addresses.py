@@ -13,7 +13,7 @@ def check_no_secret(text: str) -> None:
     if PASSWORD_IN_URL.search(text) or re.search(r"(?i)\bs3:/+[^/\s]*:|\bs3:/\S*\?\S*=", text):
         raise InputError(
             "an address has a user name, a password or a signature in it, which would end up in logs: remove that. "
-            "For S3, set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and give any endpoint in AWS_ENDPOINT_URL"
+            "For S3, set AWS_PROFILE, or AWS_ACCESS_KEY_ID and its key, and give any endpoint in AWS_ENDPOINT_URL"
         )
 
 
