@@ -185,12 +185,23 @@ class RayOnLoopback:
 class AutoscalingRay(RayOnLoopback):
     """Ray's own autoscaler, with the provider that starts nodes as local processes."""
 
-    def __init__(self, extra_environment=None, *, most_nodes, gpus_per_node, idle_seconds):
+    def __init__(self, extra_environment=None, *, most_nodes, gpus_per_node):
         super().__init__(extra_environment)
-        self._shape = most_nodes, gpus_per_node, idle_seconds
+        del self.environment["RAY_health_check_initial_delay_ms"], self.environment["RAY_health_check_period_ms"]
+        self._shape = most_nodes, gpus_per_node
+
+    def remove_idle_nodes(self):
+        """Until this is called no node is removed, so a slow machine cannot lose one before its workers start."""
+        self._write_config(self._config | {"idle_timeout_minutes": 0.02})
+
+    def _write_config(self, config):
+        """The autoscaler reads the file again in each round."""
+        self._config = config
+        (self.home / "next.json").write_text(json.dumps(config))
+        (self.home / "next.json").replace(self.home / "autoscaler.json")
 
     def start_head(self):
-        most_nodes, gpus, idle_seconds = self._shape
+        most_nodes, gpus = self._shape
         head_id = "f" * 51 + "00000"
         self.home = make_ray_home()
         port = free_port()
@@ -200,7 +211,7 @@ class AutoscalingRay(RayOnLoopback):
         config = {
             "cluster_name": "test",
             "max_workers": most_nodes,
-            "idle_timeout_minutes": idle_seconds / 60,
+            "idle_timeout_minutes": 60,
             "upscaling_speed": 1.0,
             "cluster_synced_files": [],
             "head_node_type": "ray.head.default",
@@ -224,7 +235,7 @@ class AutoscalingRay(RayOnLoopback):
             **{key: {} for key in ("auth", "docker", "file_mounts")},
             **{f"{name}_commands": [] for name in commands},
         }
-        (self.home / "autoscaler.json").write_text(json.dumps(config))
+        self._write_config(config)
         command = f"-m ray.scripts.scripts start --head --block --port={port} --num-cpus=0 --num-gpus=0".split()
         command += ["--include-dashboard=false", f"--object-store-memory={_OBJECT_STORE_BYTES}"]
         fake = {"RAY_FAKE_CLUSTER": "1", "RAY_enable_autoscaler_v2": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1"}

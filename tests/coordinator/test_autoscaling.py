@@ -6,14 +6,15 @@ from tests.coordinator.clusters import AutoscalingRay, Katafleet, wait_for
 from tests.coordinator.fleet import Observer, verified
 from tests.support import in_process
 
-GAMES = 100
+GAMES = 1_000_000
+"""So many that the job outlasts every step on any machine."""
 
 
 @pytest.mark.slow
 def test_a_job_takes_the_fleet_to_its_maximum_then_to_one_node_then_to_none(tmp_path):
     fleet = Observer(tmp_path / "store")
     with (
-        AutoscalingRay(most_nodes=2, gpus_per_node=2, idle_seconds=6) as ray,
+        AutoscalingRay(most_nodes=2, gpus_per_node=2) as ray,
         Katafleet(tmp_path, "serve", "--store", fleet.url, "--address", ray.address, env=ray.environment) as serve,
     ):
         serve.wait_until_it_says("serving")
@@ -26,14 +27,13 @@ def test_a_job_takes_the_fleet_to_its_maximum_then_to_one_node_then_to_none(tmp_
 
         assert in_process("job", "set", "job", "--gpus", 2, "--store", fleet.url).returncode == 0
         wait_for(lambda: len(ray.workers()) == 2, "two workers")
-        for worker in ray.workers():  # so that the job outlasts the idle timeout on any machine
-            worker.suspend()
+        ray.remove_idle_nodes()
         wait_for(lambda: ray.node_count() == 1, "one node")
-        assert not fleet.jobs.get(job.id).is_over
-        for worker in ray.workers():
-            worker.resume()
+        fleet.wait_until_playing(job, 2)
+        fleet.wait_for_more_games(job)
 
+        assert in_process("job", "cancel", "job", "--store", fleet.url).returncode == 0
         fleet.wait_until_over(job)
         wait_for(lambda: ray.node_count() == 0, "no node")
         assert serve.messages().count("is here") == 2
-    assert verified(fleet.url)["games"] == GAMES
+    assert verified(fleet.url)["games"] == fleet.progress(job).games
