@@ -12,6 +12,7 @@ import numba
 import numpy as np
 
 from katafleet.common.paths import cache_dir
+from katafleet.worker.inner_kernels import register_inner
 from katafleet.worker.kernel_cache import KernelCache
 
 log = logging.getLogger(__name__)
@@ -23,10 +24,11 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # A kernel may call the kernels of its own folder and of the folders listed before it.
 _KERNEL_FOLDERS = ("go", "search", "dispatch")
-_LAST_TO_COMPILE = {"go": "features", "dispatch": "run_searches"}
+_SLOWEST_KERNEL = {"go": "features", "dispatch": "run_searches"}
 # The compiled code also depends on constants and definitions in these modules.
 _OTHER_SOURCES = (
     "worker/channels",
+    "worker/inner_kernels",
     "worker/jit",
     "worker/kernel_cache",
     "worker/kernel_records",
@@ -51,8 +53,9 @@ def long_kernel(function: _Function) -> _Function:
 
 
 def inner(function: _Function) -> _Function:
-    """Compile a function that only other kernels call. It compiles faster, but crashes if Python calls it."""
-    return _compile(function, no_cpython_wrapper=True)
+    """Declare a function that only other kernels call. It is compiled as a part of each of them."""
+    register_inner(function, _OPTIONS)
+    return function
 
 
 @cache
@@ -72,23 +75,16 @@ def compiled_code_folder(kernel_folder: str) -> Path:
     return cache_dir("engine", f"{kernel_folder}-{digest.hexdigest()[:16]}")
 
 
-def announce_compiling(kernel_folder: str = "dispatch") -> None:
-    """Log that the engine is being compiled, unless these kernels are already in the cache."""
-    if not any(compiled_code_folder(kernel_folder).glob(f"*{_LAST_TO_COMPILE[kernel_folder]}*.nbc")):
-        log.info("compiling the engine, which takes a minute or two on the first run only")
+def announce_compiling(kernel_folder: str = "dispatch") -> bool:
+    """Log that the engine is being compiled and return True, unless these kernels are already in the cache."""
+    if any(compiled_code_folder(kernel_folder).glob(f"*{_SLOWEST_KERNEL[kernel_folder]}*.nbc")):
+        return False
+    log.info("compiling the engine, which takes up to a minute on the first run only")
+    return True
 
 
 def _compile(function: _Function, **options: bool) -> _Function:
     dispatcher = numba.njit(**_OPTIONS, **options)(function)
     *_, folder, module = function.__module__.split(".")
     dispatcher._cache = KernelCache(compiled_code_folder(folder), f"{module}.{function.__qualname__}")
-
-    # By default, Numba compiles a callee again for every constant and every width of integer that it is passed.
-    resolve = dispatcher.get_call_template
-    dispatcher.get_call_template = lambda arguments, keywords: resolve(tuple(map(_widened, arguments)), keywords)
     return cast(_Function, dispatcher)
-
-
-def _widened(argument_type: Any) -> Any:
-    plain = numba.types.unliteral(argument_type)
-    return numba.types.int64 if isinstance(plain, numba.types.Integer) and plain != numba.types.uint64 else plain
