@@ -20,10 +20,9 @@ from benchmarks.store_costs import LEASE_SECONDS, cost
 from katafleet.storage import Batch, BatchShard, Holder, Jobs, JobSpec, Lane, announce_net, open_store, reconcile
 from katafleet.storage.records.origins import Origin
 from katafleet.worker.channels import CHANNELS
-from katafleet.worker.data import pack_shards
 from katafleet.worker.data.checks import row_game_hashes
 from katafleet.worker.lane.packing import batch_shard
-from tests.worker.games.fake_search import play_games, small_config
+from tests.worker.games.fake_search import play_games, shards_of, small_config
 
 NODES = 8
 KEPT_COMMITS = 500
@@ -41,7 +40,7 @@ def renamed(shard: BatchShard, arrays: dict[str, np.ndarray], number: int) -> Ba
 def fill(url: str, commits: int) -> int:
     """Makes a store with a finished run of this many commits. Returns the rows in each."""
     config, store = small_config(), open_store(url, create=True)
-    (shard,) = map(batch_shard, pack_shards(play_games(config, 1, seed=0), config))
+    (shard,) = map(batch_shard, shards_of(play_games(config, 1, seed=0), config))
     arrays = dict(np.load(io.BytesIO(shard.npz or b"")))
     spec = JobSpec(name="main", named_run=True, config_text=config.to_text(), rows=commits * shard.rows)
     job = Jobs(store).submit(spec)

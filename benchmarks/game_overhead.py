@@ -8,10 +8,9 @@ import time
 from itertools import pairwise
 
 from katafleet.configs import load_config
-from katafleet.worker.data import pack_shards
 from katafleet.worker.games import GameMaker
 from katafleet.worker.search.requests import Request, Result
-from tests.worker.games.fake_search import fake_result, finish
+from tests.worker.games.fake_search import fake_result, finish, shards_of
 
 GAMES = 8
 MOVES = 300
@@ -28,11 +27,11 @@ def main(source: str = "mi300x") -> None:
         results.append(fake_result(request))
         return results[-1]
 
-    maker = GameMaker(config, 0)
-    pack_shards([finish(maker.new(seed), respond=remember) for seed in range(GAMES)], config)  # which also compiles
+    maker = GameMaker(config)
+    shards_of([finish(maker.new(seed), respond=remember) for seed in range(GAMES)], config)  # which also compiles
 
     ready = iter(results)
-    maker = GameMaker(config, 0)
+    maker = GameMaker(config)
     marks = [time.process_time()]
     games, finished = [], []
     for seed in range(GAMES):
@@ -44,7 +43,7 @@ def main(source: str = "mi300x") -> None:
     for saved in saves:
         maker.restore(saved)
     marks.append(time.process_time())
-    shards = pack_shards(finished, config)
+    shards = shards_of(finished, config)
     marks.append(time.process_time())
 
     play, save, restore, pack = (1e6 * (end - start) for start, end in pairwise(marks))

@@ -9,6 +9,7 @@ here than in real play.
 import argparse
 import ctypes
 import dataclasses
+from functools import partial
 
 import numpy as np
 
@@ -51,6 +52,20 @@ class StandInDevice:
         pass
 
 
+def stand_in_choice(settings, latency_us):
+    device = f"a stand-in with a latency of {latency_us} us"
+    return dataclasses.replace(choose_backend("onnxruntime", settings), name="noise", device=device, on_gpu=True)
+
+
+def load_stand_in(name, net, config, choice, plan, programs=None, *, latency_us):
+    buckets = bucket_ladder(plan.max_batch, config.evaluator.nn_buckets, on_gpu=True)
+    spec = BackendSpec(
+        net, config.frame, config.full_frame, buckets, plan.slots, True, Precision.FP16, config.evaluator
+    )
+    evaluator = Evaluator(StandInDevice(spec, latency_us), spec, ())
+    return LoadedNet(name, evaluator, [NetTraits.of(net, config)], Origin(net=name))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--config", default="mi300x")
@@ -60,20 +75,9 @@ def main():
     parser.add_argument("--seconds", type=float, default=10)
     options = parser.parse_args()
     config = load_config(options.config, [*(MIDDLE_GAME if options.middle_game else ()), *options.set])
-    device = f"a stand-in with a latency of {options.latency_us} us"
-    choice = choose_backend("onnxruntime", config.evaluator)
-    choice = dataclasses.replace(choice, name="noise", device=device, on_gpu=True)
-
-    def stand_in(name, net, config, choice, plan):
-        buckets = bucket_ladder(plan.max_batch, config.evaluator.nn_buckets, on_gpu=True)
-        spec = BackendSpec(
-            net, config.frame, config.full_frame, buckets, plan.slots, True, Precision.FP16, config.evaluator
-        )
-        evaluator = Evaluator(StandInDevice(spec, options.latency_us), spec, ())
-        return LoadedNet(name, evaluator, [NetTraits.of(net, config)], Origin(net=name))
-
-    arms = [Arm(options.config, config, choice)]
-    print(format_report(run_benchmark(arms, random_net("tiny", 0), options.seconds, load=stand_in)))
+    arms = [Arm(options.config, config, stand_in_choice(config.evaluator, options.latency_us))]
+    load = partial(load_stand_in, latency_us=options.latency_us)
+    print(format_report(run_benchmark(arms, random_net("tiny", 0), options.seconds, load=load)))
 
 
 if __name__ == "__main__":

@@ -14,9 +14,8 @@ import time
 from pathlib import Path
 
 from katafleet.storage import Batch, Holder, Jobs, JobSpec, Lane, ProgressReader, Store, open_store
-from katafleet.worker.data import pack_shards
 from katafleet.worker.lane.packing import batch_shard
-from tests.worker.games.fake_search import play_games, small_config
+from tests.worker.games.fake_search import play_games, shards_of, small_config
 
 GAMES_PER_COMMIT = 5
 LEASE_SECONDS = 3600.0
@@ -52,7 +51,7 @@ def verify_and_sync(folder: Path, games: int) -> None:
     config = small_config()
     for wanted in (0, games, 10 * games):
         while lane.last.games < wanted:
-            shards = pack_shards(play_games(config, GAMES_PER_COMMIT, seed=lane.last.number), config)
+            shards = shards_of(play_games(config, GAMES_PER_COMMIT, seed=lane.last.number), config)
             lane.commit(Batch([lane.mint() for _ in range(GAMES_PER_COMMIT)], [*map(batch_shard, shards)]))
         verify, sync = cost("verify", store.url), cost("sync", store.url, folder / f"mirror-{wanted}")
         print(f"{lane.last.games:,} games, {lane.last.rows:,} rows: verify {verify}; sync {sync}", flush=True)

@@ -40,7 +40,7 @@ class Totals(Frozen):
 Phase = Literal["starting", "compiling", "playing", "waiting", "paused", "silent", "stopping", "stopped", "set-aside"]
 """What a worker is doing.
 
-`waiting`: no game is available. `paused`: the store is unreachable and the spool is full. `silent`: its last report is
+`waiting`: no game is available. `paused`: the spool is full, so play waits for commits. `silent`: its last report is
 too old to rely on. `set-aside`: it holds a quarantined device and does not play.
 """
 
@@ -68,6 +68,14 @@ class WorkerStatus(Frozen):
     """The fraction of time that the device had work, from 0 to 1."""
     host_busy: float = 0.0
     """The fraction of time that the engine threads were busy on average, from 0 to 1."""
+    games_share: float = 0.0
+    """The share of the live games that were with the games' threads or waiting for them, over the last half minute."""
+    search_share: float = 0.0
+    """The same for the search threads. The other games wait for the device."""
+    held_for_packing: float = 0.0
+    """The fraction of the last half minute's play that was lost to waiting for finished games to be packed."""
+    held_for_upload: float = 0.0
+    """The same for waiting for the store."""
     spool_games: int = 0
     """`spool_games` and `spool_rows` count the games that are finished but not yet committed."""
     spool_rows: int = 0

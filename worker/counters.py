@@ -24,10 +24,14 @@ class Counters:
     live_games: int = 0
     bad_saves: int = 0
     python_seconds: float = 0.0
-    """The part of `host_seconds` that was spent on the thread that runs the games' Python."""
+    """The part of `host_seconds` that was spent on the threads that run the games' Python."""
     rows_earned: float = 0.0
     """The training weight of the searches so far, in rows. `rows` counts them only as their games end."""
     open_nets: int = 0
+    seconds_at_games: float = 0.0
+    """The time that a live game has spent, on average, with the games' Python or waiting for it."""
+    seconds_at_search: float = 0.0
+    """The same for the search threads. The rest of a game's time is spent waiting for the device."""
 
     @property
     def batch_rows(self) -> int:

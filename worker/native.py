@@ -32,6 +32,7 @@ mutex_unlock = _libc("pthread_mutex_unlock", 1)
 condition_wait = _libc("pthread_cond_wait", 2)
 condition_signal = _libc("pthread_cond_signal", 1)
 condition_broadcast = _libc("pthread_cond_broadcast", 1)
+read_from_file = _libc("read", 3)
 write_to_file = _libc("write", 3)
 
 

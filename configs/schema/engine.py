@@ -14,3 +14,10 @@ class EngineConfig(Section):
     engine_threads: int | None = Field(
         None, ge=1, le=256, description="Threads that search in one worker. `auto` picks for the device and cores."
     )
+    game_processes: int | None = Field(
+        None,
+        ge=0,
+        le=64,
+        description="Processes that run the games' moves and build their rows. With 0, one thread of the worker does "
+        "that. `auto` uses them only where searches are too short for one thread to keep up.",
+    )

@@ -19,10 +19,18 @@ class FleetConfig(Section):
         60.0, ge=0.1, le=3600, description="A worker commits at least this often. A hard kill repeats this much play."
     )
     commit_rows: int = Field(
-        20_000, ge=1, le=10_000_000, description="A worker commits early once this many finished rows are waiting."
+        20_000,
+        ge=1,
+        le=10_000_000,
+        description="A worker commits early once this many finished rows are waiting, or 96 MiB of them "
+        "before compression.",
     )
     spool_megabytes: float = Field(
-        512.0, gt=0, le=65_536, description="Play pauses while more than this waits for a store that is out of reach."
+        512.0,
+        gt=0,
+        le=65_536,
+        description="Play pauses while more than this waits for a store that is out of reach. With a store that "
+        "answers, it pauses at two commits' worth.",
     )
     lane_timeout_seconds: float = Field(
         300.0, ge=1, le=86_400, description="Another worker may take over the games of one that is silent this long."

@@ -8,12 +8,16 @@ from typing import Literal
 
 from katafleet.coordinator.status import WorkerStatus
 
-Limit = Literal["device", "host", "upload"]
+Limit = Literal["device", "host", "games", "packing", "upload"]
+"""`host` stands for the search threads, `games` for those that run the games' Python, and `upload` for the store."""
 
 SLOW_PACE = 0.7
 """A worker is slow below this fraction of its peers' speed."""
 _STALLED = "it has made no evaluation for half a minute"
 _FULL_GPU = 0.85
+_HELD = 0.1
+"""Commits are the bottleneck once they cost this fraction of play."""
+_MOST_GAMES = 0.5
 _FEW_GAMES = 0.5
 """A worker with less than this fraction of its peers' games, as at a job's end, is short of work and is not slow."""
 
@@ -56,17 +60,16 @@ class Peers:
 
     def judge(self, worker: WorkerStatus) -> Verdict:
         """Return the worker's bottleneck, and how its speed compares with its peers'."""
-        if worker.phase == "paused":
-            return Verdict("upload", True, 0.0, f"play waits for the store: {worker.store_problem or 'a full spool'}")
+        held = worker.held_for_packing + worker.held_for_upload
+        if worker.phase == "paused" or (worker.phase in ("playing", "waiting") and held >= _HELD):
+            return _held_back(worker, 0.0 if worker.phase == "paused" else max(0.0, 1 - held))
         verdict = self._judge_speed(worker) if _is_under_way(worker) else Verdict()
         if worker.store_problem and not verdict.slow:
             return Verdict("upload", False, verdict.pace, f"uploads fail: {worker.store_problem}")
         return verdict
 
     def _judge_speed(self, worker: WorkerStatus) -> Verdict:
-        # On a CPU the net and the search share the same threads, so whichever takes more time is the bottleneck.
-        full = worker.host_busy if worker.gpu.startswith("cpu") else _FULL_GPU
-        limit: Limit = "device" if worker.device_busy >= full else "host"
+        limit = _slowest_stage(worker)
         if worker.stalled:
             return Verdict(limit, True, 0.0, _STALLED)
         typical = self._typical.get((worker.job, worker.device))
@@ -77,11 +80,32 @@ class Peers:
             return Verdict(limit, False, pace)
         if not pace:
             return Verdict(limit, True, pace, _STALLED)
+        if limit == "games":
+            return Verdict(limit, True, pace, f"{worker.games_share:.0%} of its games wait for the games' threads")
         # The pace is the fraction of time that the device has work, times its speed when busy. Blame the worse factor.
         fed = worker.device_busy / typical.device_busy if typical.device_busy else 1.0
         if fed and pace / fed < fed:
             return Verdict("device", True, pace, f"when busy, the device runs at {pace / fed:.0%} of its peers' speed")
         return Verdict("host", True, pace, f"the device waits for the host {1 - worker.device_busy:.0%} of the time")
+
+
+def _held_back(worker: WorkerStatus, pace: float) -> Verdict:
+    if worker.held_for_packing > worker.held_for_upload and not worker.store_problem:
+        return Verdict("packing", pace < SLOW_PACE, pace, "play waits while finished games are checked and compressed")
+    return Verdict(
+        "upload", pace < SLOW_PACE, pace, f"play waits for the store: {worker.store_problem or 'it is slow'}"
+    )
+
+
+def _slowest_stage(worker: WorkerStatus) -> Limit:
+    """Return the stage before which most games wait. A device that gets only small batches is busy, but has few."""
+    if worker.games_share > _MOST_GAMES:
+        return "games"
+    if worker.gpu.startswith("cpu"):  # the net and the search share the same threads
+        return "device" if worker.device_busy >= worker.host_busy else "host"
+    if worker.device_busy >= _FULL_GPU and worker.games_share + worker.search_share <= _MOST_GAMES:
+        return "device"
+    return "games" if worker.games_share > worker.search_share else "host"
 
 
 def _is_under_way(worker: WorkerStatus) -> bool:

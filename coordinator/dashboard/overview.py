@@ -283,7 +283,7 @@ def _node(node: NodeStatus, peers: Peers, now: float) -> NodeOverview:
         for worker in node.workers
     ]
     slow = sorted((worker for worker in workers if worker.slow), key=lambda worker: worker.pace or 0)
-    troubled = slow or [worker for worker in workers if worker.reason]
+    troubled = slow or [worker for worker in workers if worker.reason and worker.store_problem]
     limits = Counter(worker.limit for worker in troubled or workers if worker.limit)
     limit = limits.most_common(1)[0][0] if limits else None
     notes: list[tuple[Trouble, str]] = []

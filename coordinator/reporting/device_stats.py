@@ -2,12 +2,14 @@
 
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
+from typing import NamedTuple, Self
 
 from katafleet.common import clock
 from katafleet.coordinator.cluster import Report
 from katafleet.coordinator.status import Board, NodeFailure, Phase, Totals, WorkerStatus
 from katafleet.coordinator.workers.live_workers import LiveWorker, LiveWorkers
 from katafleet.coordinator.workers.machines import REMEMBER_SECONDS
+from katafleet.worker.lane.status import LaneStatus
 
 _RATE_SECONDS = 30.0
 _BOARDS_SHOWN = 6
@@ -35,6 +37,24 @@ def _totals(report: Report) -> Totals:
     )
 
 
+class _Progress(NamedTuple):
+    """The totals from which a worker's rates come. The last two are from `LaneStatus.seconds_held`."""
+
+    evals: float
+    moves: float
+    device_seconds: float
+    host_seconds: float
+    seconds_at_games: float
+    seconds_at_search: float
+    packing: float
+    upload: float
+
+    @classmethod
+    def of(cls, lane: LaneStatus) -> Self:
+        counted = (getattr(lane.counters, name) for name in cls._fields[:-2])
+        return cls._make([*counted, lane.seconds_held.get("packing", 0.0), lane.seconds_held.get("upload", 0.0)])
+
+
 @dataclass
 class _JobOnDevice:
     worker: LiveWorker
@@ -45,19 +65,20 @@ class _JobOnDevice:
     """The totals of the earlier workers of this job on this device."""
     restarts: int = 0
     left_at: float | None = None
-    history: deque[tuple[float, int, int, float, float]] = field(default_factory=deque)
-    """The current worker's recent samples: (time, evaluations, moves, device seconds, host seconds)."""
+    history: deque[tuple[float, _Progress]] = field(default_factory=deque)
+    """The current worker's recent samples, each with its time."""
 
-    def rates(self, own: Totals) -> list[float]:
-        """Add a sample, and return the recent evaluations, moves, device seconds and host seconds per second."""
-        sample = (clock.monotonic(), own.evals, own.moves, own.device_seconds, own.host_seconds)
-        if not own.evals:
+    def rates(self, lane: LaneStatus) -> _Progress:
+        """Add a sample, and return how much each of its fields has lately grown in a second."""
+        now, sample = clock.monotonic(), _Progress.of(lane)
+        if not sample.evals:
             self.history.clear()
-        self.history.append(sample)
-        while len(self.history) > 2 and sample[0] - self.history[0][0] > _RATE_SECONDS:
+        self.history.append((now, sample))
+        while len(self.history) > 2 and now - self.history[0][0] > _RATE_SECONDS:
             self.history.popleft()
-        seconds, *gains = (new - old for new, old in zip(sample, self.history[0], strict=True))
-        return [gain / seconds if seconds else 0.0 for gain in gains]
+        then, first = self.history[0]
+        gains = (new - old for new, old in zip(sample, first, strict=True))
+        return _Progress(*(gain / (now - then) if now > then else 0.0 for gain in gains))
 
     def vacate(self) -> None:
         self.left_at = clock.monotonic()
@@ -84,7 +105,7 @@ class DeviceStats:
         elif entry.worker is not worker:
             entry.worker, entry.earlier, entry.history = worker, entry.status.totals, deque()
         entry.left_at = None
-        evals_per_s, moves_per_s, device_busy, host_busy = entry.rates(own)
+        rates = entry.rates(lane)
         entry.status = WorkerStatus(
             job=job,
             gpu=report.gpu,
@@ -96,10 +117,14 @@ class DeviceStats:
             net_announced_at=lane.net_announced,
             live_games=worker.live_games,
             totals=entry.earlier + own if entry.earlier else own,
-            evals_per_s=evals_per_s,
-            moves_per_s=moves_per_s,
-            device_busy=min(1.0, device_busy / (1 if lane.on_gpu else max(1, lane.threads))),
-            host_busy=min(1.0, host_busy / max(1, lane.threads)),
+            evals_per_s=rates.evals,
+            moves_per_s=rates.moves,
+            device_busy=min(1.0, rates.device_seconds / (1 if lane.on_gpu else max(1, lane.threads))),
+            host_busy=min(1.0, rates.host_seconds / max(1, lane.threads)),
+            games_share=min(1.0, rates.seconds_at_games),
+            search_share=min(1.0, rates.seconds_at_search),
+            held_for_packing=min(1.0, rates.packing),
+            held_for_upload=min(1.0, rates.upload),
             spool_games=lane.spool_games,
             spool_rows=lane.spool_rows,
             store_problem=lane.store_error or "",

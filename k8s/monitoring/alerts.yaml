@@ -44,7 +44,7 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: "{{ $labels.node }} runs at {{ $value | humanizePercentage }} of its peers' speed."
-            description: The dashboard and katafleet_worker_limit say whether the device, the host or the upload limits it.
+            description: The dashboard and katafleet_worker_limit say what limits it.
 
         - alert: KatafleetUploadsFailing
           expr: sum by (namespace, node) (increase(katafleet_upload_errors_total[3m])) > 0

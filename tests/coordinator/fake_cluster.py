@@ -41,6 +41,7 @@ class FakeActor:
         if self.is_frozen or self.has_ended or self._is_parked:
             return 1.0
         if host := self.worker._host:
+            self.worker.poll_net()
             self.worker.supervise()
             host.play()
         if not self.worker.step_lane():

@@ -18,10 +18,11 @@ def moves_of(seed):
 
 @dataclass(frozen=True)
 class FakeGame:
-    record: SimpleNamespace
+    seed: int
     net: str
-    rows: int
+    row_count: int
     result: GameResult | None
+    stints = ()
 
 
 class FakeEngineHost:
@@ -49,8 +50,8 @@ class FakeEngineHost:
         ended = [ticket for ticket, made in self._live.items() if made >= moves_of(ticket.seed)]
         for ticket in ended:
             result = self._result(ticket.number) if self._bots else None
-            record, rows = SimpleNamespace(seed=ticket.seed), self._live.pop(ticket)
-            self._finished[ticket.number] = FakeGame(record, self.net.name, 0 if result else rows, result)
+            rows = self._live.pop(ticket)
+            self._finished[ticket.number] = FakeGame(ticket.seed, self.net.name, 0 if result else rows, result)
         totals = {"evals": counters.evals + 10 * moves, "moves": counters.moves + moves}
         self._counters = replace(counters, **totals, games=counters.games + len(ended), live_games=len(self._live))
 
@@ -84,12 +85,12 @@ class FakeEngineHost:
     recover = check
 
     def waiting(self):
-        return len(self._finished), sum(game.rows for game in self._finished.values())
+        return len(self._finished), sum(game.row_count for game in self._finished.values())
 
     def started_games(self):
         return len(self._live) + len(self._finished)
 
-    def checkpoint(self):
+    def checkpoint(self, size):
         finished, self._finished = self._finished, {}
         return Checkpoint(finished, {ticket.number: b"%d" % made for ticket, made in self._live.items()})
 
@@ -108,7 +109,7 @@ def pack_fake_batch(checkpoint, config, net):
     games, shards = checkpoint.finished.values(), []
     for name in sorted({game.net for game in games}):
         own = [game for game in games if game.net == name]
-        shard = ticket_shard([game.record.seed for game in own], name, config.revision)
-        shards.append(replace(shard, rows=sum(game.rows for game in own), npz=None if config.match else shard.npz))
+        shard = ticket_shard([game.seed for game in own], name, config.revision)
+        shards.append(replace(shard, rows=sum(game.row_count for game in own), npz=None if config.match else shard.npz))
     results = [game.result for game in games if game.result]
     return Batch(list(checkpoint.finished), shards, checkpoint.live, None if config.match else net, results=results), {}

@@ -7,12 +7,14 @@ import re
 import signal
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
 
 import katafleet as api
 from katafleet.common.paths import cache_dir
+from katafleet.coordinator.dashboard.overview import build_overview
 from katafleet.storage import last_commit
 from katafleet.storage.lanes.recovery import saved_games
 from tests.coordinator.clusters import Katafleet, descendants, is_running, wait_for, workers_under
@@ -53,7 +55,7 @@ def test_with_no_arguments_it_plays_a_random_net_on_a_private_ray_and_leaves_onl
 
 def test_sigterm_to_every_process_saves_the_games_and_the_same_command_finishes_them(tmp_path):
     store = tmp_path / "store"
-    command = ["run", "--store", store, "--games", 4, "--json", *set_flags(**SLOW)]
+    command = ["run", "--store", store, "--games", 4, "--json", *set_flags(**SLOW, gameProcesses=1)]
     with Katafleet(tmp_path, *command) as run:
         observer, job = wait_for_saved_games(store)
         processes = descendants(run.process.pid)
@@ -242,3 +244,29 @@ def test_selfplay_serves_katagos_loop_from_no_net_to_newer_ones(tmp_path):
             assert re.fullmatch(r"[0-9A-F]{16}\.npz", path.name)
             assert np.load(path)["globalTargetsNC"].shape[1] == 80
     verified(output)
+
+
+_SLOW_PACKING = """
+import threading, katafleet.__main__
+from katafleet.worker.lane import packing
+packing.pack_shards = lambda games, config: threading.Event().wait() if games else []
+katafleet.__main__.main()
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "flags", [["--rows", 10**9, "--set", "spoolMegabytes=0.05"], ["--games", 10**6]], ids=["full spool", "no tickets"]
+)
+def test_slow_packing_holds_play_back_and_is_named_as_the_limit(tmp_path, flags):
+    store = tmp_path / "store"
+    with Katafleet(tmp_path, "run", "--no-ray", "--store", store, *set_flags(), *flags, python=["-c", _SLOW_PACKING]):
+
+        def held_worker():
+            workers = [it for node in build_overview(fleet.status(), time.time()).nodes for it in node.workers]
+            return next((it for it in workers if it.limit == "packing" and it.phase in ("paused", "waiting")), None)
+
+        fleet = Observer(store)
+        worker = wait_for(held_worker, "play to stop")
+    assert worker.spool_games == worker.totals.games > worker.totals.committed_games == 0
+    assert "checked and compressed" in worker.reason

@@ -4,8 +4,8 @@ from dataclasses import replace
 from functools import cache
 
 from katafleet.storage import Batch, Holder, Jobs, JobSpec, Lane
-from katafleet.worker.data import pack_shards
 from katafleet.worker.lane.packing import batch_shard
+from tests.worker.games import fake_search
 from tests.worker.games.fake_search import play_games, small_config
 
 CONFIG = small_config()
@@ -19,7 +19,7 @@ def shards_of(seed):
 
 def played(config, games, seed):
     """They have no origins, as in format 1, so they count as the work of whichever node commits them."""
-    return [replace(shard, origins=()) for shard in pack_shards(play_games(config, games, seed), config)]
+    return [replace(shard, origins=()) for shard in fake_search.shards_of(play_games(config, games, seed), config)]
 
 
 def new_lane(store, name=None):

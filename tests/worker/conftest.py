@@ -13,7 +13,7 @@ class Hold:
 
     def at(self, *, moves=0, games=0):
         """Freeze each engine once it has made this many moves and has this many live games. It can still be stopped."""
-        self.applies = lambda loop: loop.moves >= moves and len(loop._games) >= games
+        self.applies = lambda loop: loop.totals().moves >= moves and len(loop._running) >= games
 
     def release(self):
         self.applies = lambda loop: False

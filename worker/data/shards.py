@@ -1,8 +1,9 @@
-"""Packs finished games into the files that KataGo's shuffler reads."""
+"""Packs encoded games into the files that KataGo's shuffler reads."""
 
 import io
 import zipfile
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,9 +12,11 @@ from katafleet.common.errors import KatafleetError
 from katafleet.configs import Config
 from katafleet.storage.records.origins import Origin
 from katafleet.worker.data.checks import check_rows
-from katafleet.worker.data.rows import Arrays, build_rows
-from katafleet.worker.data.sgf import match_sgf, to_sgf_line
-from katafleet.worker.games import FinishedGame, FinishedMatchGame
+from katafleet.worker.data.encoding import EncodedGame
+from katafleet.worker.data.rows import Arrays
+
+PACKING_THREADS = 4
+"""Files are checked and compressed side by side, since NumPy and zlib release the GIL."""
 
 
 @dataclass(frozen=True)
@@ -37,30 +40,25 @@ class Shard:
         return len(self.game_hashes)
 
 
-def pack_shards(games: Sequence[FinishedGame], config: Config) -> list[Shard]:
-    """Pack selfplay games into shards. Raises `KatafleetError` if any rows fail their checks.
+def pack_shards(games: Sequence[EncodedGame], config: Config) -> list[Shard]:
+    """Pack games into shards. Raises `KatafleetError` if any rows fail their checks.
 
     Games of different origins are kept apart, so that a retraction removes only the bad ones. A shard exceeds
     `maxRowsPerTrainFile` only if a single game does.
     """
-    alike: dict[tuple[tuple[Origin, ...], int], list[FinishedGame]] = {}
+    alike: dict[tuple[tuple[Origin, ...], int], list[EncodedGame]] = {}
     for game in games:
-        alike.setdefault((game.record.origins, game.record.config_revision), []).append(game)
-    return [
-        _pack(group, config.output.data_board_len)
-        for together in alike.values()
-        for group in _groups(together, config.output.max_rows_per_train_file)
-    ]
+        alike.setdefault((game.origins, game.config_revision), []).append(game)
+    groups = [group for it in alike.values() for group in _groups(it, config.output.max_rows_per_train_file)]
+    files = [_joined_rows(group) for group in groups]
+    with ThreadPoolExecutor(PACKING_THREADS, "packing") as pool:
+        zipped = pool.map(lambda arrays: _zipped(arrays) if arrays else None, files)
+        checked = pool.map(lambda arrays: check_rows(arrays) if arrays else [], files)
+        return list(map(_shard, groups, zipped, checked))
 
 
-def pack_match(games: Sequence[FinishedMatchGame], config: Config) -> list[Shard]:
-    """Pack match games into one shard, if there are any. It has SGF records, but no rows and no net name."""
-    sgfs = "".join(match_sgf(game, config) for game in games).encode()
-    return [Shard("", None, sgfs, 0, tuple(game.game_hash for game in games))] if games else []
-
-
-def _groups(games: list[FinishedGame], max_rows: int) -> Iterator[list[FinishedGame]]:
-    group: list[FinishedGame] = []
+def _groups(games: list[EncodedGame], max_rows: int) -> Iterator[list[EncodedGame]]:
+    group: list[EncodedGame] = []
     rows = 0
     for game in games:
         if rows and game.row_count and rows + game.row_count > max_rows:
@@ -71,25 +69,26 @@ def _groups(games: list[FinishedGame], max_rows: int) -> Iterator[list[FinishedG
     yield group
 
 
-def _pack(games: list[FinishedGame], frame: int) -> Shard:
+def _joined_rows(games: list[EncodedGame]) -> Arrays | None:
+    parts = [game.rows for game in games if game.rows]
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]} if parts else None
+
+
+def _shard(games: list[EncodedGame], npz: bytes | None, problems: list[str]) -> Shard:
     net_name = games[0].net_name
-    npz = None
-    if parts := [build_rows(game, frame) for game in games if game.row_count]:
-        arrays = {name: np.concatenate([part.pop(name) for part in parts]) for name in list(parts[0])}
-        if problems := check_rows(arrays):
-            raise KatafleetError(
-                f"Rows played by the net {net_name} failed their checks and were not written: {'; '.join(problems)}. "
-                "Check the net with `katafleet model info`; if it is sound, this is a fault in katafleet."
-            )
-        npz = _zipped(arrays)
+    if problems:
+        raise KatafleetError(
+            f"Rows played by the net {net_name} failed their checks and were not written: {'; '.join(problems)}. "
+            "Check the net with `katafleet model info`; if it is sound, this is a fault in katafleet."
+        )
     return Shard(
         net_name=net_name,
         npz=npz,
-        sgfs="".join(map(to_sgf_line, games)).encode(),
+        sgfs=b"".join(game.sgf for game in games),
         rows=sum(game.row_count for game in games),
         game_hashes=tuple(game.game_hash for game in games),
-        config_revision=games[0].record.config_revision,
-        origins=games[0].record.origins,
+        config_revision=games[0].config_revision,
+        origins=games[0].origins,
     )
 
 

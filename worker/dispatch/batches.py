@@ -174,3 +174,12 @@ def copy_samples(traffic: Traffic, net: NetTables, target: NetBuffers) -> int:
         batches += net.batches[bucket]
     unlock(traffic.hubs[0])
     return batches
+
+
+@kernel
+def copy_counts(traffic: Traffic, net: NetTables, target: NDArray[np.int64]) -> None:
+    """Copy the net's counts of evaluations and of batches to `target` [2, K], as they are at one instant."""
+    lock(traffic.hubs[0])
+    for bucket in range(len(net.batches)):
+        target[0, bucket], target[1, bucket] = net.evals[bucket], net.batches[bucket]
+    unlock(traffic.hubs[0])

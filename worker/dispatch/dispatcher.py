@@ -13,8 +13,9 @@ import numpy as np
 from katafleet.nn import Evaluator
 from katafleet.nn.frames import MAX_FRAMES
 from katafleet.worker.dispatch import records as r
+from katafleet.worker.dispatch.links import MAX_RESULTS_PER_RECEIVE, Link
 from katafleet.worker.dispatch.net_batches import NetBatches
-from katafleet.worker.dispatch.queues import exchange, wake_all
+from katafleet.worker.dispatch.queues import exchange, run_intake, wake_all
 from katafleet.worker.dispatch.searching import run_searches
 from katafleet.worker.kernel_records import aligned_zeros
 from katafleet.worker.native import initialise
@@ -24,11 +25,6 @@ from katafleet.worker.search.requests import Request, Result
 
 MAX_NETS = 32_768
 """The maximum number of nets at once. It is this large because every game may be on a different net."""
-MAX_RESULTS_PER_RECEIVE = 8
-"""The maximum number of results per `receive`.
-
-Those games' next requests are submitted together, so more would delay the first.
-"""
 MAX_TURNS_WITHOUT_BATCH = 64
 """Without threads, a batch is forced after this many results per game.
 
@@ -36,7 +32,7 @@ Games on tiny boards can run on the cache alone, and would otherwise starve the 
 """
 
 
-class Dispatcher:
+class Dispatcher(Link):
     """Passes games with requests to their search threads, and batches their evaluations for the nets.
 
     Only one thread may call `send` and `receive`. Until `start_threads`, that thread also does all the work, in a
@@ -44,6 +40,7 @@ class Dispatcher:
     """
 
     def __init__(self, forest: Forest, *, slots: int, max_batch: int) -> None:
+        super().__init__(forest)
         self._forest = forest
         self._first_net = r.FIRST_THREAD + forest.threads
         queues = aligned_zeros((self._first_net + MAX_NETS * MAX_FRAMES,), r.Queue.dtype)
@@ -54,8 +51,8 @@ class Dispatcher:
         hub["threads"], hub["slots"], hub["max_batch"] = forest.threads, slots, max_batch
         hub["queues_in_use"], hub["results_pipe"] = self._first_net, NONE
 
-        self._requests = np.zeros((forest.games, 3), np.int64)
-        self._request_count = self._results_since_batch = 0
+        self._traffic.entries["game"][:, 0] = range(forest.games)
+        self._results_since_batch = 0
         self._results = np.zeros(MAX_RESULTS_PER_RECEIVE, np.int64)
         self._lock = threading.Lock()
         self._nets: dict[int, NetBatches] = {}
@@ -104,6 +101,11 @@ class Dispatcher:
                 if not self._traffic.queues["closed"][net.queue]:
                     self._start_batch_threads(net)
 
+    def serve(self, request_pipe: int, reply_pipe: int) -> None:
+        """Start a thread for the requests of another process's `PipeLink`. That process must end before `stop`."""
+        work = partial(run_intake, self._traffic, np.empty_like(self._requests), request_pipe, reply_pipe)
+        self._start_thread(r.RESULTS, "engine-intake", work)
+
     def _start_batch_threads(self, net: NetBatches) -> None:
         for number in range(len(net.evaluator.slots)):
             self._start_thread(net.queue, f"engine-batches-{number}", partial(net.run, number, True))
@@ -145,21 +147,8 @@ class Dispatcher:
             if self._pipe:
                 wake_all(self._traffic)
 
-    def send(self, game: int, net: NetBatches) -> None:
-        """Queue a game after `Forest.start`, to be evaluated by `net`. The next `receive` submits it."""
-        if net.lacks_optimism and self._forest.needs_optimism(game):
-            raise ValueError("a search with policy optimism needs an evaluator that was opened with optimistic=True")
-        self._requests[self._request_count, 0] = game
-        self._requests[self._request_count, 1] = net.queue
-        self._requests[self._request_count, 2] = net.frame_of_side[self._forest.longer_side(game)]
-        self._request_count += 1
-
     def receive(self, max_seconds: float) -> list[int]:
-        """Submit the games that were sent, and return some games whose results are ready.
-
-        If none is ready, it waits for up to `max_seconds` or, without threads, runs a batch. It may then return no
-        game.
-        """
+        """Without threads, it runs a batch instead of waiting."""
         games = self._exchange()
         if self._pipe is None:
             return games or self._work_without_threads(max_seconds)
@@ -174,10 +163,14 @@ class Dispatcher:
         self._results_since_batch += len(games)
         return games
 
-    def _work_without_threads(self, max_seconds: float) -> list[int]:
-        """Do one round of the search and batch threads' work on the calling thread."""
+    def search_here(self) -> None:
+        """Do on the calling thread what the search threads would, until their queues are empty."""
         for thread in range(self._forest.threads):
             run_searches(self._traffic, self._forest.memory, thread, False)
+
+    def _work_without_threads(self, max_seconds: float) -> list[int]:
+        """Do one round of the search and batch threads' work on the calling thread."""
+        self.search_here()
         games = self._exchange()
         if not games or self._results_since_batch > MAX_TURNS_WITHOUT_BATCH * self._forest.games:
             self._results_since_batch = 0
@@ -189,6 +182,10 @@ class Dispatcher:
             if not (games or nets):
                 time.sleep(max_seconds)
         return games
+
+    def queued_games(self) -> tuple[int, int]:
+        """Return how many games have a request, and how many of those are with the search threads."""
+        return int(self._hub["requests"]), int(self._hub["searching"])
 
     @property
     def search_seconds(self) -> float:
@@ -214,7 +211,7 @@ def run_requests(forest: Forest, evaluator: Evaluator, net: NetTraits, requests:
         modes = request.position.area_modes
         own = net if modes == net.area_modes else dataclasses.replace(net, **modes._asdict())
         forest.start(game, request, own)
-        dispatcher.send(game, batches)
+        dispatcher.send(game, batches.route)
     waiting = len(requests)
     while waiting:
         waiting -= len(dispatcher.receive(0))

@@ -11,7 +11,8 @@ from katafleet.nn.batch import Outputs
 from katafleet.nn.buckets import pad, rows_worth_sending
 from katafleet.nn.native import CALL_ARGUMENTS
 from katafleet.worker.dispatch import records as r
-from katafleet.worker.dispatch.batches import copy_samples, run_batches
+from katafleet.worker.dispatch.batches import copy_counts, copy_samples, run_batches
+from katafleet.worker.dispatch.links import Route
 from katafleet.worker.search.forest import Forest
 from katafleet.worker.search.records import NetBuffers
 
@@ -24,10 +25,11 @@ class NetBatches:
     def __init__(self, evaluator: Evaluator, queue: int, traffic: r.Traffic, forest: Forest) -> None:
         self.evaluator, self.queue = evaluator, queue
         self._traffic, self._forest = traffic, forest
-        self.lacks_optimism = not evaluator.optimistic and any(bot.uses_optimism for bot in forest.bots)
-        """Whether some of the forest's bots cannot search with this evaluator."""
-        self.frame_of_side = [bisect_left(evaluator.frames, side) for side in range(forest.frame + 1)]
-        """The index of the frame for a board, by its longer side."""
+        self.route = Route(
+            queue,
+            frame_of_side=[bisect_left(evaluator.frames, side) for side in range(forest.frame + 1)],
+            lacks_optimism=not evaluator.optimistic and any(bot.uses_optimism for bot in forest.bots),
+        )
         buckets = evaluator.buckets
         counts = range(buckets[-1] + 1)
         self._tables = r.NetTables(
@@ -65,13 +67,12 @@ class NetBatches:
             else:
                 slot.require_finite(rows)
 
-    def evals(self) -> Counter[int]:
-        """Return the number of rows evaluated so far, by bucket size."""
-        return +Counter(dict(zip(self.evaluator.buckets, self._tables.evals.tolist(), strict=True)))
-
-    def batches(self) -> Counter[int]:
-        """Return the number of batches run so far, by bucket size."""
-        return +Counter(dict(zip(self.evaluator.buckets, self._tables.batches.tolist(), strict=True)))
+    def evals_and_batches(self) -> tuple[Counter[int], Counter[int]]:
+        """Return the number of rows evaluated so far and the number of batches, each by bucket size."""
+        counts = np.empty((2, len(self.evaluator.buckets)), np.int64)
+        copy_counts(self._traffic, self._tables, counts)
+        evals, batches = (+Counter(dict(zip(self.evaluator.buckets, row, strict=True))) for row in counts.tolist())
+        return evals, batches
 
     def take_sample(self) -> Sample | None:
         """Return one row from each of the latest batches, newest last, or None if no batch ran since the last call."""

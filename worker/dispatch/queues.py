@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from katafleet.nn.frames import MAX_FRAMES
-from katafleet.worker.dispatch.records import FIRST_THREAD, RESULTS, Hub, Queue, QueueEntry, Traffic
-from katafleet.worker.jit import inner, kernel
+from katafleet.worker.dispatch.records import FIRST_THREAD, REQUEST_WORDS, RESULTS, Hub, Queue, QueueEntry, Traffic
+from katafleet.worker.jit import inner, kernel, long_kernel
 from katafleet.worker.kernel_records import RecordArray
 from katafleet.worker.native import (
     address_of,
@@ -15,6 +15,7 @@ from katafleet.worker.native import (
     mutex_lock,
     mutex_try_lock,
     mutex_unlock,
+    read_from_file,
 )
 from katafleet.worker.search.records import NONE
 
@@ -146,20 +147,38 @@ def net_to_wake(traffic: Traffic) -> int:
     return index
 
 
+@inner
+def _submit(traffic: Traffic, requests: NDArray[np.int64], count: int, reply_pipe: int) -> None:
+    for i in range(count):
+        entry = traffic.entries[int(requests[i, 0])]
+        entry.net_queue, entry.frame, entry.reply_pipe = requests[i, 1], requests[i, 2], reply_pipe
+        send_to_search(traffic, requests[i, 0])
+    traffic.hubs[0].requests += count
+
+
+@long_kernel
+def run_intake(traffic: Traffic, requests: NDArray[np.int64], request_pipe: int, reply_pipe: int) -> None:
+    """Submit the requests that another process writes to a pipe, until it closes the pipe. `requests` is a buffer."""
+    while True:
+        size = read_from_file(request_pipe, address_of(requests), requests.nbytes)
+        if size == 0:
+            return
+        if size > 0:  # a read fails only if a signal interrupts it
+            lock(traffic.hubs[0])
+            _submit(traffic, requests, size // (REQUEST_WORDS * requests.itemsize), reply_pipe)
+            unlock(traffic.hubs[0])
+            wake_search_threads(traffic)
+
+
 @kernel
 def exchange(traffic: Traffic, requests: NDArray[np.int64], count: int, results: NDArray[np.int64]) -> int:
-    """Submit the first `count` of `requests` [games, 3], and move finished games to `results`. Returns their number.
+    """Submit the first `count` of `requests` [games, REQUEST_WORDS], and move finished games to `results`.
 
-    Each request is a game, its net's first queue and the index of its frame. If no game is finished, the next result
-    writes a byte to the pipe.
+    Returns their number. If no game is finished, the next result writes a byte to `Hub.results_pipe`.
     """
     hub, queue = traffic.hubs[0], traffic.queues[RESULTS]
     lock(hub)
-    for i in range(count):
-        entry = traffic.entries[int(requests[i, 0])]
-        entry.net_queue, entry.frame = requests[i, 1], requests[i, 2]
-        send_to_search(traffic, requests[i, 0])
-    hub.requests += count
+    _submit(traffic, requests, count, NONE)
     taken = min(queue.length, len(results))
     for i in range(taken):
         results[i] = pop(queue, traffic.entries)

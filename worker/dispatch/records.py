@@ -1,7 +1,7 @@
 """The queues in which games wait, and the dispatcher's counters. One mutex guards all of them.
 
 A game with a request is in one of five places: in its search thread's queue, being searched, in a net's queue, in a
-batch, or in the queue of results. It passes through the first four once for each evaluation.
+batch, or among the results. It passes through the first four once for each evaluation.
 """
 
 from typing import Annotated, NamedTuple
@@ -17,6 +17,9 @@ from katafleet.worker.search.records import NetBuffers
 # one for each frame, and is known by the first. Its batch threads all sleep on that one.
 RESULTS = 0
 FIRST_THREAD = 1
+
+REQUEST_WORDS = 3
+"""A request is submitted as three int64: the game, its net's first queue and the index of its frame."""
 
 
 class Hub(KernelRecord):
@@ -87,6 +90,10 @@ class QueueEntry(KernelRecord):
     """The index of the smallest of that net's frames that holds the game's board."""
     asked_at: Int64
     """The value of `Hub.rows_sent` when the game joined one of that net's queues."""
+    reply_pipe: Int32
+    """The file descriptor to which `game` is written once its result is ready, or NONE for the queue of results."""
+    game: Annotated[NDArray[np.int32], 1]
+    """The game's own index."""
 
 
 class Traffic(NamedTuple):

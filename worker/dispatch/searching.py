@@ -24,8 +24,9 @@ def _next_game(traffic: Traffic, own: Queue, wait: bool) -> int:
 
 @inner
 def _hand_over(traffic: Traffic, own: Queue, game: int, needs_evaluation: bool) -> int:
-    """Put a game in its net's queue or in the queue of results. Returns the next game to search, or NONE."""
-    hub, results = traffic.hubs[0], traffic.queues[RESULTS]
+    """Put a game in its net's queue, or report its result. Returns the next game to search, or NONE."""
+    hub, results, entry = traffic.hubs[0], traffic.queues[RESULTS], traffic.entries[game]
+    reply_pipe = NONE if needs_evaluation else entry.reply_pipe
     python_sleeps = False
     lock(hub)
     hub.searching -= 1
@@ -33,12 +34,15 @@ def _hand_over(traffic: Traffic, own: Queue, game: int, needs_evaluation: bool) 
         send_to_net(traffic, game)
     else:
         hub.requests -= 1
-        push(results, traffic.entries, game)
-        python_sleeps, results.sleepers = results.sleepers > 0, 0
+        if reply_pipe == NONE:
+            push(results, traffic.entries, game)
+            python_sleeps, results.sleepers = results.sleepers > 0, 0
     net = net_to_wake(traffic)
     following = pop(own, traffic.entries) if own.length > 0 and not hub.stopping else NONE
     unlock(hub)
     wake(traffic, net)
+    if reply_pipe != NONE:
+        write_to_file(reply_pipe, address_of(entry.game), entry.game.nbytes)
     if python_sleeps and hub.results_pipe != NONE:
         write_to_file(hub.results_pipe, address_of(traffic.entries), 1)  # any byte will do
     return following

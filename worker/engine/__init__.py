@@ -3,13 +3,12 @@
 from katafleet.worker.engine.engine import Engine
 from katafleet.worker.engine.loaded_net import LoadedNet, load_net
 from katafleet.worker.engine.plan import EnginePlan, plan_engine
-from katafleet.worker.engine.tickets import Checkpoint, Finished, Ticket
+from katafleet.worker.engine.tickets import Checkpoint, Ticket
 
 __all__ = [
     "Checkpoint",
     "Engine",
     "EnginePlan",
-    "Finished",
     "LoadedNet",
     "Ticket",
     "load_net",

@@ -121,6 +121,8 @@ class _Runner:
         evals, rates = self._total("evals"), self._rates("evals")
         visits = max(1.0, self._total("visits"))
         boards = self.engine.boards(self._plan.games)
+        cpu_seconds = sum(end.cpu_seconds - start.cpu_seconds for start, end in self._windows)
+        cpu_seconds += self._total("python_seconds") if self._plan.game_processes else 0
         sizes = Counter(f"{board.width}x{board.height}" for board in boards)
         return {
             "label": self._arm.label,
@@ -136,8 +138,8 @@ class _Runner:
             "buckets": self._buckets(),
             "device_busy": self._total("device_seconds") / seconds,
             "host_us_per_eval": 1e6 * self._total("host_seconds") / evals,
-            "python_busy": self._total("python_seconds") / seconds,
-            "cpu_cores": sum(end.cpu_seconds - start.cpu_seconds for start, end in self._windows) / seconds,
+            "python_busy": self._total("python_seconds") / seconds / max(1, self._plan.game_processes),
+            "cpu_cores": cpu_seconds / seconds,
             "peak_rss_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
             "seconds": seconds,
             "net": self._net.name,
@@ -147,6 +149,7 @@ class _Runner:
             "eight_bits": self._rounding and asdict(self._rounding),
             "games_in_flight": self._plan.games,
             "engine_threads": self._plan.threads,
+            "game_processes": self._plan.game_processes,
             "batches_in_flight": self._plan.slots,
             "max_batch": self._plan.max_batch,
             "frames": list(self._frames),
@@ -202,6 +205,7 @@ def format_report(report: Json) -> str:
         enough = math.ceil(FULL_SEARCHES_FOR_ROWS * arm["seconds_per_full_search"])
         caveat = f" (rough: these count as searches end, which takes --seconds {enough})" * (arm["seconds"] < enough)
         layers = f", in {it['layers']} of {it['possible_layers']} layers" if (it := arm["eight_bits"]) else ""
+        processes = f" and {count} game processes" if (count := arm["game_processes"]) else ""
         lines += [
             f"{arm['label']}: {arm['net']} with {arm['backend']} on {arm['device']}",
             f"  precision   {arm['precision']}{layers}",
@@ -212,7 +216,7 @@ def format_report(report: Json) -> str:
             f"  device      {arm['device_busy']:.0%} busy",
             f"  host        {arm['host_us_per_eval']:.1f} us per evaluation, {arm['cpu_cores']:.1f} cores in all; "
             f"the games' Python is {arm['python_busy']:.0%} busy",
-            f"  games       {arm['games_in_flight']} on {arm['engine_threads']} threads, at move "
+            f"  games       {arm['games_in_flight']} on {arm['engine_threads']} threads{processes}, at move "
             f"{arm['mean_move_number']:.0f} on average",
             f"  boards      {sizes}",
             f"  frames      {', '.join(map(str, arm['frames']))}",

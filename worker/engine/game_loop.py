@@ -1,17 +1,34 @@
-"""The loop of the one thread that runs the games' coroutines: it sends each its result and submits its next request."""
+"""The loop of a thread that runs games' coroutines: it sends each its result and submits its next request."""
 
-import heapq
 import time
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 
-from katafleet.storage.records.origins import Origin, Stint
-from katafleet.worker.dispatch.dispatcher import Dispatcher
-from katafleet.worker.engine.live_games import LiveGames
-from katafleet.worker.engine.open_nets import OpenNet, OpenNets
-from katafleet.worker.engine.tickets import Finished
-from katafleet.worker.games import Game, MatchGame
-from katafleet.worker.search.forest import Forest, NetTraits
+from katafleet.storage.records.origins import Stint
+from katafleet.worker.counters import BoardView
+from katafleet.worker.data.encoding import encode_game
+from katafleet.worker.dispatch.links import Link, Route
+from katafleet.worker.engine.messages import (
+    Begin,
+    Ended,
+    Event,
+    LoopSetup,
+    LoopTotals,
+    NetReleased,
+    Order,
+    SaveRefused,
+    UseNet,
+)
+from katafleet.worker.games import (
+    BadSave,
+    FinishedGame,
+    FinishedMatchGame,
+    Game,
+    GameMaker,
+    MatchGame,
+    MatchGameMaker,
+)
+from katafleet.worker.search.forest import ForestClient, NetTraits
 from katafleet.worker.search.requests import Request, Result
 
 IDLE_SECONDS = 0.02
@@ -19,62 +36,99 @@ IDLE_SECONDS = 0.02
 
 
 @dataclass(eq=False, slots=True)
+class _Net:
+    route: Route
+    traits: Sequence[NetTraits]
+    stint: Stint
+    users: int = 1
+    """One for each game that uses the net, and one while it is the newest."""
+
+
+@dataclass(eq=False, slots=True)
 class _Running:
     ticket: int
     game: Game | MatchGame
-    net: OpenNet | None
+    net: _Net | None
     """The net that a selfplay game uses. None in a match, where each request names its bot."""
-    coroutine: Generator[Request, Result, Finished]
+    coroutine: Generator[Request, Result, FinishedGame | FinishedMatchGame]
     selfplay_bot: int
+    """In selfplay the forest has a bot for each config revision."""
 
 
 class GameLoop:
-    """Keeps a game running at every game index of a forest, for as long as there are tickets."""
+    """Plays the games that it is told to begin, and reports their ends through `notify`. It implements `Loops`."""
 
-    def __init__(
-        self,
-        forest: Forest,
-        dispatcher: Dispatcher,
-        games: LiveGames,
-        nets: OpenNets,
-        revisions: Sequence[int],
-        bot_traits: Sequence[NetTraits],
-        stint_of: Callable[[Origin], Stint],
-    ) -> None:
-        """In selfplay the forest has a bot for each of `revisions`. In a match its bots have `bot_traits`."""
-        self.moves = 0
-        self.rows_earned = 0.0
-        self.cpu_seconds = 0.0
-        self._forest, self._dispatcher, self._games, self._nets = forest, dispatcher, games, nets
-        self._revisions, self._bot_traits = revisions, bot_traits
-        self._stint_of = stint_of
+    def __init__(self, setup: LoopSetup, forest: ForestClient, link: Link, notify: Callable[[Event], None]) -> None:
+        self._config = config = setup.config
+        self._forest, self._link, self._notify = forest, link, notify
+        self._match_bots, self._revisions = setup.match_bots, [it.revision for it in config.revisions]
+        self._maker: GameMaker | MatchGameMaker
+        if config.match is None:
+            self._maker = GameMaker(config, setup.starts)
+        else:
+            modes = [traits.area_modes for _, traits in setup.match_bots]
+            self._maker = MatchGameMaker(config, setup.pairing_seed, modes, setup.starts)
+        self._newest: _Net | None = None
         self._running: dict[int, _Running] = {}
-        self._ready: list[int] = []
-        self._free = list(range(forest.games))
-        """A heap of the unused game indices. The lowest ones are spread evenly over the search threads."""
+        """The live games by their index in the forest, oldest first."""
+        self._in_set_up: set[int] = set()
+        self._moves, self._rows_earned, self._cpu_seconds = 0, 0.0, 0.0
+
+    def obey(self, order: Order) -> None:
+        began = time.thread_time()
+        if isinstance(order, Begin):
+            self._begin(order)
+        else:
+            self._use_net(order)
+        self._cpu_seconds += time.thread_time() - began
 
     def play_round(self) -> None:
-        """Advance the games whose results are ready, start new games at free indices, and wait for more results."""
-        began = time.thread_time()
-        for index in self._ready:
-            self._advance(index, self._forest.result(index))
-        self._start_games()
-        self.cpu_seconds += time.thread_time() - began
-        self._ready = self._dispatcher.receive(IDLE_SECONDS)
+        """Submit the waiting requests, wait for some results, and advance those games."""
+        if ready := self._link.receive(IDLE_SECONDS):
+            began = time.thread_time()
+            for index in ready:
+                self._advance(index, self._forest.result(index))
+            self._cpu_seconds += time.thread_time() - began
 
-    def _start_games(self) -> None:
-        while self._free and (begun := self._games.begin()):
-            ticket, game = begun
-            index = heapq.heappop(self._free)
-            bot = self._revisions.index(game.config.revision) if isinstance(game, Game) else 0
-            net = self._use_newest_net(game, bot) if isinstance(game, Game) else None
-            self._running[index] = _Running(ticket, game, net, game.play(), bot)
-            self._advance(index, None)
+    def _use_net(self, order: UseNet) -> None:
+        before = self._newest
+        if before and before.route.queue == order.route.queue:
+            before.stint = order.stint
+        else:
+            self._newest = _Net(order.route, order.traits, order.stint)
+            self._release(before)
 
-    def _use_newest_net(self, game: Game, bot: int) -> OpenNet:
-        net = self._nets.use_newest()
-        game.use_net(self._stint_of(net.loaded.origin), net.loaded.traits[bot].area_modes)
+    def _begin(self, order: Begin) -> None:
+        game = self._make(order)
+        bot = self._revisions.index(game.config.revision) if isinstance(game, Game) else 0
+        net = self._join_newest_net(game, bot) if isinstance(game, Game) else None
+        self._running[order.index] = _Running(order.ticket.number, game, net, game.play(), bot)
+        self._in_set_up.add(order.index)
+        self._advance(order.index, None)
+
+    def _make(self, order: Begin) -> Game | MatchGame:
+        ticket = order.ticket
+        if ticket.saved is not None:
+            try:
+                return self._maker.restore(ticket.saved)
+            except BadSave as error:
+                self._notify(SaveRefused(ticket.number, str(error)))
+        if isinstance(self._maker, MatchGameMaker):
+            return self._maker.new(ticket.seed, ticket.number)
+        return self._maker.new(ticket.seed, order.fork)
+
+    def _join_newest_net(self, game: Game, bot: int) -> _Net:
+        net = self._newest
+        assert net is not None, "a UseNet must come before the first Begin"
+        net.users += 1
+        game.use_net(net.stint, net.traits[bot].area_modes)
         return net
+
+    def _release(self, net: _Net | None) -> None:
+        if net is not None:
+            net.users -= 1
+            if net.users == 0:
+                self._notify(NetReleased(net.route.queue))
 
     def _advance(self, index: int, result: Result | None) -> None:
         running = self._running[index]
@@ -83,25 +137,47 @@ class GameLoop:
         try:
             request = next(running.coroutine) if result is None else running.coroutine.send(result)
         except StopIteration as end:
-            del self._running[index]
-            heapq.heappush(self._free, index)
-            self._games.finish(running.ticket, end.value)
-            if running.net is not None:
-                self._nets.release(running.net)
+            self._end(index, end.value)
             return
         finally:
-            self.moves += game.moves_played - moves
-            self.rows_earned += game.rows_earned - rows
-        net, traits = self._net_for(running, request)
+            self._moves += game.moves_played - moves
+            self._rows_earned += game.rows_earned - rows
+            if index in self._in_set_up and game.is_set_up:
+                self._in_set_up.remove(index)
+        route, traits = self._net_for(running, request)
         self._forest.start(index, request, traits)
-        self._dispatcher.send(index, net.batches)
+        self._link.send(index, route)
 
-    def _net_for(self, running: _Running, request: Request) -> tuple[OpenNet, NetTraits]:
+    def _end(self, index: int, game: FinishedGame | FinishedMatchGame) -> None:
+        encoded = encode_game(game, self._config)
+        # A fork has the board and rules of its game's config revision, which no new game may have if it is an old one.
+        forks = (
+            game.forks if isinstance(game, FinishedGame) and encoded.config_revision == self._config.revision else ()
+        )
+        self._release(self._running.pop(index).net)
+        self._notify(Ended(index, encoded, forks))
+
+    def _net_for(self, running: _Running, request: Request) -> tuple[Route, NetTraits]:
         game, net = running.game, running.net
         if net is None or isinstance(game, MatchGame):
-            return self._nets.of_bots[request.bot], self._bot_traits[request.bot]
+            return self._match_bots[request.bot]
         request.bot = bot = running.selfplay_bot
-        if net is not self._nets.newest and game.config.play.switch_nets_mid_game and game.may_switch_net:
-            self._nets.release(net)
-            net = running.net = self._use_newest_net(game, bot)
-        return net, net.loaded.traits[bot]
+        if net is not self._newest and game.config.play.switch_nets_mid_game and game.may_switch_net:
+            self._release(net)
+            net = running.net = self._join_newest_net(game, bot)
+        return net.route, net.traits[bot]
+
+    def totals(self) -> LoopTotals:
+        return LoopTotals(self._moves, self._rows_earned, self._cpu_seconds, len(self._in_set_up))
+
+    def boards(self, count: int) -> list[BoardView]:
+        views = []
+        for running in list(self._running.values())[:count]:
+            position = running.game.position
+            stones = "".join(".BW"[colour] for colour in position.board().ravel().tolist())
+            size = position.width, position.height
+            views.append(BoardView(running.ticket, *size, stones, position.turn, position.komi, str(position.rules)))
+        return views
+
+    def saves(self) -> dict[int, bytes]:
+        return {it.ticket: saved for it in list(self._running.values()) if (saved := it.game.save())}

@@ -1,76 +1,107 @@
-"""Tracks an engine's live and finished games, for the engine's thread and the committing thread."""
+"""An engine's account of its games: which ticket plays where, with which net, and which games have finished."""
 
+import heapq
 import logging
 import threading
 from collections.abc import Callable
 
-from katafleet.worker.engine.tickets import Checkpoint, Finished, Ticket
-from katafleet.worker.games import BadSave, Game, GameMaker, MatchGame, MatchGameMaker
+from katafleet.storage.records.origins import Origin, Stint
+from katafleet.worker.data.encoding import EncodedGame
+from katafleet.worker.engine.messages import Begin, Ended, Event, Loops, NetReleased, SaveRefused, UseNet
+from katafleet.worker.engine.open_nets import OpenNet, OpenNets
+from katafleet.worker.engine.tickets import Checkpoint, Ticket
+from katafleet.worker.games.forks import ForkPool, WaitingFork
 
 log = logging.getLogger(__name__)
 
 
 class LiveGames:
-    """Makes a game for each ticket, and holds it until a checkpoint has taken its result."""
+    """Has a game begun for each ticket, and holds its result until a checkpoint takes it.
+
+    Only the engine's thread may call `follow_net` and `begin_games`.
+    """
 
     def __init__(
-        self, maker: GameMaker | MatchGameMaker, next_ticket: Callable[[], Ticket | None], on_idle: Callable[[], None]
+        self,
+        capacity: int,
+        nets: OpenNets,
+        forks: ForkPool | None,
+        next_ticket: Callable[[], Ticket | None],
+        stint_of: Callable[[Origin], Stint],
+        on_idle: Callable[[], None],
     ) -> None:
+        """`forks` is None in a match, whose games neither fork nor change their nets."""
         self.games = self.rows = self.bad_saves = 0
         self.waiting_rows = 0
         """The number of rows in the finished games that no checkpoint has taken yet."""
-        self._on_idle = on_idle
-        self._maker = maker
-        self._next_ticket = next_ticket
+        self._nets, self._forks = nets, forks
+        self._next_ticket, self._stint_of, self._on_idle = next_ticket, stint_of, on_idle
         self._lock = threading.Lock()
-        self._live: dict[int, Game | MatchGame] = {}
-        self._finished: dict[int, Finished] = {}
+        self._free = list(range(capacity))
+        """A heap of the unused game indices. The lowest ones are spread evenly over the threads and processes."""
+        self._tickets: dict[int, int] = {}
+        """The ticket number of each live game, by its index."""
+        self._finished: dict[int, EncodedGame] = {}
+        self._nets_in_use: dict[int, OpenNet] = {}
+        self._last_ordered: tuple[OpenNet, Stint] | None = None
 
     def __len__(self) -> int:
-        return len(self._live)
-
-    def begin(self) -> tuple[int, Game | MatchGame] | None:
-        """Start or resume the next ticket's game. Returns the ticket's number and the game, or None if none waits."""
-        if (ticket := self._next_ticket()) is None:
-            return None
-        game = self._game_of(ticket)
-        with self._lock:
-            self._live[ticket.number] = game
-        return ticket.number, game
-
-    def _game_of(self, ticket: Ticket) -> Game | MatchGame:
-        if ticket.saved is not None:
-            try:
-                return self._maker.restore(ticket.saved)
-            except BadSave as error:
-                log.warning(f"saved game {ticket.number} cannot be resumed, and starts again: {error}")
-                self.bad_saves += 1
-        if isinstance(self._maker, MatchGameMaker):
-            return self._maker.new(ticket.seed, ticket.number)
-        return self._maker.new(ticket.seed)
-
-    def finish(self, ticket: int, result: Finished) -> None:
-        with self._lock:
-            del self._live[ticket]
-            self._finished[ticket] = result
-            self.games += 1
-            self.rows += result.row_count
-            self.waiting_rows += result.row_count
-        if not self._live:
-            self._on_idle()
-
-    def checkpoint(self) -> Checkpoint:
-        with self._lock:
-            finished, self._finished, self.waiting_rows = self._finished, {}, 0
-            unfinished = list(self._live.items())
-        # A game that ends meanwhile is saved here as live, and is among the next checkpoint's finished ones.
-        return Checkpoint(finished, {ticket: saved for ticket, game in unfinished if (saved := game.save())})
+        return len(self._tickets)
 
     @property
     def waiting_games(self) -> int:
         return len(self._finished)
 
-    def live(self) -> list[tuple[int, Game | MatchGame]]:
-        """Return the (ticket number, game) of each live game, oldest first."""
+    def follow_net(self, loops: Loops) -> None:
+        """Tell the loops of a new net, if there is one."""
+        if self._forks and not (self._last_ordered and self._last_ordered[0] is self._nets.newest):
+            net = self._nets.use_newest()
+            self._nets_in_use[net.batches.queue] = net
+            self._order_net(loops, net)
+
+    def _order_net(self, loops: Loops, net: OpenNet) -> None:
+        stint = self._stint_of(net.loaded.origin)
+        if (net, stint) != self._last_ordered:
+            self._last_ordered = net, stint
+            loops.obey(UseNet(net.batches.route, net.loaded.traits, stint))
+
+    def begin_games(self, loops: Loops) -> None:
+        """Start or resume a game at every free index, for as long as there are tickets."""
+        while self._free and (ticket := self._next_ticket()):
+            with self._lock:
+                index = heapq.heappop(self._free)
+                self._tickets[index] = ticket.number
+            if self._last_ordered:  # a stint also says which retractions were known when it began
+                self._order_net(loops, self._last_ordered[0])
+            loops.obey(Begin(index, ticket, self._forks.take() if self._forks and ticket.saved is None else None))
+
+    def note(self, event: Event) -> None:
+        match event:
+            case Ended():
+                self._finish(event)
+            case NetReleased(queue):
+                self._nets.release(self._nets_in_use.pop(queue))
+            case SaveRefused(ticket, reason):
+                log.warning(f"saved game {ticket} cannot be resumed, and starts again: {reason}")
+                with self._lock:
+                    self.bad_saves += 1
+
+    def _finish(self, ended: Ended) -> None:
+        game = ended.game
+        for fork in ended.forks:
+            assert self._forks is not None
+            self._forks.add(WaitingFork(fork, game.seed))
         with self._lock:
-            return list(self._live.items())
+            self._finished[self._tickets.pop(ended.index)] = game
+            heapq.heappush(self._free, ended.index)
+            self.games += 1
+            self.rows += game.row_count
+            self.waiting_rows += game.row_count
+        if not self._tickets:
+            self._on_idle()
+
+    def checkpoint(self, loops: Loops) -> Checkpoint:
+        saves = loops.saves()
+        with self._lock:
+            finished, self._finished, self.waiting_rows = self._finished, {}, 0
+            return Checkpoint(finished, {ticket: saves[ticket] for ticket in self._tickets.values() if ticket in saves})

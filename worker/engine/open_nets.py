@@ -11,8 +11,6 @@ from katafleet.worker.dispatch.dispatcher import Dispatcher
 from katafleet.worker.dispatch.net_batches import NetBatches
 from katafleet.worker.engine.loaded_net import LoadedNet
 
-_MAX_READS = 5
-
 
 @dataclass(eq=False)
 class OpenNet:
@@ -21,11 +19,11 @@ class OpenNet:
     loaded: LoadedNet
     batches: NetBatches
     users: int = 1
-    """The reference count: one for each game that uses the net, and one while it is the newest or a match bot's."""
+    """The reference count: one while the games may use the net, and one while it is the newest or a match bot's."""
     evals_taken: int = 0
 
     def take_evals(self) -> Counter[Origin]:
-        before, self.evals_taken = self.evals_taken, self.batches.evals().total()
+        before, self.evals_taken = self.evals_taken, self.batches.evals_and_batches()[0].total()
         return Counter({self.loaded.origin: self.evals_taken - before})
 
 
@@ -76,8 +74,9 @@ class OpenNets:
 
     def _close(self, net: OpenNet) -> None:
         self._open.remove(net)
-        self._closed_evals += net.batches.evals()
-        self._closed_batches += net.batches.batches()
+        evals, batches = net.batches.evals_and_batches()
+        self._closed_evals += evals
+        self._closed_batches += batches
         self._untaken_evals += net.take_evals()
         if sample := net.batches.take_sample():
             self._closed_samples.append(sample)
@@ -111,12 +110,9 @@ class OpenNets:
     def evals_and_batches(self) -> tuple[Counter[int], Counter[int]]:
         """Return the evaluations and the batches by bucket, summed over all open and closed nets."""
         with self._lock:
-            for _ in range(_MAX_READS):  # a batch that ends between the two reads would be in only one of them
-                evals = self._evals()
-                batches = sum((net.batches.batches() for net in self._open), self._closed_batches)
-                if evals == self._evals():
-                    break
-            return Counter(evals), Counter(batches)
-
-    def _evals(self) -> Counter[int]:
-        return sum((net.batches.evals() for net in self._open), self._closed_evals)
+            evals, batches = self._closed_evals.copy(), self._closed_batches.copy()
+            for net in self._open:
+                own_evals, own_batches = net.batches.evals_and_batches()
+                evals += own_evals
+                batches += own_batches
+            return evals, batches

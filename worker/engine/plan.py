@@ -2,6 +2,7 @@
 
 import logging
 import math
+import statistics
 from dataclasses import dataclass, replace
 
 from katafleet.common.errors import InputError
@@ -25,10 +26,18 @@ GPU_SECONDS_PER_BATCH = 300e-6
 """Roughly what a batch costs a GPU beyond its arithmetic."""
 HOST_SECONDS_PER_EVAL = 80e-6
 """The host's CPU time per evaluation, with a margin, in the middle game, which has the most ladders to read."""
+MIN_HOST_SECONDS_PER_EVAL = 25e-6
+"""The same with no margin, on a small board."""
+PYTHON_SECONDS_PER_MOVE = 200e-6
+"""The games' CPU time for a move, with its share of the game's set-up and rows, on a server's core."""
+MAX_PYTHON_LOAD = 0.4
+"""A thread that runs games is planned to be at most this busy. Beyond it, games begin to queue for the thread."""
+MIN_CORES_FOR_PROCESSES = 4
 GAMES_PER_BUSY_CORE = 256
 MIN_GPU_GAMES = 512
 MAX_GPU_GAMES = 2048
 MAX_GPU_THREADS = 16
+MAX_GAME_PROCESSES = 8
 MAX_NETS_WITH_FULL_BATCHES = 4
 CACHE_SHARE_OF_MEMORY = 0.25
 GIB = 2**30
@@ -49,6 +58,8 @@ class EnginePlan:
     """The largest number of positions in a batch."""
     on_cpu: bool = False
     """True if the net runs on the CPU. Then `threads` mostly run batches, and only a few of them search."""
+    game_processes: int = 0
+    """The child processes that run the games. With none, the engine's own thread runs them."""
 
     @property
     def search_threads(self) -> int:
@@ -57,7 +68,7 @@ class EnginePlan:
     @property
     def is_repeatable(self) -> bool:
         """True if one thread does everything, so that the same tickets give the same games."""
-        return self.on_cpu and self.threads == 1
+        return self.on_cpu and self.threads == 1 and not self.game_processes
 
 
 def plan_engine(config: Config, choice: BackendChoice, cores: int | None = None, net: Net | None = None) -> EnginePlan:
@@ -67,13 +78,17 @@ def plan_engine(config: Config, choice: BackendChoice, cores: int | None = None,
     """
     cores = max(1, cores or available_cores())
     largest, in_flight = choice.config.nn_max_batch_size, choice.config.nn_batches_in_flight
+    processes = config.engine.game_processes
     if choice.on_gpu:
-        flops = flops_per_eval(net, config.frame) if net else None
+        flops: float | None = flops_per_eval(net, config.frame) if net else None
         games, threads, slots, batch = _gpu_sizes(config, choice, cores, flops, more_frames=0)
         # The sizes are those for the cheapest frames on every back end, so that their timings stay comparable.
         if net and (frames := _frames_on_gpu(config, net, games, SHARED_KERNELS)):
-            average = mean_flops(net, (*frames, config.frame), config.setup.board_chances)
-            games, threads, slots, batch = _gpu_sizes(config, choice, cores, average, len(frames))
+            flops = mean_flops(net, (*frames, config.frame), config.setup.board_chances)
+            games, threads, slots, batch = _gpu_sizes(config, choice, cores, flops, len(frames))
+        processes = _game_processes(config, cores, flops) if processes is None else processes
+        # The processes are about half idle.
+        threads = config.engine.engine_threads or max(1, min(threads, cores - 1 - processes // 2))
     else:
         slots = threads = config.engine.engine_threads or cores
         batch = min(largest or CPU_BATCH, CPU_BATCH)
@@ -81,15 +96,16 @@ def plan_engine(config: Config, choice: BackendChoice, cores: int | None = None,
     if config.match:  # a batch holds one net's positions, and match results do not go stale as rows do
         games = min(games * min(len(config.match.playing_bots), MAX_NETS_WITH_FULL_BATCHES), max(games, MAX_GPU_GAMES))
     games = config.engine.games_in_flight or games
-    threads, slots = min(threads, games), min(slots, games)
+    threads, slots, processes = min(threads, games), min(slots, games), min(processes or 0, games)
 
     searches = games * trees_per_game(config)
     check_graphs_fit(searches, max_search_visits(config), config.frame, remedy="lower gamesInFlight or maxVisits")
     entries = cache_entries(config, config.frame, share_of_machine=min(1.0, cores / available_cores()))
     entries = _useful_cache_entries(entries, games, config)
     if choice.on_gpu:
-        return EnginePlan(games, threads, slots, entries, min(batch, games))
-    return EnginePlan(games, threads, slots, entries, min(largest or games, math.ceil(games / slots)), on_cpu=True)
+        return EnginePlan(games, threads, slots, entries, min(batch, games), game_processes=processes)
+    batch = min(largest or games, math.ceil(games / slots))
+    return EnginePlan(games, threads, slots, entries, batch, on_cpu=True, game_processes=processes)
 
 
 def trees_per_game(config: Config) -> int:
@@ -126,6 +142,20 @@ def _gpu_sizes(
     slots = choice.config.nn_batches_in_flight or (2 if busy_cores <= 2 else 3)
     for_cores = min(GAMES_PER_BUSY_CORE * min(busy_cores, threads), MAX_GPU_GAMES)
     return max(for_cores, MIN_GPU_GAMES, (slots + more_frames) * batch), threads, slots, batch
+
+
+def _game_processes(config: Config, cores: int, flops: float | None) -> int:
+    """Return how many processes it takes to make moves as fast as the device and the search threads could."""
+    if flops is None or cores < MIN_CORES_FOR_PROCESSES:
+        return 0
+    if config.match:
+        visits = statistics.fmean(search.max_visits for search in config.searches)
+    else:
+        cheap = config.play.cheap_search_prob
+        visits = cheap * config.play.cheap_search_visits + (1 - cheap) * config.search.max_visits
+    moves_per_second = min(GPU_FLOPS / flops, cores / MIN_HOST_SECONDS_PER_EVAL) / visits
+    needed = math.ceil(moves_per_second * PYTHON_SECONDS_PER_MOVE / MAX_PYTHON_LOAD)
+    return min(needed, cores // 2, MAX_GAME_PROCESSES) if needed > 1 else 0
 
 
 def _useful_cache_entries(entries: int, games: int, config: Config) -> int:

@@ -1,17 +1,26 @@
-"""Loads or compiles the engine's Numba kernels in the background, while a back end compiles the net."""
+"""Loads the engine's Numba kernels in the background, while a back end compiles the net.
+
+Numba compiles one kernel at a time in a process, and holds the GIL for most of it. So on a first run, child processes
+compile the largest kernels into the cache, side by side with each other, with the games' kernels and with the net.
+"""
 
 import contextlib
+import os
+import subprocess
 import threading
+from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
-from katafleet.configs import Config
-from katafleet.nn import Evaluator, Net
+from katafleet.common.children import exit_with_parent, python_command
+from katafleet.configs import load_config
+from katafleet.nn import Evaluator, random_net
 from katafleet.nn.backend import BackendSpec, host_buffers
 from katafleet.nn.precision import Precision
-from katafleet.worker.dispatch.dispatcher import run_requests
-from katafleet.worker.go import MIN_SIDE, Position, Rules
-from katafleet.worker.search.forest import Forest, NetTraits
-from katafleet.worker.search.requests import EvalRequest, Stakes
+from katafleet.worker.dispatch.dispatcher import Dispatcher
+from katafleet.worker.go import MIN_SIDE, PASS, Position, Rules
+from katafleet.worker.jit import announce_compiling
+from katafleet.worker.search.forest import Forest
 
 
 class _StubSlot:
@@ -33,25 +42,75 @@ class _StubBackend:
         self.slots.clear()
 
 
-def _run_one_request(config: Config, net: Net) -> None:
-    spec = BackendSpec(net, MIN_SIDE, True, (1,), 1, False, Precision.FP32, config.evaluator)
-    forest = Forest(config, games=1, frame=MIN_SIDE, max_visits=1, cache_entries=0)
-    request = EvalRequest(Position(MIN_SIDE, MIN_SIDE, Rules(), 0), Stakes(), 0)
-    run_requests(forest, Evaluator(_StubBackend([_StubSlot()]), spec, ()), NetTraits.of(net, config), [request])
+def _idle_dispatcher() -> Dispatcher:
+    forest = Forest(load_config("quick"), games=1, frame=MIN_SIDE, max_visits=1, cache_entries=0)
+    return Dispatcher(forest, slots=1, max_batch=1)
 
 
+def _load_search_kernels() -> None:
+    _idle_dispatcher().search_here()
+
+
+def _load_batch_kernels() -> None:
+    dispatcher, settings = _idle_dispatcher(), load_config("quick").evaluator
+    spec = BackendSpec(random_net("tiny"), MIN_SIDE, True, (1,), 1, False, Precision.FP32, settings)
+    net = dispatcher.add_net(Evaluator(_StubBackend([_StubSlot()]), spec, ()))
+    net.run(0, False)
+    net.evals_and_batches()
+    net.take_sample()
+    with Path(os.devnull).open("rb") as ended:
+        dispatcher.serve(ended.fileno(), ended.fileno())
+        dispatcher.stop()
+
+
+def load_game_kernels() -> None:
+    """Load the kernels that a game and its rows need."""
+    position = Position(MIN_SIDE, MIN_SIDE, Rules(), 0)
+    position.play(PASS)
+    position.boards_along([])
+    position.legal_mask()
+    position.features(MIN_SIDE)
+    position.white_draw_adjustment(0.5)
+    position.end_if_all_pass_alive()
+    position.count()
+
+
+_PARTS = {"searches": _load_search_kernels, "batches": _load_batch_kernels}
 _started = threading.Lock()
 
 
-def preload_kernels(config: Config, net: Net) -> None:
-    """Start loading the kernels on another thread, once per process, and return at once.
+def child_main(part: str) -> None:
+    exit_with_parent()
+    _PARTS[part]()
 
-    Errors are ignored here. Numba makes any thread that needs a kernel wait for it, and raises the error there.
-    """
 
-    def load() -> None:
-        with contextlib.suppress(Exception):
-            _run_one_request(config, net)
+def _load_all(children: list[subprocess.Popen[bytes]]) -> None:
+    # Any error comes again on the thread that needs the kernel, which compiles whatever is not in the cache by then.
+    with contextlib.suppress(Exception):
+        load_game_kernels()
+    for child in children:
+        child.wait()
+        child.communicate()
+    with contextlib.suppress(Exception):
+        for load in _PARTS.values():
+            load()
 
-    if _started.acquire(blocking=False):
-        threading.Thread(target=load, name="engine-kernels", daemon=True).start()
+
+@contextlib.contextmanager
+def preloading_kernels() -> Iterator[None]:
+    """Load the kernels on another thread, once per process. Leaving the block waits only if they must be compiled."""
+    if not _started.acquire(blocking=False):
+        yield
+        return
+    quiet = subprocess.DEVNULL
+    children = [
+        subprocess.Popen(
+            python_command(__name__, "child_main", part), stdin=subprocess.PIPE, stdout=quiet, stderr=quiet
+        )
+        for part in (_PARTS if announce_compiling() else ())
+    ]
+    loader = threading.Thread(target=_load_all, args=[children], name="engine-kernels", daemon=True)
+    loader.start()
+    yield
+    if children:
+        loader.join()

@@ -2,9 +2,7 @@
 
 from dataclasses import dataclass
 
-from katafleet.worker.games import FinishedGame, FinishedMatchGame
-
-Finished = FinishedGame | FinishedMatchGame
+from katafleet.worker.data.encoding import EncodedGame
 
 
 @dataclass(frozen=True)
@@ -23,7 +21,7 @@ class Ticket:
 class Checkpoint:
     """An engine's games at one instant, by ticket number. No number is in both."""
 
-    finished: dict[int, Finished]
+    finished: dict[int, EncodedGame]
     """The games that ended since the last checkpoint."""
     live: dict[int, bytes]
     """The saves of the games that are still in play."""

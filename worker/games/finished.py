@@ -1,5 +1,6 @@
 """A finished game, with everything needed to build its rows and SGF record. S is the number of its searches."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
@@ -8,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from katafleet.worker.games import targets
-from katafleet.worker.games.record import GameRecord
+from katafleet.worker.games.record import Fork, GameRecord
 from katafleet.worker.go import BLACK, NO_MOVE, WHITE, Count, Position
 
 
@@ -59,6 +60,8 @@ class FinishedGame:
     """For each reanalysed turn, the original search's policy surprise, value surprise and visits."""
     reanalysis_sees_outcome: bool = True
     """Whether the rows of reanalysed turns get the targets that come from later boards and moves."""
+    forks: Sequence[Fork] = ()
+    """The positions that it leaves for later games to start from."""
 
     @cached_property
     def summaries(self) -> NDArray[np.void]:

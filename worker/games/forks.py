@@ -95,7 +95,7 @@ def fork_chance(config: Config) -> float:
     return 1 - (1 - config.play.early_fork_game_prob) * (1 - config.play.fork_game_prob)
 
 
-def find_forks(config: Config, record: GameRecord, outcome: Outcome, rng: Rng) -> GameCoroutine[list[WaitingFork]]:
+def find_forks(config: Config, record: GameRecord, outcome: Outcome, rng: Rng) -> GameCoroutine[list[Fork]]:
     """Draw a finished game's forks: after an unusual move, of a seki under other rules, and after a missed hint."""
     start_phase = record.start.position().encore_phase
     fork_at = partial(Fork, training_weight=record.start.training_weight, stints=tuple(record.stints))
@@ -108,7 +108,7 @@ def find_forks(config: Config, record: GameRecord, outcome: Outcome, rng: Rng) -
                 forks.append(fork_at(line=Line.of(position), from_seki=True))
     if start_phase == 0 and (position := _with_missed_hint(record)):
         forks.append(fork_at(line=Line.of(position), from_seki=False, from_hint=True))
-    return [WaitingFork(fork, record.seed) for fork in forks]
+    return forks
 
 
 def _with_unusual_move(config: Config, record: GameRecord, rng: Rng) -> GameCoroutine[Position | None]:

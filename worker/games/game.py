@@ -15,7 +15,7 @@ from katafleet.worker.games import targets
 from katafleet.worker.games.budget import cheap_chance, draw_budget
 from katafleet.worker.games.coroutines import GameCoroutine, Seat, evaluate, search, without_advantage
 from katafleet.worker.games.finished import FinishedGame, Outcome, summaries_of
-from katafleet.worker.games.forks import ForkPool, find_forks
+from katafleet.worker.games.forks import find_forks
 from katafleet.worker.games.komi import KomiFinder
 from katafleet.worker.games.opening import Opening
 from katafleet.worker.games.reanalysis import pick_turns
@@ -39,10 +39,9 @@ _MAX_NO_RESULT_FOR_LEAD = 0.3
 class Game:
     """A selfplay game, made by a `GameMaker`. Call `use_net`, then run `play` once."""
 
-    def __init__(self, config: Config, record: GameRecord, pool: ForkPool, starts: StartPositions | None) -> None:
+    def __init__(self, config: Config, record: GameRecord, starts: StartPositions | None) -> None:
         self._config = config
         self._record = record
-        self._pool = pool
         self._net: tuple[Stint, AreaModes] | None = None
         self._opening: Opening | None = None
         self.may_switch_net = False
@@ -94,7 +93,7 @@ class Game:
         return self._record.save()
 
     def play(self) -> GameCoroutine[FinishedGame]:
-        """Play or resume the game, do the searches that follow it, and add its forks to the pool."""
+        """Play or resume the game and do the searches that follow it."""
         record = self._record
         assert self._net is not None, "call use_net first"
         if self._opening is not None:
@@ -122,10 +121,9 @@ class Game:
             [index for index in np.flatnonzero(wants_lead).tolist() if rng.chance(lead_chance)]
         )
 
-        for fork in (yield from find_forks(self._config, record, outcome, Rng(record.seed, "forks"))):
-            self._pool.add(fork)
+        forks = yield from find_forks(self._config, record, outcome, Rng(record.seed, "forks"))
         return FinishedGame(
-            record, outcome, weights, copies, leads, before_reanalysis, play.reanalyze_use_outcome_targets
+            record, outcome, weights, copies, leads, before_reanalysis, play.reanalyze_use_outcome_targets, forks
         )
 
     def _turn_rng(self, turn: int) -> tuple[Rng, bool]:

@@ -5,7 +5,8 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 
-from katafleet.worker.engine import Checkpoint, Finished, Ticket
+from katafleet.worker.data.encoding import EncodedGame
+from katafleet.worker.engine import Checkpoint, Ticket
 from katafleet.worker.games.journal import seed_only
 
 
@@ -20,7 +21,7 @@ class CheckedGames:
         self._lock = threading.Lock()
         self._started: dict[int, Ticket] = {}
         self._returned: deque[Ticket] = deque()
-        self._finished: dict[int, Finished] = {}
+        self._finished: dict[int, EncodedGame] = {}
         self.finished_games = self.finished_rows = 0
         """The number of finished games, and of their rows, that wait for `take`."""
 
@@ -46,10 +47,19 @@ class CheckedGames:
         self.finished_games = len(self._finished)
         self.finished_rows += sum(game.row_count for game in checkpoint.finished.values())
 
-    def take(self) -> Checkpoint:
-        """Removes and returns the finished games, together with the latest saves of the live ones."""
-        finished, self._finished = self._finished, {}
-        self.finished_games = self.finished_rows = 0
+    def take(self, size: int) -> Checkpoint:
+        """Removes and returns the first finished games, together with the latest saves of the live ones.
+
+        It takes games until their number and their rows add up to `size`.
+        """
+        finished: dict[int, EncodedGame] = {}
+        rows = 0
+        for number in list(self._finished):
+            if len(finished) + rows >= size:
+                break
+            finished[number] = self._finished.pop(number)
+            rows += finished[number].row_count
+        self.finished_games, self.finished_rows = len(self._finished), self.finished_rows - rows
         with self._lock:
             # A game in its opening keeps its seed. With a new one, kinds of game with slow openings would be rarer.
             return Checkpoint(

@@ -19,7 +19,6 @@ from katafleet.storage import (
     ProgressReader,
     Store,
     last_commit,
-    net_to_play,
     reconcile,
     release_if_abandoned,
 )
@@ -27,7 +26,7 @@ from katafleet.storage.lanes.commits import NetEvals
 from katafleet.storage.lanes.retractions import RetractionLog
 from katafleet.storage.records.results import games_to_verdict
 from katafleet.worker.engine import Checkpoint
-from katafleet.worker.games import FinishedGame
+from katafleet.worker.lane.backlog import Backlog
 from katafleet.worker.lane.config_revisions import is_slowed_by_earlier
 from katafleet.worker.lane.engine_host import EngineHost
 from katafleet.worker.lane.fork_exchange import ForkExchange
@@ -46,11 +45,11 @@ RESCUES_PER_SURVEY = 8
 FREE_DISCARDS = 2
 GAMES_PER_DISCARD = 1000
 EARLY_COMMIT_ROWS = 300
-"""Near a job's end, this many waiting rows are committed at once, so that packing overlaps the last games."""
+"""Near a job's end, as few waiting rows as this are committed at once, so that packing overlaps the last games."""
 
 
 class Committer:
-    """Holds a lane for one worker. Only the thread that calls `step` uses the store."""
+    """Holds a lane for one worker. Only the thread that calls `step` may use the lane."""
 
     def __init__(
         self,
@@ -80,6 +79,11 @@ class Committer:
         self._first = lane.last
         self._prepared_at = self.committed_at = clock.monotonic()
         self._poll_due = self._survey_due = -math.inf
+        self._backlog = Backlog(config)
+        self._in_commit = 0, 0
+        """The games and rows of the commit that is being packed or is pending."""
+        self._packing_seconds = 0.0
+        self.is_packing = False
         self._discards = 0
         self._has_forks = False
         self._pending_seeds: set[int] = set()
@@ -95,18 +99,22 @@ class Committer:
     def spool(self) -> tuple[int, int]:
         """Returns the number of games and rows that are finished but not yet committed. Thread-safe."""
         games, rows = self._host.waiting()
-        if pending := self._lane.pending:
-            return games + len(pending.finished), rows + sum(file.rows for file in pending.files)
-        return games, rows
+        in_commit = self._in_commit
+        return games + in_commit[0], rows + in_commit[1]
 
     def unfinished(self) -> int:
         """Returns how many of the lane's games are being played or wait to start."""
-        return self._lane.open_tickets - self._host.waiting()[0]
+        return self._lane.open_tickets - self._host.waiting()[0] - (self._in_commit[0] if self.is_packing else 0)
 
     def is_spool_full(self) -> bool:
-        games, rows = self.spool()
-        row_bytes = 20 * self._config.output.data_board_len**2 + 500
-        return (games + rows) * row_bytes >= self._fleet.spool_megabytes * 2**20
+        return self._backlog.is_full(sum(self.spool()), store_is_failing=self._retry.error is not None)
+
+    def idle_share(self) -> float:
+        """Returns the share of the engine's games that lack a ticket, because none is claimed during a commit."""
+        plan, games = self._host.plan, self._job.spec.games
+        if not (plan and games and (self.is_packing or self._lane.pending)) or self._has_claimed_all():
+            return 0.0
+        return max(0.0, 1 - self.unfinished() / min(plan.games, math.ceil(games / max(1, self._spec.workers))))
 
     def step(self) -> Outcome | None:
         """Polls, gets tickets and commits, as far as each is due. Returns the reason to leave, if there is one."""
@@ -120,7 +128,6 @@ class Committer:
         now = clock.monotonic()
         if now >= self._poll_due:
             self._job = self._jobs.get(self._job.id)
-            self._host.want(net_to_play(self._store, self._job, self._host.wanted))
             self._poll_due = now + self._fleet.store_poll_seconds
         self._host.recover()
         ready = self._host.net is not None
@@ -248,10 +255,11 @@ class Committer:
         games, rows = self._host.waiting()
         if games == 0:
             return False
-        if games == self._lane.open_tickets or rows >= self._fleet.commit_rows or self.is_spool_full():
+        is_large = rows >= self._fleet.commit_rows or games + rows >= self._backlog.commit_size
+        if is_large or games == self._lane.open_tickets or self.is_spool_full():
             return True
-        near_end = self._has_claimed_all() and games >= 3 * (self._lane.open_tickets - games)
-        if near_end and rows >= EARLY_COMMIT_ROWS and not self._must_repeat():
+        is_worth_it = games >= 3 * (self._lane.open_tickets - games) or 4 * rows >= self._backlog.commit_size
+        if self._has_claimed_all() and is_worth_it and rows >= EARLY_COMMIT_ROWS and not self._must_repeat():
             return True
         # Assume that each worker has as much waiting, so that no verdict, end or cap is overshot by a whole interval.
         spec, progress, snapshot = self._job.spec, self._reader.known(), self._snapshot()
@@ -261,8 +269,11 @@ class Committer:
             return games == self._host.started_games()
         return rows * self._spec.workers >= min((spec.rows or math.inf) - snapshot.rows, snapshot.rows_to_cap)
 
-    def _prepare(self, *, release: bool = False, drop_open: bool = False) -> None:
-        checkpoint = self._host.checkpoint()
+    def _prepare(self, *, is_closing: bool = False) -> None:
+        """Packs the next commit. With `is_closing`, it releases the lane unless more finished games wait."""
+        checkpoint = self._host.checkpoint(self._backlog.commit_size)
+        self._in_commit = len(checkpoint.finished), sum(game.row_count for game in checkpoint.finished.values())
+        self.is_packing, began = True, clock.monotonic()
         retracted = self._replace_retracted(checkpoint)
         batch, faults = pack_batch(checkpoint, self._config, self._host.net)
         for ticket, error in faults.items():
@@ -279,17 +290,18 @@ class Committer:
             net_evals=[NetEvals(net=origin.net, sha256=origin.net_sha256, evals=count) for origin, count in evals],
             retractions_seen=self._tickets.retractions.number,
         )
-        self._lane.prepare(batch, release=release, drop_open=drop_open)
-        self._pending_seeds = {checkpoint.finished[ticket].record.seed for ticket in batch.finished}
+        release = is_closing and not self._host.waiting()[0]
+        # Keep the open tickets until the record says that the job is over, since its limits may still be raised.
+        self._lane.prepare(batch, release=release, drop_open=release and self._job.is_over)
+        self._pending_seeds = {checkpoint.finished[ticket].seed for ticket in batch.finished}
         self._prepared_at = clock.monotonic()
+        self.is_packing, self._packing_seconds = False, self._prepared_at - began
 
     def _replace_retracted(self, checkpoint: Checkpoint) -> list[int]:
         """Takes out the finished games that were live when a retraction matched them, and returns their tickets."""
         retractions, tickets = self._tickets.retractions, []
         for ticket, game in list(checkpoint.finished.items()) if retractions.rules else ():
-            if isinstance(game, FinishedGame) and (
-                rule := retractions.spoiled_by(game.record.all_stints, self._job.name)
-            ):
+            if rule := retractions.spoiled_by(game.stints, self._job.name):
                 del checkpoint.finished[ticket]
                 self._tickets.replay(ticket, -rule)
                 tickets.append(ticket)
@@ -311,8 +323,11 @@ class Committer:
 
     def _flush(self) -> None:
         if self._lane.pending:
+            began = clock.monotonic()
             self._lane.flush()
             self.committed_at = clock.monotonic()
+            self._backlog.note_commit(sum(self._in_commit), self._packing_seconds + self.committed_at - began)
+            self._in_commit = 0, 0
             self._reader.note(LaneHead.of(self._lane.last))
             if self._lane.last.finished and not self._lane.open_tickets:
                 self._survey_due = -math.inf  # those may have been the job's last games
@@ -327,9 +342,9 @@ class Committer:
         """Saves the games and releases the lane, once play has ended. Returns the final outcome."""
         self._retry.until_done(self._flush)
         self._retry.until_done(partial(self._read_retractions, thorough=True))
-        # Keep the open tickets until the record says that the job is over, since its limits may still be raised.
-        self._prepare(release=True, drop_open=self._job.is_over)
-        self._retry.until_done(self._flush)
+        while self._lane.last.holder:
+            self._prepare(is_closing=True)
+            self._retry.until_done(self._flush)
         self.is_saved = True
         self._forks.hand_over()
         if self._job.is_over or (snapshot := self._snapshot()).has_all_games or snapshot.is_draining:

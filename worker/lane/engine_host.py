@@ -18,6 +18,7 @@ from katafleet.storage import Job, NetRef, Store, StoreUnavailable, bot_nets
 from katafleet.storage.records.origins import Origin, Stint
 from katafleet.worker.counters import BoardView, Counters
 from katafleet.worker.engine import Checkpoint, Engine, EnginePlan, LoadedNet, Ticket
+from katafleet.worker.engine.game_processes import GameProcesses
 from katafleet.worker.games.forks import ForkPool
 from katafleet.worker.games.start_positions import StartPositions
 from katafleet.worker.lane.backend_picker import BackendPicker, WorkerMustEnd
@@ -77,6 +78,8 @@ class EngineHost:
         self.retractions_seen = 0
         """The number of the last retraction that the worker knows of, which games record."""
         self._engine: Engine | None = None
+        self._processes: GameProcesses | None = None
+        """The first engine's game processes, which load while its net does."""
         self._games: _Games | None = None
         self._loaded: WeakKeyDictionary[Net, tuple[NetRef, Precision]] = WeakKeyDictionary()
         """Each net's announcement, and the precision that it plays in."""
@@ -138,7 +141,7 @@ class EngineHost:
             (engine.pause if paused else engine.resume)()
 
     def waiting(self) -> tuple[int, int]:
-        """Returns the number of finished games, and of their rows, that the next checkpoint will hold."""
+        """Returns the number of finished games, and of their rows, that wait for a checkpoint."""
         engine, games = self._engine, self._games
         earlier = (games.checked.finished_games, games.checked.finished_rows) if games else (0, 0)
         if engine is None or self.device_fault:
@@ -149,12 +152,15 @@ class EngineHost:
         """Returns the number of games that have started and had not finished by the last checkpoint."""
         return self._games.checked.started if self._games else 0
 
-    def checkpoint(self) -> Checkpoint:
-        """Returns the games as of now or, if the device's results are wrong, as of the last check that passed."""
+    def checkpoint(self, size: int) -> Checkpoint:
+        """Returns the games as of now or, if the device's results are wrong, as of the last check that passed.
+
+        Finished games beyond `size`, which counts games and rows, wait for the next call.
+        """
         if self._games is None:
             return Checkpoint({}, {})
         self._check_play(self._games)
-        return self._games.checked.take()
+        return self._games.checked.take(size)
 
     def recover(self) -> None:
         """If a non-finite result has ended play, withdraws the net or records a device fault, whichever is to blame."""
@@ -247,6 +253,9 @@ class EngineHost:
             self.must_end = True
         except Exception as error:
             self._load_failure = error
+        if self._processes:
+            self._processes.stop()
+            self._processes.close()
         self._on_change()
 
     def _set_timing(self, is_timing: bool) -> None:
@@ -254,6 +263,7 @@ class EngineHost:
         self._on_change()
 
     def _set_plan(self, plan: EnginePlan) -> None:
+        self._processes = GameProcesses(plan.game_processes) if plan.game_processes else None
         self.plan = plan
         self._on_change()
 
@@ -296,6 +306,7 @@ class EngineHost:
                 loaded.evaluator.close()
             return
         games, plan = self._games, self.plan
+        processes, self._processes = self._processes, None
         engine = Engine(
             self.config,
             plan,
@@ -305,6 +316,7 @@ class EngineHost:
             pairing_seed=self._pairing_seed,
             starts=self._starts,
             forks=games.forks,
+            processes=processes,
             on_idle=self._on_change,
             stint_of=self._stint_of,
         )
@@ -316,7 +328,7 @@ class EngineHost:
             self._note_net(ref)
         if self._earlier_counters:
             log.info(f"playing on with the net {ref.name}")
-        self._shared.update(games_in_flight=plan.games, threads=plan.threads)
+        self._shared.update(games_in_flight=plan.games, threads=plan.threads + plan.game_processes)
         self._wakeup.wake()  # another net may have been announced meanwhile
         self._on_change()
 

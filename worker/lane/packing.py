@@ -2,27 +2,19 @@
 
 from katafleet.common.errors import KatafleetError
 from katafleet.configs import Config
-from katafleet.storage import Batch, BatchShard, GameResult, NetRef
-from katafleet.worker.data import Shard, pack_match, pack_shards
+from katafleet.storage import Batch, BatchShard, NetRef
+from katafleet.worker.data.encoding import EncodedGame
+from katafleet.worker.data.shards import Shard, pack_shards
 from katafleet.worker.data.sums import game_sums
 from katafleet.worker.engine import Checkpoint
-from katafleet.worker.games import FinishedGame, FinishedMatchGame
 
 
 def pack_batch(checkpoint: Checkpoint, config: Config, net: NetRef | None) -> tuple[Batch, dict[int, KatafleetError]]:
     """Returns the batch for a checkpoint and, by ticket, the error of each game that it discards."""
-    finished = checkpoint.finished.items()
-    if config.match:
-        games = {ticket: game for ticket, game in finished if isinstance(game, FinishedMatchGame)}
-        results = [
-            GameResult(black=game.black, white=game.white, winner=game.winner, white_points=game.white_points)
-            for game in games.values()
-        ]
-        records = [batch_shard(shard, with_sums=False) for shard in pack_match(list(games.values()), config)]
-        return Batch(list(games), records, checkpoint.live, results=results), {}
-    selfplay = {ticket: game for ticket, game in finished if isinstance(game, FinishedGame)}
-    sound, shards, faults = _pack_sound_games(selfplay, config)
-    return Batch(sound, [batch_shard(shard) for shard in shards], checkpoint.live, net, discarded=list(faults)), faults
+    sound, shards, faults = _pack_sound_games(checkpoint.finished, config)
+    files = [batch_shard(shard, with_sums=not config.match) for shard in shards]
+    results = [result for ticket in sound if (result := checkpoint.finished[ticket].result)]
+    return Batch(sound, files, checkpoint.live, None if config.match else net, list(faults), results), faults
 
 
 def batch_shard(shard: Shard, *, with_sums: bool = True) -> BatchShard:
@@ -34,7 +26,7 @@ def batch_shard(shard: Shard, *, with_sums: bool = True) -> BatchShard:
 
 
 def _pack_sound_games(
-    games: dict[int, FinishedGame], config: Config
+    games: dict[int, EncodedGame], config: Config
 ) -> tuple[list[int], list[Shard], dict[int, KatafleetError]]:
     """Returns the tickets whose games pass their checks, those games' shards, and the error of each other game."""
     try:

@@ -1,7 +1,7 @@
 """A worker's spec and the status that it reports. Both are plain data, so that they can pass between processes."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -11,6 +11,7 @@ from katafleet.worker.counters import BoardView, Counters
 Outcome = Literal["finished", "cancelled", "paused", "drained", "capped", "stopped", "fenced"]
 Phase = Literal["starting", "waiting", "compiling", "playing", "idle", "blocked", "stopping", "ended"]
 """`waiting` means that the job has no net yet, `idle` that there is no game to play, and `blocked` a full spool."""
+CommitStep = Literal["packing", "upload"]
 
 
 def outcome_of(job: Job) -> Outcome:
@@ -83,6 +84,8 @@ class LaneStatus:
     spool_games: int = 0
     spool_rows: int = 0
     """`spool_games` and `spool_rows` count what is finished but not yet committed."""
+    seconds_held: Mapping[CommitStep, float] = field(default_factory=dict)
+    """The playing time that has been lost to each step of commits."""
     upload_errors: int = 0
     store_error: str | None = None
     """The store's latest error while it is failing, and otherwise None."""

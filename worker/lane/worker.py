@@ -6,6 +6,8 @@ spool is full, and always return in time after `stop`.
 
 import logging
 import threading
+from collections import defaultdict
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from typing import TYPE_CHECKING
@@ -13,9 +15,9 @@ from typing import TYPE_CHECKING
 from katafleet.common import clock
 from katafleet.common.errors import KatafleetError
 from katafleet.configs import parse_config
-from katafleet.storage import Fenced, Holder, Job, Lane, StoreUnavailable, engine_seed, net_to_play, open_job
+from katafleet.storage import Fenced, Holder, Job, Lane, Store, StoreUnavailable, engine_seed, net_to_play, open_job
 from katafleet.storage.positions import read_positions
-from katafleet.worker.lane.status import LaneSpec, LaneStatus, Outcome, Phase, SharedStatus, outcome_of
+from katafleet.worker.lane.status import CommitStep, LaneSpec, LaneStatus, Outcome, Phase, SharedStatus, outcome_of
 from katafleet.worker.lane.stopping import StopDeadline
 from katafleet.worker.lane.store_retry import TICK_SECONDS, StoreRetry
 from katafleet.worker.lane.wakeup import Wakeup
@@ -37,12 +39,16 @@ class LaneWorker:
         self._deadline = StopDeadline()
         self._retry = StoreRetry(self._shared, self._deadline)
         self._supervisor_wakeup, self._committer_wakeup = Wakeup(), Wakeup()
+        self._net_wakeup = Wakeup()
+        self._store: Store | None = None
         self._job: Job | None = None
         self._host: EngineHost | None = None
         self._committer: Committer | None = None
         self._lane_is_left = False
         self._outcome: Outcome | None = None
         self._blocked = False
+        self._supervised_at = clock.monotonic()
+        self._seconds_held: defaultdict[CommitStep, float] = defaultdict(float)
 
     def run(self) -> Outcome:
         """Plays until the job no longer needs this worker, or `stop` is called. It waits out store outages.
@@ -50,6 +56,7 @@ class LaneWorker:
         If play fails, the live games are saved before the error is raised.
         """
         threading.Thread(target=self._hold_lane, name="lane-committer", daemon=True).start()
+        threading.Thread(target=self._watch_nets, name="lane-net-watcher", daemon=True).start()
         while not (self._lane_is_left or self._deadline.has_passed):
             try:
                 self._supervisor_wakeup.wait(TICK_SECONDS)
@@ -65,7 +72,9 @@ class LaneWorker:
             self._host.halt(wait=not self._deadline.has_passed)
             failure = self._host.device_fault or failure
         if self._committer and self._outcome is None and not self._committer.is_saved:
-            failure = failure or StoreUnavailable("the store did not answer in time")
+            is_packing = self._committer.is_packing
+            late = "its games were not packed in time" if is_packing else "the store did not answer in time"
+            failure = failure or StoreUnavailable(late)
         outcome = self._outcome or "stopped"
         if isinstance(failure, StoreUnavailable):
             failure = KatafleetError(
@@ -98,6 +107,7 @@ class LaneWorker:
             boards=host.boards(),
             spool_games=games,
             spool_rows=rows,
+            seconds_held=self._seconds_held.copy(),
             seconds_since_commit=clock.monotonic() - committer.committed_at,
         )
 
@@ -121,6 +131,21 @@ class LaneWorker:
         while self.step_lane():
             self._committer_wakeup.wait(TICK_SECONDS)
 
+    def _watch_nets(self) -> None:
+        """Looks for new nets on a thread of its own, so that no commit can delay one."""
+        while not self._lane_is_left:
+            self._net_wakeup.wait(self._host.config.fleet.store_poll_seconds if self._host else TICK_SECONDS)
+            self.poll_net()
+
+    def poll_net(self) -> None:
+        store, job, host = self._store, self._job, self._host
+        if store and job and host and self._committer and not self._lane_is_left:
+            try:
+                with suppress(StoreUnavailable):  # the committing thread reports outages
+                    host.want(net_to_play(store, job, host.wanted))
+            except Exception as error:
+                self._deadline.fail(error)
+
     def step_lane(self) -> bool:
         """Does what is due on the store's side. Returns False once the worker has left its lane."""
         try:
@@ -139,6 +164,7 @@ class LaneWorker:
             if not (isinstance(error, StoreUnavailable) and self._committer and self._committer.is_saved):
                 self._deadline.fail(error)
         self._lane_is_left = True
+        self._net_wakeup.wake()
         self._supervisor_wakeup.wake()
         return False
 
@@ -156,6 +182,7 @@ class LaneWorker:
         from katafleet.worker.lane.fork_exchange import ForkExchange
         from katafleet.worker.lane.ticket_queue import TicketQueue
 
+        self._store = store
         job = self._job = self._job or job  # the committer notices a change since an earlier attempt
         config, stored = parse_config(job.spec.config_text), job.spec.positions
         take_lane = cache(partial(Lane.take, store, job, self._holder, config.fleet.lane_timeout_seconds))
@@ -210,6 +237,9 @@ class LaneWorker:
         if blocked and not self._blocked and self._retry.error:
             log.warning("the spool is full: play pauses until the store takes the finished games")
         self._blocked = blocked
+        before, self._supervised_at = self._supervised_at, clock.monotonic()
+        step: CommitStep = "packing" if committer.is_packing else "upload"
+        self._seconds_held[step] += (self._supervised_at - before) * (blocked or committer.idle_share())
         host.set_paused(blocked or committer.awaits_net or host.is_timing)
         if committer.may_play:
             host.start()

@@ -1,4 +1,4 @@
-"""`Forest`, which holds the searches of a worker's games, and converts their requests and results for the kernels."""
+"""`Forest`, which holds the searches of a worker's games, and its client, which converts requests and results."""
 
 import hashlib
 import struct
@@ -16,7 +16,7 @@ from katafleet.nn import Net
 from katafleet.worker.go import NO_MOVE, AreaModes
 from katafleet.worker.kernel_records import RecordArray
 from katafleet.worker.search import records as r
-from katafleet.worker.search.memory import new_forest_memory
+from katafleet.worker.search.memory import new_forest_memory, request_memory
 from katafleet.worker.search.requests import (
     WARM_UP_VISITS,
     EvalRequest,
@@ -84,62 +84,44 @@ class NetTraits:
         return NetTraits(scales, salt, *modes)
 
 
-class Forest:
+@dataclass(frozen=True)
+class ForestShape:
+    """What a client must know of its forest."""
+
+    games: int
+    threads: int
+    frame: int
+    max_visits: int
+    bots: tuple[SearchConfig, ...]
+    trees: int
+    seed_salt: int
+
+
+class ForestClient:
     """Writes each game's request to the memory that the search threads work in, and reads its result from there.
 
-    Games are numbered from 0. Between `start` and `result`, a `Dispatcher` owns the game. A request names one of
-    `bots`, which defaults to the config's search settings alone, and one of the game's one or two `trees`.
+    Games are numbered from 0. Between `start` and `result`, a `Dispatcher` owns the game. A request names one of the
+    forest's bots, and one of the game's one or two trees. Clients in other processes reach the memory through
+    `shared_file`. Each game must stay with one client.
     """
 
-    def __init__(
-        self,
-        config: Config,
-        *,
-        games: int,
-        frame: int,
-        max_visits: int,
-        cache_entries: int,
-        threads: int = 1,
-        bots: Sequence[SearchConfig] = (),
-        trees: int = 1,
-    ) -> None:
-        if trees not in (1, 2):
-            raise ValueError(f"a game has one tree or two, not {trees}")
-        self.games, self.threads, self.frame = games, threads, frame
-        self._max_visits, self._trees = max_visits, trees
-        self.bots = tuple(bots) or (config.search,)
-        self.memory = memory = new_forest_memory(
-            config,
-            self.bots,
-            games=games,
-            trees=trees,
-            threads=threads,
-            frame=frame,
-            max_visits=max_visits,
-            cache_entries=cache_entries,
-        )
+    def __init__(self, shape: ForestShape, shared_file: int | None) -> None:
+        self.shape = shape
+        self.games, self.threads, self.frame, self.bots = shape.games, shape.threads, shape.frame, shape.bots
+        self._max_visits, self._trees, self._seed_salt = shape.max_visits, shape.trees, shape.seed_salt
+        self._memory = memory = request_memory(shape.games, shape.threads, shared_file)
         # These views are created once, since creating one takes as long as using it.
         self._search_bytes = memory.searches.view(np.uint8).data
-        self._roots = [memory.positions[game : game + 1] for game in range(games)]
+        self._roots = [memory.positions[game : game + 1] for game in range(shape.games)]
         self._numbers, self._net_policies = memory.results["numbers"], memory.results["net_policy"]
         self._root_moves = memory.results["moves"].view(np.uint8)
         self._requests: dict[int, Request] = {}
         self._nets: dict[int, NetTraits] = {}
         self._last_searches: dict[int, tuple[NetTraits, Stakes, int]] = {}
         """The net, stakes and bot of each graph's last search. A graph is kept only if all three stay the same."""
-        self._graph_in_use = [threads + game * trees for game in range(games)]
-        self._graph_sizes = np.zeros((threads + games * trees, 2), np.int32)
+        self._graph_in_use = [shape.threads + game * shape.trees for game in range(shape.games)]
+        self._graph_sizes = np.zeros((shape.threads + shape.games * shape.trees, 2), np.int32)
         """[graphs, 2]. A graph's node and edge counts, saved while its game searches in its other tree."""
-        text = config.evaluator.nn_rand_seed or ""
-        self._seed_salt = int.from_bytes(hashlib.sha256(text.encode()).digest()[:8])
-
-    @property
-    def cache_hits(self) -> int:
-        return int(self.memory.workspaces["cache_hits"].sum())
-
-    @property
-    def playouts(self) -> int:
-        return int(self.memory.workspaces["playouts"].sum())
 
     def start(self, game: int, request: Request, net: NetTraits) -> None:
         """Check a game's next request and write it to the search memory. `Dispatcher.send` then runs it."""
@@ -167,7 +149,7 @@ class Forest:
 
         if self._nets.get(game) is not net:
             self._nets[game] = net
-            self.memory.searches["scales"][game] = net.scales[0]
+            self._memory.searches["scales"][game] = net.scales[0]
         self._requests[game] = request
         position.copy_to(self._roots[game])
         _REQUEST.pack_into(
@@ -199,7 +181,7 @@ class Forest:
             raise ValueError(f"tree {tree} was asked of games with {self._trees}")
         graph, last = self.threads + game * self._trees + tree, self._graph_in_use[game]
         if graph != last:
-            search = self.memory.searches[game]
+            search = self._memory.searches[game]
             self._graph_sizes[last] = search["node_count"], search["edges_used"]
             search["node_count"], search["edges_used"] = self._graph_sizes[graph]
             self._graph_in_use[game] = graph
@@ -223,7 +205,7 @@ class Forest:
         if isinstance(request, EvalRequest):
             ownership = None
             if numbers[r.HAS_OWNERSHIP]:
-                in_frame = self.memory.searches["root_ownership"][game, : self.frame**2].reshape(self.frame, -1)
+                in_frame = self._memory.searches["root_ownership"][game, : self.frame**2].reshape(self.frame, -1)
                 ownership = in_frame[: request.position.height, : request.position.width].copy()
             variance_time, winloss_error, score_error = numbers[r.NET_ERRORS : r.HAS_OWNERSHIP]
             entropy = numbers[r.POLICY_ENTROPY]
@@ -244,3 +226,46 @@ class Forest:
             search_entropy=numbers[r.SEARCH_ENTROPY],
             view=None if request.view_seed is None else NetView(*numbers[r.VIEW :]),
         )
+
+
+class Forest(ForestClient):
+    """All the memory for the searches of a worker's games. It is also its own client."""
+
+    def __init__(
+        self,
+        config: Config,
+        *,
+        games: int,
+        frame: int,
+        max_visits: int,
+        cache_entries: int,
+        threads: int = 1,
+        bots: Sequence[SearchConfig] = (),
+        trees: int = 1,
+        shared_file: int | None = None,
+    ) -> None:
+        """`bots` defaults to the config's search settings alone."""
+        if trees not in (1, 2):
+            raise ValueError(f"a game has one tree or two, not {trees}")
+        salt = int.from_bytes(hashlib.sha256((config.evaluator.nn_rand_seed or "").encode()).digest()[:8])
+        shape = ForestShape(games, threads, frame, max_visits, tuple(bots) or (config.search,), trees, salt)
+        super().__init__(shape, shared_file)
+        self.memory = new_forest_memory(
+            config,
+            self.bots,
+            self._memory,
+            games=games,
+            trees=trees,
+            threads=threads,
+            frame=frame,
+            max_visits=max_visits,
+            cache_entries=cache_entries,
+        )
+
+    @property
+    def cache_hits(self) -> int:
+        return int(self.memory.workspaces["cache_hits"].sum())
+
+    @property
+    def playouts(self) -> int:
+        return int(self.memory.workspaces["playouts"].sum())

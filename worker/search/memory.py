@@ -1,9 +1,11 @@
 """Allocates the arrays of `worker.search.records`, and computes how much memory they take."""
 
 import math
+import mmap
+import os
 from collections.abc import Sequence
-from itertools import cycle
-from typing import Any
+from itertools import accumulate, cycle
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -69,9 +71,33 @@ def bytes_per_cache_entry(frame: int) -> int:
     return 4 * (NET_POLICY + frame * frame + 1 + TABLE_SLOTS_PER_ENTRY) + 9  # the key and the lock
 
 
+class RequestMemory(NamedTuple):
+    """The parts of `ForestMemory` that hold the games' requests and results. Other processes can map them."""
+
+    positions: RecordArray[PositionRecord]
+    searches: RecordArray[Search]
+    results: RecordArray[ResultRecord]
+
+
+def request_memory(games: int, threads: int, shared_file: int | None) -> RequestMemory:
+    """Allocate the arrays or, given a file descriptor, map them from that file, which starts empty."""
+    layout = [(games + threads, PositionRecord.dtype), (games, Search.dtype), (games, ResultRecord.dtype)]
+    arrays: list[Any]
+    if shared_file is None:
+        arrays = [np.zeros(length, dtype) for length, dtype in layout]
+    else:
+        pages = [math.ceil(length * dtype.itemsize / mmap.PAGESIZE) for length, dtype in layout]
+        *starts, size = (mmap.PAGESIZE * page for page in accumulate(pages, initial=0))
+        os.ftruncate(shared_file, size)
+        mapped = mmap.mmap(shared_file, size)
+        arrays = [np.frombuffer(mapped, dtype, length, at) for (length, dtype), at in zip(layout, starts, strict=True)]
+    return RequestMemory(*arrays)
+
+
 def new_forest_memory(
     config: Config,
     bots: Sequence[SearchConfig],
+    requests: RequestMemory,
     *,
     games: int,
     trees: int,
@@ -88,10 +114,10 @@ def new_forest_memory(
         settings=settings_words(bots, cycle(revision.evaluator.nn_randomize for revision in config.revisions)),
         scratches=new_scratch(threads=threads),
         sorting=np.zeros((threads, node_capacity(max_visits), SORTING_COLUMNS), np.int32),
-        positions=PositionRecord.zeros(games + threads),
+        positions=requests.positions,
         graphs=Graphs(*(aligned_zeros(shape, dtype) for shape, dtype in layout)),
-        searches=Search.zeros(games),
-        results=ResultRecord.zeros(games),
+        searches=requests.searches,
+        results=requests.results,
         rows=NetBuffers.of(*host_buffers(games, frame, optimistic=any(bot.uses_optimism for bot in bots))),
         cache=_new_cache(cache_entries, frame),
     )

@@ -28,6 +28,13 @@ def seen(*nodes, **options):
         ({"evals_per_s": 10_000, "device_busy": 0.48, "host_busy": 1}, True, "host"),
         ({"evals_per_s": 10_000, "device_busy": 0.48, "host_busy": 0.2}, True, "host"),  # others take its cores
         ({"evals_per_s": 0, "device_busy": 0}, True, "host"),
+        ({"evals_per_s": 8_000, "device_busy": 0.93, "games_share": 0.9}, True, "games"),  # busy with small batches
+        ({"games_share": 0.9}, False, "games"),
+        ({"games_share": 0.2, "search_share": 0.5}, False, "host"),
+        ({"games_share": 0.1, "search_share": 0.2}, False, "device"),
+        ({"held_for_packing": 0.5, "held_for_upload": 0.1}, True, "packing"),
+        ({"held_for_packing": 0.05, "held_for_upload": 0.15}, False, "upload"),
+        ({"held_for_packing": 0.02}, False, "device"),
         ({"evals_per_s": 0, "phase": "paused"}, True, "upload"),
         ({"store_problem": "timed out"}, False, "upload"),
         ({"evals_per_s": 5_000, "job": "other"}, False, "device"),
@@ -42,7 +49,7 @@ def seen(*nodes, **options):
 def test_a_node_is_judged_against_its_only_peer(changes, slow, limit):
     nodes = {shown.name: shown for shown in seen(node("a"), node("b", **changes)).nodes}
     assert (nodes["b"].slow, nodes["b"].limit) == (slow, limit)
-    assert bool(nodes["b"].note) == (slow or limit == "upload")
+    assert bool(nodes["b"].note) == (slow or "store_problem" in changes)
     assert not nodes["a"].slow
 
 

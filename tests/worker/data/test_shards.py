@@ -8,11 +8,10 @@ import pytest
 from sgfmill import sgf
 
 from katafleet.common.errors import KatafleetError
-from katafleet.worker.data import pack_shards
 from katafleet.worker.data.rows import build_rows
 from katafleet.worker.games import GameMaker, targets
 from katafleet.worker.search.requests import SearchResult
-from tests.worker.games.fake_search import fake_result, finish, play_games, small_config
+from tests.worker.games.fake_search import fake_result, finish, play_games, shards_of, small_config
 
 
 @pytest.fixture(scope="module")
@@ -21,7 +20,7 @@ def games():
 
 
 def test_shards_hold_whole_games_of_one_net_up_to_the_row_limit(games):
-    shards = pack_shards(games[::-1], small_config(maxRowsPerTrainFile=30))
+    shards = shards_of(games[::-1], small_config(maxRowsPerTrainFile=30))
     by_hash = {game.game_hash: game for game in games}
     assert [game_hash for shard in shards for game_hash in shard.game_hashes] == list(by_hash)[::-1]
     assert 2 < len(shards) < len(games)
@@ -35,9 +34,9 @@ def test_shards_hold_whole_games_of_one_net_up_to_the_row_limit(games):
 
 def test_games_without_rows_still_get_their_records():
     config = small_config(cheapSearchProb=1, sidePositionProb=0)
-    (shard,) = pack_shards(play_games(config, 2), config)
+    (shard,) = shards_of(play_games(config, 2), config)
     assert (shard.npz, shard.rows, shard.games, shard.sgfs.count(b"\n")) == (None, 0, 2, 2)
-    assert pack_shards([], config) == []
+    assert shards_of([], config) == []
 
 
 def test_rows_that_fail_a_check_are_never_returned():
@@ -46,7 +45,7 @@ def test_rows_that_fail_a_check_are_never_returned():
         return replace(result, search_entropy=float("nan")) if isinstance(result, SearchResult) else result
 
     with pytest.raises(KatafleetError, match="failed their checks"):
-        pack_shards([finish(GameMaker(small_config(), 0).new(0), respond=broken)], small_config())
+        shards_of([finish(GameMaker(small_config()).new(0), respond=broken)], small_config())
 
 
 def test_variance_time_weighs_each_later_swing_by_its_distance(games):
@@ -63,7 +62,7 @@ def test_variance_time_weighs_each_later_swing_by_its_distance(games):
 
 def test_a_net_name_cannot_break_out_of_its_record():
     config = small_config(bSizes=5)
-    (shard,) = pack_shards(play_games(config, 1, net="a]\\;B[aa])(\n\u2028é"), config)
+    (shard,) = shards_of(play_games(config, 1, net="a]\\;B[aa])(\n\u2028é"), config)
     assert len(shard.sgfs.decode().splitlines()) == 1
     root = sgf.Sgf_game.from_bytes(shard.sgfs, override_encoding="utf-8").get_root()
     assert root.get("PB") == "a]\\;B[aa])(  é"

@@ -3,7 +3,7 @@
 import time
 
 from katafleet.nn import choose_backend, random_net
-from katafleet.worker.data import pack_shards
+from katafleet.worker.data.shards import pack_shards
 from katafleet.worker.engine import Engine, Ticket, load_net, plan_engine
 from tests.worker.games.fake_search import small_config
 

@@ -27,7 +27,23 @@ def test_no_thread_slot_or_batch_is_without_games(games, threads, batch, on_gpu)
 
 
 def test_a_small_net_gets_more_threads_on_a_gpu_but_leaves_a_core_free():
-    assert plan(net=random_net("tiny", 0), cores=4).threads == 3
+    assert plan("gameProcesses=0", net=random_net("tiny", 0), cores=4).threads == 3
+
+
+@pytest.mark.parametrize(
+    ("net", "side", "visits", "cores", "processes", "threads"),
+    [
+        ("b6c96", 9, 48, 16, 8, 11),
+        ("b6c96", 9, 48, 2, 0, 1),
+        ("b6c96", 9, 2000, 16, 0, 15),
+        ("b18c384nbt", 19, 600, 16, 0, 4),
+    ],
+)
+def test_only_short_searches_on_a_fast_net_get_game_processes(net, side, visits, cores, processes, threads):
+    boards = f"dataBoardLen={side}", f"bSizes={side}", "bSizeRelProbs=1"
+    searches = f"maxVisits={visits}", f"cheapSearchVisits={visits // 4}", "reducedVisitsMin=10"
+    made = plan(*boards, *searches, net=random_net(net, 0), cores=cores)
+    assert (made.game_processes, made.threads) == (processes, threads)
 
 
 def test_a_net_with_less_arithmetic_gets_more_threads():

@@ -6,7 +6,10 @@ import numpy as np
 
 from katafleet.configs import parse_config
 from katafleet.storage.records.origins import Origin, Stint
+from katafleet.worker.data.encoding import encode_game
+from katafleet.worker.data.shards import pack_shards
 from katafleet.worker.games import GameMaker
+from katafleet.worker.games.forks import ForkPool, WaitingFork
 from katafleet.worker.go import MOVES, PASS, WHITE, AreaModes
 from katafleet.worker.search.requests import EvalRequest, EvalResult, NetView, RootMoves, SearchResult, Values
 
@@ -122,8 +125,21 @@ def finish(game, net="net", respond=fake_result):
 
 
 def play_games(config, count, seed=0, net="net", starts=None):
-    maker = GameMaker(config, seed, starts)
-    return [finish(maker.new((seed << 64) + number), net) for number in range(count)]
+    """Play one game after another. As in an engine, they start from each other's forks."""
+    maker, pool, games = GameMaker(config, starts), ForkPool.empty(config, seed), []
+    for number in range(count):
+        games.append(finish(maker.new((seed << 64) + number, pool.take()), net))
+        leave_forks(games[-1], pool)
+    return games
+
+
+def leave_forks(game, pool):
+    for fork in game.forks:
+        pool.add(WaitingFork(fork, game.record.seed))
+
+
+def shards_of(games, config):
+    return pack_shards([encode_game(game, config) for game in games], config)
 
 
 def stint_of(net, **fields):

@@ -56,9 +56,7 @@ def test_a_fork_follows_its_game_and_then_plays_the_best_of_the_moves_tried():
                 fake_result(request), values=values_for(move if request.position.to_move == WHITE else -move)
             )
 
-        for waiting in run(find_forks(config, game.record, game.outcome, Rng(seed, "test")), prefer_low_moves):
-            assert waiting.uncommitted_seed == game.record.seed
-            fork = waiting.fork
+        for fork in run(find_forks(config, game.record, game.outcome, Rng(seed, "test")), prefer_low_moves):
             *followed, odd_move = fork.line.moves
             assert tuple(followed) == all_moves(game)[: len(followed)]
             assert odd_move == min(tried) != PASS
@@ -71,8 +69,7 @@ def test_only_a_finished_game_with_an_unowned_point_is_replayed_under_other_scor
     config = small_config(**{**NO_FORKS, "sekiForkHackProb": 0.1})
     rescored = 0
     for seed, game in enumerate(play_games(small_config(**NO_FORKS), 30)):
-        for waiting in run(find_forks(config, game.record, game.outcome, Rng(seed, "test"))):
-            fork = waiting.fork
+        for fork in run(find_forks(config, game.record, game.outcome, Rng(seed, "test"))):
             assert fork.from_seki
             assert not game.record.hit_move_limit
             assert (game.outcome.count.ownership == EMPTY).any()

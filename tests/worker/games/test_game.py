@@ -3,7 +3,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from katafleet.worker.data import pack_shards
 from katafleet.worker.data.checks import check_npz, check_sgfs
 from katafleet.worker.data.rows import build_rows
 from katafleet.worker.data.sgf import to_sgf_line
@@ -11,7 +10,7 @@ from katafleet.worker.games import GameMaker, max_search_visits
 from katafleet.worker.games.setup import Kind
 from katafleet.worker.go import BLACK, MAX_MOVES, PASS, AreaModes
 from katafleet.worker.search.requests import SearchRequest
-from tests.worker.games.fake_search import fake_result, finish, play_games, run, small_config, stint_of
+from tests.worker.games.fake_search import fake_result, finish, play_games, run, shards_of, small_config, stint_of
 
 PLAIN = {
     "bSizes": 5,
@@ -45,7 +44,7 @@ def test_every_kind_of_game_is_played_and_passes_the_checks(games):
     assert {game.record.start.kind for game in games} == set(Kind) - {Kind.SGF, Kind.HINT, Kind.HINT_FORK}
     assert {game.record.hit_move_limit for game in games} == {False, True}
     assert {len(side.then) for game in games for side in game.record.sides} >= {1, 3, 5}
-    (shard,) = pack_shards(games, small_config())
+    (shard,) = shards_of(games, small_config())
     rows, records = check_npz(shard.npz), check_sgfs(shard.sgfs)
     assert rows.problems == records.problems == []
     assert rows.rows == shard.rows == sum(game.row_count for game in games)
@@ -83,7 +82,7 @@ def test_handicap_stones_and_cleanup_boards_are_set_up_with_no_history(games):
 
 def test_a_seed_repeats_every_byte_and_fixes_the_hash(games):
     again = play_games(small_config(), 20)
-    assert pack_shards(again, small_config()) == pack_shards(games[:20], small_config())
+    assert shards_of(again, small_config()) == shards_of(games[:20], small_config())
     other_config = play_games(small_config(**PLAIN), 3)
     assert [game.game_hash for game in other_config] == [game.game_hash for game in games[:3]]
     assert len({game.game_hash for game in games}) == len(games)
@@ -100,14 +99,14 @@ def test_only_turns_and_leads_get_a_playout_advantage():
         seen.add((kind, request.stakes.white_playout_advantage != 0))
         return fake_result(request)
 
-    rows = build_rows(finish(GameMaker(config, 0).new(1), respond=watch), 7)
+    rows = build_rows(finish(GameMaker(config).new(1), respond=watch), 7)
     assert seen == {("evaluation", False), ("side", False), ("other", True)}
     assert (rows["globalInputNC"][:, 15] == rows["globalTargetsNC"][:, 33]).all()
 
 
 def test_a_change_of_net_is_recorded_and_leaves_the_scoring_as_it_was():
     config = small_config(**PLAIN, maxMovesPerGame=6, sidePositionProb=1)
-    game, starts = GameMaker(config, 0).new(1), []
+    game, starts = GameMaker(config).new(1), []
     game.use_net(stint_of("first"), AreaModes(True, True))
 
     def switch(request):
@@ -134,7 +133,7 @@ def test_a_game_at_the_move_limit_is_scored_in_its_rows_but_has_no_result_in_its
 
 def test_a_cycle_gives_rows_with_no_score_ownership_or_lead():
     config = small_config(**{**PLAIN, "bSizes": 2}, koRules="SIMPLE", estimateLeadProb=1, sidePositionProb=0)
-    played = [finish(GameMaker(config, 0).new(seed), respond=never_pass) for seed in range(10)]
+    played = [finish(GameMaker(config).new(seed), respond=never_pass) for seed in range(10)]
     void = [game for game in played if game.outcome.count is None]
     assert void
     for game in void:
@@ -144,13 +143,13 @@ def test_a_cycle_gives_rows_with_no_score_ownership_or_lead():
         ).all()
         assert not rows["valueTargetsNCHW"][:, [0, 1, 4]].any()
         assert "RE[Void]" in to_sgf_line(game)
-    assert pack_shards(void, config)[0].npz
+    assert shards_of(void, config)[0].npz
 
 
 def test_a_game_that_would_never_end_stops_where_a_position_is_full():
     settings = {"bSizes": 9, "dataBoardLen": 9, "maxMovesPerGame": 10**6, "multiStoneSuicideLegals": "true"}
     config = small_config(**{**PLAIN, **settings}, koRules="SITUATIONAL", sidePositionProb=0.01, estimateLeadProb=0)
-    maker = GameMaker(config, 0)
+    maker = GameMaker(config)
     game = next(game for game in map(maker.new, range(1000)) if not game._opening._stops_when_pass_alive)
     finished = finish(game, respond=never_pass)
     assert (finished.record.hit_move_limit, len(finished.record.moves)) == (True, MAX_MOVES)

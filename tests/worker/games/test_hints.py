@@ -116,7 +116,7 @@ def test_a_hinted_turn_is_searched_hardest_takes_the_next_turns_values_and_leave
     keys = {"normalAsymmetricPlayoutProb": 0, "earlyForkGameProb": 0, "forkGameProb": 0, "sekiForkHackProb": 0}
     keys["handicapAsymmetricPlayoutProb"] = 0
     config, starts = load(position_line(trainingWeight=0.25), **keys)
-    maker, requests = GameMaker(config, 0, starts), []
+    maker, requests = GameMaker(config, starts), []
     game = finish(maker.new(1), respond=lambda it: requests.append(it) or fake_result(it))
     hinted = [it for it in requests if isinstance(it, SearchRequest) and it.hint_move != NO_MOVE]
     assert [(it.hint_move, it.visits, it.warm_up) for it in hinted] == [(A1, max_search_visits(config), False)]
@@ -126,7 +126,7 @@ def test_a_hinted_turn_is_searched_hardest_takes_the_next_turns_values_and_leave
     )
     np.testing.assert_array_equal(*game.summaries["white_values"][:2])
 
-    fork = finish(maker.new(2))
+    fork = finish(maker.new(2, *game.forks))
     assert game.record.moves[0] != A1 and fork.record.start.line.moves == (C3, D4, A1)
     for played, kind, name in ((game, 5, "hintpos"), (fork, 6, "hintfork")):
         arrays = build_rows(played, 7)
@@ -134,12 +134,12 @@ def test_a_hinted_turn_is_searched_hardest_takes_the_next_turns_values_and_leave
         assert (set(c.by_name(arrays)["kind"]), set(c.by_name(arrays)["row_weight"])) == ({kind}, {0.25})
         assert to_sgf_line(finish(maker.restore(played.record.save()))) == to_sgf_line(played)
     with pytest.raises(BadSave, match="no hints"):
-        GameMaker(small_config(), 0).restore(game.record.save())
+        GameMaker(small_config()).restore(game.record.save())
 
 
 def test_cheap_searches_are_half_as_likely_for_six_turns(load):
     keys = {"normalAsymmetricPlayoutProb": 0, "reduceVisits": False, "cheapSearchProb": 1, "maxMovesPerGame": 8}
     config, starts = load(position_line(), sidePositionProb=0, estimateLeadProb=0, **keys)
-    games = [finish(GameMaker(config, 0, starts).new(seed)) for seed in range(60)]
+    games = [finish(GameMaker(config, starts).new(seed)) for seed in range(60)]
     cheap = np.mean([it.summaries["visits"] == 16 for it in games if len(it.summaries) == 8], axis=0)
     assert (cheap[0], cheap[6], cheap[7]) == (0, 1, 1) and cheap[1:6].mean() == pytest.approx(0.5, abs=0.1)

@@ -10,13 +10,12 @@ from hypothesis import strategies as st
 from sgfmill import sgf
 
 from katafleet.configs import parse_config, with_bot_names
-from katafleet.worker.data import pack_match
 from katafleet.worker.data.checks import check_sgfs
 from katafleet.worker.games import BadSave, GameMaker, MatchGameMaker
 from katafleet.worker.games.match.pairing import pair_of
 from katafleet.worker.go import BLACK, PASS, AreaModes
 from katafleet.worker.search.requests import SearchRequest
-from tests.worker.games.fake_search import fake_result, run, small_config, stint_of, values_for
+from tests.worker.games.fake_search import fake_result, run, shards_of, small_config, stint_of, values_for
 
 MATCH = (
     "numGamesTotal = 8\nnumBots = 2\nbSizes = 5\nkomiMean = 0.5\nmaxMovesPerGame = 40\nmaxVisits0 = 10\nmaxVisits1 = 30"
@@ -30,7 +29,7 @@ def maker_for(*overrides, modes=(False, False)):
 
 
 def record_of(game, config):
-    (shard,) = pack_match([game], config)
+    (shard,) = shards_of([game], config)
     assert check_sgfs(shard.sgfs).problems == []
     return shard.sgfs.decode()
 
@@ -121,9 +120,9 @@ def test_a_game_that_is_saved_at_any_request_ends_as_it_would_have(seed, stop):
 
 def test_neither_kind_of_saved_game_passes_for_the_other():
     maker = maker_for()[1]
-    match, selfplay = maker.new(5, 0), GameMaker(small_config(), 0).new(5)
+    match, selfplay = maker.new(5, 0), GameMaker(small_config()).new(5)
     selfplay.use_net(stint_of("net"), AreaModes())
-    for game, other in ((match, GameMaker(small_config(), 0)), (selfplay, maker)):
+    for game, other in ((match, GameMaker(small_config())), (selfplay, maker)):
         run(game.play())
         with pytest.raises(BadSave):
             other.restore(game.save())

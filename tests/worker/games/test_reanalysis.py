@@ -67,7 +67,7 @@ def test_reanalysis_leaves_the_moves_alone_and_at_a_share_of_0_still_takes_the_c
 
 
 def test_a_game_that_is_stopped_at_any_search_gives_the_same_rows_and_repeats_none():
-    maker = GameMaker(small_config(useReanalyze=True, reanalyzeProp=0.6, maxMovesPerGame=12, estimateLeadProb=0), 0)
+    maker = GameMaker(small_config(useReanalyze=True, reanalyzeProp=0.6, maxMovesPerGame=12, estimateLeadProb=0))
     game, saves = maker.new(5), []
 
     def respond(request):
@@ -86,7 +86,7 @@ def test_a_game_that_is_stopped_at_any_search_gives_the_same_rows_and_repeats_no
 
 
 def test_a_reanalysis_by_a_newer_net_is_not_behind():
-    game = GameMaker(small_config(useReanalyze=True, reanalyzeProp=1, maxMovesPerGame=12, **EVEN), 0).new(5)
+    game = GameMaker(small_config(useReanalyze=True, reanalyzeProp=1, maxMovesPerGame=12, **EVEN)).new(5)
 
     def respond(request):
         if game.may_switch_net and game.moves_played == 12:

@@ -6,19 +6,18 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from katafleet.worker.data import pack_shards
 from katafleet.worker.games import BadSave, GameMaker
 from katafleet.worker.games.journal import MAX_BYTES, Journal, read_entries, read_seed
 from katafleet.worker.search.requests import SearchRequest
 from tests.support import DATA
-from tests.worker.games.fake_search import fake_result, finish, small_config
+from tests.worker.games.fake_search import fake_result, finish, shards_of, small_config
 
 CONFIG = small_config(maxMovesPerGame=12, sidePositionProb=0.3, estimateLeadProb=0.2, forkGameProb=0.5)
 VERSION_1 = (DATA / "saved-games" / "version-1.bin").read_bytes()
 
 
 def restore(saved, config=CONFIG):
-    return GameMaker(config, 0).restore(saved)
+    return GameMaker(config).restore(saved)
 
 
 def play_and_save(game):
@@ -43,16 +42,17 @@ def rewritten(saved, change):
 
 
 def test_a_game_resumed_at_any_search_repeats_only_that_one_and_ends_the_same():
-    maker = GameMaker(CONFIG, 0)
-    phases = set()
+    maker = GameMaker(CONFIG)
+    phases, forks = set(), []
     for seed in range(8):
-        whole, saves = play_and_save(maker.new(seed))
-        files = pack_shards([whole], CONFIG)
+        whole, saves = play_and_save(maker.new(seed, forks.pop() if forks else None))
+        forks += whole.forks
+        files = shards_of([whole], CONFIG)
         for made, saved in enumerate(saves):
             if saved is not None and (made == 0 or saved != saves[made - 1]):
                 resumed, later_saves = play_and_save(restore(saved))
                 assert later_saves == saves[made:]
-                assert pack_shards([resumed], CONFIG) == files
+                assert shards_of([resumed], CONFIG) == files
                 phases.add(list(read_entries(saved))[-1][0])
         stalled = {before for before, after in pairwise(saves) if before == after and before is not None}
         assert all(len(list(read_entries(saved))) == 1 for saved in stalled), "only a fork's set-up may start over"
@@ -61,16 +61,16 @@ def test_a_game_resumed_at_any_search_repeats_only_that_one_and_ends_the_same():
 
 def test_a_game_saved_after_its_last_search_still_ends_the_same():
     config = small_config()
-    maker = GameMaker(config, 0)
+    maker = GameMaker(config)
     for seed in range(40):
         game = maker.new(seed)
         whole = finish(game)
-        assert pack_shards([finish(restore(game.save(), config))], config) == pack_shards([whole], config)
+        assert shards_of([finish(restore(game.save(), config))], config) == shards_of([whole], config)
 
 
 def test_a_resumed_game_does_not_reuse_a_tree_that_is_gone():
     config = small_config(cheapSearchProb=1, normalAsymmetricPlayoutProb=0, handicapProb=0)
-    _, saves = play_and_save(GameMaker(config, 0).new(1))
+    _, saves = play_and_save(GameMaker(config).new(1))
     game, kept = restore([saved for saved in saves if saved][3], config), []
 
     def respond(request):
@@ -91,11 +91,11 @@ def test_a_save_of_format_1_still_plays_on():
     finished = finish(game, net="second")
     assert game.save().startswith(VERSION_1)
     assert {tag for tag, _ in read_entries(VERSION_1)} == {1, 2, 3, 4, 5, 6, 7}
-    assert pack_shards([finished], CONFIG)[0].sgfs == (DATA / "saved-games" / "version-1.sgf").read_bytes()
+    assert shards_of([finished], CONFIG)[0].sgfs == (DATA / "saved-games" / "version-1.sgf").read_bytes()
 
 
 def test_saves_taken_from_another_thread_are_whole():
-    game, saves, done = GameMaker(CONFIG, 0).new(3), set(), threading.Event()
+    game, saves, done = GameMaker(CONFIG).new(3), set(), threading.Event()
 
     def keep_saving():
         while not done.is_set():
@@ -150,7 +150,7 @@ def test_a_board_that_the_config_cannot_hold_is_refused(sizes):
 
 
 def test_an_asymmetric_game_is_refused_where_trees_have_no_room_for_it():
-    game = GameMaker(small_config(normalAsymmetricPlayoutProb=1, handicapProb=0), 0).new(0)
+    game = GameMaker(small_config(normalAsymmetricPlayoutProb=1, handicapProb=0)).new(0)
     finish(game)
     with pytest.raises(BadSave, match="uneven"):
         restore(game.save(), small_config(normalAsymmetricPlayoutProb=0, handicapAsymmetricPlayoutProb=0))
@@ -187,4 +187,4 @@ def test_nonsense_under_a_good_checksum_is_refused_or_gives_valid_rows(random):
     except BadSave:
         return
     finished = finish(game)
-    assert pack_shards([finished], CONFIG)[0].rows == finished.row_count
+    assert shards_of([finished], CONFIG)[0].rows == finished.row_count

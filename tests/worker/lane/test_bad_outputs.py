@@ -67,8 +67,8 @@ def test_nothing_is_kept_that_a_device_played_since_its_last_good_check(store, s
     spoil_outputs(monkeypatch.setattr, lambda: errors[0])
     checkpoint = engine_host.EngineHost.checkpoint
 
-    def go_wrong_after_the_first(host):
-        committed.append(checkpoint(host))
+    def go_wrong_after_the_first(host, size):
+        committed.append(checkpoint(host, size))
         errors[0] = error
         return committed[-1]
 

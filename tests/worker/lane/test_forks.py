@@ -5,7 +5,8 @@ from collections import Counter
 import pytest
 
 from katafleet.storage import StoredPositions, keys
-from katafleet.worker.data import pack_shards
+from katafleet.worker.data.encoding import encode_game
+from katafleet.worker.data.shards import pack_shards
 from katafleet.worker.games.forks import ForkPool
 from katafleet.worker.lane import packing
 from tests.worker.lane.driving import records, start_job
@@ -24,8 +25,18 @@ AT_ONCE = (
 @pytest.fixture
 def played(monkeypatch):
     """Every game that a worker packs."""
-    games = []
-    monkeypatch.setattr(packing, "pack_shards", lambda some, config: games.extend(some) or pack_shards(some, config))
+    ended, games = {}, []
+
+    def encode(game, config):
+        ended[game.game_hash] = game
+        return encode_game(game, config)
+
+    def pack(some, config):
+        games.extend(ended[game.game_hash] for game in some)
+        return pack_shards(some, config)
+
+    monkeypatch.setattr("katafleet.worker.engine.game_loop.encode_game", encode)
+    monkeypatch.setattr(packing, "pack_shards", pack)
     return games
 
 

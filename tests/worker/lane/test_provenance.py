@@ -12,11 +12,11 @@ from katafleet.storage.data.retracting import settle
 from katafleet.storage.lanes.retractions import RetractionLog
 from katafleet.storage.records.origins import Selection
 from katafleet.worker.games import GameMaker
-from katafleet.worker.games.forks import ForkPool, WaitingFork
+from katafleet.worker.games.forks import ForkPool
 from katafleet.worker.games.record import stints_of
 from katafleet.worker.lane.fork_exchange import ForkExchange
 from katafleet.worker.verify import verify
-from tests.worker.games.fake_search import finish
+from tests.worker.games.fake_search import finish, leave_forks
 from tests.worker.lane.driving import CONFIG, net_file, records, start_job
 
 LONG = ("maxMovesPerGame=40", "maxVisits=12")
@@ -96,10 +96,10 @@ def test_games_that_are_live_at_a_retraction_are_replaced_and_the_job_gets_all_i
 def test_the_forks_of_retracted_games_are_not_played(store):
     config = parse_config(CONFIG, ["forkGameProb=0.5"])
     leaving, taking = (ForkExchange(store, config, ForkPool.empty(config, 1), workers=1) for _ in range(2))
-    maker = GameMaker(config, 1, forks=leaving.pool)
+    maker = GameMaker(config)
     for net in ("bad", "good"):
-        for game in [maker.new(seed) for seed in range(6)]:  # all start before any has left a fork
-            finish(game, net=net)
+        for seed in range(6):
+            leave_forks(finish(maker.new(seed), net=net), leaving.pool)
         leaving.pool.note_committed(range(6))
         leaving.hand_over()
     retractions = RetractionLog(store)
@@ -108,8 +108,7 @@ def test_the_forks_of_retracted_games_are_not_played(store):
     forks = list(iter(taking.pool.take, None))
     assert {stint.origin.net for fork in forks for stint in fork.stints} == {"good"}
 
-    taking.pool.add(WaitingFork(forks[0]))
-    saved = GameMaker(config, 1, forks=taking.pool).new(9).save()
+    saved = maker.new(9, forks[0]).save()
     assert not retractions.known.spoiled_by(stints_of(saved))
     retractions.add(Selection(net="good"), restores=False, above=0)
     assert retractions.known.spoiled_by(stints_of(saved)) == 2

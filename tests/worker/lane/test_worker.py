@@ -13,7 +13,7 @@ from katafleet.configs import parse_config
 from katafleet.storage import ProgressReader, announce_net, last_commit, open_store, release_lane
 from katafleet.storage.backends import s3
 from katafleet.storage.lanes.recovery import saved_games
-from katafleet.worker.data import pack_shards
+from katafleet.worker.data.shards import pack_shards
 from katafleet.worker.games import GameMaker
 from katafleet.worker.lane import committer, packing, stopping
 from katafleet.worker.verify import verify
@@ -44,7 +44,7 @@ def test_a_stopped_run_finishes_the_very_same_games_from_their_moves(store, star
     first.until(has_played(8))
     assert first.stop() == "stopped"
     hold.release()
-    maker = GameMaker(parse_config(job.spec.config_text), 0, None)
+    maker = GameMaker(parse_config(job.spec.config_text))
     saves = saved_games(store, job, last_commit(store, job, 0))
     reached = {game_hash(job, ticket): maker.restore(saved).moves_played for ticket, saved in saves.items()}
     assert sum(reached.values()) >= 2

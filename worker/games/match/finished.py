@@ -27,8 +27,6 @@ class FinishedMatchGame:
     A game at the move limit is scored as it stands.
     """
 
-    row_count = 0
-
     @classmethod
     def of(cls, record: MatchRecord, position: Position, ending: Ending, search: SearchConfig) -> Self:
         assert record.match_start is not None
