@@ -15,6 +15,7 @@ from katafleet.worker.games import FinishedGame, targets
 from katafleet.worker.games.rng import derived_bits
 from katafleet.worker.games.weights import look_ahead
 from katafleet.worker.go import BLACK, EMPTY, MOVES, PASS, SIDE, WHITE
+from katafleet.worker.search import move_targets
 
 Arrays = dict[str, NDArray[np.generic]]
 Channels = dict[str, NDArray[Any]]
@@ -112,14 +113,14 @@ def _fill_move_targets(out: Channels, game: FinishedGame, searches: list[int], r
 
     for row, search in enumerate(searches):
         table = targets.root_moves(record.final_search(search))
-        columns = column[table[targets.MOVE]]
-        out["policy"][row][columns] = table[targets.POLICY_TARGET]
-        out["q_win_loss"][row][columns] = table[targets.WHITE_WIN_LOSS]
-        out["q_score"][row][columns] = table[targets.WHITE_SCORE]
-        out["q_visits"][row][columns] = table[targets.VISITS]
+        columns = column[table[move_targets.MOVE]]
+        out["policy"][row][columns] = table[move_targets.POLICY_TARGET]
+        out["q_win_loss"][row][columns] = table[move_targets.WHITE_WIN_LOSS]
+        out["q_score"][row][columns] = table[move_targets.WHITE_SCORE]
+        out["q_visits"][row][columns] = table[move_targets.VISITS]
         if replayed.sees_outcome[row] and search + 1 < len(record.moves):
             reply = targets.root_moves(record.final_search(search + 1))
-            out["next_policy"][row][column[reply[targets.MOVE]]] = reply[targets.POLICY_TARGET]
+            out["next_policy"][row][column[reply[move_targets.MOVE]]] = reply[move_targets.POLICY_TARGET]
         else:
             out["next_policy"][row] = 1  # it has no weight, but the trainer still divides by its sum
     out["q_win_loss"] *= replayed.mover_sign[:, None]

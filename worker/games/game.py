@@ -226,6 +226,8 @@ class Game:
         return weights * play.scale_data_weight
 
     def _leads(self, searches: list[int]) -> GameCoroutine[dict[int, float]]:
+        if not searches:
+            return {}
         record = self._record
         replay = record.replay()
         white_leads = {}

@@ -16,6 +16,7 @@ from katafleet.worker.games.line import Line
 from katafleet.worker.games.match.record import MatchRecord
 from katafleet.worker.games.record import Fork, GameRecord
 from katafleet.worker.go import MAX_MOVES, MOVES, NO_MOVE
+from katafleet.worker.search import move_targets
 
 MAX_SIDE_POSITIONS = 4 * MAX_MOVES
 MAX_SIDE_MOVES = 101
@@ -142,7 +143,7 @@ def _check_moves(record: GameRecord) -> None:
         _require(not position.finished, "it has a search after the end of the game")
         if search < len(record.searches):
             for made in {record.searches[search], record.final_search(search)}:
-                moves = targets.root_moves(made)[targets.MOVE]
+                moves = targets.root_moves(made)[move_targets.MOVE]
                 _require(position.legal_mask()[moves].all(), "a search has an illegal move")
 
     position = replay.at(len(record.moves))
@@ -161,8 +162,8 @@ def _check_root_targets(searches: list[bytes]) -> None:
     _require(
         (table.min(axis=1) >= (0, 0, *lows[:2], 1)).all()
         and (table.max(axis=1) <= (MOVES - 1, MAX_TOP_TARGET + 1, *highs)).all()
-        and np.maximum.reduceat(table[targets.POLICY_TARGET], sizes.cumsum() - sizes).all(),
+        and np.maximum.reduceat(table[move_targets.POLICY_TARGET], sizes.cumsum() - sizes).all(),
         "a search has a target out of range",
     )
-    numbered = np.sort(np.repeat(np.arange(len(tables)) * MOVES, sizes) + table[targets.MOVE])
+    numbered = np.sort(np.repeat(np.arange(len(tables)) * MOVES, sizes) + table[move_targets.MOVE])
     _require(np.diff(numbered).all(), "a search lists a move twice")

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from katafleet.worker.channels import MAX_Q_VISITS, Q_SCORE_SCALE, Q_WIN_LOSS_SCALE, SCORE_LIMIT
+from katafleet.worker.search.move_targets import fill_move_targets
 from katafleet.worker.search.requests import SearchResult
-from katafleet.worker.search.rounding import to_fixed_point
 
 _FIELDS = (  # name, type and count
     ("move", "h", 1),
@@ -24,15 +23,13 @@ SUMMARY = np.dtype([(name, f"<{kind}", (count,) if count > 1 else ()) for name, 
 _SUMMARY = struct.Struct("<" + "".join(kind * count for _, kind, count in _FIELDS))  # quicker than NumPy for one
 _WHITE_WIN = [name for name, _, count in _FIELDS for _ in range(count)].index("white_values")
 
-MOVE, POLICY_TARGET, WHITE_WIN_LOSS, WHITE_SCORE, VISITS = range(5)
-"""The row indices of the table that `root_moves` returns."""
 BYTES_PER_ROOT_MOVE = 10
 
 
 def pack(result: SearchResult, *, weight: float, side_move: int, dither: float) -> bytes:
     """Pack a search's result. `dither` is uniform in [0, 1), and randomizes the rounding to fixed point."""
     assert result.view is not None
-    values, net, moves = result.values, result.net_values, result.moves
+    values, net = result.values, result.net_values
     summary = _SUMMARY.pack(
         *(result.move, side_move, result.visits, weight),
         *(values.white_win, values.white_loss, values.no_result, values.white_score),
@@ -40,12 +37,8 @@ def pack(result: SearchResult, *, weight: float, side_move: int, dither: float) 
         *(result.policy_surprise, result.policy_entropy, result.search_entropy),
         *result.view,
     )
-    table = np.empty((5, len(moves.move)), "<i2")
-    table[MOVE] = moves.move
-    table[POLICY_TARGET] = moves.policy_target
-    to_fixed_point(table[WHITE_WIN_LOSS], moves.white_win_loss, 1, Q_WIN_LOSS_SCALE, dither)
-    to_fixed_point(table[WHITE_SCORE], moves.white_score, SCORE_LIMIT, Q_SCORE_SCALE, dither)
-    table[VISITS] = np.minimum(moves.child_visits, MAX_Q_VISITS)
+    table = np.empty((5, len(result.moves)), "<i2")
+    fill_move_targets(table, result.moves, dither)
     return summary + table.tobytes()
 
 
@@ -55,7 +48,7 @@ def summaries(searches: Sequence[bytes]) -> NDArray[np.void]:
 
 
 def root_moves(search: bytes) -> NDArray[np.int16]:
-    """Return a packed search's table of root moves, [5, C]. Win-loss and score are in the rows' fixed point."""
+    """Return a packed search's table of root moves, [5, C], as `fill_move_targets` wrote it."""
     return np.frombuffer(search, "<i2", offset=SUMMARY.itemsize).reshape(5, -1)
 
 

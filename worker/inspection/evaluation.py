@@ -143,14 +143,14 @@ def _search_fields(result: SearchResult, position: Position) -> Json:
         "searchEntropy": result.search_entropy,
         "moves": {
             to_gtp(move, position.height): {
-                "visits": int(moves.edge_visits[i]),
-                "prior": float(moves.prior[i]),
-                "winrate": (1 + sign * float(moves.white_win_loss[i])) / 2,
-                "scoreMean": sign * float(moves.white_score[i]),
-                "utility": sign * float(moves.white_utility[i]),
-                "lcb": float(moves.mover_lcb[i]),
-                "target": int(moves.policy_target[i]),
+                "visits": int(moves["edge_visits"][i]),
+                "prior": float(moves["prior"][i]),
+                "winrate": (1 + sign * float(moves["white_win_loss"][i])) / 2,
+                "scoreMean": sign * float(moves["white_score"][i]),
+                "utility": sign * float(moves["white_utility"][i]),
+                "lcb": float(moves["mover_lcb"][i]),
+                "target": int(moves["policy_target"][i]),
             }
-            for i, move in enumerate(moves.move.tolist())
+            for i, move in enumerate(moves["move"].tolist())
         },
     }

@@ -5,10 +5,9 @@ import struct
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import cast
 
 import numpy as np
-from numpy.typing import NDArray
 
 from katafleet.configs import Config
 from katafleet.configs.schema.search import SearchConfig
@@ -24,7 +23,6 @@ from katafleet.worker.search.requests import (
     NetView,
     Request,
     Result,
-    RootMoves,
     SearchRequest,
     SearchResult,
     Stakes,
@@ -34,19 +32,6 @@ from katafleet.worker.search.requests import (
 _REQUEST = struct.Struct("".join(r.RequestFields.dtype[name].char for name in r.RequestFields.field_names))
 """Writes all `RequestFields` in one call, which is much faster than assigning them one by one through NumPy."""
 _SEARCH_BYTES, _ROOT_MOVE_BYTES = r.Search.dtype.itemsize, r.RootMove.dtype.itemsize
-
-
-class _StoredMoves(RootMoves):
-    """A `RootMoves` that builds each array only on access, since most are never read."""
-
-    def __init__(self, records: bytes) -> None:
-        self._records = np.frombuffer(records, r.RootMove.dtype)
-
-    def __getattr__(self, name: str) -> NDArray[Any]:
-        if name not in RootMoves.__slots__:
-            raise AttributeError(name)
-        array: NDArray[Any] = self._records[name]
-        return array
 
 
 def forced_modes(config: Config, of_net: AreaModes) -> AreaModes:
@@ -220,7 +205,7 @@ class ForestClient:
             white_utility=numbers[r.UTILITY],
             net_values=net_values,
             net_policy=net_policy,
-            moves=_StoredMoves(moves),
+            moves=cast("RecordArray[r.RootMove]", np.frombuffer(moves, r.RootMove.dtype)),
             policy_surprise=numbers[r.POLICY_SURPRISE],
             policy_entropy=numbers[r.POLICY_ENTROPY],
             search_entropy=numbers[r.SEARCH_ENTROPY],

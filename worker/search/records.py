@@ -356,7 +356,7 @@ class Workspace(Settings):
 
 
 class RootMove(KernelRecord):
-    """One root move's statistics after a search. `RootMoves` shows the first nine fields to Python."""
+    """One root move's statistics after a search."""
 
     move: Int16
     policy_target: Int16

@@ -13,6 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from katafleet.worker.go import NO_MOVE, Position
+from katafleet.worker.kernel_records import RecordArray
+from katafleet.worker.search.records import RootMove
 
 WARM_UP_VISITS = 10
 
@@ -103,23 +105,6 @@ class EvalResult:
 
 
 @dataclass(slots=True)
-class RootMoves:
-    """The moves visited at the root, in the order of their first visits. Every array is [C]."""
-
-    move: NDArray[np.int16]
-    edge_visits: NDArray[np.int32]
-    child_visits: NDArray[np.int32]
-    """More than `edge_visits` where other move orders reach the same node."""
-    policy_target: NDArray[np.int16]
-    prior: NDArray[np.float32]
-    """The priors after root temperature and noise."""
-    white_win_loss: NDArray[np.float64]
-    white_score: NDArray[np.float64]
-    white_utility: NDArray[np.float64]
-    mover_lcb: NDArray[np.float64]
-
-
-@dataclass(slots=True)
 class SearchResult:
     """The result of a `SearchRequest`."""
 
@@ -132,7 +117,8 @@ class SearchResult:
     """The net's evaluation of the root, averaged over the sampled symmetries."""
     net_policy: NDArray[np.float32]
     """[MOVES]. The net's policy, averaged likewise, before root temperature and noise; -1 for an illegal move."""
-    moves: RootMoves
+    moves: RecordArray[RootMove]
+    """[C]. The moves visited at the root, in the order of their first visits."""
     policy_surprise: float
     policy_entropy: float
     search_entropy: float

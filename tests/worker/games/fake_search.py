@@ -11,7 +11,8 @@ from katafleet.worker.data.shards import pack_shards
 from katafleet.worker.games import GameMaker
 from katafleet.worker.games.forks import ForkPool, WaitingFork
 from katafleet.worker.go import MOVES, PASS, WHITE, AreaModes
-from katafleet.worker.search.requests import EvalRequest, EvalResult, NetView, RootMoves, SearchResult, Values
+from katafleet.worker.search.records import RootMove
+from katafleet.worker.search.requests import EvalRequest, EvalResult, NetView, SearchResult, Values
 
 EVERYTHING = """
 dataBoardLen = 7
@@ -86,7 +87,7 @@ def fake_result(request):
         white_utility=0.0,
         net_values=values_for(white_lead + random.normal()),
         net_policy=policy,
-        moves=RootMoves(
+        moves=root_moves(
             move=moves.astype(np.int16),
             edge_visits=visits,
             child_visits=visits,
@@ -102,6 +103,13 @@ def fake_result(request):
         search_entropy=float(-shares @ np.log(shares)),
         view=None if request.view_seed is None else view_of(request),
     )
+
+
+def root_moves(**fields):
+    moves = RootMove.zeros(len(fields["move"]))
+    for name, values in fields.items():
+        moves[name] = values
+    return moves
 
 
 def view_of(request):

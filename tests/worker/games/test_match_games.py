@@ -39,7 +39,9 @@ def seeing(white_lead_at):
 
     def respond(request):
         result = fake_result(request)
-        move = next(move for move in [*result.moves.move.tolist(), PASS] if move != PASS or len(result.moves.move) == 1)
+        move = next(
+            move for move in [*result.moves["move"].tolist(), PASS] if move != PASS or len(result.moves["move"]) == 1
+        )
         return dataclasses.replace(result, move=move, values=values_for(white_lead_at(request)))
 
     return respond

@@ -18,7 +18,7 @@ BOTS = [
 
 
 def outcome(result):
-    return result.moves.edge_visits.tolist(), result.moves.prior.tolist(), result.values
+    return result.moves["edge_visits"].tolist(), result.moves["prior"].tolist(), result.values
 
 
 @pytest.mark.parametrize("cache_entries", [0, 1 << 14])
@@ -54,7 +54,7 @@ def test_a_tree_is_kept_through_both_sides_moves_while_the_other_is_searched(opt
     request = search(position, 400, keep_tree=True, plain_root=True)
     kept, fresh = searcher(request), Searcher(config, max_visits=400, optimistic=True, sharpness=4)(request)
     assert kept.visits == 400 > searcher.forest.playouts - before + 10
-    assert kept.moves.edge_visits.tolist() == fresh.moves.edge_visits.tolist()
+    assert kept.moves["edge_visits"].tolist() == fresh.moves["edge_visits"].tolist()
     assert kept.white_utility == pytest.approx(fresh.white_utility, abs=1e-6)
 
 

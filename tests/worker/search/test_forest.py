@@ -27,8 +27,8 @@ def after(position, move):
 
 
 def favourite(result):
-    best = result.moves.edge_visits.argmax()
-    return int(result.moves.move[best]), int(result.moves.child_visits[best])
+    best = result.moves["edge_visits"].argmax()
+    return int(result.moves["move"][best]), int(result.moves["child_visits"][best])
 
 
 def assert_every_policy_row_is_held_once(forest):
@@ -53,14 +53,14 @@ def test_a_whole_game_on_kept_graphs_gives_legal_moves_and_sound_targets(size, k
         cheap = turn % 4 > 0
         result = searcher(search(position, 60, seed + turn, plain_root=cheap, keep_tree=cheap, warm_up=turn % 8 == 0))
         moves, values = result.moves, result.values
-        assert result.visits == 1 + moves.edge_visits.sum() >= 60
-        assert len(set(moves.move.tolist())) == len(moves.move)
-        assert position.legal_mask()[moves.move].all()
-        assert result.move in moves.move
-        assert moves.policy_target.min() >= 0
-        assert moves.policy_target.max() >= 10
+        assert result.visits == 1 + moves["edge_visits"].sum() >= 60
+        assert len(set(moves["move"].tolist())) == len(moves["move"])
+        assert position.legal_mask()[moves["move"]].all()
+        assert result.move in moves["move"]
+        assert moves["policy_target"].min() >= 0
+        assert moves["policy_target"].max() >= 10
         assert values.white_win + values.white_loss + values.no_result == pytest.approx(1)
-        assert np.isfinite([result.white_utility, result.policy_surprise, *moves.mover_lcb]).all()
+        assert np.isfinite([result.white_utility, result.policy_surprise, *moves["mover_lcb"]]).all()
         assert_every_policy_row_is_held_once(searcher.forest)
         position.play(result.move)
         if position.finished:
@@ -73,7 +73,7 @@ def test_games_in_one_batch_do_not_affect_each_other():
     for request, result in zip(requests, together, strict=True):
         alone = Searcher(NOISY)(request)
         assert (alone.move, alone.values) == (result.move, result.values)
-        assert alone.moves.edge_visits.tolist() == result.moves.edge_visits.tolist()
+        assert alone.moves["edge_visits"].tolist() == result.moves["edge_visits"].tolist()
 
 
 def test_a_kept_subtree_saves_the_visits_that_it_has():
@@ -92,8 +92,8 @@ def test_keeping_a_subtree_continues_the_search_that_a_fresh_one_would_make():
     move, _ = favourite(searcher(search(empty(), plain_root=True)))
     request = search(after(empty(), move), 150, keep_tree=True, plain_root=True)
     kept, fresh = searcher(request), Searcher(config)(request)
-    assert kept.moves.move.tolist() == fresh.moves.move.tolist()
-    assert kept.moves.edge_visits.tolist() == fresh.moves.edge_visits.tolist()
+    assert kept.moves["move"].tolist() == fresh.moves["move"].tolist()
+    assert kept.moves["edge_visits"].tolist() == fresh.moves["edge_visits"].tolist()
     assert kept.white_utility == pytest.approx(fresh.white_utility, abs=1e-6)
 
 
@@ -150,13 +150,13 @@ def test_the_policys_temperature_acts_only_within_a_search():
 
 def test_a_hint_gets_two_percent_of_the_prior_and_keeps_up_with_the_favourite():
     plain = Searcher(sharpness=1.0)(search(empty(), 200))
-    hint = int(plain.moves.move[plain.moves.edge_visits.argmin()])
+    hint = int(plain.moves["move"][plain.moves["edge_visits"].argmin()])
     moves = Searcher(sharpness=1.0)(search(empty(), 200, hint_move=hint)).moves
-    (at,) = np.flatnonzero(moves.move == hint)
+    (at,) = np.flatnonzero(moves["move"] == hint)
     np.testing.assert_allclose(
-        moves.prior, 0.98 * plain.net_policy[moves.move] + 0.02 * (moves.move == hint), rtol=1e-5
+        moves["prior"], 0.98 * plain.net_policy[moves["move"]] + 0.02 * (moves["move"] == hint), rtol=1e-5
     )
-    assert plain.moves.edge_visits.min() + 5 < 0.8 * moves.edge_visits.max() - 2 <= moves.edge_visits[at]
+    assert plain.moves["edge_visits"].min() + 5 < 0.8 * moves["edge_visits"].max() - 2 <= moves["edge_visits"][at]
 
 
 def test_the_playout_advantage_is_shown_from_each_movers_side():
@@ -183,7 +183,7 @@ def test_noise_has_the_shaped_dirichlet_distribution():
 
 def test_a_plain_root_has_the_nets_own_priors():
     result = Searcher(f"{NOISY}\nrootPolicyTemperature = 2")(search(empty(), plain_root=True))
-    assert result.moves.prior.tolist() == result.net_policy[result.moves.move].tolist()
+    assert result.moves["prior"].tolist() == result.net_policy[result.moves["move"]].tolist()
 
 
 def test_only_passing_is_left_when_the_opponent_keeps_passing_on_a_settled_board():
@@ -191,8 +191,8 @@ def test_only_passing_is_left_when_the_opponent_keeps_passing_on_a_settled_board
     for y in range(1, 5):
         position.play(move_at(1, y))
         position.play(PASS)
-    assert Searcher()(search(position)).moves.move.tolist() == [PASS]
-    assert len(Searcher("rootPruneUselessMoves = false")(search(position)).moves.move) > 1
+    assert Searcher()(search(position)).moves["move"].tolist() == [PASS]
+    assert len(Searcher("rootPruneUselessMoves = false")(search(position)).moves["move"]) > 1
 
 
 def test_a_win_by_passing_is_found():
