@@ -1,8 +1,10 @@
 import os
 from collections import Counter
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from xdist.scheduler import LoadFileScheduling
 
 from tests.fake_clock import fake_clock  # noqa: F401
 from tests.support import SHARED, need
@@ -14,6 +16,31 @@ settings.load_profile("seeded")
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 # ONNX Runtime would otherwise send telemetry, also where a test imports it before our own packages.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# The tests already fill every core, and the threads of BLAS and torch would spin while they wait for each other.
+os.environ["OMP_NUM_THREADS"] = "1"
+
+_FLEET_QUEUES = {
+    "first fleet queue": ("test_faults", "test_autoscaling", "test_steering", "test_served", "test_sbatch"),
+    "second fleet queue": ("test_cluster", "test_run", "test_troubles", "test_live", "test_wrong_device", "test_trial"),
+}
+"""The files that keep real fleets playing. A fleet uses CPU time for as long as its test waits, so more than two at
+once mostly slow each other down."""
+
+
+def _queue_of(test_id):
+    """A test's file, unless that is in one of the fleet queues. One process runs each queue."""
+    file = test_id.partition("::")[0]
+    return next((queue for queue, names in _FLEET_QUEUES.items() if Path(file).stem in names), file)
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: _queue_of(item.nodeid) not in _FLEET_QUEUES)  # the longest queues start first
+
+
+def pytest_xdist_make_scheduler(config, log):
+    scheduler = LoadFileScheduling(config, log)
+    scheduler._split_scope = _queue_of
+    return scheduler
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -40,10 +40,11 @@ sys.stdin.read()
 
 def wait_for(condition, what, timeout=300):
     """The first true value of `condition()`. The limit is only there to end a test that would hang."""
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.25)
+        waited = time.monotonic() - began
+        assert waited < timeout, f"gave up waiting for {what}"
+        time.sleep(min(0.1 + waited / 10, 0.6))  # a look at the store costs tens of milliseconds
     return value
 
 

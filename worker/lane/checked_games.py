@@ -27,8 +27,8 @@ class CheckedGames:
 
     @property
     def started(self) -> int:
-        """The number of tickets that were handed to an engine and have not come back finished."""
-        return len(self._started)
+        """The number of tickets that were handed to an engine and have not been taken as finished."""
+        return len(self._started) + self.finished_games
 
     def next_ticket(self) -> Ticket | None:
         with self._lock:

@@ -149,7 +149,7 @@ class EngineHost:
         return earlier[0] + engine.finished_games(), earlier[1] + engine.finished_rows()
 
     def started_games(self) -> int:
-        """Returns the number of games that have started and had not finished by the last checkpoint."""
+        """Returns the number of games that have started, less those that a checkpoint has given as finished."""
         return self._games.checked.started if self._games else 0
 
     def checkpoint(self, size: int) -> Checkpoint:

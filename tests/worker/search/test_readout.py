@@ -15,7 +15,7 @@ def drawn(merits, temperature, only_below, uniform):
 
 
 def targets(*merits):
-    return [policy_target.py_func(merit, max(merits)) for merit in merits]
+    return [policy_target(merit, max(merits)) for merit in merits]
 
 
 def shares(temperature, only_below=1.0):
