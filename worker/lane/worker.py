@@ -142,7 +142,9 @@ class LaneWorker:
         if store and job and host and self._committer and not self._lane_is_left:
             try:
                 with suppress(StoreUnavailable):  # the committing thread reports outages
-                    host.want(net_to_play(store, job, host.wanted))
+                    if (net := net_to_play(store, job, host.wanted)) != host.wanted:
+                        open_job(self._spec.store_url, job.id, job.uid)  # raises if the net is from another store
+                        host.want(net)
             except Exception as error:
                 self._deadline.fail(error)
 

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from katafleet.configs import parse_config
-from katafleet.storage import announce_net
+from katafleet.storage import announce_net, open_store
 from katafleet.storage.lanes.commits import commit_log
 from katafleet.worker.data.shards import pack_shards
 from katafleet.worker.lane import backlog, packing
@@ -70,3 +70,18 @@ def test_while_packing_is_stuck_play_waits_and_a_net_is_taken_up_and_a_stop_then
     assert max(sizes) < 40 + 40  # the game that crosses the bound has under 40 rows
     assert commits[-1].holder is None
     assert len(commits[-1].saved) == counters.live_games
+
+
+def test_a_net_is_not_taken_from_another_store_that_is_mounted_in_its_place(store, start, may_pack, tmp_path):
+    other = open_store(str(tmp_path / "other"), create=True)
+    announce_net(other, start_job(other).id, "foreign", net_file(2))
+    running = start(store, start_job(store))
+    running.until(lambda status: status.phase == "blocked")
+    store.root.rename(tmp_path / "own")
+    other.root.rename(store.root)
+    running.worker.poll_net()
+    wanted = running.worker._host.wanted.name
+    store.root.rename(other.root)
+    (tmp_path / "own").rename(store.root)
+    may_pack.set()
+    assert (wanted, running.stop()) == ("first", "stopped")

@@ -46,7 +46,8 @@ def progress(store, job):
 
 @pytest.mark.slow
 def test_a_match_that_is_stopped_and_shared_counts_each_game_once(store, start, submit):
-    job = submit(sound_net("old"), nn.net_bytes(nn.random_net("tiny", 5)), maxVisits=200, numGamesPerGating=12)
+    nets = sound_net("old"), nn.net_bytes(nn.random_net("tiny", 5))
+    job = submit(*nets, maxVisits=100, numGamesPerGating=12, gameProcesses=1)
     first = start(store, job)
     first.until(has_played(30))
     assert first.stop() == "stopped"

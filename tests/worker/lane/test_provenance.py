@@ -77,8 +77,9 @@ def test_a_retraction_reaches_the_games_that_another_node_and_net_finish(store, 
     assert (len({net.sha256 for net in stats.nets}), verify(store.url).problems) == (2, [])
 
 
-def test_games_that_are_live_at_a_retraction_are_replaced_and_the_job_gets_all_its_games(store, start):
-    job = start_job(store, *LONG, games=10_000, name="main")
+@pytest.mark.parametrize("processes", [0, pytest.param(2, marks=pytest.mark.slow)])
+def test_games_that_are_live_at_a_retraction_are_replaced_and_the_job_gets_all_its_games(store, start, processes):
+    job = start_job(store, *LONG, f"gameProcesses={processes}", games=10_000, name="main")
     running = start(store, job)
     running.until(lambda status: status.committed_games)
     katafleet.retract(store.url, job="main", yes=True)
