@@ -99,6 +99,7 @@ def test_a_killed_worker_is_replaced_and_a_killed_run_takes_its_ray_with_it(tmp_
         wait_for(lambda: not any(map(is_running, processes)), "Ray to end")
 
 
+@pytest.mark.slow
 def test_without_ray_and_its_kin_a_seed_repeats_a_run_and_a_second_job_plays_new_games(tmp_path):
     absent = "import sys; sys.modules.update(dict.fromkeys(['ray', 'boto3', 'botocore', 'starlette', 'uvicorn']))"
     start = [sys.executable, "-c", f"{absent}; from katafleet.__main__ import main; main()", "run"]
@@ -157,6 +158,7 @@ def test_a_worker_that_cannot_start_ends_the_run_and_does_not_block_the_mended_c
     assert katafleet("run", "--no-ray", "--store", tmp_path, "--games", 1, *set_flags()).returncode == 0
 
 
+@pytest.mark.slow
 def test_sigterm_while_the_engine_compiles_ends_the_run_cleanly(tmp_path):
     environment = os.environ | {"KATAFLEET_CACHE": str(tmp_path / "cache")}
     with Katafleet(tmp_path, "run", "--no-ray", "--store", tmp_path / "store", env=environment) as run:

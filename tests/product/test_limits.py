@@ -37,6 +37,7 @@ def sparse(path, size=HUGE):
         file.truncate(size)
 
 
+@pytest.mark.slow
 def test_nets(tmp_path):
     sparse(tmp_path / "huge.bin")
     assert_refused(capped(tmp_path, "run", "--model", "huge.bin"), "too large for a net")
@@ -59,6 +60,7 @@ def test_configs_and_their_includes(tmp_path):
     assert_refused(capped(tmp_path, "run", "--config", "0.cfg"), "already been read")
 
 
+@pytest.mark.slow
 def test_sgfs(tmp_path):
     sparse(tmp_path / "huge.sgf")
     (tmp_path / "deep.sgf").write_bytes(b"(;SZ[9]" + b"(;" * (10 << 20))

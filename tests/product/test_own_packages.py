@@ -34,6 +34,7 @@ def test_the_command_and_its_ray_workers_use_ours(tmp_path, environment):
     assert json.loads(result.stdout)["games"] == 1
 
 
+@pytest.mark.slow
 def test_the_examples_of_the_api_run_in_a_script_that_keeps_its_own(tmp_path, environment):
     check = "import nn, worker; assert configs.OWNER == nn.OWNER == worker.OWNER == 'user'"
     command = [sys.executable, "-c", f"import configs\n{EXAMPLES}{check}"]

@@ -101,6 +101,7 @@ def test_any_one_false_not_found_loses_no_game_and_no_saved_move():
 
 @settings(max_examples=150)
 @given(st.integers(), st.sampled_from([0.02, 0.1, 0.4]))
+@pytest.mark.slow
 def test_many_false_not_founds_may_stop_a_worker_and_still_lose_and_double_nothing(seed, chance):
     inner, rng = MemoryStore(), random.Random(seed)
     job = new_job(inner, games=GAMES)
@@ -127,6 +128,7 @@ def test_cancelling_publishes_every_committed_game_through_any_one_false_not_fou
         cancel(false_at(read))
 
 
+@pytest.mark.slow
 def test_sync_and_the_totals_miss_nothing_through_any_one_false_not_found(tmp_path):
     inner, folders = whole_job(false_at())[0], itertools.count()
 

@@ -137,6 +137,7 @@ def test_the_last_hours_of_a_long_job_are_found_without_reading_the_rest(clock):
     assert ([it.seconds for it in found], requests.count("get") < 25) == ([HOUR] * 3, True)
 
 
+@pytest.mark.slow
 def test_a_node_that_plays_other_games_under_the_same_config_is_marked(tmp_path):
     store = open_store(str(tmp_path / "store"), create=True)
     job = Jobs(store).submit(JobSpec(config_text=CONFIG.to_text()))

@@ -29,6 +29,7 @@ def names(folder):
     return sorted(path.name for path in folder.iterdir())
 
 
+@pytest.mark.slow
 def test_the_gatekeeper_sorts_nets_as_they_come_and_writes_katagos_folders(tmp_path):
     new, once = tmp_path / "new", [*gatekeeper(tmp_path), "-quit-if-no-nets-to-test"]
     assert katafleet(*once).returncode == 0

@@ -23,6 +23,7 @@ from katafleet.storage.mirror.manifest import read_bundles
 from katafleet.storage.mirror.mirror import open_mirror
 from tests.fake_clock import FakeClock
 from tests.storage.data.lab import ROWS_PER_GAME, Killed, Lab, files_in, games_in, records_in
+from tests.support import IN_CI
 
 
 @dataclass
@@ -165,7 +166,7 @@ change = st.tuples(st.just("change"), st.sampled_from(["retract", "restore", "pr
 others = st.tuples(st.sampled_from(["back_up", "put_back", "lose_index"]))
 
 
-@settings(max_examples=60)
+@settings(max_examples=60 if IN_CI else 12)
 @given(st.lists(st.tuples(play, play | sync | others, sync | change), min_size=3, max_size=7))
 def test_a_mirror_and_the_totals_always_equal_the_model(rounds):
     with tempfile.TemporaryDirectory() as root, pytest.MonkeyPatch.context() as patch, clock.use(FakeClock()):

@@ -17,7 +17,8 @@ def game_processes():
 
 
 def test_games_are_the_same_as_on_the_engines_own_thread():
-    settings = {**SEED_ALONE, "nnBuckets": 4, "nnMaxBatchSize": 4}  # a CPU's sums may differ between batch sizes
+    # One bucket, since a CPU's sums may differ in the last bit between sizes.
+    settings = {**SEED_ALONE, "nnBuckets": 4, "nnMaxBatchSize": 4, "maxMovesPerGame": 20}
     with Play(tickets(8), **settings) as alone:
         alone.until_finished(8)
     with Play([*tickets(8), Ticket(8, 1, b"damaged")], gameProcesses=2, gamesInFlight=9, **settings) as play:

@@ -34,7 +34,7 @@ def through_c_calls(statuses):
     return prepare
 
 
-@pytest.mark.parametrize("search_threads", [1, 5])
+@pytest.mark.parametrize("search_threads", [pytest.param(1, marks=pytest.mark.slow), 5])
 def test_games_are_the_same_however_they_are_searched_and_batched(search_threads):
     # One bucket, since a CPU's sums may differ in the last bit between sizes.
     settings = {**SEED_ALONE, "nnBuckets": 4, "nnMaxBatchSize": 4}

@@ -146,6 +146,7 @@ def test_a_cycle_gives_rows_with_no_score_ownership_or_lead():
     assert shards_of(void, config)[0].npz
 
 
+@pytest.mark.slow
 def test_a_game_that_would_never_end_stops_where_a_position_is_full():
     settings = {"bSizes": 9, "dataBoardLen": 9, "maxMovesPerGame": 10**6, "multiStoneSuicideLegals": "true"}
     config = small_config(**{**PLAIN, **settings}, koRules="SITUATIONAL", sidePositionProb=0.01, estimateLeadProb=0)

@@ -22,5 +22,6 @@ def test_the_sample_of_positions_matches_katago(tmp_path):
     compare(DATA / "positions.jsonl.gz", tmp_path)
 
 
+@pytest.mark.slow
 def test_all_positions_match_katago(shared, tmp_path):
     compare(shared / "oracle" / "positions.jsonl.gz", tmp_path)
