@@ -181,5 +181,5 @@ def fake_fleet(fake_clock, monkeypatch):
     store = MemoryStore()
     monkeypatch.setattr("katafleet.storage.backends.opening.connect", lambda url: store)
     monkeypatch.setattr("katafleet.worker.lane.engine_host.EngineHost", FakeEngineHost)
-    monkeypatch.setattr("katafleet.worker.lane.committer.pack_batch", pack_fake_batch)
+    monkeypatch.setattr("katafleet.worker.lane.spool.pack_batch", pack_fake_batch)
     return FakeFleet(fake_clock, store.url)

@@ -4,11 +4,9 @@ import logging
 import math
 import random
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 from katafleet.common import clock
-from katafleet.common.errors import KatafleetError
 from katafleet.configs import Config
 from katafleet.storage import (
     Job,
@@ -22,15 +20,12 @@ from katafleet.storage import (
     reconcile,
     release_if_abandoned,
 )
-from katafleet.storage.lanes.commits import NetEvals
 from katafleet.storage.lanes.retractions import RetractionLog
 from katafleet.storage.records.results import games_to_verdict
-from katafleet.worker.engine import Checkpoint
-from katafleet.worker.lane.backlog import Backlog
 from katafleet.worker.lane.config_revisions import is_slowed_by_earlier
 from katafleet.worker.lane.engine_host import EngineHost
 from katafleet.worker.lane.fork_exchange import ForkExchange
-from katafleet.worker.lane.packing import pack_batch
+from katafleet.worker.lane.spool import Spool
 from katafleet.worker.lane.status import LaneSpec, Outcome, SharedStatus, outcome_of
 from katafleet.worker.lane.stopping import StopDeadline
 from katafleet.worker.lane.store_retry import StoreRetry
@@ -42,8 +37,6 @@ log = logging.getLogger(__name__)
 SURVEY_SECONDS_PER_LANE = 0.06
 """Each lane adds this to the time between surveys, since every worker lists all lanes: a minute with 1,000 lanes."""
 RESCUES_PER_SURVEY = 8
-FREE_DISCARDS = 2
-GAMES_PER_DISCARD = 1000
 EARLY_COMMIT_ROWS = 300
 """Near a job's end, as few waiting rows as this are committed at once, so that packing overlaps the last games."""
 
@@ -77,17 +70,9 @@ class Committer:
         self._reader = ProgressReader(store, job.id, self._fleet.lane_timeout_seconds)
         self._retractions = RetractionLog(store)
         self._first = lane.last
-        self._prepared_at = self.committed_at = clock.monotonic()
         self._poll_due = self._survey_due = -math.inf
-        self._backlog = Backlog(config)
-        self._in_commit = 0, 0
-        """The games and rows of the commit that is being packed or is pending."""
-        self._packing_seconds = 0.0
-        self.is_packing = False
-        self._discards = 0
+        self.spool = Spool(config, spec.gpu, lane, tickets, host, deadline)
         self._has_forks = False
-        self._pending_seeds: set[int] = set()
-        """The seeds of the games in the pending commit."""
         self.may_play = False
         """True once the engine is ready and has been given its first tickets."""
         self.awaits_net = False
@@ -96,23 +81,18 @@ class Committer:
         if self._first.saved:
             log.info(f"resuming {len(self._first.saved)} saved games")
 
-    def spool(self) -> tuple[int, int]:
-        """Returns the number of games and rows that are finished but not yet committed. Thread-safe."""
-        games, rows = self._host.waiting()
-        in_commit = self._in_commit
-        return games + in_commit[0], rows + in_commit[1]
-
     def unfinished(self) -> int:
         """Returns how many of the lane's games are being played or wait to start."""
-        return self._lane.open_tickets - self._host.waiting()[0] - (self._in_commit[0] if self.is_packing else 0)
+        return self._lane.open_tickets - self.spool.open_tickets()
 
     def is_spool_full(self) -> bool:
-        return self._backlog.is_full(sum(self.spool()), store_is_failing=self._retry.error is not None)
+        return self.spool.backlog.is_full(sum(self.spool.size()), store_is_failing=self._retry.error is not None)
 
     def idle_share(self) -> float:
         """Returns the share of the engine's games that lack a ticket, because none is claimed during a commit."""
         plan, games = self._host.plan, self._job.spec.games
-        if not (plan and games and (self.is_packing or self._lane.pending)) or self._has_claimed_all():
+        is_committing = self.spool.is_packing or self._lane.pending
+        if not (plan and games and is_committing) or self._has_claimed_all() or self._tickets.is_draining:
             return 0.0
         return max(0.0, 1 - self.unfinished() / min(plan.games, math.ceil(games / max(1, self._spec.workers))))
 
@@ -150,7 +130,7 @@ class Committer:
                 return "stopped"
         if self._is_commit_due():
             self._read_retractions(thorough=True)
-            self._prepare()
+            self.spool.prepare(self._job)
             self._flush()
         return None
 
@@ -227,7 +207,7 @@ class Committer:
         # and takes only its share. At first some may lack a lane.
         held = len(progress.lanes) - len(progress.released_lanes)
         workers = max(1, held, self._spec.workers if last is self._first else 1)
-        (games, rows), others = self.spool(), max(others, own * (workers - 1))
+        (games, rows), others = self.spool.size(), max(others, own * (workers - 1))
         wanted = self._snapshot().games_for_rows(own + others, games * workers, rows * workers)
         return min(wanted - others, math.ceil(wanted / workers)) - own
 
@@ -248,17 +228,17 @@ class Committer:
         return self._job.spec.games is not None and self._lane.ledger.unclaimed <= 0
 
     def _is_commit_due(self) -> bool:
-        if clock.monotonic() - self._prepared_at >= self._fleet.commit_seconds:
+        if clock.monotonic() - self.spool.prepared_at >= self._fleet.commit_seconds:
             return True
         if self._tickets.retractions.number > self._lane.last.retractions_seen:
             return True  # a retraction is settled only once every lane has committed that it knows of it
         games, rows = self._host.waiting()
         if games == 0:
             return False
-        is_large = rows >= self._fleet.commit_rows or games + rows >= self._backlog.commit_size
+        is_large = rows >= self._fleet.commit_rows or games + rows >= self.spool.backlog.commit_size
         if is_large or games == self._lane.open_tickets or self.is_spool_full():
             return True
-        is_worth_it = games >= 3 * (self._lane.open_tickets - games) or 4 * rows >= self._backlog.commit_size
+        is_worth_it = games >= 3 * (self._lane.open_tickets - games) or 4 * rows >= self.spool.backlog.commit_size
         if self._has_claimed_all() and is_worth_it and rows >= EARLY_COMMIT_ROWS and not self._must_repeat():
             return True
         # Assume that each worker has as much waiting, so that no verdict, end or cap is overshot by a whole interval.
@@ -269,72 +249,16 @@ class Committer:
             return games == self._host.started_games()
         return rows * self._spec.workers >= min((spec.rows or math.inf) - snapshot.rows, snapshot.rows_to_cap)
 
-    def _prepare(self, *, is_closing: bool = False) -> None:
-        """Packs the next commit. With `is_closing`, it releases the lane unless more finished games wait."""
-        checkpoint = self._host.checkpoint(self._backlog.commit_size)
-        self._in_commit = len(checkpoint.finished), sum(game.row_count for game in checkpoint.finished.values())
-        self.is_packing, began = True, clock.monotonic()
-        retracted = self._replace_retracted(checkpoint)
-        batch, faults = pack_batch(checkpoint, self._config, self._host.net)
-        for ticket, error in faults.items():
-            self._discard(ticket, error, games=self._lane.last.games - self._first.games + len(batch.finished))
-        backend, device = self._host.backend_and_device
-        evals = self._host.take_evals().items()
-        batch = replace(
-            batch,
-            discarded=[*batch.discarded, *retracted],
-            precision=self._host.precision,
-            backend=backend,
-            device=device,
-            gpu=self._spec.gpu,
-            net_evals=[NetEvals(net=origin.net, sha256=origin.net_sha256, evals=count) for origin, count in evals],
-            retractions_seen=self._tickets.retractions.number,
-        )
-        release = is_closing and not self._host.waiting()[0]
-        # Keep the open tickets until the record says that the job is over, since its limits may still be raised.
-        self._lane.prepare(batch, release=release, drop_open=release and self._job.is_over)
-        self._pending_seeds = {checkpoint.finished[ticket].seed for ticket in batch.finished}
-        self._prepared_at = clock.monotonic()
-        self.is_packing, self._packing_seconds = False, self._prepared_at - began
-
-    def _replace_retracted(self, checkpoint: Checkpoint) -> list[int]:
-        """Takes out the finished games that were live when a retraction matched them, and returns their tickets."""
-        retractions, tickets = self._tickets.retractions, []
-        for ticket, game in list(checkpoint.finished.items()) if retractions.rules else ():
-            if rule := retractions.spoiled_by(game.stints, self._job.name):
-                del checkpoint.finished[ticket]
-                self._tickets.replay(ticket, -rule)
-                tickets.append(ticket)
-        if tickets:
-            log.info(f"{len(tickets):,} finished games are retracted, and others are played in their place")
-        return tickets
-
-    def _discard(self, ticket: int, error: KatafleetError, games: int) -> None:
-        """Replaces a game that failed its checks, or fails the worker if that happens too often.
-
-        If the game were kept, it would stop each worker that resumed it, and in time the whole fleet.
-        """
-        self._discards += 1
-        self._tickets.replay(ticket, self._discards)
-        if self._discards > FREE_DISCARDS + games // GAMES_PER_DISCARD:
-            self._deadline.fail(error)
-        else:
-            log.warning(f"game {ticket} is discarded, and another is played in its place: {error}")
-
     def _flush(self) -> None:
         if self._lane.pending:
-            began = clock.monotonic()
-            self._lane.flush()
-            self.committed_at = clock.monotonic()
-            self._backlog.note_commit(sum(self._in_commit), self._packing_seconds + self.committed_at - began)
-            self._in_commit = 0, 0
+            seeds = self.spool.flush()
             self._reader.note(LaneHead.of(self._lane.last))
             if self._lane.last.finished and not self._lane.open_tickets:
                 self._survey_due = -math.inf  # those may have been the job's last games
                 self._wakeup.wake()
             last, first = self._lane.last, self._first
             self._shared.update(committed_games=last.games - first.games, committed_rows=last.rows - first.rows)
-            self._forks.pool.note_committed(self._pending_seeds)
+            self._forks.pool.note_committed(seeds)
             if last.holder and self._has_claimed_all() and self._host.started_games() >= self._lane.open_tickets:
                 self._forks.hand_over()  # no new game will start here, and a kill would lose the forks
 
@@ -343,7 +267,7 @@ class Committer:
         self._retry.until_done(self._flush)
         self._retry.until_done(partial(self._read_retractions, thorough=True))
         while self._lane.last.holder:
-            self._prepare(is_closing=True)
+            self.spool.prepare(self._job, is_closing=True)
             self._retry.until_done(self._flush)
         self.is_saved = True
         self._forks.hand_over()

@@ -72,7 +72,7 @@ class LaneWorker:
             self._host.halt(wait=not self._deadline.has_passed)
             failure = self._host.device_fault or failure
         if self._committer and self._outcome is None and not self._committer.is_saved:
-            is_packing = self._committer.is_packing
+            is_packing = self._committer.spool.is_packing
             late = "its games were not packed in time" if is_packing else "the store did not answer in time"
             failure = failure or StoreUnavailable(late)
         outcome = self._outcome or "stopped"
@@ -97,7 +97,7 @@ class LaneWorker:
         status, host, committer = self._shared.status, self._host, self._committer
         if host is None or committer is None:
             return status
-        games, rows = committer.spool()
+        games, rows = committer.spool.size()
         counters = host.counters()
         has_evaluated = counters is not None and counters.evals > 0
         return replace(
@@ -108,7 +108,7 @@ class LaneWorker:
             spool_games=games,
             spool_rows=rows,
             seconds_held=self._seconds_held.copy(),
-            seconds_since_commit=clock.monotonic() - committer.committed_at,
+            seconds_since_commit=clock.monotonic() - committer.spool.committed_at,
         )
 
     def _phase(self, host: "EngineHost", committer: "Committer", has_evaluated: bool) -> Phase:
@@ -240,7 +240,7 @@ class LaneWorker:
             log.warning("the spool is full: play pauses until the store takes the finished games")
         self._blocked = blocked
         before, self._supervised_at = self._supervised_at, clock.monotonic()
-        step: CommitStep = "packing" if committer.is_packing else "upload"
+        step: CommitStep = "packing" if committer.spool.is_packing else "upload"
         self._seconds_held[step] += (self._supervised_at - before) * (blocked or committer.idle_share())
         host.set_paused(blocked or committer.awaits_net or host.is_timing)
         if committer.may_play:

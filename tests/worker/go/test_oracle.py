@@ -4,6 +4,8 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from katafleet.worker.inspection.describe import describe
 from katafleet.worker.inspection.queries import read_queries, to_position
 from tests.support import DATA, TOOLS

@@ -15,7 +15,7 @@ from katafleet.storage.backends import s3
 from katafleet.storage.lanes.recovery import saved_games
 from katafleet.worker.data.shards import pack_shards
 from katafleet.worker.games import GameMaker
-from katafleet.worker.lane import committer, packing, stopping
+from katafleet.worker.lane import packing, spool, stopping
 from katafleet.worker.verify import verify
 from tests.storage.doubles import force_state, leftovers
 from tests.worker.lane.driving import assert_exactly, game_hash, has_played, net_file, records, rejected, start_job
@@ -186,7 +186,7 @@ def test_one_game_that_fails_its_check_is_replaced_and_reported(store, start, mo
         return pack_shards(games, config)
 
     warnings = io.StringIO()
-    monkeypatch.setattr(committer.log, "handlers", [logging.StreamHandler(warnings)])
+    monkeypatch.setattr(spool.log, "handlers", [logging.StreamHandler(warnings)])
     monkeypatch.setattr(packing, "pack_shards", refuse_one)
     assert start(store, job).outcome() == "finished"
     assert (verify(store.url).games, verify(store.url).problems) == (3, [])
