@@ -12,7 +12,7 @@ import time
 from importlib.machinery import PathFinder
 from pathlib import Path
 
-BATCH_SECONDS = 0.004
+BATCH_SECONDS = 0.008
 
 
 class _PacedOnImport:
