@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass, field
 
+BOARDS_IN_STATUS = 4
+"""How many live games a worker's status shows. An engine can give that many without waiting for its game processes."""
+
 
 @dataclass(frozen=True)
 class Counters:

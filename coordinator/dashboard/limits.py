@@ -18,6 +18,7 @@ _FULL_GPU = 0.85
 _HELD = 0.1
 """Commits are the bottleneck once they cost this fraction of play."""
 _MOST_GAMES = 0.5
+"""A stage that holds more than this share of the live games is the bottleneck."""
 _FEW_GAMES = 0.5
 """A worker with less than this fraction of its peers' games, as at a job's end, is short of work and is not slow."""
 
@@ -98,7 +99,10 @@ def _held_back(worker: WorkerStatus, pace: float) -> Verdict:
 
 
 def _slowest_stage(worker: WorkerStatus) -> Limit:
-    """Return the stage before which most games wait. A device that gets only small batches is busy, but has few."""
+    """Return the stage at which most games wait.
+
+    Being busy is not enough: a GPU that gets only small batches is always busy, although few games wait for it.
+    """
     if worker.games_share > _MOST_GAMES:
         return "games"
     if worker.gpu.startswith("cpu"):  # the net and the search share the same threads

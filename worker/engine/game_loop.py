@@ -10,12 +10,12 @@ from katafleet.worker.data.encoding import encode_game
 from katafleet.worker.dispatch.links import Link, Route
 from katafleet.worker.engine.messages import (
     Begin,
+    Command,
     Ended,
     Event,
     LoopSetup,
     LoopTotals,
     NetReleased,
-    Order,
     SaveRefused,
     UseNet,
 )
@@ -74,12 +74,12 @@ class GameLoop:
         self._in_set_up: set[int] = set()
         self._moves, self._rows_earned, self._cpu_seconds = 0, 0.0, 0.0
 
-    def obey(self, order: Order) -> None:
+    def obey(self, command: Command) -> None:
         began = time.thread_time()
-        if isinstance(order, Begin):
-            self._begin(order)
+        if isinstance(command, Begin):
+            self._begin(command)
         else:
-            self._use_net(order)
+            self._use_net(command)
         self._cpu_seconds += time.thread_time() - began
 
     def play_round(self) -> None:
@@ -90,24 +90,24 @@ class GameLoop:
                 self._advance(index, self._forest.result(index))
             self._cpu_seconds += time.thread_time() - began
 
-    def _use_net(self, order: UseNet) -> None:
+    def _use_net(self, command: UseNet) -> None:
         before = self._newest
-        if before and before.route.queue == order.route.queue:
-            before.stint = order.stint
+        if before and before.route.queue == command.route.queue:
+            before.stint = command.stint
         else:
-            self._newest = _Net(order.route, order.traits, order.stint)
+            self._newest = _Net(command.route, command.traits, command.stint)
             self._release(before)
 
-    def _begin(self, order: Begin) -> None:
-        game = self._make(order)
+    def _begin(self, command: Begin) -> None:
+        game = self._make(command)
         bot = self._revisions.index(game.config.revision) if isinstance(game, Game) else 0
         net = self._join_newest_net(game, bot) if isinstance(game, Game) else None
-        self._running[order.index] = _Running(order.ticket.number, game, net, game.play(), bot)
-        self._in_set_up.add(order.index)
-        self._advance(order.index, None)
+        self._running[command.index] = _Running(command.ticket.number, game, net, game.play(), bot)
+        self._in_set_up.add(command.index)
+        self._advance(command.index, None)
 
-    def _make(self, order: Begin) -> Game | MatchGame:
-        ticket = order.ticket
+    def _make(self, command: Begin) -> Game | MatchGame:
+        ticket = command.ticket
         if ticket.saved is not None:
             try:
                 return self._maker.restore(ticket.saved)
@@ -115,7 +115,7 @@ class GameLoop:
                 self._notify(SaveRefused(ticket.number, str(error)))
         if isinstance(self._maker, MatchGameMaker):
             return self._maker.new(ticket.seed, ticket.number)
-        return self._maker.new(ticket.seed, order.fork)
+        return self._maker.new(ticket.seed, command.fork)
 
     def _join_newest_net(self, game: Game, bot: int) -> _Net:
         net = self._newest

@@ -1,6 +1,6 @@
 """The program of a game process, which runs one `GameLoop` for the engine in its parent process.
 
-The parent sends a `LoopSetup` with the forest's shape, and then orders and questions. The process sends events and
+The parent sends a `LoopSetup` with the forest's shape, and then commands and questions. The process sends events and
 views. When the parent hangs up or dies, the process sends a last view with its saves, and exits.
 """
 
@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from typing import Any
 
-from katafleet.worker.counters import BoardView
+from katafleet.worker.counters import BOARDS_IN_STATUS, BoardView
 from katafleet.worker.dispatch.links import PipeLink
 from katafleet.worker.engine.game_loop import GameLoop
 from katafleet.worker.engine.messages import LoopTotals
@@ -21,7 +21,6 @@ from katafleet.worker.engine.preloading import load_game_kernels
 from katafleet.worker.search.forest import ForestClient
 
 VIEW_SECONDS = 0.1
-BOARDS_IN_VIEW = 4
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,7 @@ class Question:
     """Asks for a `View` at once."""
 
     number: int = 0
-    boards: int = BOARDS_IN_VIEW
+    boards: int = BOARDS_IN_STATUS
     saves: bool = False
 
 

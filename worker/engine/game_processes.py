@@ -16,12 +16,12 @@ from multiprocessing.connection import Connection
 
 from katafleet.common.children import python_command
 from katafleet.common.errors import KatafleetError
-from katafleet.worker.counters import BoardView
+from katafleet.worker.counters import BOARDS_IN_STATUS, BoardView
 from katafleet.worker.dispatch.dispatcher import Dispatcher
 from katafleet.worker.engine import game_process
 from katafleet.worker.engine.game_loop import IDLE_SECONDS
-from katafleet.worker.engine.game_process import BOARDS_IN_VIEW, Question, View
-from katafleet.worker.engine.messages import Begin, Event, LoopSetup, LoopTotals, NetReleased, Order
+from katafleet.worker.engine.game_process import Question, View
+from katafleet.worker.engine.messages import Begin, Command, Event, LoopSetup, LoopTotals, NetReleased
 from katafleet.worker.search.forest import ForestShape
 
 ANSWER_SECONDS = 3.0
@@ -30,7 +30,7 @@ _STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, s
 
 
 class _Child:
-    """One game process, and the thread that reads its messages."""
+    """One game process, and the parent's ends of its pipes and socket."""
 
     def __init__(self, shared_file: int) -> None:
         self.view = View()
@@ -70,7 +70,7 @@ class _Child:
         """Pass on the process's events until it ends. Raises its error, or one of our own if it falls silent."""
         poll = select.poll()
         poll.register(self._connection, select.POLLIN)
-        # Seconds are counted one by one, so that a suspension of the whole machine counts as one.
+        # Many short waits and not one long one, so that time in which the whole worker was suspended does not count.
         while any(poll.poll(1000) for _ in range(round(silent_seconds) + 1)):
             try:
                 message = self._connection.recv()
@@ -160,12 +160,12 @@ class GameProcesses:
             notify(event)
         self._has_news.set()
 
-    def obey(self, order: Order) -> None:
-        if isinstance(order, Begin):
-            self._children[order.index % len(self._children)].send(order)
+    def obey(self, command: Command) -> None:
+        if isinstance(command, Begin):
+            self._children[command.index % len(self._children)].send(command)
         else:
             for child in self._children:
-                child.send(order)
+                child.send(command)
 
     def play_round(self) -> None:
         """Wait for an event. Raises the error with which a process has ended."""
@@ -178,8 +178,8 @@ class GameProcesses:
         return LoopTotals(*map(sum, zip(*(child.view.totals for child in self._children), strict=True)))
 
     def boards(self, count: int) -> list[BoardView]:
-        """For up to `BOARDS_IN_VIEW` boards, this does not wait for the processes."""
-        views = [child.view for child in self._children] if count <= BOARDS_IN_VIEW else self._ask(count, saves=False)
+        """For up to `BOARDS_IN_STATUS` boards, this does not wait for the processes."""
+        views = [child.view for child in self._children] if count <= BOARDS_IN_STATUS else self._ask(count, saves=False)
         return [board for view in views for board in view.boards][:count]
 
     def saves(self) -> dict[int, bytes]:
@@ -189,7 +189,7 @@ class GameProcesses:
         if not self._is_connected:
             return []
         with self._asking:
-            question = Question(next(self._questions), max(boards, BOARDS_IN_VIEW), saves)
+            question = Question(next(self._questions), max(boards, BOARDS_IN_STATUS), saves)
             deadline = time.monotonic() + ANSWER_SECONDS
             for child in self._children:
                 child.send(question, timeout=max(0, deadline - time.monotonic()))

@@ -43,7 +43,7 @@ class LiveGames:
         """The ticket number of each live game, by its index."""
         self._finished: dict[int, EncodedGame] = {}
         self._nets_in_use: dict[int, OpenNet] = {}
-        self._last_ordered: tuple[OpenNet, Stint] | None = None
+        self._last_sent: tuple[OpenNet, Stint] | None = None
 
     def __len__(self) -> int:
         return len(self._tickets)
@@ -54,15 +54,15 @@ class LiveGames:
 
     def follow_net(self, loops: Loops) -> None:
         """Tell the loops of a new net, if there is one."""
-        if self._forks and not (self._last_ordered and self._last_ordered[0] is self._nets.newest):
+        if self._forks and not (self._last_sent and self._last_sent[0] is self._nets.newest):
             net = self._nets.use_newest()
             self._nets_in_use[net.batches.queue] = net
-            self._order_net(loops, net)
+            self._send_net(loops, net)
 
-    def _order_net(self, loops: Loops, net: OpenNet) -> None:
+    def _send_net(self, loops: Loops, net: OpenNet) -> None:
         stint = self._stint_of(net.loaded.origin)
-        if (net, stint) != self._last_ordered:
-            self._last_ordered = net, stint
+        if (net, stint) != self._last_sent:
+            self._last_sent = net, stint
             loops.obey(UseNet(net.batches.route, net.loaded.traits, stint))
 
     def begin_games(self, loops: Loops) -> None:
@@ -71,8 +71,8 @@ class LiveGames:
             with self._lock:
                 index = heapq.heappop(self._free)
                 self._tickets[index] = ticket.number
-            if self._last_ordered:  # a stint also says which retractions were known when it began
-                self._order_net(loops, self._last_ordered[0])
+            if self._last_sent:  # a stint also says which retractions were known when it began
+                self._send_net(loops, self._last_sent[0])
             loops.obey(Begin(index, ticket, self._forks.take() if self._forks and ticket.saved is None else None))
 
     def note(self, event: Event) -> None:

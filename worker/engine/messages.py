@@ -69,7 +69,7 @@ class SaveRefused:
     reason: str
 
 
-Order = UseNet | Begin
+Command = UseNet | Begin
 Event = Ended | NetReleased | SaveRefused
 
 
@@ -85,7 +85,7 @@ class LoopTotals(NamedTuple):
 class Loops(Protocol):
     """One `GameLoop`, or the `GameProcesses` that each run one. Any thread may call the last three methods."""
 
-    def obey(self, order: Order) -> None: ...
+    def obey(self, command: Command) -> None: ...
 
     def play_round(self) -> None:
         """Let the games play for a moment, which ends early if there is an event."""

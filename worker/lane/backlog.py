@@ -1,4 +1,4 @@
-"""Bounds a worker's commits and its spool, so that a stop can always save the finished games in time.
+"""Bounds a worker's commits and its spool, so that a stop has time to save the finished games.
 
 Sizes are counted in rows, and each game counts as one more for its SGF record.
 """

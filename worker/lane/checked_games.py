@@ -27,7 +27,7 @@ class CheckedGames:
 
     @property
     def started(self) -> int:
-        """The number of tickets that were handed to an engine and have not been taken as finished."""
+        """The number of games that are live, or are finished and still wait for `take`."""
         return len(self._started) + self.finished_games
 
     def next_ticket(self) -> Ticket | None:

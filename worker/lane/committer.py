@@ -38,7 +38,7 @@ SURVEY_SECONDS_PER_LANE = 0.06
 """Each lane adds this to the time between surveys, since every worker lists all lanes: a minute with 1,000 lanes."""
 RESCUES_PER_SURVEY = 8
 EARLY_COMMIT_ROWS = 300
-"""Near a job's end, as few waiting rows as this are committed at once, so that packing overlaps the last games."""
+"""The fewest rows in an early commit. Those are made near a job's end, so that packing overlaps the last games."""
 
 
 class Committer:
@@ -238,8 +238,9 @@ class Committer:
         is_large = rows >= self._fleet.commit_rows or games + rows >= self.spool.backlog.commit_size
         if is_large or games == self._lane.open_tickets or self.is_spool_full():
             return True
-        is_worth_it = games >= 3 * (self._lane.open_tickets - games) or 4 * rows >= self.spool.backlog.commit_size
-        if self._has_claimed_all() and is_worth_it and rows >= EARLY_COMMIT_ROWS and not self._must_repeat():
+        # Commit early once three quarters of the open games have finished, or a quarter of a full commit waits.
+        is_early_due = games >= 3 * (self._lane.open_tickets - games) or 4 * rows >= self.spool.backlog.commit_size
+        if self._has_claimed_all() and is_early_due and rows >= EARLY_COMMIT_ROWS and not self._must_repeat():
             return True
         # Assume that each worker has as much waiting, so that no verdict, end or cap is overshot by a whole interval.
         spec, progress, snapshot = self._job.spec, self._reader.known(), self._snapshot()

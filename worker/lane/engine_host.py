@@ -16,7 +16,7 @@ from katafleet.nn.play_check import NetFault, find_mismatch, find_net_fault
 from katafleet.nn.precision import Precision
 from katafleet.storage import Job, NetRef, Store, StoreUnavailable, bot_nets
 from katafleet.storage.records.origins import Origin, Stint
-from katafleet.worker.counters import BoardView, Counters
+from katafleet.worker.counters import BOARDS_IN_STATUS, BoardView, Counters
 from katafleet.worker.engine import Checkpoint, Engine, EnginePlan, LoadedNet, Ticket
 from katafleet.worker.engine.game_processes import GameProcesses
 from katafleet.worker.games.forks import ForkPool
@@ -30,7 +30,6 @@ from katafleet.worker.lane.wakeup import Wakeup
 
 log = logging.getLogger(__name__)
 
-BOARDS = 4
 HALT_SECONDS = 5.0
 """How long to wait for an engine to stop. A slower one is compiling or hung, and its games are saved as they stand."""
 EVALS_PER_CHECKED_ROW = 1000
@@ -149,7 +148,7 @@ class EngineHost:
         return earlier[0] + engine.finished_games(), earlier[1] + engine.finished_rows()
 
     def started_games(self) -> int:
-        """Returns the number of games that have started, less those that a checkpoint has given as finished."""
+        """Returns how many games are live, or are finished and still wait for a checkpoint."""
         return self._games.checked.started if self._games else 0
 
     def checkpoint(self, size: int) -> Checkpoint:
@@ -181,7 +180,7 @@ class EngineHost:
         return Stint(origin=origin, job=self._job_name, retractions_seen=self.retractions_seen)
 
     def boards(self) -> list[BoardView]:
-        return engine.boards(BOARDS) if (engine := self._engine) else []
+        return engine.boards(BOARDS_IN_STATUS) if (engine := self._engine) else []
 
     @staticmethod
     def _non_finite_or_none(engine: Engine) -> NonFiniteError | None:
