@@ -51,7 +51,7 @@ def open_evaluator(
         full_frame=not masked,
         max_batch=batch,
         slots=slots,
-        samples=samples,
+        make_samples=lambda: samples,
         play_games=partial(policy_positions, config=job),
     )
     for slot in evaluator.slots:

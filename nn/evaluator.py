@@ -128,13 +128,15 @@ def open_evaluator(
     full_frame: bool,
     max_batch: int,
     slots: int,
-    samples: Inputs,
+    make_samples: Callable[[], Inputs],
     programs: ProgramCache | None = None,
     optimistic: bool = False,
     play_games: Callable[[Evaluator], Inputs] | None = None,
     smaller_frames: tuple[int, ...] = (),
 ) -> Evaluator:
-    """Compile every bucket in every frame, and self-check the back end on `samples`, a few real positions.
+    """Compile every bucket in every frame, and self-check the back end on a few real positions.
+
+    `make_samples` returns those. It is called last, since on a first run it waits for the rules to be compiled.
 
     Another evaluator may be in use meanwhile. With `optimistic`, the slots also output the optimistic policy: see
     `BackendSpec.optimistic`. INT8 needs `play_games` for its calibration: it plays one game on each row of an
@@ -144,6 +146,7 @@ def open_evaluator(
     buckets = bucket_ladder(max_batch, config.nn_buckets, on_gpu=choice.on_gpu)
     precision = choose_precision(config, on_gpu=choice.on_gpu)
     spec = BackendSpec(net, frame, full_frame, buckets, slots, choice.on_gpu, precision, config, programs, optimistic)
+    samples = None
     if precision is Precision.INT8:
         require_int8(choice.name)
         if play_games is None:
@@ -156,7 +159,7 @@ def open_evaluator(
         self_check(
             backend.slots if choice.on_gpu else backend.slots[:1],
             spec,
-            samples,
+            samples or make_samples(),
             checked,
             label=f"{choice.name} ({choice.device}, {precision})",
             rows=0 if choice.interpreted else SYMMETRIES,

@@ -109,7 +109,7 @@ def child_main(folder: str) -> None:
             full_frame=trial.full_frame,
             max_batch=trial.max_batch,
             slots=trial.slots,
-            samples=trial.samples,
+            make_samples=lambda: trial.samples,
             programs=trial.open_programs(),
             optimistic=trial.optimistic,
         )

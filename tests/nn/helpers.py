@@ -63,7 +63,7 @@ def evaluator(
         full_frame=full_frame,
         max_batch=max_batch,
         slots=slots,
-        samples=boards(8, frame, full_frame=full_frame),
+        make_samples=lambda: boards(8, frame, full_frame=full_frame),
         programs=programs,
         optimistic=optimistic,
         smaller_frames=smaller_frames,

@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from katafleet.nn.batch import Inputs
 from katafleet.storage.records.origins import Origin
 from katafleet.worker.engine.plan import EnginePlan, plan_frames
 from katafleet.worker.engine.policy_games import policy_positions
-from katafleet.worker.engine.preloading import preloading_kernels
+from katafleet.worker.engine.preloading import preload_kernels
 from katafleet.worker.go import PASS, Position, Rules
 from katafleet.worker.search.forest import NetTraits
 
@@ -57,19 +56,28 @@ def load_net(
 ) -> LoadedNet:
     """Compile a net for every bucket and check it. This is slow, and may run on any thread while another net plays."""
     sys.setswitchinterval(GIL_SWITCH_SECONDS)
-    with preloading_kernels():
-        evaluator = open_evaluator(
-            net,
-            choice,
-            config.evaluator,
-            frame=config.frame,
-            full_frame=config.full_frame,
-            max_batch=plan.max_batch,
-            slots=plan.slots,
-            samples=sample_inputs(config.frame, config.full_frame),
-            programs=programs,
-            optimistic=config.uses_optimism,
-            play_games=partial(policy_positions, config=config),
-            smaller_frames=plan_frames(config, choice, net, plan.games),
-        )
+    await_kernels = preload_kernels()
+
+    def make_samples() -> Inputs:
+        await_kernels()
+        return sample_inputs(config.frame, config.full_frame)
+
+    def play_games(evaluator: Evaluator) -> Inputs:
+        await_kernels()
+        return policy_positions(evaluator, config=config)
+
+    evaluator = open_evaluator(
+        net,
+        choice,
+        config.evaluator,
+        frame=config.frame,
+        full_frame=config.full_frame,
+        max_batch=plan.max_batch,
+        slots=plan.slots,
+        make_samples=make_samples,
+        programs=programs,
+        optimistic=config.uses_optimism,
+        play_games=play_games,
+        smaller_frames=plan_frames(config, choice, net, plan.games),
+    )
     return LoadedNet(name, evaluator, [NetTraits.of(net, revision) for revision in config.revisions], Origin(net=name))

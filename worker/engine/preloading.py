@@ -1,14 +1,14 @@
 """Loads the engine's Numba kernels in the background, while a back end compiles the net.
 
 Numba compiles one kernel at a time in a process, and holds the GIL for most of it. So on a first run, child processes
-compile the largest kernels into the cache, side by side with each other, with the games' kernels and with the net.
+compile the kernels into the cache, side by side with each other and with the net.
 """
 
 import contextlib
 import os
 import subprocess
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -75,7 +75,7 @@ def load_game_kernels() -> None:
     position.count()
 
 
-_PARTS = {"searches": _load_search_kernels, "batches": _load_batch_kernels}
+_PARTS = {"games": load_game_kernels, "searches": _load_search_kernels, "batches": _load_batch_kernels}
 _started = threading.Lock()
 
 
@@ -85,23 +85,19 @@ def child_main(part: str) -> None:
 
 
 def _load_all(children: list[subprocess.Popen[bytes]]) -> None:
-    # Any error comes again on the thread that needs the kernel, which compiles whatever is not in the cache by then.
-    with contextlib.suppress(Exception):
-        load_game_kernels()
     for child in children:
         child.wait()
         child.communicate()
+    # Any error comes again on the thread that needs the kernel, which compiles whatever is not in the cache by then.
     with contextlib.suppress(Exception):
         for load in _PARTS.values():
             load()
 
 
-@contextlib.contextmanager
-def preloading_kernels() -> Iterator[None]:
-    """Load the kernels on another thread, once per process. Leaving the block waits only if they must be compiled."""
+def preload_kernels() -> Callable[[], None]:
+    """Load the kernels on another thread, once per process. The result waits for them, if they must be compiled."""
     if not _started.acquire(blocking=False):
-        yield
-        return
+        return lambda: None
     quiet = subprocess.DEVNULL
     children = [
         subprocess.Popen(
@@ -111,6 +107,4 @@ def preloading_kernels() -> Iterator[None]:
     ]
     loader = threading.Thread(target=_load_all, args=[children], name="engine-kernels", daemon=True)
     loader.start()
-    yield
-    if children:
-        loader.join()
+    return loader.join if children else lambda: None

@@ -63,7 +63,7 @@ def evaluate_positions(
         full_frame=False,
         max_batch=games,
         slots=1,
-        samples=samples,
+        make_samples=lambda: samples,
         optimistic=bool(visits) and config.search.uses_optimism,
         play_games=lambda plain: policy_positions(plain, config),
     )

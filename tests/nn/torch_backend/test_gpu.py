@@ -30,7 +30,7 @@ def open_checked(net, frame, batch, half=True, optimistic=False, smaller_frames=
         full_frame=False,
         max_batch=batch,
         slots=2,
-        samples=samples,
+        make_samples=lambda: samples,
         optimistic=optimistic,
         smaller_frames=smaller_frames,
     )

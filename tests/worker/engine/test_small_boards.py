@@ -34,7 +34,7 @@ def evaluate(smaller_frames, max_batch):
     config, net = parse_config("bSizes = 7"), random_net("tiny")
     choice = choose_backend("onnxruntime", config.evaluator)
     shape = {"frame": 7, "full_frame": False, "max_batch": max_batch, "slots": 1, "smaller_frames": smaller_frames}
-    evaluator = open_evaluator(net, choice, config.evaluator, samples=sample_inputs(7, False), **shape)
+    evaluator = open_evaluator(net, choice, config.evaluator, make_samples=lambda: sample_inputs(7, False), **shape)
     batches = record_frames(evaluator)
     forest = Forest(config, games=len(SIZES), frame=7, max_visits=1, cache_entries=0)
     requests = [EvalRequest(Position(*size, Rules(), number), Stakes(), number) for number, size in enumerate(SIZES)]
