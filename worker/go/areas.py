@@ -8,15 +8,13 @@ and *sound* while every chain around it may still be alive. A chain lives if two
 import numpy as np
 from numpy.typing import NDArray
 
-from katafleet.worker.go.board import chain_liberties, count_neighbors, touches_chain
+from katafleet.worker.go.board import ALL_BITS, chain_liberties, count_neighbors, to_frame, touches_chain
 from katafleet.worker.go.coordinates import BLACK, EMPTY, PASS, SIDE, WHITE
 from katafleet.worker.go.records import (
-    END_POINT,
     FIRST_POINT,
     NO_POINT,
     POINTS,
     STEPS,
-    STRIDE,
     WALL,
     Board,
     PositionRecord,
@@ -35,7 +33,7 @@ def _find_regions(board: Board, player: int, suicide_legal: bool, scratch: Scrat
         seen[point] = (color[point] == player) | (color[point] == WALL)
         scratch.vital_regions[point] = 0
     count = end = 0
-    for origin in range(FIRST_POINT, END_POINT):
+    for origin in range(FIRST_POINT, board.end):
         if seen[origin] | color[origin]:
             continue
         region = scratch.regions[count]
@@ -123,7 +121,7 @@ def _claim_area(board: Board, player: int, suicide_legal: bool, whole: bool, scr
                 # Points surrounded only by dead stones belong to the player in whose territory those stones lie.
                 if certain or area[point] == EMPTY:
                     area[point] = player
-    for point in range(FIRST_POINT, END_POINT):
+    for point in range(FIRST_POINT, board.end):
         alive = scratch.vital_regions[board.head[point]] >= 2
         if alive | (whole & (board.color[point] == player) & (area[point] == EMPTY)):
             area[point] = player
@@ -153,7 +151,7 @@ def find_independent_life(board: Board, scratch: Scratch) -> int:
         seen[point] = area[point] == EMPTY
         scratch.independent[point] = EMPTY
     white_surplus = 0
-    for origin in range(FIRST_POINT, END_POINT):
+    for origin in range(FIRST_POINT, board.end):
         if seen[origin]:
             continue
         owner = area[origin]
@@ -203,7 +201,7 @@ def count_board(pos: PositionRecord, scratch: Scratch) -> int:
     all_stones_count = pos.encore_phase < 2
     strict = leaves_out_last_liberties(pos)
     white_lead = -2 * white_groups if pos.tax_rule == GROUP_TAX else 0
-    for point in range(FIRST_POINT, END_POINT):
+    for point in range(FIRST_POINT, pos.board.end):
         color, owner = pos.board.color[point], scratch.area[point]
         if taxed or territory:
             stone_counts = (color != WALL) & (all_stones_count | (pos.second_encore_color[point] == color))
@@ -224,11 +222,9 @@ def white_score(pos: PositionRecord, scratch: Scratch) -> float:
 
 
 @inner
-def by_move(by_point: NDArray[np.int8], grid: NDArray[np.uint8]) -> None:
+def by_move(board: Board, by_point: NDArray[np.int8], grid: NDArray[np.uint8]) -> None:
     """Copy an array indexed by point [POINTS] to `grid`, which is indexed by move [MOVES]."""
-    for y in range(SIDE):
-        for x in range(SIDE):
-            grid[y * SIDE + x] = by_point[FIRST_POINT + y * STRIDE + x]
+    to_frame(board, by_point, ALL_BITS, SIDE, grid)
     grid[PASS] = EMPTY
 
 
@@ -236,7 +232,7 @@ def by_move(by_point: NDArray[np.int8], grid: NDArray[np.uint8]) -> None:
 def pass_alive_area(pos: PositionRecord, scratch: Scratch, area: NDArray[np.uint8]) -> None:
     """Write to `area` [MOVES] the colour that keeps each point even if it only ever passes, or EMPTY."""
     find_area(pos, False, scratch)
-    by_move(scratch.area, area)
+    by_move(pos.board, scratch.area, area)
 
 
 @inner
@@ -244,7 +240,7 @@ def is_all_pass_alive(pos: PositionRecord, scratch: Scratch) -> bool:
     """Whether every point of the board is in one player's pass-alive area."""
     # A fast exit: most positions have two adjacent points that touch no stone, which is enough room to live in.
     board, was_open = pos.board, False
-    for point in range(FIRST_POINT, END_POINT):
+    for point in range(FIRST_POINT, board.end):
         is_open = board.color[point] == EMPTY and (
             count_neighbors(board, point, BLACK) + count_neighbors(board, point, WHITE) == 0
         )
@@ -253,6 +249,6 @@ def is_all_pass_alive(pos: PositionRecord, scratch: Scratch) -> bool:
         was_open = is_open
     find_area(pos, False, scratch)
     owned = 0
-    for point in range(FIRST_POINT, END_POINT):
+    for point in range(FIRST_POINT, board.end):
         owned += scratch.area[point] != EMPTY
     return owned == board.area

@@ -1,5 +1,7 @@
 """Stones, chains and captures, with no history beyond the simple ko point."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -8,6 +10,7 @@ from katafleet.worker.go.keys import COLOR_KEYS
 from katafleet.worker.go.records import FIRST_POINT, NO_POINT, POINTS, STEPS, STRIDE, WALL, Board, copy_bytes
 from katafleet.worker.jit import inner
 
+ALL_BITS = -1
 _BOARD_BYTES = Board.dtype.itemsize
 
 
@@ -167,9 +170,21 @@ def build_board(board: Board, colors: NDArray[np.int8]) -> None:
         else:
             board.color[point] = EMPTY
             board.area += 1
+            board.end = FIRST_POINT + point // STRIDE * STRIDE
     for point in range(POINTS):
         if BLACK <= colors[point] <= WHITE:
             place_stone(board, point, colors[point])
+
+
+@inner
+def to_frame(board: Board, by_point: NDArray[Any], bits: int, side: int, grid: NDArray[Any]) -> None:
+    """Copy these `bits` of an array [POINTS] to the first side * side entries of `grid`, which are its rows in turn."""
+    height = (board.end - FIRST_POINT) // STRIDE
+    for y in range(height):
+        for x in range(side):
+            grid[np.uint64(y * side + x)] = by_point[FIRST_POINT + y * STRIDE + x] & bits
+    for index in range(height * side, side * side):
+        grid[np.uint64(index)] = 0
 
 
 @inner

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from katafleet.worker.go.areas import by_move, find_independent_life, is_all_pass_alive, pass_alive_area, white_score
 from katafleet.worker.go.board import point_of
+from katafleet.worker.go.coordinates import SIDE
 from katafleet.worker.go.features import fill_features
 from katafleet.worker.go.history import (
     copy_position,
@@ -68,7 +69,7 @@ def try_moves(position: Positions, moves: NDArray[np.int64], colors: NDArray[np.
 
 @kernel
 def list_legal(position: Positions, legal: NDArray[np.uint8]) -> None:
-    legal_moves(position[0], legal)
+    legal_moves(position[0], SIDE, legal)
 
 
 @kernel
@@ -126,7 +127,7 @@ def count(position: Positions, scratch: Scratches, grids: NDArray[np.uint8]) -> 
     work = scratch[0]
     score = white_score(pos, work)
     find_independent_life(pos.board, work)
-    by_move(work.owner, grids[0])
-    by_move(work.area, grids[1])
-    by_move(work.independent, grids[2])
+    by_move(pos.board, work.owner, grids[0])
+    by_move(pos.board, work.area, grids[1])
+    by_move(pos.board, work.independent, grids[2])
     return score

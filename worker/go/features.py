@@ -6,17 +6,15 @@ from numpy.typing import NDArray
 
 from katafleet.worker.channels import CHANNELS, KOMI_MARGIN, KOMI_SCALE, first_channels
 from katafleet.worker.go.areas import count_board
-from katafleet.worker.go.board import build_board, chain_liberties, opponent, point_of
+from katafleet.worker.go.board import ALL_BITS, build_board, chain_liberties, opponent, point_of, to_frame
 from katafleet.worker.go.coordinates import EMPTY, PASS
 from katafleet.worker.go.history import is_final_phase, mover_komi, pass_would_end_phase
 from katafleet.worker.go.ladders import memo_entry, memo_key, read_ladders
 from katafleet.worker.go.legality import BANNED, update_bans
 from katafleet.worker.go.records import (
     BITMAP_WORDS,
-    END_POINT,
     FIRST_POINT,
     NO_POINT,
-    STRIDE,
     WALL,
     PositionRecord,
     Scratch,
@@ -51,7 +49,7 @@ def _fill_board_planes(pos: PositionRecord, scratch: Scratch) -> None:
     shows_area = is_final_phase(pos)
     if shows_area:
         count_board(pos, scratch)
-    for point in range(FIRST_POINT, END_POINT):
+    for point in range(FIRST_POINT, board.end):
         planes[point] = (
             (board.color[point] != WALL) << ON_BOARD
             | _pair(board.color[point], mover) << STONES
@@ -60,7 +58,7 @@ def _fill_board_planes(pos: PositionRecord, scratch: Scratch) -> None:
             | _pair(scratch.owner[point] * shows_area, mover) << AREA
             | _pair(pos.second_encore_color[point], mover) << SECOND_ENCORE_STONES
         )
-    for point in range(FIRST_POINT, END_POINT):
+    for point in range(FIRST_POINT, board.end):
         liberties = chain_liberties(board, point) * (board.head[point] != NO_POINT)
         planes[point] |= _LIBERTY_BITS[min(liberties, 4)]
 
@@ -139,7 +137,4 @@ def fill_features(
                 scratch.planes[point_of(move)] |= 1 << (RECENT_MOVES + age)
     _fill_ladder_planes(pos, moves_shown, scratch)
     _fill_rule_features(pos, mover_komi(pos, draw_equivalent_wins_for_white), mover_playout_advantage, global_features)
-
-    for y in range(frame):
-        for x in range(frame):
-            planes[y * frame + x] = scratch.planes[FIRST_POINT + y * STRIDE + x]
+    to_frame(pos.board, scratch.planes, ALL_BITS, frame, planes)

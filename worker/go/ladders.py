@@ -24,7 +24,6 @@ from katafleet.worker.go.coordinates import EMPTY
 from katafleet.worker.go.keys import BAN_KEYS
 from katafleet.worker.go.records import (
     BITMAP_WORDS,
-    END_POINT,
     FIRST_POINT,
     NO_POINT,
     STEPS,
@@ -264,7 +263,7 @@ def read_ladders(board: Board, attacker: int, attack_bit: int, scratch: Scratch)
     for word in range(BITMAP_WORDS):
         entry.caught[word] = 0
     trial = scratch.branches[0].board
-    for prey in range(FIRST_POINT, END_POINT):
+    for prey in range(FIRST_POINT, board.end):
         if (board.head[prey] != prey) | (board.liberties[prey] > 2):
             continue
         hunter = opponent(board.color[prey])
@@ -274,7 +273,8 @@ def read_ladders(board: Board, attacker: int, attack_bit: int, scratch: Scratch)
         caught = False
         for _ in range(board.liberties[prey]):
             if in_atari or _is_worth_reading(board, attack, exit_point, hunter):
-                copy_board(trial, board)
+                if trial.hash != board.hash:  # many verdicts need no move, and leave the last copy as it was
+                    copy_board(trial, board)
                 if not in_atari:
                     place_stone(trial, attack, hunter)
                 if is_caught(prey, NODE_BUDGET, scratch):

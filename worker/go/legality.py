@@ -11,11 +11,12 @@ from katafleet.worker.go.board import (
     ko_victim,
     opponent,
     point_of,
+    to_frame,
 )
-from katafleet.worker.go.coordinates import EMPTY, PASS, SIDE
+from katafleet.worker.go.coordinates import EMPTY, PASS
 from katafleet.worker.go.history import ko_capture_event, occurrences, situation_hash
 from katafleet.worker.go.keys import BAN_KEYS
-from katafleet.worker.go.records import END_POINT, FIRST_POINT, NO_POINT, STRIDE, PositionRecord
+from katafleet.worker.go.records import FIRST_POINT, NO_POINT, PositionRecord
 from katafleet.worker.go.rules import SIMPLE_KO
 from katafleet.worker.jit import inner
 
@@ -63,12 +64,12 @@ def update_bans(pos: PositionRecord) -> None:
         return
     board, status = pos.board, pos.status
     # Most points are stones, or never-occupied points with an empty neighbour. This branchless loop is vectorised.
-    for point in range(FIRST_POINT, END_POINT):
+    for point in range(FIRST_POINT, board.end):
         empty = board.color[point] == EMPTY
         plain = (pos.ever_occupied[point] == 0) & (count_neighbors(board, point, EMPTY) > 0)
         status[point] = (empty & plain) * LEGAL + ((empty & (not plain)) | (pos.blocked[point] != 0)) * _UNDECIDED
     pos.ban_hash = np.uint64(0)
-    for point in range(FIRST_POINT, END_POINT):
+    for point in range(FIRST_POINT, board.end):
         if status[point] == _UNDECIDED:
             status[point] = _status(pos, point)
             if status[point] & BANNED:
@@ -77,10 +78,8 @@ def update_bans(pos: PositionRecord) -> None:
 
 
 @inner
-def legal_moves(pos: PositionRecord, legal: NDArray[np.uint8]) -> None:
-    """Write 1 or 0 for every move to `legal` [MOVES]."""
+def legal_moves(pos: PositionRecord, frame: int, legal: NDArray[np.uint8]) -> None:
+    """Write 1 or 0 to `legal` [frame * frame + 1] for each point of a frame, row by row, and then 1 for the pass."""
     update_bans(pos)
-    for y in range(SIDE):
-        for x in range(SIDE):
-            legal[y * SIDE + x] = pos.status[FIRST_POINT + y * STRIDE + x] & LEGAL
-    legal[PASS] = 1
+    to_frame(pos.board, pos.status, LEGAL, frame, legal)
+    legal[frame * frame] = 1

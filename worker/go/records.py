@@ -13,13 +13,12 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from katafleet.worker.go.coordinates import MOVES, SIDE
-from katafleet.worker.kernel_records import Float64, Int32, Int64, KernelRecord, RecordArray
+from katafleet.worker.kernel_records import Float64, Int16, Int32, Int64, KernelRecord, RecordArray
 
 WALL = 3
 
 STRIDE = SIDE + 1
 FIRST_POINT = STRIDE + 1
-END_POINT = STRIDE * STRIDE + 1
 POINTS = 424  # the board and its walls need 421; this is the next multiple of 8
 NO_POINT = 0
 STEPS = (-STRIDE, -1, 1, STRIDE)
@@ -43,8 +42,10 @@ class Board(KernelRecord):
     """The Zobrist hash of the stones and the board's shape."""
     ko: Int32
     """The point where the last move's capture could be retaken at once, or NO_POINT."""
-    area: Int32
+    area: Int16
     """The number of points on the board."""
+    end: Int16
+    """The first point after the board's last row. Loops stop there, and leave a work array's later entries stale."""
     color: Annotated[NDArray[np.int8], POINTS]
     """EMPTY, BLACK, WHITE or WALL."""
     head: Annotated[NDArray[np.uint16], POINTS]

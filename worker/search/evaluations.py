@@ -34,6 +34,7 @@ from katafleet.worker.search.records import (
     Search,
     Workspace,
 )
+from katafleet.worker.search.softmax import softmax
 
 
 @inner
@@ -68,19 +69,7 @@ def policy_temperature(workspace: Workspace, search: Search) -> float:
 def read_outputs(workspace: Workspace, search: Search, logits: NDArray[np.float32], raw: NDArray[np.float32]) -> None:
     """Fill `workspace.evaluation` from one row of the net's outputs: `logits` [P] and `raw` [VALUES]."""
     out, scales = workspace.evaluation, search.scales
-    top = -math.inf
-    for index in range(len(logits)):
-        if search.leaf_legal[workspace.move_of_index[index]]:
-            top = max(top, logits[index])
-    sharpness, total = 1.0 / policy_temperature(workspace, search), 0.0
-    for index in range(len(logits)):
-        out[NET_POLICY + index] = -1
-        if search.leaf_legal[workspace.move_of_index[index]]:
-            out[NET_POLICY + index] = math.exp(np.float32((logits[index] - top) * sharpness))
-            total += out[NET_POLICY + index]
-    share = 1.0 / total
-    for index in range(NET_POLICY, NET_POLICY + len(logits)):
-        out[index] = out[index] * share if out[index] >= 0 else -1.0
+    softmax(logits, search.leaf_legal, 1.0 / policy_temperature(workspace, search), out[NET_POLICY:])
 
     no_result_logit = raw[NO_RESULT] if search.leaf_may_not_end else -math.inf
     top = max(double(raw[WIN]), double(raw[LOSS]), no_result_logit)

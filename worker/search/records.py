@@ -300,7 +300,7 @@ class Search(RequestFields):
     symmetries: Annotated[NDArray[np.int8], SYMMETRIES]
     """A permutation of the symmetries, which starts with those that the root has been evaluated in."""
     leaf_legal: Annotated[NDArray[np.uint8], MOVES]
-    """1 for each legal move in the position being evaluated."""
+    """1 for each legal move in the position being evaluated, by policy index."""
     path: Annotated[NDArray[np.int32], MAX_DEPTH + 1, 2]
     """The node and the edge at each depth of the current playout."""
     root_evaluation: Annotated[NDArray[np.float32], NET_POLICY + MOVES]

@@ -145,7 +145,7 @@ def _write_inputs(
 ) -> int:
     """Write the net's inputs for `position`, and return the symmetry in which to evaluate it."""
     fill_features(position, scratch, workspace.frame, search.white_draw_wins, mover_advantage, planes, global_features)
-    legal_moves(position, search.leaf_legal)
+    legal_moves(position, workspace.frame, search.leaf_legal)
     search.leaf_is_white = position.to_move == WHITE
     search.leaf_may_not_end = position.ko_rule == SIMPLE_KO or position.territory_scoring
     if search.stage == SAMPLING_ROOT and search.samples_wanted > 1:
