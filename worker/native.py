@@ -1,4 +1,4 @@
-"""Low-level operations that kernels need and Numba lacks: locks, atomics, clocks and C calls by address."""
+"""Low-level operations that kernels need and Numba lacks: locks, atomics, prefetches, clocks and C calls by address."""
 
 import ctypes
 import time
@@ -12,6 +12,7 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from katafleet.nn.native import CALL_ARGUMENTS
+from katafleet.worker.kernel_records import CACHE_LINE
 
 PTHREAD_WORDS = 8
 """An array of this many uint64 holds a pthread mutex or condition variable."""
@@ -19,6 +20,7 @@ WALL_CLOCK = time.CLOCK_MONOTONIC
 THREAD_CLOCK = time.CLOCK_THREAD_CPUTIME_ID
 
 _BYTE, _INT, _LONG, _DOUBLE = ir.IntType(8), ir.IntType(32), ir.IntType(64), ir.DoubleType()
+_FOR_READING, _INTO_SECOND_LEVEL, _DATA_CACHE = _INT(0), _INT(2), _INT(1)
 
 
 def _libc(name: str, arguments: int) -> Any:
@@ -98,6 +100,20 @@ def _call_c(_typing_context: Any, call: Any) -> Any:
     return types.int32(call), generate
 
 
+def _prefetch(_typing_context: Any, memory: Any, _size: Any) -> Any:
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+        start = _data(context, builder, memory, arguments[0]) if isinstance(memory, types.Array) else arguments[0]
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
+        fetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        with cgutils.for_range_slice(builder, _LONG(0), arguments[1], _LONG(CACHE_LINE)) as (offset, _):
+            line = cgutils.pointer_add(builder, start, offset, cgutils.voidptr_t)
+            builder.call(fetch, [line, _FOR_READING, _INTO_SECOND_LEVEL, _DATA_CACHE])
+
+    return types.void(memory, types.int64), generate
+
+
+prefetch = intrinsic(_prefetch)
+"""`prefetch(memory, size)` starts to load the first bytes of a record or an array into the cache, and does not wait."""
 address_of = intrinsic(_address_of)
 """`address_of(array)` returns the address of the array's first element."""
 try_lock_flag = intrinsic(_try_lock_flag)

@@ -87,8 +87,6 @@ def plan_engine(config: Config, choice: BackendChoice, cores: int | None = None,
             flops = mean_flops(net, (*frames, config.frame), config.setup.board_chances)
             games, threads, slots, batch = _gpu_sizes(config, choice, cores, flops, len(frames))
         processes = _game_processes(config, cores, flops) if processes is None else processes
-        # The processes are about half idle.
-        threads = config.engine.engine_threads or max(1, min(threads, cores - 1 - processes // 2))
     else:
         slots = threads = config.engine.engine_threads or cores
         batch = min(largest or CPU_BATCH, CPU_BATCH)

@@ -26,6 +26,7 @@ from katafleet.worker.go.hashes import evaluation_hash, graph_hash, local_patter
 from katafleet.worker.go.history import (
     copy_position,
     play,
+    prefetch_position,
     white_draw_adjustment,
 )
 from katafleet.worker.go.keys import mix_hash
@@ -87,6 +88,7 @@ __all__ = [
     "opponent",
     "pass_alive_area",
     "play",
+    "prefetch_position",
     "to_gtp",
     "to_sgf",
     "white_draw_adjustment",

@@ -16,11 +16,13 @@ from katafleet.worker.go.records import (
     FIRST_POINT,
     NO_POINT,
     WALL,
+    LadderMemoEntry,
     PositionRecord,
     Scratch,
 )
 from katafleet.worker.go.rules import GROUP_TAX, NO_TAX, SIMPLE_KO, SITUATIONAL_KO
 from katafleet.worker.jit import inner
+from katafleet.worker.native import prefetch
 
 ON_BOARD, STONES, LIBERTIES, KO_BAN, KO_BLOCK = first_channels("on_board", "stones", "liberties", "ko_ban", "ko_block")
 RECENT_MOVES, LADDERED, LADDER_ATTACK = first_channels("recent_moves", "laddered", "ladder_attack")
@@ -31,6 +33,7 @@ SUICIDE, TERRITORY_SCORING, TAX, ENCORE = first_channels("suicide", "territory_s
 PASS_ENDS_PHASE, ADVANTAGE, BUTTON, PARITY = first_channels("pass_ends_phase", "advantage", "button", "komi_parity")
 
 _LIBERTY_BITS = np.array([0, 1, 2, 4, 0], np.int32) << LIBERTIES
+_MEMO_ENTRY_BYTES = LadderMemoEntry.dtype.itemsize
 _MOVES_SHOWN = CHANNELS["recent_moves"].width
 
 
@@ -125,6 +128,9 @@ def fill_features(
     global_features: NDArray[np.float32],
 ) -> None:
     """Write the net's inputs to `planes` [frame * frame] and `global_features` [19]. Bit i of a point is plane i."""
+    for before in (pos.earlier[0], pos.earlier[1]):
+        prefetch(memo_entry(memo_key(before.hash, before.ko), scratch), _MEMO_ENTRY_BYTES)
+    prefetch(memo_entry(memo_key(pos.board.hash, pos.board.ko), scratch), _MEMO_ENTRY_BYTES)
     _fill_board_planes(pos, scratch)
     moves_shown = min(pos.phase_turns, 1 if pos.finished else _MOVES_SHOWN)
     for age in range(_MOVES_SHOWN):

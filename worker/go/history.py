@@ -9,6 +9,7 @@ from katafleet.worker.go.keys import BAN_KEYS, BLOCK_KEYS, PLAYER_KEYS, mix_hash
 from katafleet.worker.go.records import HISTORY, NO_POINT, POINTS, PositionRecord, copy_bytes, offset_in_position
 from katafleet.worker.go.rules import SIMPLE_KO, SITUATIONAL_KO, SPIGHT_KO
 from katafleet.worker.jit import inner
+from katafleet.worker.native import prefetch
 
 _FIXED_BYTES, _MOVES_AT, _SITUATIONS_AT, _EVENTS_AT = map(
     offset_in_position, ("ban_hash", "moves", "situations", "events")
@@ -23,6 +24,12 @@ def copy_position(target: PositionRecord, source: PositionRecord) -> None:
     copy_bytes(target, source, _SITUATIONS_AT, source.situation_count * 8)
     copy_bytes(target, source, _EVENTS_AT, source.event_count * 8)
     target.bans_known = False
+
+
+@inner
+def prefetch_position(pos: PositionRecord) -> None:
+    """Start to load what `copy_position` reads, but for the history."""
+    prefetch(pos, _FIXED_BYTES)
 
 
 @inner

@@ -9,7 +9,8 @@ import math
 import numpy as np
 
 from katafleet.worker.jit import double, inner
-from katafleet.worker.kernel_records import RecordArray
+from katafleet.worker.kernel_records import CACHE_LINE, RecordArray
+from katafleet.worker.native import prefetch
 from katafleet.worker.search.records import (
     CDF_TABLE_LENGTH,
     CDF_TABLE_RADIUS,
@@ -17,6 +18,7 @@ from katafleet.worker.search.records import (
     PRUNE_CAP_DIVISOR,
     ROOT,
     Bias,
+    Edge,
     Graph,
     Node,
     Search,
@@ -25,6 +27,8 @@ from katafleet.worker.search.records import (
 from katafleet.worker.search.selection import edge_weight
 from katafleet.worker.search.utility import clamp_to_table, outcome_utility
 from katafleet.worker.search.weights import net_weight, prune_noise
+
+_NODE_BYTES, _EDGE_BYTES = Node.dtype.itemsize, Edge.dtype.itemsize
 
 
 @inner
@@ -171,6 +175,26 @@ def recompute_node(workspace: Workspace, search: Search, graph: Graph, node_inde
     node.score = share * (scale * score + own * node.net_score)
     node.score_sq = share * (scale * score_sq + own * node.net_score_sq)
     node.lead = share * (scale * lead + own * node.net_lead)
+
+
+@inner
+def prefetch_path(search: Search, graph: Graph) -> None:
+    """Start to load what `back_up` reads. Other games have pushed it out of the cache since the playout began.
+
+    Each step needs the one before it, so it is taken at all depths at once.
+    """
+    nodes, edges = graph.nodes, graph.edges
+    prefetch(nodes[search.leaf], _NODE_BYTES)
+    for depth in range(search.depth):
+        prefetch(nodes[np.int32(search.path[depth, 0])], _NODE_BYTES)
+    for depth in range(search.depth):
+        node = nodes[np.int32(search.path[depth, 0])]
+        prefetch(edges[node.first_edge], node.edge_count * _EDGE_BYTES)
+        prefetch(graph.biases[node.bias], CACHE_LINE)
+    for depth in range(search.depth):
+        node = nodes[np.int32(search.path[depth, 0])]
+        for i in range(node.edge_count):
+            prefetch(nodes[edges[node.first_edge + i].child], CACHE_LINE)
 
 
 @inner

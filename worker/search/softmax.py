@@ -24,7 +24,7 @@ _SUM_UNIT = 2.0**-29
 
 
 @inner
-def _ordered(bits: int) -> np.int32:
+def _ordered(bits: np.int32) -> np.int32:
     """Map a float's bits to an integer that sorts as the float does, or such an integer back to the bits."""
     return np.int32(bits ^ (bits >> 31 & _SIGN_MASK))
 
@@ -53,7 +53,7 @@ def softmax(
     for index in range(len(logits)):
         term = _exp(min(max((logits[index] - top) * np.float32(sharpness), _LOWEST), np.float32(0)))
         policy[index] = term = term if legal[index] else np.float32(0)
-        units += np.int32(term * np.float32(1 / _SUM_UNIT) + np.float32(0.5))
+        units += int(np.int32(term * np.float32(1 / _SUM_UNIT) + np.float32(0.5)))
     share = np.float32(1 / (units * _SUM_UNIT))
     for index in range(len(logits)):
         policy[index] = policy[index] * share if legal[index] else np.float32(-1)

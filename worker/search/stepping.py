@@ -15,9 +15,11 @@ from katafleet.worker.go import (
     fill_features,
     legal_moves,
     mix_hash,
+    prefetch_position,
 )
 from katafleet.worker.jit import double, inner
-from katafleet.worker.search.backup import add_net_visit, back_up, update_net_utility
+from katafleet.worker.native import prefetch
+from katafleet.worker.search.backup import add_net_visit, back_up, prefetch_path, update_net_utility
 from katafleet.worker.search.evaluations import (
     cache_lookup,
     cache_store,
@@ -207,7 +209,13 @@ def advance(memory: ForestMemory, thread: int, game: int) -> bool:
     if search.stage == REQUESTED:
         take_request(workspace, search, root)
     else:
+        prefetch(rows.policy[game], rows.policy[game].nbytes)
+        if search.stage >= EXPANDING:
+            prefetch_path(search, graph)
+            policy = graph.policies[graph.nodes[search.leaf].policy_row]
+            prefetch(policy, policy.nbytes)
         _decode_outputs(workspace, search, cache, rows, game)
+        prefetch_position(root)
 
     while True:
         if search.stage == REQUESTED:

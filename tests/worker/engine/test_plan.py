@@ -33,7 +33,7 @@ def test_a_small_net_gets_more_threads_on_a_gpu_but_leaves_a_core_free():
 @pytest.mark.parametrize(
     ("net", "side", "visits", "cores", "processes", "threads"),
     [
-        ("b6c96", 9, 48, 16, 8, 11),
+        ("b6c96", 9, 48, 16, 8, 15),
         ("b6c96", 9, 48, 2, 0, 1),
         ("b6c96", 9, 2000, 16, 0, 15),
         ("b18c384nbt", 19, 600, 16, 0, 4),
