@@ -13,7 +13,7 @@ def main(module: str = "katafleet.cli", function: str = "run_command_line") -> N
     with clean_ending():
         from importlib import import_module
 
-        from katafleet.starting import start_quickly
+        from katafleet.common.starting import start_quickly
 
         start_quickly()
         getattr(import_module(module), function)()

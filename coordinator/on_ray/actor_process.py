@@ -10,6 +10,7 @@ import time
 import ray
 
 from katafleet.common.logs import log_to_stderr
+from katafleet.common.starting import start_quickly
 from katafleet.coordinator.cluster import Order, Report
 from katafleet.coordinator.events import EventLog
 from katafleet.coordinator.hosts.runner import Runner
@@ -39,6 +40,7 @@ class ActorProcess:
         if home and folder:
             os.environ["HOME"] = home
             os.chdir(folder)
+        start_quickly()
         log_to_stderr(logging.INFO)
         self._events = EventLog()
         self._events.listen()

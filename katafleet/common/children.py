@@ -15,6 +15,7 @@ root, module, function, *arguments = sys.argv[1:]
 sys.path.insert(0, root)
 import katafleet
 del sys.path[0]
+importlib.import_module("katafleet.common.starting").start_quickly()
 getattr(importlib.import_module(module), function)(*arguments)
 """
 

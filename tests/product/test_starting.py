@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-PROGRAM = "from katafleet.starting import start_quickly; start_quickly(); import numba, torch"
+PROGRAM = "from katafleet.common.starting import start_quickly; start_quickly(); import numba, torch"
 
 
 @pytest.mark.parametrize("has_bytecode", [False, True])
