@@ -192,6 +192,8 @@ class S3Store(Store):
             except _NETWORK_ERRORS as error:
                 self._sentinel_due = -math.inf
                 cause = f"no answer from {self._endpoint()} ({type(error).__name__}). Check AWS_ENDPOINT_URL"
+                if isinstance(error, boto_errors.SSLError):
+                    cause += ". If the store's certificate is from a private CA, set AWS_CA_BUNDLE to that CA's file"
             except (boto_errors.NoCredentialsError, boto_errors.PartialCredentialsError) as error:
                 raise StoreRefused(f"{failure}: no credentials were found. Set {_CREDENTIALS}") from error
             except boto_errors.BotoCoreError as error:
