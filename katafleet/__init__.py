@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from katafleet.api.mirroring import sync
     from katafleet.api.nets import publish
     from katafleet.api.playing import run
+    from katafleet.api.ratings import rate
     from katafleet.api.rows import Rows, read_rows
     from katafleet.common.errors import InputError, KatafleetError
     from katafleet.coordinator.dashboard.overview import Overview
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from katafleet.coordinator.jobs.describing import JobDetails, JobInfo
     from katafleet.coordinator.nets.publishing import Published
     from katafleet.coordinator.playing.run_summary import RunSummary
+    from katafleet.coordinator.ratings.table import PlayerRating, Ratings
     from katafleet.storage.data.pruning import PruneReport
     from katafleet.storage.errors import DamagedObject, NameTaken, StoreUnavailable
     from katafleet.storage.mirror.report import MirrorReport
@@ -45,8 +47,10 @@ __all__ = [
     "MirrorReport",
     "NameTaken",
     "Overview",
+    "PlayerRating",
     "PruneReport",
     "Published",
+    "Ratings",
     "Rows",
     "RunSummary",
     "StoreUnavailable",
@@ -61,6 +65,7 @@ __all__ = [
     "pause",
     "prune",
     "publish",
+    "rate",
     "read_rows",
     "restore",
     "resume",
@@ -83,6 +88,7 @@ _NAMES_BY_MODULE = {
     "coordinator.jobs.describing": ("JobDetails", "JobInfo"),
     "coordinator.nets.publishing": ("Published",),
     "coordinator.playing.run_summary": ("RunSummary",),
+    "coordinator.ratings.table": ("PlayerRating", "Ratings"),
     "api.data": ("data_stats", "list_data", "prune", "restore", "retract"),
     "api.fleet": (
         "cancel",
@@ -100,6 +106,7 @@ _NAMES_BY_MODULE = {
     "api.mirroring": ("sync",),
     "api.nets": ("publish",),
     "api.playing": ("run",),
+    "api.ratings": ("rate",),
     "api.rows": ("Rows", "read_rows"),
     "storage.data.pruning": ("PruneReport",),
     "storage.errors": ("DamagedObject", "NameTaken", "StoreUnavailable"),

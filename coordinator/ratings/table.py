@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from katafleet.common.errors import InputError
 from katafleet.common.tables import plain_table
 from katafleet.coordinator.ratings.elo import PRIOR_GAMES, check_prior, fit_elo, groups
-from katafleet.coordinator.ratings.results import gather_results
+from katafleet.coordinator.ratings.results import Results, gather_results
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,13 @@ class Ratings:
 
     players: list[PlayerRating]
     games: int
+    """The games that were rated."""
     unread_records: int
+    """The records that were left out because they are damaged, or lack a player or a result."""
+    unknown_results: int
+    """How many of the unread records name both players, but have no result or one that is not understood."""
+    games_against_self: int
+    """The games that were left out because one player had both colours."""
     black_advantage: float | None
     """Black's advantage in Elo, or None if it was not fitted."""
     black_advantage_error: float | None
@@ -57,8 +63,17 @@ class Ratings:
         lines = [plain_table(("PLAYER", "ELO", "GAMES", "SCORE", "LEAD OVER THE NEXT"), rows)]
         if self.black_advantage is not None:
             lines.append(f"playing Black is worth {amount(self.black_advantage, self.black_advantage_error)}")
-        unread = f", and {self.unread_records:,} records left out" if self.unread_records else ""
-        return "\n".join([*lines, f"{self.games:,} games{unread}; +/- is one standard error"])
+        return "\n".join([*lines, f"{self.games:,} games{_left_out(self)}; +/- is one standard error"])
+
+
+def _left_out(counts: Ratings | Results) -> str:
+    reasons = {
+        "with no known result": counts.unknown_results,
+        "unreadable": counts.unread_records - counts.unknown_results,
+        "of a player against itself": counts.games_against_self,
+    }
+    listed = ", ".join(f"{count:,} {reason}" for reason, count in reasons.items() if count)
+    return listed and f" (left out: {listed})"
 
 
 def rate_players(
@@ -66,11 +81,11 @@ def rate_players(
 ) -> Ratings:
     """Rate the players of all the games in `sources`, which are stores, or folders or files of SGF records."""
     check_prior(prior_games)
-    pairings, unread = gather_results(sources, job)
-    if not pairings:
+    results = gather_results(sources, job)
+    if not (pairings := list(results.pairings.values())):
         raise InputError(
-            f"there is no finished game between two players in {', '.join(sources)}: play a match, or submit a job "
-            "with --gate or --rate"
+            f"there is no finished game between two players in {', '.join(sources)}{_left_out(results)}: play a match, "
+            "or submit a job with --gate or --rate"
         )
     if len(linked := groups(pairings)) > 1:
         log.warning("no games link %r with %r, so their ratings cannot be compared", min(linked[0]), min(linked[1]))
@@ -86,4 +101,5 @@ def rate_players(
         PlayerRating(name, *fit.rating(name), games[name], points[name], *lead)
         for name, lead in zip(names, leads, strict=True)
     ]
-    return Ratings(players, sum(games.values()) // 2, unread, *(fit.black_advantage or (None, None)))
+    left_out = results.unread_records, results.unknown_results, results.games_against_self
+    return Ratings(players, sum(games.values()) // 2, *left_out, *(fit.black_advantage or (None, None)))

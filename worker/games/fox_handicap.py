@@ -2,7 +2,7 @@
 
 import re
 
-from katafleet.worker.games.sgf_reader import Node, Tree
+from katafleet.common.sgf import Node, Tree
 
 _CORNERS = (b"dp", b"pd", b"dd", b"pp")
 _WEST_AND_EAST, _NORTH_AND_SOUTH = (b"dj", b"pj"), (b"jd", b"jp")

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from katafleet.common.sgf import BadSgf, Node, Tree
 from katafleet.worker.games.fox_handicap import restore_fox_handicap
 from katafleet.worker.games.packed_positions import pack_position
-from katafleet.worker.games.sgf_reader import BadSgf, Node, Tree, board_size, moves, placements, player_to_move
+from katafleet.worker.games.sgf_nodes import board_size, moves, placements, player_to_move
 from katafleet.worker.go import BLACK, EMPTY, MAX_MOVES, PASS, WHITE, Position, Rules, to_gtp
 
 HISTORY_MOVES = 5

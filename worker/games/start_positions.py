@@ -13,13 +13,14 @@ from typing import Self
 import numpy as np
 
 from katafleet.common.errors import InputError
+from katafleet.common.sgf import BadSgf, Tree, read_games, split_records
 from katafleet.common.text import decode_text, split_lines
 from katafleet.configs import Config
 from katafleet.worker.games.packed_positions import PositionArrays, PositionList, WeightedPositions
 from katafleet.worker.games.position_files import read_position_files
 from katafleet.worker.games.position_sources import Faults, PositionFile, find_files
+from katafleet.worker.games.sgf_nodes import board_size
 from katafleet.worker.games.sgf_positions import walk_game
-from katafleet.worker.games.sgf_reader import BadSgf, Tree, board_size, read_games
 
 log = logging.getLogger(__name__)
 
@@ -109,13 +110,8 @@ class _SgfCollector:
         except OSError as error:
             self.faults.note(file.name, f"it cannot be read: {error.strerror}")
             return
-        # With one game to a line, a line that is cut short costs only its own game.
-        if file.name.lower().endswith(".sgfs") and re.match(rb"\(;[^\n]*\)\r?\n", data):
-            for number, line in enumerate(re.finditer(rb"[^\n]*\n?", data), 1):
-                if text := line[0].strip():
-                    self._add_text(text, f"{file.name} line {number}")
-        else:
-            self._add_text(data, file.name)
+        for record in split_records(file.name, data):
+            self._add_text(record.data, record.place)
 
     def _add_text(self, text: bytes, place: str) -> None:
         if self._excludes and hashlib.sha256(text).hexdigest()[:32] in self._excludes:

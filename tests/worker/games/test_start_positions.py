@@ -7,12 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from katafleet.common import sgf
 from katafleet.common.errors import InputError
+from katafleet.common.sgf import BadSgf, read_games
 from katafleet.configs import parse_config
-from katafleet.worker.games import sgf_reader, start_positions
+from katafleet.worker.games import start_positions
 from katafleet.worker.games.packed_positions import StartPosition
 from katafleet.worker.games.sgf_positions import walk_game
-from katafleet.worker.games.sgf_reader import BadSgf, read_games
 from katafleet.worker.games.start_positions import load_start_positions
 from katafleet.worker.go import BLACK, PASS, WHITE, Position, Rules, move_at
 from tests.support import DATA
@@ -159,7 +160,7 @@ def test_a_broken_game_in_a_collection_costs_only_itself(load, suffix):
     ids=lambda text: text[:24],
 )
 def test_an_unusable_game_is_skipped_counted_and_named(load, monkeypatch, text, reason):
-    monkeypatch.setattr(sgf_reader, "MAX_TOKENS", 8000)
+    monkeypatch.setattr(sgf, "MAX_TOKENS", 8000)
     warnings = []
     monkeypatch.setattr(start_positions.log, "log", lambda _, text, *parts: warnings.append(text % parts))
     starts = load(GAME, text)
