@@ -14,6 +14,7 @@ from katafleet.common.paths import user_path
 from katafleet.configs import RANDOM_NET_NAME
 from katafleet.nn import DEFAULT_ARCHITECTURE, check_net_size, net_bytes, random_net
 from katafleet.storage import Store, connect
+from katafleet.storage.backends.local import refresh_folder
 from katafleet.storage.errors import StoreRefused
 
 _SUFFIXES = (".bin.gz", ".bin", ".txt.gz", "model.txt")
@@ -100,6 +101,7 @@ def _newest_first(files: list[SourceFile]) -> list[SourceFile]:
 
 
 def _local_files(root: Path) -> list[SourceFile]:
+    refresh_folder(str(root.parent))  # on NFS, the source may just have been created or replaced
     if not os.access(root, os.R_OK):
         problem = "cannot be read" if os.path.lexists(root) else "does not exist"
         raise InputError(f"the model source {root} {problem}: give a net file, or a folder of them")

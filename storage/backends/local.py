@@ -5,15 +5,17 @@ import os
 import secrets
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import BinaryIO, cast
+from typing import BinaryIO, TypeVar, cast
 
 from katafleet.storage import keys
 from katafleet.storage.base import Entry, Store
 from katafleet.storage.errors import StoreRefused, StoreUnavailable
+
+_Result = TypeVar("_Result")
 
 _ABSENT = (FileNotFoundError, NotADirectoryError)
 _REFUSALS = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTSUP, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP)
@@ -26,6 +28,8 @@ class LocalStore(Store):
     A write goes to a scratch file, is flushed, and then gets its name by `rename` or, if it is create-only, by `link`.
     Each call opens the root, checks that it is still this store, and works relative to that descriptor. So even if the
     volume is unmounted in the middle of a call, the bare mount point is never read or written.
+
+    No "not found" is believed until `refresh_folder` has made an NFS client ask its server.
     """
 
     def __init__(self, root: Path, scratch: str = keys.SCRATCH) -> None:
@@ -66,7 +70,7 @@ class LocalStore(Store):
             if root is None:
                 return False
             try:
-                _rename(root, source, target, modified)
+                _despite_cached_miss(root, source, partial(_rename, root, source, target, modified))
             except FileNotFoundError:
                 if _is_file(root, source):
                     raise
@@ -76,7 +80,7 @@ class LocalStore(Store):
     def delete(self, key: str) -> None:
         with self._opened("delete", key) as root, suppress(FileNotFoundError):
             if root is not None:
-                os.unlink(key, dir_fd=root)
+                _despite_cached_miss(root, key, partial(os.unlink, key, dir_fd=root))
 
     def list(self, folder: str = "") -> Iterator[Entry]:
         with self._opened("list", folder) as root:
@@ -120,7 +124,7 @@ class LocalStore(Store):
             if make and not self.sentinels:
                 _make_folder(None, self.url)
             with suppress(*(() if make and not self.sentinels else _ABSENT)):
-                root = os.open(self.root, os.O_RDONLY | os.O_DIRECTORY)
+                root = _open_folder(None, self.url)
             self._check_sentinels(lambda sentinel: None if root is None else _read(root, sentinel))
             yield root
         except OSError as error:
@@ -133,6 +137,27 @@ class LocalStore(Store):
                 os.close(root)
 
 
+def refresh_folder(folder: str, root: int | None = None) -> None:
+    """Makes an NFS client drop what it wrongly remembers of the names in a folder, which is relative to `root`.
+
+    A client trusts an earlier lookup, even a failed one, for up to a minute. Opening and reading the folder makes it
+    ask the server whether the folder has changed. Any error is left for the caller's own request to meet.
+    """
+    with suppress(OSError), _folder(root, folder) as descriptor, os.scandir(descriptor) as entries:
+        next(entries, None)
+
+
+def _despite_cached_miss(root: int | None, key: str, request: Callable[[], _Result]) -> _Result:
+    """Makes a request about `key`, and repeats it on a refreshed folder if the key is not found."""
+    try:
+        return request()
+    except FileNotFoundError:
+        if (parent := _parent(key)) == key:
+            raise
+        refresh_folder(parent, root)
+        return request()
+
+
 def _parent(key: str) -> str:
     return str(PurePosixPath(key).parent)
 
@@ -142,12 +167,13 @@ def _open(root: int, key: str, mode: str) -> BinaryIO:
 
 
 def _read(root: int, key: str, max_size: int | None = None) -> bytes | None:
-    with suppress(*_ABSENT), _open(root, key, "rb") as file:
+    with suppress(*_ABSENT), _despite_cached_miss(root, key, partial(_open, root, key, "rb")) as file:
         return file.read(-1 if max_size is None else min(max_size, os.fstat(file.fileno()).st_size))
     return None
 
 
 def _is_file(root: int, key: str) -> bool:
+    refresh_folder(_parent(key), root)  # unlike `open`, `stat` would also trust a hit on a file that has since gone
     with suppress(*_ABSENT):
         return stat.S_ISREG(os.stat(key, dir_fd=root).st_mode)
     return False
@@ -199,8 +225,12 @@ def _flush_folder(root: int | None, folder: str) -> None:
 
 @contextmanager
 def _folder(root: int | None, folder: str) -> Iterator[int]:
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY, dir_fd=root)
+    descriptor = _open_folder(root, folder)
     try:
         yield descriptor
     finally:
         os.close(descriptor)
+
+
+def _open_folder(root: int | None, folder: str) -> int:
+    return _despite_cached_miss(root, folder, partial(os.open, folder, os.O_RDONLY | os.O_DIRECTORY, dir_fd=root))
