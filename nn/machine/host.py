@@ -1,9 +1,9 @@
-"""The processor and the memory that this process may use, within a container's limits."""
+"""The processor and the memory that this process may use, within the limits of its container or Slurm job."""
 
 import math
 import os
 import platform
-from collections.abc import Set
+from collections.abc import Iterator, Set
 from contextlib import suppress
 from pathlib import Path
 
@@ -23,15 +23,31 @@ def cpu_name() -> str:
     return f"CPU ({next(models, platform.machine())})"
 
 
-def available_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+def _cgroups(root: Path, controller: str) -> Iterator[Path]:
+    """Yield the folders of this process's cgroup and of all its ancestors, since each one's limit applies.
+
+    Some may not exist: a container can have its own cgroup mounted as the top one.
+    """
+    for line in _text(root / "proc/self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):  # version 2 names none
+            own = Path(path.lstrip("/"))
+            yield from (root / "sys/fs/cgroup" / controllers / folder for folder in (own, *own.parents))
+
+
+def available_cores(root: Path = Path("/")) -> int:
     """Return the number of cores that this process may use, within its affinity and its cgroup's quota.
 
     `narrow_affinity` does not lower it, since a worker's shares of cores and memory are fractions of the whole machine.
     """
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     cores = max(cores, _cores_before_narrowing)
-    quota, _, period = _text(cgroup / "cpu.max").partition(" ")
-    return min(cores, math.ceil(int(quota) / int(period))) if quota.isdecimal() else cores
+    for cgroup in _cgroups(root, "cpu"):
+        limit = _text(cgroup / "cpu.max") or _text(cgroup / "cpu.cfs_quota_us") + _text(cgroup / "cpu.cfs_period_us")
+        match limit.split():
+            case [quota, period] if quota.isdecimal():
+                cores = min(cores, math.ceil(int(quota) / int(period)))
+    return cores
 
 
 def narrow_affinity(cores: Set[int]) -> None:
@@ -43,8 +59,9 @@ def narrow_affinity(cores: Set[int]) -> None:
             os.sched_setaffinity(int(thread.name), cores)
 
 
-def memory_bytes(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+def memory_bytes(root: Path = Path("/")) -> int:
     """Return the installed memory, or the cgroup's limit if that is lower."""
     installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    limit = _text(cgroup / "memory.max").strip()
-    return min(installed, int(limit)) if limit.isdecimal() else installed
+    names = ("memory.max", "memory.limit_in_bytes")
+    limits = (_text(cgroup / name).strip() for cgroup in _cgroups(root, "memory") for name in names)
+    return min([installed, *(int(limit) for limit in limits if limit.isdecimal())])

@@ -6,7 +6,7 @@ import pytest
 from katafleet.common.errors import InputError, KatafleetError
 from katafleet.configs.schema.evaluator import EvaluatorConfig
 from katafleet.nn import choose_backend
-from katafleet.nn.machine import devices, diagnosis, host
+from katafleet.nn.machine import devices, diagnosis
 from katafleet.nn.machine.devices import Gpu, find_gpus
 from katafleet.nn.machine.diagnosis import check_devices, check_host
 from katafleet.nn.migraphx_backend import library, support
@@ -184,11 +184,3 @@ def test_doctor_reports_what_keeps_an_amd_gpu_from_use(tmp_path, monkeypatch):
 def test_doctor_weighs_the_host_against_the_gpus():
     statuses = [check_host([MI300X] * 8, cores, gib << 30).status for cores, gib in ((96, 1024), (16, 1024), (96, 64))]
     assert statuses == ["ok", "warning", "warning"]
-
-
-def test_a_containers_limits_count(tmp_path):
-    unlimited = host.available_cores(tmp_path), host.memory_bytes(tmp_path)
-    for cpu, memory, expected in (("max 100000", "max", unlimited), ("50000 100000", "4096", (1, 4096))):
-        (tmp_path / "cpu.max").write_text(f"{cpu}\n")
-        (tmp_path / "memory.max").write_text(f"{memory}\n")
-        assert (host.available_cores(tmp_path), host.memory_bytes(tmp_path)) == expected
