@@ -19,6 +19,7 @@ from urllib.parse import urlsplit
 from katafleet.common.children import IMPORT_ROOT, python_command
 from katafleet.common.errors import InputError, KatafleetError
 from katafleet.coordinator.cluster import Cluster
+from katafleet.coordinator.on_ray.visibility import name_gpus_for_ray
 
 _ALWAYS = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -84,6 +85,7 @@ def connect(address: str | None, *, namespace: str | None, outlive: bool, cores:
     """
     with contextlib.ExitStack() as stack:
         os.environ.update(_ALWAYS if address else loopback_environment())
+        name_gpus_for_ray(os.environ)  # a private head and its workers inherit this
         if address:
             os.environ.update(_JOINING | os.environ)
         head = None if address else stack.enter_context(_private_head(cores, gpus))

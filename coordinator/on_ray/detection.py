@@ -1,9 +1,11 @@
 """Counts the GPUs that Ray detects on this node."""
 
+import os
 import socket
 
 from katafleet.common.errors import KatafleetError
 from katafleet.coordinator.on_ray.connection import check_address, connect
+from katafleet.coordinator.on_ray.visibility import name_gpus_for_ray
 
 
 def gpus_seen_by_ray(address: str | None) -> int:
@@ -13,6 +15,7 @@ def gpus_seen_by_ray(address: str | None) -> int:
     """
     check_address(address)
     if address is None:
+        name_gpus_for_ray(os.environ)
         from ray._private.accelerators import get_accelerator_manager_for_resource
 
         manager = get_accelerator_manager_for_resource("GPU")

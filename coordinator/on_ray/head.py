@@ -25,9 +25,6 @@ RAY_SETTINGS = {
 
 def main(core_count: str, gpu_count: str) -> None:
     cores, gpus = int(core_count), int(gpu_count)
-    if gpus and "ROCR_VISIBLE_DEVICES" in os.environ and "CUDA_VISIBLE_DEVICES" not in os.environ:
-        # Ray refuses to start if only ROCR_VISIBLE_DEVICES is set.
-        os.environ.setdefault("HIP_VISIBLE_DEVICES", ",".join(map(str, range(gpus))))
     os.environ.update(RAY_SETTINGS)
     to_parent = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)

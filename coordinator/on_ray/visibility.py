@@ -1,6 +1,16 @@
-"""Restricts a worker's process to the one GPU that Ray assigned to it."""
+"""Sets the variables that say which GPUs a process may use."""
 
 from collections.abc import MutableMapping
+
+
+def name_gpus_for_ray(environ: MutableMapping[str, str]) -> None:
+    """Set HIP's variable wherever ROCr's is set, without changing which GPUs are visible. Call it before `import ray`.
+
+    Slurm names a job's AMD GPUs in ROCr's variable, and with `amdsmi` installed Ray's import fails on that alone.
+    """
+    if (listed := environ.get("ROCR_VISIBLE_DEVICES")) is not None:
+        positions = ",".join(str(position) for position, entry in enumerate(listed.split(",")) if entry)
+        environ.setdefault("HIP_VISIBLE_DEVICES", environ.get("CUDA_VISIBLE_DEVICES", positions))
 
 
 def show_only_gpu(gpu: str, is_position: bool, environ: MutableMapping[str, str]) -> None:
