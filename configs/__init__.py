@@ -1,7 +1,8 @@
 """A job's settings: their `schema`, the `presets`, and the reader of `.cfg` files in `cfg`."""
 
-import importlib
 from typing import TYPE_CHECKING
+
+import lazy_loader
 
 from katafleet.configs.presets import DEFAULT_PRESET, preset_names
 
@@ -26,23 +27,13 @@ __all__ = [
 RANDOM_NET_NAME = "random"
 """The name of an untrained net. KataGo's shuffler gives less weight to rows whose folder's name ends in this."""
 
-_MODULES = {
-    "Config": "config",
-    "load_config": "cfg.loader",
-    "parse_config": "cfg.loader",
-    "split_overrides": "cfg.syntax",
-    "with_bot_names": "config",
-    "with_bots": "config",
-    "with_games": "config",
-}
-
-
-def _load(name: str) -> object:
-    # Imported on first use, so that `katafleet --help` does not wait for pydantic.
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
-
-
+# These load on first use, so that `katafleet --help` does not wait for pydantic.
 if not TYPE_CHECKING:  # hidden from type checkers, so that they still catch a misspelt name
-    __getattr__ = _load
+    __getattr__, _, _ = lazy_loader.attach(
+        __name__,
+        submod_attrs={
+            "cfg.loader": ["load_config", "parse_config"],
+            "cfg.syntax": ["split_overrides"],
+            "config": ["Config", "with_bot_names", "with_bots", "with_games"],
+        },
+    )

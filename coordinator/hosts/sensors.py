@@ -1,7 +1,7 @@
 """Reads a GPU's load and power from its driver."""
 
-import ctypes
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from katafleet.nn.machine.devices import Gpu
@@ -39,18 +39,20 @@ def _first_number(paths: list[Path], divisor: float) -> float | None:
 
 
 def _open_nvml(uuid: str) -> Callable[[], Reading]:
+    import pynvml  # only for NVIDIA's GPUs, since it is slow to import
+
     try:
-        nvml = ctypes.CDLL("libnvidia-ml.so.1")
-    except OSError:
-        return _no_reading
-    handle = ctypes.c_void_p()
-    if nvml.nvmlInit_v2() != 0 or nvml.nvmlDeviceGetHandleByUUID(uuid.encode(), ctypes.byref(handle)) != 0:
+        pynvml.nvmlInit()
+        device = pynvml.nvmlDeviceGetHandleByUUID(uuid)
+    except pynvml.NVMLError:
         return _no_reading
 
     def read() -> Reading:
-        percents, milliwatts = (ctypes.c_uint * 2)(), ctypes.c_uint()  # utilisation of the cores, and of the memory
-        has_load = nvml.nvmlDeviceGetUtilizationRates(handle, percents) == 0
-        has_power = nvml.nvmlDeviceGetPowerUsage(handle, ctypes.byref(milliwatts)) == 0
-        return percents[0] / 100 if has_load else None, milliwatts.value / 1000 if has_power else None
+        load = power = None
+        with suppress(pynvml.NVMLError):
+            load = pynvml.nvmlDeviceGetUtilizationRates(device).gpu / 100
+        with suppress(pynvml.NVMLError):
+            power = pynvml.nvmlDeviceGetPowerUsage(device) / 1000
+        return load, power
 
     return read

@@ -1,19 +1,16 @@
 """Decodes and splits users' text files, whatever their encoding and line endings."""
 
-import codecs
-import json
-import math
 import re
 
-from charset_normalizer import from_bytes
+import chardet
+
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+"""With every code page allowed, a short file would often be misread."""
 
 
 def decode_text(data: bytes) -> str:
-    """Decode UTF-8, UTF-16 or UTF-32, with or without a byte-order mark, or Windows-1252."""
-    data = data.removeprefix(codecs.BOM_UTF8)
-    # With all encodings allowed, the detector misreads short files. Latin-1 accepts comments in any other code page.
-    encodings = [json.detect_encoding(data), "cp1252", "latin_1"]
-    return str(from_bytes(data, cp_isolation=encodings, threshold=math.inf, preemptive_behaviour=False).best())
+    """Decode UTF-8, UTF-16, UTF-32 or Windows-1252. Bytes that are none of these become U+FFFD."""
+    return data.decode(chardet.detect(data, include_encodings=_ENCODINGS)["encoding"] or "utf-8", "replace")
 
 
 def split_lines(text: str) -> list[str]:

@@ -1,8 +1,8 @@
 """Finds the GPUs that this process may use, without loading a framework or initialising a device."""
 
-import ctypes
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -84,22 +84,18 @@ def nvidia_gpus(root: Path = Path("/")) -> list[Gpu]:
 
 def _query_nvml() -> list[Gpu]:
     """List the GPUs through NVML, which knows which devices a container was given and creates no CUDA context."""
-    try:
-        nvml = ctypes.CDLL("libnvidia-ml.so.1")
-    except OSError:
-        return []
-    if nvml.nvmlInit_v2() != 0:
-        return []
-    count, handle, gpus = ctypes.c_uint(), ctypes.c_void_p(), []
-    nvml.nvmlDeviceGetCount_v2(ctypes.byref(count))
-    for index in range(count.value):
-        if nvml.nvmlDeviceGetHandleByIndex_v2(index, ctypes.byref(handle)) == 0:
-            name, uuid, pci = (ctypes.create_string_buffer(256) for _ in range(3))
-            nvml.nvmlDeviceGetName(handle, name, len(name))
-            nvml.nvmlDeviceGetUUID(handle, uuid, len(uuid))
-            nvml.nvmlDeviceGetPciInfo_v3(handle, pci)  # the structure starts with the address as text
-            gpus.append(Gpu("nvidia", name.value.decode(), uuid.value.decode(), pci.value.decode().lower()))
-    nvml.nvmlShutdown()
+    import pynvml  # only on a machine with NVIDIA's driver, since it is slow to import
+
+    gpus = []
+    with suppress(pynvml.NVMLError):
+        pynvml.nvmlInit()
+        for index in range(pynvml.nvmlDeviceGetCount()):
+            with suppress(pynvml.NVMLError):  # a device that this process may not use
+                device, address = pynvml.nvmlDeviceGetHandleByIndex(index), ""
+                with suppress(pynvml.NVMLError):  # some virtual machines hide the bus
+                    address = pynvml.nvmlDeviceGetPciInfo(device).busIdLegacy.lower()  # as sysfs writes it
+                gpus.append(Gpu("nvidia", pynvml.nvmlDeviceGetName(device), pynvml.nvmlDeviceGetUUID(device), address))
+        pynvml.nvmlShutdown()
     return gpus
 
 

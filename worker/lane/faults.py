@@ -18,10 +18,11 @@ class UnusableNet(KatafleetError):
 def full_cache_error(error: Exception) -> KatafleetError | None:
     """Returns an error for the user if `error` was caused by a full cache disk, and otherwise None.
 
-    It matches the message's text, since a back end's compiler may run in another process.
+    An `OSError` has its errno. A compiler in another process reports only a message, which is searched instead.
     """
-    reason = next((text for text in map(os.strerror, (errno.ENOSPC, errno.EDQUOT)) if text in str(error)), None)
-    if reason is None:
+    code = error.errno if isinstance(error, OSError) else None
+    full = (it for it in (errno.ENOSPC, errno.EDQUOT) if (it == code if code else os.strerror(it) in str(error)))
+    if (reason := next(map(os.strerror, full), None)) is None:
         return None
     remedy = "make room there, or set KATAFLEET_CACHE to another folder"
     return KatafleetError(f"the net cannot be compiled in {cache_dir()} ({reason}): {remedy}")

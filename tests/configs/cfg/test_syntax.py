@@ -1,4 +1,5 @@
 import contextlib
+import gzip
 import tracemalloc
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from katafleet.common.errors import InputError
+from katafleet.common.text import decode_text
 from katafleet.configs import load_config, parse_config, split_overrides
 from katafleet.configs.cfg import katago_keys as katago
 from katafleet.configs.cfg.syntax import MAX_BYTES, MAX_FILES
@@ -30,6 +32,13 @@ def test_any_encoding_and_line_end_reads_the_same(load, encoding, line_end):
     assert load(CLEAN.replace("\n", line_end).encode(encoding)) == parse_config(CLEAN)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("names", [("Иван", "Zoë"), ("plain", "net™"), ("青松", "🙂")])
+def test_names_in_a_short_file_keep_their_characters(encoding, names):
+    text = "@include match\nbotName0 = {}\nbotName1 = {}\n".format(*names)
+    assert decode_text(text.encode(encoding)) == text
+
+
 def test_loose_typing_reads_the_same(load):
     loose = (
         "\n\t MAX_VISITS\t=1e3# many\n\nbsizes: 7 , 9,\u00a0\nkoRules = \u201csimple\u201d\n"
@@ -42,7 +51,7 @@ def test_loose_typing_reads_the_same(load):
     ("data", "part"),
     [
         (b"", "sets no keys"),
-        (b"\x1f\x8b\x08\x00\x00abcdefghijklmnopqrstuvwxyz", "not a text file"),
+        (gzip.compress(CLEAN.encode(), mtime=0), "not a text file"),
         (b"<!DOCTYPE html>\n", "line 1: '<!DOCTYPE html>': expected `key = value`"),
         (b"maxVisits = 5\nmaxvisits = 6", "line 1 has already set this key, to 5"),
         (b"maxVisits = # none", "value is missing"),
