@@ -7,6 +7,7 @@ import sys
 
 def main(module: str = "katafleet.cli", function: str = "run_command_line") -> None:
     """Prepare this process for a quick start and a clean exit, and call `module.function`."""
+    _restart_if_ascii()
     _leave_out_current_folder()
     from katafleet.ending import clean_ending
 
@@ -17,6 +18,16 @@ def main(module: str = "katafleet.cli", function: str = "run_command_line") -> N
 
         start_quickly()
         getattr(import_module(module), function)()
+
+
+def _restart_if_ascii() -> None:
+    """Start again in Python's UTF-8 mode if the locale is ASCII, in which no other argument or path can be used.
+
+    What is printed stays ASCII.
+    """
+    if sys.getfilesystemencoding() == "ascii" and os.environ.get("PYTHONUTF8") != "1":
+        environment = {"PYTHONIOENCODING": "ascii", **os.environ, "PYTHONUTF8": "1"}
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], environment)
 
 
 def _leave_out_current_folder() -> None:

@@ -63,6 +63,8 @@ def run_command_line() -> None:
     except OSError as error:
         _drop_output()
         _fail(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error))
+    except UnicodeEncodeError as error:  # a file's name that the locale lacks letters for, or an argument's stray bytes
+        _fail(f"{error.object[error.start : error.end]!a} cannot be written in {error.encoding}: use a UTF-8 locale", 2)
     except ModuleNotFoundError as error:
         from katafleet.common.installation import install_advice
 
@@ -74,13 +76,14 @@ def run_command_line() -> None:
 def _prepare_streams() -> None:
     """Make the standard streams safe to use.
 
-    A closed stream is opened on the null device, so that no file or socket takes its descriptor.
+    A closed stream is opened on the null device, so that no file or socket takes its descriptor. A character that
+    the terminal cannot show is written as an escape.
     """
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:
             setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115 (open until the end)
-    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
-        sys.stdout.reconfigure(errors="backslashreplace")  # for names that the locale cannot encode
+        if isinstance(stream := getattr(sys, name), io.TextIOWrapper) and mode == "w":
+            stream.reconfigure(errors="backslashreplace")
 
 
 def _drop_output() -> None:
