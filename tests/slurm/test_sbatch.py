@@ -28,8 +28,9 @@ def slurm():
 def test_a_job_that_is_cancelled_submitted_again_and_requeued_ends_with_exactly_its_games(slurm, tmp_path):
     seen, output = Observer(tmp_path / "store"), tmp_path / "slurm.out"
 
-    def submit(*options):
-        own = ["--store", seen.url, "--config", "quick", "--games", GAMES, "--backend", "onnxruntime"]
+    def submit(*options, config="quick", **variables):
+        own = ["--store", seen.url, "--config", config, "--games", GAMES]
+        options = [slurm.exported(ROCR_VISIBLE_DEVICES=0, **variables), *options]
         options = ["--parsable", "--job-name", "main", "--chdir", tmp_path, "--output", output, *options]
         return slurm.run("sbatch", *options, SCRIPT, *own, *set_flags(**SLOW))
 
@@ -47,6 +48,10 @@ def test_a_job_that_is_cancelled_submitted_again_and_requeued_ends_with_exactly_
         assert progress.saved_games and len(progress.released_lanes) == len(progress.lanes)
 
     try:
+        for failing in (submit(KATAFLEET_PORTS="30000-30001"), submit(config="missing.cfg")):
+            ended = slurm.wait_until_ended(failing)
+            assert (ended["JobState"], ended["ExitCode"], ended["Restarts"]) == ("FAILED", "2:0", "0")
+
         first, earlier = submit("--nodes", 2), set()
         (job,) = wait_for(lambda: Jobs(seen.store).all(), "the job")
         wait_until_playing(first, 2)
@@ -54,8 +59,9 @@ def test_a_job_that_is_cancelled_submitted_again_and_requeued_ends_with_exactly_
         assert slurm.wait_until_ended(first)["JobState"] == "CANCELLED"
         assert_saved()
 
-        second = submit("--nodes", 1, "--time", 30)
+        second = submit("--nodes", 1, "--time", 30, KATAFLEET_PORTS="21000-21099")
         wait_until_playing(second, 1)
+        assert slurm.ports() <= set(range(21000, 21100))
         # Slurm looks at time limits only twice a minute, so the test sends the signal that the script has asked for.
         (signal,) = re.findall(r"#SBATCH --signal=B:(\w+)@", SCRIPT.read_text())
         slurm.run("scancel", "--batch", "--signal", signal, second)
@@ -65,7 +71,7 @@ def test_a_job_that_is_cancelled_submitted_again_and_requeued_ends_with_exactly_
         assert_saved()
         slurm.restart_early(second)
         ended = slurm.wait_until_ended(second)
-        assert (ended["JobState"], ended["ExitCode"]) == ("COMPLETED", "0:0")
+        assert (ended["JobState"], ended["ExitCode"], ended["Restarts"]) == ("COMPLETED", "0:0", "1")
     finally:
         print(output.read_text() if output.exists() else "no output")
 
