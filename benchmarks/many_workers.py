@@ -78,7 +78,7 @@ class Host:
 
 class SimulatedCluster:
     id = "simulated"
-    may_grow = False
+    may_grow = autoscales = False
 
     def __init__(self, workers: int) -> None:
         self.workers = workers
@@ -86,9 +86,6 @@ class SimulatedCluster:
     def nodes(self) -> list[Node]:
         names = (f"node{index}" for index in range(-(-self.workers // GPUS_PER_NODE)))
         return [Node(name, name, "alive", 96, GPUS_PER_NODE) for name in names]
-
-    def can_add_gpus(self) -> bool:
-        return False
 
     def start(self, order: Order) -> Any:
         raise AssertionError("every GPU has a worker already, so a restarted coordinator must start none")

@@ -112,11 +112,10 @@ class Cluster(Protocol):
     id: str
     may_grow: bool
     """False if no node can ever be added."""
+    autoscales: bool
+    """True if an autoscaler manages the nodes, so that the present ones say nothing of those that may come."""
 
     def nodes(self) -> list[Node]: ...
-
-    def can_add_gpus(self) -> bool:
-        """Return whether an autoscaler could add nodes with GPUs."""
 
     def start(self, order: Order) -> Link: ...
 

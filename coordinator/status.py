@@ -327,6 +327,8 @@ class FleetStatus(Frozen):
     """Why the coordinator cannot reach the store, if it cannot."""
     version_problem: str = ""
     """A warning, if workers of another version are running on the coordinator's cluster."""
+    placement_notice: str = ""
+    """An explanation with its remedy, if the jobs wait because the cluster has no GPU."""
     unread: list[str] = []
     """Why other coordinators' statuses, or some jobs, are missing from this one."""
     workers_waiting: int = 0

@@ -319,6 +319,7 @@ class Coordinator:
             stopped=self._closed,
             store_problem=self._store_problem(),
             version_problem=self._version_problem,
+            placement_notice=self._placement.notice,
             workers_waiting=self._placement.waiting,
             events=self._events.recent(),
         )

@@ -235,7 +235,7 @@ def _coordinator(status: FleetStatus, now: float) -> tuple[CoordinatorState, lis
         return "starting", notices
     if status.standby:
         return "standby", ["Another coordinator leads this store, and this one stands by.", *notices]
-    return "running", notices
+    return "running", [*notices, *filter(None, [status.placement_notice])]
 
 
 def _version_notices(status: FleetStatus, state: CoordinatorState) -> list[str]:

@@ -99,7 +99,7 @@ class ThisProcess:
     """The `Cluster` for `--no-ray`: one node, with room for one worker."""
 
     id = "this process"
-    may_grow = False
+    may_grow = autoscales = False
 
     def __init__(self, cores: int, on_gpu: bool, on_worker_end: Callable[[], None] = lambda: None) -> None:
         self._node = Node("local", socket.gethostname(), "alive", cores, gpus=int(on_gpu), free_gpus=int(on_gpu))
@@ -107,9 +107,6 @@ class ThisProcess:
 
     def nodes(self) -> list[Node]:
         return [self._node]
-
-    def can_add_gpus(self) -> bool:
-        return False
 
     def start(self, order: Order) -> _ThreadLink:
         return _ThreadLink(Runner(order, order.cpu_slot or "0", self._on_worker_end))

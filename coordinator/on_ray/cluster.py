@@ -80,6 +80,18 @@ def _host_name(node: dict[str, Any]) -> str:
     return str(name if name and name != node["NodeManagerAddress"] else node["NodeManagerHostname"])
 
 
+def _has_managed_nodes() -> bool:
+    """Return whether KubeRay or Ray's cluster launcher started any node, as `ray status` would show.
+
+    They give each node, the head included, the instance id that the autoscaler needs. A node started by hand has none.
+    Ray tells nobody which kinds of node its autoscaler may add.
+    """
+    from ray.autoscaler.v2.sdk import get_cluster_status
+
+    status = get_cluster_status(ray.get_runtime_context().gcs_address)
+    return any(node.instance_id for node in (*status.active_nodes, *status.idle_nodes))
+
+
 class RayCluster:
     """The `Cluster` that Ray provides."""
 
@@ -87,6 +99,7 @@ class RayCluster:
         """`home` is the user's home folder for a private Ray, which runs on this machine, and otherwise None."""
         self.id: str = ray.get_runtime_context().get_session_name()
         self.may_grow = home is None
+        self.autoscales = self.may_grow and _has_managed_nodes()
         self._lifetime = "detached" if outlive else None
         self._home_and_folder = (home, str(Path.cwd()) if home else None)
         self._labels = internals.known_accelerator_labels()
@@ -108,9 +121,6 @@ class RayCluster:
         ]
         self._labels.update(node.accelerator for node in nodes if node.accelerator)
         return nodes
-
-    def can_add_gpus(self) -> bool:
-        return internals.autoscaler_has_gpus()
 
     def start(self, order: Order) -> ActorLink:
         options = _Actor.options(

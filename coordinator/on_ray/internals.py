@@ -42,10 +42,6 @@ def free_gpus() -> dict[str, int]:
     return {node: int(free.get("GPU", 0)) for node, free in available.items()}
 
 
-def autoscaler_has_gpus() -> bool:
-    return bool((state.get_max_resources_from_cluster_config() or {}).get("GPU"))
-
-
 def gpu_ids_are_positions() -> bool:
     """Return whether this worker's GPU ids are indices among its node's visible GPUs.
 

@@ -21,6 +21,10 @@ REPACK_SECONDS = 30.0
 """Workers are moved to empty a node only after this long with no starts or stops, to avoid flapping."""
 GAMES_PER_NEW_WORKER = 64
 """A job with no GPU limit asks the autoscaler for at most one worker for each this many remaining games."""
+_NO_GPU_YET = (
+    "The cluster has no GPU, so its autoscaler is asked for some. If none comes, see `ray status`. "
+    "To play on CPUs instead, start the coordinator with `--backend onnxruntime`."
+)
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,7 @@ class Settings:
 
     backend: str = "auto"
     on_gpus: bool | None = None
-    """Whether workers use GPUs. None means that they do if the cluster has GPUs, or can add some."""
+    """Whether workers use GPUs. None leaves that to the cluster: see `Placement._choose_devices`."""
     total_workers: int | None = None
     cpu_workers_per_node: int | None = None
     """None means enough to reach `total_workers`, or one if that is None too."""
@@ -54,6 +58,9 @@ class Placement:
         self._changed_at = 0.0
         self._logged_waiting: set[int] = set()
         self._logged_no_choice: set[int] = set()
+        self._logged_cpus = False
+        self.notice = ""
+        """Why no job can play and what to do about it, while the fleet waits for its first GPU."""
         self.waiting = 0
         """The number of workers that the autoscaler is asked to make room for."""
 
@@ -90,9 +97,15 @@ class Placement:
         self._free_parked(now)
 
     def _choose_devices(self) -> None:
+        """Choose GPUs, for good, if the cluster has one or an autoscaler may add one.
+
+        CPU workers would meet a job's demand, so that no GPU was ever asked for. Under an autoscaler they therefore
+        play only for a user who has chosen the CPU back end or a number of CPU workers.
+        """
         alive, settings = self._machines.alive(), self._settings
         if settings.on_gpus is None and not self._on_gpus:
-            self._on_gpus = any(machine.node.gpus for machine in alive) or self._cluster.can_add_gpus()
+            expects_gpus = self._cluster.autoscales and not settings.cpu_workers_per_node
+            self._on_gpus = expects_gpus or any(machine.node.gpus for machine in alive)
         self._cpu_slots = settings.cpu_workers_per_node or math.ceil((settings.total_workers or 1) / max(1, len(alive)))
 
     def _slots(self, machine: Machine) -> int:
@@ -145,6 +158,9 @@ class Placement:
         cores = machine.node.cores / (machine.node.gpus if self._on_gpus else self._cpu_slots)
         cpu_slot = None
         if not self._on_gpus:
+            if self._settings.on_gpus is None and not self._logged_cpus:
+                self._logged_cpus = True
+                log.warning("the cluster has no GPU, so its CPUs play until a node with one joins")
             taken = {worker.cpu_slot for worker in self._workers if worker.node == node_id}
             cpu_slot = next(slot for index in range(len(taken) + 1) if (slot := f"cpu{index}") not in taken)
         spec = LaneSpec(
@@ -181,11 +197,17 @@ class Placement:
             accelerators = self._accelerators(snapshot)
             needs[Need(self._on_gpus or accelerators is not None, accelerators)] += max(0, count)
             if not shares[job_id] and job_id not in self._logged_waiting:
-                kind = " or ".join(accelerators or ["GPU" if self._on_gpus else "CPU"])
+                devices = ["GPU"] if self._on_gpus else ["GPU", "CPU"] if self._settings.on_gpus is None else ["CPU"]
+                kind = " or ".join(accelerators or devices)
                 log.info("%s waits for a node with a free %s", snapshot.job.name, kind)
         self._logged_waiting = {job_id for job_id in waiting if not shares[job_id]}
         self.waiting = needs.total()
         self._cluster.set_demand(dict(needs))
+        has_gpus = any(machine.node.gpus for machine in self._machines.alive())
+        is_first_wait = self._cluster.autoscales and self._on_gpus and self.waiting and not has_gpus
+        before, self.notice = self.notice, _NO_GPU_YET if is_first_wait else ""
+        if self.notice and not before:
+            log.info("%s", self.notice)
 
     def _free_parked(self, now: float) -> None:
         """Dismiss the parked workers that are no longer needed, so that the autoscaler can remove their nodes.

@@ -17,7 +17,8 @@ def serve(
     ] = None,
     backend: BackendOption = "auto",
     workers: Annotated[
-        int | None, typer.Option(metavar="N", min=1, max=1024, help="CPU workers on each node, if there are no GPUs.")
+        int | None,
+        typer.Option(metavar="N", min=1, max=1024, help="CPU workers on each node, until the cluster has a GPU."),
     ] = None,
     dashboard: Annotated[
         str | None,

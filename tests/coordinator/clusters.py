@@ -186,10 +186,10 @@ class RayOnLoopback:
 class AutoscalingRay(RayOnLoopback):
     """Ray's own autoscaler, with the provider that starts nodes as local processes."""
 
-    def __init__(self, extra_environment=None, *, most_nodes, gpus_per_node):
+    def __init__(self, extra_environment=None, *, most_nodes, gpus_per_node, head_cores=0):
         super().__init__(extra_environment)
         del self.environment["RAY_health_check_initial_delay_ms"], self.environment["RAY_health_check_period_ms"]
-        self._shape = most_nodes, gpus_per_node
+        self._shape = most_nodes, gpus_per_node, head_cores
 
     def remove_idle_nodes(self):
         """Until this is called no node is removed, so a slow machine cannot lose one before its workers start."""
@@ -202,7 +202,7 @@ class AutoscalingRay(RayOnLoopback):
         (self.home / "next.json").replace(self.home / "autoscaler.json")
 
     def start_head(self):
-        most_nodes, gpus = self._shape
+        most_nodes, gpus, head_cores = self._shape
         head_id = "f" * 51 + "00000"
         self.home = make_ray_home()
         port = free_port()
@@ -224,7 +224,7 @@ class AutoscalingRay(RayOnLoopback):
                 **dict.fromkeys(flags, True),
             },
             "available_node_types": {
-                "ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
+                "ray.head.default": {"resources": {"CPU": head_cores}, "node_config": {}, "max_workers": 0},
                 "gpu": {
                     "resources": {"CPU": gpus, "GPU": gpus, "object_store_memory": _OBJECT_STORE_BYTES},
                     "labels": {ACCELERATOR_LABEL: MI300X},
@@ -237,7 +237,8 @@ class AutoscalingRay(RayOnLoopback):
             **{f"{name}_commands": [] for name in commands},
         }
         self._write_config(config)
-        command = f"-m ray.scripts.scripts start --head --block --port={port} --num-cpus=0 --num-gpus=0".split()
+        command = f"-m ray.scripts.scripts start --head --block --port={port} --num-gpus=0".split()
+        command += [f"--num-cpus={head_cores}"]
         command += ["--include-dashboard=false", f"--object-store-memory={_OBJECT_STORE_BYTES}"]
         fake = {"RAY_FAKE_CLUSTER": "1", "RAY_enable_autoscaler_v2": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1"}
         fake |= {"RAY_CLOUD_INSTANCE_ID": head_id, "RAY_OVERRIDE_NODE_ID_FOR_TESTING": head_id, "PYTHONUNBUFFERED": "1"}

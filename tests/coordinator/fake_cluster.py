@@ -73,7 +73,7 @@ class FakeActor:
 
 
 class FakeCluster:
-    id, may_grow = "fake", True
+    id, may_grow, autoscales = "fake", True, True
 
     def __init__(self):
         self._nodes, self._actors, self._ids = {}, [], itertools.count()
@@ -83,7 +83,7 @@ class FakeCluster:
 
     def add_node(self, gpus=1, accelerator=MI300X):
         name = f"node{next(self._ids)}"
-        self._nodes[name] = Node(name, name, "alive", 8 * gpus, gpus, accelerator)
+        self._nodes[name] = Node(name, name, "alive", 8 * (gpus or 1), gpus, accelerator if gpus else "")
         return name
 
     def set_state(self, node, state):
@@ -97,12 +97,10 @@ class FakeCluster:
     def nodes(self):
         return [replace(it, free_gpus=it.gpus - len(self.actors(it.id))) for it in self._nodes.values()]
 
-    def can_add_gpus(self):
-        return True
-
     def start(self, order):
         taken = {actor.gpu for actor in self.actors(order.node)}
-        gpu = next(str(index) for index in range(self._nodes[order.node].gpus) if str(index) not in taken)
+        free = (str(index) for index in range(self._nodes[order.node].gpus) if str(index) not in taken)
+        gpu = order.cpu_slot or next(free)
         self._actors.append(FakeActor(order, gpu, self.errors.get(order.node, "")))
         return self._actors[-1]
 
@@ -117,9 +115,9 @@ class FakeCluster:
 class Serving:
     """A coordinator that runs on the fake clock until it is stopped or killed."""
 
-    def __init__(self, fleet, cluster, run):
+    def __init__(self, fleet, cluster, run, settings):
         self._clock, before = fleet.clock, list(fleet.clock.timers)
-        self.coordinator = Coordinator(fleet.store, cluster, Settings(), EventLog(), run and (run.id, None))
+        self.coordinator = Coordinator(fleet.store, cluster, settings, EventLog(), run and (run.id, None))
         self._loop = clock.repeat("serve", self.coordinator.step)
         self._timers = [timer for timer in fleet.clock.timers if timer not in before]
 
@@ -139,9 +137,9 @@ class FakeFleet:
         self.url, self.store = url, open_store(url, create=True)
         self.jobs = Jobs(self.store)
 
-    def serve(self, run=None, cluster=None):
+    def serve(self, run=None, cluster=None, **settings):
         """Start the coordinator of `serve`, or that of a `run` of this job."""
-        return Serving(self, cluster or self.cluster, run)
+        return Serving(self, cluster or self.cluster, run, Settings(**settings))
 
     def submit(self, name, keys=None, **spec):
         config = load_config("quick", [f"{key}={value}" for key, value in (KEYS | (keys or {})).items()])

@@ -95,6 +95,35 @@ def test_the_fleet_asks_for_what_its_jobs_could_use_and_empties_a_node_that_it_d
     assert not any(fleet.cluster.demand.values())
 
 
+@pytest.mark.parametrize("gpus", [1, 6])
+def test_under_an_autoscaler_a_cpu_node_plays_nothing_and_the_status_explains_the_wait(fleet, gpus):
+    fleet.cluster.add_node(gpus=0)
+    fleet.serve()
+    job = fleet.submit("job", max_gpus=gpus)
+    assert fleet.until(lambda: fleet.cluster.demand) == {Need(True, None): gpus}
+    (notice,) = fleet.until(lambda: fleet.status().notices)
+    assert "--backend onnxruntime" in notice
+    assert not fleet.cluster.actors()
+    node = fleet.cluster.add_node()
+    fleet.until(lambda: fleet.nodes_of(job) == [node] and not fleet.status().notices)
+
+
+@pytest.mark.parametrize(
+    ("autoscales", "settings", "moves"),
+    [(False, {}, True), (True, {"cpu_workers_per_node": 1}, True), (True, {"on_gpus": False}, False)],
+)
+def test_cpus_play_if_no_gpu_can_be_asked_for_or_if_they_were_chosen(fleet, autoscales, settings, moves):
+    fleet.cluster.autoscales = autoscales
+    cpus = fleet.cluster.add_node(gpus=0)
+    fleet.serve(**settings)
+    job = fleet.submit("job", max_gpus=1)
+    fleet.until(lambda: fleet.nodes_of(job) == [cpus])
+    assert not fleet.status().notices
+    gpus = fleet.cluster.add_node()
+    fleet.clock.sleep(20)
+    assert fleet.nodes_of(job) == [gpus if moves else cpus]
+
+
 @pytest.mark.parametrize("fate", ["draining", "dead"])
 def test_the_games_of_a_lost_node_are_finished_elsewhere(fleet, fate):
     lost = fleet.cluster.add_node(gpus=2)
