@@ -11,7 +11,7 @@ from katafleet.common.paths import cache_dir
 from katafleet.nn.backend import BackendSpec, ProgramCache
 from katafleet.nn.batch import PLANES, SYMMETRIES
 from katafleet.nn.native import NativeCall
-from katafleet.nn.torch_backend import graphs, runtime
+from katafleet.nn.torch_backend import graphs
 from katafleet.nn.torch_backend.fusion import fuse
 from katafleet.nn.torch_backend.launch import FusedOp, Tile, Workspace, require_compiled
 from katafleet.nn.torch_backend.ops import MIN_ROWS_FOR_LARGE_TILES
@@ -86,4 +86,4 @@ class BucketGraphs:
         self._memory = ops, space
 
     def replay(self, bucket: int, frame: int, stream: torch.cuda.Stream) -> NativeCall:
-        return runtime.replay(self._graphs[bucket, frame], stream)
+        return self._graphs[bucket, frame].replay(stream)

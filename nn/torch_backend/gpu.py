@@ -23,6 +23,7 @@ from katafleet.nn.native import NativeCall
 from katafleet.nn.precision import Precision
 from katafleet.nn.torch_backend import runtime
 from katafleet.nn.torch_backend.clock import BusyClock
+from katafleet.nn.torch_backend.graphs import free_unused
 from katafleet.nn.torch_backend.launch import Workspace
 from katafleet.nn.torch_backend.plain import PlainNet, forbid_tf32, plain_nets
 from katafleet.nn.torch_backend.ports import PackedBuffers, Ports
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
     from katafleet.nn.torch_backend.fused import BucketGraphs
 
 _DEVICE = torch.device("cuda", 0)
-# Only one graph can be captured at a time, and no memory may be returned to the driver meanwhile.
+# Only one graph can be captured at a time, and no graph or memory may be returned to the driver meanwhile.
 _setting_up = threading.Lock()
 _idle_streams: list[torch.cuda.Stream] = []
 """The streams of closed nets. They are reused, because torch keeps memory for every stream that it has seen."""
@@ -149,6 +150,7 @@ class GpuBackend:
             _open_backends.discard(self)
             _idle_streams.extend(self._streams)
             self._streams, self.slots = [], []
+            free_unused()
             torch.cuda.empty_cache()
 
 

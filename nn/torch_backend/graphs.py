@@ -1,6 +1,7 @@
 """Compiling, capturing and timing launches, in ways that are safe while other threads keep the device busy."""
 
 import os
+import weakref
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
@@ -8,6 +9,7 @@ from itertools import pairwise
 
 import torch
 
+from katafleet.nn.native import NativeCall
 from katafleet.nn.torch_backend import runtime
 from katafleet.nn.torch_backend.launch import Launch
 
@@ -40,13 +42,35 @@ def _second_stream() -> torch.cuda.Stream:
     return runtime.new_stream(torch.cuda.current_stream().device)
 
 
-def capture(launches: Sequence[Launch], beside: Sequence[Launch] = ()) -> torch.cuda.CUDAGraph:
+class Graph:
+    """A captured graph. Dropping it frees nothing until `free_unused` is called.
+
+    On ROCm, freeing a graph waits for the whole device, which voids any capture on another thread. So that must not be
+    left to whichever thread drops the last reference.
+    """
+
+    def replay(self, stream: torch.cuda.Stream) -> NativeCall:
+        return runtime.replay(_torch_graphs[weakref.ref(self)], stream)
+
+
+_torch_graphs: dict[weakref.ref[Graph], torch.cuda.CUDAGraph] = {}
+
+
+def free_unused() -> None:
+    """Free the graphs that have been dropped. No other thread may be capturing."""
+    for reference in [each for each in _torch_graphs if each() is None]:
+        del _torch_graphs[reference]
+
+
+def capture(launches: Sequence[Launch], beside: Sequence[Launch] = ()) -> Graph:
     """Record compiled launches on the current stream, which no other thread may be using, and `beside` on a second.
 
     `torch.cuda.graph` would wait for the whole device, and by default makes other threads' calls fail meanwhile.
     """
-    graph, first, second = torch.cuda.CUDAGraph(), torch.cuda.current_stream(), _second_stream()
-    graph.capture_begin(capture_error_mode="thread_local")
+    free_unused()
+    graph, first, second = Graph(), torch.cuda.current_stream(), _second_stream()
+    recording = _torch_graphs[weakref.ref(graph)] = torch.cuda.CUDAGraph()
+    recording.capture_begin(capture_error_mode="thread_local")
     try:
         if beside:
             second.wait_stream(first)
@@ -58,7 +82,7 @@ def capture(launches: Sequence[Launch], beside: Sequence[Launch] = ()) -> torch.
         if beside:
             first.wait_stream(second)
     finally:
-        graph.capture_end()
+        recording.capture_end()
     return graph
 
 
@@ -72,7 +96,7 @@ def seconds_for(launch: Launch) -> float:
     graph, stream = capture([launch] * _REPEATS, beside=[launch] * _REPEATS), torch.cuda.current_stream()
     events = []
     for _ in range(1 + _REPLAYS):
-        runtime.replay(graph, stream).run()
+        graph.replay(stream).run()
         events.append(runtime.Event(stream))
     events[-1].wait()
     return min(end.seconds_since(start) for start, end in pairwise(events)) / (2 * _REPEATS)
