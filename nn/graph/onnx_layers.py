@@ -203,17 +203,22 @@ class Layers:
         return replace(x, name=graph.op("Mul", integers, scale))
 
     def activation(self, x: str, activation: Activation) -> str:
+        """Apply the activation, using only operators that rocMLIR can fuse into the convolution before it."""
         graph = self.graph
         match activation:
             case "identity":
                 return x
+            case "relu" if self.half:
+                # MIGraphX's Relu turns NaN into 0, which would hide an overflow of FP16.
+                return graph.affine(graph.op("Add", x, graph.op("Abs", x)), 0.5)
             case "relu":
                 return graph.op("Relu", x)
             case "silu":
                 return graph.op("Mul", x, graph.op("Sigmoid", x))
             case "mish":
                 # tanh(softplus(x)) is n / (n + 2) with n = e^x (e^x + 2), and is 1 in FP32 from 20 on.
-                power = graph.op("Exp", graph.op("Min", x, graph.constant(20)))
+                # e^x is already 0 at the lower bound. Without one, Clip is parsed as Min, which rocMLIR cannot fuse.
+                power = graph.op("Exp", graph.op("Clip", x, graph.constant(-128), graph.constant(20)))
                 n = graph.op("Mul", power, graph.affine(power, bias=2))
                 return graph.op("Mul", x, graph.op("Div", n, graph.affine(n, bias=2)))
 

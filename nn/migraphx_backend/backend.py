@@ -11,11 +11,11 @@ from katafleet.common.errors import KatafleetError
 from katafleet.nn.backend import Backend, BackendSlot, BackendSpec
 from katafleet.nn.machine.devices import amd_gpus
 from katafleet.nn.migraphx_backend.cache import Programs
-from katafleet.nn.migraphx_backend.compiler import channels_last
 from katafleet.nn.migraphx_backend.hip import Hip, load_hip
 from katafleet.nn.migraphx_backend.library import load_migraphx
 from katafleet.nn.migraphx_backend.slots import RefSlot, gpu_slots
 from katafleet.nn.migraphx_backend.streams import MAX_STREAMS, BucketAndFrame, StreamPool, open_streams
+from katafleet.nn.migraphx_backend.variables import channels_last
 
 _pool = StreamPool()
 

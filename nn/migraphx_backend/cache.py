@@ -20,7 +20,8 @@ from katafleet.nn.backend import BackendSpec
 from katafleet.nn.files import write_atomically
 from katafleet.nn.machine.host import available_cores
 from katafleet.nn.migraphx_backend import compiler
-from katafleet.nn.migraphx_backend.problems import merged_problems
+from katafleet.nn.migraphx_backend.problems import NO_PROBLEMS, merged_problems
+from katafleet.nn.migraphx_backend.variables import compile_variables, with_tuning_file
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +46,7 @@ def _contents(path: Path) -> bytes | None:
 class Programs:
     """One net's compiled programs. A file's name includes its hash, so corruption is detected before it is loaded."""
 
-    def __init__(self, spec: BackendSpec, graph: bytes, platform: Mapping[str, object], *, device_busy: bool) -> None:
+    def __init__(self, spec: BackendSpec, graph: bytes, platform: Mapping[str, str], *, device_busy: bool) -> None:
         """`platform` identifies the libraries and the device.
 
         The compiler picks kernels by timing them, which is unreliable on a busy device. So programs compiled there get
@@ -53,7 +54,7 @@ class Programs:
         """
         self._spec, self._graph, self._device_busy = spec, graph, device_busy
         self._folder = cache_dir("migraphx")
-        self._variables = compiler.compile_variables(spec.config, os.environ)
+        self._variables = compile_variables(spec.config, os.environ, platform.get("device", ""))
         self._target, self._exhaustive = spec.config.migraphx_target, bool(spec.config.migraphx_exhaustive_tune)
         self._setting = _key(_SHARED_HEADER.decode(), platform, self._target, self._exhaustive, self._variables)
         self.key = _key(self._setting, hashlib.sha256(graph).hexdigest())
@@ -111,8 +112,11 @@ class Programs:
             problems = work / "problems.json"
             problems.write_bytes(merged_problems(self._from_store(self._setting), _contents(kept)))
             threads = os.environ.get("MIGRAPHX_GPU_COMPILE_PARALLEL") or str(max(1, available_cores() // 2))
-            own = {"MIGRAPHX_PROBLEM_CACHE": str(problems), "MIGRAPHX_GPU_COMPILE_PARALLEL": threads}
-            compiler.compile_in_child(work, buckets, self._target, self._exhaustive, self._variables | own)
+            variables = with_tuning_file(self._variables, os.environ, problems)
+            variables["MIGRAPHX_GPU_COMPILE_PARALLEL"] = threads
+            compiler.compile_in_child(work, buckets, self._target, self._exhaustive, variables)
+            if self._target == "gpu" and merged_problems(_contents(problems)) == NO_PROBLEMS:
+                log.warning("this MIGraphX saved no tuning results, so each compile will time its kernels again")
             if not self._device_busy:
                 known = merged_problems(self._from_store(self._setting), _contents(problems))
                 self._to_store(self._setting, known)

@@ -8,34 +8,11 @@ from pathlib import Path
 
 from katafleet.common.children import exit_with_parent, python_command
 from katafleet.common.errors import KatafleetError
-from katafleet.configs.schema.evaluator import EvaluatorConfig
 from katafleet.nn.migraphx_backend.hip import load_hip
 from katafleet.nn.migraphx_backend.library import load_migraphx
 from katafleet.nn.migraphx_backend.program import Program
 
 GRAPH_FILE = "graph.onnx"
-_CONVOLUTIONS = {True: "~convolution,~fused_convolution", False: "convolution,fused_convolution"}
-
-
-def compile_variables(config: EvaluatorConfig, environ: Mapping[str, str]) -> dict[str, str]:
-    """Return every environment variable that affects a compiled program: the user's, overridden by the config's."""
-    variables = {
-        name: value for name, value in environ.items() if name.startswith(("MIGRAPHX_", "MIOPEN_", "HSA_OVERRIDE"))
-    }
-    for name in ("MIGRAPHX_PROBLEM_CACHE", "MIGRAPHX_GPU_COMPILE_PARALLEL", "MIGRAPHX_PATH"):
-        variables.pop(name, None)
-    if config.migraphx_channels_last is not None:
-        variables["MIGRAPHX_ENABLE_NHWC"] = str(int(config.migraphx_channels_last))
-    if config.migraphx_winograd is not None:
-        operators = variables.get("MIGRAPHX_MLIR_USE_SPECIFIC_OPS", "").split(",")
-        kept = [operator for operator in operators if operator and "convolution" not in operator]
-        variables["MIGRAPHX_MLIR_USE_SPECIFIC_OPS"] = ",".join([*kept, _CONVOLUTIONS[config.migraphx_winograd]])
-    return variables
-
-
-def channels_last(config: EvaluatorConfig, environ: Mapping[str, str]) -> bool:
-    """True if MIGraphX will lay convolutions out as NHWC. The listed values are those that it treats as true."""
-    return compile_variables(config, environ).get("MIGRAPHX_ENABLE_NHWC") in ("1", "enable", "enabled", "yes", "true")
 
 
 def program_file(folder: Path, bucket: int) -> Path:

@@ -3,11 +3,14 @@
 import json
 from contextlib import suppress
 
+NO_PROBLEMS = b"[]"
+
 
 def merged_problems(*files: bytes | None) -> bytes:
     """Merge files of tuning results. Later files take precedence, and corrupt ones count as empty.
 
-    Null solutions are dropped, since they would make MIGraphX skip the operator.
+    Null solutions are dropped, since they would make MIGraphX skip the operator. Newer releases write one pair of
+    [device, its results], which is replaced as a whole.
     """
     solutions: dict[str, object] = {}
     for file in filter(None, files):

@@ -4,13 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 from katafleet.nn import random_net
 from katafleet.nn.backend import host_buffers
 from katafleet.nn.batch import LOSS, WIN
+from katafleet.nn.graph.onnx_builder import OnnxBuilder
 from katafleet.nn.graph.onnx_graph import build_graph
-from katafleet.nn.graph.onnx_layers import GraphStyle
+from katafleet.nn.graph.onnx_layers import GraphStyle, Layers
 from katafleet.nn.model.description import AttentionBlock, arrays_of
 from katafleet.nn.model.summary import flops_per_eval
 from katafleet.nn.onnxruntime_backend import Session
@@ -98,6 +100,19 @@ def test_the_fp16_graph_avoids_migraphxs_known_faults(name):
     assert not [node for node in in_half if node.op_type.startswith(("Reduce", "Global", "Sqrt", "Exp"))]
     assert not {"Mish", "Softplus", "Swish", "RMSNormalization"} & {node.op_type for node in graph.node}
     assert {node.op_type for node in graph.node if node.output[0] in ("policy", "values", "ownership")} == {"Reshape"}
+
+
+@pytest.mark.parametrize("activation", ["relu", "silu", "mish"])
+def test_an_activation_is_right_over_the_whole_range_and_hides_no_overflow(activation):
+    x = np.float32([-5e5, -200, -80, -20, -3, -0.1, 0, 0.1, 3, 19, 21, 100, 5e5, np.nan, np.inf, -np.inf])
+    graph = OnnxBuilder("activation")
+    layers = Layers(graph, GraphStyle(1, precision=Precision.FP16), graph.constant(np.ones((1, 1, 1, 1))), 1)
+    graph.output("y", layers.activation(graph.input("x", np.float32, len(x)), activation), len(x))
+    ((y,),) = onnxruntime.InferenceSession(graph.model.SerializeToString()).run(None, {"x": x[None]})
+    x = np.float64(x[:-3])
+    gate = {"relu": x > 0, "silu": np.exp(-np.logaddexp(0, -x)), "mish": np.tanh(np.logaddexp(0, x))}[activation]
+    np.testing.assert_allclose(y[:-3], x * gate, rtol=1e-5, atol=1e-6)
+    assert not np.isfinite(y[-3:]).any()
 
 
 def test_attention_is_in_the_pattern_that_migraphx_fuses():

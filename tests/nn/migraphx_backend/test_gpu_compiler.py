@@ -14,7 +14,7 @@ from tests.nn.helpers import MIXED, TINY, TINY_NETS, tiny_net
 from tests.nn.migraphx_backend import stand_ins
 from tests.nn.migraphx_backend.gpu_trials import BATCH, FRAME
 from tests.nn.migraphx_backend.installed import FOLDER, need_migraphx, with_migraphx
-from tests.nn.migraphx_backend.listing import instructions, kernels_by_part
+from tests.nn.migraphx_backend.listing import ROCMLIR_FUSES, instructions, kernels_after_convolutions, kernels_by_part
 
 pytestmark = pytest.mark.slow
 
@@ -35,8 +35,15 @@ def one_layer_with_shared_keys():
     return replace(net, blocks=(replace(net.blocks[0], blocks=layer),))
 
 
+def with_relu_and_mish():
+    net = tiny_net("tiny-v11-res-mish")
+    first, second = net.blocks[:2]
+    norms = {name: replace(getattr(first, name), activation="relu") for name in ("norm1", "norm2")}
+    return replace(net, blocks=(replace(first, **norms), second))
+
+
 NETS = {
-    "v11": lambda: shortened(tiny_net("tiny-v11-res-mish"), slice(2)),
+    "v11": with_relu_and_mish,
     "b18c384nbt": lambda: shortened(random_net("b18c384nbt"), slice(2, 3)),
     "b10c384": one_layer_with_shared_keys,
     "v17": lambda: shortened(tiny_net(MIXED), slice(3)),
@@ -116,6 +123,9 @@ def test_a_net_compiles_into_few_kernels_and_runs_through_a_slot(trial, name, wh
         parts, limits = kernels_by_part(listing, first_weights(net)), MAX_KERNELS[name][variant[0]]
         assert all(0 < count <= limit for count, limit in zip(parts, limits, strict=True)), (variant, parts)
         assert launches == [sum(parts) - attentions] * 2, variant
+        after = kernels_after_convolutions(program, range(first_weights(net)[-1]))
+        unfused = {name for name in after if not ROCMLIR_FUSES.fullmatch(name)}
+        assert after and not unfused, variant
 
 
 @pytest.mark.parametrize("name", [pytest.param("b18c384nbt", marks=pytest.mark.thorough), "b10c384"])

@@ -264,6 +264,9 @@ def test_programs_are_compiled_again_only_if_something_that_shapes_them_changes(
 
     assert compiles()
     assert not compiles(slots=2)
+    for name in ("MIOPEN_USER_DB_PATH", "MIOPEN_CUSTOM_CACHE_DIR", "MIOPEN_LOG_LEVEL"):
+        monkeypatch.setenv(name, "of this job")
+    assert not compiles()
     assert not compiles(random_net("tiny", 1))
     assert compiles(migraphxWeightsAsInputs=False)
     assert node.known_problems == [[{"problem": 1}, "a solution"]]
@@ -288,6 +291,65 @@ def test_programs_are_compiled_again_only_if_something_that_shapes_them_changes(
     node.install()
     assert compiles()
     assert not compiles()
+
+
+@pytest.mark.parametrize(
+    ("architecture", "given", "expected"),
+    [
+        ("gfx942", "", ""),
+        ("gfx950", "", "attention"),
+        ("gfx950", "dot", "dot,attention"),
+        ("gfx950", "~attention", "~attention"),
+        ("gfx950", "!attention", "!attention"),
+    ],
+)
+def test_attention_is_fused_on_gfx950_unless_the_user_forbids_it(node, monkeypatch, architecture, given, expected):
+    monkeypatch.setenv("MIGRAPHX_MLIR_USE_SPECIFIC_OPS", given)
+    node.gpu = replace(MI300X, name=f"AMD GPU ({architecture}, 256 CUs)", architecture=architecture)
+    node.open().close()
+    assert node.compilations[-1]["MIGRAPHX_MLIR_USE_SPECIFIC_OPS"] == expected
+
+
+@pytest.mark.parametrize(
+    ("keys", "environment", "layout"),
+    [
+        ({}, {}, "channels_first"),
+        ({"migraphxChannelsLast": True}, {}, "channels_last"),
+        ({}, {"MIGRAPHX_ENABLE_NHWC": "yes"}, "channels_last"),
+        ({}, {"MIGRAPHX_GPU_OPTIONS": "{convolution_layout:channels_last}"}, "channels_last"),
+        (
+            {"migraphxChannelsLast": False},
+            {"MIGRAPHX_GPU_OPTIONS": '{"convolution_layout": "channels_last"}'},
+            "channels_first",
+        ),
+    ],
+)
+def test_old_and_new_releases_get_the_same_layout_and_tuning_file(node, monkeypatch, keys, environment, layout):
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    node.open(**keys).close()
+    (variables,) = node.compilations
+    options = {"convolution_layout": layout, "problem_cache_files": [variables["MIGRAPHX_PROBLEM_CACHE"]]}
+    assert json.loads(variables["MIGRAPHX_GPU_OPTIONS"]) == options
+    assert variables["MIGRAPHX_ENABLE_NHWC"] == str(int(layout == "channels_last"))
+
+
+def test_the_users_own_gpu_options_are_kept_or_refused(node, monkeypatch):
+    monkeypatch.setenv("MIGRAPHX_GPU_OPTIONS", '{other:true, limit:1e3, problem_cache_files:["/a b.json"]}')
+    node.open().close()
+    options = json.loads(node.compilations[0]["MIGRAPHX_GPU_OPTIONS"])
+    assert (options["other"], options["limit"], options["problem_cache_files"][1:]) == (True, 1000, ["/a b.json"])
+    monkeypatch.setenv("MIGRAPHX_GPU_OPTIONS", "channels_last")
+    with pytest.raises(KatafleetError, match="MIGRAPHX_GPU_OPTIONS cannot be read"):
+        node.open()
+
+
+def test_a_compile_that_saves_no_tuning_results_is_reported(node, monkeypatch, caplog):
+    node.open().close()
+    assert "no tuning results" not in caplog.text
+    monkeypatch.setattr(compiler, "compile_in_child", lambda *arguments: compiler.compile_here(*arguments[:-1]))
+    node.open(migraphxExhaustiveTune=True).close()
+    assert "no tuning results" in caplog.text
 
 
 def test_a_damaged_program_is_replaced(node):

@@ -50,6 +50,26 @@ for net in (tiny_net(MIXED), TINY, random_net("tiny", 1)):
     assert result.stderr.count("compiling") == 2
 
 
+def test_no_activation_hides_a_nan(tmp_path):
+    text = """
+from dataclasses import replace
+import katafleet.nn.evaluator as module
+
+module.self_check = lambda *arguments, **options: None
+for activation in ("relu", "mish", "silu"):
+    net = replace(TINY, blocks=(), tip=replace(TINY.tip, activation=activation))
+    ref = evaluator(net, backend="migraphx", migraphxTarget="ref", useFP16=True, frame=2, max_batch=1)
+    rows = boards(1, 2)
+    rows.global_features[0, 0] = np.nan
+    try:
+        run(ref.slots[0], rows)
+    except module.NonFiniteError:
+        print(activation)
+"""
+    result = script(text, tmp_path)
+    assert result.stdout.split() == ["relu", "mish", "silu"], result.stderr
+
+
 def test_the_optimistic_policy_matches_the_cpus(tmp_path):
     text = """
 rows, net, options = boards(1, 3, seed=1), tiny_net("tiny-v16-nbt-mish-q"), {"frame": 3, "optimistic": True}
