@@ -5,20 +5,33 @@ from collections.abc import Callable, Iterator, Sequence
 
 from katafleet.common.errors import KatafleetError
 from katafleet.configs import Config
-from katafleet.nn import Net, choose_backend
+from katafleet.nn import Net, choose_backend, parse_net
 from katafleet.nn.machine.devices import Gpu, find_gpus
 from katafleet.nn.machine.diagnosis import Finding, check_devices, check_host
 from katafleet.nn.machine.host import available_cores, memory_bytes
 
 
-def run_checks(config: Config, net: Net, backend: str, store: str | None, address: str | None) -> Iterator[Finding]:
+def newest_net(source: str) -> Net:
+    """Return the net that a new job would play from this model source."""
+    from katafleet.coordinator.nets.feed import NetFeed
+    from katafleet.coordinator.nets.sources import absolute_source
+
+    feed = NetFeed(absolute_source(source))
+    feed.poll()
+    assert feed.newest is not None
+    return parse_net(feed.newest.data, feed.newest.name)
+
+
+def run_checks(
+    config: Config, net: Net, backend: str, store: str | None, address: str | None, *, need_gpu: bool = False
+) -> Iterator[Finding]:
     """Run every check, and yield its findings. A failed check does not stop the later ones."""
     gpus = find_gpus()
     yield from check_devices()
     yield check_host(gpus, available_cores(), memory_bytes())
     yield _guarded("ray", lambda: _ray(gpus, address))
     yield _guarded("store", lambda: _store(store))
-    yield _guarded("self-check", lambda: _self_check(config, net, backend))
+    yield _guarded("self-check", lambda: _self_check(config, net, backend, need_gpu))
 
 
 def finding_text(finding: Finding) -> str:
@@ -56,10 +69,13 @@ def _store(url: str | None) -> Finding:
     return Finding("store", "ok", f"{open_store(url, create=True).url} takes create-only writes")
 
 
-def _self_check(config: Config, net: Net, backend: str) -> Finding:
+def _self_check(config: Config, net: Net, backend: str, need_gpu: bool) -> Finding:
     from katafleet.worker.engine import load_net, plan_engine
 
     choice = choose_backend(backend, config.evaluator)
+    if need_gpu and not choice.on_gpu:
+        remedy = "give this process a GPU. On Kubernetes, that takes a GPU limit and the vendor's device plugin"
+        return Finding("self-check", "failed", f"{choice.name} would play on the CPU ({choice.reason})", remedy)
     evaluator = load_net(net.name, net, config, choice, plan_engine(config, choice, net=net)).evaluator
     evaluator.close()
     where = f"{choice.name} on {choice.device} in {evaluator.precision} ({choice.reason})"

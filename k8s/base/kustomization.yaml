@@ -6,5 +6,4 @@ resources:
   - service-account.yaml
   - raycluster.yaml
   - dashboard.yaml
-  - first-job.yaml
   - network-policy.yaml

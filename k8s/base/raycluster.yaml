@@ -105,6 +105,8 @@ spec:
         node-manager-port: "6380"
         object-store-memory: "268435456"
       template:
+        metadata:
+          labels: {app.kubernetes.io/component: worker}
         spec:
           # A worker's last commit (20 s at most) < Ray's drain < the pod's grace period.
           terminationGracePeriodSeconds: 120

@@ -6,9 +6,9 @@ spec:
   groups:
     - name: katafleet
       rules:
-        # The fleet's greatest size, which Ray does not tell. Each overlay sets its own.
+        # The fleet's greatest size, which Ray does not tell. An overlay fills in its pods, and a pod's GPUs.
         - record: katafleet:gpus_allowed
-          expr: vector(32)
+          expr: vector( 4 * 8 )
 
         - alert: KatafleetWorkerStalled
           # Not "playing all the time": a worker that hangs is replaced, and may hang again.

@@ -18,6 +18,8 @@ from tests.support import ROOT, SERVERS, need
 
 K8S = ROOT / "k8s"
 OVERLAYS = sorted(folder.name for folder in (K8S / "overlays").iterdir())
+GPU_OVERLAYS = [overlay for overlay in OVERLAYS if overlay != "cpu-trial"]
+EVERY_COMPONENT = ("kustomization.yaml", "# - ../../components/", "- ../../components/")
 _BIN = SERVERS / "kubernetes" / "bin"
 
 
@@ -28,9 +30,15 @@ def _kubectl(home, *arguments, text=None):
     return subprocess.run(command, input=text, env={"HOME": str(home)}, capture_output=True, text=True, check=False)
 
 
-def build(overlay, scratch):
-    """Its objects, with secrets made as docs/kubernetes.md says."""
+def build(overlay, scratch, edits=()):
+    """Its objects, with secrets made as docs/kubernetes.md says. An edit is (file, old text, new text)."""
     folder = shutil.copytree(K8S, scratch / "k8s") / "overlays" / overlay
+    for name, old, new in edits:
+        text = (folder / name).read_text()
+        assert old in text
+        (folder / name).write_text(text.replace(old, new))
+    (scratch / "k8s/components/pull-secret/config.json").write_text('{"auths": {"registry.example.com": {}}}')
+    (scratch / "k8s/components/private-ca/ca.crt").write_text("a certificate")
     (folder / "ray.env").write_text(f"auth_token={secrets.token_hex(32)}\n")
     if overlay != "cpu-trial":
         (folder / "store.env").write_text(f"AWS_ACCESS_KEY_ID=id\nAWS_SECRET_ACCESS_KEY={secrets.token_hex(16)}\n")
@@ -74,12 +82,22 @@ def launch(objects, container):
             case {"valueFrom": {"secretKeyRef": {"name": name, "key": key}}}:
                 value = data("Secret", name)[key]
             case {"valueFrom": {"fieldRef": {"fieldPath": path}}}:
-                value = {"status.podIP": "127.0.0.1", "spec.nodeName": "machine-1"}[path]
+                value = {"status.podIP": "127.0.0.1", "spec.nodeName": "machine-1", "metadata.namespace": "katafleet"}[
+                    path
+                ]
             case _:
                 value = variable["value"]
         environment[variable["name"]] = value
     words = container.get("command", []) + container.get("args", [])
     return [re.sub(r"\$\((\w+)\)", lambda match: environment[match[1]], word) for word in words], environment
+
+
+def mounted(objects, template, container, path):
+    """The text that a container finds at `path`, which is in a mounted ConfigMap."""
+    folder, _, name = path.rpartition("/")
+    (mount,) = (each for each in container["volumeMounts"] if each["mountPath"] == folder)
+    (volume,) = (each for each in template["spec"]["volumes"] if each["name"] == mount["name"])
+    return find(objects, "ConfigMap", volume["configMap"]["name"])["data"][name]
 
 
 @contextmanager

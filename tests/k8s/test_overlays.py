@@ -13,7 +13,7 @@ from katafleet.cli import build_app
 from katafleet.configs import load_config
 from katafleet.coordinator.workers.live_workers import STOP_SECONDS
 from katafleet.nn.machine.devices import MI300X_IDS
-from tests.k8s.manifests import K8S, api_server, containers, find, launch, pod_templates
+from tests.k8s.manifests import GPU_OVERLAYS, K8S, api_server, build, containers, find, launch, mounted, pod_templates
 from tests.support import ROOT
 
 
@@ -65,9 +65,55 @@ def test_rays_autoscaler_reads_a_group_that_scales_from_zero(built, overlay, gpu
     assert workers["min_workers"] == 0 < workers["max_workers"]
     assert (workers["resources"].get("GPU"), workers["labels"]) == (gpus, labels)
     assert workers["resources"]["CPU"] >= 1
-    if gpus:
-        allowed = find(built[overlay], "PrometheusRule")["spec"]["groups"][0]["rules"][0]
-        assert allowed == {"record": "katafleet:gpus_allowed", "expr": f"vector({gpus * workers['max_workers']})"}
+
+
+@pytest.mark.parametrize(("overlay", "shipped", "gpus"), [("mi300x", 4, 8), ("nvidia", 8, 1)])
+def test_the_fleets_greatest_size_is_set_in_one_place(tmp_path, overlay, shipped, gpus):
+    objects = build(overlay, tmp_path, [("workers.yaml", f"maxReplicas, value: {shipped}", "maxReplicas, value: 37")])
+    assert find(objects, "RayCluster")["spec"]["workerGroupSpecs"][0]["maxReplicas"] == 37
+    allowed = find(objects, "PrometheusRule")["spec"]["groups"][0]["rules"][0]
+    assert allowed == {"record": "katafleet:gpus_allowed", "expr": f"vector( 37 * {gpus} )"}
+
+
+def test_an_overlay_builds_without_monitoring(tmp_path):
+    objects = build("mi300x", tmp_path, [("kustomization.yaml", "- ../../monitoring", "")])
+    assert {"RayCluster", "PrometheusRule"} & {each["kind"] for each in objects} == {"RayCluster"}
+
+
+@pytest.mark.parametrize("overlay", GPU_OVERLAYS)
+def test_a_gpu_overlay_starts_only_a_bounded_check_on_one_of_the_workers_gpus(built, overlay):
+    (job,) = (each for each in built[overlay] if each["kind"] == "Job")
+    assert (job["metadata"]["name"], job["spec"]["backoffLimit"]) == ("first-check", 0)
+    assert job["spec"]["activeDeadlineSeconds"] > 0
+    check, worker = job["spec"]["template"]["spec"], pod_templates(built[overlay])["workers"]["spec"]
+    (resource,) = (name for name in worker["containers"][0]["resources"]["limits"] if name.endswith("/gpu"))
+    assert check["containers"][0]["resources"]["limits"][resource] == 1
+    for field in ("affinity", "tolerations", "securityContext"):
+        assert check.get(field) == worker.get(field)
+    load_config(launch(built[overlay], check["containers"][0])[1]["CONFIG"])
+
+
+@pytest.mark.parametrize("overlay", GPU_OVERLAYS)
+def test_the_components_reach_every_pod_that_needs_them(apply, with_components, overlay):
+    objects = with_components[overlay]
+    queue, templates = find(objects, "LocalQueue"), pod_templates(objects)
+    result = apply([each for each in objects if each is not queue] + pods(objects))  # the server lacks Kueue's CRDs
+    assert (result.returncode, result.stderr) == (0, "")
+
+    (secret,) = find(objects, "ServiceAccount")["imagePullSecrets"]
+    assert find(objects, "Secret", secret["name"])["type"] == "kubernetes.io/dockerconfigjson"
+
+    for template in templates.values():
+        (user,) = (each for each in containers(template).values() if "envFrom" in each)
+        environment = launch(objects, user)[1]
+        assert environment["AWS_CA_BUNDLE"] == environment["SSL_CERT_FILE"]
+        assert mounted(objects, template, user, environment["AWS_CA_BUNDLE"]) == "a certificate"
+
+    def queue_of(each):
+        return each.get("metadata", {}).get("labels", {}).get("kueue.x-k8s.io/queue-name")
+
+    assert queue_of(templates["workers"]) == queue_of(find(objects, "Job", "first-check")) == queue["metadata"]["name"]
+    assert queue_of(templates["head"]) is queue_of(find(objects, "RayCluster")) is None
 
 
 def test_ray_takes_the_start_parameters_and_listens_where_the_probes_look(objects):
@@ -94,8 +140,12 @@ def test_our_commands_parse(objects):
                 while hasattr(command, "commands"):
                     command = command.commands[words.pop(0)]
                 parsed[name] = command.make_context(name, words).params
-    assert parsed["coordinator"]["store"] == parsed["submit"]["store"]
-    load_config(parsed["submit"]["config"], parsed["submit"]["overrides"] or ())
+    if "submit" in parsed:
+        assert parsed["coordinator"]["store"] == parsed["submit"]["store"]
+        assert parsed["submit"]["games"]
+        load_config(parsed["submit"]["config"], parsed["submit"]["overrides"] or ())
+    limits = containers(pod_templates(objects)["workers"])["ray"]["resources"]["limits"]
+    assert parsed["coordinator"]["backend"] == ("auto" if any("/gpu" in name for name in limits) else "onnxruntime")
 
 
 def test_a_worker_has_time_for_its_last_commit(objects):
@@ -112,11 +162,14 @@ def test_every_pod_has_the_one_account_and_only_the_head_its_token(objects):
     assert [name for name, it in templates.items() if it["spec"].get("automountServiceAccountToken", True)] == ["head"]
 
 
-def test_the_workers_fit_every_kind_of_mi300x(built):
+def test_the_workers_fit_every_kind_of_mi300x_that_is_not_partitioned(built):
     spec = pod_templates(built["mi300x"])["workers"]["spec"]
     (term,) = spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"]
     ids = [f"{number:x}" for number in MI300X_IDS]
-    assert term == {"matchExpressions": [{"key": "amd.com/gpu.device-id", "operator": "In", "values": ids}]}
+    device, partition = term["matchExpressions"]
+    assert device == {"key": "amd.com/gpu.device-id", "operator": "In", "values": ids}
+    assert (partition["key"], partition["operator"]) == ("amd.com/compute-memory-partition", "NotIn")
+    assert {"cpx_nps1", "cpx_nps4", "dpx_nps2", "qpx_nps4", "spx_nps1"} - set(partition["values"]) == {"spx_nps1"}
     assert "nodeSelector" not in spec
 
 
@@ -126,7 +179,7 @@ def test_the_trials_pods_share_one_node_and_its_volume(built):
     for template in pod_templates(objects).values():
         spec = template["spec"]
         (rule,) = spec["affinity"]["podAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]
-        assert rule["labelSelector"]["matchLabels"] == template["metadata"]["labels"]
+        assert rule["labelSelector"]["matchLabels"].items() <= template["metadata"]["labels"].items()
         assert {"name": "store", "persistentVolumeClaim": {"claimName": claim}} in spec["volumes"]
         assert spec["securityContext"]["fsGroup"] == spec["securityContext"]["runAsGroup"]
         (user,) = (each for each in containers(template).values() if "envFrom" in each)

@@ -5,6 +5,7 @@ namespace: katafleet
 resources:
   - ../../base
   - volume.yaml
+  - first-job.yaml
 images:
   - {name: katafleet, newTag: cpu}
 configMapGenerator:
@@ -17,7 +18,6 @@ secretGenerator:
 # Kustomize would not put a hashed name into the RayCluster.
 generatorOptions: {disableNameSuffixHash: true}
 patches:
-  - path: first-job.yaml
   - path: workers.yaml
     target: {kind: RayCluster}
   - path: mounts.yaml

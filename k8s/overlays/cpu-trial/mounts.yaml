@@ -14,7 +14,7 @@
 - op: add
   path: /spec/headGroupSpec/template/spec/initContainers/0/volumeMounts/-
   value: &mount {name: store, mountPath: /data}
-- {op: add, path: /spec/workerGroupSpecs/0/template/metadata, value: {labels: *labels}}
+- {op: add, path: /spec/workerGroupSpecs/0/template/metadata/labels/katafleet~1mounts, value: store}
 - {op: add, path: /spec/workerGroupSpecs/0/template/spec/affinity, value: *affinity}
 - {op: add, path: /spec/workerGroupSpecs/0/template/spec/volumes/-, value: *volume}
 - {op: add, path: /spec/workerGroupSpecs/0/template/spec/containers/0/volumeMounts/-, value: *mount}

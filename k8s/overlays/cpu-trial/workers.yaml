@@ -5,3 +5,5 @@
   value:
     requests: {cpu: 500m, memory: 1Gi}
     limits: {cpu: 1, memory: 3Gi}
+# Without this, the coordinator would wait for the autoscaler to add GPUs.
+- {op: add, path: /spec/headGroupSpec/template/spec/initContainers/0/args/-, value: --backend=onnxruntime}

@@ -1,4 +1,5 @@
 # One pod takes a whole machine of eight MI300X, not partitioned.
+# The fleet's greatest size, in pods. It is set only here.
 - {op: replace, path: /spec/workerGroupSpecs/0/maxReplicas, value: 4}
 - op: add
   path: /spec/workerGroupSpecs/0/labels
@@ -16,6 +17,16 @@
           - matchExpressions:
               # From AMD's node labeller: the MI300X and its virtual function, then the same two of the HF model.
               - {key: amd.com/gpu.device-id, operator: In, values: ["74a1", "74b5", "74a9", "74bd"]}
+              # Each partition counts as an amd.com/gpu, so eight of them may be only one GPU. A node without this label
+              # is accepted, since a virtual function may report no mode.
+              - key: amd.com/compute-memory-partition
+                operator: NotIn
+                values: [
+                  dpx_nps1, dpx_nps2, dpx_nps4, dpx_nps8,
+                  tpx_nps1, tpx_nps2, tpx_nps4, tpx_nps8,
+                  qpx_nps1, qpx_nps2, qpx_nps4, qpx_nps8,
+                  cpx_nps1, cpx_nps2, cpx_nps4, cpx_nps8,
+                ]
 - op: add
   path: /spec/workerGroupSpecs/0/template/spec/tolerations
   value:

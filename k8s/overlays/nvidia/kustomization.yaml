@@ -3,13 +3,21 @@ kind: Kustomization
 namespace: katafleet
 resources:
   - ../../base
+  - ../../first-check
   - ../../monitoring  # remove this line if the cluster has no Prometheus Operator
+components:
+  # Each of these says in its own kustomization.yaml what it needs.
+  # - ../../components/pull-secret
+  # - ../../components/private-ca
+  # - ../../components/kueue
 images:
   - {name: katafleet, newName: registry.example.com/katafleet, newTag: cuda}
 configMapGenerator:
   - name: katafleet
     literals:
       - STORE=s3://my-bucket/selfplay
+      - MODEL=s3://my-bucket/models  # a net, or a prefix of nets
+      - CONFIG=mi300x
       - AWS_DEFAULT_REGION=us-east-1
       # - AWS_ENDPOINT_URL=https://s3.example.com
 secretGenerator:
@@ -18,10 +26,8 @@ secretGenerator:
 # Kustomize would not put a hashed name into the RayCluster.
 generatorOptions: {disableNameSuffixHash: true}
 patches:
-  - path: first-job.yaml
+  - path: first-check.yaml
   - path: workers.yaml
     target: {kind: RayCluster}
-  # For the alert on waiting workers: maxReplicas times a pod's GPUs.
-  - target: {kind: PrometheusRule}
-    patch: |
-      - {op: replace, path: /spec/groups/0/rules/0/expr, value: vector(8)}
+replacements:
+  - path: copies.yaml

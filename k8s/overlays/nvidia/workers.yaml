@@ -1,4 +1,5 @@
 # One pod takes one GPU, so that machines of any size fit.
+# The fleet's greatest size, in pods. It is set only here.
 - {op: replace, path: /spec/workerGroupSpecs/0/maxReplicas, value: 8}
 # For jobs that set `accelerators` to start pods from zero, the group must name its type:
 # - {op: add, path: /spec/workerGroupSpecs/0/labels, value: {ray.io/accelerator-type: H100}}
