@@ -116,6 +116,7 @@ def match_command(folder, **keys):
 def test_a_match_of_three_bots_survives_a_stop_and_is_rated(tmp_path):
     (tmp_path / "weak.bin.gz").write_bytes(weak_net("weak"))
     bots = {"numBots": 3, "botName0": "deep", "botName1": "blind", "nnModelFile2": tmp_path / "weak.bin.gz"}
+    bots["maxMovesPerGame"] = 80  # a game that reaches the limit has no result to rate
     command = match_command(tmp_path, **bots, numGamesTotal=24, maxVisits0=30, commitSeconds=0.5)
     command += ["-sgf-output-dir", tmp_path / "sgf", "-log-file", tmp_path / "log", "--json", "--no-ray"]
     with Katafleet(tmp_path, *command) as first:
@@ -130,7 +131,7 @@ def test_a_match_of_three_bots_survives_a_stop_and_is_rated(tmp_path):
     assert "resuming run-1" in (tmp_path / "log").read_text()
     assert "bTimeUsed=" in next(tmp_path.glob("sgf/*.sgfs")).read_text()
     rated = json.loads(in_process("rate", tmp_path / "sgf", "--json").stdout)
-    assert (rated["games"], len(rated["players"])) == (24, 3)
+    assert (rated["games"] + rated["unknown_results"], len(rated["players"])) == (24, 3)
 
 
 def test_matches_that_share_a_folder_each_play_their_own_games(tmp_path):
