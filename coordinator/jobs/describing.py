@@ -117,6 +117,7 @@ def spec_changes(old: JobSpec, new: JobSpec) -> list[str]:
     for name, before, after in (("gate", old.gate, new.gate), ("rating match", old.rate, new.rate)):
         if before and after and before != after:
             changes += [f"the {name}'s {it}" for it in child_config(new, after).changes_from(child_config(new, before))]
+            changes += [f"the {name}'s start positions"] if before.positions != after.positions else []
     was, now = map(_options, (old, new))
     return changes + [f"{flag} from {was[flag]} to {now[flag]}" for flag in now if was[flag] != now[flag]]
 

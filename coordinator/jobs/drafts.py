@@ -3,6 +3,7 @@
 import logging
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Literal
 
 from katafleet import configs
 from katafleet.common.addresses import check_no_secret, public_address
@@ -31,13 +32,13 @@ class Draft:
     source: str | None = None
     """The model source that the options gave, with any signature. It must never be stored or logged."""
     net_files: list[bytes] = field(default_factory=list)
-    positions: bytes | None = None
+    position_files: list[bytes] = field(default_factory=list)
 
     def put_files(self, store: Store) -> None:
         for data in self.net_files:
             repair_net(store, data)
-        if self.positions:
-            put_positions(store, self.positions)
+        for data in self.position_files:
+            put_positions(store, data)
 
 
 def new_draft(name: str | None, options: JobOptions, kind: Kind | None = "selfplay") -> Draft:
@@ -91,10 +92,17 @@ def _with_options(draft: Draft, options: JobOptions, *, read_positions: bool) ->
         changes |= {"model": public_address(source), "fixed_net": None}
     check_spec(spec := spec.replace(**changes))
     check_no_secret(spec.config_text)
-    for child in filter(None, (spec.gate, spec.rate)):
-        child_config(spec, child)  # raises if the keys that it inherits conflict with its own
+    # This raises if the keys that a child inherits conflict with its own.
+    children = [child_config(spec, child) for child in (spec.gate, spec.rate) if child]
+    on_nodes = options.positions_on_nodes
+    if on_nodes and not any(config.setup.has_start_positions for config in (draft.config, *children)):
+        raise InputError("--positions-on-nodes is for a config with start positions, and this has none: leave it out")
     draft = replace(draft, spec=spec, source=source)
-    return with_positions(draft, on_nodes=options.positions_on_nodes) if read_positions else draft
+    if options.gate or on_nodes:
+        draft = _with_child_positions(draft, "gate", on_nodes=on_nodes)
+    if options.rate_config or on_nodes:
+        draft = _with_child_positions(draft, "rate", on_nodes=on_nodes)
+    return with_positions(draft, on_nodes=on_nodes) if read_positions else draft
 
 
 def _gate(gate: GateSpec | None, options: JobOptions) -> GateSpec | None:
@@ -145,20 +153,38 @@ def with_checked_source(draft: Draft, store_url: str) -> Draft:
 
 def with_positions(draft: Draft, *, on_nodes: bool) -> Draft:
     """Read the config's start positions for the store, unless each worker is to read them from its own disk."""
-    config = draft.config
-    if on_nodes and not config.setup.has_start_positions:
-        raise InputError("--positions-on-nodes is for a config with start positions, and this has none: leave it out")
-    if on_nodes or not config.setup.has_start_positions:
-        return replace(draft, spec=draft.spec.replace(positions=None))
+    # `match` and `gatekeeper`, whose jobs have no name, play on this machine alone.
+    is_local = draft.spec.match is not None and draft.spec.name is None
+    data = None if on_nodes else packed_positions(draft.config, is_local=is_local)
+    return _with_position_file(draft, draft.spec.replace(positions=sha256_of(data) if data else None), data)
+
+
+def _with_child_positions(draft: Draft, name: Literal["gate", "rate"], *, on_nodes: bool) -> Draft:
+    """Like `with_positions`, but for the job's gates or its rating matches."""
+    if (child := getattr(draft.spec, name)) is None:
+        return draft
+    data = None if on_nodes else packed_positions(child_config(draft.spec, child), is_local=False)
+    spec = draft.spec.replace(**{name: child.replace(positions=sha256_of(data) if data else None)})
+    return _with_position_file(draft, spec, data)
+
+
+def _with_position_file(draft: Draft, spec: JobSpec, data: bytes | None) -> Draft:
+    return replace(draft, spec=spec, position_files=[*draft.position_files, data] if data else draft.position_files)
+
+
+def packed_positions(config: Config, *, is_local: bool) -> bytes | None:
+    """Return a config's start positions as the store keeps them, or None if it has none. Raises `InputError`."""
+    if not config.setup.has_start_positions:
+        return None
     from katafleet.worker.games.position_sources import NoSuchFolder
     from katafleet.worker.games.start_positions import load_start_positions
 
     try:
         starts = load_start_positions(config)
     except NoSuchFolder as error:
-        raise InputError(f"{error}. Correct it, or give --positions-on-nodes if only the nodes have it") from None
-    data = None if starts is None else starts.to_bytes()
-    return replace(draft, spec=draft.spec.replace(positions=sha256_of(data) if data else None), positions=data)
+        other_remedy = "" if is_local else ", or give --positions-on-nodes if only the nodes have it"
+        raise InputError(f"{error}. Correct it{other_remedy}") from None
+    return None if starts is None else starts.to_bytes()
 
 
 def same_positions(old: Config, new: Config) -> bool:

@@ -29,7 +29,7 @@ def merged(command: Draft, job: Job) -> Draft:
         # Unless `job set` has moved them to the nodes' disks, the positions are those that the command has just read.
         is_moved = own.positions is None and last.positions and same_positions(config, config_of(own.config_text))
         spec = own.replace(**changes, config_text=text, positions=None if is_moved else new.positions)
-        return Draft(spec, config, positions=command.positions)
+        return Draft(spec, config, position_files=command.position_files)
     if same_positions(config, config_of(own.config_text)):
         return Draft(own.replace(**changes, config_text=text), config)
     on_nodes = own.positions is None and config_of(own.config_text).setup.has_start_positions
@@ -48,7 +48,10 @@ def _child(new: _Child | None, last: _Child | None, own: _Child | None) -> _Chil
         return None
     fields = tuple((name,) for name in type(new).model_fields)
     text = _config_text(new.config_text, last.config_text, own.config_text)
-    return own.replace(**_differences(new, last, fields) | {"config_text": text})
+    changes = _differences(new, last, fields) | {"config_text": text}
+    if not same_positions(config_of(text), config_of(new.config_text)):  # `job set` has named other folders
+        changes["positions"] = own.positions if same_positions(config_of(text), config_of(own.config_text)) else None
+    return own.replace(**changes)
 
 
 def _config_text(new: str, last: str, own: str) -> str:

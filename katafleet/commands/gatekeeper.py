@@ -49,6 +49,7 @@ def gatekeeper(
     no_ray: NoRayOption = False,
 ) -> None:
     """Test new nets against the last accepted one. Takes the flags of `katago gatekeeper`."""
+    from katafleet.coordinator.jobs.drafts import packed_positions
     from katafleet.coordinator.matches.specs import check_share
     from katafleet.coordinator.playing.gatekeeper import GateFolders, Gatekeeper
     from katafleet.coordinator.playing.net_folders import NetFolder
@@ -59,6 +60,7 @@ def gatekeeper(
     loaded = load_katago_config(config, override_config, "gatekeeper")
     share = check_share("-required-candidate-win-prop", required_candidate_win_prop)
     check_backend_name(backend)
+    packed_positions(loaded, is_local=True)  # so that a wrong folder is refused now, and not when a net arrives
     records = NetFolder("-sgf-output-dir", sgf_output_dir)
     folders = GateFolders(
         NetFolder("-test-models-dir", test_models_dir),

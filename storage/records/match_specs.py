@@ -50,6 +50,8 @@ class ChildSpec(DocumentPart):
     config_text: str
     inherited: tuple[str, ...] = ()
     """The config keys whose values come from the selfplay job, as it is when each match begins."""
+    positions: Sha256 | None = None
+    """The hash of the config's stored start positions. If None, workers read any that it has from their own disks."""
 
 
 class GateSpec(ChildSpec):

@@ -58,7 +58,11 @@ class StartPositions(WeightedPositions):
 
 def with_room_for(config: Config, starts: StartPositions | None) -> Config:
     """Return the config with the position files' board sizes added. As in KataGo, they may widen the net's frame."""
-    return config if starts is None else replace(config, start_boards=starts.from_files.boards())
+    if starts is None:
+        return config
+    # A job's gates follow its boards, which may have changed since their SGF positions were read.
+    of_sgfs = starts.boards() if config.match else frozenset()
+    return replace(config, start_boards=starts.from_files.boards() | of_sgfs)
 
 
 def load_start_positions(config: Config) -> StartPositions | None:
