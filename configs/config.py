@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -19,12 +20,16 @@ from katafleet.configs.schema.fleet import FleetConfig
 from katafleet.configs.schema.match import GATE_BOT_NAMES, Bot, MatchConfig, MatchKeys
 from katafleet.configs.schema.output import OutputConfig
 from katafleet.configs.schema.play import PlayConfig
-from katafleet.configs.schema.search import SearchConfig
+from katafleet.configs.schema.search import MAX_VISITS, SearchConfig
 from katafleet.configs.schema.setup import SetupConfig
 
 MIN_ASYMMETRIC_VISITS = 5
 MOVES_PER_POINT = 0.9
 """An estimate of a game's moves for each point of its board."""
+
+_LINE_BREAKS = re.compile("[\t-\r\x85\u2028\u2029]")
+_NOT_TEXT = re.compile("[\0-\x1f\x7f-\x9f\ud800-\udfff\ufeff\u200b]")
+"""Matches control characters, undecoded bytes, and the invisible marks that a config drops."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,12 @@ class Config:
         if self.match:
             return tuple(bot.search for bot in self.match.bots)
         return tuple(revision.search for revision in self.revisions)
+
+    @property
+    def playing_searches(self) -> tuple[SearchConfig, ...]:
+        """The search settings of the bots that play any game."""
+        playing = set(self.match.playing_bots) if self.match else range(len(self.revisions))
+        return tuple(search for bot, search in enumerate(self.searches) if bot in playing)
 
     @property
     def revisions(self) -> tuple["Config", ...]:
@@ -117,7 +128,7 @@ class Config:
         return sections
 
     def _bot_settings(self) -> Iterator[tuple[str, object]]:
-        search_keys = [key for key in all_keys().values() if key.section == "search"]
+        search_keys = [key for key in all_keys(self.kind).values() if key.section == "search"]
         for index, bot in enumerate(self.match.bots if self.match else ()):
             if self.kind == "match" or bot.name != GATE_BOT_NAMES[index]:
                 yield f"botName{index}", bot.name
@@ -169,6 +180,9 @@ class Config:
             )
         if self.evaluator.require_max_board_size and set(self.setup.listed_boards) != {(longest, longest)}:
             yield "requireMaxBoardSize = true allows only one, square size in bSizes or bSizesXY: set it to false"
+        for key, visits in dict.fromkeys((_limiting_key(it), it.full_visits) for it in self.playing_searches):
+            if visits > MAX_VISITS:
+                yield f"{key} = {visits} is too many: set maxVisits or maxPlayouts to {MAX_VISITS} or less"
         yield from self._match_conflicts(self.match) if self.match else self._budget_conflicts()
 
     def _match_conflicts(self, match: MatchConfig) -> Iterator[str]:
@@ -179,19 +193,17 @@ class Config:
         ):
             if value:
                 yield f"{key} varies what a game is worth, which only selfplay may do: remove it"
-        if self.setup.hint_poses_prob:
-            yield "hintPosesProb is for selfplay only: remove it, or start from SGF files with startPosesProb"
 
     def _budget_conflicts(self) -> Iterator[str]:
-        play, max_visits = self.play, self.search.max_visits
-        budgets = {"maxVisits": max_visits}
+        play, full_key, full_visits = self.play, _limiting_key(self.search), self.search.full_visits
+        budgets = {full_key: full_visits}
         if play.cheap_search_prob > 0:
             budgets["cheapSearchVisits"] = play.cheap_search_visits
         if play.reduce_visits and play.cheap_search_prob < 1:
             budgets["reducedVisitsMin"] = play.reduced_visits_min
         for key, visits in budgets.items():
-            if visits > max_visits:
-                yield f"{key} = {visits} is above maxVisits = {max_visits}: lower it"
+            if visits > full_visits:
+                yield f"{key} = {visits} is above {full_key} = {full_visits}: lower it"
             elif visits < 2:
                 yield f"{key} = 1 only evaluates the root, which leaves no policy target: give it 2 or more"
 
@@ -205,6 +217,10 @@ class Config:
                     f"{key} = {budgets[key]} and maxAsymmetricRatio = {play.max_asymmetric_ratio:g} leave the weaker "
                     f"side under {MIN_ASYMMETRIC_VISITS} visits: give it {needed} or more, or lower the ratio"
                 )
+
+
+def _limiting_key(search: SearchConfig) -> str:
+    return "maxVisits" if search.full_visits == search.max_visits else "maxPlayouts"
 
 
 def with_bot_names(config: Config, names: Sequence[str]) -> Config:
@@ -238,7 +254,12 @@ def with_games(config: Config, games: int) -> Config:
 
 def bot_name(text: str) -> str:
     """Returns the text as a name that fits on one line of a config or a game record."""
-    return "".join(letter if letter.isprintable() else "?" for letter in text[:MAX_VALUE_LENGTH]).strip() or "?"
+    return one_line(text[:MAX_VALUE_LENGTH]).strip() or "?"
+
+
+def one_line(text: str) -> str:
+    """Returns the text with spaces for its tabs and line breaks, and `?` for other control characters."""
+    return _NOT_TEXT.sub("?", _LINE_BREAKS.sub(" ", text))
 
 
 class Key(NamedTuple):

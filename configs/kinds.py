@@ -16,6 +16,10 @@ _MATCH_KEYS = (
     "maxMovesPerGame compensateKomiVisits initGamesWithPolicy policyInitAreaProp startPosesPolicyInitAreaProp "
     "policyInitGammaShape policyInitAreaTemperature compensateAfterPolicyInitProb"
 )
+_BOT_ONLY_KEYS = (
+    "searchFactorAfterOnePass searchFactorAfterTwoPass playoutDoublingAdvantage playoutDoublingAdvantagePla"
+)
+"""The search keys that only games between bots implement."""
 
 _BETWEEN_BOTS = {"compensateKomiVisits": 100, "switchNetsMidGame": False}
 
@@ -37,9 +41,9 @@ DEFAULTS: Mapping[Kind, Mapping[str, object]] = {
 
 
 def reads(kind: Kind, section: str, key: str) -> bool:
-    """True if that command uses the key, as KataGo's command of the same name does."""
+    """True if that command uses the key."""
     if kind == "selfplay":
-        return section != "match"
+        return section != "match" and key not in _BOT_ONLY_KEYS.split()
     if section not in ("play", "output", "match"):
         return True
     if kind == "gatekeeper":

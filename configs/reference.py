@@ -37,7 +37,6 @@ def _lines() -> Iterator[str]:
     for name, unsupported in katago.UNSUPPORTED.items():
         by_feature[unsupported].append(name)
     rows = [
-        ("a limit on playouts", "`maxPlayouts`", "`maxVisits` or more"),
         ("time limits", "`maxTime`", f"{katago.NO_TIME_LIMIT:g} or more"),
         *(
             (feature, _code(names), "none" if off is None else format_value(off))
@@ -52,8 +51,8 @@ def _lines() -> Iterator[str]:
 def _match_lines() -> Iterator[str]:
     in_match, in_gate = all_keys("match"), all_keys("gatekeeper")
     rows = []
-    for key in (key for key in {**in_gate, **in_match}.values() if key.section == "match"):
-        name, default, *rest = _row(key, MatchKeys())
+    for key in (key for key in {**in_gate, **in_match}.values() if key.name not in all_keys()):
+        name, default, *rest = _row(key, MatchKeys() if key.section == "match" else getattr(Config(), key.section))
         readers = [kind for kind in GAMES_KEY if key.name in all_keys(kind)]
         rows.append((name, "required" if key.name in GAMES_KEY.values() else default, *rest, ", ".join(readers)))
     yield from _table("Keys: match and gatekeeper", (*_HEADINGS, "Read by"), rows)

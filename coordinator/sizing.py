@@ -29,7 +29,7 @@ def needs(config: Config, gpus: int, evals_per_s: float) -> dict[str, float]:
     in_flight = config.engine.games_in_flight or MIN_GPU_GAMES
     moves = MOVES_PER_POINT * sum(x * y * chance for (x, y), chance in config.setup.board_chances.items())
     full_share = 1 - play.cheap_search_prob
-    visits = full_share * config.search.max_visits + play.cheap_search_prob * play.cheap_search_visits
+    visits = full_share * config.search.full_visits + play.cheap_search_prob * play.cheap_search_visits
     games_per_s = gpus * evals_per_s / (moves * visits)
     commits_per_s = gpus / fleet.commit_seconds
     turn_bytes = JOURNAL_ENTRY_BYTES + targets.SUMMARY.itemsize + ROOT_MOVES * targets.BYTES_PER_ROOT_MOVE

@@ -23,6 +23,7 @@ from katafleet.configs.schema.search import SearchConfig
 MAX_PROBLEMS_SHOWN = 20
 
 _PATH_KEYS = ("startPosesFromSgfDir", "startPosesSgfExcludes", "hintPosesDir")
+_MAY_BE_IDLE = {"maxPlayouts": "what maxVisits already limits", "playoutDoublingAdvantagePla": "features that are off"}
 
 SectionT = TypeVar("SectionT", bound=Section)
 
@@ -31,7 +32,7 @@ SectionT = TypeVar("SectionT", bound=Section)
 def known_names(kind: Kind) -> Mapping[str, str]:
     """Returns the canonical name of every key, ours or KataGo's, by its `plain_key`."""
     unused = [name for names in katago.NOT_APPLYING.values() for name in names]
-    names = [*unused, *katago.UNSUPPORTED, "maxPlayouts", "maxTime", *katago.OTHER_NAMES, *all_keys()]
+    names = [*unused, *katago.UNSUPPORTED, "maxTime", *katago.OTHER_NAMES, *all_keys()]
     names += GAMES_KEY.values()
     if kind != "selfplay":
         names += [*all_keys("match"), "botName", "nnModelFile"]
@@ -67,6 +68,8 @@ class Builder:
             name: self._section(name, schema, self._entries) for name, schema in section_types().items()
         }
         config = self._complete(Config(**sections))
+        if not config.setup.hint_poses_prob:
+            config = replace(config, setup=self._reset_to_defaults(config.setup, "hint_poses_dir"))
         # A refused value was replaced by its default, so a conflict that names its key would mislead.
         for text in config.conflicts():
             if self._bad_keys.isdisjoint(re.findall(r"\w+", text)):
@@ -76,12 +79,28 @@ class Builder:
         return replace(config, notices=tuple(self._notices(config)))
 
     def _complete(self, config: Config) -> Config:
+        config = replace(config, search=self._search(self._entries))
         self._check_other_keys(self._entries, config.search)
-        if not config.setup.hint_poses_prob:
-            config = replace(config, setup=self._reset_to_defaults(config.setup, "hint_poses_dir"))
+        self._note_idle_keys(self._entries, config.searches)
         if not config.play.use_reanalyze:
             config = replace(config, play=self._reset_to_defaults(config.play, "reanalyze_"))
         return config
+
+    def _search(self, entries: Mapping[str, Entry]) -> SearchConfig:
+        """Builds search settings without the values that have no effect, so that those cannot make two differ."""
+        search = self._section("search", SearchConfig, entries)
+        if search.full_visits == search.max_visits:
+            search = search.model_copy(update={"max_playouts": None})
+        if not search.playout_doubling_advantage:
+            search = search.model_copy(update={"playout_doubling_advantage_pla": None})
+        return search
+
+    def _note_idle_keys(self, entries: Mapping[str, Entry], searches: Sequence[SearchConfig]) -> None:
+        """Adds to the notice each of these entries that `_search` has left out of all these searches."""
+        for name, topic in _MAY_BE_IDLE.items():
+            entry, key = entries.get(name), self._keys.get(name)
+            if entry and key and entry.value != "auto" and not any(getattr(it, key.attribute) for it in searches):
+                self._unused[topic].append(entry.key)
 
     def _reset_to_defaults(self, section: SectionT, prefix: str) -> SectionT:
         """Resets the keys of a disabled feature to their defaults, so that they cannot make two configs differ."""
@@ -177,14 +196,20 @@ class Builder:
             if name in self._keys:
                 continue
             try:
-                if reason := _reason_not_applying(name, self._kind):
-                    self._unused[reason].append(name)
-                else:
-                    _check_turned_off(name, entries, search)
+                self._check_other_key(name, entries)
             except ValueError as error:
                 self._refuse(name, entry, str(error))
         if search.fpu_parent_weight_by_visited_policy and search.fpu_parent_weight > 0:
             self._unused["what fpuParentWeightByVisitedPolicy = true replaces"].append("fpuParentWeight")
+
+    def _check_other_key(self, name: str, entries: Mapping[str, Entry]) -> None:
+        """Raises `ValueError` if the key cannot be left out."""
+        if (instead := katago.GTP_RULE_KEYS.get(name)) and instead not in entries:
+            raise ValueError(f"only `katago gtp` reads this key: set the rules with keys such as {instead}")
+        if reason := _reason_not_applying(name, self._kind):
+            self._unused[reason].append(name)
+        else:
+            _check_turned_off(name, entries[name])
 
     def _notices(self, config: Config) -> Iterator[str]:
         if self._unused:
@@ -192,13 +217,9 @@ class Builder:
             yield "These config keys do not apply here. They are about:" + "".join(groups)
 
 
-def _check_turned_off(name: str, entries: Mapping[str, Entry], search: SearchConfig) -> None:
+def _check_turned_off(name: str, entry: Entry) -> None:
     """Raises `ValueError` if the key asks for a feature that we lack."""
-    entry = entries[name]
-    if name == "maxPlayouts":
-        if "maxVisits" not in entries or _read(entry, int) < search.max_visits:
-            raise ValueError("katafleet limits a search by visits only: remove this key, and set maxVisits")
-    elif name == "maxTime":
+    if name == "maxTime":
         if _read(entry, float) < katago.NO_TIME_LIMIT:
             raise ValueError("katafleet does not implement time limits: remove this key, and set maxVisits")
     else:

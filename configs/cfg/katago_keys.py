@@ -20,18 +20,18 @@ def _each(feature: str, off: bool | float | None, keys: str) -> dict[str, Unsupp
 
 
 UNSUPPORTED: Mapping[str, Unsupported] = {
-    **_each("several threads in one search", 1, "numSearchThreads"),
+    **_each("several threads in one search of selfplay", 1, "numSearchThreads"),
     **_each("several bots outside `katafleet match`", 1, "numBots"),
     **_each("other input features than version 7", 7, "inputsVersion"),
     **_each("playing without a net", False, "debugSkipNeuralNet"),
     **_each("a fixed symmetry", None, "nnForcedSymmetry"),
-    **_each("shorter searches after passes", 1.0, "searchFactorAfterOnePass searchFactorAfterTwoPass"),
+    **_each("shorter searches after passes in selfplay", 1.0, "searchFactorAfterOnePass searchFactorAfterTwoPass"),
     **_each("skipping futile visits", 0.0, "futileVisitsThreshold"),
     **_each("leaks in graph search", 0.0, "graphSearchCatchUpLeakProb"),
     **_each("symmetry pruning", False, "rootSymmetryPruning"),
     **_each("wide root noise", 0.0, "wideRootNoise"),
     **_each("passing hacks", False, "conservativePass fillDameBeforePass enablePassingHacks enableMorePassingHacks"),
-    **_each("a fixed playout advantage", 0.0, "playoutDoublingAdvantage"),
+    **_each("a fixed playout advantage in selfplay", 0.0, "playoutDoublingAdvantage"),
     **_each("avoiding patterns", 0.0, "avoidRepeatedPatternUtility"),
     **_each("anti-mirror play", False, "antiMirror"),
     **_each("hiding history from the net", False, "ignorePreRootHistory ignoreAllHistory"),
@@ -46,6 +46,17 @@ UNSUPPORTED: Mapping[str, Unsupported] = {
     **_each("rows from inside the search tree", False, "recordTreePositions"),
 }
 
+GTP_RULE_KEYS: Mapping[str, str] = {
+    "rules": "scoringRules",
+    "koRule": "koRules",
+    "scoringRule": "scoringRules",
+    "taxRule": "taxRules",
+    "multiStoneSuicideLegal": "multiStoneSuicideLegals",
+    "hasButton": "hasButtons",
+}
+"""The keys that set the rules for `katago gtp` alone, each with the key that other commands read instead."""
+
+MAX_SEARCH_THREADS = 4096
 NO_TIME_LIMIT = 1e12
 """KataGo takes a `maxTime` of this many seconds or more as no limit."""
 
@@ -72,6 +83,14 @@ NOT_APPLYING: Mapping[str, tuple[str, ...]] = {
             "playoutDoublingAdvantagePla evalCacheMinVisits recordTreeThreshold "
             "recordTreeTargetWeight humanSLProfile humanSLCpuctExploration humanSLCpuctPermanent "
             "humanSLChosenMoveIgnorePass humanSLChosenMovePiklLambda"
+        ),
+        "KataGo's GTP engine": (
+            "logAllGTPCommunication logSearchInfoForChosenMove startupPrintMessageToStderr ogsChatToStderr "
+            "analysisPVLen analysisWideRootNoise analysisIgnorePreRootHistory reportAnalysisWinratesAs "
+            "searchFactorWhenWinning searchFactorWhenWinningThreshold resignMinScoreDifference "
+            "resignMinMovesPerBoardArea dynamicPlayoutDoublingAdvantageCapPerOppLead avoidMYTDaggerHack "
+            "assumeMultipleStartingBlackMovesAreHandicap preventCleanupPhase cleanupBeforePass delayMoveScale "
+            f"delayMoveMax {' '.join(GTP_RULE_KEYS)}"
         ),
         "what `katago selfplay` has no use for either": (
             "clearBotBeforeSearch allowResignation resignThreshold resignConsecTurns ponderingEnabled "

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import Literal
@@ -10,7 +10,8 @@ from typing import Literal
 from katafleet.configs import RANDOM_NET_NAME
 from katafleet.configs.cfg import katago_keys as katago
 from katafleet.configs.cfg.builder import Builder, absolute_path
-from katafleet.configs.cfg.syntax import MAX_KEYS, Entry, Reader, plain_key
+from katafleet.configs.cfg.syntax import MAX_BYTES, MAX_KEYS, Entry, Reader, plain_key
+from katafleet.configs.cfg.values import parse_value
 from katafleet.configs.config import Config, Key, bot_name
 from katafleet.configs.kinds import GAMES_KEY
 from katafleet.configs.schema.evaluator import EvaluatorConfig, PrecisionName
@@ -27,6 +28,8 @@ class MatchBuilder(Builder):
         super().__init__(reader, kind)
         self._match_kind = kind
         self._own: dict[int, dict[str, Entry]] = defaultdict(dict)  # each bot's entries, by the name without its index
+        self._in_fp32: dict[int, Entry] = {}  # keys such as `useFP16-1 = false`, by the number of their net
+        self._has_threads = False
 
     def _handle_unknown(self, entry: Entry) -> None:
         plain = plain_key(entry.key)
@@ -35,9 +38,13 @@ class MatchBuilder(Builder):
         if _PATTERN_KEY.fullmatch(plain):
             self._note(f"{entry}: katafleet does not implement avoiding patterns: remove this key")
         elif katago.PRECISION_OF_ONE_NET.fullmatch(plain) and entry.value.lower() == "false":
-            self._allow_only_as_repeat(
-                "useFP16", entry, "use a key such as nnPrecision1 for one bot, or for one precision for all"
-            )
+            if (
+                self._kind == "gatekeeper"
+                or self._entries.get("useFP16", entry._replace(value="")).value == entry.value
+            ):
+                self._allow_only_as_repeat("useFP16", entry, "both nets of a gate get the same precision")
+            else:
+                self._in_fp32[int(plain.partition("usefp16")[2])] = entry
         else:
             super()._handle_unknown(entry)
 
@@ -60,14 +67,19 @@ class MatchBuilder(Builder):
             self._unused[f"bots beyond the {keys.num_bots} that there are"] += _keys_of(self._own.pop(index))
         files = self._model_files(keys.num_bots)
         names = self._bot_names(files)
+        precisions = self._precisions(files, keys.playing_bots)
         bots = [
-            Bot(name=name, model_file=file, precision=self._precision(index), search=self._bot_search(self._own[index]))
-            for index, (name, file) in enumerate(zip(names, files, strict=True))
+            Bot(name=name, model_file=file, precision=precision, search=self._bot_search(self._own[index]))
+            for index, (name, file, precision) in enumerate(zip(names, files, precisions, strict=True))
         ]
         match = MatchConfig(**dict(keys), kind=self._match_kind, bots=tuple(bots))
         config = replace(config, search=self._search(self._entries), match=match)
+        self._note_idle_keys(self._entries, config.searches)
+        # A job stores the config's text, which must be read again under the same limits.
         if sum(map(len, config.settings().values())) > MAX_KEYS:
             self._note(f"the bots' settings come to over {MAX_KEYS} keys: lower numBots")
+        elif len(config.to_text()) > MAX_BYTES:
+            self._note(f"the settings come to over {MAX_BYTES >> 20} MiB: shorten extraPairs, or lower numBots")
         return config
 
     def _take(self, name: str, index: int) -> Entry | None:
@@ -105,7 +117,15 @@ class MatchBuilder(Builder):
             usual = [net if nets.count(net) == 1 else f"{net}-{index}" for index, net in enumerate(nets)]
         return [bot_name(entry.value if entry else name) for entry, name in zip(entries, usual, strict=True)]
 
-    def _precision(self, index: int) -> PrecisionName | None:
+    def _precisions(self, files: list[str | None], playing: Sequence[int]) -> list[PrecisionName | None]:
+        # KataGo numbers the distinct nets of the bots that play, and not the bots.
+        nets = list(dict.fromkeys(files[bot] for bot in playing if bot < len(files)))
+        if beyond := [entry.key for number, entry in self._in_fp32.items() if number >= len(nets)]:
+            self._unused[f"nets beyond the {len(nets)} that play"] += beyond
+        in_fp32 = {net for number, net in enumerate(nets) if number in self._in_fp32}
+        return [self._own_precision(bot) or ("FP32" if file in in_fp32 else None) for bot, file in enumerate(files)]
+
+    def _own_precision(self, index: int) -> PrecisionName | None:
         entry = self._take("nnPrecision", index)
         return entry and self._section("evaluator", EvaluatorConfig, {"nnPrecision": entry}).nn_precision
 
@@ -113,10 +133,19 @@ class MatchBuilder(Builder):
         entries = {**self._entries, **own}
         search = self._search(entries)
         self._check_other_keys(entries, search)
+        self._note_idle_keys(own, [search])
         return search
 
+    def _check_other_key(self, name: str, entries: Mapping[str, Entry]) -> None:
+        if name != "numSearchThreads":
+            super()._check_other_key(name, entries)
+        elif (threads := parse_value(entries[name].value, int)) not in range(1, katago.MAX_SEARCH_THREADS + 1):
+            raise ValueError(f"expected a number from 1 to {katago.MAX_SEARCH_THREADS}")
+        elif threads != 1:
+            self._has_threads = True
+
     def _search(self, entries: Mapping[str, Entry]) -> SearchConfig:
-        search = self._section("search", SearchConfig, entries)
+        search = super()._search(entries)
         if "rootPolicyOptimism" in entries:
             return search
         optimism = min(search.root_policy_optimism, search.policy_optimism)
@@ -126,6 +155,11 @@ class MatchBuilder(Builder):
         yield from super()._notices(config)
         match = config.match
         assert match is not None
+        if self._has_threads:
+            yield (
+                "numSearchThreads is above 1, but each game searches with one thread, and many games are played at "
+                "once. At equal visits, one thread plays a little better than several."
+            )
         if match.num_bots == 1 and not match.extra_pairs:
             yield "There is one bot, so it plays itself. For a match, set numBots = 2 and keys such as nnModelFile1."
         if absent := [str(bot) for bot in match.include_bots if bot >= match.num_bots]:

@@ -14,6 +14,7 @@ MAX_BYTES = 1 << 20
 MAX_FILES = 32
 MAX_KEYS = 5000
 MAX_VALUE_LENGTH = 4096
+"""The limit on every value but that of `extraPairs`, which may list each game of a long match."""
 
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\x1a"))  # marks left by joined files, web pages and DOS
 _SETTING = re.compile(r"([A-Za-z0-9_-]{1,100})\s*[=:\N{FULLWIDTH EQUALS SIGN}](.*)", re.DOTALL)
@@ -161,7 +162,7 @@ def _entry(line: str, place: str, *, comments: bool) -> Entry:
         value = quoted[1]
     elif comments:
         value = value.partition("#")[0]
-    if len(value := value.strip()) > MAX_VALUE_LENGTH:
+    if len(value := value.strip()) > MAX_VALUE_LENGTH and plain_key(match[1]) != "extrapairs":
         raise ValueError(f"a value may have {MAX_VALUE_LENGTH} characters at most")
     if re.search(r"[\0\r\n]", value) or value != value.translate(_INVISIBLE):
         raise ValueError("a value cannot hold line breaks or invisible characters")

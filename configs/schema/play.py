@@ -22,7 +22,7 @@ class PlayConfig(Section):
     policy_init_area_prop: float = fraction(0.04, "Mean number of such moves, as a share of the board's area.")
     start_poses_policy_init_area_prop: float = fraction(0.0, "The same after an SGF position.")
     policy_init_gamma_shape: float = Field(
-        1.0, ge=0.5, le=10, description="Shape of the gamma distribution of that number. Higher varies less."
+        1.0, ge=0.5, le=100, description="Shape of the gamma distribution of that number. Higher varies less."
     )
     policy_init_area_temperature: float = Field(1.0, ge=0.1, le=5, description="Policy temperature for those moves.")
     compensate_after_policy_init_prob: float = fraction(0.0, "Chance that komi is made fair again after them.")

@@ -1,17 +1,41 @@
 """How one position is searched. The ranges and defaults are those of `katago selfplay`."""
 
+from typing import Literal
+
 from pydantic import Field
 
 from katafleet.configs.schema.base import Section, fraction
 
 MAX_VISITS = 1_000_000
-"""The limit on `maxVisits`. Every game in flight holds a tree with room for its largest search."""
+"""The limit on a full search's visits. Every game in flight holds a tree with room for its largest search."""
+NO_LIMIT = 1 << 50
+"""KataGo's largest `maxVisits` and `maxPlayouts`, which it uses for one that is not set."""
 
 
 class SearchConfig(Section):
     """The settings of one search."""
 
-    max_visits: int = Field(600, ge=1, le=MAX_VISITS, description="Visits in a full search.")
+    max_playouts: int | None = Field(
+        None, ge=1, le=NO_LIMIT, description="Most new visits in a search, not counting those of a kept tree."
+    )
+    max_visits: int = Field(
+        default_factory=lambda earlier: NO_LIMIT if earlier["max_playouts"] else 600,
+        ge=1,
+        le=NO_LIMIT,
+        description="Visits in a full search. Unless set, there is no limit beside maxPlayouts.",
+    )
+    search_factor_after_one_pass: float = Field(
+        1.0, gt=0, le=1, description="Factor on maxVisits and maxPlayouts when the opponent has just passed."
+    )
+    search_factor_after_two_pass: float = Field(
+        1.0, gt=0, le=1, description="The factor when it has passed on its last two turns."
+    )
+    playout_doubling_advantage: float = Field(
+        0.0, ge=-3, le=3, description="Doublings of the opponent's playouts that the net is told one side has."
+    )
+    playout_doubling_advantage_pla: Literal["BLACK", "WHITE", "B", "W"] | None = Field(
+        None, description="That side. With auto, it is the side that searches."
+    )
 
     win_loss_utility_factor: float = fraction(1.0, "Utility of a win.")
     static_score_utility_factor: float = fraction(0.1, "Utility of the score, counted from zero.")
@@ -161,6 +185,11 @@ class SearchConfig(Section):
     use_non_buggy_lcb: bool = Field(
         False, description="Let the first move searched win by LCB too, which KataGo's early runs did not."
     )
+
+    @property
+    def full_visits(self) -> int:
+        """The visits of a full search that starts from an empty tree."""
+        return min(self.max_visits, self.max_playouts or NO_LIMIT)
 
     @property
     def uses_optimism(self) -> bool:

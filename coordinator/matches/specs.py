@@ -99,7 +99,7 @@ def rate_spec(sources: list[str] | None, selfplay: Config, share: float) -> Rate
     If there are none, use the `gate` preset with more games, and with no more visits than the job.
     """
     if sources is None:
-        visits = min(selfplay.search.max_visits, load_config(_GATE_PRESET, kind="gatekeeper").search.max_visits)
+        visits = min(selfplay.search.full_visits, load_config(_GATE_PRESET, kind="gatekeeper").search.max_visits)
         keys = {"numGamesPerGating": RATING_GAMES, "maxVisits": visits, "compensateKomiVisits": min(visits, 100)}
         config = load_config(_GATE_PRESET, [f"{key}={value}" for key, value in keys.items()], kind="gatekeeper")
         inherited = (*_inherited_keys([_GATE_PRESET]), *_keys_of("engine"))
@@ -137,6 +137,8 @@ def child_spec(parent: Job, earlier: Sequence[JobSnapshot], config: Config, matc
     The name is deterministic, so if two coordinators submit the match, the store accepts only one.
     """
     assert config.match is not None
+    settings = parent.spec.gate if match.purpose == "gate" else parent.spec.rate
+    assert settings is not None
     number = int(earlier[-1].job.name.rpartition("-")[2]) + 1 if earlier else 1
     return JobSpec(
         name=f"{parent.name}/{match.purpose}-{number}",
@@ -145,5 +147,6 @@ def child_spec(parent: Job, earlier: Sequence[JobSnapshot], config: Config, matc
         max_gpus=math.ceil(config.match.games / GAMES_PER_GPU),
         games=config.match.games,
         match=match,
+        positions=settings.positions,
         named_run=parent.is_run,
     )

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from katafleet.configs import Config
+from katafleet.configs.config import one_line
 from katafleet.worker.games import FinishedGame, FinishedMatchGame
 from katafleet.worker.games.line import Line
 from katafleet.worker.games.record import Start
@@ -82,8 +83,8 @@ def _sgf(
 
 
 def _escaped(text: str) -> str:
-    """Escape text for use as a property's value. Unprintable characters become spaces, to keep it on one line."""
-    return re.sub(r"([\\\]])", r"\\\1", "".join(letter if letter.isprintable() else " " for letter in text))
+    """Escape text for use as a property's value, on one line."""
+    return re.sub(r"([\\\]])", r"\\\1", one_line(text))
 
 
 def _scored(white_score: float | None) -> str:

@@ -132,7 +132,7 @@ class _Runner:
             "moves_per_s": self._total("moves") / seconds,
             "moves_per_hour": HOUR * self._total("moves") / seconds,
             "rows_per_hour": HOUR * self._total("rows_earned") / seconds,
-            "seconds_per_full_search": self._arm.config.search.max_visits * self._plan.games * seconds / visits,
+            "seconds_per_full_search": self._arm.config.search.full_visits * self._plan.games * seconds / visits,
             "cache_hits_per_s": self._total("cache_hits") / seconds,
             "batch_fill": evals / self._total("batch_rows"),
             "buckets": self._buckets(),

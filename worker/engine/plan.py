@@ -40,6 +40,7 @@ MAX_GPU_THREADS = 16
 MAX_GAME_PROCESSES = 8
 MAX_NETS_WITH_FULL_BATCHES = 4
 CACHE_SHARE_OF_MEMORY = 0.25
+TREES_SHARE_OF_MEMORY = 0.6
 GIB = 2**30
 AMPLE_CACHE_BYTES = 9 * GIB // 2
 CACHED_SEARCHES_PER_GAME = 1.5
@@ -77,6 +78,7 @@ def plan_engine(config: Config, choice: BackendChoice, cores: int | None = None,
     It picks the fewest games that keep the device busy, since more games only make the data older.
     """
     cores = max(1, cores or available_cores())
+    share_of_machine = min(1.0, cores / available_cores())
     largest, in_flight = choice.config.nn_max_batch_size, choice.config.nn_batches_in_flight
     processes = config.engine.game_processes
     if choice.on_gpu:
@@ -93,12 +95,15 @@ def plan_engine(config: Config, choice: BackendChoice, cores: int | None = None,
         games = threads * (in_flight or 1) * batch
     if config.match:  # a batch holds one net's positions, and match results do not go stale as rows do
         games = min(games * min(len(config.match.playing_bots), MAX_NETS_WITH_FULL_BATCHES), max(games, MAX_GPU_GAMES))
+        # A bot's trees may be far larger than selfplay's, and KataGo's configs say nothing of `gamesInFlight`.
+        per_game = trees_per_game(config) * bytes_per_game(max_search_visits(config), config.frame)
+        games = max(1, min(games, int(TREES_SHARE_OF_MEMORY * share_of_machine * memory_bytes() / per_game)))
     games = config.engine.games_in_flight or games
     threads, slots, processes = min(threads, games), min(slots, games), min(processes or 0, games)
 
     searches = games * trees_per_game(config)
     check_graphs_fit(searches, max_search_visits(config), config.frame, remedy="lower gamesInFlight or maxVisits")
-    entries = cache_entries(config, config.frame, share_of_machine=min(1.0, cores / available_cores()))
+    entries = cache_entries(config, config.frame, share_of_machine)
     entries = _useful_cache_entries(entries, games, config)
     if choice.on_gpu:
         return EnginePlan(games, threads, slots, entries, min(batch, games), game_processes=processes)
@@ -147,10 +152,10 @@ def _game_processes(config: Config, cores: int, flops: float | None) -> int:
     if flops is None or cores < MIN_CORES_FOR_PROCESSES:
         return 0
     if config.match:
-        visits = statistics.fmean(search.max_visits for search in config.searches)
+        visits = statistics.fmean(search.full_visits for search in config.playing_searches)
     else:
         cheap = config.play.cheap_search_prob
-        visits = cheap * config.play.cheap_search_visits + (1 - cheap) * config.search.max_visits
+        visits = cheap * config.play.cheap_search_visits + (1 - cheap) * config.search.full_visits
     moves_per_second = min(GPU_FLOPS / flops, cores / MIN_HOST_SECONDS_PER_EVAL) / visits
     needed = math.ceil(moves_per_second * PYTHON_SECONDS_PER_MOVE / MAX_PYTHON_LOAD)
     return min(needed, cores // 2, MAX_GAME_PROCESSES) if needed > 1 else 0
@@ -158,7 +163,7 @@ def _game_processes(config: Config, cores: int, flops: float | None) -> int:
 
 def _useful_cache_entries(entries: int, games: int, config: Config) -> int:
     """Cap the cache's size at what the games can use. Their hits come mostly from their own last searches."""
-    for_games = int(games * CACHED_SEARCHES_PER_GAME * max(search.max_visits for search in config.searches))
+    for_games = int(games * CACHED_SEARCHES_PER_GAME * max(search.full_visits for search in config.playing_searches))
     useful = max(for_games, AMPLE_CACHE_BYTES // bytes_per_cache_entry(config.frame))
     if entries > useful:
         log.info(f"nnCacheSizePowerOfTwo is more than {games:,} games can use: keeping {useful:,} evaluations")

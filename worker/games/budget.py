@@ -5,12 +5,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from katafleet.configs import Config
+from katafleet.worker.games.match.limits import largest_search
 from katafleet.worker.games.rng import Rng
 from katafleet.worker.games.setup import Kind
 from katafleet.worker.go import NO_MOVE, WHITE, Position
-from katafleet.worker.search.requests import WARM_UP_VISITS, SearchRequest, Stakes
+from katafleet.worker.search.requests import HINT_VISITS_FACTOR, WARM_UP_VISITS, SearchRequest, Stakes
 
-_HINT_VISITS_FACTOR = 4
 _TURNS_AFTER_HINT = 6
 """Cheap searches are half as likely in this many turns from a hint, so that they are recorded more often."""
 
@@ -26,9 +26,10 @@ def max_search_visits(config: Config) -> int:
     """The largest number of visits that any search of a game under this config can request."""
     play = config.play
     if config.match is not None:
-        return max(play.compensate_komi_visits, *(bot.search.max_visits for bot in config.match.bots))
-    full = config.search.max_visits * (_HINT_VISITS_FACTOR if config.setup.hint_poses_prob else 1)
+        return max(play.compensate_komi_visits, largest_search(config))
+    full = config.search.full_visits * (HINT_VISITS_FACTOR if config.setup.hint_poses_prob else 1)
     turn = math.ceil(full * _visit_factor(max_playout_advantage(config)))
+    turn += WARM_UP_VISITS if config.search.max_playouts else 0
     return max(turn, play.compensate_komi_visits, play.estimate_lead_visits, *map(max_search_visits, config.earlier))
 
 
@@ -66,14 +67,24 @@ def draw_budget(
     play, advantage = config.play, stakes.white_playout_advantage
     is_hinted, cut = hint_move != NO_MOVE, 0.0
     if is_hinted:
-        visits, weight = _HINT_VISITS_FACTOR * config.search.max_visits, 1.0
+        weight = 1.0
     elif cheap:
-        visits, weight = play.cheap_search_visits, play.cheap_search_target_weight
+        weight = play.cheap_search_target_weight
     else:
         cut = _reduction(config, last_win_losses(play.reduce_visits_threshold_lookback)) if play.reduce_visits else 0.0
-        visits = round(config.search.max_visits + cut * (play.reduced_visits_min - config.search.max_visits))
         weight = 1 + cut * (play.reduced_visits_weight - 1)
-    visits = max(1, round(visits * _visit_factor(advantage if position.to_move == WHITE else -advantage)))
+
+    def for_this_turn(limit: int) -> int:
+        if is_hinted:
+            limit *= HINT_VISITS_FACTOR
+        else:
+            limit = play.cheap_search_visits if cheap else round(limit + cut * (play.reduced_visits_min - limit))
+        return max(1, round(limit * _visit_factor(advantage if position.to_move == WHITE else -advantage)))
+
+    visits, playouts = for_this_turn(config.search.max_visits), None
+    if config.search.max_playouts:
+        playouts = for_this_turn(config.search.max_playouts)
+        visits = min(visits, playouts + WARM_UP_VISITS)  # only cheap searches keep more, and their two limits are equal
     unrecorded, is_full = cheap and weight == 0, not (cheap or cut or advantage)
     # A kept tree would hand the weaker side the visits of the stronger.
     fresh = bool(advantage) or not unrecorded
@@ -86,6 +97,7 @@ def draw_budget(
         keep_tree=has_tree and not fresh,
         warm_up=fresh and not (is_full or is_hinted) and visits > WARM_UP_VISITS,
         hint_move=hint_move,
+        playouts=playouts,
     )
     return Budget(request, weight)
 

@@ -1,10 +1,11 @@
 """Typed helpers with which a game's coroutine waits for the engine: `result = yield from search(request)`."""
 
 from collections.abc import Generator
+from dataclasses import replace
 from typing import NamedTuple, TypeAlias, TypeVar
 
 from katafleet.worker.games.rng import Rng
-from katafleet.worker.go import Position
+from katafleet.worker.go import WHITE, Position
 from katafleet.worker.search.requests import (
     EvalRequest,
     EvalResult,
@@ -26,6 +27,14 @@ class Seat(NamedTuple):
 
     bot: int
     stakes: Stakes
+    mover_playout_advantage: float = 0.0
+    """A playout advantage that the bot assumes for whichever side is to move at the root of its search."""
+
+    def stakes_in(self, position: Position) -> Stakes:
+        """Return the stakes of this bot's search of a position."""
+        if not (advantage := self.mover_playout_advantage):
+            return self.stakes
+        return replace(self.stakes, white_playout_advantage=advantage if position.to_move == WHITE else -advantage)
 
 
 def search(request: SearchRequest) -> GameCoroutine[SearchResult]:

@@ -195,7 +195,7 @@ class Game:
         while (index := len(record.searches)) < record.places:
             position = replay.at(*record.place(index))
             rng = Rng(record.seed, "side", index)
-            visits = self._config.search.max_visits
+            visits = self._config.search.full_visits
             result = yield from self._search(
                 SearchRequest(position, stakes, rng.request_seed(), visits, lcb_picks_move=True), rng
             )

@@ -177,8 +177,9 @@ class KomiFinder:
         if komi not in self._known:
             self._position.komi = komi
             white_lead = white_win_loss = 0.0
-            for (bot, stakes), seed in zip(self._seats, seeds, strict=True):
-                request = SearchRequest(self._position, stakes, seed, self._visits, plain_root=True, bot=bot)
+            for seat, seed in zip(self._seats, seeds, strict=True):
+                stakes = seat.stakes_in(self._position)
+                request = SearchRequest(self._position, stakes, seed, self._visits, plain_root=True, bot=seat.bot)
                 values = (yield from search(request)).values
                 white_lead += values.white_lead / len(seeds)
                 white_win_loss += (values.white_win - values.white_loss) / len(seeds)

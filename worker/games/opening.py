@@ -140,8 +140,8 @@ class Opening:
                 return
 
     def _evaluate_for_mover(self) -> GameCoroutine[EvalResult]:
-        bot, stakes = self._seats[self.position.to_move]
-        return evaluate(self.position, stakes, self._rng, bot)
+        seat = self._seats[self.position.to_move]
+        return evaluate(self.position, seat.stakes, self._rng, seat.bot)
 
     def _fair_komi(self, position: Position) -> GameCoroutine[float]:
         if position.finished:  # such a game gives no rows, whatever its komi

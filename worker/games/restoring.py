@@ -1,7 +1,7 @@
 """Reads saved games and forks, with every check needed for them to continue and give valid rows."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -14,7 +14,7 @@ from katafleet.worker.games.budget import max_playout_advantage
 from katafleet.worker.games.journal import BadSave
 from katafleet.worker.games.line import Line
 from katafleet.worker.games.match.record import MatchRecord
-from katafleet.worker.games.record import Fork, GameRecord
+from katafleet.worker.games.record import Fork, GameRecord, Start
 from katafleet.worker.go import MAX_MOVES, MOVES, NO_MOVE
 from katafleet.worker.search import move_targets
 
@@ -33,7 +33,7 @@ def read_record(saved: bytes, config: Config) -> GameRecord:
         if record.fork is not None:
             _check_line(record.fork.line, config)
         if record.started:
-            _check_start(record, config)
+            _check_start(record.start, config)
             if record.searches:
                 searches = [*record.searches, *(it.search for it in record.reanalyses.values())]
                 _check_summaries(searches)
@@ -43,15 +43,13 @@ def read_record(saved: bytes, config: Config) -> GameRecord:
     return record
 
 
-def read_match_record(saved: bytes, config: Config) -> MatchRecord:
-    """Read and check a saved match game. Raises `BadSave`."""
+def read_match_record(saved: bytes, config: Config, pairs: Container[tuple[int, int]]) -> MatchRecord:
+    """Read and check a saved match game, whose bots must be one of `pairs`. Raises `BadSave`."""
     with _as_bad_save("the saved game cannot be resumed"):
         record = MatchRecord.read(saved)
-        assert config.match is not None and record.match_start is not None
-        _require(
-            (record.match_start.black, record.match_start.white) in config.match.pairs, "its bots do not meet here"
-        )
-        _check_line(record.start.line, config)
+        assert record.match_start is not None
+        _require((record.match_start.black, record.match_start.white) in pairs, "its bots do not meet here")
+        _check_start(record.start, config)
         position = record.start.position()
         for turn in record.turns:
             _require(not position.finished, "it has a search after the end of the game")
@@ -94,13 +92,13 @@ def _check_line(line: Line, config: Config) -> None:
     line.last_position()
 
 
-def _check_start(record: GameRecord, config: Config) -> None:
-    _check_line(record.start.line, config)
+def _check_start(start: Start, config: Config) -> None:
+    _check_line(start.line, config)
     _require(
-        abs(record.start.white_playout_advantage) <= max_playout_advantage(config),
+        abs(start.white_playout_advantage) <= max_playout_advantage(config),
         "its playouts are more uneven than this config allows",
     )
-    _require(record.start.hint_move == NO_MOVE or config.setup.hint_poses_prob > 0, "this config has no hints")
+    _require(start.hint_move == NO_MOVE or config.setup.hint_poses_prob > 0, "this config has no hints")
 
 
 def _check_summaries(searches: list[bytes]) -> None:

@@ -117,11 +117,11 @@ class ForestClient:
         if not 0 <= bot < len(self.bots):
             raise ValueError(f"bot {bot} was asked of a forest with {len(self.bots)}")
         if isinstance(request, EvalRequest):
-            start, visits, graph = r.NO_GRAPH, 0, self._graph_in_use[game]
+            start, visits, playouts, graph = r.NO_GRAPH, 0, 0, self._graph_in_use[game]
             hint_move, view_seed = NO_MOVE, None
             warming_up, plain_root, lcb_picks_move = False, True, False
         else:
-            visits = request.visits
+            visits, playouts = request.visits, request.playouts or request.visits
             if not 1 <= visits <= self._max_visits:
                 raise ValueError(f"a search of {visits} visits was asked of graphs for {self._max_visits}")
             graph = self._use_tree(game, request.tree)
@@ -129,7 +129,7 @@ class ForestClient:
             self._last_searches[graph] = net, stakes, bot
             start = r.NEW_GRAPH if not keeps else r.SUBTREE if self._trees == 1 else r.DEEP_SUBTREE
             hint_move, view_seed = request.hint_move, request.view_seed
-            warming_up = request.warm_up and not keeps and visits > WARM_UP_VISITS
+            warming_up = request.warm_up and not keeps and min(visits, playouts) > WARM_UP_VISITS
             plain_root, lcb_picks_move = request.plain_root, request.lcb_picks_move
 
         if self._nets.get(game) is not net:
@@ -143,6 +143,7 @@ class ForestClient:
             r.REQUESTED,
             start,
             visits,
+            min(visits, playouts),
             bot,
             graph,
             hint_move,

@@ -233,6 +233,8 @@ class RequestFields(KernelRecord):
     """What the search starts from, from NO_GRAPH to SAME_GRAPH."""
     visits: Int32
     """The number of visits that the root must reach."""
+    playouts: Int32
+    """The most new visits to make on the way there."""
     bot: Int32
     """The row of `ForestMemory.settings` to search with."""
     graph: Int32

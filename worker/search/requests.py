@@ -17,6 +17,8 @@ from katafleet.worker.kernel_records import RecordArray
 from katafleet.worker.search.records import RootMove
 
 WARM_UP_VISITS = 10
+HINT_VISITS_FACTOR = 4
+"""A search with a hint is this many times as long as a full search."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,8 @@ class SearchRequest:
     """Which of the game's trees to search in. The other tree is left unchanged."""
     hint_move: int = NO_MOVE
     """A move that gets a little more prior at the root and, once tried, nearly as many visits as any other."""
+    playouts: int | None = None
+    """If set, the search ends sooner than `visits` once it has added this many to a kept tree or to the warm-up."""
 
 
 class NetView(NamedTuple):

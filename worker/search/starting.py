@@ -80,6 +80,14 @@ def _promote(workspace: Workspace, search: Search, graph: Graph, position: Posit
 
 
 @inner
+def _playouts_after(search: Search, kept_visits: int) -> int:
+    """Return the number of playouts to run on a root that already has this many visits."""
+    if search.warming_up:
+        return WARM_UP_VISITS - kept_visits
+    return min(search.visits - kept_visits, search.playouts)
+
+
+@inner
 def _list_reachable(search: Search, graph: Graph, work: NDArray[np.int32]) -> int:
     """List in `work` the nodes that are reachable through the root's allowed moves, children first.
 
@@ -106,7 +114,7 @@ def _list_reachable(search: Search, graph: Graph, work: NDArray[np.int32]) -> in
             work[height, STACK_NODE], work[height, STACK_EDGE] = edge.child, 0
             height += 1
     # Each playout adds at most one edge and one node.
-    playouts = max(0, search.playouts_left - _allowed_visits(search, graph))
+    playouts = max(0, _playouts_after(search, _allowed_visits(search, graph)))
     return listed if edges_seen + playouts < len(graph.nodes) else NONE
 
 
@@ -177,7 +185,7 @@ def _keep_graph(workspace: Workspace, search: Search, graph: Graph, spare: Graph
         return False
     centre_score(workspace, search, graph.nodes[ROOT].score)
     graph.nodes[ROOT].visits = _allowed_visits(search, graph)
-    search.playouts_left -= graph.nodes[ROOT].visits
+    search.playouts_left = _playouts_after(search, graph.nodes[ROOT].visits)
     _compact(workspace, search, graph, spare, work)
 
     # The new centre changes every utility.
@@ -227,7 +235,7 @@ def start_search(
         search.stage = EVALUATING
         return
 
-    search.playouts_left = WARM_UP_VISITS if search.warming_up else search.visits
+    search.playouts_left = _playouts_after(search, 0)
     find_allowed_moves(workspace, search, root, scratch)
     search.stage = SAMPLING_ROOT
     may_keep = start == SAME_GRAPH or (start != NEW_GRAPH and _promote(workspace, search, graph, root, scratch))

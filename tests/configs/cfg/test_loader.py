@@ -128,8 +128,8 @@ def test_a_refused_value_causes_no_false_conflict():
         ("maxVisits=1,000", "no comma"),
         ("maxVisits=2.5", "whole number"),
         ("komiMean=nan", "expected one number"),
-        ("maxVisits=100 maxPlayouts=99", "by visits only"),
-        ("maxPlayouts=9999", "by visits only"),
+        ("maxVisits=2e6", "set maxVisits or maxPlayouts to 1000000 or less"),
+        ("maxPlayouts=50 cheapSearchProb=0.5", "above maxPlayouts = 50"),
         ("maxTime=5", "time limits"),
         ("hintPosesProb=0.1", "hintPosesDir names no folder"),
         ("numSearchThreads=2", "set it to 1"),
@@ -197,8 +197,9 @@ def test_every_key_has_one_owner_and_a_description():
     unused = [name for names in katago.NOT_APPLYING.values() for name in names]
     names = [*all_keys(), *unused, *katago.UNSUPPORTED, *katago.OTHER_NAMES]
     assert len(set(map(plain_key, names))) == len(names)
-    assert len(all_keys()) == sum(len(kind.model_fields) for kind in section_types().values())
-    assert all(key.field.description for key in all_keys().values())
+    keys = [key for key in {**all_keys(), **all_keys("match")}.values() if key.section != "match"]
+    assert len(keys) == sum(len(kind.model_fields) for kind in section_types().values())
+    assert all(key.field.description for key in keys)
 
 
 def test_the_manual_has_todays_keys():

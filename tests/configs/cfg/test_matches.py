@@ -101,10 +101,12 @@ def test_the_pairs_of_a_round(keys, pairs):
         (MATCH, "maxVisits1=0", "maxVisits1 = 0: should be greater"),
         (MATCH, "maxVisist1=9", "did you mean maxVisits1?"),
         (MATCH, "maxVisits01=9", "did you mean maxVisits1?"),
-        (MATCH, "maxVisits=50 maxVisits1=100 maxPlayouts=60", "by visits only"),
+        (MATCH, "maxVisits=1e8 maxPlayouts0=60", "maxVisits = 100000000 is too many"),
+        (MATCH, "numSearchThreads1=0", "from 1 to 4096"),
+        (MATCH, "rules=japanese", "keys such as scoringRules"),
         (MATCH, "maxTime2=5", "time limits"),
         (MATCH, "komiMean1=5", "all bots and nets alike: set komiMean"),
-        (MATCH, "cudaUseFP16-1=false", "one precision"),
+        (GATE, "cudaUseFP16-1=false", "same precision"),
         (MATCH, "nnPrecision1=4bit", "expected one of FP32, FP16, 8bit"),
         (GATE, "nnPrecision1=8bit", "same settings: set nnPrecision"),
         (MATCH, "avoidSgf2PatternUtility0=0.1", "avoiding patterns"),
@@ -130,8 +132,53 @@ def test_a_bot_may_have_its_own_precision():
     assert parse_config(config.to_text()) == config
 
 
+def test_katagos_key_for_one_nets_precision_counts_the_nets_that_play():
+    nets = "numBots=4 includeBots=1,2,3 nnModelFile0=idle nnModelFile1=a nnModelFile2=a nnModelFile3=b"
+    for number, precisions in enumerate([[None, "FP32", "FP32", None], [None, None, None, "FP32"], [None] * 4]):
+        config = parse_config(MATCH, [*nets.split(), f"cudaUseFP16-{number}=false"])
+        assert [bot.precision for bot in config.match.bots] == precisions
+    assert "cudaUseFP16-2" in config.notices[0]
+
+
+@pytest.mark.parametrize(
+    ("keys", "visits", "playouts"),
+    [
+        ("maxPlayouts=5000", [5000] * 3, [5000] * 3),
+        ("maxVisits=1 maxVisits1=1e8 maxPlayouts1=9", [1, 9, 1], [None, 9, None]),
+        ("maxVisits=50 maxVisits1=100 maxPlayouts=60", [50, 60, 50], [None, 60, None]),
+        ("maxVisits=1e9 maxPlayouts0=7 maxPlayouts1=8 includeBots=0,1", [7, 8, 10**9], [7, 8, None]),
+    ],
+)
+def test_playouts_limit_a_bot_beside_any_visits_or_none(keys, visits, playouts):
+    config = parse_config(MATCH, keys.split())
+    assert [(it.full_visits, it.max_playouts) for it in config.searches] == list(zip(visits, playouts, strict=True))
+    assert (config.notices, parse_config(config.to_text()).notices) == ((), ())
+    assert survives_the_text_form(config)
+
+
+@pytest.mark.parametrize(
+    ("text", "keys"), [(MATCH, "numSearchThreads=8 numSearchThreads1=2"), (GATE, "numSearchThreads=4")]
+)
+def test_several_search_threads_play_as_one_with_one_notice(text, keys):
+    config = parse_config(text, keys.split())
+    assert config == parse_config(text)
+    assert ["one thread" in notice for notice in config.notices] == [True]
+
+
+def test_a_schedule_may_list_thousands_of_games_as_long_as_a_job_can_store_it():
+    pairs = [(game % 24, game * 7 % 23) for game in range(3000)]
+    keys = ["numBots=24", "includeBots=0", "extraPairsAreOneSidedBW=true"]
+    schedule = "extraPairs = " + ",".join(f"{black}-{white}" for black, white in pairs)
+    config = parse_config(MATCH + schedule, keys)
+    assert config.match.pairs == tuple(pairs)
+    assert survives_the_text_form(config)
+    names = [f"botName{bot}={'n' * 4096}" for bot in range(255)]
+    with pytest.raises(InputError, match="over 1 MiB: shorten extraPairs"):
+        parse_config(MATCH + schedule, [*keys, "numBots=255", *names])
+
+
 def test_a_feature_that_we_lack_is_refused_for_one_bot_too():
-    for name in katago.UNSUPPORTED.keys() - {"numBots", "recordTreePositions"}:
+    for name in katago.UNSUPPORTED.keys() - {"numBots", "recordTreePositions", "numSearchThreads", *all_keys("match")}:
         with pytest.raises(InputError, match=f"{name}1 = .*does not implement"):
             parse_config(MATCH, [f"{name}1={'true' if katago.UNSUPPORTED[name].off is False else 3}"])
 
@@ -140,6 +187,8 @@ def test_a_feature_that_we_lack_is_refused_for_one_bot_too():
     ("text", "keys"),
     [
         (MATCH, "cheapSearchProb=0.5 dataBoardLen=9 fancyKomiVarying=true maxVisits3=9 botName=x useReanalyze=true"),
+        (MATCH + "maxVisits = 50", "maxPlayouts1=50 playoutDoublingAdvantagePla=WHITE logAllGTPCommunication=true"),
+        (MATCH + "scoringRules = AREA", "rules=japanese hintPosesDir=x"),
         (GATE, "initGamesWithPolicy=true dynamicSelfKomiBonusMax=3 nnModelFile=x numGamesTotal=5 includeBots=1"),
     ],
 )

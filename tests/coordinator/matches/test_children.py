@@ -32,7 +32,10 @@ from katafleet.storage import (
     withdraw_net,
 )
 from katafleet.storage.lanes.progress import Progress
+from katafleet.storage.positions import read_positions
+from katafleet.worker.games.start_positions import StartPositions, with_room_for
 from tests.match_nets import gate_file, put_net, sound_net
+from tests.position_files import position_line
 from tests.support import in_process
 
 
@@ -223,6 +226,32 @@ def test_the_gate_preset_follows_the_jobs_boards_and_rules_unless_told_otherwise
     (tmp_path / "own.cfg").write_text("numGamesPerGating = 10\nbSizes = 9\nhasButtons = false")
     katafleet.change(run.url, "main", gate=tmp_path / "own.cfg")
     assert gate_keys()[::2] == ["9", "false"]
+
+
+def test_gates_and_rating_matches_get_their_openings_from_the_store(tmp_path):
+    (folder := tmp_path / "openings").mkdir()
+    (folder / "a.startposes.txt").write_text(position_line())
+    (folder / "b.sgf").write_text("(;SZ[9];B[cc];W[dd])")
+    (tmp_path / "keys.cfg").write_text(
+        f"hintPosesProb = 1\nhintPosesDir = {folder}\nstartPosesProb = 0.5\nstartPosesFromSgfDir = {folder}"
+    )
+    configs = ["gate", tmp_path / "keys.cfg"]
+    run = Run(tmp_path, overrides=["bSizes=9"], gate=configs, rate_config=configs)
+    folder.rename(tmp_path / "elsewhere")
+    katafleet.change(run.url, "main", overrides=["bSizes=7"], gate_win_prop=0)
+    run.add("b")
+    run.step()
+    run.play({"a": 0, "b": 100})
+    run.step()
+    assert [job.spec.purpose for job in run.children()] == ["gate", "rating"]
+    for job in run.children():
+        starts = StartPositions.from_bytes(read_positions(run.store, job.spec.positions))
+        assert (len(starts.from_files), with_room_for(parse_config(job.spec.config_text), starts).frame) == (1, 9)
+
+    with pytest.raises(katafleet.InputError, match="give --positions-on-nodes"):
+        katafleet.change(run.url, "main", gate=configs)
+    katafleet.change(run.url, "main", gate=configs, positions_on_nodes=True)
+    assert run.jobs.find("main").spec.gate.positions is None
 
 
 def test_job_set_adds_changes_and_removes_gating_and_rating_and_job_show_shows_them(tmp_path):

@@ -14,6 +14,7 @@ from tests.coordinator.clusters import Katafleet
 from tests.coordinator.fleet import game_hashes, verified
 from tests.coordinator.test_run import wait_for_saved_games
 from tests.match_nets import GATE, gate_file, put_net, sound_net, weak_net
+from tests.position_files import position_line
 from tests.support import DATA, in_process, katafleet
 
 SLOW = {"maxVisits": 20, "commitSeconds": 0.5}
@@ -117,7 +118,15 @@ def test_a_match_of_three_bots_survives_a_stop_and_is_rated(tmp_path):
     (tmp_path / "weak.bin.gz").write_bytes(weak_net("weak"))
     bots = {"numBots": 3, "botName0": "deep", "botName1": "blind", "nnModelFile2": tmp_path / "weak.bin.gz"}
     bots["maxMovesPerGame"] = 80  # a game that reaches the limit has no result to rate
-    command = match_command(tmp_path, **bots, numGamesTotal=24, maxVisits0=30, commitSeconds=0.5)
+    (tmp_path / "a.startposes.txt").write_text(position_line(hintLoc=None))
+    keys = {
+        "maxVisits0": 10**8,
+        "maxPlayouts0": 30,
+        "numSearchThreads": 8,
+        "hintPosesProb": 1,
+        "hintPosesDir": tmp_path,
+    }
+    command = match_command(tmp_path, **bots, **keys, numGamesTotal=24, commitSeconds=0.5)
     command += ["-sgf-output-dir", tmp_path / "sgf", "-log-file", tmp_path / "log", "--json", "--no-ray"]
     with Katafleet(tmp_path, *command) as first:
         wait_for_saved_games(tmp_path / "sgf")
@@ -129,7 +138,9 @@ def test_a_match_of_three_bots_survives_a_stop_and_is_rated(tmp_path):
     assert [(bot["name"], bot["games"]) for bot in done["bots"]] == [("deep", 16), ("blind", 16), ("weak.bin.gz", 16)]
     assert verified(tmp_path / "sgf")["games"] == 24
     assert "resuming run-1" in (tmp_path / "log").read_text()
-    assert "bTimeUsed=" in next(tmp_path.glob("sgf/*.sgfs")).read_text()
+    assert (tmp_path / "log").read_text().count("numSearchThreads") == 2  # once for each command
+    records = "".join(path.read_text() for path in tmp_path.glob("sgf/*.sgfs"))
+    assert records.count("bTimeUsed=") == records.count(";B[cc];W[db];") == 24
     rated = json.loads(in_process("rate", tmp_path / "sgf", "--json").stdout)
     assert (rated["games"] + rated["unknown_results"], len(rated["players"])) == (24, 3)
 
@@ -144,13 +155,14 @@ def test_matches_that_share_a_folder_each_play_their_own_games(tmp_path):
     assert (records.count("[same]"), records.count("[other]"), verified(tmp_path / "sgf")["games"]) == (8, 4, 12)
 
 
-def test_games_with_no_chance_in_them_are_katagos_move_for_move_and_note_for_note(tmp_path):
+@pytest.mark.parametrize("name", ["match", "match-limits"])
+def test_games_with_no_chance_in_them_are_katagos_move_for_move_and_note_for_note(tmp_path, name):
     def games(paths):
         lines = (line for path in paths for line in path.read_text().splitlines())
         return sorted(re.sub(r"gameHash=\w+|TimeUsed=[\d.e-]+|-(?=0\.0 )", "", line) for line in lines)
 
-    result = katafleet("match", "-config", "match/match.cfg", "-sgf-output-dir", tmp_path, "--no-ray", cwd=DATA)
-    assert games(tmp_path.glob("*.sgfs")) == games([DATA / "match/games.sgfs"]), result.stderr
+    result = katafleet("match", "-config", f"{name}/match.cfg", "-sgf-output-dir", tmp_path, "--no-ray", cwd=DATA)
+    assert games(tmp_path.glob("*.sgfs")) == games([DATA / name / "games.sgfs"]), result.stderr
 
 
 def test_a_match_with_no_folder_prints_its_score_and_keeps_nothing(tmp_path):
@@ -165,6 +177,8 @@ def test_a_match_with_no_folder_prints_its_score_and_keeps_nothing(tmp_path):
         (match_command, ["-override-config", "antiMirror1=true"], "does not implement anti-mirror"),
         (match_command, ["-override-config", "nnModelFile1=absent.bin.gz"], "does not exist"),
         (match_command, ["-log-file", "absent/log"], "cannot write the log"),
+        (match_command, ["-sgf-output-dir", "sgf", "-override-config", "hintPosesProb=1,hintPosesDir=no"], "it\n"),
+        (gatekeeper, ["-override-config", "hintPosesProb=1,hintPosesDir=absent"], "absent.*Correct it\n"),
         (gatekeeper, ["-required-candidate-win-prop", "55"], "from 0 to 1"),
         (gatekeeper, ["-accepted-models-dir", "new/good"], "overlap"),
         (gatekeeper, ["-test-models-dir", "s3://bucket/new"], "give a folder"),

@@ -85,6 +85,14 @@ def test_games_that_cannot_fit_in_memory_are_refused_at_the_start():
         plan("gamesInFlight=16000", "maxVisits=1000000")
 
 
+def test_a_match_plays_only_as_many_games_as_it_has_memory_for(monkeypatch):
+    monkeypatch.setattr("katafleet.worker.engine.plan.memory_bytes", lambda: 2**34)
+    configs = [load_config("match", ["maxVisits=", f"maxPlayouts={playouts}"], kind="match") for playouts in (9, 1600)]
+    choice = dataclasses.replace(choose_backend("onnxruntime", configs[0].evaluator), on_gpu=True)
+    short, long = (plan_engine(config, choice) for config in configs)
+    assert short.games >= 1024 > long.games >= long.max_batch > 64
+
+
 def test_a_cache_sized_for_a_larger_machine_is_capped():
     assert 2**16 < plan("nnCacheSizePowerOfTwo=48").cache_entries < 2**34
     assert plan("nnCacheSizePowerOfTwo=-1").cache_entries == 0

@@ -28,6 +28,14 @@ def test_a_full_search_starts_afresh_with_noise():
     assert budget() == (600, 1, set())
 
 
+def test_a_limit_on_playouts_is_scaled_as_that_on_visits_and_leaves_room_for_the_warm_up():
+    limits = {"maxVisits": 10**9, "maxPlayouts": 600}
+    assert budget(**limits) == (610, 1, set())
+    assert budget([0.95] * 3, **limits) == (485, 0.775, {"warm_up"})
+    assert budget([1] * 3, **limits) == (100, 0.1, {"warm_up"})
+    assert budget(cheapSearchProb=1, **limits) == (16, 0, {"plain_root", "keep_tree"})
+
+
 def test_an_unrecorded_cheap_search_keeps_the_tree_and_drops_the_noise():
     assert budget(cheapSearchProb=1) == (16, 0, {"plain_root", "keep_tree"})
     assert budget(cheapSearchProb=1, has_tree=False) == (16, 0, {"plain_root"})

@@ -11,10 +11,12 @@ from sgfmill import sgf
 
 from katafleet.configs import parse_config, with_bot_names
 from katafleet.worker.data.checks import check_sgfs
-from katafleet.worker.games import BadSave, GameMaker, MatchGameMaker
+from katafleet.worker.games import BadSave, GameMaker, MatchGameMaker, max_search_visits
 from katafleet.worker.games.match.pairing import pair_of
-from katafleet.worker.go import BLACK, PASS, AreaModes
+from katafleet.worker.games.start_positions import load_start_positions
+from katafleet.worker.go import BLACK, NO_MOVE, PASS, AreaModes, from_gtp
 from katafleet.worker.search.requests import SearchRequest
+from tests.position_files import position_line
 from tests.worker.games.fake_search import fake_result, run, shards_of, small_config, stint_of, values_for
 
 MATCH = (
@@ -25,7 +27,7 @@ RESIGNING = ("allowResignation=true", "resignThreshold=-0.9", "resignConsecTurns
 
 def maker_for(*overrides, modes=(False, False)):
     config = parse_config(MATCH, overrides)
-    return config, MatchGameMaker(config, 1, [AreaModes(mode, mode) for mode in modes])
+    return config, MatchGameMaker(config, 1, [AreaModes(mode, mode) for mode in modes], load_start_positions(config))
 
 
 def record_of(game, config):
@@ -73,6 +75,41 @@ def test_each_bot_searches_its_own_turns_in_its_own_tree(clears):
         is_black = request.position.to_move == BLACK
         assert (request.bot, request.tree) == ((game.black, 0) if is_black else (game.white, 1))
         assert (request.visits, request.keep_tree) == ((10, 30)[request.bot], turn >= 2 and not clears)
+
+
+@pytest.mark.parametrize(("clears", "playouts", "visits"), [(True, 9, 9), (False, 9, 1024), (False, 100, 1600)])
+def test_a_bot_with_a_limit_on_playouts_has_room_for_the_trees_that_it_keeps(clears, playouts, visits):
+    config, maker = maker_for("maxVisits1=1e8", f"maxPlayouts1={playouts}", f"clearBotBeforeSearch={clears}")
+    assert {(it.bot, it.visits, it.playouts) for it in requests_of(maker.new(5, 0))[1]} == {
+        (0, 10, None),
+        (1, visits, playouts),
+    }
+    assert max_search_visits(config) == max(visits, config.play.compensate_komi_visits)
+
+
+def test_a_hint_gets_one_long_search_and_its_game_resumes(tmp_path):
+    (tmp_path / "a.hintposes.txt").write_text(position_line())
+    config, maker = maker_for(f"hintPosesDir={tmp_path}", "hintPosesProb=1", "maxVisits0=30")
+    game = maker.new(5, 0)
+    finished, (first, *later) = requests_of(game)
+    assert (first.hint_move, first.visits, max_search_visits(config)) == (from_gtp("A1", 5, 5), 120, 120)
+    assert {(it.hint_move, it.visits) for it in later} == {(NO_MOVE, 30)}
+    assert re.search(r"gtype=hintpos.*;B\[cc\];W\[db\];B", record_of(finished, config))
+    assert run(maker.restore(game.save()).play()).record.moves == finished.record.moves
+
+
+def test_a_playout_advantage_holds_in_the_searches_for_komi_too_but_not_in_the_opening():
+    advantages = "playoutDoublingAdvantage0=1", "playoutDoublingAdvantage1=2", "playoutDoublingAdvantagePla1=black"
+    maker = maker_for(*advantages, "initGamesWithPolicy=true", "policyInitAreaProp=0.3")[1]
+    requests = [request for number in range(12) for request in requests_of(maker.new(number, number))[1]]
+    seen = {
+        (it.bot, it.position.to_move == BLACK, it.plain_root, it.stakes.white_playout_advantage)
+        for it in requests
+        if isinstance(it, SearchRequest)
+    }
+    for_white = {(0, True): -1, (0, False): 1, (1, True): -2, (1, False): -2}
+    assert seen == {(*key, for_komi, value) for key, value in for_white.items() for for_komi in (False, True)}
+    assert {it.stakes.white_playout_advantage for it in requests if not isinstance(it, SearchRequest)} == {0}
 
 
 def test_both_bots_judge_the_fair_komi_and_both_must_want_an_area_mode():
@@ -130,9 +167,11 @@ def test_neither_kind_of_saved_game_passes_for_the_other():
             other.restore(game.save())
 
 
-def test_a_bots_name_stays_text_in_its_config_and_its_record():
+@pytest.mark.parametrize(
+    "names", [['a]C[b\\ # "c", d', "网 = @include"], ["新\u3000ネット", "old\xa0net 👩\u200d🔬 \ue000"]]
+)
+def test_a_bots_name_stays_text_in_its_config_and_its_record(names):
     config, maker = maker_for()
-    names = ['a]C[b\\ # "c", d', "网 = @include"]
     config = parse_config(with_bot_names(config, names).to_text())
     game = run(maker.new(5, 0).play())
     root = sgf.Sgf_game.from_bytes(record_of(game, config).encode(), override_encoding="utf-8").get_root()

@@ -85,6 +85,16 @@ def test_a_kept_subtree_saves_the_visits_that_it_has():
     assert searcher.forest.playouts - before == 100 - kept < 90
 
 
+@pytest.mark.parametrize("playouts", [1, 30, 100])
+def test_a_limit_on_playouts_counts_only_new_visits(playouts):
+    searcher = Searcher("useGraphSearch = false")
+    assert searcher(search(empty(), playouts=playouts)).visits == playouts
+    assert searcher(search(empty(), playouts=30, warm_up=True)).visits == 40
+    move, kept = favourite(searcher(search(empty())))
+    result = searcher(search(after(empty(), move), keep_tree=True, playouts=playouts))
+    assert result.visits == min(100, kept + playouts)
+
+
 def test_keeping_a_subtree_continues_the_search_that_a_fresh_one_would_make():
     # With nothing that depends on the root, a subtree is exactly the start of a search from its own top.
     config = "useGraphSearch=false\nsubtreeValueBiasFactor=0\ndynamicScoreUtilityFactor=0\nrootEndingBonusPoints=0"

@@ -11,11 +11,12 @@ from katafleet.configs.schema.match import MatchConfig
 from katafleet.worker.games.coroutines import GameCoroutine, Seat, search
 from katafleet.worker.games.komi import playable_komi
 from katafleet.worker.games.match.finished import Ending, FinishedMatchGame
+from katafleet.worker.games.match.limits import turn_limits
 from katafleet.worker.games.match.record import MatchRecord, MatchStart, Turn
 from katafleet.worker.games.opening import Opening
 from katafleet.worker.games.rng import Rng
 from katafleet.worker.games.setup import draw_setup
-from katafleet.worker.go import BLACK, MAX_MOVES, WHITE, AreaModes, Position
+from katafleet.worker.go import BLACK, MAX_MOVES, NO_MOVE, WHITE, AreaModes, Position
 from katafleet.worker.search.requests import SearchRequest, Stakes
 
 if TYPE_CHECKING:
@@ -83,7 +84,7 @@ class MatchGame:
         max_turns = min(self._config.play.max_moves_per_game, MAX_MOVES - len(record.start.line.moves))
         first_turn = len(record.turns)
         while (ending := self._ending(max_turns)) is None:
-            yield from self._play_turn(has_tree=keeps_trees and len(record.turns) >= first_turn + TREES)
+            yield from self._play_turn(keeps_trees=keeps_trees, has_searched=len(record.turns) >= first_turn + TREES)
         return FinishedMatchGame.of(record, self._position, ending, self._config.search)
 
     def _ending(self, max_turns: int) -> Ending | None:
@@ -96,9 +97,13 @@ class MatchGame:
             return "move_limit"
         return "score" if position.end_if_all_pass_alive() else None
 
-    def _play_turn(self, *, has_tree: bool) -> GameCoroutine[None]:
-        position, turns = self._position, self._record.turns
-        is_white, (bot, stakes) = position.to_move == WHITE, self._seats[position.to_move]
+    def _play_turn(self, *, keeps_trees: bool, has_searched: bool) -> GameCoroutine[None]:
+        position, start, turns = self._position, self._record.start, self._record.turns
+        is_white, seat = position.to_move == WHITE, self._seats[position.to_move]
+        hint_move = NO_MOVE if turns else start.hint_move
+        last_moves = [*start.line.moves[-3:], *(turn.move for turn in turns[-3:])][-3:]
+        settings = self._match.bots[seat.bot].search
+        limits = turn_limits(settings, last_moves, keeps_trees=keeps_trees, hinted=hint_move != NO_MOVE)
         own_last = turns[-2] if len(turns) >= 2 else None
         bonus = next_komi_bonus(self._match, own_last, is_white)
         searched = position
@@ -107,13 +112,15 @@ class MatchGame:
             searched.komi = playable_komi(position.komi + (bonus if is_white else -bonus), position)
         request = SearchRequest(
             searched,
-            stakes,
+            seat.stakes_in(position),
             Rng(self._record.seed, "turn", len(turns)).request_seed(),
-            self._match.bots[bot].search.max_visits,
-            keep_tree=has_tree and own_last is not None and bonus == own_last.mover_komi_bonus,
+            limits.visits,
+            keep_tree=keeps_trees and has_searched and own_last is not None and bonus == own_last.mover_komi_bonus,
             lcb_picks_move=True,
-            bot=bot,
+            bot=seat.bot,
             tree=int(is_white),
+            hint_move=hint_move,
+            playouts=limits.playouts,
         )
         began = time.perf_counter()
         result = yield from search(request)
@@ -125,7 +132,11 @@ class MatchGame:
 
 def _seat(match: MatchConfig, bot: int) -> Seat:
     search = match.bots[bot].search
-    return Seat(bot, Stakes(search.draw_equivalent_wins_for_white, search.no_result_utility_for_white))
+    values = search.draw_equivalent_wins_for_white, search.no_result_utility_for_white
+    advantage, side = search.playout_doubling_advantage, search.playout_doubling_advantage_pla
+    if side is None:
+        return Seat(bot, Stakes(*values), mover_playout_advantage=advantage)
+    return Seat(bot, Stakes(*values, white_playout_advantage=advantage if side.startswith("W") else -advantage))
 
 
 def last_mover_resigns(match: MatchConfig, turns: Sequence[Turn], position: Position) -> bool:

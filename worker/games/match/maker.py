@@ -25,7 +25,7 @@ class MatchGameMaker:
         """`area_modes` has one entry for each bot. A game is scored in a mode only if both its bots use it."""
         assert config.match is not None
         self._config, self._pairs, self._pairing_seed = config, config.match.pairs, pairing_seed
-        self._area_modes = area_modes
+        self._distinct_pairs, self._area_modes = frozenset(self._pairs), area_modes
         self._starts = starts
 
     def new(self, seed: int, number: int) -> MatchGame:
@@ -34,7 +34,7 @@ class MatchGameMaker:
 
     def restore(self, saved: bytes) -> MatchGame:
         """Resume a game from `MatchGame.save`. Raises `BadSave`."""
-        record = read_match_record(saved, self._config)
+        record = read_match_record(saved, self._config, self._distinct_pairs)
         assert record.match_start is not None
         return self._game(record, (record.match_start.black, record.match_start.white))
 
