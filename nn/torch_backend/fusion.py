@@ -38,6 +38,7 @@ from katafleet.nn.torch_backend.ports import Ports
 from katafleet.nn.torch_backend.weights import CHANNEL_MULTIPLE, padded, padded_head
 
 MAX_HEAD_SIZE = 256
+_HOPPER = 9, 0
 
 _Reader: TypeAlias = parts.Block | parts.NormAct | parts.RmsNormAct
 _QuantScales: TypeAlias = parts.Floats | None
@@ -58,6 +59,10 @@ def fuse(
     """
     fuser = _Fuser(frames, full_frame, device, optimistic, vendor)
     fuser.net(replace(net, policy=net.policy.for_play(optimistic)))
+    if vendor == "nvidia" and device.type == "cuda" and torch.cuda.get_device_capability(device) == _HOPPER:
+        from katafleet.nn.torch_backend.hopper_ops import with_hopper_kernels  # Gluon is loaded only where it is used
+
+        return with_hopper_kernels(fuser.ops)
     return fuser.ops
 
 

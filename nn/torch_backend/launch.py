@@ -75,7 +75,7 @@ class Workspace:
 
 @dataclass(frozen=True)
 class Tile:
-    """How a kernel divides its work. It changes the speed and the order of sums, and nothing else."""
+    """How a kernel divides its work. It changes the speed and the rounding of sums, and nothing else."""
 
     rows: int
     columns: int
@@ -90,6 +90,8 @@ class Tile:
     """The side of the block that one matrix instruction makes, 16 or 32. AMD only."""
     waves: int | None = None
     """How many waves the compiler leaves room for on each SIMD unit, which has 512 registers a lane. AMD only."""
+    hopper: bool = False
+    """True if this is the one tile of a kernel of `kernels.hopper`."""
 
     @property
     def blocks(self) -> tuple[int, int]:
@@ -106,6 +108,8 @@ class Launch:
     programs: int
     arguments: dict[str, Any]
     tile: Tile | None = None
+    before: Sequence["Launch"] = ()
+    """The calls that come first, if the op takes several."""
 
     @property
     def options(self) -> dict[str, int]:
@@ -119,17 +123,23 @@ class Launch:
 
     def run(self) -> None:
         """Launch on the current stream, compiling the kernel first if `compile` has not."""
+        for launch in self.before:
+            launch.run()
         self.kernel[(self.programs,)](**self.arguments, **self.options)
 
     def fill_caches(self) -> None:
         """Do the slow parts of `compile`, and load nothing. Several threads may do this at once."""
         from triton.runtime import driver
 
+        for launch in self.before:
+            launch.fill_caches()
         compiled = self._compiled()
         driver.active.launcher_cls(compiled.src, compiled.metadata)
 
     def compile(self) -> None:
         """Compile and load the kernel, on one thread at a time. Raises if it exceeds the device's resources."""
+        for launch in self.before:
+            launch.compile()
         self._compiled()[(self.programs, 1, 1)]
 
     def _compiled(self) -> Any:
@@ -143,7 +153,8 @@ class Launch:
             for name, value in self.arguments.items()
             if value is not None
         )
-        return f"{self.kernel.fn.__name__}({', '.join(described)}) {self.options}"
+        own = f"{self.kernel.fn.__name__}({', '.join(described)}) {self.options}"
+        return "; ".join([*(launch.signature for launch in self.before), own])
 
 
 def _type_of(argument: Any) -> str:

@@ -111,9 +111,9 @@ class Convolution:
         columns, taps_y, taps_x, inputs = self.weights.shape
         side = space.frame
         rows = boards * side * side
-        if tile and _mostly_empty(tile, boards):
+        if tile and mostly_empty(tile, boards):
             tile = replace(tiles.cautious_conv_tile(space.vendor, inputs, tile.columns), by_point=True)
-        if tile is None or rows < MIN_ROWS_FOR_LARGE_TILES or _mostly_empty(tile, boards):
+        if tile is None or rows < MIN_ROWS_FOR_LARGE_TILES or mostly_empty(tile, boards):
             span = columns // self.results.squares.shape[0] if self.results.squares else tiles.widest_span(columns, 96)
             tile = tiles.cautious_conv_tile(space.vendor, inputs, span)
         planes, lines = (side * side, boards) if tile.by_point else (1, rows)
@@ -154,12 +154,12 @@ class Convolution:
             DEPTH=tile.depth,
             DIES=tiles.DIES[space.vendor],
         )
-        programs = planes * _blocks_to_cover(lines, tile.rows) * (columns // tile.columns)
+        programs = planes * blocks_to_cover(lines, tile.rows) * (columns // tile.columns)
         return Launch(kernels.convolve, programs, arguments, tile)
 
 
-def _mostly_empty(tile: Tile, boards: int) -> bool:
-    return tile.by_point and _blocks_to_cover(boards, tile.rows) * tile.rows > MAX_PADDING * boards
+def mostly_empty(tile: Tile, boards: int) -> bool:
+    return tile.by_point and blocks_to_cover(boards, tile.rows) * tile.rows > MAX_PADDING * boards
 
 
 @dataclass(frozen=True, eq=False)
@@ -208,7 +208,7 @@ class Attention:
             "KEYS": tile.columns,
             "DIES": tiles.DIES[space.vendor],
         }
-        return Launch(kernels.attend, boards * self.heads * _blocks_to_cover(side * side, tile.rows), arguments, tile)
+        return Launch(kernels.attend, boards * self.heads * blocks_to_cover(side * side, tile.rows), arguments, tile)
 
 
 @dataclass(frozen=True, eq=False)
@@ -325,7 +325,7 @@ class FeedForward:
             DEPTH=depth,
             CHUNK=tile.depth,
         )
-        return Launch(kernels.feed_forward, _blocks_to_cover(rows, tile.rows), arguments, tile)
+        return Launch(kernels.feed_forward, blocks_to_cover(rows, tile.rows), arguments, tile)
 
 
 @dataclass(frozen=True, eq=False)
@@ -371,7 +371,7 @@ class Bridge:
             N1=tile.blocks[1],
             CHUNK=tile.depth,
         )
-        return Launch(kernels.bridge, _blocks_to_cover(rows, tile.rows), arguments, tile)
+        return Launch(kernels.bridge, blocks_to_cover(rows, tile.rows), arguments, tile)
 
 
 def _view_rows(space: Workspace, rows: int, tile: Tile, buffer: Buffer | None, width: int) -> Any:
@@ -411,5 +411,5 @@ def _view(space: Workspace, tensor: torch.Tensor | None, *block: int) -> Any:
     return kernels.Strided(tensor, *map(tl.constexpr, (plane_stride, tensor.stride(-2), *block[-2:])))
 
 
-def _blocks_to_cover(length: int, block: int) -> int:
+def blocks_to_cover(length: int, block: int) -> int:
     return -(-length // block)

@@ -1,4 +1,4 @@
-"""The Triton kernels: one source for NVIDIA's Hopper and AMD's CDNA.
+"""The Triton kernels: one source for NVIDIA's Hopper and AMD's CDNA. `hopper` has three more for Hopper alone.
 
 B is the number of boards, L the side of the frame, A = L * L, and C, K and N count channels. Activations are FP16
 arrays [B, L, L, C] that hold their values divided by `HEADROOM` ("stored units"). The trunk is zero off the board.

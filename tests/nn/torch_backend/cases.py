@@ -23,6 +23,7 @@ LARGE_NETS = "b18c384nbt", "b10c384h6nbttflrs", "b28c512nbt", "b11c768h12nbt3tfl
 
 def load(name):
     made = {"odd": odd_net, "wide": wide_net, "wide layers": wide_layers_net}
+    made |= {"hopper layers": hopper_layers_net, "hopper bottlenecks": hopper_bottlenecks_net}
     return made[name]() if name in made else read_net(DATA / "nets" / name)
 
 
@@ -66,13 +67,11 @@ def every_kind_net():
     """Return a small net with every kind of block and activation, which needs every kernel but few variants of each."""
     make = _Maker()
 
-    def nested(*blocks):
-        return parts.NestedBlock(make.norm(64), make.conv(64, 32), blocks, make.norm(32), make.conv(32, 64))
-
     first = make.norm(32, "relu"), make.conv(32, 32, 3, 3), make.pooling(32, 32)
     residual = parts.ResidualBlock(*first, make.norm(32, "silu"), make.conv(32, 32, 3, 3))
     layer = make.attention(32, 2, 1, 16, 16), make.feed_forward(32, 64)
-    return make.net(64, (nested(residual), nested(*layer), make.feed_forward(64, 32)), over_board=False)
+    blocks = make.nested(64, 32, residual), make.nested(64, 32, *layer), make.feed_forward(64, 32)
+    return make.net(64, blocks, over_board=False)
 
 
 def odd_net():
@@ -95,6 +94,25 @@ def wide_layers_net():
     """Return a net whose feed-forward block is too wide to share a kernel, and whose query heads share keys."""
     make = _Maker()
     return make.net(370, (make.attention(370, 4, 2, 30, 9), make.feed_forward(370, 70)), over_board=False)
+
+
+def hopper_layers_net():
+    """Return a net with two layers for `wide_feed_forward`, of which the second is followed by an activation."""
+    make = _Maker()
+    layers = [block for _ in range(2) for block in (make.attention(370, 12, 2, 8, 8), make.feed_forward(370, 90))]
+    return make.net(32, (make.nested(32, 370, *layers),), over_board=False)
+
+
+def hopper_bottlenecks_net():
+    """Return a net for `streaming_bridge`, and for `overlapped_convolve` with each form of result."""
+    make = _Maker()
+
+    def residual(middle):
+        first = make.norm(256), make.conv(256, middle, 3, 3), None
+        return parts.ResidualBlock(*first, make.norm(middle, "relu"), make.conv(middle, 256, 3, 3))
+
+    blocks = make.nested(384, 256, residual(256), residual(64)), make.nested(384, 256, residual(256))
+    return make.net(384, blocks, over_board=False)
 
 
 class _Maker:
@@ -125,6 +143,10 @@ class _Maker:
     def residual(self, channels, middle):
         first = self.norm(channels, "relu"), self.conv(channels, middle, 5, 3), self.pooling(channels, middle)
         return parts.ResidualBlock(*first, self.norm(middle, "silu"), self.conv(middle, channels))
+
+    def nested(self, wide, narrow, *blocks):
+        into = self.norm(wide), self.conv(wide, narrow)
+        return parts.NestedBlock(*into, blocks, self.norm(narrow), self.conv(narrow, wide))
 
     def attention(self, channels, heads, kv_heads, key_size, value_size, rotated=True):
         widths = heads * key_size, kv_heads * key_size, kv_heads * value_size

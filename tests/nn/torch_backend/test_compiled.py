@@ -1,6 +1,8 @@
 """Compiles every kernel for real GPUs, which needs no device. Nothing here runs on one."""
 
 import re
+import subprocess
+from collections import Counter
 
 import pytest
 import torch
@@ -9,6 +11,8 @@ import triton
 from katafleet.nn import random_net
 from katafleet.nn.torch_backend import kernels
 from katafleet.nn.torch_backend.fusion import fuse
+from katafleet.nn.torch_backend.hopper_ops import with_hopper_kernels
+from katafleet.nn.torch_backend.kernels import hopper
 from katafleet.nn.torch_backend.launch import Workspace
 from tests.nn.torch_backend import cases
 from tests.nn.torch_backend.cases import LARGE_NETS
@@ -16,6 +20,7 @@ from tests.nn.torch_backend.cdna.cycles import SHARED_BYTES, cost_of, resident_p
 from tests.nn.torch_backend.compiling import GFX942, HOPPER, compiled_for, for_emulator, with_full_boards
 
 BOARDS = 128
+HOPPER_SHARED_BYTES = 227 * 1024
 MATRIX_KERNELS = kernels.convolve, kernels.attend, kernels.feed_forward, kernels.bridge
 CAUTIOUS, DEFAULT, ALL = slice(1), slice(1, 2), slice(None)
 """Slices of an op's tiles. The default is its first candidate."""
@@ -137,3 +142,44 @@ def test_hopper_finishes_all_products_before_a_loop_computes_their_next_operands
         for loop in loops:
             if re.search(r"warp_group_dot .*#ttg\.dot_op", loop):
                 assert set(re.findall(r"warp_group_dot_wait .*pendings = (\d+)", loop)) == {"0"}
+
+
+def own_launches_on_hopper(net, boards=BOARDS):
+    """Return the launches that use `kernels.hopper` when each op takes its last candidate."""
+    space = UntouchedWorkspace(BOARDS, 19, torch.device("cpu"), vendor="nvidia")
+    ops = with_hopper_kernels(fuse(net, [19], False, space.device, vendor="nvidia"))
+    launches = (op.launch(space, boards, tiles[-1]) for op in ops if (tiles := op.candidates("nvidia")))
+    return [launch for launch in launches if launch.tile.hopper]
+
+
+@pytest.mark.parametrize(
+    ("architecture", "expected"),
+    [
+        (LARGE_NETS[1], {}),
+        (LARGE_NETS[2], {hopper.overlapped_convolve: 11, hopper.streaming_bridge: 2}),
+        (LARGE_NETS[3], {hopper.wide_feed_forward: 9}),
+    ],
+)
+def test_hopper_s_own_kernels_take_only_their_shapes_and_large_buckets(architecture, expected):
+    net = cases.first_blocks(architecture)
+    assert Counter(launch.kernel for launch in own_launches_on_hopper(net)) == expected
+    assert own_launches_on_hopper(net, boards=16) == []
+
+
+@pytest.mark.parametrize("name", ["hopper layers", "hopper bottlenecks"])
+def test_hopper_s_own_kernels_take_no_int8_layer(name):
+    assert own_launches_on_hopper(cases.in_int8(cases.load(name), 2)) == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["hopper layers", "hopper bottlenecks"])
+def test_hopper_s_own_kernels_fit_and_keep_their_products_in_flight(name, tmp_path):
+    """With too few registers, the assembler waits after each matrix instruction, and only mentions that it does."""
+    launches = {launch.signature: launch for launch in own_launches_on_hopper(cases.load(name))}
+    assert len(launches) >= 2
+    for signature, launch in launches.items():
+        compiled = compiled_for(HOPPER, launch)
+        assert compiled.metadata.shared <= HOPPER_SHARED_BYTES, signature
+        (tmp_path / "kernel.cubin").write_bytes(compiled.asm["cubin"])
+        code = subprocess.check_output([triton.knobs.nvidia.nvdisasm.path, tmp_path / "kernel.cubin"], text=True)
+        assert 0 < code.count("WARPGROUP.DEPBAR") <= code.count("HGMMA") / 2, signature

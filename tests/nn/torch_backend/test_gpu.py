@@ -12,8 +12,9 @@ from katafleet import nn
 from katafleet.configs import parse_config
 from katafleet.configs.schema.evaluator import EvaluatorConfig
 from katafleet.nn.precision import Precision
+from katafleet.nn.torch_backend.launch import Launch
 from katafleet.worker.engine import load_net, plan_engine
-from tests.nn.torch_backend import cases
+from tests.nn.torch_backend import cases, forward
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
@@ -61,6 +62,18 @@ def test_smaller_frames_pass_their_self_checks(half):
     evaluator = open_checked(net, 19, 128, half, smaller_frames=(2, 9, 16))
     assert evaluator.frames == (2, 9, 16, 19)
     evaluator.close()
+
+
+@pytest.mark.parametrize("name", ["hopper layers", "hopper bottlenecks"])
+def test_the_kernels_for_hopper_agree_in_part_of_a_tile_and_over_several_turns(name):
+    """Tuning would only drop a wrong kernel with a warning, so here each op is made to take its last candidate."""
+    if torch.version.hip or torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("the GPU is not a Hopper")
+    net = cases.load(name)
+    for frame, rows in (2, [6]), (9, [5, 8, 2]), (13, list(range(9)) * 15):
+        assert (
+            forward.differences(Launch.run, net, frame, False, rows, candidate=-1, vendor="nvidia", device="cuda") == []
+        )
 
 
 def test_the_optimistic_policy_passes_its_self_check():

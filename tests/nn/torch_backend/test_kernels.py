@@ -61,6 +61,11 @@ def test_a_whole_head_agrees_over_three_blocks_of_points_without_masks(differenc
     assert differences("tiny-v17-mixed-q-passalive.bin.gz", 17, True, [6], large_tiles=False) == []
 
 
+@pytest.mark.slow
+def test_the_portable_kernels_agree_where_they_stand_in_for_a_wide_feed_forward(differences):
+    assert differences("hopper layers", 3, False, [5, 2], large_tiles=True, hopper=True) == []
+
+
 def test_all_symmetries_agree(differences):
     assert differences("tiny-v11-res-mish.bin.gz", 4, False, list(range(8)), large_tiles=False) == []
 
