@@ -21,13 +21,9 @@ def main(module: str = "katafleet.cli", function: str = "run_command_line") -> N
 
 
 def _restart_if_ascii() -> None:
-    """Start again in Python's UTF-8 mode if the locale is ASCII, in which no other argument or path can be used.
-
-    What is printed stays ASCII.
-    """
+    """Start again in Python's UTF-8 mode if the locale is ASCII, so that arguments and paths can hold any name."""
     if sys.getfilesystemencoding() == "ascii" and os.environ.get("PYTHONUTF8") != "1":
-        environment = {"PYTHONIOENCODING": "ascii", **os.environ, "PYTHONUTF8": "1"}
-        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], environment)
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {"PYTHONUTF8": "1"})
 
 
 def _leave_out_current_folder() -> None:

@@ -69,18 +69,21 @@ def test_closed_streams_are_empty_ones():
 
 
 @pytest.mark.parametrize(
-    "locale",
-    [{"PYTHONIOENCODING": "ascii:surrogateescape"}, {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}],
+    ("locale", "shown"),
+    [
+        ({"PYTHONIOENCODING": "ascii:surrogateescape"}, r"\u56f2\u7881"),
+        ({"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}, "囲碁"),
+    ],
     ids=["terminal", "locale"],
 )
-def test_a_name_that_the_terminal_cannot_spell_is_escaped_and_kept(tmp_path, locale):
+def test_a_name_outside_ascii_is_kept_and_shown_where_only_ascii_is_set(tmp_path, locale, shown):
     environment = os.environ | locale
     result = katafleet("job", "submit", "囲碁", "--store", tmp_path / "é", env=environment)
-    assert (result.returncode, result.stdout[:22]) == (0, r"submitted \u56f2\u7881")
-    (tmp_path / "棋.sgfs").write_text("(;PB[é🙂]PW[b]RE[B+R])\n(;PB[a]PW[b]RE[胜])", "utf-8")
+    assert (result.returncode, result.stdout.partition(":")[0]) == (0, f"submitted {shown}")
+    (tmp_path / "棋.sgfs").write_text("(;PB[é🙂]PW[b]RE[B+R])\n(;PB[a]PW[b]RE[囲碁])", "utf-8")
     result = katafleet("rate", tmp_path / "棋.sgfs", "--json", env=environment)
     assert json.loads(result.stdout)["players"][0]["name"] == "é🙂"
-    assert r"\u68cb.sgfs line 2: its result '\u80dc'" in result.stderr
+    assert f".sgfs line 2: its result '{shown}'" in result.stderr
 
 
 def test_a_current_folder_that_was_deleted_is_named(tmp_path):
