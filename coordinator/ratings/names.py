@@ -27,6 +27,8 @@ _SUPERSETS = {
     "iso8859-1": _DEFAULT,
 }
 """Records often name a standard in CA, and use the extra letters of its Windows code page."""
+_SURELY_UTF_8 = re.compile(r"[^\x00-\u07ff](?![@-~])")
+"""A letter of three bytes. Two double-byte letters can make one by chance, but then leave an ASCII byte after it."""
 
 
 class Evidence(IntEnum):
@@ -34,8 +36,8 @@ class Evidence(IntEnum):
 
     CERTAIN = auto()
     DOUBLE_BYTE_CA = auto()
-    SHORT_UTF_8 = auto()
-    """The names are valid UTF-8 with no letter of three bytes, which a double-byte name can be by chance."""
+    LIKELY_UTF_8 = auto()
+    """The names are valid UTF-8, but could be double-byte names that are so by chance."""
     SINGLE_BYTE_CA = auto()
     """Any bytes fit such an encoding, and some programs declare one whatever they write."""
     NONE = auto()
@@ -61,15 +63,17 @@ class WrittenNames(NamedTuple):
 def written_names(header: Header, *, is_unicode: bool) -> WrittenNames:
     """Return a game's names, with the encoding that its CA gives unless the file has since been saved as UTF-8."""
     names = WrittenNames(header.get("PB", b""), header.get("PW", b""), _UTF_8, Evidence.CERTAIN)
-    declared, as_utf_8 = _declared_encoding(header.get("CA", b"")), "".join(names.decoded(_UTF_8))
-    if as_utf_8 and (is_unicode or declared == _UTF_8 or max(as_utf_8) >= "\u0800"):
+    declared, as_utf_8 = _declared_encoding(header.get("CA", b"")), " ".join(names.decoded(_UTF_8))
+    if as_utf_8 and (is_unicode or declared == _UTF_8):
         return names
     if (names.black + names.white).isascii():
         return names._replace(encoding=declared or _UTF_8)
+    if _SURELY_UTF_8.search(as_utf_8):
+        return names
     if declared in _DOUBLE_BYTE and names.decoded(declared):
         return names._replace(encoding=declared, evidence=Evidence.DOUBLE_BYTE_CA)
     if as_utf_8:
-        return names._replace(evidence=Evidence.SHORT_UTF_8)
+        return names._replace(evidence=Evidence.LIKELY_UTF_8)
     if declared and names.decoded(declared):
         return names._replace(encoding=declared, evidence=Evidence.SINGLE_BYTE_CA)
     return names._replace(encoding=_DEFAULT, evidence=Evidence.NONE)

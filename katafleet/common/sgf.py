@@ -100,7 +100,10 @@ class _Game(NamedTuple):
 
 def _scan(data: bytes, *, needs_moves: bool) -> Iterator[_Game | BadSgf]:
     """Yield each game, or a `BadSgf`. This pass is needed because sgfmill accepts no dialects and has no limits."""
-    text = data.decode(errors="surrogateescape")
+    try:
+        text = data.decode()
+    except UnicodeDecodeError:  # then no part counts as UTF-8, which some double-byte letters are by chance
+        text = data.decode("ascii", "surrogateescape")
     start, faults = _GAME_START.search(text), 0
     if not start:
         yield BadSgf("it holds no SGF game")

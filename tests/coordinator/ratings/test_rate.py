@@ -70,13 +70,15 @@ def scores(rated):
     return {it.name: (it.games, it.points) for it in rated.players}
 
 
-# The second bytes of 乗, 表 and 功 are backslashes, those of 乚, 望 and 也 are `]`, and 谢 in GBK is valid UTF-8.
+# The second bytes of 乗, 表 and 功 are backslashes, and those of 乚, 望 and 也 are `]`.
+# 谢 in GBK is valid UTF-8, and so is the first of the last two Big5 names.
 NAMES = [
     ("GB2312", "gbk", "青松", "白鹤"),
     ("gb2312", "gbk", "乚x乗", "乗乚"),
     ("GBK", "gbk", "谢", "pine"),
     ("Shift_JIS", "cp932", "髙尾\u3000表", "(展望)"),
     ("Big5", "big5", "成功", "也好也"),
+    ("Big5", "big5", "敼墦", "柵"),
     ("EUC-KR", "cp949", "이세돌", "똠"),
     ("ISO-8859-1", "cp1252", "José", "Šárka"),
     ("windows-1251", "cp1251", "Иван", "pine"),
