@@ -39,6 +39,16 @@ def test_they_are_stored_once_and_a_worker_needs_no_folder(tmp_path, store, star
     assert all(part in records for part in (b"gtype=sgfpos", b"gtype=hintpos", b"SZ[7:5]"))
 
 
+def test_a_submitted_match_opens_from_the_store_on_a_larger_board_than_its_own(tmp_path, store, start):
+    fill(connect(str(folder := tmp_path / "positions")))
+    keys = f"nnModelFile=/dev/null bSizes=5 maxVisits=2 maxMovesPerGame=2 hintPosesProb=1 hintPosesDir={folder}"
+    katafleet.submit(store.url, "duel", config="match", overrides=[*keys.split(), "storePollSeconds=0.05"], games=4)
+    shutil.rmtree(folder)
+    assert start(store, job := Jobs(store).find("duel")).outcome() == "finished"
+    records = b"".join(store.get(it.key) for it in store.list(job.folder) if it.key.endswith(".sgfs"))
+    assert records.count(b"SZ[7:5]") == records.count(b";B[cc];W[db];") == records.count(b"v=8") == 4
+
+
 def test_a_missing_folder_is_refused_before_there_is_a_job(tmp_path, store):
     with pytest.raises(InputError, match=r"startPosesFromSgfDir: cannot read the folder .*absent"):
         submit(tmp_path, store, "job", tmp_path / "absent")
