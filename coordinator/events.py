@@ -6,12 +6,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
 
+from katafleet.common import clock
 from katafleet.common.logs import LOGGER
-from katafleet.coordinator.status import Event
+from katafleet.coordinator.status import Event, Kind
 
 _EVENTS_KEPT = 100
 _MAX_TEXT_LENGTH = 4000
 _LEVELS: dict[int, Literal["info", "warning"]] = {logging.INFO: "info", logging.WARNING: "warning"}
+
+
+def about(kind: Kind, node: str = "", time: float | None = None, seconds: float | None = None) -> dict[str, object]:
+    """Return the `extra` of a log message that gives its `Event` these fields. The time defaults to now."""
+    return {"event": {"kind": kind, "node": node, "time": clock.now() if time is None else time, "seconds": seconds}}
 
 
 class EventLog(logging.Handler):

@@ -85,6 +85,12 @@ class WorkerStatus(Frozen):
     gpu_load: float | None = None
     """The GPU's utilisation from 0 to 1, if the driver reports it."""
     gpu_watts: float | None = None
+    gpu_celsius: float | None = None
+    gpu_throttle: str = ""
+    """Why the driver has lately held the GPU's clocks down, such as `temperature`. Empty if it has not."""
+    gpu_corrected_errors: int | None = None
+    """This and the next are the driver's counts of ECC errors. They may go back to 0 when it is reloaded."""
+    gpu_uncorrected_errors: int | None = None
     silent_seconds: float = 0.0
     """The time since its last report, if it is `silent`."""
     stalled: bool = False
@@ -282,12 +288,22 @@ class JobStatus(Frozen):
         return [] if self.is_over else [net for net in self.rejected_nets if net.stands]
 
 
+Level = Literal["info", "warning", "error"]
+Kind = Literal["message", "net", "gate", "change", "start", "retraction", "failure", "slow", "silent", "recovery"]
+"""What an event is about. `change` is of a job, `start` of a coordinator, and `failure` of a worker, device or node."""
+
+
 class Event(Frozen):
-    """One log message."""
+    """One log message, with the time at which what it reports happened."""
 
     time: float
-    level: Literal["info", "warning", "error"]
+    level: Level
     text: str
+    kind: Kind = "message"
+    node: str = ""
+    """The node that it is about, if any."""
+    seconds: float | None = None
+    """The length of the spell that it ends, if it ends one."""
 
 
 class Board(Frozen):
