@@ -44,7 +44,8 @@ def test_a_submitted_match_opens_from_the_store_on_a_larger_board_than_its_own(t
     keys = f"nnModelFile=/dev/null bSizes=5 maxVisits=2 maxMovesPerGame=2 hintPosesProb=1 hintPosesDir={folder}"
     katafleet.submit(store.url, "duel", config="match", overrides=[*keys.split(), "storePollSeconds=0.05"], games=4)
     shutil.rmtree(folder)
-    assert start(store, job := Jobs(store).find("duel")).outcome() == "finished"
+    job = Jobs(store).find("duel")
+    assert start(store, job).outcome() == "finished"
     records = b"".join(store.get(it.key) for it in store.list(job.folder) if it.key.endswith(".sgfs"))
     assert records.count(b"SZ[7:5]") == records.count(b";B[cc];W[db];") == records.count(b"v=8") == 4
 
