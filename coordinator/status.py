@@ -95,6 +95,10 @@ class WorkerStatus(Frozen):
     """The time since its last report, if it is `silent`."""
     stalled: bool = False
     """True if it reports and should be playing, but its counters have not changed for half a minute."""
+    warming_up: bool = False
+    """True while its speeds cover too few seconds to be compared with others', as when it has just begun to play."""
+    in_first_moves: bool = False
+    """True until it has made a move for each live game. A move counts as it ends, so `moves_per_s` is too low."""
 
     def ended(self) -> Self:
         """Return the `stopped` status that remains once the worker's process is gone."""
@@ -125,6 +129,8 @@ class NodeFailure(Frozen):
     """The worker's device. Empty if the worker never reported one, and None for the coordinator itself."""
     time: float
     reason: str
+    replaced: bool = False
+    """True once another worker has played in its place."""
 
 
 class NodeStatus(Frozen):
@@ -220,6 +226,8 @@ class JobActivity(Frozen):
     workers: int = 0
     live_games: dict[int, int] = {}
     """The games in play, by the lane of each worker that plays."""
+    finished: dict[int, tuple[int, int]] = {}
+    """The games and rows that each worker's lane has ever finished, whether committed yet or not."""
     net: str = ""
     """The net that most of its workers play."""
     net_announced_at: float | None = None
@@ -237,6 +245,8 @@ class JobStatus(Frozen):
     """Why the job cannot play, if it cannot."""
     waits_for: Literal["run", "serve"] | None = None
     """The command that would play this job, if it is open and no running coordinator knows of it."""
+    starting: bool = False
+    """True if it is `waiting` only because a running coordinator has yet to read it and start its workers."""
     priority: int = 0
     workers: int = 0
     gpu_limit: int | None = None
@@ -249,8 +259,13 @@ class JobStatus(Frozen):
     games: int = 0
     """`games` and `rows` count what is committed to the store."""
     rows: int = 0
+    spool_games: int = 0
+    """`spool_games` and `spool_rows` count what its workers have finished beyond those."""
+    spool_rows: int = 0
     live_games: int = 0
     """The unfinished games: those in play now, and those saved in the store."""
+    saved_games: int = 0
+    """The part of `live_games` that no worker is playing."""
     net: str = ""
     """The net that most of its workers play or, if it has no worker, the net that a new one would get."""
     net_announced_at: float | None = None
@@ -277,6 +292,14 @@ class JobStatus(Frozen):
     def waits_for_gate(self) -> bool:
         """True if the job is waiting at its row cap, and its latest candidate did not pass."""
         return self.state == "capped" and self.gates_failed > 0
+
+    @property
+    def finished_games(self) -> int:
+        return self.games + self.spool_games
+
+    @property
+    def finished_rows(self) -> int:
+        return self.rows + self.spool_rows
 
     @property
     def is_over(self) -> bool:

@@ -46,8 +46,9 @@ class Peers:
 
     def __init__(self, workers: Iterable[WorkerStatus]) -> None:
         groups = defaultdict(list)
-        for worker in filter(_is_under_way, workers):
-            groups[worker.job, worker.device].append(worker)
+        for worker in workers:
+            if _is_under_way(worker) and not worker.warming_up:
+                groups[worker.job, worker.device].append(worker)
         # Use the high median, so that the slower of two workers is compared with the faster.
         self._typical = {
             key: _Typical(
@@ -61,7 +62,7 @@ class Peers:
 
     def judge(self, worker: WorkerStatus) -> Verdict:
         """Return the worker's bottleneck, and how its speed compares with its peers'."""
-        held = worker.held_for_packing + worker.held_for_upload
+        held = 0.0 if worker.warming_up else worker.held_for_packing + worker.held_for_upload
         if worker.phase == "paused" or (worker.phase in ("playing", "waiting") and held >= _HELD):
             return _held_back(worker, 0.0 if worker.phase == "paused" else max(0.0, 1 - held))
         verdict = self._judge_speed(worker) if _is_under_way(worker) else Verdict()
@@ -73,7 +74,7 @@ class Peers:
         limit = _slowest_stage(worker)
         if worker.stalled:
             return Verdict(limit, True, 0.0, _STALLED)
-        typical = self._typical.get((worker.job, worker.device))
+        typical = None if worker.warming_up else self._typical.get((worker.job, worker.device))
         if typical is None or not typical.evals_per_s or worker.live_games < _FEW_GAMES * typical.live_games:
             return Verdict(limit)
         pace = worker.evals_per_s / typical.evals_per_s

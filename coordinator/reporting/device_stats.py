@@ -6,14 +6,15 @@ from typing import NamedTuple, Self
 
 from katafleet.common import clock
 from katafleet.coordinator.cluster import Report
+from katafleet.coordinator.reporting.failures import RecentFailures
 from katafleet.coordinator.status import Board, NodeFailure, Phase, Totals, WorkerStatus
 from katafleet.coordinator.workers.live_workers import LiveWorker, LiveWorkers
 from katafleet.coordinator.workers.machines import REMEMBER_SECONDS
 from katafleet.worker.lane.status import LaneStatus
 
 _RATE_SECONDS = 30.0
+_WARM_UP_SECONDS = 10.0
 _BOARDS_SHOWN = 6
-_FAILURES_KEPT = 16
 _PHASES: dict[str, Phase] = {
     "starting": "starting",
     "waiting": "starting",
@@ -67,11 +68,16 @@ class _JobOnDevice:
     left_at: float | None = None
     history: deque[tuple[float, _Progress]] = field(default_factory=deque)
     """The current worker's recent samples, each with its time."""
+    has_played: bool = False
+    """True once the current worker has made an evaluation."""
 
     def rates(self, lane: LaneStatus) -> _Progress:
         """Add a sample, and return how much each of its fields has lately grown in a second."""
         now, sample = clock.monotonic(), _Progress.of(lane)
-        if not sample.evals:
+        # Time in which it had nothing to play says nothing of its speed, unless commits were the cause.
+        last = self.history[-1][1] if self.history else sample
+        is_held = (sample.packing, sample.upload) != (last.packing, last.upload)
+        if not sample.evals or (lane.phase in ("idle", "compiling") and sample.evals == last.evals and not is_held):
             self.history.clear()
         self.history.append((now, sample))
         while len(self.history) > 2 and now - self.history[0][0] > _RATE_SECONDS:
@@ -92,8 +98,7 @@ class DeviceStats:
         self._workers = workers
         self._entries: dict[tuple[str, str, int], _JobOnDevice] = {}
         """The entries, by (node name, GPU, job id)."""
-        self._failures: defaultdict[str, deque[NodeFailure]] = defaultdict(lambda: deque(maxlen=_FAILURES_KEPT))
-        """The recent failures, by node name."""
+        self._failures = RecentFailures()
 
     def record_report(self, worker: LiveWorker, node: str, job: str) -> None:
         report = worker.report
@@ -104,6 +109,10 @@ class DeviceStats:
             entry = self._entries[key] = _JobOnDevice(worker, WorkerStatus(job=job, gpu=report.gpu, phase="starting"))
         elif entry.worker is not worker:
             entry.worker, entry.earlier, entry.history = worker, entry.status.totals, deque()
+            entry.has_played = False
+        if worker.has_evaluated and not entry.has_played:
+            entry.has_played = True
+            self._failures.note_play(node, report.gpu, worker.job_id)
         entry.left_at = None
         rates = entry.rates(lane)
         entry.status = WorkerStatus(
@@ -133,17 +142,19 @@ class DeviceStats:
             gpu_load=report.gpu_load,
             gpu_watts=report.gpu_watts,
             stalled=lane.phase == "playing" and worker.reported_at - worker.progressed_at > _RATE_SECONDS,
+            warming_up=clock.monotonic() - entry.history[0][0] < _WARM_UP_SECONDS,
+            in_first_moves=own.moves < worker.live_games,
         )
 
     def failed(self, worker: LiveWorker, node: str, reason: str) -> None:
         gpu = worker.report.gpu if worker.report else worker.cpu_slot or ""
-        self._failures[node].append(NodeFailure(gpu=gpu, time=clock.now(), reason=reason))
+        self._failures.add(node, gpu, worker.job_id, reason)
         if entry := self._entries.get((node, gpu, worker.job_id)):
             entry.restarts += 1
             entry.vacate()
 
     def failures(self, node: str) -> list[NodeFailure]:
-        return [failure for failure in self._failures.get(node, ()) if clock.now() - failure.time < REMEMBER_SECONDS]
+        return self._failures.on(node)
 
     def by_node(self, now: float) -> dict[str, list[WorkerStatus]]:
         """Return the workers' statuses by node name, and drop expired entries. `now` is on the coordinator's clock."""

@@ -74,6 +74,9 @@ class LaneStatus:
     committed_games: int = 0
     committed_rows: int = 0
     """`committed_games` and `committed_rows` count only what this worker has committed."""
+    earlier_games: int = 0
+    earlier_rows: int = 0
+    """`earlier_games` and `earlier_rows` count what the lane held when this worker took it."""
     resumed_games: int = 0
 
     net: str | None = None

@@ -24,6 +24,8 @@ class StoreRetry:
     def __init__(self, shared: SharedStatus, deadline: StopDeadline) -> None:
         self.error: StoreUnavailable | None = None
         """The store's latest error while it is failing, and otherwise None."""
+        self.began_at: float | None = None
+        """When the step that is under way began, if one is. Any thread may read it."""
         self._shared, self._deadline = shared, deadline
         self._errors = 0
         self._last_error = -math.inf
@@ -49,11 +51,14 @@ class StoreRetry:
                     raise
 
     def _attempt(self, step: Callable[[], _Result]) -> _Result:
+        self.began_at = clock.monotonic()
         try:
             result = step()
         except StoreUnavailable as error:
             self._note_failure(error)
             raise
+        finally:
+            self.began_at = None
         # Not every step reaches the store, but one that failed is always the next to be repeated.
         if self.error:
             self.error = None

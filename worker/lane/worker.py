@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+_HANG_SECONDS = 15.0
+
 
 class LaneWorker:
     """Plays one job on one device. It supervises an `EngineHost`, which plays, and a `Committer`, which stores."""
@@ -100,9 +102,11 @@ class LaneWorker:
         games, rows = committer.spool.size()
         counters = host.counters()
         has_evaluated = counters is not None and counters.evals > 0
+        phase = self._phase(host, committer, has_evaluated) if status.phase == "starting" else status.phase
         return replace(
             status,
-            phase=self._phase(host, committer, has_evaluated) if status.phase == "starting" else status.phase,
+            phase=phase,
+            store_error=status.store_error or (self._hang(committer) if phase in ("idle", "blocked") else None),
             counters=counters or status.counters,
             boards=host.boards(),
             spool_games=games,
@@ -110,6 +114,13 @@ class LaneWorker:
             seconds_held=self._seconds_held.copy(),
             seconds_since_commit=clock.monotonic() - committer.spool.committed_at,
         )
+
+    def _hang(self, committer: "Committer") -> str | None:
+        """Describes a request that the store leaves unanswered. A lost NFS server hangs without raising an error."""
+        began, spool = self._retry.began_at, committer.spool
+        if began is None or spool.is_packing or clock.monotonic() - max(began, spool.prepared_at) <= _HANG_SECONDS:
+            return None
+        return f"{self._spec.store_url} has not answered for over {_HANG_SECONDS:g} s"
 
     def _phase(self, host: "EngineHost", committer: "Committer", has_evaluated: bool) -> Phase:
         if self._deadline.is_stopping:
@@ -202,7 +213,9 @@ class LaneWorker:
         host.want(net_to_play(store, job, host.wanted))
         lane = take_lane()
         lane.date_by_store()
-        shared.update(lane=lane.number, holder=self._holder.token)
+        shared.update(
+            lane=lane.number, holder=self._holder.token, earlier_games=lane.last.games, earlier_rows=lane.last.rows
+        )
         seed = engine_seed(job, lane.number, lane.last.number)
         tickets = TicketQueue(job, lane, spec.workers, {earlier.revision for earlier in config.earlier})
         pool = ForkPool.empty(config, seed)
