@@ -8,6 +8,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
+from statistics import fmean
 
 from katafleet.configs import RANDOM_NET_NAME
 from katafleet.configs.config import MOVES_PER_POINT
@@ -32,7 +33,7 @@ class Forecast:
 
 def forecast(job: JobStatus, workers: Sequence[WorkerStatus]) -> Forecast:
     """Estimate a job's remaining time and its speed. `workers` are the job's own, including the stopped ones."""
-    moves_per_s = sum(worker.moves_per_s for worker in workers)
+    moves_per_s = _moves_per_s(workers)
     live = sum(worker.live_games for worker in workers)
     if job.state != "running" or not (moves_per_s and live and job.board_areas):
         return Forecast()
@@ -45,8 +46,7 @@ def forecast(job: JobStatus, workers: Sequence[WorkerStatus]) -> Forecast:
         length = per_point * sum(area * chance for area, chance in job.board_areas.items())
     moves_so_far = min(max(0.0, moves - ended * length) / live, _NEARLY_DONE * length)  # per live game
 
-    games = job.games + sum(worker.spool_games for worker in workers)
-    rows = job.rows + sum(worker.spool_rows for worker in workers)
+    games, rows = job.finished_games, job.finished_rows
     ends = []
     if job.games_wanted:
         left = max(0, job.games_wanted - games)
@@ -62,6 +62,13 @@ def forecast(job: JobStatus, workers: Sequence[WorkerStatus]) -> Forecast:
         to_play = 0.0 if rows else max(shortest - moves / live, (1 - _NEARLY_DONE) * shortest)
         first_rows = min([to_play * live / moves_per_s + job.commit_seconds / 2, *ends])
     return Forecast(first_rows, min(ends, default=None), games_per_hour, rows_per_hour)
+
+
+def _moves_per_s(workers: Sequence[WorkerStatus]) -> float:
+    """Return the job's speed, or 0 until most of its workers have one. The others are assumed to be as fast."""
+    expected = [worker for worker in workers if worker.phase in ("starting", "compiling", "playing")]
+    speeds = [it.moves_per_s for it in expected if it.phase == "playing" and not (it.warming_up or it.in_first_moves)]
+    return fmean(speeds) * len(expected) if 2 * len(speeds) > len(expected) else 0.0
 
 
 def _smallest_area(chances: dict[int, float], games: int) -> int:

@@ -3,17 +3,18 @@
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import asdict
 from itertools import count
 from statistics import fmean
 from typing import Literal, get_args
 
 from katafleet import __version__
 from katafleet.common.frozen import Frozen
-from katafleet.coordinator.dashboard.forecast import Forecast, forecast
-from katafleet.coordinator.dashboard.limits import Limit, Peers
+from katafleet.coordinator.dashboard.job_overview import JobOverview, job_overview
+from katafleet.coordinator.dashboard.limits import Peers
+from katafleet.coordinator.dashboard.wording import device_name, duration
 from katafleet.coordinator.reporting.job_status import with_jobs
 from katafleet.coordinator.reporting.merging import as_of, is_current
+from katafleet.coordinator.status import Limit
 from katafleet.coordinator.status import (
     Board,
     Event,
@@ -27,13 +28,8 @@ from katafleet.coordinator.status import (
 from katafleet.storage import JobSnapshot
 
 _ENDED_JOBS_LISTED = 50
-_WHY_NOT_PLAYING = {
-    "paused": "waits for the store",
-    "compiling": "compiling",
-    "silent": "its workers are silent",
-    "stopping": "saving its live games",
-    "waiting": "no game is free to take",
-}
+_REPEATED_FAILURES = 3
+"""A device with this many recent failures stays in trouble, even while a worker plays on it."""
 
 CoordinatorState = Literal["starting", "running", "standby", "stale", "stopped", "none"]
 Trouble = Literal["silent", "failed", "slow", "uploads fail", "set-aside"]
@@ -74,27 +70,13 @@ class NodeOverview(Load):
     cores: int
     slow: bool
     trouble: Trouble | None
-    """The most serious of the problems in `note`."""
+    """The most serious of the problems in `note` that are not over."""
     limit: Limit | None
     note: str
     """A description of the node's problems, or empty if it has none."""
     workers: list[WorkerOverview]
     set_aside: list[QuarantinedDevice]
     failures: list[NodeFailure]
-
-
-class JobOverview(JobStatus):
-    """A job's status, with its speed and forecast."""
-
-    evals_per_s: float
-    progress: float | None
-    """The fraction done, from 0 to 1. None if the job has no target of games or rows."""
-    first_rows_seconds: float | None
-    seconds_left: float | None
-    games_per_hour: float | None
-    rows_per_hour: float | None
-    outlook: str
-    note: str
 
 
 class FleetTotals(Load):
@@ -108,7 +90,10 @@ class FleetTotals(Load):
     rows: int
     """`games` and `rows` count every job in the store, including the unlisted ones."""
     rows_per_hour: float | None
+    match_games: int
+    """The part of `games` that matches, gates and rating matches played."""
     unlisted_jobs: int
+    """The ended jobs that are too old to be listed. Gates and rating matches are not counted."""
 
 
 class Overview(Frozen):
@@ -141,7 +126,9 @@ def build_overview(status: FleetStatus, now: float) -> Overview:
     peers, by_job = Peers(workers), defaultdict(list)
     for worker in workers:
         by_job[worker.job].append(worker)
-    jobs = [_job(job, by_job[job.name]) for job in listed_jobs(status.jobs)]
+    jobs = [
+        job_overview(job, by_job[job.name], in_outage=bool(status.store_problem)) for job in listed_jobs(status.jobs)
+    ]
     nodes = [_node(node, peers, now) for node in status.nodes]
     live_nodes = [node for node in nodes if node.state != "dead"]
     state, notices = _coordinator(status, now)
@@ -163,7 +150,8 @@ def build_overview(status: FleetStatus, now: float) -> Overview:
             games=sum(job.games for job in status.jobs),
             rows=sum(job.rows for job in status.jobs),
             rows_per_hour=sum(job.rows_per_hour or 0 for job in jobs) or None,
-            unlisted_jobs=len(status.jobs) - len(jobs),
+            match_games=sum(job.games for job in status.jobs if job.bots),
+            unlisted_jobs=sum(not job.parent for job in status.jobs) - sum(not job.parent for job in jobs),
         ),
         jobs=jobs,
         nodes=sorted(nodes, key=_urgency),
@@ -175,7 +163,7 @@ def build_overview(status: FleetStatus, now: float) -> Overview:
 def never_served(store: str, jobs: Collection[JobSnapshot] = ()) -> Overview:
     """Return the overview of a store to which no coordinator has written a status."""
     notice = f"No coordinator has run on this store. `{_serve_command(store)}` plays its jobs."
-    empty = build_overview(with_jobs(FleetStatus(time=0, started_at=0, store=store), jobs, 0), 0)
+    empty = build_overview(with_jobs(FleetStatus(time=0, started_at=0, store=store, stopped=True), jobs, 0), 0)
     return empty.replace(time=None, coordinator="none", notices=[notice])
 
 
@@ -209,17 +197,6 @@ def _hint(status: FleetStatus, state: CoordinatorState) -> str:
 def _urgency(node: NodeOverview) -> tuple[int, bool]:
     order = (*get_args(Trouble), None)
     return order.index(node.trouble), node.state == "alive"
-
-
-def duration(seconds: float) -> str:
-    for unit, size in (("days", 86_400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * size:
-            return f"{seconds / size:,.0f} {unit}"
-    return f"{max(0, seconds):.0f} s"
-
-
-def device_name(gpu: str) -> str:
-    return gpu if gpu.startswith("cpu") else "every GPU" if gpu == "all" else f"GPU {gpu}"
 
 
 def _coordinator(status: FleetStatus, now: float) -> tuple[CoordinatorState, list[str]]:
@@ -286,16 +263,18 @@ def _node(node: NodeStatus, peers: Peers, now: float) -> NodeOverview:
     troubled = slow or [worker for worker in workers if worker.reason and worker.store_problem]
     limits = Counter(worker.limit for worker in troubled or workers if worker.limit)
     limit = limits.most_common(1)[0][0] if limits else None
-    notes: list[tuple[Trouble, str]] = []
+    notes: list[tuple[Trouble | None, str]] = []
     if silent := [worker for worker in workers if worker.phase == "silent"]:
         notes.append(("silent", f"{_which(silent)}: silent for {duration(silent[0].silent_seconds)}"))
     if node.unheard_workers:
         notes.append(("silent", f"workers that have never answered: {node.unheard_workers}"))
-    if node.failures:
-        notes.append(("failed", _failure_note(node.failures, now)))
+    if standing := _standing_failures(node):
+        notes.append(("failed", _failure_note(standing[-1], node, now)))
     if alike := [worker for worker in troubled if worker.limit == limit]:
         notes.append(("slow" if slow else "uploads fail", f"{_which(alike)}: {alike[0].reason}"))
     notes += [("set-aside", f"{device_name(entry.gpu)} is set aside: {entry.reason}") for entry in node.set_aside]
+    if node.failures and not standing:
+        notes.append((None, _failure_note(node.failures[-1], node, now)))
     return NodeOverview(
         **(dict(node) | dict(_load(node.workers)) | {"workers": workers}),
         slow=bool(slow),
@@ -309,61 +288,19 @@ def _which(workers: Sequence[WorkerStatus]) -> str:
     return device_name(workers[0].gpu) if len(workers) == 1 else f"{len(workers)} workers"
 
 
-def _failure_note(failures: Sequence[NodeFailure], now: float) -> str:
-    last = failures[-1]
+def _standing_failures(node: NodeStatus) -> list[NodeFailure]:
+    """Return the node's failures that still need attention."""
+    counts = Counter(failure.gpu for failure in node.failures)
+    return [
+        it for it in node.failures if not it.replaced or node.state == "dead" or counts[it.gpu] >= _REPEATED_FAILURES
+    ]
+
+
+def _failure_note(last: NodeFailure, node: NodeStatus, now: float) -> str:
     who = (
         "its coordinator" if last.gpu is None else f"the worker on {device_name(last.gpu)}" if last.gpu else "a worker"
     )
-    more = f", after {len(failures) - 1} more on this node" if len(failures) > 1 else ""
-    return f"{who} failed {duration(now - last.time)} ago{more}: {last.reason}"
-
-
-def _job(job: JobStatus, workers: Sequence[WorkerStatus]) -> JobOverview:
-    ahead = forecast(job, workers)
-    shares = [done / wanted for done, wanted in ((job.games, job.games_wanted), (job.rows, job.rows_wanted)) if wanted]
-    if job.bots and job.state == "finished":  # a gate ends early once its verdict is certain
-        shares = [1.0]
-    rejected = {net.name: net.reason for net in job.standing_rejections if net.reason != job.problem}
-    notes = [job.problem, *(_rejection_note(name, reason) for name, reason in rejected.items())]
-    if job.waits_for_gate:
-        failed = "its last candidate has" if job.gates_failed == 1 else f"its last {job.gates_failed} candidates have"
-        notes.append(f"it waits at its row cap, since {failed} not passed the gate")
-    return JobOverview(
-        **dict(job),
-        **asdict(ahead),
-        evals_per_s=sum(worker.evals_per_s for worker in workers),
-        progress=min(1.0, max(shares)) if shares else None,
-        outlook=_outlook(job, ahead, workers),
-        note="; ".join(filter(None, notes)),
-    )
-
-
-def _rejection_note(name: str, reason: str) -> str:
-    """Return the note for a rejected net. A reason from a worker already names the net, and is used as it is."""
-    return reason if reason.startswith(f"the net {name} ") else f"the net {name} was rejected: {reason}"
-
-
-def _outlook(job: JobStatus, ahead: Forecast, workers: Sequence[WorkerStatus]) -> str:
-    """Describe in a few words what the job is waiting for, or how long it has left."""
-    if job.state == "capped":
-        return "waits for a net that passes its gate" if job.gates else "waits for a newer net"
-    if job.waits_for:
-        return f"waits for `katafleet {job.waits_for}`"
-    if job.state == "draining" or (job.state == "running" and job.rows_wanted and job.rows >= job.rows_wanted):
-        return "finishes its live games"
-    if job.state == "waiting" and not job.problem:
-        return "waits for a worker" if job.net else "waits for a net"
-    if job.state != "running":
-        return ""
-    parts = []
-    if ahead.first_rows_seconds is not None:
-        parts.append(f"first rows in about {duration(max(1, ahead.first_rows_seconds))}")
-    if ahead.seconds_left is not None:
-        parts.append(f"about {duration(max(1, ahead.seconds_left))} left")
-    if parts:
-        return ", ".join(parts)
-    # In a store outage a worker cannot claim games, so it runs out of them before its spool is full.
-    phases = {"paused" if worker.phase == "waiting" and worker.store_problem else worker.phase for worker in workers}
-    if "playing" not in phases:
-        return next((words for phase, words in _WHY_NOT_PLAYING.items() if phase in phases), "starting")
-    return "measuring its speed" if job.games_wanted or job.rows_wanted or not job.rows else "runs until stopped"
+    more = f", as did {len(node.failures) - 1} more on this node" if len(node.failures) > 1 else ""
+    plays = any(worker.gpu == last.gpu and worker.phase == "playing" for worker in node.workers)
+    since = "" if not last.replaced else ", and is playing again" if plays else ", and was replaced"
+    return f"{who} failed {duration(now - last.time)} ago{more}{since}: {last.reason}"

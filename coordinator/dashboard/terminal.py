@@ -12,16 +12,16 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from katafleet.common import clock
+from katafleet.coordinator.dashboard.job_overview import JobOverview
 from katafleet.coordinator.dashboard.overview import (
-    JobOverview,
     NodeOverview,
     Overview,
     WorkerOverview,
     build_overview,
-    device_name,
     never_served,
     outage_notice,
 )
+from katafleet.coordinator.dashboard.wording import device_name
 from katafleet.coordinator.repeat import Repeater
 from katafleet.coordinator.reporting.store_reading import StoreReader, StoreReading
 from katafleet.coordinator.status import Board
@@ -65,6 +65,8 @@ def _overview(store: Store, reading: StoreReading, problem: str = "") -> Overvie
     status = reading.status(now)
     if status is None and reading.unread:
         raise DamagedObject(reading.unread[0])
+    if status and problem:
+        status = status.replace(store_problem=problem)
     overview = never_served(store.url, reading.jobs.values()) if status is None else build_overview(status, now)
     if not problem:
         return overview
@@ -156,12 +158,15 @@ def _table(headings: str, rows: Iterable[Sequence[_Cell]]) -> Table:
 
 def _totals(overview: Overview, is_live: bool) -> Text:
     totals = overview.totals
+    games = f"{totals.games:,} games"
+    if totals.match_games:
+        games = f"{totals.games - totals.match_games:,} selfplay games, {totals.match_games:,} match games"
     if not is_live:
-        return Text(f"{totals.rows:,} rows, {totals.games:,} games")
+        return Text(f"{totals.rows:,} rows, {games}")
     figures = [
         f"{totals.evals_per_s:,.0f} evals/s",
         f"{totals.rows:,} rows" + (f" (about {totals.rows_per_hour:,.0f} an hour)" if totals.rows_per_hour else ""),
-        f"{totals.games:,} games and {totals.live_games:,} in play",
+        f"{games} and {totals.live_games:,} in play",
     ]
     size = f"nodes: {totals.nodes:,} ({totals.slow_nodes:,} slow), workers playing: {totals.playing:,}"
     silent = f", {totals.silent:,} silent" if totals.silent else ""
@@ -175,7 +180,7 @@ def _jobs(jobs: list[JobOverview], is_live: bool) -> Iterator[RenderableType]:
     rows = (
         (
             job.name,
-            job.state if is_live or job.state not in ("running", "waiting") else "open",
+            "starting" if job.starting else job.state if is_live or job.state not in ("running", "waiting") else "open",
             _out_of(job.games, job.games_wanted),
             _out_of(job.rows, job.rows_wanted),
             _out_of(job.workers, job.gpu_limit),
@@ -188,6 +193,10 @@ def _jobs(jobs: list[JobOverview], is_live: bool) -> Iterator[RenderableType]:
         facts = [job.outlook, job.net and f"its net is {job.net}", job.next_net and f"loading {job.next_net}"]
         if job.outlook and (is_live or job.waits_for):
             yield _text(f"{job.name}: {'; '.join(filter(None, facts))}")
+        if job.spool_games and is_live:
+            yield _text(f"{job.name}: finished games that wait for a commit: {job.spool_games:,}")
+        if job.saved_games and not job.is_over:
+            yield _text(f"{job.name}: games in play: {job.live_games - job.saved_games:,}, saved: {job.saved_games:,}")
         yield from (_text(f"{job.name}: {fact}") for fact in _results(job))
         if job.note:
             yield _text(f"{job.name}: {job.note}", "red")
@@ -220,7 +229,8 @@ def _nodes(nodes: list[NodeOverview], max_nodes: int | None) -> Iterator[Rendera
     yield _table("NODE,STATE,#EVALS/S,#DEVICE,#HOST,#FILL,#SPOOL,LIMIT", rows)
     if hidden := len(nodes) - len(nodes[:max_nodes]):
         yield f"{hidden:,} more nodes do not fit: without --watch, all are listed"
-    yield from (_text(f"{node.name}: {node.note}", "red") for node in nodes[:max_nodes] if node.note)
+    noted = (node for node in nodes[:max_nodes] if node.note)
+    yield from (_text(f"{node.name}: {node.note}", "red" if node.trouble else "") for node in noted)
 
 
 def _speed_row(name: _Cell, state: str, of: NodeOverview | WorkerOverview, *, is_bad: bool) -> list[_Cell]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from katafleet.common import clock
-from katafleet.common.logs import FILE_ONLY
+from katafleet.common.logs import FILE_ONLY, stamped
 from katafleet.coordinator.reporting.job_status import job_status
 from katafleet.coordinator.status import FleetStatus
 from katafleet.storage import JobSnapshot, LaneHead
@@ -37,15 +37,15 @@ def describe(status: FleetStatus, snapshot: JobSnapshot) -> tuple[str, str]:
         doing = "the worker gives no answer"
     elif awaited:
         doing = "waiting for games that another worker holds"
-    games = job.games + sum(worker.spool_games for worker in workers)
-    rows = job.rows + sum(worker.spool_rows for worker in workers)
+    games, rows = job.finished_games, job.finished_rows
     wanted = f" of {job.games_wanted:,}" if job.games_wanted else ""
     rows_wanted = f" of {job.rows_wanted:,}" if job.rows_wanted else ""
     figures = [f"{min(games, job.games_wanted or games):,}{wanted} games", f"{rows:,}{rows_wanted} rows"]
     if job.bots:
         figures[1:] = [f"score {job.bots[0].points:g} to {job.bots[1].points:g}"] if len(job.bots) == 2 else []
     if "playing" in phases:
-        figures += [f"{job.live_games:,} in play", f"{sum(worker.evals_per_s for worker in workers):,.0f} evals/s"]
+        in_play = job.live_games - job.saved_games
+        figures += [f"{in_play:,} in play", f"{sum(worker.evals_per_s for worker in workers):,.0f} evals/s"]
     if job.workers > 1:
         figures.append(f"{job.workers} workers")
     if awaited:
@@ -95,6 +95,6 @@ class _PlainLines:
             log.info("%s: %s", doing, figures, extra=FILE_ONLY)
             with suppress(OSError):  # a closed pipe is no reason to stop playing
                 if not sys.stderr.isatty():
-                    print(f"{doing}: {figures}", file=sys.stderr, flush=True)
+                    print(stamped(f"{doing}: {figures}", clock.now()), file=sys.stderr, flush=True)
             self._gap = min(self._gap * 1.3, _PLAIN_SECONDS[1])
             self._doing, self._due = doing, clock.monotonic() + self._gap

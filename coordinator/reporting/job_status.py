@@ -10,19 +10,34 @@ from katafleet.coordinator.status import FleetStatus, JobActivity, JobStatus
 from katafleet.storage import JobSnapshot
 
 GATES_SHOWN = 10
+_START_SECONDS = 10.0
+"""A coordinator needs up to this long after a job's change to announce its net and to start its workers."""
 
 
-def with_jobs(status: FleetStatus, snapshots: Collection[JobSnapshot], now: float) -> FleetStatus:
-    """Return the status with these jobs, in the order of their last changes, which for an ended job is its end."""
+def with_jobs(
+    status: FleetStatus, snapshots: Collection[JobSnapshot], now: float, merged: Sequence[FleetStatus] = ()
+) -> FleetStatus:
+    """Return the status with these jobs, in the order of their last changes, which for an ended job is its end.
+
+    `merged` are the statuses that were merged into this one.
+    """
     activity, is_live = {it.name: it for it in status.activity}, is_current(status, now)
     children: defaultdict[int | None, list[JobSnapshot]] = defaultdict(list)
     for snapshot in sorted(snapshots, key=lambda it: it.job.id):
         children[snapshot.job.spec.parent].append(snapshot)
-    jobs = [
+    is_served = any(is_current(it, now) and not it.of_run for it in (status, *merged))
+    jobs = []
+    for snapshot in sorted(snapshots, key=lambda it: it.job.changed):
+        job = snapshot.job
         # A job that was paused or ended after its coordinator fell silent has lost its workers since.
-        job_status(it, activity.get(it.job.name) if is_live or it.job.is_playable else None, children[it.job.id])
-        for it in sorted(snapshots, key=lambda it: it.job.changed)
-    ]
+        shown = job_status(snapshot, activity.get(job.name) if is_live or job.is_playable else None, children[job.id])
+        has_coordinator = is_live and (job.parent_name or job.name) in activity if job.is_run else is_served
+        is_new = job.name not in activity or (now - job.changed < _START_SECONDS and not status.workers_waiting)
+        if has_coordinator:
+            shown = shown.replace(starting=shown.state == "waiting" and is_new and not shown.problem)
+        elif snapshot.state in ("active", "draining") and not shown.workers:
+            shown = shown.replace(waits_for="run" if job.is_run else "serve")
+        jobs.append(shown)
     return status.replace(jobs=jobs)
 
 
@@ -32,7 +47,8 @@ def job_status(snapshot: JobSnapshot, activity: JobActivity | None, children: Se
     live = activity or JobActivity(name=job.name)
     announced = (snapshot.net.name, snapshot.net.announced) if snapshot.net else ("", None)
     net, net_announced_at = (live.net, live.net_announced_at) if live.workers else announced
-    saved = {number: head.saved_games for number, head in progress.lanes.items()}
+    saved = sum(head.saved_games for number, head in progress.lanes.items() if number not in live.live_games)
+    spool_games, spool_rows = _uncommitted(snapshot, live)
     board_areas: defaultdict[int, float] = defaultdict(float)
     for (width, height), chance in snapshot.config.setup.board_chances.items() if snapshot.config else ():
         board_areas[width * height] += chance
@@ -40,7 +56,6 @@ def job_status(snapshot: JobSnapshot, activity: JobActivity | None, children: Se
         name=job.name,
         state=("running" if live.workers else "waiting") if state == "active" else state,
         problem=snapshot.problem or ("" if job.is_over else live.problem),
-        waits_for=None if activity or state not in ("active", "draining") else "run" if job.is_run else "serve",
         priority=snapshot.priority,
         workers=live.workers,
         gpu_limit=spec.max_gpus,
@@ -51,7 +66,10 @@ def job_status(snapshot: JobSnapshot, activity: JobActivity | None, children: Se
         board_areas=board_areas,
         games=snapshot.games,
         rows=snapshot.rows,
-        live_games=sum((saved | live.live_games).values()),
+        spool_games=spool_games,
+        spool_rows=spool_rows,
+        live_games=saved + sum(live.live_games.values()),
+        saved_games=saved,
         net=net,
         net_announced_at=net_announced_at,
         next_net="" if announced[0] == net else announced[0],
@@ -62,6 +80,19 @@ def job_status(snapshot: JobSnapshot, activity: JobActivity | None, children: Se
         rating_share=spec.rate.share if spec.rate else None,
     )
     return status.replace(**_learning_fields(snapshot, children)) if children else status
+
+
+def _uncommitted(snapshot: JobSnapshot, activity: JobActivity) -> tuple[int, int]:
+    """Return the games and rows that the job's workers have finished beyond those of the snapshot.
+
+    A report and a snapshot are taken at different times, so adding the spools would miss a commit or count it twice.
+    """
+    games = rows = 0
+    for number, (lane_games, lane_rows) in () if snapshot.job.is_over else activity.finished.items():
+        head = snapshot.progress.lanes.get(number)
+        games += max(0, lane_games - (head.games if head else 0))
+        rows += max(0, lane_rows - (head.rows if head else 0))
+    return games, rows
 
 
 def _learning_fields(snapshot: JobSnapshot, children: Sequence[JobSnapshot]) -> dict[str, object]:

@@ -127,5 +127,6 @@ def _same_job(first: JobActivity, second: JobActivity) -> JobActivity:
     return (first if first.workers or not second.workers else second).replace(
         workers=first.workers + second.workers,
         live_games=first.live_games | second.live_games,
+        finished=first.finished | second.finished,
         rejected_nets=first.rejected_nets or second.rejected_nets,
     )

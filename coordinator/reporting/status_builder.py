@@ -11,6 +11,7 @@ from katafleet.coordinator.workers.health import Health
 from katafleet.coordinator.workers.live_workers import LiveWorker, LiveWorkers
 from katafleet.coordinator.workers.machines import Machines
 from katafleet.storage import JobSnapshot
+from katafleet.worker.lane.status import LaneStatus
 
 
 class StatusBuilder:
@@ -62,19 +63,28 @@ class StatusBuilder:
     def _activity(self, snapshot: JobSnapshot, now: float) -> JobActivity:
         job = snapshot.job
         workers = [worker for worker in self._workers if worker.job_id == job.id and not worker.parked]
-        playing = [(it.report.lane.lane, it.live_games) for it in workers if it.report and it.has_evaluated]
+        reported = (it.report.lane for it in workers if it.report and (it.has_evaluated or it.live_games))
+        lanes = {it.lane: it for it in reported if it.lane is not None}
         blame, feed = self._health.blame(job.id), self._feeds.get(job.id)
         net, net_announced_at = _net_in_play([it for it in workers if not self._workers.is_silent(it, now)] or workers)
         return JobActivity(
             name=job.name,
             workers=len(workers),
-            live_games={lane: games for lane, games in playing if lane is not None},
+            live_games={number: lane.counters.live_games for number, lane in lanes.items()},
+            finished={number: _finished(lane) for number, lane in lanes.items()},
             net=net,
             net_announced_at=net_announced_at,
             problem=snapshot.problem or (blame.reason if blame else self._feeds.problem(job.id)),
             rejected_nets=list(feed.rejected) if feed else [],
             nets_rejected=feed.rejections if feed else 0,
         )
+
+
+def _finished(lane: LaneStatus) -> tuple[int, int]:
+    return (
+        lane.earlier_games + lane.committed_games + lane.spool_games,
+        lane.earlier_rows + lane.committed_rows + lane.spool_rows,
+    )
 
 
 def _net_in_play(workers: list[LiveWorker]) -> tuple[str, float | None]:

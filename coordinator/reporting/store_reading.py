@@ -22,7 +22,8 @@ class StoreReading:
         """Return the merged status, based on `own` if that is given. None if no coordinator has written a status."""
         if not (own or self.statuses):
             return None
-        return with_jobs(merge(self.statuses, now, own), self.jobs.values(), now).replace(unread=self.unread)
+        merged = merge(self.statuses, now, own)
+        return with_jobs(merged, self.jobs.values(), now, self.statuses).replace(unread=self.unread)
 
 
 class StoreReader:

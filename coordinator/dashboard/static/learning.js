@@ -9,13 +9,13 @@ export function learning(job, now) {
   const curve = job.elo_curve;
   const allowed = job.rating_share === null ? "" : `, and may take ${percent(job.rating_share)}`;
   const cost = `Rating has taken ${percent(job.rating_share_used)} of the GPU time${allowed}.`;
-  const charts = [eloChart("Elo by rows", curve, "rows"), eloChart("Elo by GPU-hours", curve, "gpu_hours")];
+  const charts = () => [eloChart("Elo by rows", curve, "rows"), eloChart("Elo by GPU-hours", curve, "gpu_hours")];
   return h(
     "section",
     { class: "card learning", "data-key": job.name },
     h("h2", {}, `Strength of ${job.name}`),
     curve.length > 0 && [
-      h("div", { class: "curves" }, charts),
+      h("div", { class: "curves" }, charts()),
       h("p", { class: "empty" }, `Above ${curve[0].name}, with one standard error. ${cost}`),
     ],
     job.gates.length > 0 && h("div", { class: "scroll" }, gateTable(job.gates, now)),
@@ -39,6 +39,7 @@ function eloChart(title, curve, field) {
       h("path", { class: "error-bar", d: `M${x(net)} ${y(net.elo - net.elo_error)}V${y(net.elo + net.elo_error)}` }),
       h("path", { class: "dot", d: `M${x(net)} ${y(net.elo)}h0` }),
     );
+  const legend = h("span", { class: "legend tone-0" }, last.name, " ", h("b", {}, words(last)));
   const drawing = h(
     "svg",
     { ...STRETCH, class: "plot tone-0" },
@@ -49,7 +50,7 @@ function eloChart(title, curve, field) {
   return h(
     "figure",
     { class: "chart" },
-    h("figcaption", {}, h("h2", {}, title), h("span", { class: "legend tone-0" }, h("b", {}, last && words(last)))),
+    h("figcaption", {}, h("h2", {}, title), legend),
     h("div", { class: "y-axis" }, [top, (top + bottom) / 2, bottom].map((value) => h("span", {}, short(value)))),
     drawing,
     h("div", { class: "x-axis" }, [0, end / 2, end].map((value) => h("span", {}, short(value)))),

@@ -92,11 +92,14 @@ function tiles(totals) {
     );
   const silent = totals.silent ? `${count(totals.silent)} silent` : "";
   const awaited = totals.workers_waiting ? `${count(totals.workers_waiting)} more wanted` : "";
+  const [inPlay, matches] = [`${count(totals.live_games)} in play`, plural(totals.match_games, "match game")];
   const gpus = totals.gpus ? `of ${plural(totals.gpus, "GPU")}` : "";
   return [
     tile("Evaluations/s", count(totals.evals_per_s), `${count(totals.moves_per_s)} moves/s`),
     tile("Rows stored", count(totals.rows), totals.rows_per_hour ? `about ${short(totals.rows_per_hour)} an hour` : ""),
-    tile("Games stored", count(totals.games), `${count(totals.live_games)} in play`),
+    totals.match_games
+      ? tile("Selfplay games stored", count(totals.games - totals.match_games), [inPlay, h("br", {}), matches])
+      : tile("Games stored", count(totals.games), inPlay),
     tile("Workers playing", count(totals.playing), silent || awaited || gpus, totals.silent > 0),
     tile("Nodes", count(totals.nodes), `${count(totals.slow_nodes)} slow`, totals.slow_nodes > 0),
     tile("Batch fill", percent(totals.batch_fill), plural(totals.restarts, "worker restart")),

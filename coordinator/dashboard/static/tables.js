@@ -9,6 +9,7 @@ const TONES = {
   draining: "warn", drained: "warn", paused: "warn", capped: "warn", stale: "bad", dead: "bad", "set-aside": "bad", silent: "bad",
 };
 const MAX_BOTS = 8;
+const MAX_NARROW_FIGURE = 10; // the characters that fit one column of a card
 const TROUBLES = { silent: "worker silent", failed: "worker failed", "set-aside": "device set aside" };
 
 export const badge = (text, tone = TONES[text] ?? "plain") => h("span", { class: `badge ${tone}` }, text);
@@ -19,7 +20,7 @@ export const nodeState = ({ state, trouble }) =>
 
 const head = (...content) => h("th", { scope: "row" }, content);
 const cell = (kind, ...content) => h("td", { class: kind }, content);
-const number = (...content) => cell("number", content);
+const number = (figure, ...more) => cell(figure.length > MAX_NARROW_FIGURE ? "number wide" : "number", figure, more);
 const name = (text) => h("span", { class: "name" }, text);
 const small = (text) => text && h("small", {}, text);
 const note = (text) => text && h("small", { class: "note" }, text);
@@ -46,7 +47,9 @@ function row(columns, item, attributes) {
 
 export function jobTable(jobs, now) {
   const isOver = (job) => job.state === "finished" || job.state === "cancelled";
-  const whileOpen = (text) => (job) => number(!isOver(job) && text(job));
+  const whileOpen = (draw) => (job) => (isOver(job) ? number("") : draw(job));
+  const stored = (done, wanted, spooled) =>
+    number(outOf(done, wanted), spooled > 0 && small(`+${count(spooled)} to commit`));
   const net = (job) => [
     (job.net || !isOver(job)) && name(job.net || "–"),
     job.net && small(`${duration(now - job.net_announced_at)} old`),
@@ -56,18 +59,20 @@ export function jobTable(jobs, now) {
     bots.slice(0, MAX_BOTS).map((bot) => small(`${bot.name}: ${bot.points} of ${count(bot.games)}`));
   const columns = {
     Job: (job) => head(name(job.name), note(job.note)),
-    State: (job) => cell("state", badge(job.state, job.problem ? "bad" : undefined)),
+    State: (job) => cell("state", badge(job.starting ? "starting" : job.state, job.problem ? "bad" : undefined)),
     Progress: (job) =>
       cell(
         "gauge wide",
         job.progress !== null && [bar(job.progress, 0), percent(Math.floor(100 * job.progress) / 100)],
         small(job.outlook),
       ),
-    "#Games": (job) => number(outOf(job.games, job.games_wanted)),
-    "#Rows": (job) => number(job.bots.length ? "–" : outOf(job.rows, job.rows_wanted)),
-    "#In play": whileOpen((job) => count(job.live_games)),
-    "#Workers": whileOpen((job) => outOf(job.workers, job.gpu_limit)),
-    "#Evals/s": whileOpen((job) => count(job.evals_per_s)),
+    "#Games": (job) => stored(job.games, job.games_wanted, job.spool_games),
+    "#Rows": (job) => (job.bots.length ? number("–") : stored(job.rows, job.rows_wanted, job.spool_rows)),
+    "#In play": whileOpen(({ live_games, saved_games }) =>
+      number(count(live_games - saved_games), saved_games > 0 && small(`${count(saved_games)} saved`)),
+    ),
+    "#Workers": whileOpen((job) => number(outOf(job.workers, job.gpu_limit))),
+    "#Evals/s": whileOpen((job) => number(count(job.evals_per_s))),
     Net: (job) => cell("net wide", job.bots.length ? scores(job.bots) : net(job)),
   };
   const latestEndsFirst = [...jobs.filter((job) => !isOver(job)), ...jobs.filter(isOver).reverse()];
@@ -93,7 +98,7 @@ export function nodeTable(nodes, opened, history, now) {
     Node: (node) =>
       head(
         h("button", { "aria-expanded": opened.has(node.name) }, name(node.name)),
-        note(node.note) || small(hardware(node)),
+        node.trouble ? note(node.note) : small(node.note || hardware(node)),
       ),
     State: (node) => cell("state", badge(nodeState(node), node.trouble ? "bad" : undefined)),
     "Limited by": limit,
@@ -121,12 +126,29 @@ export function nodeTable(nodes, opened, history, now) {
   return table(columns, rows);
 }
 
+const load = ({ gpu_load, gpu_watts }) =>
+  number(percent(gpu_load), gpu_watts !== null && small(`${count(gpu_watts)} W`));
+
+// A busy GPU is normally at its power cap, so only the other throttles stand out.
+const temperature = ({ gpu_celsius, gpu_throttle }) =>
+  cell(
+    "number health",
+    gpu_celsius === null ? "–" : `${count(gpu_celsius)} °C`,
+    gpu_throttle && h("small", { class: gpu_throttle === "power cap" ? "" : "warn" }, `throttle: ${gpu_throttle}`),
+  );
+
+const eccErrors = ({ gpu_corrected_errors: corrected, gpu_uncorrected_errors: uncorrected }) =>
+  cell(
+    "number health",
+    uncorrected > 0 && h("b", { class: "bad" }, `${count(uncorrected)} uncorrected`),
+    !uncorrected && !corrected && count(uncorrected ?? corrected),
+    corrected > 0 && small(`${count(corrected)} corrected`),
+  );
+
 function workerTable(node, history, now) {
   const workers = currentWorkers(node);
   if (!workers.length) return empty("No worker is on this node.");
-  const hasSensors = workers.some((worker) => worker.gpu_load !== null || worker.gpu_watts !== null);
-  const sensors = ({ gpu_load, gpu_watts }) =>
-    number(percent(gpu_load), gpu_watts !== null && small(`${count(gpu_watts)} W`));
+  const anyHas = (...fields) => workers.some((worker) => fields.some((field) => (worker[field] ?? "") !== ""));
   const columns = {
     Device: (worker) => h("th", { scope: "row", title: worker.device }, deviceName(worker.gpu), small(worker.backend)),
     Phase: (worker) => cell("state", badge(worker.phase, worker.stalled ? "bad" : undefined)),
@@ -139,7 +161,9 @@ function workerTable(node, history, now) {
     "Device busy": (worker) => gauge(worker.device_busy, 0),
     "Host busy": (worker) => gauge(worker.host_busy, 1),
     "#Fill": (worker) => number(percent(worker.batch_fill)),
-    ...(hasSensors && { "#Load": sensors }),
+    ...(anyHas("gpu_load", "gpu_watts") && { "#Load": load }),
+    ...(anyHas("gpu_celsius", "gpu_throttle") && { "#Temp.": temperature }),
+    ...(anyHas("gpu_corrected_errors", "gpu_uncorrected_errors") && { "#ECC errors": eccErrors }),
     "#In play": (worker) => number(count(worker.live_games)),
     "#Commit": ({ last_commit_at }) => number(last_commit_at === null ? "–" : `${duration(now - last_commit_at)} ago`),
     "#Restarts": (worker) => number(count(worker.restarts)),

@@ -55,7 +55,7 @@ def test_a_jobs_elo_and_gates(chromium, width):
         for title in ("Elo by rows", "Elo by GPU-hours"):
             chart = page.locator("#learning figure", has_text=title)
             expect(chart.locator(".error-bar")).to_have_count(12)
-            expect(chart.locator(".legend")).to_have_text("+995 ± 50")
+            expect(chart.locator(".legend")).to_have_text("net-11 +995 ± 50")
         expect(page.locator("tr.gate .badge")).to_have_text(["open", "failed", "passed"])
         expect(page.locator("tr.gate").nth(1)).to_contain_text("79.5 to 100.5")
         expect(page.locator("#jobs")).to_contain_text(

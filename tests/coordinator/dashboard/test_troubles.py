@@ -211,9 +211,9 @@ def test_a_frozen_worker_is_silent_and_has_no_speed(served):
 def test_a_killed_worker_shows_on_its_node(served):
     seen, page = served.seen, served.seen.page
     workers_under(served.serve.process.pid)[0].kill()
-    expect(page.locator("tr.node .note")).to_contain_text(re.compile("cpu0 failed .* ago: its process died"))
-    expect(page.locator("#troubles")).to_contain_text("1 node in trouble")
-    expect(page.locator("#troubles")).to_be_in_viewport()
+    recovered = re.compile("cpu0 failed .* ago, and is playing again: its process died")
+    expect(page.locator("tr.node th")).to_contain_text(recovered)
+    expect(page.locator("#troubles")).to_be_empty()
     status = seen.status_shows(lambda status: plays(status) and status["totals"]["restarts"], "its successor")
     assert status["nodes"][0]["failures"][0]["reason"] == "its process died"
     assert seen.metric("node_recent_failures") == [1]
