@@ -13,6 +13,9 @@ from katafleet.worker.lane.status import LaneSpec, LaneStatus
 
 Fault = Literal["device", "net", "store"]
 """The cause of a worker's error, if the worker can identify it."""
+QUARANTINE_SECONDS = 1800.0
+Throttle = Literal["temperature", "hardware slowdown", "power cap", "clock setting", "unknown cause"]
+"""A reason for which a driver holds a GPU's clocks down. The first two are faults, and the others may be normal."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,20 @@ class Order:
 
 
 @dataclass(frozen=True)
+class GpuReading:
+    """What a GPU's driver says of it. A figure is None if the driver does not give it."""
+
+    load: float | None = None
+    """The utilisation, from 0 to 1."""
+    watts: float | None = None
+    celsius: float | None = None
+    throttles: frozenset[Throttle] = frozenset()
+    corrected_errors: int | None = None
+    """This and the next count the ECC errors since the driver was loaded."""
+    uncorrected_errors: int | None = None
+
+
+@dataclass(frozen=True)
 class Report:
     """A worker's state, which it returns when the coordinator polls it."""
 
@@ -57,8 +74,7 @@ class Report:
     """True if the job's input caused the error, so it would fail on any other device too."""
     log: tuple[Event, ...] = ()
     """The messages that the worker has logged since its last report, if it runs in another process."""
-    gpu_load: float | None = None
-    gpu_watts: float | None = None
+    sensors: GpuReading = GpuReading()
     fault: Fault | None = None
 
     @property

@@ -44,6 +44,9 @@ Phase = Literal["starting", "compiling", "playing", "waiting", "paused", "silent
 too old to rely on. `set-aside`: it holds a quarantined device and does not play.
 """
 
+Limit = Literal["device", "host", "games", "packing", "upload"]
+"""`host` stands for the search threads, `games` for those that run the games' Python, and `upload` for the store."""
+
 
 class WorkerStatus(Frozen):
     """The status of one job on one device. It outlives the worker's process, so its totals continue after a restart."""

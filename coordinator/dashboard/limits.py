@@ -4,12 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from statistics import median_high
-from typing import Literal
 
-from katafleet.coordinator.status import WorkerStatus
-
-Limit = Literal["device", "host", "games", "packing", "upload"]
-"""`host` stands for the search threads, `games` for those that run the games' Python, and `upload` for the store."""
+from katafleet.coordinator.status import Limit, WorkerStatus
 
 SLOW_PACE = 0.7
 """A worker is slow below this fraction of its peers' speed."""
@@ -60,6 +56,11 @@ class Peers:
             if len(group) > 1
         }
 
+    def evals_per_s(self, worker: WorkerStatus) -> float | None:
+        """Return the median speed of the worker's peers, or None if it has none."""
+        typical = self._typical.get((worker.job, worker.device))
+        return typical.evals_per_s if typical else None
+
     def judge(self, worker: WorkerStatus) -> Verdict:
         """Return the worker's bottleneck, and how its speed compares with its peers'."""
         held = 0.0 if worker.warming_up else worker.held_for_packing + worker.held_for_upload
@@ -73,7 +74,7 @@ class Peers:
     def _judge_speed(self, worker: WorkerStatus) -> Verdict:
         limit = _slowest_stage(worker)
         if worker.stalled:
-            return Verdict(limit, True, 0.0, _STALLED)
+            return Verdict(limit, True, 0.0, _with_health(_STALLED, worker))
         typical = None if worker.warming_up else self._typical.get((worker.job, worker.device))
         if typical is None or not typical.evals_per_s or worker.live_games < _FEW_GAMES * typical.live_games:
             return Verdict(limit)
@@ -81,14 +82,24 @@ class Peers:
         if pace >= SLOW_PACE:
             return Verdict(limit, False, pace)
         if not pace:
-            return Verdict(limit, True, pace, _STALLED)
+            return Verdict(limit, True, pace, _with_health(_STALLED, worker))
         if limit == "games":
             return Verdict(limit, True, pace, f"{worker.games_share:.0%} of its games wait for the games' threads")
         # The pace is the fraction of time that the device has work, times its speed when busy. Blame the worse factor.
         fed = worker.device_busy / typical.device_busy if typical.device_busy else 1.0
         if fed and pace / fed < fed:
-            return Verdict("device", True, pace, f"when busy, the device runs at {pace / fed:.0%} of its peers' speed")
+            symptom = f"when busy, the device runs at {pace / fed:.0%} of its peers' speed"
+            return Verdict("device", True, pace, _with_health(symptom, worker))
         return Verdict("host", True, pace, f"the device waits for the host {1 - worker.device_busy:.0%} of the time")
+
+
+def _with_health(symptom: str, worker: WorkerStatus) -> str:
+    """Add to a slow GPU's symptom what its driver says against it: its throttling and its ECC errors."""
+    heat = "" if worker.gpu_celsius is None else f" at {worker.gpu_celsius:.0f} C"
+    facts = [f"throttled ({worker.gpu_throttle}){heat}"] if worker.gpu_throttle else []
+    counts = {"uncorrectable": worker.gpu_uncorrected_errors, "corrected": worker.gpu_corrected_errors}
+    facts += [f"{n:,} {kind} ECC error{'s' * (n > 1)}" for kind, n in counts.items() if n]
+    return f"{symptom}: {', '.join(facts)}" if facts else symptom
 
 
 def _held_back(worker: WorkerStatus, pace: float) -> Verdict:

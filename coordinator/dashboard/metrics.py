@@ -13,10 +13,11 @@ from prometheus_client.exposition import generate_latest
 from prometheus_client.registry import Collector
 
 from katafleet.common import clock
-from katafleet.coordinator.dashboard.limits import Limit, Peers, Verdict
+from katafleet.coordinator.cluster import Throttle
+from katafleet.coordinator.dashboard.limits import Peers, Verdict
 from katafleet.coordinator.dashboard.overview import listed_jobs
 from katafleet.coordinator.reporting.merging import as_of
-from katafleet.coordinator.status import FleetStatus, JobStatus, NodeStatus, WorkerStatus
+from katafleet.coordinator.status import FleetStatus, JobStatus, Limit, NodeStatus, WorkerStatus
 
 _Subject = TypeVar("_Subject")
 _Labels = dict[str, str]
@@ -51,6 +52,12 @@ def _age(moment: float | None) -> float | None:
 
 def _by_bucket(counts: dict[int, int], *, times_size: bool = False) -> _Value:
     return [({"bucket": str(size)}, count * (size if times_size else 1)) for size, count in sorted(counts.items())]
+
+
+def _throttles(worker: WorkerStatus) -> _Value:
+    if worker.gpu_celsius is None and not worker.gpu_throttle:  # its driver says nothing of its health
+        return None
+    return [({"reason": why}, why in worker.gpu_throttle) for why in get_args(Throttle)]
 
 
 _COORDINATOR: list[_Family[FleetStatus]] = [
@@ -146,6 +153,10 @@ _WORKER: list[_Family[WorkerStatus]] = [
     _Family("bad_saves_total", "Saved games that could not be read and began again.", lambda w: w.totals.bad_saves),
     _Family("gpu_load_ratio", "The GPU's load from 0 to 1, if the driver gives it.", lambda w: w.gpu_load),
     _Family("gpu_power_watts", "The GPU's power, if the driver gives it.", lambda w: w.gpu_watts),
+    _Family("gpu_temperature_celsius", "The GPU's temperature, if the driver gives it.", lambda w: w.gpu_celsius),
+    _Family("gpu_throttled", "1 for each reason for which the GPU's clocks were lately held down.", _throttles),
+    _Family("gpu_corrected_errors_total", "ECC errors that the GPU corrected.", lambda w: w.gpu_corrected_errors),
+    _Family("gpu_uncorrected_errors_total", "Uncorrectable ECC errors.", lambda w: w.gpu_uncorrected_errors),
 ]
 _VERDICT: list[_Family[Verdict]] = [
     _Family("worker_pace_ratio", "Speed as a share of that of the worker's peers.", lambda v: v.pace),

@@ -7,8 +7,8 @@ from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 
 from katafleet.common.errors import InputError, KatafleetError
-from katafleet.coordinator.cluster import Fault, Found, Need, Node, Order, Report
-from katafleet.coordinator.hosts.sensors import open_sensor
+from katafleet.coordinator.cluster import Fault, Found, GpuReading, Need, Node, Order, Report
+from katafleet.coordinator.hosts.gpu_monitor import GpuMonitor
 from katafleet.nn.machine.devices import find_gpus
 from katafleet.nn.machine.numa import pin_near
 from katafleet.storage import DamagedObject
@@ -26,11 +26,11 @@ class Runner:
 
     def __init__(self, order: Order, gpu: str, on_end: Callable[[], None] = lambda: None) -> None:
         self._order, self._gpu, self._on_end = order, gpu, on_end
-        self._worker = LaneWorker(replace(order.spec, gpu=gpu))
         device = next(iter(find_gpus()), None) if order.cpu_slot is None else None
         if device:
             pin_near(device)
-        self._sensor = open_sensor(device)
+        self._monitor = GpuMonitor(device, plays=gpu not in order.avoid) if device else None
+        self._worker = LaneWorker(replace(order.spec, gpu=gpu), self._monitor)
         self._failure: Exception | None = None
         self._stopping = threading.Event()
         self.ended = threading.Event()
@@ -48,6 +48,8 @@ class Runner:
             log.exception("the worker crashed")
             self._failure = KatafleetError(f"{type(error).__name__}: {error}")
         finally:
+            if self._monitor:
+                self._monitor.close()
             self.ended.set()
             self._on_end()
 
@@ -57,7 +59,6 @@ class Runner:
 
     def report(self) -> Report:
         ended = self.ended.is_set()  # read this first, so that a report of the end also has the final counts
-        load, watts = self._sensor()
         return Report(
             self._order,
             self._gpu,
@@ -65,8 +66,7 @@ class Runner:
             ended=ended,
             error=str(self._failure or ""),
             bad_input=isinstance(self._failure, InputError),
-            gpu_load=load,
-            gpu_watts=watts,
+            sensors=self._monitor.reading() if self._monitor else GpuReading(),
             fault=next((fault for kind, fault in _FAULTS.items() if isinstance(self._failure, kind)), None),
         )
 

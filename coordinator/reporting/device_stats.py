@@ -2,10 +2,10 @@
 
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, get_args
 
 from katafleet.common import clock
-from katafleet.coordinator.cluster import Report
+from katafleet.coordinator.cluster import Report, Throttle
 from katafleet.coordinator.reporting.failures import RecentFailures
 from katafleet.coordinator.status import Board, NodeFailure, Phase, Totals, WorkerStatus
 from katafleet.coordinator.workers.live_workers import LiveWorker, LiveWorkers
@@ -114,7 +114,7 @@ class DeviceStats:
             entry.has_played = True
             self._failures.note_play(node, report.gpu, worker.job_id)
         entry.left_at = None
-        rates = entry.rates(lane)
+        rates, sensors = entry.rates(lane), report.sensors
         entry.status = WorkerStatus(
             job=job,
             gpu=report.gpu,
@@ -139,8 +139,12 @@ class DeviceStats:
             store_problem=lane.store_error or "",
             last_commit_at=None if lane.seconds_since_commit is None else clock.now() - lane.seconds_since_commit,
             restarts=entry.restarts,
-            gpu_load=report.gpu_load,
-            gpu_watts=report.gpu_watts,
+            gpu_load=sensors.load,
+            gpu_watts=sensors.watts,
+            gpu_celsius=sensors.celsius,
+            gpu_throttle=", ".join(why for why in get_args(Throttle) if why in sensors.throttles),
+            gpu_corrected_errors=sensors.corrected_errors,
+            gpu_uncorrected_errors=sensors.uncorrected_errors,
             stalled=lane.phase == "playing" and worker.reported_at - worker.progressed_at > _RATE_SECONDS,
             warming_up=clock.monotonic() - entry.history[0][0] < _WARM_UP_SECONDS,
             in_first_moves=own.moves < worker.live_games,

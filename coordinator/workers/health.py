@@ -5,7 +5,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from katafleet.common import clock
-from katafleet.coordinator.cluster import Fault
+from katafleet.coordinator.cluster import QUARANTINE_SECONDS, Fault
+from katafleet.coordinator.events import about
 from katafleet.coordinator.status import QuarantinedDevice
 
 log = logging.getLogger(__name__)
@@ -14,7 +15,6 @@ STRIKE_LIMIT = 30
 ERROR_STRIKES = 10
 DEATH_STRIKES = 3
 """Fewer than for an error, since a process that dies without one was usually killed from outside."""
-QUARANTINE_SECONDS = 1800.0
 WHOLE_NODE = "all"
 """The device name for a worker that failed before it reported its device."""
 
@@ -34,6 +34,7 @@ class Failure:
     strikes: int
     bad_input: bool = False
     fault: Fault | None = None
+    node_name: str = ""
 
 
 @dataclass
@@ -74,7 +75,8 @@ class Health:
         never_worked = failure.strikes >= ERROR_STRIKES and not (job.has_played or fine_elsewhere)
         self._strikes[device] = self._strikes.get(device, 0) + (STRIKE_LIMIT if never_worked else failure.strikes)
         if self._strikes[device] < STRIKE_LIMIT:
-            log.warning("the worker on %s failed, and will be replaced: %s", failure.label, failure.reason)
+            text = f"the worker on {failure.label} failed, and will be replaced: {failure.reason}"
+            log.warning("%s", text, extra=about("failure", failure.node_name))
             return
         del self._strikes[device]
         if fine_elsewhere or (other_devices and not (failure.bad_input or job.suspect or job.blame)):
@@ -90,7 +92,8 @@ class Health:
         self._quarantined[failure.device] = QuarantinedDevice(
             gpu=failure.device[1], since=clock.now(), reason=failure.reason
         )
-        log.error("%s is set aside for %d minutes: %s", failure.label, QUARANTINE_SECONDS / 60, failure.reason)
+        text = f"{failure.label} is set aside for {QUARANTINE_SECONDS / 60:.0f} minutes: {failure.reason}"
+        log.error("%s", text, extra=about("failure", failure.node_name))
 
     def _back_off(self, failure: Failure, now: float) -> None:
         job = self._jobs[failure.job_id]

@@ -4,7 +4,7 @@ FROM rocm/dev-ubuntu-24.04:$ROCM
 
 # Triton compiles its kernels' launchers at run time, against Python's headers.
 RUN apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
-    migraphx python3-venv python3-dev gcc libc6-dev \
+    migraphx amd-smi-lib python3-venv python3-dev gcc libc6-dev \
     && rm -r /var/lib/apt/lists/*
 
 # PyPI's torch is the CUDA build. This one brings its own Triton, so katafleet's extra `torch` is left out.
@@ -13,6 +13,9 @@ ARG TORCH_INDEX=https://download.pytorch.org/whl/rocm7.2
 RUN python3 -m venv /opt/katafleet \
     && /opt/katafleet/bin/pip install --no-cache-dir --index-url "$TORCH_INDEX" "torch==$TORCH" \
     && /opt/katafleet/bin/python -c "import torch, triton; assert torch.version.hip"
+
+# amdsmi reads the GPUs' health. Its bindings must be those of this ROCm's library, which PyPI's are not.
+RUN /opt/katafleet/bin/pip install --no-cache-dir /opt/rocm/share/amd_smi
 
 # The engine is compiled for this CPU level (AVX2), and runs on any CPU that has it.
 ARG CPU=x86-64-v3

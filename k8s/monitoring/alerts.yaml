@@ -46,6 +46,25 @@ spec:
             summary: "{{ $labels.node }} runs at {{ $value | humanizePercentage }} of its peers' speed."
             description: The dashboard and katafleet_worker_limit say what limits it.
 
+        - alert: KatafleetGpuThrottled
+          # A healthy GPU under full load sits at its power cap. If that makes it slow, KatafleetNodeSlow fires.
+          expr: |
+            max by (namespace, node, gpu, reason) (
+              avg_over_time(katafleet_gpu_throttled{reason=~"temperature|hardware slowdown"}[10m])
+            ) > 0.5
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.node }}, GPU {{ $labels.gpu }} is throttled: {{ $labels.reason }}."
+            description: Check the node's cooling and power supply.
+
+        - alert: KatafleetGpuMemoryErrors
+          expr: max by (namespace, node, gpu) (increase(katafleet_gpu_uncorrected_errors_total[30m])) > 0
+          labels: {severity: critical}
+          annotations:
+            summary: "{{ $labels.node }}, GPU {{ $labels.gpu }} has new uncorrectable ECC errors."
+            description: It is set aside for 30 minutes, and its uncommitted play is discarded. Reset or replace it.
+
         - alert: KatafleetUploadsFailing
           expr: sum by (namespace, node) (increase(katafleet_upload_errors_total[3m])) > 0
           for: 5m

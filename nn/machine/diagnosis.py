@@ -50,6 +50,7 @@ def check_devices(root: Path = Path("/"), environ: Mapping[str, str] = os.enviro
             yield Finding("torch", "ok", "its ROCm build is installed")
         else:
             yield Finding("torch", "warning", "no ROCm build, so MIGraphX plays untimed and alone", ROCM_TORCH_REMEDY)
+        yield _amdsmi()
     elif present:
         found = importlib.util.find_spec("torch") is not None
         yield Finding("torch", "ok", "installed") if found else Finding("torch", "failed", "missing", TORCH_REMEDY)
@@ -117,6 +118,13 @@ def _architecture(architecture: str) -> Finding:
         return Finding("architecture", "ok", f"{architecture} is {level}")
     remedy = "rely on the self-check, and prefer gfx942, gfx90a or gfx950"
     return Finding("architecture", "warning", f"{architecture} is {level}", remedy)
+
+
+def _amdsmi() -> Finding:
+    if importlib.util.find_spec("amdsmi"):
+        return Finding("amdsmi", "ok", "installed")
+    detail = "missing, so temperature, throttling and ECC errors are not read"
+    return Finding("amdsmi", "warning", detail, "run `pip install /opt/rocm/share/amd_smi`")
 
 
 def _migraphx(gpu: Gpu) -> Finding:

@@ -32,7 +32,7 @@ class FakeEngineHost:
     is_timing = must_end = False
     device_fault = None
 
-    def __init__(self, spec, store, job, config, starts, shared, on_change):
+    def __init__(self, spec, store, job, config, starts, shared, on_change, watch):
         self.config, self._shared, self._bots = config, shared, bot_nets(job)
         self.plan = SimpleNamespace(games=config.engine.games_in_flight, is_repeatable=False)
         self.net = self.wanted = None

@@ -1,6 +1,5 @@
 import pytest
 
-from katafleet.coordinator.hosts.sensors import open_sensor
 from katafleet.coordinator.on_ray.visibility import name_gpus_for_ray, show_only_gpu
 from katafleet.nn.machine.devices import Gpu, visible_amd_gpus
 
@@ -31,13 +30,3 @@ def test_naming_slurms_gpus_for_ray_leaves_the_same_ones_visible(rocr, others):
     name_gpus_for_ray(environ)
     assert "HIP_VISIBLE_DEVICES" in environ
     assert visible_amd_gpus(GPUS, environ) == before
-
-
-def test_load_and_power_come_from_the_amd_drivers_files(tmp_path):
-    read = open_sensor(GPUS[1], tmp_path)
-    assert read() == (None, None)
-    device = tmp_path / "sys/bus/pci/devices/0000:01:00.0"
-    (device / "hwmon/hwmon3").mkdir(parents=True)
-    (device / "gpu_busy_percent").write_text("97\n")
-    (device / "hwmon/hwmon3/power1_input").write_text("612000000\n")
-    assert read() == (0.97, 612.0)

@@ -25,6 +25,10 @@ def paces(first, second):
     return {f"worker_pace_ratio{WORKER}": first, f"worker_pace_ratio{OTHER}": second}
 
 
+def throttled(reason, values):
+    return {f'gpu_throttled{WORKER[:-1]}, reason="{reason}"}}': values}
+
+
 def growth(gpus, waiting="16x30"):
     return {'node_gpus{node="a"}': gpus, "workers_waiting": waiting}
 
@@ -56,6 +60,18 @@ CASES = {
         "fires just under the dashboard's own line": paces(*[f"{SLOW_PACE - 0.01}x30"] * 2),
         "is quiet just over it": paces(*[f"{SLOW_PACE + 0.01}x30"] * 2),
         "is quiet for a short dip": paces("1x25 0.1x4", "1x25 0.1x4"),
+    },
+    "KatafleetGpuThrottled": {
+        "fires for a hot GPU": throttled("temperature", "0x15 1x14"),
+        "fires when it cools down now and then": throttled("hardware slowdown", "1 1 1 0 " * 7 + "1 1 1"),
+        "is quiet at the power cap": throttled("power cap", "1x30"),
+        "is quiet for a short spell": throttled("temperature", "0x24 1x3 0 0"),
+    },
+    "KatafleetGpuMemoryErrors": {
+        "fires at a rise": {f"gpu_uncorrected_errors_total{WORKER}": "2x28 3 3"},
+        "fires after the worker has gone": {f"gpu_uncorrected_errors_total{WORKER}": "0x10 1 stale"},
+        "is quiet for old errors": {f"gpu_uncorrected_errors_total{WORKER}": "2x30"},
+        "is quiet when the driver is reloaded": {f"gpu_uncorrected_errors_total{WORKER}": "2x20 0x9"},
     },
     "KatafleetUploadsFailing": {
         "fires while errors go on": {f"upload_errors_total{WORKER}": "0x15 1+4x14"},

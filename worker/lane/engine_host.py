@@ -23,7 +23,7 @@ from katafleet.worker.games.forks import ForkPool
 from katafleet.worker.games.start_positions import StartPositions
 from katafleet.worker.lane.backend_picker import BackendPicker, WorkerMustEnd
 from katafleet.worker.lane.checked_games import CheckedGames
-from katafleet.worker.lane.faults import DeviceFault
+from katafleet.worker.lane.faults import DeviceFault, DeviceWatch
 from katafleet.worker.lane.net_loader import NetLoader
 from katafleet.worker.lane.status import LaneSpec, SharedStatus
 from katafleet.worker.lane.wakeup import Wakeup
@@ -58,6 +58,7 @@ class EngineHost:
         starts: StartPositions | None,
         shared: SharedStatus,
         on_change: Callable[[], None],
+        watch: DeviceWatch | None,
     ) -> None:
         self.plan: EnginePlan | None = None
         """The engine's plan, which is set before the first net is compiled."""
@@ -73,7 +74,7 @@ class EngineHost:
         """True if the worker must save its games and end, so that a new process can replace it."""
         self.config, self._starts, self._shared, self._on_change = config, starts, shared, on_change
         self._bots, self._pairing_seed = bot_nets(job), job.seed
-        self._job_name = job.name
+        self._job_name, self._watch = job.name, watch
         self.retractions_seen = 0
         """The number of the last retraction that the worker knows of, which games record."""
         self._engine: Engine | None = None
@@ -120,6 +121,7 @@ class EngineHost:
 
     def check(self) -> None:
         """Raises the error that ended play for good or kept it from starting, if there is one."""
+        self._ask_driver(fresh=False)
         if failure := self.device_fault or (None if self._halted else self._load_failure):
             raise failure
         if engine := self._engine:
@@ -190,7 +192,7 @@ class EngineHost:
             return None
 
     def _check_play(self, games: _Games) -> None:
-        """Checks sampled results against the CPU, and accepts the engine's checkpoint if they match."""
+        """Accepts the engine's checkpoint if sampled results match the CPU's and the driver has found no fault."""
         if (engine := self._engine) is None or self.device_fault:
             return
         # In this order, so that the samples are no older than the games.
@@ -201,12 +203,22 @@ class EngineHost:
                 if self._blames_net(sample.net, mismatch.inputs, mismatch.description):
                     self._retire(engine, games)
                 return
+        # Ask last, so that the answer covers all of the checkpoint. A worker's last commits have no new results.
+        self._ask_driver(fresh=self._evals_checked > before)
+        if self.device_fault:
+            return
         if non_finite is None:
             games.checked.accept(checkpoint)
             return
         if self._blames_net(non_finite.net, non_finite.inputs, "it gave non-finite outputs, and the CPU does not"):
             games.checked.accept(checkpoint)
             self._retire(engine, games)
+
+    def _ask_driver(self, *, fresh: bool) -> None:
+        """Records a device fault if the driver has found one."""
+        if self._watch and not self.device_fault and (problem := self._watch.problem(fresh=fresh)):
+            self.device_fault = DeviceFault(problem)
+            self._on_change()
 
     def _blames_net(self, net: Net, inputs: Inputs, symptom: str) -> bool:
         """Queues the net for withdrawal and returns True if it is at fault. Otherwise records a device fault."""

@@ -2,13 +2,21 @@
 
 import errno
 import os
+from typing import Protocol
 
 from katafleet.common.errors import KatafleetError
 from katafleet.common.paths import cache_dir
 
 
 class DeviceFault(KatafleetError):
-    """The device computed wrong results for a net that is sound."""
+    """The device computed wrong results for a net that is sound, or its driver says that it may have."""
+
+
+class DeviceWatch(Protocol):
+    """Follows what a device's driver says of its health."""
+
+    def problem(self, *, fresh: bool) -> str:
+        """Returns why the device's results cannot be trusted, or "". Only with `fresh` may it wait, for seconds."""
 
 
 class UnusableNet(KatafleetError):

@@ -17,6 +17,7 @@ from katafleet.common.errors import KatafleetError
 from katafleet.configs import parse_config
 from katafleet.storage import Fenced, Holder, Job, Lane, Store, StoreUnavailable, engine_seed, net_to_play, open_job
 from katafleet.storage.positions import read_positions
+from katafleet.worker.lane.faults import DeviceWatch
 from katafleet.worker.lane.status import CommitStep, LaneSpec, LaneStatus, Outcome, Phase, SharedStatus, outcome_of
 from katafleet.worker.lane.stopping import StopDeadline
 from katafleet.worker.lane.store_retry import TICK_SECONDS, StoreRetry
@@ -34,8 +35,8 @@ _HANG_SECONDS = 15.0
 class LaneWorker:
     """Plays one job on one device. It supervises an `EngineHost`, which plays, and a `Committer`, which stores."""
 
-    def __init__(self, spec: LaneSpec) -> None:
-        self._spec = spec
+    def __init__(self, spec: LaneSpec, watch: DeviceWatch | None = None) -> None:
+        self._spec, self._watch = spec, watch
         self._holder = Holder.new(spec.node)
         self._shared = SharedStatus()
         self._deadline = StopDeadline()
@@ -208,7 +209,7 @@ class LaneWorker:
             config = with_config_revisions(
                 with_room_for(config, starts), job, take_lane().saves.values() if job.earlier else ()
             )
-            self._host = EngineHost(spec, store, job, config, starts, shared, self._wake)
+            self._host = EngineHost(spec, store, job, config, starts, shared, self._wake, self._watch)
         host, config = self._host, self._host.config
         host.want(net_to_play(store, job, host.wanted))
         lane = take_lane()

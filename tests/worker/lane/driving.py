@@ -63,8 +63,8 @@ def has_played(moves):
 class Running:
     """A worker on a thread of its own."""
 
-    def __init__(self, store, job, lane=None, **options):
-        self.worker = LaneWorker(LaneSpec(store.url, job.id, **{"backend": "onnxruntime", "cores": 1, **options}))
+    def __init__(self, store, job, lane=None, watch=None, **options):
+        self.worker = LaneWorker(LaneSpec(store.url, job.id, **{"backend": "onnxruntime", "cores": 1} | options), watch)
         if lane is not None:  # a worker goes back to a lane that is already held in its name
             Lane.take(store, job, self.worker._holder, TIMEOUT_SECONDS, lane)
         self._pool = ThreadPoolExecutor(1)

@@ -2,6 +2,7 @@
 
 import math
 import os
+from types import SimpleNamespace
 
 import pytest
 
@@ -60,7 +61,7 @@ def test_a_net_that_overflows_only_fp16_is_not_blamed_on_the_device_and_may_play
     assert (bool(withdrawal_of(store, sha256, None)), withdrawal_of(store, sha256, False)) == (True, None)
 
 
-@pytest.mark.parametrize("error", [0.5, math.nan])
+@pytest.mark.parametrize("error", [0.5, math.nan, pytest.param(0.0, id="only the driver knows")])
 def test_nothing_is_kept_that_a_device_played_since_its_last_good_check(store, start, monkeypatch, error):
     job = start_job(store, "forkGameProb=0.5", "commitSeconds=100", "commitRows=20", games=40)
     errors, committed = [0.0], []
@@ -73,8 +74,9 @@ def test_nothing_is_kept_that_a_device_played_since_its_last_good_check(store, s
         return committed[-1]
 
     monkeypatch.setattr(engine_host.EngineHost, "checkpoint", go_wrong_after_the_first)
-    with pytest.raises(DeviceFault, match="the device went wrong"):
-        start(store, job).outcome()
+    watch = SimpleNamespace(problem=lambda fresh: "its memory failed" if fresh and committed else "")
+    with pytest.raises(DeviceFault, match="the device went wrong" if error else "its memory failed"):
+        start(store, job, watch=None if error else watch).outcome()
     monkeypatch.undo()
     assert records(store).keys() == {game.game_hash for game in committed[0].finished.values()}
     saves = saved_games(store, job, last_commit(store, job, 0)), committed[0].live
@@ -85,6 +87,16 @@ def test_nothing_is_kept_that_a_device_played_since_its_last_good_check(store, s
 
     assert start(store, job).outcome() == "finished"
     assert_exactly(store, job, 40)
+
+
+def test_a_worker_stops_for_its_driver_without_waiting_for_a_commit(store, start):
+    job, problems = start_job(store, "commitSeconds=100", "commitRows=100000"), [""]
+    running = start(store, job, watch=SimpleNamespace(problem=lambda fresh: problems[-1]))
+    running.until(lambda status: status.counters.games)
+    problems.append("its memory failed")
+    with pytest.raises(DeviceFault, match="its memory failed"):
+        running.outcome()
+    assert (records(store), ProgressReader(store, job.id).read().held_lanes()) == ({}, [])
 
 
 def test_a_worker_waits_for_a_damaged_net_to_be_repaired(store, start, monkeypatch):
