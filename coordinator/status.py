@@ -106,7 +106,8 @@ class WorkerStatus(Frozen):
     def ended(self) -> Self:
         """Return the `stopped` status that remains once the worker's process is gone."""
         kept = ("job", "gpu", "backend", "device", "threads", "totals", "last_commit_at", "restarts")
-        return type(self)(**{key: getattr(self, key) for key in kept}, phase="stopped")
+        errors = ("gpu_corrected_errors", "gpu_uncorrected_errors")  # they may be why it stopped
+        return type(self)(**{key: getattr(self, key) for key in (*kept, *errors)}, phase="stopped")
 
     def silenced(self, seconds: float) -> Self:
         """Return the `silent` status after `seconds` with no report. It keeps the counters, and clears the speeds."""
@@ -114,7 +115,7 @@ class WorkerStatus(Frozen):
             return self
         speeds = dict.fromkeys(("evals_per_s", "moves_per_s", "device_busy", "host_busy"), 0.0)
         unknown = {"gpu_load": None, "gpu_watts": None, "stalled": False, "store_problem": ""}
-        return self.replace(phase="silent", silent_seconds=seconds, **speeds, **unknown)
+        return self.replace(phase="silent", silent_seconds=seconds, gpu_celsius=None, gpu_throttle="", **speeds, **unknown)
 
 
 class QuarantinedDevice(Frozen):

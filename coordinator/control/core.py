@@ -239,8 +239,9 @@ class Coordinator:
             other.job_id == worker.job_id and (other.has_evaluated or self._health.has_clean_record(other.device))
             for other in self._workers
         )
+        node = self._machines.name(worker.node)
         self._health.failed(
-            Failure(worker.job_id, worker.device, label, ending.reason, ending.strikes, bad_input, fault),
+            Failure(worker.job_id, worker.device, label, ending.reason, ending.strikes, bad_input, fault, node),
             self._now,
             fine_elsewhere=fine_elsewhere,
             other_devices=self._placement.devices() > 1,

@@ -226,7 +226,10 @@ def _nodes(nodes: list[NodeOverview], max_nodes: int | None) -> Iterator[Rendera
         for worker in listed:
             name, state = f"  {device_name(worker.gpu)} {worker.job}", "slow" if worker.slow else worker.phase
             rows.append(_speed_row(name, state, worker, is_bad=state in ("slow", "silent")))
-    yield _table("NODE,STATE,#EVALS/S,#DEVICE,#HOST,#FILL,#SPOOL,LIMIT", rows)
+    headings = "NODE,STATE,#EVALS/S,#DEVICE,#HOST,#FILL,#SPOOL,HEALTH,LIMIT"
+    if not any(row[-2] for row in rows):  # as on CPUs
+        headings, rows = headings.replace("HEALTH,", ""), [[*row[:-2], row[-1]] for row in rows]
+    yield _table(headings, rows)
     if hidden := len(nodes) - len(nodes[:max_nodes]):
         yield f"{hidden:,} more nodes do not fit: without --watch, all are listed"
     noted = (node for node in nodes[:max_nodes] if node.note)
@@ -237,7 +240,22 @@ def _speed_row(name: _Cell, state: str, of: NodeOverview | WorkerOverview, *, is
     style = "bold red" if is_bad else ""
     shares = map(_percent, (of.device_busy, of.host_busy, of.batch_fill))
     figures = f"{of.evals_per_s:,.0f}", *shares, f"{of.spool_rows:,}"
-    return [name, _text(state, style), *figures, _text(of.limit or "-", style)]
+    health = _health(of.workers if isinstance(of, NodeOverview) else [of])
+    return [name, _text(state, style), *figures, health, _text(of.limit or "-", style)]
+
+
+def _health(workers: Sequence[WorkerOverview]) -> str:
+    """Describe the workers' GPUs: the highest temperature, every reason for throttling, and the ECC errors."""
+    # A GPU has an entry for each job that it has lately played. A running worker's is the current one.
+    gpus = {it.gpu: it for it in sorted(workers, key=lambda it: it.phase != "stopped")}.values()
+    hottest = max((it.gpu_celsius for it in gpus if it.gpu_celsius is not None), default=None)
+    facts = [] if hottest is None else [f"{hottest:.0f} C"]
+    facts += dict.fromkeys(why for it in gpus if it.gpu_throttle for why in it.gpu_throttle.split(", "))
+    errors = {
+        "uncorrectable": sum(it.gpu_uncorrected_errors or 0 for it in gpus),
+        "corrected": sum(it.gpu_corrected_errors or 0 for it in gpus),
+    }
+    return ", ".join(facts + [f"ECC {count:,} {kind}" for kind, count in errors.items() if count])
 
 
 def _board(board: Board) -> Text:

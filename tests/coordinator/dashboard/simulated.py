@@ -41,6 +41,10 @@ def worker(index=0, **changes):
         "last_commit_at": time.time() - 20,
         "gpu_load": 0.99,
         "gpu_watts": 640,
+        "gpu_celsius": 68,
+        "gpu_throttle": "power cap",
+        "gpu_corrected_errors": 0,
+        "gpu_uncorrected_errors": 0,
     }
     return WorkerStatus(**fields | changes)
 
