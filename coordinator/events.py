@@ -1,18 +1,18 @@
-"""Keeps the latest log messages, for the status page or for a worker's next report."""
+"""Collects log messages as events, for the status, for the store's history and for a worker's next report."""
 
 import logging
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Literal
 
 from katafleet.common import clock
 from katafleet.common.logs import LOGGER
-from katafleet.coordinator.status import Event, Kind
+from katafleet.coordinator.status import Event, Kind, Level
 
-_EVENTS_KEPT = 100
+_RECENT = 100
+_MAX_WAITING = 2000
 _MAX_TEXT_LENGTH = 4000
-_LEVELS: dict[int, Literal["info", "warning"]] = {logging.INFO: "info", logging.WARNING: "warning"}
+_LEVELS: dict[int, Level] = {logging.INFO: "info", logging.WARNING: "warning"}
 
 
 def about(kind: Kind, node: str = "", time: float | None = None, seconds: float | None = None) -> dict[str, object]:
@@ -20,30 +20,50 @@ def about(kind: Kind, node: str = "", time: float | None = None, seconds: float 
     return {"event": {"kind": kind, "node": node, "time": clock.now() if time is None else time, "seconds": seconds}}
 
 
+def identity(event: Event) -> tuple[float, str, str]:
+    """Return a key that sorts events by time, and is the same for two reports of one event.
+
+    A verdict's text is no part of it, since games that are committed late still change the score.
+    """
+    return event.time, event.kind, "" if event.kind == "gate" else event.text
+
+
 class EventLog(logging.Handler):
-    """A log handler that keeps the latest messages as `Event`s."""
+    """A log handler that turns messages into `Event`s. Any thread may use it."""
 
     def __init__(self) -> None:
         super().__init__(logging.INFO)
-        self._events: deque[Event] = deque(maxlen=_EVENTS_KEPT)
+        self._recent: list[Event] = []
+        self._waiting: deque[Event] = deque(maxlen=_MAX_WAITING)
 
     def emit(self, record: logging.LogRecord) -> None:
-        if hasattr(record, "file_only"):  # a run's progress lines would crowd out its other messages
-            return
-        self._events.append(
-            Event(
-                time=record.created,
-                level=_LEVELS.get(record.levelno, "error"),
-                text=self.format(record)[:_MAX_TEXT_LENGTH],
-            )
-        )
+        if not hasattr(record, "file_only"):  # a run's progress lines would crowd out its other messages
+            fields = getattr(record, "event", {"time": clock.now()})
+            self.add(Event(level=_LEVELS.get(record.levelno, "error"), text=self.format(record), **fields))
+
+    def add(self, event: Event) -> None:
+        """Keep an event without logging it."""
+        event = event.replace(text=event.text[:_MAX_TEXT_LENGTH])
+        self._waiting.append(event)
+        self.recall([event])
+
+    def recall(self, events: Iterable[Event]) -> None:
+        """Put events among the recent ones, without passing them to `take`."""
+        self.acquire()
+        try:
+            # The sort is stable, so events of one instant keep their order.
+            distinct = {identity(event): event for event in (*self._recent, *events)}
+            self._recent = sorted(distinct.values(), key=lambda event: event.time)[-_RECENT:]
+        finally:
+            self.release()
 
     def recent(self) -> list[Event]:
-        return list(self._events.copy())
+        """Return the latest events, oldest first."""
+        return self._recent
 
     def take(self) -> tuple[Event, ...]:
-        """Remove and return all the events."""
-        return tuple(self._events.popleft() for _ in range(len(self._events)))
+        """Return the events that have come since the last call."""
+        return tuple(self._waiting.popleft() for _ in range(len(self._waiting)))
 
     @contextmanager
     def listening(self) -> Iterator[None]:

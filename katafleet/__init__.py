@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     )
     from katafleet.api.mirroring import sync
     from katafleet.api.nets import publish
+    from katafleet.api.past import events, history
     from katafleet.api.playing import run
     from katafleet.api.ratings import rate
     from katafleet.api.rows import Rows, read_rows
@@ -26,10 +27,12 @@ if TYPE_CHECKING:
     from katafleet.coordinator.dashboard.overview import Overview
     from katafleet.coordinator.data.files import DataChange, DataEntry
     from katafleet.coordinator.data.stats import DataStats, GroupStats
+    from katafleet.coordinator.history.records import History
     from katafleet.coordinator.jobs.describing import JobDetails, JobInfo
     from katafleet.coordinator.nets.publishing import Published
     from katafleet.coordinator.playing.run_summary import RunSummary
     from katafleet.coordinator.ratings.table import PlayerRating, Ratings
+    from katafleet.coordinator.status import Event
     from katafleet.storage.data.pruning import PruneReport
     from katafleet.storage.errors import DamagedObject, NameTaken, StoreUnavailable
     from katafleet.storage.mirror.report import MirrorReport
@@ -39,7 +42,9 @@ __all__ = [
     "DataChange",
     "DataEntry",
     "DataStats",
+    "Event",
     "GroupStats",
+    "History",
     "InputError",
     "JobDetails",
     "JobInfo",
@@ -59,7 +64,9 @@ __all__ = [
     "change",
     "data_stats",
     "drain",
+    "events",
     "get_job",
+    "history",
     "list_data",
     "list_jobs",
     "pause",
@@ -85,6 +92,8 @@ _NAMES_BY_MODULE = {
     "coordinator.dashboard.overview": ("Overview",),
     "coordinator.data.files": ("DataChange", "DataEntry"),
     "coordinator.data.stats": ("DataStats", "GroupStats"),
+    "coordinator.history.records": ("History",),
+    "coordinator.status": ("Event",),
     "coordinator.jobs.describing": ("JobDetails", "JobInfo"),
     "coordinator.nets.publishing": ("Published",),
     "coordinator.playing.run_summary": ("RunSummary",),
@@ -105,6 +114,7 @@ _NAMES_BY_MODULE = {
     ),
     "api.mirroring": ("sync",),
     "api.nets": ("publish",),
+    "api.past": ("events", "history"),
     "api.playing": ("run",),
     "api.ratings": ("rate",),
     "api.rows": ("Rows", "read_rows"),

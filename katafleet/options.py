@@ -58,3 +58,11 @@ PositionsOnNodesOption = Annotated[
     bool,
     typer.Option("--positions-on-nodes", help="Do not store the start positions: each node reads its own folders."),
 ]
+
+# The options of a span of the fleet's history, for `status` and `log`.
+SinceOption = Annotated[
+    str | None,
+    typer.Option(metavar="TIME", help="Show the past since this time or age, such as 2026-03-01T22:00 or 12h."),
+]
+UntilOption = Annotated[str | None, typer.Option(metavar="TIME", help="Show the past up to this time or age.")]
+NodeOption = Annotated[str | None, typer.Option(metavar="NAME", help="Show the past of this node alone.")]

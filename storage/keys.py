@@ -11,6 +11,7 @@ IDENTITY = f"{FLEET}identity.json"
 SCRATCH = f"{FLEET}scratch/"
 JOBS = f"{FLEET}jobs/"
 COORDINATOR = f"{FLEET}coordinator/"
+HISTORY = f"{FLEET}history/"
 ENDED_JOBS = f"{FLEET}ended.json"
 WORK = f"{FLEET}work/"
 RETRACTED = f"{FLEET}retracted/"
@@ -159,6 +160,16 @@ def coordinator_document(name: str) -> str:
 
 def coordinator_term(term: int) -> str:
     return coordinator_document(f"term-{term:06d}")
+
+
+def history_page(kind: str, step: int, start: int, token: str) -> str:
+    return f"{HISTORY}{kind}-{step}-{start}-{token}.page"
+
+
+def parse_history_page(key: str) -> tuple[str, int, int] | None:
+    """Returns the kind, step and start in the key of a page of history, or None for any other key."""
+    found = re.fullmatch(rf"{HISTORY}([a-z]+)-(\d{{1,9}})-(\d{{1,11}})-[0-9a-f]+\.page", key)
+    return (found[1], int(found[2]), int(found[3])) if found else None
 
 
 def net(sha256: str) -> str:

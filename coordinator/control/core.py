@@ -11,7 +11,8 @@ from katafleet.common.errors import KatafleetError
 from katafleet.configs.schema.fleet import FleetConfig
 from katafleet.coordinator.cluster import Cluster, Report
 from katafleet.coordinator.control.job_watch import JobWatch
-from katafleet.coordinator.events import EventLog
+from katafleet.coordinator.control.recording import Recorder
+from katafleet.coordinator.events import EventLog, about
 from katafleet.coordinator.leadership import Leadership
 from katafleet.coordinator.matches.feeds import NetFeeds
 from katafleet.coordinator.nets.feed import NetFeed
@@ -63,7 +64,7 @@ class Coordinator:
         self._machines = Machines(announce=cluster.may_grow)
         self._placement = Placement(store.url, settings, cluster, self._machines, self._workers, self._health)
         self._feeds = NetFeeds(store, {run[0]: run[1]} if run and run[1] else {})
-        self._watch = JobWatch(store, run[0] if run else None)
+        self._watch = JobWatch(store, events, run[0] if run else None)
         if run:  # so that the first step can start its worker
             with suppress(KatafleetError):
                 self._watch.refresh()
@@ -83,6 +84,8 @@ class Coordinator:
         )
         self._status = starting_status(store.url, of_run=self._is_run)
         self._publisher = Publisher(store, of_run=self._is_run)
+        self._recorder = Recorder(store, events, self.status)
+        self.archive = self._recorder.archive
         self._reader = Repeater("read the jobs", self._read_jobs)
         self._threads = [self._reader, Repeater("write the status", self._publish, retry=0.5)]
         self._threads.append(Repeater("carry out a retraction", self._settle_retractions, retry=_SETTLE_SECONDS))
@@ -139,6 +142,8 @@ class Coordinator:
                     self._publisher.write(self._status)
                 if self._leadership:
                     self._leadership.give_up()
+        with suppress(KatafleetError):
+            self._recorder.close(store_works=not self._store_problem())
         self._update_status()
 
     @property
@@ -154,7 +159,7 @@ class Coordinator:
         if (rival := self._leadership.rival) and not before:
             log.warning("a coordinator on %s leads this store: standing by until it is gone", rival.holder.node)
         elif before and not rival:
-            log.info("the other coordinator is gone: taking over")
+            log.info("the other coordinator is gone: taking over", extra=about("start"))
         return wait
 
     def _settle_retractions(self) -> float:
@@ -194,7 +199,8 @@ class Coordinator:
             "" if self._is_run and len(self._workers) < 2 and not self._cluster.may_grow else f"{self._label(worker)}: "
         )
         for event in worker.report.log:
-            log.log(logging.getLevelNamesMapping()[event.level.upper()], "%s%s", where, event.text)
+            level = logging.getLevelNamesMapping()[event.level.upper()]
+            log.log(level, "%s%s", where, event.text, extra=about(event.kind, node, event.time))
         self._log_backend(worker.report)
         snapshot = self.jobs.get(worker.job_id)
         self._feeds.note_worker((snapshot and snapshot.job.spec.parent) or worker.job_id, worker.report.lane)

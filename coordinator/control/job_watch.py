@@ -5,6 +5,8 @@ import threading
 from collections import deque
 
 from katafleet.common.errors import InputError
+from katafleet.coordinator.control.job_events import JobEvents
+from katafleet.coordinator.events import EventLog
 from katafleet.storage import DamagedObject, Job, JobSnapshot, Store, release_lane
 from katafleet.storage.jobs.reconcile import Reconciler
 from katafleet.storage.lanes.retractions import Retractions
@@ -17,9 +19,10 @@ _IDLE_POLL_SECONDS = 1.0
 class JobWatch:
     """Keeps the snapshots of a coordinator's jobs current. Any thread may read them, as `refresh` replaces them."""
 
-    def __init__(self, store: Store, run: int | None = None) -> None:
+    def __init__(self, store: Store, events: EventLog, run: int | None = None) -> None:
         """Watch the job with the id `run` and its children or, if that is None, every submitted job."""
         self._store, self._reconciler, self._run = store, Reconciler(store), run
+        self._events = JobEvents(store, events, logs_states=run is None)
         self._dead: deque[tuple[int, int, str]] = deque()
         self._refreshing = threading.Lock()
         self.jobs: dict[int, JobSnapshot] = {}
@@ -42,23 +45,13 @@ class JobWatch:
                 lambda job: self._is_ours(job) or (job.is_over and not self.has_read)
             )
             jobs = {key: it for key, it in self._reconciler.step_all(read).items() if self._is_ours(it.job)}
-            for key, snapshot in jobs.items():
-                self._log_change(self.jobs.get(key), snapshot)
+            self._events.observe(jobs, self._reconciler.reader.retractions.known)
             self.jobs, self.open_jobs = jobs, {key: it for key, it in jobs.items() if not it.job.is_over}
             self.retractions, self.has_read = self._reconciler.reader.retractions.known, True
             return min((it.fleet.store_poll_seconds for it in self.open_jobs.values()), default=_IDLE_POLL_SECONDS)
 
     def _is_ours(self, job: Job) -> bool:
         return self._run in (job.id, job.spec.parent) if self._run else not job.is_run
-
-    def _log_change(self, before: JobSnapshot | None, now: JobSnapshot) -> None:
-        name = now.job.name
-        if now.problem and not (before and before.problem):
-            log.error("%s cannot be played: %s", name, now.problem)
-        if before and now.job.allowance != before.job.allowance and now.job.spec.rows_per_net:
-            log.info(f"{name} may play {now.job.spec.rows_per_net:,} more rows, since a candidate has not passed")
-        if before and before.state != now.state and not self._run:
-            log.info("%s is %s", name, {"active": "open again", "capped": "at its row cap"}.get(now.state, now.state))
 
     def _release(self, job_id: int, lane: int, holder: str) -> None:
         try:

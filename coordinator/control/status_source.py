@@ -47,7 +47,7 @@ class StatusSource:
         """
         from katafleet.coordinator.dashboard import serve_dashboard
 
-        with serve_dashboard(address, self) as url:
+        with serve_dashboard(address, self, lambda: self.coordinator.archive if self.coordinator else None) as url:
             self._thread = Repeater("read the rest of the store", self._read)
             try:
                 yield url

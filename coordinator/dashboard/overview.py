@@ -14,12 +14,12 @@ from katafleet.coordinator.dashboard.limits import Peers
 from katafleet.coordinator.dashboard.wording import device_name, duration
 from katafleet.coordinator.reporting.job_status import with_jobs
 from katafleet.coordinator.reporting.merging import as_of, is_current
-from katafleet.coordinator.status import Limit
 from katafleet.coordinator.status import (
     Board,
     Event,
     FleetStatus,
     JobStatus,
+    Limit,
     NodeFailure,
     NodeStatus,
     QuarantinedDevice,
@@ -77,6 +77,7 @@ class NodeOverview(Load):
     workers: list[WorkerOverview]
     set_aside: list[QuarantinedDevice]
     failures: list[NodeFailure]
+    unheard_workers: int
 
 
 class FleetTotals(Load):
@@ -127,7 +128,7 @@ def build_overview(status: FleetStatus, now: float) -> Overview:
     for worker in workers:
         by_job[worker.job].append(worker)
     jobs = [
-        job_overview(job, by_job[job.name], in_outage=bool(status.store_problem)) for job in listed_jobs(status.jobs)
+        job_overview(job, by_job[job.name], now, in_outage=bool(status.store_problem)) for job in listed_jobs(status.jobs)
     ]
     nodes = [_node(node, peers, now) for node in status.nodes]
     live_nodes = [node for node in nodes if node.state != "dead"]

@@ -1,6 +1,8 @@
 """The dashboard's HTTP routes. All are read-only."""
 
 import ipaddress
+import json
+import threading
 from collections.abc import Callable
 from importlib.resources import files
 
@@ -8,18 +10,23 @@ from starlette.applications import Starlette
 from starlette.middleware import Middleware
 from starlette.middleware.gzip import GZipMiddleware
 from starlette.requests import Request
-from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from katafleet.common import clock
-from katafleet.coordinator.dashboard.history import History
+from katafleet.common.errors import InputError, KatafleetError
+from katafleet.common.moments import span_of
 from katafleet.coordinator.dashboard.metrics import exposition
 from katafleet.coordinator.dashboard.overview import build_overview
+from katafleet.coordinator.history.archive import Archive
+from katafleet.coordinator.history.reading import read_history
 from katafleet.coordinator.status import FleetStatus
 
 _Endpoint = Callable[[Request], Response]
 
 _STUCK_SECONDS = 60.0
+_HISTORY_WAIT_SECONDS = 3.0
+_MAX_CHOSEN_NODES = 64
 _MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
 _HEADERS = {
     # Trusted Types make the browser refuse to parse any string as markup, so users' text cannot inject HTML.
@@ -33,7 +40,9 @@ _HEADERS = {
 }
 
 
-def build_app(get_status: Callable[[], FleetStatus], history: History, *, private: bool) -> Starlette:
+def build_app(
+    get_status: Callable[[], FleetStatus], get_archive: Callable[[], Archive | None], *, private: bool
+) -> Starlette:
     """Build the dashboard's ASGI app. `private` means that it listens on loopback, and so checks the Host header."""
 
     def health(request: Request) -> Response:
@@ -54,8 +63,22 @@ def build_app(get_status: Callable[[], FleetStatus], history: History, *, privat
     def status(request: Request) -> Response:
         return Response(build_overview(get_status(), clock.now()).model_dump_json(), media_type="application/json")
 
+    reading = threading.Lock()
+
     def past(request: Request) -> Response:
-        return JSONResponse(history.to_json(set(request.query_params.getlist("node"))))
+        # One at a time, so that a store that hangs cannot take all the server's threads.
+        if (archive := get_archive()) is None or not reading.acquire(timeout=_HISTORY_WAIT_SECONDS):
+            return PlainTextResponse("the store has not answered yet\n", 503)
+        try:
+            query = request.query_params
+            if len(chosen := set(query.getlist("node"))) > _MAX_CHOSEN_NODES:
+                raise InputError(f"give at most {_MAX_CHOSEN_NODES} nodes")
+            history = read_history(archive, *span_of(query.get("since"), query.get("until")), chosen)
+            return Response(json.dumps(history.model_dump(), separators=(",", ":")), media_type="application/json")
+        except KatafleetError as error:
+            return PlainTextResponse(f"{error}\n", 400 if isinstance(error, InputError) else 503)
+        finally:
+            reading.release()
 
     endpoints = _static_files() | {
         "/healthz": health,

@@ -6,22 +6,20 @@ import logging
 import re
 import socket
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from katafleet.common.errors import InputError
-from katafleet.coordinator.dashboard.history import History
-from katafleet.coordinator.dashboard.overview import build_overview
-from katafleet.coordinator.repeat import Repeater
 from katafleet.coordinator.status import FleetStatus
+
+if TYPE_CHECKING:
+    from katafleet.coordinator.history.archive import Archive
 
 log = logging.getLogger(__name__)
 
 DEFAULT_PORT = 8470
 _LOOPBACK = "127.0.0.1"
-_WORKERS_SAMPLED_PER_SECOND = 200
-"""Limits the CPU time that sampling takes from the coordinator: a large fleet is sampled less often."""
 _ADDRESS = re.compile(r"(?:(?:\[(?P<ipv6>[^]]+)\]|(?P<host>[^\s:/\[\]]*)):)?(?P<port>[0-9]{1,5})")
 _REMEDIES = {
     errno.EADDRINUSE: "that port is in use: choose another, or port 0 for any free one",
@@ -31,11 +29,15 @@ _REMEDIES = {
 
 
 @contextmanager
-def serve_dashboard(address: str | None, get_status: Callable[[], FleetStatus]) -> Iterator[str]:
-    """Serve the dashboard during the `with` block, and yield its URL. `get_status` is called from other threads.
+def serve_dashboard(
+    address: str | None,
+    get_status: Callable[[], FleetStatus],
+    get_archive: Callable[[], "Archive | None"] = lambda: None,
+) -> Iterator[str]:
+    """Serve the dashboard during the `with` block, and yield its URL. The functions are called from other threads.
 
     `address` is `HOST:PORT`, or a port on loopback. None means the default port on loopback, or any free port if that
-    is taken.
+    is taken. `get_archive` returns None until the store is open.
     """
     with _listen_by_default() if address is None else _listen(address) as listener:
         import uvicorn
@@ -44,15 +46,8 @@ def serve_dashboard(address: str | None, get_status: Callable[[], FleetStatus]) 
 
         host, port = listener.getsockname()[:2]
         private = ipaddress.ip_address(host).is_loopback
-        history = History()
-
-        def sample() -> float:
-            overview = build_overview(get_status(), time.time())
-            history.add(overview, time.time())
-            return max(history.step_seconds, overview.totals.playing / _WORKERS_SAMPLED_PER_SECOND)
-
         config = uvicorn.Config(
-            build_app(get_status, history, private=private),
+            build_app(get_status, get_archive, private=private),
             loop="asyncio",
             http="h11",
             ws="none",
@@ -67,14 +62,12 @@ def serve_dashboard(address: str | None, get_status: Callable[[], FleetStatus]) 
         server = uvicorn.Server(config)
         thread = threading.Thread(target=server.run, args=([listener],), name="dashboard", daemon=True)
         thread.start()
-        sampler = Repeater("sample the status for the charts", sample)
         url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         log.info("the dashboard is at %s%s", url, "" if private else ", open to all who can reach this machine")
         try:
             yield url
         finally:
             server.should_exit = True
-            sampler.close(wait=1)
             thread.join(5)
 
 

@@ -3,7 +3,6 @@
 import logging
 
 from katafleet.coordinator.matches.children import Children, nets_of
-from katafleet.coordinator.matches.scores import gate_status
 from katafleet.coordinator.matches.specs import child_config, child_spec
 from katafleet.coordinator.nets.feed import NewNet, wants_fp16
 from katafleet.storage import (
@@ -44,10 +43,8 @@ class Gate:
         if children.is_busy("gate", newest.sha256 if newest else None):
             return None
         gates = children.of("gate")
-        if gates:
-            self._log_once(gate_status(gates[-1]).text(), logging.INFO)
-            if baseline and (winner := self._winner(gates[-1], baseline, newest)):
-                return winner
+        if gates and baseline and (winner := self._winner(gates[-1], baseline, newest)):
+            return winner
         if newest is None or (baseline and baseline.sha256 == newest.sha256):
             return newest
         if any(_rules_out(gate, baseline.sha256 if baseline else "", newest.sha256) for gate in gates):

@@ -12,6 +12,7 @@ from katafleet.common import clock
 from katafleet.common.addresses import public_address
 from katafleet.common.errors import InputError
 from katafleet.configs import RANDOM_NET_NAME
+from katafleet.coordinator.events import about
 from katafleet.coordinator.nets.rejections import NetRejections
 from katafleet.coordinator.nets.sources import SourceFile, open_source, untrained_net_file
 from katafleet.coordinator.status import RejectedNet
@@ -192,7 +193,8 @@ class NetFeed:
             )
             if self._unannounced and self._unannounced.sha256 == sha256:
                 self._unannounced = None
-            log.info("%s plays the net %s (sha256 %s) if it passes the self-check", job.name, name, sha256[:12])
+            text = f"{job.name} plays the net {name} (sha256 {sha256[:12]}) if it passes the self-check"
+            log.info("%s", text, extra=about("net", time=self._announced.announced))
         elif self._current is None:
             playing = current_net(store, job.id) if self._source else None
             playing = self._announced = playing or announce_net(

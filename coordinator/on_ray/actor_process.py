@@ -9,7 +9,7 @@ import time
 
 import ray
 
-from katafleet.common.logs import log_to_stderr
+from katafleet.common.logs import log_to_stderr, stamp_stderr
 from katafleet.common.starting import start_quickly
 from katafleet.coordinator.cluster import Order, Report
 from katafleet.coordinator.events import EventLog
@@ -42,6 +42,7 @@ class ActorProcess:
             os.chdir(folder)
         start_quickly()
         log_to_stderr(logging.INFO)
+        stamp_stderr()
         self._events = EventLog()
         self._events.listen()
         context = ray.get_runtime_context()

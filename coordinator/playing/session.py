@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 from katafleet.common import clock
 from katafleet.common.addresses import public_address
+from katafleet.common.errors import KatafleetError
+from katafleet.common.logs import stamp_stderr
 from katafleet.coordinator.cluster import Cluster
 from katafleet.coordinator.control.core import Coordinator
 from katafleet.coordinator.control.status_source import StatusSource
@@ -18,6 +20,7 @@ from katafleet.coordinator.playing.signals import StopRequest
 from katafleet.coordinator.playing.store_log import logging_beside
 from katafleet.coordinator.reporting.published import announce_start
 from katafleet.coordinator.scheduling.placement import Settings
+from katafleet.coordinator.status import Event
 from katafleet.storage import Store, open_store
 from katafleet.worker.lane.wakeup import Wakeup
 
@@ -57,8 +60,12 @@ class Session:
             coordinator = Coordinator(self.store, cluster, settings, self.events, run, wakeup.wake)
             self.source.coordinator = coordinator
             stack.callback(coordinator.close)
-            while not (stop or is_done(coordinator)):
-                wakeup.wait(coordinator.step())
+            try:
+                while not (stop or is_done(coordinator)):
+                    wakeup.wait(coordinator.step())
+            except KatafleetError as error:  # the command prints it only after the last write of the history
+                self.events.add(Event(time=clock.now(), level="error", text=f"the coordinator failed: {error}"))
+                raise
             if outlive:
                 log.info("stopping: the workers play on, and `katafleet job pause` stops them")
                 coordinator.unsaved.clear()
@@ -92,6 +99,7 @@ class Session:
 @contextmanager
 def open_session(store_url: str, dashboard: str | None, *, always_dashboard: bool = False) -> Iterator[Session]:
     """Open or create a store. The dashboard's port is bound first, so that a taken one leaves no store behind."""
+    stamp_stderr()
     events = EventLog()
     source = StatusSource(public_address(store_url), events)
     with events.listening(), ExitStack() as stack:

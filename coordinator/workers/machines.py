@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from katafleet.coordinator.cluster import Node
+from katafleet.coordinator.events import about
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +63,8 @@ class Machines:
                     continue
                 machine = self._add(node)
             elif node.state != machine.node.state:
-                log.info("the node %s is %s", machine.name, "gone" if node.state == "dead" else node.state)
+                state, fields = "gone" if node.state == "dead" else node.state, about("message", machine.name)
+                log.info("the node %s is %s", machine.name, state, extra=fields)
                 machine.died_at = now if node.state == "dead" else None
             if node.state != "dead":  # Ray drops a dead node's resources, so keep the last known ones
                 machine.node = node
@@ -83,5 +85,6 @@ class Machines:
             namesake = None
         machine = self._by_id[node.id] = Machine(node, f"{node.host}-{node.id[-6:]}" if namesake else node.host)
         if self._announce:
-            log.info("the node %s is here, with %d GPUs and %g cores", machine.name, node.gpus, node.cores)
+            has = f"{node.gpus} GPUs and {node.cores:g} cores"
+            log.info("the node %s is here, with %s", machine.name, has, extra=about("message", machine.name))
         return machine

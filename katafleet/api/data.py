@@ -1,32 +1,17 @@
 """Lists, summarises, retracts, restores and prunes a store's training data."""
 
 import os
-import re
-from datetime import datetime
-from typing import TypeAlias, TypedDict, Unpack
+from typing import TypedDict, Unpack
 
 from katafleet.api.arguments import Location
-from katafleet.common import clock
 from katafleet.common.errors import InputError
+from katafleet.common.moments import Moment, limits_of
 from katafleet.coordinator.data import stats
 from katafleet.coordinator.data.files import DataChange, DataEntry, change_files, list_entries
 from katafleet.storage import connect, is_fleet_store, keys, open_store
 from katafleet.storage.data import pruning
 from katafleet.storage.mirror.manifest import read_manifest
 from katafleet.storage.records.origins import Selection
-
-Moment: TypeAlias = datetime | float | str
-"""A point in time. A number is seconds since 1970.
-
-A string is such a number, a time such as `2026-03-01T14:00`, or an age such as `36h`.
-"""
-
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
-_FIRST_NUMBER = 1e8
-"""The smallest string of digits that is read as Unix time, in 1973.
-
-A smaller one is more likely a date without its hyphens, or an age without its unit.
-"""
 
 
 class Select(TypedDict, total=False):
@@ -89,24 +74,7 @@ def _selection(
             raise InputError(f"{flag} is empty: give a name, or leave it out")
         if not str(name).isprintable():
             raise InputError(f"{flag} is {name!a:.60}, which is not a name: `katafleet data stats` shows the names")
-    start = None if since is None else _seconds("--since", since)
-    end = None if until is None else _seconds("--until", until)
-    if start is not None and end is not None and start >= end:
-        raise InputError(f"--since {since} is not before --until {until}: swap them")
+    start, end = limits_of(since, until)
     return Selection(
         job=job, net=net, node=node, device=None if device is None else str(device), since=start, until=end
     )
-
-
-def _seconds(flag: str, moment: Moment) -> float:
-    text = str(moment).strip()
-    try:
-        if age := re.fullmatch(r"(\d{1,9}(?:\.\d+)?)([smhd])", text):
-            return clock.now() - float(age[1]) * _SECONDS[age[2]]
-        if re.fullmatch(r"\d+(\.\d+)?", text) and (float(text) >= _FIRST_NUMBER or not isinstance(moment, str)):
-            return float(text)
-        return datetime.fromisoformat(text).timestamp()
-    except (ValueError, OverflowError):
-        raise InputError(
-            f"{flag} is {text!r:.60}: give a time such as 2026-03-01T14:00 or 2026-03-01T14:00Z, or an age such as 36h"
-        ) from None

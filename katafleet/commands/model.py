@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from katafleet.common.errors import InputError
+from katafleet.common.logs import stamp_stderr
 from katafleet.options import JsonOption
 
 if TYPE_CHECKING:
@@ -87,6 +88,7 @@ def publish(
 
     publisher = Publisher(folder, destination)
     if watch:
+        stamp_stderr()
         with suppress(KeyboardInterrupt):
             signal.signal(signal.SIGTERM, signal.default_int_handler)
             for number, report in enumerate(passes(publisher.publish, lambda: interval)):

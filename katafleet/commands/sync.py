@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from katafleet.api.arguments import JOIN_ROWS
+from katafleet.common.logs import stamp_stderr
 from katafleet.options import JsonOption
 
 if TYPE_CHECKING:
@@ -53,6 +54,7 @@ def sync(
 
     joining = join if join_rows is None else join_rows
     if watch:
+        stamp_stderr()
         opened = mirroring.arranged_mirror(store, folder, job, matches, joining, keep_rows)
         with opened as mirror, suppress(KeyboardInterrupt):
             signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -13,18 +13,33 @@ LOGGER = logging.getLogger("katafleet")
 """The parent of every module's logger."""
 FILE_ONLY = {"file_only": True}
 """Pass this as `extra` to log a message only to files, when the terminal already shows it in another form."""
-FILE_FORMAT = logging.Formatter("%(asctime)s: %(message)s")
+
+
+class _Stamped(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return stamped(super().format(record), record.created)
+
+
+FILE_FORMAT = _Stamped()
+
+
+def stamped(text: str, moment: float) -> str:
+    """Return the text with the local time and its offset before each line, as KataGo's logs have it."""
+    stamp = time.strftime("%Y-%m-%d %H:%M:%S%z", time.localtime(moment))
+    return "\n".join(f"{stamp}: {line}" for line in text.split("\n"))
 
 
 class _StderrHandler(logging.Handler):
+    has_timestamps = False
+
     def emit(self, record: logging.LogRecord) -> None:
         if hasattr(record, "file_only"):
             return
-        prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        text = (f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else "") + self.format(record)
         # `sys.stderr` is looked up for each message, because a live progress display replaces it while it runs.
         # Ctrl-C kills a `tee` before we stop, and the broken pipe must not interrupt the saving of games.
         with contextlib.suppress(OSError):
-            print(prefix + self.format(record), file=sys.stderr, flush=True)
+            print(stamped(text, record.created) if self.has_timestamps else text, file=sys.stderr, flush=True)
 
 
 def log_to_stderr(level: int) -> None:
@@ -32,6 +47,13 @@ def log_to_stderr(level: int) -> None:
     LOGGER.setLevel(level)
     LOGGER.handlers = [_StderrHandler()]
     LOGGER.propagate = False
+
+
+def stamp_stderr() -> None:
+    """Put a timestamp on each further line of standard error, for a command that now runs until its work is done."""
+    for handler in LOGGER.handlers:
+        if isinstance(handler, _StderrHandler):
+            handler.has_timestamps = True
 
 
 def new_log_name() -> str:

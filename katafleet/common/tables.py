@@ -20,9 +20,14 @@ def plain_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
     table = Table(*headings, box=None, pad_edge=False)
     for row in rows:
-        table.add_row(*("".join("?" if _is_control(letter) else letter for letter in cell) for cell in row))
+        table.add_row(*map(plain_line, row))
     lines = Console(width=10_000, markup=False, emoji=False).render_lines(table, pad=False)
     return "\n".join("".join(segment.text for segment in line).rstrip() for line in lines)
+
+
+def plain_line(text: str) -> str:
+    """Return the text with `?` in place of its control characters."""
+    return "".join("?" if _is_control(letter) else letter for letter in text)
 
 
 def _is_control(letter: str) -> bool:

@@ -10,7 +10,8 @@ _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"
 
 def decode_text(data: bytes) -> str:
     """Decode UTF-8, UTF-16, UTF-32 or Windows-1252. Bytes that are none of these become U+FFFD."""
-    return data.decode(chardet.detect(data, include_encodings=_ENCODINGS)["encoding"] or "utf-8", "replace")
+    found = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data) + 1)
+    return data.decode(found["encoding"] or "utf-8", "replace")
 
 
 def split_lines(text: str) -> list[str]:

@@ -3,6 +3,8 @@
 
 const SVG = "http://www.w3.org/2000/svg";
 
+export const part = (id) => document.getElementById(id);
+
 export function h(tag, attributes, ...children) {
   return { tag, attributes, children };
 }

@@ -3,6 +3,7 @@
 const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const SHORT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 const CLOCK = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle: "h23" });
+const MINUTE = new Intl.DateTimeFormat(undefined, { timeStyle: "short", hourCycle: "h23" });
 const DAY = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric" });
 
 const orDash = (format) => (value) => (value === null || value === undefined ? "–" : format(value));
@@ -20,8 +21,11 @@ export function duration(seconds) {
   return `${count(Math.max(0, seconds) / size)} ${unit}`;
 }
 
-export function clock(seconds) {
+export function clock(seconds, time = CLOCK) {
   const date = new Date(1000 * seconds);
   const today = date.toDateString() === new Date().toDateString();
-  return today ? CLOCK.format(date) : `${DAY.format(date)} ${CLOCK.format(date)}`;
+  return today ? time.format(date) : `${DAY.format(date)} ${time.format(date)}`;
 }
+
+// Formats a time on an axis whose steps have this length.
+export const tick = (seconds, step) => clock(seconds, step < 30 ? CLOCK : MINUTE);

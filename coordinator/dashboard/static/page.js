@@ -1,40 +1,23 @@
 // Polls the coordinator and draws the page. The server makes every judgement, such as which worker is slow.
 
 import { board } from "./boards.js";
-import { chart } from "./charts.js";
-import { h, patch } from "./dom.js";
+import { h, part, patch } from "./dom.js";
+import { eventList } from "./events.js";
+import { fetchJson } from "./fetching.js";
 import { clock, count, deviceName, percent, plural, short } from "./format.js";
+import { drawHistory, followHistory, opened, pastEvents, refreshHistory } from "./history.js";
 import { learning } from "./learning.js";
 import { badge, currentWorkers, empty, jobTable, nodeState, nodeTable } from "./tables.js";
 
 const POLL_MILLISECONDS = 2000;
-const TIMEOUT_MILLISECONDS = 10000;
 const MAX_TROUBLES = 3;
-const MAX_OPENED = 64; // their names must fit in a URL
 
-const part = (id) => document.getElementById(id);
-const opened = new Set();
 let status = null;
-let history = null;
 let isCutOff = false;
-let pointer = null;
-
-async function fetchJson(path) {
-  const response = await fetch(path, { signal: AbortSignal.timeout(TIMEOUT_MILLISECONDS) });
-  if (!response.ok) throw new Error(`${path}: ${response.status}`);
-  return response.json();
-}
 
 async function refresh() {
-  const query = new URLSearchParams([...opened].slice(-MAX_OPENED).map((name) => ["node", name]));
-  try {
-    const [latest, past] = await Promise.all([fetchJson("api/status"), fetchJson(`api/history?${query}`)]);
-    const series = new Map(past.series.map(({ key, values }) => [JSON.stringify(key), values]));
-    history = { times: past.times, values: (...key) => series.get(JSON.stringify(key)) ?? [] };
-    [status, isCutOff] = [latest, false];
-  } catch {
-    isCutOff = true;
-  }
+  const latest = await fetchJson("api/status").catch(() => null);
+  [status, isCutOff] = [latest ?? status, !latest];
   draw();
 }
 
@@ -62,8 +45,15 @@ function draw() {
   const tested = status.jobs.filter((job) => job.gates.length || job.elo_curve.length);
   patch(part("learning"), tested.map((job) => learning(job, status.time)));
   patch(part("boards"), status.boards.length ? status.boards.map(board) : nothing("No game is in play."));
-  patch(part("events"), status.events.length ? h("ol", {}, status.events.map(event).reverse()) : empty("Nothing yet."));
-  drawCharts();
+  drawPast();
+}
+
+// Draws all that shows any history.
+function drawPast() {
+  drawHistory();
+  if (!status) return;
+  const events = [...pastEvents(), ...status.events];
+  patch(part("events"), events.length ? eventList(events) : empty("Nothing yet."));
   drawNodes();
 }
 
@@ -116,16 +106,6 @@ function jobs() {
   ];
 }
 
-function drawCharts() {
-  const line = (name, field) => ({ name, values: history.values("fleet", field) });
-  const charts = [
-    { title: "Evaluations per second", format: short, lines: [line("", "evals_per_s")] },
-    { title: "Rows stored", format: short, lines: [line("", "rows")] },
-    { title: "Busy", format: percent, top: 1, lines: [line("device", "device_busy"), line("host", "host_busy")] },
-  ];
-  patch(part("charts"), charts.map((each) => chart(each, history.times, pointer)));
-}
-
 // Returns the text that the filter searches for a node.
 function factsOf(node) {
   const ofWorker = ({ job, phase, gpu, device, backend, net }) => [job, phase, deviceName(gpu), device, backend, net];
@@ -140,11 +120,7 @@ function drawNodes() {
   const wanted = status.totals.workers_waiting;
   const none = wanted ? `No nodes yet. The autoscaler is asked for ${plural(wanted, "worker")}.` : "No nodes.";
   const why = status.nodes.length ? "No node matches the filter." : none;
-  patch(part("nodes"), matching.length ? nodeTable(matching, opened, history, status.time) : nothing(why));
-}
-
-function event({ time, level, text }) {
-  return h("li", { class: level }, h("time", {}, clock(time)), h("span", {}, text));
+  patch(part("nodes"), matching.length ? nodeTable(matching, status.time) : nothing(why));
 }
 
 part("nodes").addEventListener("click", ({ target }) => {
@@ -152,15 +128,9 @@ part("nodes").addEventListener("click", ({ target }) => {
   if (name === undefined) return;
   if (!opened.delete(name)) opened.add(name);
   drawNodes();
-  refresh();
+  refreshHistory();
 });
 part("filter").addEventListener("input", () => status && drawNodes());
-for (const kind of ["pointermove", "pointerleave"]) {
-  part("charts").addEventListener(kind, ({ target, clientX }) => {
-    const box = target.closest(".plot")?.getBoundingClientRect();
-    pointer = box ? Math.min(1, (clientX - box.left) / box.width) : null;
-    if (status) drawCharts();
-  });
-}
 document.addEventListener("visibilitychange", () => document.hidden || refresh());
+followHistory(drawPast);
 poll();

@@ -3,13 +3,14 @@
 import { sparkline } from "./charts.js";
 import { h } from "./dom.js";
 import { count, deviceName, duration, outOf, percent, plural } from "./format.js";
+import { deviceTrend, nodeHistory, nodeTrend, opened } from "./history.js";
 
 const TONES = {
   running: "good", playing: "good", alive: "good", finished: "info", passed: "good", failed: "bad",
   draining: "warn", drained: "warn", paused: "warn", capped: "warn", stale: "bad", dead: "bad", "set-aside": "bad", silent: "bad",
 };
 const MAX_BOTS = 8;
-const MAX_NARROW_FIGURE = 10; // the characters that fit one column of a card
+const LONG_FIGURE = /\S{11}/; // too long for one column of a card
 const TROUBLES = { silent: "worker silent", failed: "worker failed", "set-aside": "device set aside" };
 
 export const badge = (text, tone = TONES[text] ?? "plain") => h("span", { class: `badge ${tone}` }, text);
@@ -20,7 +21,7 @@ export const nodeState = ({ state, trouble }) =>
 
 const head = (...content) => h("th", { scope: "row" }, content);
 const cell = (kind, ...content) => h("td", { class: kind }, content);
-const number = (figure, ...more) => cell(figure.length > MAX_NARROW_FIGURE ? "number wide" : "number", figure, more);
+const number = (figure, ...more) => cell(LONG_FIGURE.test(figure) ? "number wide" : "number", figure, more);
 const name = (text) => h("span", { class: "name" }, text);
 const small = (text) => text && h("small", {}, text);
 const note = (text) => text && h("small", { class: "note" }, text);
@@ -92,7 +93,7 @@ export function gateTable(gates, now) {
   return table(columns, gates.map((gate) => row(columns, gate, { class: "gate", "data-key": gate.job })).reverse());
 }
 
-export function nodeTable(nodes, opened, history, now) {
+export function nodeTable(nodes, now) {
   const hardware = (node) => (node.gpus ? `${node.gpus} × ${node.accelerator || "GPU"}` : plural(node.cores, "core"));
   const columns = {
     Node: (node) =>
@@ -104,7 +105,7 @@ export function nodeTable(nodes, opened, history, now) {
     "Limited by": limit,
     "#Playing": (node) => number(outOf(node.playing, node.gpus)),
     "#Evals/s": (node) => number(count(node.evals_per_s)),
-    Trend: (node) => cell("trend", sparkline(history.times, history.values("node", node.name))),
+    Trend: (node) => cell("trend", sparkline(nodeTrend(node.name))),
     "Device busy": (node) => gauge(node.device_busy, 0),
     "Host busy": (node) => gauge(node.host_busy, 1),
     "#Batch fill": (node) => number(percent(node.batch_fill)),
@@ -120,7 +121,7 @@ export function nodeTable(nodes, opened, history, now) {
       h(
         "tr",
         { class: "opened", "data-key": `workers ${node.name}` },
-        h("td", { colspan: Object.keys(columns).length }, h("div", {}, workerTable(node, history, now))),
+        h("td", { colspan: Object.keys(columns).length }, h("div", {}, workerTable(node, now), nodeHistory(node.name))),
       ),
   ]);
   return table(columns, rows);
@@ -145,7 +146,7 @@ const eccErrors = ({ gpu_corrected_errors: corrected, gpu_uncorrected_errors: un
     corrected > 0 && small(`${count(corrected)} corrected`),
   );
 
-function workerTable(node, history, now) {
+function workerTable(node, now) {
   const workers = currentWorkers(node);
   if (!workers.length) return empty("No worker is on this node.");
   const anyHas = (...fields) => workers.some((worker) => fields.some((field) => (worker[field] ?? "") !== ""));
@@ -156,8 +157,7 @@ function workerTable(node, history, now) {
     Job: (worker) => cell("wide", name(worker.job), small(worker.net)),
     "#Evals/s": (worker) =>
       number(count(worker.evals_per_s), worker.pace !== null && small(`${percent(worker.pace)} of peers`)),
-    Trend: (worker) =>
-      cell("trend", sparkline(history.times, history.values("worker", node.name, worker.gpu, worker.job))),
+    Trend: (worker) => cell("trend", sparkline(deviceTrend(node.name, worker.gpu))),
     "Device busy": (worker) => gauge(worker.device_busy, 0),
     "Host busy": (worker) => gauge(worker.host_busy, 1),
     "#Fill": (worker) => number(percent(worker.batch_fill)),

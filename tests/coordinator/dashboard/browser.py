@@ -13,6 +13,12 @@ _NO_NAMES = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
 
 @pytest.fixture(scope="module")
 def chromium():
+    with launched_chromium() as browser:
+        yield browser
+
+
+@contextmanager
+def launched_chromium():
     path = shutil.which("chromium") or shutil.which("chromium-browser")
     need(path, "Chromium is not on PATH")
     from playwright.sync_api import expect, sync_playwright
@@ -29,7 +35,10 @@ def open_page(browser, url, width=1400, **options):
     faults = []
 
     def heard(message):
-        if message.type == "error" and "net::ERR_" not in message.text:  # some tests end the server
+        awaits_store = "503" in message.text and "/api/history" in message.location["url"]
+        if (
+            message.type == "error" and "net::ERR_" not in message.text and not awaits_store
+        ):  # some tests end the server
             faults.append(message.text)
 
     with browser.new_context(viewport={"width": width, "height": 900}, **options) as context:
@@ -37,7 +46,10 @@ def open_page(browser, url, width=1400, **options):
         page.on("console", heard)
         page.on("pageerror", faults.append)
         page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-        page.on("request", lambda request: request.url.startswith((url, "data:")) or faults.append(request.url))
+        page.on(
+            "request",
+            lambda request: request.url.startswith((url.partition("#")[0], "data:")) or faults.append(request.url),
+        )
         page.goto(url)
         page.locator(".tile").first.wait_for()
         yield page

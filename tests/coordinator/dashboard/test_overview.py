@@ -8,7 +8,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from katafleet.coordinator.dashboard.forecast import Forecast, forecast
-from katafleet.coordinator.dashboard.history import POINTS, History
 from katafleet.coordinator.dashboard.overview import build_overview
 from katafleet.coordinator.status import NodeStatus, QuarantinedDevice, RejectedNet, Totals
 from tests.coordinator.dashboard.simulated import dead_node, fleet, job, large_fleet, node, worker
@@ -114,23 +113,36 @@ def test_the_first_rows_come_from_the_small_boards():
     steps = list(play(2000, 512, {81: 0.05, 361: 0.95}, moves_per_point=1.0))
     first = next(now for now, shown, _ in steps if shown.rows)
     now, shown, player = steps[5]
-    assert now + forecast(shown, [player]).first_rows_seconds == pytest.approx(first, rel=0.25)
-    assert forecast(steps[first][1], [steps[first][2]]).first_rows_seconds is None
+    assert now + forecast(shown, [player], 0).first_rows_seconds == pytest.approx(first, rel=0.25)
+    assert forecast(steps[first][1], [steps[first][2]], 0).first_rows_seconds is None
 
 
 @pytest.mark.parametrize("moves_per_point", [0.6, 1.5])
 def test_time_left_follows_the_real_length_of_games(moves_per_point):
     steps = list(play(2000, 100, {81: 0.3, 169: 0.7}, moves_per_point))
     for now, shown, player in steps[len(steps) // 4 : len(steps) // 2 : 50]:
-        assert forecast(shown, [player]).seconds_left == pytest.approx(len(steps) - now, rel=0.15)
+        assert forecast(shown, [player], 0).seconds_left == pytest.approx(len(steps) - now, rel=0.15)
+
+
+def test_finished_rows_are_due_at_their_workers_next_commit():
+    waiting = worker(spool_games=2, spool_rows=90, last_commit_at=1000)
+    due = [forecast(job(games=0, rows=0, spool_rows=90), [waiting], now).first_rows_seconds for now in (1010, 1070)]
+    assert due == [50, 0]
+
+
+@pytest.mark.parametrize("changes", [{"warming_up": True}, {"in_first_moves": True}, {"phase": "compiling"}])
+def test_an_estimate_needs_the_speeds_of_most_workers(changes):
+    new = worker(moves_per_s=0.01, **changes)
+    assert forecast(job(), [worker(), new], 0) == Forecast()
+    assert forecast(job(), [worker(), worker(), new], 0) == forecast(job(), [worker()] * 3, 0)
 
 
 def test_a_job_ends_at_the_nearer_of_its_two_ends():
-    by_games = forecast(job(), [worker()])
-    by_rows = forecast(job(rows_wanted=17_000_000 + round(by_games.rows_per_hour)), [worker()])
+    by_games = forecast(job(), [worker()], 0)
+    by_rows = forecast(job(rows_wanted=17_000_000 + round(by_games.rows_per_hour)), [worker()], 0)
     assert by_rows.seconds_left == pytest.approx(3600, rel=0.01)
     assert by_games.seconds_left > 7200
-    assert forecast(job(state="paused"), [worker()]) == Forecast()
+    assert forecast(job(state="paused"), [worker()], 0) == Forecast()
 
 
 @pytest.mark.parametrize(
@@ -159,19 +171,6 @@ def test_a_rejected_net_is_shown_while_it_stands():
     rejected = RejectedNet(name="net-2", time=100, reason="it is cut short")
     before, after = seen(jobs=[job(rejected_nets=[rejected.replace(stands=it)]) for it in (True, False)]).jobs
     assert (before.note, after.note) == ("the net net-2 was rejected: it is cut short", "")
-
-
-def test_history_thins_out_and_keeps_its_series_in_step():
-    history, now = History(), 0
-    one, two = seen(node("a", gpus=1), node("gone", gpus=1)), seen(node("a", gpus=1), node("b", gpus=1))
-    for count in range(5 * POINTS):
-        history.add(one if count < 5 * POINTS - 3 else two, now)
-        now += history.step_seconds
-    past = history.to_json({"b"})
-    series = {entry["key"][1:]: entry["values"] for entry in past["series"] if entry["key"][0] != "fleet"}
-    assert set(series) == {("a",), ("b",), ("b", "0", "main")}
-    assert series["b",] == [None] * (POINTS - 3) + [20_000] * 3
-    assert past["times"][-1] - past["times"][0] == 8 * (POINTS - 1)
 
 
 def test_three_of_128_nodes_are_slow():
