@@ -31,7 +31,7 @@ class Forecast:
     rows_per_hour: float | None = None
 
 
-def forecast(job: JobStatus, workers: Sequence[WorkerStatus]) -> Forecast:
+def forecast(job: JobStatus, workers: Sequence[WorkerStatus], now: float) -> Forecast:
     """Estimate a job's remaining time and its speed. `workers` are the job's own, including the stopped ones."""
     moves_per_s = _moves_per_s(workers)
     live = sum(worker.live_games for worker in workers)
@@ -60,7 +60,9 @@ def forecast(job: JobStatus, workers: Sequence[WorkerStatus]) -> Forecast:
     if not (job.rows or job.bots):
         shortest = MOVES_PER_POINT * _smallest_area(job.board_areas, live)
         to_play = 0.0 if rows else max(shortest - moves / live, (1 - _NEARLY_DONE) * shortest)
-        first_rows = min([to_play * live / moves_per_s + job.commit_seconds / 2, *ends])
+        commits = [it.last_commit_at + job.commit_seconds for it in workers if it.spool_rows and it.last_commit_at]
+        to_commit = max(0.0, min(commits) - now) if commits else job.commit_seconds / 2
+        first_rows = min([to_play * live / moves_per_s + to_commit, *ends])
     return Forecast(first_rows, min(ends, default=None), games_per_hour, rows_per_hour)
 
 

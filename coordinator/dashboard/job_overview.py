@@ -30,9 +30,9 @@ class JobOverview(JobStatus):
     note: str
 
 
-def job_overview(job: JobStatus, workers: Sequence[WorkerStatus], *, in_outage: bool) -> JobOverview:
+def job_overview(job: JobStatus, workers: Sequence[WorkerStatus], now: float, *, in_outage: bool) -> JobOverview:
     """Return the overview of a job that has these workers. `in_outage` means that the store is out of reach."""
-    ahead = forecast(job, workers)
+    ahead = forecast(job, workers, now)
     targets = (job.finished_games, job.games_wanted), (job.finished_rows, job.rows_wanted)
     shares = [done / wanted for done, wanted in targets if wanted]
     if job.bots and job.state == "finished":  # a gate ends early once its verdict is certain

@@ -128,7 +128,8 @@ def build_overview(status: FleetStatus, now: float) -> Overview:
     for worker in workers:
         by_job[worker.job].append(worker)
     jobs = [
-        job_overview(job, by_job[job.name], now, in_outage=bool(status.store_problem)) for job in listed_jobs(status.jobs)
+        job_overview(job, by_job[job.name], now, in_outage=bool(status.store_problem))
+        for job in listed_jobs(status.jobs)
     ]
     nodes = [_node(node, peers, now) for node in status.nodes]
     live_nodes = [node for node in nodes if node.state != "dead"]

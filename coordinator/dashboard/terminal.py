@@ -30,6 +30,8 @@ from katafleet.storage import DamagedObject, Store, StoreUnavailable, open_store
 
 _WATCH_SECONDS = 2.0
 _PIPE_COLUMNS = 200
+_MAX_FIGURE_COLUMNS = 19
+"""A longer count and target take two lines, so that the table of jobs fits 80 columns."""
 _MAX_WORKERS_LISTED = 16
 """In a larger fleet, a worker gets its own line only if it is in trouble while others on its node are not."""
 _EVENTS, _BOARDS, _BOTS, _GATES = 6, 3, 8, 3
@@ -140,8 +142,9 @@ def _percent(share: float | None) -> str:
     return "-" if share is None else f"{share:.0%}"
 
 
-def _out_of(done: int, wanted: int | None) -> str:
-    return f"{done:,}/{wanted:,}" if wanted else f"{done:,}"
+def _out_of(done: int, wanted: int | None) -> Text:
+    line = f"{done:,}/{wanted:,}" if wanted else f"{done:,}"
+    return Text(line if len(line) <= _MAX_FIGURE_COLUMNS else line.replace("/", "\n/"))
 
 
 def _table(headings: str, rows: Iterable[Sequence[_Cell]]) -> Table:
