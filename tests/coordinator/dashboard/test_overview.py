@@ -56,7 +56,7 @@ def test_one_slow_gpu_marks_its_node_and_is_named():
     workers = [worker(gpu, evals_per_s=6_000 if gpu == 3 else 20_000) for gpu in range(8)]
     (shown,) = seen(NodeStatus(name="a", state="alive", gpus=8, workers=workers)).nodes
     assert shown.slow
-    assert shown.note == "GPU 3: when busy, the device runs at 30% of its peers' speed"
+    assert shown.note == "GPU 3: when busy, the device runs at 30% of its peers' speed: throttled (power cap) at 68 C"
 
 
 def test_nodes_in_trouble_come_first():
