@@ -115,7 +115,9 @@ class WorkerStatus(Frozen):
             return self
         speeds = dict.fromkeys(("evals_per_s", "moves_per_s", "device_busy", "host_busy"), 0.0)
         unknown = {"gpu_load": None, "gpu_watts": None, "stalled": False, "store_problem": ""}
-        return self.replace(phase="silent", silent_seconds=seconds, gpu_celsius=None, gpu_throttle="", **speeds, **unknown)
+        return self.replace(
+            phase="silent", silent_seconds=seconds, gpu_celsius=None, gpu_throttle="", **speeds, **unknown
+        )
 
 
 class QuarantinedDevice(Frozen):

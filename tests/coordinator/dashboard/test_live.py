@@ -28,7 +28,7 @@ _NOT_ZERO = re.compile("^[1-9]")
 
 @pytest.fixture(scope="module")
 def live(tmp_path_factory):
-    """The GPU drivers' two gauges, which no CPU has, come from a simulated fleet under another `namespace`."""
+    """The GPU drivers' metrics, which no CPU has, come from a simulated fleet under another `namespace`."""
     folder, address = tmp_path_factory.mktemp("live"), f"127.0.0.1:{free_port()}"
     store = folder / "store"
     with ExitStack() as stack:
@@ -49,6 +49,7 @@ def live(tmp_path_factory):
 def test_every_grafana_query_returns_data(live):
     expressions = [target["expr"] for panel in GRAFANA["panels"] for target in panel.get("targets", [])]
     assert len(expressions) > 20
+    wait_for(lambda: live.query(f"katafleet_worker_pace_ratio{LIVE}"), "the workers to warm up")
     for expression in expressions:
         namespace = "simulated" if "katafleet_gpu_" in expression else "live"
         filled = Template(expression).substitute(namespace=namespace, node=".*", job_name=".*", __rate_interval="1m")
