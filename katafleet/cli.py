@@ -13,7 +13,7 @@ import typer
 
 from katafleet import __version__, commands
 from katafleet.common.errors import InputError, KatafleetError
-from katafleet.common.logs import log_to_stderr
+from katafleet.common.logs import log_to_stderr, stamp_stderr
 
 log = logging.getLogger(__name__)
 
@@ -92,5 +92,6 @@ def _drop_output() -> None:
 
 
 def _fail(message: str, status: int = 1) -> NoReturn:
+    stamp_stderr(False)  # scripts look for a line that starts with "error:"
     log.error("%s", message)
     sys.exit(status)

@@ -49,11 +49,11 @@ def log_to_stderr(level: int) -> None:
     LOGGER.propagate = False
 
 
-def stamp_stderr() -> None:
+def stamp_stderr(wanted: bool = True) -> None:
     """Put a timestamp on each further line of standard error, for a command that now runs until its work is done."""
     for handler in LOGGER.handlers:
         if isinstance(handler, _StderrHandler):
-            handler.has_timestamps = True
+            handler.has_timestamps = wanted
 
 
 def new_log_name() -> str:

@@ -52,6 +52,12 @@ class FakeActor:
                 self.error = str(error)
         return 1.0
 
+    def slow_down(self):
+        """Makes it play at a quarter of its speed, and returns the function that undoes that."""
+        host = self.worker._host
+        host.play = lambda: int(clock.monotonic()) % 4 or FakeEngineHost.play(host)
+        return lambda: delattr(host, "play")
+
     def request_report(self):
         self._is_asked = True
 
@@ -117,7 +123,8 @@ class Serving:
 
     def __init__(self, fleet, cluster, run, settings):
         self._clock, before = fleet.clock, list(fleet.clock.timers)
-        self.coordinator = Coordinator(fleet.store, cluster, settings, EventLog(), run and (run.id, None))
+        self.events = EventLog()
+        self.coordinator = Coordinator(fleet.store, cluster, settings, self.events, run and (run.id, None))
         self._loop = clock.repeat("serve", self.coordinator.step)
         self._timers = [timer for timer in fleet.clock.timers if timer not in before]
 

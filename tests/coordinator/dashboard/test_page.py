@@ -2,12 +2,14 @@
 
 import re
 import shlex
+import time
 from contextlib import ExitStack, contextmanager
 
 import pytest
 from playwright.sync_api import expect
 
 from katafleet.coordinator.dashboard import serve_dashboard
+from katafleet.coordinator.history.archive import Archive
 from katafleet.coordinator.status import RejectedNet, Totals
 from tests.coordinator.dashboard.browser import open_page, tile
 from tests.coordinator.dashboard.simulated import (
@@ -21,6 +23,8 @@ from tests.coordinator.dashboard.simulated import (
     node,
     worker,
 )
+from tests.coordinator.history.synthetic import write_history
+from tests.storage.doubles import MemoryStore
 from tests.support import katafleet
 
 pytestmark = pytest.mark.slow
@@ -35,8 +39,8 @@ _CUT_OFF = """() => [...document.querySelectorAll("#store, #jobs, #nodes, #jobs 
 
 
 @contextmanager
-def showing(chromium, get_status, **options):
-    with serve_dashboard("0", get_status) as url, open_page(chromium, url, **options) as page:
+def showing(chromium, get_status, archive=None, **options):
+    with serve_dashboard("0", get_status, lambda: archive) as url, open_page(chromium, url, **options) as page:
         yield page
 
 
@@ -110,10 +114,20 @@ def test_128_nodes(chromium):
 
 
 def test_names_full_of_markup_stay_text_even_on_a_phone(chromium):
-    name = MARKUP + "w" * 200
-    with showing(chromium, lambda: fleet_named(name), width=390) as page:
+    name, store, now = MARKUP + "w" * 200, MemoryStore(), time.time()
+    write_history(store, [name], now, days=0.01, slow=[(name, now - 300, now - 200)])
+    with showing(chromium, lambda: fleet_named(name), Archive(store), width=390) as page:
         page.locator("tr.node button").click()
-        for place in ("#store", "#notices", "tr.job th", "tr.node th", "tr.worker", "#events"):
+        for place in (
+            "#store",
+            "#notices",
+            "tr.job th",
+            "tr.node th",
+            "tr.worker",
+            "#events",
+            "#heat",
+            ".opened .events",
+        ):
             expect(page.locator(place)).to_contain_text(name)
         expect(page.locator("tr.worker .line")).to_have_attribute("d", _A_LINE)
         assert page.locator("img, main b:not(.legend b)").count() == 0
