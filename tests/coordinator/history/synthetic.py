@@ -52,7 +52,7 @@ def _events(first, now, slow):
     yield Event(time=now - 16 * 3600, level="info", kind="retraction", text="data is retracted: --net net-3")
     yield Event(time=now - 5 * 3600, level="info", kind="start", text="a coordinator started on head")
     for node, since, until in slow:
-        why = "GPU 2 at 45%: when busy, the device runs at 45% of its peers' speed: throttled (temperature) at 92 C"
+        why = "GPU 2 at 45% (when busy, the device runs at 45% of its peers' speed: throttled (temperature) at 92 C)"
         yield Event(time=since, level="warning", kind="slow", node=node, text=f"{node} is slow: {why}")
         text = f"{node} is at full speed again. It was slow for {(until - since) / 60:.0f} min: {why}"
         yield Event(time=until, level="info", kind="recovery", node=node, text=text, seconds=until - since)
