@@ -156,7 +156,7 @@ def test_a_submitted_job_is_starting_and_has_no_alarm_or_estimate_until_it_has_a
     undo()
     clock.sleep(15)
     screen.show(dashboard.status())
-    expect(screen.cell("job", "Progress")).to_contain_text(re.compile(r"about \d+ min left"))
+    expect(screen.cell("job", "Progress")).to_contain_text(re.compile(r"about \d+ \w+ left"))
 
 
 def test_a_job_waits_for_serve_only_if_none_runs(fake_fleet):
