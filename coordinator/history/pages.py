@@ -41,6 +41,7 @@ FIELDS = (
     *(f"slow_{limit}" for limit in LIMITS),  # the seconds in which it was slow, by its limit then
 )
 """Each is a sum, so that slots can be joined by adding them. Those that name a state count its seconds."""
+SECONDS = FIELDS.index("seconds")
 MAX_SERIES = 50_000
 MAX_EVENT_TEXT = 300_000
 """The characters of the events in one page. Past that, the least important ones are dropped."""
@@ -75,7 +76,7 @@ class Table:
     def merged(self, other: Self) -> Self:
         """Take each cell from the version that has observed it for longer."""
         names, mine, theirs = self._aligned(other)
-        return type(self)(names, np.where(mine[..., :1] >= theirs[..., :1], mine, theirs))
+        return type(self)(names, np.where(mine[..., [SECONDS]] >= theirs[..., [SECONDS]], mine, theirs))
 
     def sums_of(self, names: Sequence[Name]) -> NDArray[np.float32]:
         """Return the sums [N, S, F] of these series, with zeros for those that the table lacks."""

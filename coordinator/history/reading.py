@@ -1,7 +1,7 @@
 """Answers questions about a span of time from the archive. N counts series, T steps, and F the `FIELDS`."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +13,7 @@ from katafleet.common import clock
 from katafleet.coordinator.events import identity
 from katafleet.coordinator.history.archive import Archive, PageId
 from katafleet.coordinator.history.levels import LEVELS, LONGEST_SECONDS, SLOTS_PER_PAGE, Level
-from katafleet.coordinator.history.pages import FIELDS, LIMITS, Name, Table, by_importance
+from katafleet.coordinator.history.pages import FIELDS, LIMITS, SECONDS, Name, Table, by_importance
 from katafleet.coordinator.history.records import FleetSeries, History, Mark, Series, Summary, Values
 from katafleet.coordinator.status import Event, Kind
 
@@ -23,6 +23,7 @@ NOTABLE_SECONDS = 20.0
 """A node that is slow for less than this, as when its net changes, is not in trouble."""
 _MAX_SLOTS = 900
 _MAX_EVENTS, _MAX_NODE_EVENTS = 200, 50
+_SLOW = [FIELDS.index(f"slow_{limit}") for limit in LIMITS]
 _MARKED: tuple[Kind, ...] = ("net", "change", "start", "retraction")
 
 
@@ -38,19 +39,19 @@ def read_history(
     events = [it for page in tables["events"].values() for it in page.events if since <= it.time <= until]
     grid = _Grid.of(level, since, until, tables["nodes"], steps)
 
-    names = sorted({name for table in tables["nodes"].values() for name in table.names})
-    sums = grid.sums(tables["nodes"], names)
-    rows = sorted(np.flatnonzero(sums["seconds"].any(axis=1)).tolist(), key=lambda row: -sums.lost_seconds[row])
-    listed = [row for rank, row in enumerate(rows) if rank < MAX_NODES or names[row][0] in chosen]
-    nodes = [sums.series(row, names[row][0], in_detail=names[row][0] in chosen) for row in listed]
+    # Pods come and go, so a month may have far more names than are listed. Only the listed ones get all their steps.
+    ranked = _most_troubled_first(grid, tables["nodes"])
+    listed = [name for rank, name in enumerate(ranked) if rank < MAX_NODES or name[0] in chosen]
+    sums = grid.sums(tables["nodes"], listed)
+    nodes = [sums.series(row, name, in_detail=name in chosen) for row, (name, _) in enumerate(listed)]
     return History(
         since=since,
         until=until,
         step_seconds=grid.step,
         times=list(grid.times),
-        fleet=sums.fleet(),
+        fleet=_fleet(grid, tables["nodes"]),
         nodes=[_with_details(it, grid, tables["devices"], events) if it.name in chosen else it for it in nodes],
-        unlisted_nodes=len(rows) - len(listed),
+        unlisted_nodes=len(ranked) - len(listed),
         marks=_marks(events, grid),
         events=_most_important(events, _MAX_EVENTS),
         notices=[f"A part of the history is damaged, and is left out: {key}" for key in sorted(archive.damaged)[:3]],
@@ -90,7 +91,7 @@ class _Grid:
         slots = (
             start + level.step * int(slot)
             for start, table in nodes.items()
-            for slot in np.flatnonzero(table.sums[..., 0].any(axis=0))
+            for slot in np.flatnonzero(table.sums[..., SECONDS].any(axis=0))
         )
         first = max(since, min(slots, default=until))
         step = level.step * max(1, math.ceil((until - first) / steps / level.step))
@@ -100,14 +101,17 @@ class _Grid:
     def step(self) -> int:
         return self.times.step
 
+    def window(self, page: int) -> slice:
+        """Return the slots of a page that lie in the steps."""
+        start, end = ((time - page) // self.level.step for time in (self.times.start, self.times[-1] + self.step))
+        return slice(min(max(start, 0), SLOTS_PER_PAGE), min(max(end, 0), SLOTS_PER_PAGE))
+
     def sums(self, tables: dict[int, Table], names: Sequence[Name]) -> "_Sums":
         per_step = self.step // self.level.step
         slots = np.zeros((len(names), len(self.times) * per_step, len(FIELDS)), np.float32)
-        for start, table in tables.items():
-            offset = (start - self.times.start) // self.level.step
-            low, high = max(0, offset), min(slots.shape[1], offset + SLOTS_PER_PAGE)
-            if low < high:
-                slots[:, low:high] = table.sums_of(names)[:, low - offset : high - offset]
+        for page, table in tables.items():
+            part, first = table.sums_of(names)[:, self.window(page)], max(0, page - self.times.start) // self.level.step
+            slots[:, first : first + part.shape[1]] = part
         return _Sums(slots, per_step, self.level.step)
 
 
@@ -116,31 +120,18 @@ class _Sums:
 
     def __init__(self, slots: NDArray[np.float32], per_step: int, slot_seconds: int) -> None:
         # Where two coordinators watched one node at once, their speeds add up and their seconds do not.
-        slots[..., 0] = np.minimum(slots[..., 0], slot_seconds)
+        slots[..., SECONDS] = np.minimum(slots[..., SECONDS], slot_seconds)
         by_slot = dict(zip(FIELDS, slots.transpose(2, 0, 1), strict=True))
         self._hottest = np.fmax.reduce(_ratio(by_slot["celsius"], by_slot["measured"]), axis=1)
         steps = slots.shape[1] // per_step
-        self._watched = by_slot["seconds"].max(axis=0, initial=0).reshape(steps, per_step).sum(axis=1)
         joined = slots.reshape(len(slots), steps, per_step, len(FIELDS)).sum(axis=2, dtype=np.float64)
         self._fields = dict(zip(FIELDS, joined.transpose(2, 0, 1), strict=True))
         self._fields["slow"] = sum(self[f"slow_{limit}"] for limit in LIMITS)
         self._notable = min(NOTABLE_SECONDS, per_step * slot_seconds / 2)
-        lost = self["slow"] * (self["slow"] >= self._notable) + self["silent"] + NOTABLE_SECONDS * self["failures"]
-        self.lost_seconds = lost.sum(axis=1)
-        """[N]. A rough measure of each series' trouble, to sort by."""
 
     def __getitem__(self, field: str) -> NDArray[np.float64]:
         found: NDArray[np.float64] = self._fields[field]
         return found
-
-    def fleet(self) -> FleetSeries:
-        total = {field: sums.sum(axis=0) for field, sums in self._fields.items()}
-        return FleetSeries(
-            evals_per_s=_values(_ratio(total["evals"], self._watched), 1),
-            rows=_values(np.where(self._watched > 0, total["rows"].cumsum(), np.nan), 0),
-            device_busy=_values(_ratio(total["device_busy"], total["playing"]), 2),
-            host_busy=_values(_ratio(total["host_busy"], total["playing"]), 2),
-        )
 
     def series(self, row: int, name: str, *, in_detail: bool) -> Series:
         own = {field: sums[row] for field, sums in self._fields.items()}
@@ -193,6 +184,34 @@ def _ratio(top: NDArray[Any], bottom: NDArray[Any]) -> NDArray[np.float64]:
 
 def _values(array: NDArray[np.float64], digits: int) -> Values:
     return [value if math.isfinite(value) else None for value in array.round(digits).tolist()]
+
+
+def _most_troubled_first(grid: _Grid, tables: dict[int, Table]) -> list[Name]:
+    """Return the nodes that were seen, by roughly how many seconds they were in trouble."""
+    lost: Counter[Name] = Counter()
+    for page, table in tables.items():
+        sums = table.sums[:, grid.window(page)].sum(axis=1)
+        slow, silent, failures = (
+            sums[:, _SLOW].sum(axis=1),
+            *(sums[:, FIELDS.index(it)] for it in ("silent", "failures")),
+        )
+        seconds = slow * (slow >= NOTABLE_SECONDS) + silent + NOTABLE_SECONDS * failures
+        lost.update({table.names[row]: round(seconds[row]) for row in np.flatnonzero(sums[:, SECONDS]).tolist()})
+    return sorted(lost, key=lambda name: (-lost[name], name))
+
+
+def _fleet(grid: _Grid, tables: dict[int, Table]) -> FleetSeries:
+    totals, names = {}, [("", "")]
+    for page, table in tables.items():
+        totals[page] = Table(names, table.sums.sum(axis=0, keepdims=True))
+        totals[page].sums[..., SECONDS] = table.sums[..., SECONDS].max(axis=0, initial=0)
+    sums = grid.sums(totals, names)
+    return FleetSeries(
+        evals_per_s=_values(_ratio(sums["evals"], sums["seconds"])[0], 1),
+        rows=_values(np.where(sums["seconds"] > 0, sums["rows"].cumsum(axis=1), np.nan)[0], 0),
+        device_busy=_values(_ratio(sums["device_busy"], sums["playing"])[0], 2),
+        host_busy=_values(_ratio(sums["host_busy"], sums["playing"])[0], 2),
+    )
 
 
 def _with_details(node: Series, grid: _Grid, tables: dict[int, Table], events: Iterable[Event]) -> Series:

@@ -9,6 +9,7 @@ import pytest
 
 import katafleet
 from katafleet.coordinator.control.job_watch import JobWatch
+from katafleet.coordinator.events import EventLog
 from katafleet.storage import (
     Batch,
     BotNet,
@@ -158,12 +159,12 @@ class Lab:
 
     def observed(self):
         """Lets a coordinator crash and another one run, and returns the job as a model."""
-        self.crashing(JobWatch(self.store).refresh)
-        watch = JobWatch(self.inner)
+        self.crashing(JobWatch(self.store, EventLog()).refresh)
+        watch = JobWatch(self.inner, EventLog())
         for _ in range(3):  # a job ends, then its gate, and then the job shows the allowance
             watch.refresh()
         before = dict(self.inner.objects)
-        JobWatch(self.inner).refresh()
+        JobWatch(self.inner, EventLog()).refresh()
         assert self.inner.objects == before, "reconciling is not idempotent"
         if not watch.jobs:
             return Model()

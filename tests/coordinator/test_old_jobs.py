@@ -9,6 +9,7 @@ import katafleet
 from katafleet.common import clock
 from katafleet.common.errors import InputError
 from katafleet.coordinator.control.job_watch import JobWatch
+from katafleet.coordinator.events import EventLog
 from katafleet.coordinator.playing.progress import describe
 from katafleet.coordinator.reporting.store_reading import StoreReader
 from katafleet.coordinator.status import FleetStatus, JobActivity, NodeStatus, WorkerStatus
@@ -39,7 +40,7 @@ def store_with_ended_jobs(count):
         job = first.replace(id=number, spec=spec if spec.match else spec.replace(name=f"job{number}"))
         store.put(keys.job_record(number, job.revision), job.to_bytes())
         store.put(keys.rows_file(job.folder, "net", "0A"), b"")
-    JobWatch(store).refresh()
+    JobWatch(store, EventLog()).refresh()
     return store
 
 
@@ -53,7 +54,7 @@ def list_jobs(store):
     [
         lambda store: job_for(store, JobSpec(config_text=CONFIG_TEXT)),
         lambda store: new_job(store, "another"),
-        lambda store: JobWatch(store).refresh(),
+        lambda store: JobWatch(store, EventLog()).refresh(),
         lambda store: StoreReader(store).read(),
         list_jobs,
     ],
@@ -109,7 +110,7 @@ def test_a_damaged_record_of_an_old_job_blocks_no_other(tmp_path, revision, dama
         store.delete(keys.ENDED_JOBS)
 
     FakeWorker(store, new).drain()
-    watch = JobWatch(store)
+    watch = JobWatch(store, EventLog())
     watch.refresh()
     assert watch.jobs[new.id].state == "finished"
     assert list_jobs(store)[-1].games == 3
@@ -166,7 +167,7 @@ def test_a_new_coordinator_closes_an_ended_job_whose_dead_worker_had_a_fast_cloc
         job = new_job(store, games=2)
         FakeWorker(store, job, lease=86_400, holder=Holder.new().replace(machine="ffffffff"))
         force_state(store, job.id, "cancelled")
-        watch = JobWatch(store)
+        watch = JobWatch(store, EventLog())
         for is_closed in (False, True):
             watch.refresh()
             assert watch.jobs[job.id].is_closed == is_closed

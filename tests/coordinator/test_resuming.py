@@ -11,6 +11,7 @@ from katafleet.common import clock
 from katafleet.common.errors import InputError
 from katafleet.configs import parse_config
 from katafleet.coordinator.control.job_watch import JobWatch
+from katafleet.coordinator.events import EventLog
 from katafleet.coordinator.jobs import resuming
 from katafleet.coordinator.jobs.drafts import Draft, new_draft
 from katafleet.coordinator.jobs.options import JobOptions
@@ -55,7 +56,7 @@ def test_a_named_run_is_neither_served_nor_taken_for_another_job():
     store = MemoryStore()
     unnamed, named = begun(store, command()), begun(store, command("main"))
     assert (job_for(store, command())[0].id, job_for(store, command("main"))[0].id) == (unnamed.id, named.id)
-    submitted, watch = new_job(store, "submitted"), JobWatch(store)
+    submitted, watch = new_job(store, "submitted"), JobWatch(store, EventLog())
     watch.refresh()
     assert list(watch.jobs) == [submitted.id]
     with pytest.raises(InputError, match="`katafleet serve` plays it"):

@@ -135,7 +135,8 @@ function summaryWords({ summary }) {
 // Returns a node's chart beside its peers' median, with its devices and its events.
 export function nodeHistory(name) {
   const node = byName.get(name);
-  if (!node?.limit.length) return node ? null : h("p", { class: "empty" }, `Nothing is recorded of ${name} in this range.`);
+  if (!node) return !problem && h("p", { class: "node-history empty" }, `Nothing is recorded of ${name} in this range.`);
+  if (!node.limit.length) return null; // its details have yet to arrive
   const lines = [{ name: "evals/s", values: node.evals_per_s }];
   if (hasPeers(node)) lines.push({ name: "at its peers' median", values: node.peers_evals_per_s });
   const say = (at) => stepWords(node, at);

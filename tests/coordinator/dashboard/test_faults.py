@@ -18,7 +18,6 @@ from katafleet.coordinator.dashboard.terminal import render
 from katafleet.coordinator.reporting.store_reading import StoreReader, StoreReading
 from tests.coordinator.dashboard.browser import open_page, tile
 from tests.coordinator.dashboard.simulated import fleet, job, learning, node, worker
-from tests.coordinator.fake_engine import FakeEngineHost
 from tests.match_nets import gate_file, put_net, sound_net
 
 pytestmark = pytest.mark.slow
@@ -76,13 +75,6 @@ class Dashboard:
             yield self.overview()
 
 
-def slow_down(actor):
-    """Makes a worker play at a quarter of its speed, and returns the function that undoes that."""
-    host = actor.worker._host
-    host.play = lambda: int(clock.monotonic()) % 4 or FakeEngineHost.play(host)
-    return lambda: delattr(host, "play")
-
-
 def test_a_killed_worker_is_trouble_only_until_it_plays_again(screen, fake_fleet):
     dashboard, troubles = Dashboard(fake_fleet, nodes=2), screen.page.locator("#troubles")
     fake_fleet.submit("main", {"commitSeconds": 60, "storePollSeconds": 5})
@@ -100,7 +92,7 @@ def test_a_killed_worker_is_trouble_only_until_it_plays_again(screen, fake_fleet
     expect(troubles).to_be_empty()
     assert f"node1: {words}" in screen.terminal
 
-    slow_down(fake_fleet.cluster.actors("node1")[0])
+    fake_fleet.cluster.actors("node1")[0].slow_down()
     clock.sleep(30)
     assert screen.show(dashboard.status()).nodes[0].trouble == "slow"
     expect(screen.cell("node", "State")).to_have_text(["slow", "alive"])
@@ -145,7 +137,7 @@ def test_a_submitted_job_is_starting_and_has_no_alarm_or_estimate_until_it_has_a
         assert not any(it.trouble for it in overview.nodes)
         if overview.totals.playing == 2:
             break
-    undo = slow_down(fake_fleet.cluster.actors("node1")[0])  # as a real worker's first batches are
+    undo = fake_fleet.cluster.actors("node1")[0].slow_down()  # as a real worker's first batches are
     for overview in dashboard.watch(2):
         assert (overview.totals.slow_nodes, overview.jobs[0].seconds_left) == (0, None)
     assert outlooks <= {"starting", "compiling", "measuring its speed"}

@@ -79,7 +79,7 @@ def test_a_node_dies_and_then_the_coordinator(chromium):
 
             nodes[1] = dead_node("b")
             expect(page.locator("tr.node").first).to_contain_text("dead")
-            expect(page.locator("tr.opened")).to_have_text("No worker is on this node.")
+            expect(page.locator("tr.opened p").first).to_have_text("No worker is on this node.")
             expect(tile(page, "Evaluations/s")).to_have_text("160,000")
             expect(tile(page, "Nodes")).to_have_text("1")
 
@@ -89,8 +89,9 @@ def test_a_node_dies_and_then_the_coordinator(chromium):
 
 
 def test_128_nodes(chromium):
-    status = large_fleet()
-    with showing(chromium, lambda: status, color_scheme="dark") as page:
+    status, store = large_fleet(), MemoryStore()
+    write_history(store, [it.name for it in status.nodes], time.time(), days=0.003)
+    with showing(chromium, lambda: status, Archive(store), color_scheme="dark") as page:
         rows = page.locator("tr.node")
         expect(rows).to_have_count(128)
         expect(page.locator("tr.node.slow .limit")).to_have_text(["device", "host", "upload"])
@@ -99,7 +100,9 @@ def test_128_nodes(chromium):
             "node-077",
             "node-101",
         ]
-        assert page.locator("#boards").bounding_box()["y"] < 1400
+        expect(page.locator(".heat-row")).to_have_count(128)
+        heat_height = page.locator("#past").bounding_box()["height"]
+        assert (heat_height < 500, page.locator("#boards").bounding_box()["y"] - heat_height < 1400) == (True, True)
         assert page.locator("#boards .board").nth(1).locator("circle").count() == sum(
             len(row.replace(".", "")) for row in status.boards[1].rows
         )

@@ -110,6 +110,16 @@ def test_many_short_runs_keep_a_month_in_bounded_space(fake_clock):
     assert len(read_history(Archive(store), clock.now() - 30 * DAY, clock.now()).nodes) >= 60
 
 
+def test_nodes_beyond_the_limit_are_counted_and_can_still_be_chosen(fake_clock, monkeypatch):
+    monkeypatch.setattr("katafleet.coordinator.history.reading.MAX_NODES", 2)
+    archive = Archive(DatedStore())
+    for name in "abcd":
+        observe(archive, name, 5)
+    history = read_history(archive, clock.now() - 900, clock.now(), ["d"])
+    assert ([node.name for node in history.nodes], history.unlisted_nodes) == (["a", "b", "d"], 1)
+    assert max(filter(None, history.fleet.evals_per_s)) == 400
+
+
 def test_a_machine_with_a_wrong_date_deletes_nothing(fake_clock):
     store, true_time = DatedStore(), clock.now()
     store.time = lambda: true_time

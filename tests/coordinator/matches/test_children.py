@@ -11,6 +11,7 @@ import pytest
 import katafleet
 from katafleet.configs import parse_config
 from katafleet.coordinator.control.job_watch import JobWatch
+from katafleet.coordinator.events import EventLog
 from katafleet.coordinator.matches.children import Children
 from katafleet.coordinator.matches.gate import Gate
 from katafleet.coordinator.matches.rater import rate_net
@@ -166,7 +167,7 @@ def test_a_gate_that_is_cancelled_stays_so_and_one_that_cannot_play_gives_way(ga
 def test_a_gate_pauses_and_ends_with_its_job(gated):
     gated.add("b")
     gated.step()
-    watch, gate = JobWatch(gated.store), gated.children()[0]
+    watch, gate = JobWatch(gated.store, EventLog()), gated.children()[0]
     for act, state, workers in (
         (katafleet.pause, "paused", 0),
         (katafleet.resume, "active", 20),
