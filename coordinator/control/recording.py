@@ -72,5 +72,8 @@ class Recorder:
         with self._sampling:
             self._spells.close()
         if store_works and self._writing.acquire(timeout=_LAST_WRITE_SECONDS):
-            self.archive.add_events(self._events.take())
-            self.archive.flush()
+            try:
+                self.archive.add_events(self._events.take())
+                self.archive.flush()
+            finally:
+                self._writing.release()

@@ -26,7 +26,8 @@ let onChange = () => {};
 const range = () => Object.values(RANGES).find((seconds) => seconds === Number(address.get("range"))) ?? 900;
 const until = () => Math.max(0, Number(address.get("until")) || 0) || null;
 const hasPeers = (series) => series.summary.pace !== null;
-const measure = () => (Object.hasOwn(MEASURES, address.get("by")) ? address.get("by") : past.nodes.some(hasPeers) ? "pace" : "evals");
+const usualMeasure = () => (past.nodes.some(hasPeers) ? "pace" : "evals");
+const measure = () => (Object.hasOwn(MEASURES, address.get("by")) ? address.get("by") : usualMeasure());
 
 export const pastEvents = () => past.events;
 export const nodeTrend = (name) => byName.get(name)?.evals_per_s;
@@ -78,8 +79,9 @@ function button(text, view, isPressed, more = {}) {
 function controls() {
   const end = until() ?? past.until ?? Date.now() / 1000;
   const later = end + range() / 2;
+  const choose = ([name, seconds]) => button(name, { range: seconds }, seconds === range());
   return [
-    h("div", { class: "choices" }, Object.entries(RANGES).map(([name, seconds]) => button(name, { range: seconds }, seconds === range()))),
+    h("div", { class: "choices" }, Object.entries(RANGES).map(choose)),
     h(
       "div",
       { class: "choices" },
@@ -97,11 +99,12 @@ function fleetMap() {
   const at = stepAt(past, pointer);
   const node = byName.get(pointed);
   const hint = "Nodes with the most trouble come first. Choose one for its chart and its events.";
-  const words = () => [node.name, node.evals_per_s[at] !== null && `${count(node.evals_per_s[at])} evals/s`, ...stepWords(node, at)];
+  const words = () => [node.name, `${count(node.evals_per_s[at])} evals/s`, ...stepWords(node, at)];
+  const unlisted = `Nodes with less trouble that are left out: ${count(past.unlisted_nodes)}.`;
   return [
     heatMap(past.nodes, past, { measure: measure(), label, chosen, pointer }),
     h("p", { class: "readout" }, node && at !== null ? readout(past, at, words()) : hint),
-    past.unlisted_nodes > 0 && h("p", { class: "empty" }, `${plural(past.unlisted_nodes, "node")} with less trouble are left out.`),
+    past.unlisted_nodes > 0 && h("p", { class: "empty" }, unlisted),
     chosen !== null && nodeHistory(chosen),
   ];
 }
