@@ -9,7 +9,6 @@ import signal
 import site
 import socket
 import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator
 from importlib.util import find_spec
@@ -18,6 +17,7 @@ from urllib.parse import urlsplit
 
 from katafleet.common.children import IMPORT_ROOT, python_command
 from katafleet.common.errors import InputError, KatafleetError
+from katafleet.common.logs import StampedStderr
 from katafleet.coordinator.cluster import Cluster
 from katafleet.coordinator.on_ray.visibility import name_gpus_for_ray
 
@@ -89,7 +89,7 @@ def connect(address: str | None, *, namespace: str | None, outlive: bool, cores:
         if address:
             os.environ.update(_JOINING | os.environ)
         head = None if address else stack.enter_context(_private_head(cores, gpus))
-        stack.enter_context(contextlib.redirect_stdout(sys.stderr))  # keep Ray's warnings out of our standard output
+        stack.enter_context(contextlib.redirect_stdout(StampedStderr()))  # Ray prints its warnings
         import ray  # this slow import overlaps with the head's start
 
         from katafleet.coordinator.on_ray.cluster import RayCluster

@@ -1,6 +1,7 @@
 """Sends katafleet's log messages to standard error and to files."""
 
 import contextlib
+import io
 import logging
 import secrets
 import sys
@@ -54,6 +55,15 @@ def stamp_stderr(wanted: bool = True) -> None:
     for handler in LOGGER.handlers:
         if isinstance(handler, _StderrHandler):
             handler.has_timestamps = wanted
+
+
+class StampedStderr(io.TextIOBase):
+    """A stream for what a library prints. Each line goes to standard error with a timestamp."""
+
+    def write(self, text: str) -> int:
+        if text.strip():
+            print(stamped(text.rstrip(), time.time()), file=sys.stderr, flush=True)
+        return len(text)
 
 
 def new_log_name() -> str:
