@@ -32,7 +32,7 @@ SOURCE_FOLDERS = (
     "slurm",
     "tools",
 )
-OTHERS_NAMES = {"--build-arg"}
+OTHERS_NAMES = {"--build-arg", "--mem-per-cpu", "--mem-per-gpu", "--rocm", "manageJobsWithoutQueueName"}
 """Of other programs."""
 CHEAP = ("config", "data", "job", "model", "status", "sync", "verify")
 """The commands that play no game. The others have tests of their own."""

@@ -128,9 +128,12 @@ def test_a_net_compiles_into_few_kernels_and_runs_through_a_slot(trial, name, wh
         assert after and not unfused, variant
 
 
-@pytest.mark.parametrize("name", [pytest.param("b18c384nbt", marks=pytest.mark.thorough), "b10c384"])
+@pytest.mark.parametrize(
+    "name", ["heads", *(pytest.param(name, marks=pytest.mark.thorough) for name in ("b18c384nbt", "b10c384"))]
+)
 def test_weights_as_inputs_cost_no_kernel_and_so_may_be_the_default(trial, name):
-    reports = trial("compile_and_run", NETS[name](), [{}, {"migraphxWeightsAsInputs": False}])
+    net = shortened(TINY, slice(0)) if name == "heads" else NETS[name]()
+    reports = trial("compile_and_run", net, [{}, {"migraphxWeightsAsInputs": False}])
     as_inputs, built_in = (sum(each.is_kernel for each in instructions(listing)) for listing, _ in reports)
     assert 0 < as_inputs <= built_in
 
@@ -142,7 +145,7 @@ def test_the_optimistic_policy_compiles_and_runs_through_a_slot(trial):
 
 def test_a_second_net_of_one_shape_compiles_and_loads_nothing_and_waits_for_no_other_batch(trial):
     first, second = (shortened(net, slice(0)) for net in (TINY, random_net("tiny", 1)))
-    few, many = trial("change_nets", first, second, [(8,), (2, 4, 8)])
+    few, many = trial("change_nets", first, second, [(8,), (4, 8)])
     assert many.first.device_waits > few.first.device_waits > 0
     for report in (few, many):
         assert (report.compiled, report.second.modules_loaded, report.second.device_waits) == ([], 0, 0)

@@ -14,6 +14,8 @@ from tests.support import DATA, TOOLS
 pytestmark = pytest.mark.slow
 
 POSITIONS = 2
+LIKE_V14 = ("tiny-v12-nbt-mish", "tiny-v13-nbt-mish")
+"""These have the same kinds of block and head as the net of version 14."""
 
 
 def script(text, cache):
@@ -21,7 +23,9 @@ def script(text, cache):
     return with_migraphx("-c", header + text)
 
 
-@pytest.mark.parametrize("name", TINY_NETS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.thorough] * (name in LIKE_V14)) for name in TINY_NETS]
+)
 def test_inspect_matches_katago(name, tmp_path):
     expected, positions, actual = (tmp_path / file for file in ("expected.jsonl.gz", "in.jsonl", "out.jsonl"))
     lines = gzip.decompress((DATA / "net-answers" / f"net-{name}.jsonl.gz").read_bytes()).splitlines(keepends=True)
