@@ -34,7 +34,8 @@ def _queue_of(test_id):
 
 
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: _queue_of(item.nodeid) not in _FLEET_QUEUES)  # the longest queues start first
+    """The longest queues start first, and then a long file that would otherwise be left to run alone at the end."""
+    items.sort(key=lambda item: (_queue_of(item.nodeid) not in _FLEET_QUEUES, item.path.stem != "test_evaluation"))
 
 
 def pytest_xdist_make_scheduler(config, log):

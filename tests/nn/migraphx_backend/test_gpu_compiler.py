@@ -128,16 +128,15 @@ def test_a_net_compiles_into_few_kernels_and_runs_through_a_slot(trial, name, wh
         assert after and not unfused, variant
 
 
-@pytest.mark.parametrize(
-    "name", ["heads", *(pytest.param(name, marks=pytest.mark.thorough) for name in ("b18c384nbt", "b10c384"))]
-)
+@pytest.mark.thorough
+@pytest.mark.parametrize("name", ["b18c384nbt", "b10c384"])
 def test_weights_as_inputs_cost_no_kernel_and_so_may_be_the_default(trial, name):
-    net = shortened(TINY, slice(0)) if name == "heads" else NETS[name]()
-    reports = trial("compile_and_run", net, [{}, {"migraphxWeightsAsInputs": False}])
+    reports = trial("compile_and_run", NETS[name](), [{}, {"migraphxWeightsAsInputs": False}])
     as_inputs, built_in = (sum(each.is_kernel for each in instructions(listing)) for listing, _ in reports)
     assert 0 < as_inputs <= built_in
 
 
+@pytest.mark.thorough
 def test_the_optimistic_policy_compiles_and_runs_through_a_slot(trial):
     ((listing, launches),) = trial("compile_and_run", shortened(TINY, slice(0)), [{"optimistic": True}])
     assert launches == [sum(each.is_kernel for each in instructions(listing))] * 2

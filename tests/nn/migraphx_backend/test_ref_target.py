@@ -14,8 +14,8 @@ from tests.support import DATA, TOOLS
 pytestmark = pytest.mark.slow
 
 POSITIONS = 2
-LIKE_V14 = ("tiny-v12-nbt-mish", "tiny-v13-nbt-mish")
-"""These have the same kinds of block and head as the net of version 14."""
+LIKE_OTHERS = ("tiny-v12-nbt-mish", "tiny-v13-nbt-mish", "tiny-v15-nbt-mish", "tiny-v17-nbt3tflrs-fson-silu")
+"""The other nets have every kind of block and head that these have."""
 
 
 def script(text, cache):
@@ -24,7 +24,7 @@ def script(text, cache):
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.thorough] * (name in LIKE_V14)) for name in TINY_NETS]
+    "name", [pytest.param(name, marks=[pytest.mark.thorough] * (name in LIKE_OTHERS)) for name in TINY_NETS]
 )
 def test_inspect_matches_katago(name, tmp_path):
     expected, positions, actual = (tmp_path / file for file in ("expected.jsonl.gz", "in.jsonl", "out.jsonl"))

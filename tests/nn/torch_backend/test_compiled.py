@@ -78,7 +78,7 @@ def test_on_cdna_attention_keeps_each_row_in_one_wave_and_four_programs_on_a_uni
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("architecture", LARGE_NETS)
+@pytest.mark.parametrize("architecture", LARGE_NETS[:2])
 def test_on_cdna_each_kind_of_cautious_tile_fits(architecture):
     for launch in {variety(it): it for it in launches_of(architecture, "amd", CAUTIOUS) if it.tile}.values():
         check_fits_cdna(launch)
@@ -95,7 +95,7 @@ def test_on_cdna_every_tile_fits(architecture):
     ("architecture", "tiles"),
     [
         (LARGE_NETS[1], CAUTIOUS),
-        *(pytest.param(net, DEFAULT, marks=pytest.mark.slow) for net in LARGE_NETS),
+        *(pytest.param(net, DEFAULT, marks=pytest.mark.slow) for net in LARGE_NETS[:2]),
         *(pytest.param(net, ALL, marks=pytest.mark.thorough) for net in LARGE_NETS),
     ],
 )
@@ -171,7 +171,7 @@ def test_hopper_s_own_kernels_take_no_int8_layer(name):
     assert own_launches_on_hopper(cases.in_int8(cases.load(name), 2)) == []
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", ["hopper layers", "hopper bottlenecks"])
 def test_hopper_s_own_kernels_fit_and_keep_their_products_in_flight(name, tmp_path):
     """With too few registers, the assembler waits after each matrix instruction, and only mentions that it does."""

@@ -42,7 +42,8 @@ def test_two_copies_of_a_store_repeat_no_new_game(store, start, tmp_path):
 
 def test_a_run_is_not_confirmed_if_a_backup_has_files_without_their_commits(store, start, tmp_path):
     job = start_job(store, *LONG, seed=None, games=100_000)
-    play_some(start, store, job)
+    while not ProgressReader(store, job.id).read().saved_games:  # only a saved game is played again
+        play_some(start, store, job)
     shutil.copytree(store.root / keys.FLEET, tmp_path / "fleet")  # the backup copies this folder first
     play_some(start, store, job, games=12)
     shutil.rmtree(store.root / keys.FLEET)
