@@ -21,7 +21,7 @@ from katafleet.coordinator.dashboard.overview import (
     never_served,
     outage_notice,
 )
-from katafleet.coordinator.dashboard.wording import device_name
+from katafleet.coordinator.dashboard.wording import device_name, percent
 from katafleet.coordinator.repeat import Repeater
 from katafleet.coordinator.reporting.store_reading import StoreReader, StoreReading
 from katafleet.coordinator.status import Board
@@ -138,10 +138,6 @@ def _clock(moment: float) -> str:
     return f"{datetime.fromtimestamp(moment):%b %d %H:%M:%S}"
 
 
-def _percent(share: float | None) -> str:
-    return "-" if share is None else f"{share:.0%}"
-
-
 def _out_of(done: int, wanted: int | None) -> Text:
     line = f"{done:,}/{wanted:,}" if wanted else f"{done:,}"
     return Text(line if len(line) <= _MAX_FIGURE_COLUMNS else line.replace("/", "\n/"))
@@ -187,7 +183,7 @@ def _jobs(jobs: list[JobOverview], is_live: bool) -> Iterator[RenderableType]:
             _out_of(job.games, job.games_wanted),
             _out_of(job.rows, job.rows_wanted),
             _out_of(job.workers, job.gpu_limit),
-            _percent(job.progress and int(100 * job.progress) / 100),
+            percent(job.progress and int(100 * job.progress) / 100),
         )
         for job in jobs
     )
@@ -241,7 +237,7 @@ def _nodes(nodes: list[NodeOverview], max_nodes: int | None) -> Iterator[Rendera
 
 def _speed_row(name: _Cell, state: str, of: NodeOverview | WorkerOverview, *, is_bad: bool) -> list[_Cell]:
     style = "bold red" if is_bad else ""
-    shares = map(_percent, (of.device_busy, of.host_busy, of.batch_fill))
+    shares = map(percent, (of.device_busy, of.host_busy, of.batch_fill))
     figures = f"{of.evals_per_s:,.0f}", *shares, f"{of.spool_rows:,}"
     health = _health(of.workers if isinstance(of, NodeOverview) else [of])
     return [name, _text(state, style), *figures, health, _text(of.limit or "-", style)]

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from katafleet.common.logs import stamped
 from katafleet.common.tables import plain_line, plain_table, time_text
-from katafleet.coordinator.dashboard.wording import device_name, duration
+from katafleet.coordinator.dashboard.wording import device_name, duration, percent
 from katafleet.coordinator.history.pages import by_importance
 from katafleet.coordinator.history.records import History, Series
 from katafleet.coordinator.status import Event
@@ -32,35 +32,33 @@ def log_line(event: Event) -> str:
 
 
 def _of_fleet(history: History) -> Iterator[str]:
-    yield _summaries("NODE", history.nodes, [node.name for node in history.nodes], history)
+    yield _summaries(history.nodes, [node.name for node in history.nodes], history)
     more = f"{history.unlisted_nodes:,} nodes with less trouble are not listed. " if history.unlisted_nodes else ""
     yield f"{more}--node NAME shows one node's speeds, devices and events."
 
 
 def _of_node(history: History, node: Series) -> Iterator[str]:
-    yield _summaries(
-        "NODE", [node, *node.devices], [node.name, *(device_name(it.name) for it in node.devices)], history
-    )
+    yield _summaries([node, *node.devices], [node.name, *(device_name(it.name) for it in node.devices)], history)
     columns = node.evals_per_s, node.peers_evals_per_s, node.pace, node.limit, node.celsius, node.trouble
     rows = [
-        (time_text(time), _whole(evals), _whole(peers), _percent(pace), limit or "-", _whole(celsius), trouble or "")
+        (time_text(time), _whole(evals), _whole(peers), percent(pace), limit or "-", _whole(celsius), trouble or "")
         for time, evals, peers, pace, limit, celsius, trouble in zip(history.times, *columns, strict=True)
         if evals is not None
     ]
     yield plain_table(["FROM", "EVALS/S", "PEERS", "PACE", "LIMIT", "CELSIUS", "TROUBLE"], rows)
 
 
-def _summaries(heading: str, series: Sequence[Series], names: Sequence[str], history: History) -> str:
+def _summaries(series: Sequence[Series], names: Sequence[str], history: History) -> str:
     rows = []
     for name, it in zip(names, series, strict=True):
         steps = zip(it.evals_per_s, it.trouble, strict=True)
         strip = "".join(_SIGNS[trouble] if trouble else " " if evals is None else "." for evals, trouble in steps)
-        figures = _whole(it.summary.evals_per_s), _percent(it.summary.pace), it.summary.limit or "-"
+        figures = _whole(it.summary.evals_per_s), percent(it.summary.pace), it.summary.limit or "-"
         rows.append((name, *figures, f"|{strip}|", ", ".join(_faults(it))))
     legend = (
         f"A step is {duration(history.step_seconds)} from {time_text(history.times[0])}: S slow, ? silent, F failed."
     )
-    return f"{plain_table([heading, 'EVALS/S', 'PACE', 'LIMIT', 'STEPS', 'FAULTS'], rows)}\n{legend}"
+    return f"{plain_table(['NODE', 'EVALS/S', 'PACE', 'LIMIT', 'STEPS', 'FAULTS'], rows)}\n{legend}"
 
 
 def _faults(series: Series) -> Iterator[str]:
@@ -77,7 +75,3 @@ def _faults(series: Series) -> Iterator[str]:
 
 def _whole(value: float | None) -> str:
     return "-" if value is None else f"{value:,.0f}"
-
-
-def _percent(share: float | None) -> str:
-    return "-" if share is None else f"{share:.0%}"

@@ -1,4 +1,4 @@
-"""Words for lengths of time and for devices, which the notes of jobs and nodes share."""
+"""Words for lengths of time, devices and shares, as the status's notes and the terminal's tables show them."""
 
 
 def duration(seconds: float) -> str:
@@ -10,3 +10,7 @@ def duration(seconds: float) -> str:
 
 def device_name(gpu: str) -> str:
     return gpu if gpu.startswith("cpu") else "every GPU" if gpu == "all" else f"GPU {gpu}"
+
+
+def percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.0%}"
