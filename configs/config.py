@@ -112,6 +112,15 @@ class Config:
         weight = 1 - play.cheap_search_prob * (1 - play.cheap_search_target_weight)
         return max(1.0, moves * weight * play.scale_data_weight)
 
+    @property
+    def mean_board_area(self) -> float:
+        return sum(chance * width * height for (width, height), chance in self.setup.board_chances.items())
+
+    @property
+    def has_small_boards(self) -> bool:
+        """True if the boards are about 9x9 or less, on which a net learns within minutes."""
+        return self.mean_board_area < 10 * 10
+
     def log_notices(self) -> None:
         for notice in self.notices:
             logging.getLogger(__name__).info("%s", notice)

@@ -3,6 +3,7 @@
 from typing import Literal, Self
 
 from katafleet.common.frozen import Frozen
+from katafleet.storage.records.trainer import Learning, TrainerPhase
 
 
 class Totals(Frozen):
@@ -221,8 +222,30 @@ class NetRating(Frozen):
     gain_error: float | None = None
 
 
+WaitingSide = Literal["selfplay", "trainer"]
+
+
+class TrainerStatus(Learning):
+    """What `katafleet train` is doing for a job, and how far it has come."""
+
+    state: TrainerPhase | Literal["silent", "absent"]
+    """`silent`: it has written nothing for a minute. `absent`: it has never started."""
+    time: float | None = None
+    """When it last wrote to the store."""
+    problem: str = ""
+    net: str = ""
+    """Its newest net, which may have yet to pass a gate."""
+    rows_to_next_epoch: int = 0
+    waiting: WaitingSide | None = None
+    """The side that is ahead, and waits for the other."""
+
+    @property
+    def is_running(self) -> bool:
+        return self.state not in ("stopped", "failed", "silent", "absent")
+
+
 JobState = Literal["running", "waiting", "capped", "paused", "draining", "drained", "cancelled", "finished"]
-"""`waiting`: open, but with no worker. `capped`: it has reached its row cap for this net, and waits for a newer one."""
+"""`waiting`: open, but with no worker. `capped`: it has enough rows for now, and waits for a net or its trainer."""
 
 
 class JobActivity(Frozen):
@@ -290,14 +313,18 @@ class JobStatus(Frozen):
     gates_failed: int = 0
     """The number of candidates in a row that have not passed."""
     elo_curve: list[NetRating] = []
+    anchor: NetRating | None = None
+    """The fixed net of `--anchor`, on the scale of `elo_curve`."""
     rating_share: float | None = None
     """The fraction of the job's GPU time that `--rate` may use."""
     rating_share_used: float = 0.0
+    trainer: TrainerStatus | None = None
+    """None unless the job is open and takes its nets from `katafleet train`."""
 
     @property
     def waits_for_gate(self) -> bool:
         """True if the job is waiting at its row cap, and its latest candidate did not pass."""
-        return self.state == "capped" and self.gates_failed > 0
+        return self.state == "capped" and self.gates_failed > 0 and self.trainer is None
 
     @property
     def finished_games(self) -> int:

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from katafleet.api.playing import run
     from katafleet.api.ratings import rate
     from katafleet.api.rows import Rows, read_rows
+    from katafleet.api.training import train
     from katafleet.common.errors import InputError, KatafleetError
     from katafleet.coordinator.dashboard.overview import Overview
     from katafleet.coordinator.data.files import DataChange, DataEntry
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from katafleet.coordinator.playing.run_summary import RunSummary
     from katafleet.coordinator.ratings.table import PlayerRating, Ratings
     from katafleet.coordinator.status import Event
+    from katafleet.coordinator.training.options import TrainSummary
     from katafleet.storage.data.pruning import PruneReport
     from katafleet.storage.errors import DamagedObject, NameTaken, StoreUnavailable
     from katafleet.storage.mirror.report import MirrorReport
@@ -59,6 +61,7 @@ __all__ = [
     "Rows",
     "RunSummary",
     "StoreUnavailable",
+    "TrainSummary",
     "__version__",
     "cancel",
     "change",
@@ -82,6 +85,7 @@ __all__ = [
     "status",
     "submit",
     "sync",
+    "train",
     "wait",
 ]
 
@@ -98,6 +102,7 @@ _NAMES_BY_MODULE = {
     "coordinator.nets.publishing": ("Published",),
     "coordinator.playing.run_summary": ("RunSummary",),
     "coordinator.ratings.table": ("PlayerRating", "Ratings"),
+    "coordinator.training.options": ("TrainSummary",),
     "api.data": ("data_stats", "list_data", "prune", "restore", "retract"),
     "api.fleet": (
         "cancel",
@@ -118,6 +123,7 @@ _NAMES_BY_MODULE = {
     "api.playing": ("run",),
     "api.ratings": ("rate",),
     "api.rows": ("Rows", "read_rows"),
+    "api.training": ("train",),
     "storage.data.pruning": ("PruneReport",),
     "storage.errors": ("DamagedObject", "NameTaken", "StoreUnavailable"),
     "storage.mirror.report": ("MirrorReport",),

@@ -4,8 +4,9 @@ from typing import Annotated
 
 import typer
 
+from katafleet.api.arguments import MAX_WORKERS
 from katafleet.configs import DEFAULT_PRESET
-from katafleet.coordinator.jobs.options import GATE_WIN_PROP, RATE_SHARE
+from katafleet.coordinator.jobs.options import GATE_WIN_PROP
 
 DEFAULT_STORE = "katafleet-data"
 
@@ -25,6 +26,21 @@ BackendOption = Annotated[
     str, typer.Option("--backend", metavar="B", help="The back end: auto, migraphx, torch or onnxruntime.")
 ]
 NoRayOption = Annotated[bool, typer.Option("--no-ray", help="Run one worker in this process.")]
+WorkersOption = Annotated[
+    int | None,
+    typer.Option(
+        metavar="N",
+        min=1,
+        max=MAX_WORKERS,
+        help="The number of workers. Default: one for each GPU, or one on all CPU cores.",
+    ),
+]
+AddressOption = Annotated[
+    str | None, typer.Option(metavar="RAY", help="Join this Ray cluster (HOST:PORT or auto). Default: a private one.")
+]
+DashboardOption = Annotated[
+    str | None, typer.Option(metavar="HOST:PORT", help="Serve the dashboard and /metrics here.")
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 # The options of a job, for `run`, `job submit` and `job set`.
@@ -52,7 +68,13 @@ RateConfigOption = Annotated[
 ]
 RateShareOption = Annotated[
     float | None,
-    typer.Option(metavar="P", help=f"The share of the job's GPU time that rating may use. Default: {RATE_SHARE}."),
+    typer.Option(
+        metavar="P",
+        help="The share of the job's GPU time that rating may use. Default: 0.05, or 0.1 with `train` on small boards.",
+    ),
+]
+AnchorOption = Annotated[
+    str | None, typer.Option(metavar="NET", help="Rate the new nets, and put this fixed net on their Elo curve.")
 ]
 PositionsOnNodesOption = Annotated[
     bool,

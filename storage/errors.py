@@ -28,3 +28,7 @@ class NotThere(InputError):
 
 class NameTaken(InputError):
     """The store already has a job of this name."""
+
+
+class StoreWentBack(InputError):
+    """A mirror holds games that its store no longer has, so it cannot follow that store."""

@@ -224,6 +224,14 @@ def match_lease(job_id: int, term: int) -> str:
     return f"{_work(job_id)}lease/{term:06d}.json"
 
 
+def trainer(job_id: int) -> str:
+    return f"{_work(job_id)}trainer.json"
+
+
+def trainer_lease(job_id: int, term: int) -> str:
+    return f"{_work(job_id)}trainer-lease/{term:06d}.json"
+
+
 def verdict_carried_out(job_id: int) -> str:
     return f"{_work(job_id)}carried-out.json"
 

@@ -20,7 +20,14 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["OMP_NUM_THREADS"] = "1"
 
 _FLEET_QUEUES = {
-    "first fleet queue": ("test_faults", "test_autoscaling", "test_steering", "test_served", "test_sbatch"),
+    "first fleet queue": (
+        "test_faults",
+        "test_autoscaling",
+        "test_steering",
+        "test_served",
+        "test_sbatch",
+        "test_train",
+    ),
     "second fleet queue": ("test_cluster", "test_run", "test_troubles", "test_live", "test_wrong_device", "test_trial"),
 }
 """The files that keep real fleets playing. A fleet uses CPU time for as long as its test waits, so more than two at

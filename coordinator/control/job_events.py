@@ -73,7 +73,8 @@ class JobEvents:
         """Log what no record dates: a problem, or a state that follows from the rows or from the job's parent."""
         if now.problem and not (before and before.problem):
             log.error("%s cannot be played: %s", now.job.name, now.problem)
-        if before and before.state != now.state and before.job.state == now.job.state and self._logs_states:
+        is_logged = self._logs_states and not now.job.spec.has_trainer  # such a job may wait in every epoch
+        if before and before.state != now.state and before.job.state == now.job.state and is_logged:
             log.info("%s is %s", now.job.name, _STATES.get(now.state, now.state))
 
 

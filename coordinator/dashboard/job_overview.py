@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 from katafleet.coordinator.dashboard.forecast import Forecast, forecast
 from katafleet.coordinator.dashboard.wording import duration
-from katafleet.coordinator.status import JobStatus, WorkerStatus
+from katafleet.coordinator.status import JobStatus, TrainerStatus, WorkerStatus
 
 _WAITS_FOR_STORE = "waits for the store"
 _WHY_NOT_PLAYING = {
@@ -27,6 +27,8 @@ class JobOverview(JobStatus):
     games_per_hour: float | None
     rows_per_hour: float | None
     outlook: str
+    training: str
+    """What the job's trainer is doing, in words. Empty if it has none."""
     note: str
 
 
@@ -39,6 +41,8 @@ def job_overview(job: JobStatus, workers: Sequence[WorkerStatus], now: float, *,
         shares = [1.0]
     rejected = {net.name: net.reason for net in job.standing_rejections if net.reason != job.problem}
     notes = [job.problem, *(_rejection_note(name, reason) for name, reason in rejected.items())]
+    if job.trainer and job.trainer.state in ("failed", "silent"):
+        notes.append(_training(job.trainer, now))
     if job.waits_for_gate:
         failed = "its last candidate has" if job.gates_failed == 1 else f"its last {job.gates_failed} candidates have"
         notes.append(f"it waits at its row cap, since {failed} not passed the gate")
@@ -48,8 +52,21 @@ def job_overview(job: JobStatus, workers: Sequence[WorkerStatus], now: float, *,
         evals_per_s=sum(worker.evals_per_s for worker in workers),
         progress=min(1.0, max(shares)) if shares else None,
         outlook=_outlook(job, ahead, workers, in_outage),
+        training=_training(job.trainer, now) if job.trainer else "",
         note="; ".join(filter(None, notes)),
     )
+
+
+def _training(trainer: TrainerStatus, now: float) -> str:
+    ago = duration(now - (trainer.time or now))
+    doing = {
+        "absent": "has never started",
+        "waiting": f"waits for {trainer.rows_to_next_epoch:,} more rows" if trainer.waiting == "trainer" else "",
+        "stopped": f"stopped {ago} ago",
+        "silent": f"has been silent for {ago}",
+        "failed": f"failed {ago} ago: {trainer.problem.partition(chr(10))[0]}",
+    }.get(trainer.state, f"is {trainer.state}")
+    return f"its trainer {doing or 'is about to shuffle'}"
 
 
 def _rejection_note(name: str, reason: str) -> str:
@@ -59,10 +76,12 @@ def _rejection_note(name: str, reason: str) -> str:
 
 def _outlook(job: JobStatus, ahead: Forecast, workers: Sequence[WorkerStatus], in_outage: bool) -> str:
     """Describe in a few words what the job is waiting for, or how long it has left."""
+    if job.state == "capped" and job.trainer:
+        return "waits for its trainer" if job.trainer.is_running else "waits for `katafleet train`"
     if job.state == "capped":
         return "waits for a net that passes its gate" if job.gates else "waits for a newer net"
     if job.waits_for:
-        return f"waits for `katafleet {job.waits_for}`"
+        return f"waits for `katafleet {'train' if job.trainer and job.waits_for == 'run' else job.waits_for}`"
     is_playing = any(worker.phase == "playing" for worker in workers)
     is_cut_off = in_outage or any(worker.store_problem for worker in workers)
     if job.state in ("waiting", "running", "draining") and is_cut_off and not (is_playing or job.problem):

@@ -17,7 +17,15 @@ from katafleet.coordinator.cluster import Throttle
 from katafleet.coordinator.dashboard.limits import Peers, Verdict
 from katafleet.coordinator.dashboard.overview import listed_jobs
 from katafleet.coordinator.reporting.merging import as_of
-from katafleet.coordinator.status import FleetStatus, JobStatus, Limit, NodeStatus, WorkerStatus
+from katafleet.coordinator.status import (
+    FleetStatus,
+    JobStatus,
+    Limit,
+    NodeStatus,
+    TrainerStatus,
+    WaitingSide,
+    WorkerStatus,
+)
 
 _Subject = TypeVar("_Subject")
 _Labels = dict[str, str]
@@ -108,10 +116,30 @@ _LISTED_JOB: list[_Family[JobStatus]] = [
     _Family(
         "job_elo_error", "The standard error of job_elo.", lambda j: j.elo_curve[-1].elo_error if j.elo_curve else None
     ),
+    _Family(
+        "job_anchor_elo", "The anchor's Elo above the job's first net.", lambda j: j.anchor.elo if j.anchor else None
+    ),
     _Family("job_rejected_nets_total", "Nets that could not be read or failed a check.", lambda j: j.nets_rejected),
     _Family(
         "job_net_rejected", "1 until a rejected net file is replaced or removed.", lambda j: bool(j.standing_rejections)
     ),
+]
+_TRAINER: list[_Family[TrainerStatus]] = [
+    _Family("trainer_info", "What a job's trainer is doing.", lambda t: _info(state=t.state)),
+    _Family("trainer_running", "1 unless the trainer is absent, stopped, failed or silent.", lambda t: t.is_running),
+    _Family(
+        "training_waiting",
+        "1 for the side that waits for the other: selfplay or trainer.",
+        lambda t: [({"side": side}, side == t.waiting) for side in get_args(WaitingSide)],
+    ),
+    _Family("trainer_nets_total", "Nets trained.", lambda t: t.nets),
+    _Family("trainer_samples_total", "Samples trained on.", lambda t: t.samples),
+    _Family("trainer_samples_per_second", "The speed of the last epoch.", lambda t: t.samples_per_s),
+    _Family("trainer_policy_loss", "The policy loss on recent training batches.", lambda t: t.policy_loss),
+    _Family("trainer_value_loss", "The value loss on recent training batches.", lambda t: t.value_loss),
+    _Family("trainer_window_rows", "The newest rows that the last epoch drew on.", lambda t: t.window_rows),
+    _Family("trainer_data_age_nets", "The mean age of those rows, in nets.", lambda t: t.data_age_nets),
+    _Family("trainer_data_age_seconds", "The mean age of those rows when shuffled.", lambda t: t.data_age_seconds),
 ]
 _WORKER: list[_Family[WorkerStatus]] = [
     _Family(
@@ -182,6 +210,7 @@ class _Snapshot(Collector):
         nodes = [({"node": node.name}, node) for node in status.nodes]
         jobs = [({"job_name": job.name}, job) for job in status.jobs if not job.parent]
         listed = [({"job_name": job.name}, job) for job in listed_jobs(status.jobs)]
+        trainers = [(labels, job.trainer) for labels, job in listed if job.trainer]
         workers = [
             ({"node": node.name, "gpu": worker.gpu, "job_name": worker.job}, worker)
             for node in status.nodes
@@ -192,6 +221,7 @@ class _Snapshot(Collector):
         yield from (family.collect(nodes) for family in _NODE)
         yield from (family.collect(jobs) for family in _EVERY_JOB)
         yield from (family.collect(listed) for family in _LISTED_JOB)
+        yield from (family.collect(trainers) for family in _TRAINER)
         yield from (family.collect(workers) for family in _WORKER)
         yield from (family.collect(verdicts) for family in _VERDICT)
 

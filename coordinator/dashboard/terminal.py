@@ -24,7 +24,7 @@ from katafleet.coordinator.dashboard.overview import (
 from katafleet.coordinator.dashboard.wording import device_name, percent
 from katafleet.coordinator.repeat import Repeater
 from katafleet.coordinator.reporting.store_reading import StoreReader, StoreReading
-from katafleet.coordinator.status import Board
+from katafleet.coordinator.status import Board, TrainerStatus
 from katafleet.coordinator.workers.live_workers import SILENT_SECONDS
 from katafleet.storage import DamagedObject, Store, StoreUnavailable, open_store
 
@@ -208,6 +208,20 @@ def _results(job: JobOverview) -> Iterator[str]:
     for net in job.elo_curve[-1:]:
         cost = f"rating has taken {job.rating_share_used:.1%} of its GPU time"
         yield f"{net.name} is at {net.elo:+,.0f} +/- {net.elo_error:,.0f} Elo from {job.elo_curve[0].name}; {cost}"
+    if anchor := job.anchor:
+        yield f"the anchor {anchor.name} is at {anchor.elo:+,.0f} +/- {anchor.elo_error:,.0f} Elo"
+    if job.trainer:
+        yield from [] if job.training in job.note else [job.training]
+        yield from _learning(job.trainer)
+
+
+def _learning(trainer: TrainerStatus) -> Iterator[str]:
+    if trainer.nets:
+        speed = "" if trainer.samples_per_s is None else f" at {trainer.samples_per_s:,.0f} samples/s"
+        losses = f"policy loss {trainer.policy_loss:.3f}, value loss {trainer.value_loss:.3f}"
+        yield f"{trainer.nets:,} nets from {trainer.samples:,} samples{speed}; {losses}"
+        age = f"{trainer.data_age_nets:.1f} nets and {(trainer.data_age_seconds or 0) / 60:,.1f} minutes"
+        yield f"the last epoch drew on {trainer.window_rows:,} rows, which were on average {age} old"
 
 
 def _nodes(nodes: list[NodeOverview], max_nodes: int | None) -> Iterator[RenderableType]:

@@ -26,7 +26,7 @@ class JobInfo:
     id: int
     state: JobState
     capped: bool
-    """True if the job has `rows_per_net` rows from its current net, and waits for a newer one."""
+    """True if the job waits for a newer net at its `rows_per_net`, or waits for its trainer."""
     games: int
     """`games` and `rows` count what is committed to the store."""
     rows: int
@@ -61,7 +61,7 @@ class JobDetails(JobInfo):
     gate: dict[str, Any] | None = None
     """If new nets are gated, the next gate's `games` and `config`, and the `win_prop` that a candidate needs."""
     rate: dict[str, Any] | None = None
-    """If new nets are rated, the next rating match's `games` and `config`, and rating's `share` of the GPU time."""
+    """If new nets are rated, the next rating match's `games` and `config`, rating's `share` and its `anchor`."""
 
 
 def job_info(store: Store, snapshot: JobSnapshot) -> JobInfo:
@@ -95,6 +95,7 @@ def job_info(store: Store, snapshot: JobSnapshot) -> JobInfo:
 
 def job_details(store: Store, snapshot: JobSnapshot) -> JobDetails:
     spec = snapshot.job.spec
+    anchor = spec.rate.anchor if spec.rate else None
 
     def match_of(child: ChildSpec) -> dict[str, Any]:
         config = child_config(spec, child)
@@ -105,7 +106,7 @@ def job_details(store: Store, snapshot: JobSnapshot) -> JobDetails:
         config=spec.config_text,
         history=_history(store, snapshot),
         gate={"win_prop": spec.gate.required_share} | match_of(spec.gate) if spec.gate else None,
-        rate={"share": spec.rate.share} | match_of(spec.rate) if spec.rate else None,
+        rate={"share": spec.rate.share, "anchor": anchor and anchor.name} | match_of(spec.rate) if spec.rate else None,
     )
 
 
@@ -124,6 +125,7 @@ def spec_changes(old: JobSpec, new: JobSpec) -> list[str]:
 
 def _options(spec: JobSpec) -> dict[str, object]:
     fixed = f" (sha256 {spec.fixed_net.sha256[:12]})" if spec.fixed_net else ""
+    anchor = spec.rate.anchor if spec.rate else None
     options = {
         "--model": spec.model and public_address(spec.model) + fixed,
         "--games": spec.games,
@@ -133,6 +135,7 @@ def _options(spec: JobSpec) -> dict[str, object]:
         "--priority": spec.priority,
         "--gate": f"a win prop of {spec.gate.required_share:g}" if spec.gate else None,
         "--rate": f"a share of {spec.rate.share:g}" if spec.rate else None,
+        "--anchor": f"{anchor.name} (sha256 {anchor.sha256[:12]})" if anchor else None,
     }
     return {flag: "not set" if value is None else value for flag, value in options.items()}
 

@@ -10,14 +10,23 @@ from katafleet.common.addresses import check_no_secret, public_address
 from katafleet.common.errors import InputError, KatafleetError
 from katafleet.configs import Config
 from katafleet.configs.kinds import Kind
-from katafleet.coordinator.jobs.options import GATE_WIN_PROP, RATE_SHARE, JobOptions, Limit
-from katafleet.coordinator.matches.specs import ReadyMatch, check_share, child_config, gate_spec, rate_spec, read_match
+from katafleet.coordinator.jobs.options import GATE_WIN_PROP, JobOptions, Limit
+from katafleet.coordinator.matches.specs import (
+    ReadyMatch,
+    check_share,
+    child_config,
+    gate_spec,
+    rate_spec,
+    read_match,
+    read_source_net,
+)
 from katafleet.coordinator.nets.feed import NetFeed
 from katafleet.coordinator.nets.sources import absolute_source
 from katafleet.storage import BotNet, GateSpec, JobSpec, RateSpec, Store, check_spec, repair_net
 from katafleet.storage.documents import sha256_of
 from katafleet.storage.jobs.snapshot import config_of
 from katafleet.storage.positions import put_positions
+from katafleet.storage.records.job import TRAINER_SOURCE
 
 log = logging.getLogger(__name__)
 
@@ -78,7 +87,8 @@ def changed_draft(spec: JobSpec, options: JobOptions) -> Draft:
 
 def _with_options(draft: Draft, options: JobOptions, *, read_positions: bool) -> Draft:
     spec, source = draft.spec, None if options.model is None else absolute_source(options.model)
-    changes: dict[str, object] = {"gate": _gate(spec.gate, options), "rate": _rate(spec.rate, draft.config, options)}
+    rate = _rate(spec.rate, draft.config, options, has_trainer=(source or spec.model) == TRAINER_SOURCE)
+    changes: dict[str, object] = {"gate": _gate(spec.gate, options), "rate": rate}
     limits: dict[str, Limit] = {"rows_per_net": options.rows_per_net, "max_gpus": options.gpus}
     limits = {name: value for name, value in limits.items() if value is not None}
     if options.games is not None or options.rows is not None:  # either replaces the job's end
@@ -97,7 +107,11 @@ def _with_options(draft: Draft, options: JobOptions, *, read_positions: bool) ->
     on_nodes = options.positions_on_nodes
     if on_nodes and not any(config.setup.has_start_positions for config in (draft.config, *children)):
         raise InputError("--positions-on-nodes is for a config with start positions, and this has none: leave it out")
-    draft = replace(draft, spec=spec, source=source)
+    draft = replace(draft, spec=spec, source=None if spec.has_trainer else source)
+    if options.anchor and spec.rate:
+        name, data = read_source_net("--anchor", options.anchor)
+        rate = spec.rate.replace(anchor=BotNet.of(name, data))
+        draft = replace(draft, spec=spec.replace(rate=rate), net_files=[*draft.net_files, data])
     if options.gate or on_nodes:
         draft = _with_child_positions(draft, "gate", on_nodes=on_nodes)
     if options.rate_config or on_nodes:
@@ -115,16 +129,22 @@ def _gate(gate: GateSpec | None, options: JobOptions) -> GateSpec | None:
     return gate.replace(required_share=check_share("--gate-win-prop", options.gate_win_prop))
 
 
-def _rate(rate: RateSpec | None, selfplay: Config, options: JobOptions) -> RateSpec | None:
-    share, has_details = options.rate_share, options.rate_share is not None or options.rate_config is not None
+def _rate(rate: RateSpec | None, selfplay: Config, options: JobOptions, *, has_trainer: bool) -> RateSpec | None:
+    share = options.rate_share
+    has_details = share is not None or options.rate_config is not None or bool(options.anchor)
     if options.rate is False:
         if has_details:
-            raise InputError("--rate-config and --rate-share are for rating, which --no-rate removes: give only one")
+            raise InputError(
+                "--anchor, --rate-config and --rate-share are for rating, which --no-rate removes: give only one"
+            )
         return None
     if share is not None and not 0 < share < 1:
         raise InputError(f"--rate-share is {share}: give a share above 0 and below 1, such as 0.05")
     if options.rate_config or (rate is None and (options.rate or has_details)):
-        rate = rate_spec(options.rate_config, selfplay, rate.share if rate else RATE_SHARE)
+        new = rate_spec(options.rate_config, selfplay, has_trainer=has_trainer)
+        rate = new.replace(share=rate.share, anchor=rate.anchor) if rate else new
+    if rate and options.anchor is False:
+        rate = rate.replace(anchor=None)
     return rate.replace(share=float(share)) if rate and share else rate
 
 
@@ -148,7 +168,7 @@ def with_checked_source(draft: Draft, store_url: str) -> Draft:
         return draft
     log.info("a URL's query may be a secret, and is not stored: %s plays, and the URL is not watched", net.name)
     spec = draft.spec.replace(fixed_net=BotNet.of(net.name, net.data))
-    return replace(draft, spec=spec, net_files=[net.data])
+    return replace(draft, spec=spec, net_files=[*draft.net_files, net.data])
 
 
 def with_positions(draft: Draft, *, on_nodes: bool) -> Draft:

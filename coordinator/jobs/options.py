@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 GATE_WIN_PROP = 0.5
-RATE_SHARE = 0.05
 
 Limit = int | Literal["all"] | None
 """A number, or `"all"` for no limit."""
@@ -32,3 +31,4 @@ class JobOptions:
     rate: bool | None = None
     rate_config: list[str] | None = None
     rate_share: float | None = None
+    anchor: str | Literal[False] | None = None

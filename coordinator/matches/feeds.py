@@ -47,8 +47,7 @@ class NetFeeds:
         for job_id in fed.keys() - self._threads.keys():
             self._threads[job_id] = self._start(fed[job_id], on_change)
         for key, it in jobs.items():
-            # A changed job may need another source, and selfplay may be waiting for the verdict of a gate that ended.
-            has_changed = key in before and before[key].job.revision != it.job.revision
+            has_changed = key in before and _feed_inputs(before[key]) != _feed_inputs(it)
             if has_changed and (thread := self._threads.get(it.job.spec.parent or key)):
                 thread.wake()
 
@@ -60,9 +59,9 @@ class NetFeeds:
         store, job_id, gate = self._store, first.job.id, Gate(self._store)
 
         def step() -> float:
-            spec = self._jobs.get(job_id, first).job.spec
-            if (feed := self.get(job_id)) is None or not feed.is_for(spec):
-                feed = self._feeds[job_id] = NetFeed.of(store, spec)
+            job = self._jobs.get(job_id, first).job
+            if (feed := self.get(job_id)) is None or not feed.is_for(job.spec):
+                feed = self._feeds[job_id] = NetFeed.of(store, job)
             feed.poll()
             jobs = self._jobs
             snapshot = jobs.get(job_id, first)
@@ -73,3 +72,8 @@ class NetFeeds:
             return snapshot.fleet.model_poll_seconds
 
         return Repeater(f"get a net for {first.job.name}", step, retry=first.fleet.model_poll_seconds)
+
+
+def _feed_inputs(snapshot: JobSnapshot) -> object:
+    """Return what a feed should act on at once: another source, the end of a gate, or a trainer's new net."""
+    return snapshot.job.revision, snapshot.trainer and snapshot.trainer.net

@@ -2,6 +2,7 @@
 
 import logging
 
+from katafleet.configs import RANDOM_NET_NAME
 from katafleet.coordinator.matches.children import Children, nets_of
 from katafleet.coordinator.matches.specs import child_config, child_spec
 from katafleet.coordinator.nets.feed import NewNet, wants_fp16
@@ -47,6 +48,8 @@ class Gate:
             return winner
         if newest is None or (baseline and baseline.sha256 == newest.sha256):
             return newest
+        if job.spec.has_trainer and baseline and baseline.name == RANDOM_NET_NAME:
+            return newest  # the first trained nets can lose to a random one, and only their own games improve them
         if any(_rules_out(gate, baseline.sha256 if baseline else "", newest.sha256) for gate in gates):
             return None
         if baseline is None:

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 
 from katafleet.configs import with_bots
-from katafleet.coordinator.matches.children import Children, nets_of
+from katafleet.coordinator.matches.children import Children
 from katafleet.coordinator.matches.specs import child_config, child_spec
 from katafleet.storage import BotNet, Job, JobSnapshot, MatchSpec, NetRef, Store, earlier_nets, withdrawal_of
 from katafleet.storage.records.match_specs import OPPONENTS_BACK
@@ -20,7 +20,8 @@ def rate_net(store: Store, snapshot: JobSnapshot, children: Children) -> bool:
     job, net, matches = snapshot.job, snapshot.net, children.of("rating")
     if job.spec.rate is None or net is None:
         return False
-    if children.is_busy("rating", net.sha256) or any(bot.sha256 == net.sha256 for it in matches for bot in nets_of(it)):
+    is_rated = any(bot.sha256 == net.sha256 for it in matches for bot in _own_nets(it))
+    if children.is_busy("rating", net.sha256) or is_rated:
         return False
     other_seconds = sum(it.progress.device_seconds for it in (snapshot, *children.of("gate")))
     if not can_afford(matches, other_seconds, job.spec.rate.share):
@@ -29,13 +30,19 @@ def rate_net(store: Store, snapshot: JobSnapshot, children: Children) -> bool:
     if not (opponents := _opponents(store, job, net, matches, config.evaluator.wants_fp16)):
         return False
     assert config.match is not None
-    nets = (_bot_net(net), *opponents)
+    own, anchor = (_bot_net(net), *opponents), job.spec.rate.anchor
+    if anchor and (
+        anchor.sha256 in (it.sha256 for it in own) or withdrawal_of(store, anchor.sha256, config.evaluator.wants_fp16)
+    ):
+        anchor = None
+    nets = (*own, anchor) if anchor else own
     pairs = [pair for bot in range(1, len(nets)) for pair in ((0, bot), (bot, 0))]
     games = max(1, round(config.match.games / len(pairs))) * len(pairs)  # whole rounds
     config = with_bots(config, [bot.name for bot in nets], pairs, games)
-    spec = child_spec(job, matches, config, MatchSpec(nets=nets, purpose="rating", parent=job.id))
+    match = MatchSpec(nets=nets, purpose="rating", parent=job.id, has_anchor=anchor is not None)
+    spec = child_spec(job, matches, config, match)
     if is_new := children.submit(spec):
-        log.info("%s rates the net %s against %s", spec.name, net.name, ", ".join(bot.name for bot in opponents))
+        log.info("%s rates the net %s against %s", spec.name, net.name, ", ".join(bot.name for bot in nets[1:]))
     return is_new
 
 
@@ -45,7 +52,7 @@ def _opponents(
     def is_playable(net: BotNet) -> bool:
         return not withdrawal_of(store, net.sha256, use_fp16)
 
-    played = [nets_of(it) for it in matches if it.job.state == "finished"]
+    played = [_own_nets(it) for it in matches if it.job.state == "finished"]
     rated = [played[0][-1], *(nets[0] for nets in played)] if played else []
     if chosen := [rated[-back] for back in OPPONENTS_BACK if back <= len(rated) and is_playable(rated[-back])]:
         return chosen
@@ -62,6 +69,11 @@ def can_afford(matches: Sequence[JobSnapshot], other_seconds: float, share: floa
     last_cost = next((it.progress.device_seconds for it in reversed(matches) if it.job.state == "finished"), 0.0)
     seconds = sum(it.progress.device_seconds for it in matches) + last_cost
     return seconds <= share * (seconds + other_seconds)
+
+
+def _own_nets(match: JobSnapshot) -> tuple[BotNet, ...]:
+    assert match.job.spec.match is not None
+    return match.job.spec.match.own_nets
 
 
 def _bot_net(net: NetRef) -> BotNet:

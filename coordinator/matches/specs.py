@@ -20,10 +20,21 @@ from katafleet.storage import BotNet, GateSpec, Job, JobSnapshot, JobSpec, Match
 from katafleet.storage.jobs.snapshot import config_of
 from katafleet.storage.records.match_specs import ChildSpec
 
-RATING_GAMES = 600
 GAMES_PER_GPU = 1024
 """A gate or a rating match gets one GPU for each this many games, since fewer would not keep a GPU busy."""
 
+
+class _Rating(NamedTuple):
+    """The size of a default rating match, and rating's default share of the GPU time."""
+
+    games: int
+    max_visits: int
+    share: float
+
+
+_RATING = _Rating(600, 160, 0.05)
+_QUICK_RATING = _Rating(240, 32, 0.1)
+"""For a trainer on small boards, whose nets come several times a minute. A match must then take seconds."""
 _GATE_PRESET = "gate"
 BOARD_KEYS = ("bSizes", "bSizesXY", "bSizeRelProbs", "allowRectangleProb")
 """The keys that choose the boards. They depend on each other, so they are only ever taken together."""
@@ -47,7 +58,7 @@ def read_match(config: Config) -> ReadyMatch:
     for index in match.playing_bots:
         if (file := match.bots[index].model_file) is None:
             raise InputError(f"bot {index} has no net: set nnModelFile{index}, or nnModelFile for all bots")
-        files[file] = files.get(file) or _read_net(file)
+        files[file] = files.get(file) or _read_bot_net(file)
     stand_in = next(iter(files.values()))  # a placeholder for the bots that play no games
     nets = tuple(BotNet.of(bot.name, files.get(bot.model_file, stand_in)) for bot in match.bots)
     # Strip credentials from URLs, since the config is published beside the game records.
@@ -58,13 +69,16 @@ def read_match(config: Config) -> ReadyMatch:
     return ReadyMatch(public, MatchSpec(nets=nets), list(files.values()))
 
 
-def _read_net(file: str) -> bytes:
-    if file == RANDOM_MODEL_FILE:
-        return untrained_net_file()
-    if not (listed := open_source(absolute_source(file))()):
-        raise InputError(f"nnModelFile: there is no net in {public_address(file)}: name a .bin.gz, .bin or .txt.gz")
+def _read_bot_net(file: str) -> bytes:
+    return untrained_net_file() if file == RANDOM_MODEL_FILE else read_source_net("nnModelFile", file)[1]
+
+
+def read_source_net(setting: str, source: str) -> tuple[str, bytes]:
+    """Return the name and the validated file of a model source's newest net."""
+    if not (listed := open_source(absolute_source(source))()):
+        raise InputError(f"{setting}: there is no net in {public_address(source)}: name a .bin.gz, .bin or .txt.gz")
     nn.parse_net(data := listed[0].read(), listed[0].label)
-    return data
+    return listed[0].name, data
 
 
 def net_labels(nets: Iterable[BotNet]) -> dict[tuple[str, str], str]:
@@ -93,20 +107,21 @@ def gate_spec(sources: list[str], required_share: float) -> GateSpec:
     return GateSpec(config_text=config.to_text(), inherited=_inherited_keys(sources), required_share=required_share)
 
 
-def rate_spec(sources: list[str] | None, selfplay: Config, share: float) -> RateSpec:
+def rate_spec(sources: list[str] | None, selfplay: Config, *, has_trainer: bool) -> RateSpec:
     """Build a selfplay job's `RateSpec` from gatekeeper configs or presets.
 
     If there are none, use the `gate` preset with more games, and with no more visits than the job.
     """
+    default = _QUICK_RATING if has_trainer and selfplay.has_small_boards else _RATING
     if sources is None:
-        visits = min(selfplay.search.full_visits, load_config(_GATE_PRESET, kind="gatekeeper").search.max_visits)
-        keys = {"numGamesPerGating": RATING_GAMES, "maxVisits": visits, "compensateKomiVisits": min(visits, 100)}
+        visits = min(selfplay.search.full_visits, default.max_visits)
+        keys = {"numGamesPerGating": default.games, "maxVisits": visits, "compensateKomiVisits": min(visits, 100)}
         config = load_config(_GATE_PRESET, [f"{key}={value}" for key, value in keys.items()], kind="gatekeeper")
         inherited = (*_inherited_keys([_GATE_PRESET]), *_keys_of("engine"))
     else:
         config, inherited = load_config(sources, kind="gatekeeper"), _inherited_keys(sources)
     config.log_notices()
-    return RateSpec(config_text=config.to_text(), inherited=inherited, share=share)
+    return RateSpec(config_text=config.to_text(), inherited=inherited, share=default.share)
 
 
 def _inherited_keys(sources: list[str]) -> tuple[str, ...]:

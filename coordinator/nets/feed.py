@@ -32,6 +32,7 @@ from katafleet.storage import (
     withdrawal_of,
 )
 from katafleet.storage.jobs.snapshot import config_of
+from katafleet.storage.records.trainer import read_trainer
 from katafleet.worker.lane.status import LaneStatus, Rejection
 
 log = logging.getLogger(__name__)
@@ -83,12 +84,18 @@ class NetFeed:
         self._repair_due: dict[str, float] = {}
 
     @classmethod
-    def of(cls, store: Store, spec: JobSpec) -> "NetFeed":
-        """Return the feed of a job's model source, or of the net that was fetched from its signed URL."""
-        feed = cls(spec.model)
-        if net := spec.fixed_net:
-            files = [SourceFile(spec.model or "", net.name, net, partial(read_net_file, store, net))]
-            feed._fixed_net, feed._list_files = net, lambda: files
+    def of(cls, store: Store, job: Job) -> "NetFeed":
+        """Return the feed of a job's model source. The store itself has a trainer's nets, and that of a signed URL."""
+        spec = job.spec
+
+        def stored_files() -> list[SourceFile]:
+            record = read_trainer(store, job) if spec.has_trainer else None
+            net = record.net if record else spec.fixed_net
+            return [SourceFile(net.name, net.name, net, partial(read_net_file, store, net))] if net else []
+
+        feed = cls(spec.model, random_if_empty=spec.has_trainer)
+        if spec.fixed_net or spec.has_trainer:
+            feed._fixed_net, feed._list_files = spec.fixed_net, stored_files
         return feed
 
     def is_for(self, spec: JobSpec) -> bool:
@@ -242,9 +249,10 @@ class NetFeed:
 
     def _log_no_net(self, job: Job, playing: str) -> None:
         where = f"there is no net in {public_address(self._source)}" if self._source else "no --model was given"
-        is_random = playing == RANDOM_NET_NAME
+        where = "its trainer has made no net yet" if job.spec.has_trainer else where
+        is_random, is_expected = playing == RANDOM_NET_NAME, job.spec.has_trainer or not self._source
         what = f"a random, untrained net, and files its rows under {playing}/" if is_random else playing
-        log.log(logging.WARNING if self._source else logging.INFO, "%s, so %s plays %s", where, job.name, what)
+        log.log(logging.INFO if is_expected else logging.WARNING, "%s, so %s plays %s", where, job.name, what)
 
 
 def wants_fp16(config_text: str) -> bool | None:

@@ -16,6 +16,7 @@ from katafleet.nn import DEFAULT_ARCHITECTURE, check_net_size, net_bytes, random
 from katafleet.storage import Store, connect
 from katafleet.storage.backends.local import refresh_folder
 from katafleet.storage.errors import StoreRefused
+from katafleet.storage.records.job import TRAINER_SOURCE
 
 _SUFFIXES = (".bin.gz", ".bin", ".txt.gz", "model.txt")
 HELD_SUFFIX = ".held"
@@ -53,7 +54,7 @@ def untrained_net_file(seed: int = 0) -> bytes:
 def absolute_source(source: str) -> str:
     """Return a path in absolute form, or a supported URL unchanged. Raises `InputError` for anything else."""
     check_no_secret(source)
-    if re.match(r"(s3|https)://", source, re.IGNORECASE):
+    if source == TRAINER_SOURCE or re.match(r"(s3|https)://", source, re.IGNORECASE):
         return source
     if re.match(r"[A-Za-z][A-Za-z0-9+]*://", source) or not source.strip():
         raise InputError(f"{source!r} is not a model source: give a file, a folder, https:// or s3://")
@@ -65,6 +66,8 @@ def open_source(source: str) -> Callable[[], list[SourceFile]]:
 
     Both it and `SourceFile.read` raise only `KatafleetError`.
     """
+    if source == TRAINER_SOURCE:
+        raise InputError(f"{source} is only for a selfplay job's --model: give a file, folder or URL")
     if source.lower().startswith("https://"):
         return partial(_https_files, source)
     if source.lower().startswith("s3://"):

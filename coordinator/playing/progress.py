@@ -27,6 +27,8 @@ def describe(status: FleetStatus, snapshot: JobSnapshot) -> tuple[str, str]:
     awaited = _lanes_of_others(snapshot, len(workers)) if phases == {"waiting"} else []
     if not workers and (match := next((it.name for it in activity.values() if it.workers), None)):
         doing = f"playing {match}"
+    elif job.state == "capped" and job.trainer:
+        doing = "waiting for the trainer"
     elif job.state not in ("running", "waiting"):
         doing = "at its row cap, until there is a newer net" if job.state == "capped" else job.state
     elif status.store_problem or doing == "paused":
@@ -46,6 +48,8 @@ def describe(status: FleetStatus, snapshot: JobSnapshot) -> tuple[str, str]:
     if "playing" in phases:
         in_play = job.live_games - job.saved_games
         figures += [f"{in_play:,} in play", f"{sum(worker.evals_per_s for worker in workers):,.0f} evals/s"]
+    if job.trainer:
+        figures.append(f"nets trained: {job.trainer.nets:,}, trainer: {job.trainer.state}")
     if job.workers > 1:
         figures.append(f"{job.workers} workers")
     if awaited:

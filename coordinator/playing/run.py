@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Collection
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 
 from katafleet.common import clock
@@ -24,6 +24,7 @@ from katafleet.storage.data.audit import confirm_games
 log = logging.getLogger(__name__)
 
 Display = Callable[[FleetStatus, JobSnapshot], None]
+Beside = Callable[[Store, Job, StopRequest], AbstractContextManager[None]]
 
 _CONFIRM_SECONDS = 300.0
 """How long the final check of a finished job waits for an unreachable store."""
@@ -48,10 +49,12 @@ def play_job(
     options: RunOptions,
     stopping: AbstractContextManager[StopRequest],
     display: AbstractContextManager[Display],
+    beside: Beside = lambda store, job, stop: nullcontext(),
 ) -> tuple[RunSummary, JobSnapshot]:
     """Start or resume the command's job, and play it until it ends or a stop is requested.
 
-    `stopping` is entered once there is a job whose games need saving, and `display` once play can begin.
+    `stopping` is entered once there is a job whose games need saving, and `display` once play can begin. `beside`
+    is work that goes on while the job plays, and may request the stop.
     """
     began = clock.monotonic()
     # Validate all that can be validated before creating a job or starting a process.
@@ -75,7 +78,7 @@ def play_job(
             if not _is_done(family, blocked=lambda _: False) or family[0].problem:
                 end = f"{job.spec.games:,} games" if job.spec.games else "until it is stopped"
                 end = f"{job.spec.rows:,} rows" if job.spec.rows else end
-                with stopping as stop, display as show:
+                with stopping as stop, beside(store, job, stop), display as show:
                     log.info("%s %s in %s: %s", "resuming" if resumed else "starting", job.name, store.url, end)
                     feed = _first_feed(store, family[0], feed) if feed and not job.is_over else None
                     coordinator = session.coordinate(hosting, settings, stop, (job.id, feed), _watcher(job, show))
@@ -103,7 +106,7 @@ def _check_only_random_so_far(store: Store, command: Draft) -> None:
 def _first_feed(store: Store, snapshot: JobSnapshot, feed: NetFeed) -> NetFeed:
     """Return the job's feed. Unless it must pass a gate, its net is announced now, so that no poll is waited for."""
     if not feed.is_for(snapshot.job.spec):  # `job set` has given it another source
-        feed = NetFeed.of(store, snapshot.job.spec)
+        feed = NetFeed.of(store, snapshot.job)
         feed.poll()
     if not snapshot.job.spec.gate:
         feed.announce(store, snapshot.job, snapshot.progress)

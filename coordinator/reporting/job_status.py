@@ -4,14 +4,16 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from itertools import takewhile
 
+from katafleet.common import clock
 from katafleet.coordinator.matches.scores import bot_scores, gate_status
 from katafleet.coordinator.reporting.merging import is_current
-from katafleet.coordinator.status import FleetStatus, JobActivity, JobStatus
+from katafleet.coordinator.status import FleetStatus, JobActivity, JobStatus, TrainerStatus, WaitingSide
 from katafleet.storage import JobSnapshot
 
 GATES_SHOWN = 10
 _START_SECONDS = 10.0
 """A coordinator needs up to this long after a job's change to announce its net and to start its workers."""
+_TRAINER_SILENT_SECONDS = 60.0
 
 
 def with_jobs(
@@ -78,8 +80,29 @@ def job_status(snapshot: JobSnapshot, activity: JobActivity | None, children: Se
         bots=bot_scores(snapshot),
         parent=job.parent_name,
         rating_share=spec.rate.share if spec.rate else None,
+        trainer=_trainer_status(snapshot),
     )
     return status.replace(**_learning_fields(snapshot, children)) if children else status
+
+
+def _trainer_status(snapshot: JobSnapshot) -> TrainerStatus | None:
+    if snapshot.job.is_over or not snapshot.job.spec.has_trainer:
+        return None
+    waiting: WaitingSide | None = "selfplay" if snapshot.state == "capped" else None
+    if (record := snapshot.trainer) is None:
+        return TrainerStatus(state="absent", waiting=waiting)
+    is_silent = record.phase not in ("stopped", "failed") and clock.now() - record.time > _TRAINER_SILENT_SECONDS
+    if record.phase == "waiting" and snapshot.rows_to_next_epoch and not is_silent:
+        waiting = "trainer"
+    return TrainerStatus(
+        **dict(record.learning),
+        state="silent" if is_silent else record.phase,
+        time=record.time,
+        problem=record.problem,
+        net=record.net.name if record.net else "",
+        rows_to_next_epoch=snapshot.rows_to_next_epoch,
+        waiting=waiting,
+    )
 
 
 def _uncommitted(snapshot: JobSnapshot, activity: JobActivity) -> tuple[int, int]:
@@ -107,7 +130,8 @@ def _learning_fields(snapshot: JobSnapshot, children: Sequence[JobSnapshot]) -> 
         from katafleet.coordinator.ratings.curve import elo_curve  # imported late, since it loads NumPy
 
         finished = (it for it in ratings if it.job.state == "finished")
-        fields["elo_curve"] = elo_curve(tuple((it.job.spec.match, it.progress.tally) for it in finished))
+        results = tuple((it.job.spec.match, it.progress.tally) for it in finished)
+        fields["elo_curve"], fields["anchor"] = elo_curve(results)
         seconds = sum(it.progress.device_seconds for it in (snapshot, *children))
         fields["rating_share_used"] = sum(it.progress.device_seconds for it in ratings) / seconds if seconds else 0.0
     return fields

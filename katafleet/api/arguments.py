@@ -52,12 +52,12 @@ def job_options(**given: Any) -> JobOptions:
     for name, value in given.items():
         if name == "overrides":
             given[name] = override_texts(value)
-        elif value is None or (name, value) == ("gate", False):
+        elif value is None or (name in ("gate", "anchor") and value is False):
             continue
         elif name in ("config", "gate", "rate_config"):
             paths = [value] if isinstance(value, str | os.PathLike) else value
             given[name] = [os.fspath(path) for path in paths] or None
-        elif name == "model":
+        elif name in ("model", "anchor"):
             given[name] = os.fspath(value)
         elif name in ranges or (name in ("games", "rows", "rows_per_net", "gpus") and value != "all"):
             given[name] = whole_number(f"--{name.replace('_', '-')}", value, ranges.get(name))

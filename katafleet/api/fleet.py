@@ -40,6 +40,7 @@ def submit(
     rate_config: Configs | None = None,
     rate_share: float | None = None,
     positions_on_nodes: bool = False,
+    anchor: Location | None = None,
 ) -> JobInfo:
     """Add a job, creating the store if necessary. Raises `NameTaken` if any job has the name, even an ended one.
 
@@ -61,6 +62,7 @@ def submit(
         rate=rate or None,
         rate_config=rate_config,
         rate_share=rate_share,
+        anchor=anchor,
     )
     draft = with_checked_source(new_draft(name, options, kind=None), os.fspath(store))
     draft.config.log_notices()
@@ -152,11 +154,12 @@ def change(
     rate_config: Configs | None = None,
     rate_share: float | None = None,
     positions_on_nodes: bool = False,
+    anchor: Location | Literal[False] | None = None,
 ) -> JobInfo:
     """Change an open job's settings. Its live games finish under the settings that they began with.
 
     `overrides` apply to `config` if it is given, and otherwise to the job's own config. `"all"` removes a limit. Giving
-    either `games` or `rows` replaces both of the job's targets. `gate=False` and `rate=False` remove those.
+    either `games` or `rows` replaces both of the job's targets. `False` removes `gate`, `rate` or `anchor`.
     """
     options = job_options(
         config=config,
@@ -173,6 +176,7 @@ def change(
         rate=rate,
         rate_config=rate_config,
         rate_share=rate_share,
+        anchor=anchor,
     )
     opened = open_store(os.fspath(store))
     before = Jobs(opened).find(name)

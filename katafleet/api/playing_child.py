@@ -1,4 +1,4 @@
-"""The process in which `katafleet.run` plays. It saves its games and ends if its caller dies."""
+"""The process in which `katafleet.run` or `katafleet.train` works. It saves its games and ends if its caller dies."""
 
 import dataclasses
 import json
@@ -8,11 +8,9 @@ import sys
 import threading
 from contextlib import nullcontext, suppress
 
+from katafleet.api.requests import run_request
 from katafleet.common.errors import KatafleetError
 from katafleet.common.logs import LOGGER
-from katafleet.coordinator.jobs.drafts import new_draft
-from katafleet.coordinator.jobs.options import JobOptions
-from katafleet.coordinator.playing.run import RunOptions, play_job
 from katafleet.coordinator.playing.signals import StopRequest, stop_request
 
 
@@ -52,9 +50,8 @@ def main() -> None:
     try:
         with stop_request() as stop:  # Slurm and systemd signal every process
             threading.Thread(target=await_stop, args=[stop], name="caller", daemon=True).start()
-            draft, where = new_draft(fields["name"], JobOptions(**fields["job"])), RunOptions(**fields["where"])
-            summary, _ = play_job(draft, where, nullcontext(stop), nullcontext(lambda status, snapshot: None))
+            summary = run_request(fields, nullcontext(stop), nullcontext(lambda status, snapshot: None))
         caller.send(summary=dataclasses.asdict(summary))
-    except KatafleetError as error:
-        caller.send(error=str(error), kinds=[kind.__name__ for kind in type(error).__mro__])
+    except (KatafleetError, OSError) as error:
+        caller.send(error=str(error), kinds=[kind.__name__ for kind in (*type(error).__mro__, KatafleetError)])
     sys.exit(0)

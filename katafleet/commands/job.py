@@ -13,6 +13,7 @@ from katafleet.api.arguments import MAX_PRIORITY, MAX_SEED
 from katafleet.common.errors import InputError, KatafleetError
 from katafleet.common.tables import plain_table, time_text
 from katafleet.options import (
+    AnchorOption,
     ConfigOption,
     GateOption,
     JsonOption,
@@ -58,6 +59,7 @@ def submit(
     rate: RateOption = False,
     rate_config: RateConfigOption = None,
     rate_share: RateShareOption = None,
+    anchor: AnchorOption = None,
     positions_on_nodes: PositionsOnNodesOption = False,
     if_absent: Annotated[
         bool, typer.Option("--if-absent", help="If a job has this name, leave it as it is and succeed.")
@@ -83,6 +85,7 @@ def submit(
             rate=rate,
             rate_config=rate_config,
             rate_share=rate_share,
+            anchor=anchor,
             positions_on_nodes=positions_on_nodes,
         )
         _show(job, as_json, f"submitted {job.name}: `katafleet serve` writes its data to {job.data}")
@@ -146,6 +149,7 @@ def show(name: Name, store: StoreOption, as_json: JsonOption = False) -> None:
         facts["gate"] = f"a new net needs {job.gate['win_prop']:.4g} of the points in {job.gate['games']:,} games"
     if job.rate:
         facts["rating"] = f"{job.rate['games']:,} games for a net, in {job.rate['share']:.4g} of the GPU time"
+        facts["anchor"] = job.rate["anchor"]
     matches = {"gate": job.gate, "rating match": job.rate}
     # They are comments, so that the output from the config on is still that config.
     others = [_commented(f"The next {label}'s config:\n\n{it['config']}") for label, it in matches.items() if it]
@@ -180,17 +184,19 @@ def change(
     rate: RateOption = False,
     rate_config: RateConfigOption = None,
     rate_share: RateShareOption = None,
+    anchor: AnchorOption = None,
     positions_on_nodes: PositionsOnNodesOption = False,
     no_gate: Annotated[bool, typer.Option("--no-gate", help="Let new nets play without a gate.")] = False,
     no_rate: Annotated[bool, typer.Option("--no-rate", help="Stop rating new nets.")] = False,
+    no_anchor: Annotated[bool, typer.Option("--no-anchor", help="Rate new nets without the anchor.")] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Change an open job's settings. Its live games finish under the settings that they began with."""
     values = (config, overrides, model, games, rows, rows_per_net, gpus, priority, gate, gate_win_prop, rate_config)
-    switches = (no_end, no_row_cap, all_gpus, no_gate, rate, no_rate, positions_on_nodes)
-    if all(value is None for value in (*values, rate_share)) and not any(switches):
+    switches = (no_end, no_row_cap, all_gpus, no_gate, rate, no_rate, no_anchor, positions_on_nodes)
+    if all(value is None for value in (*values, rate_share, anchor)) and not any(switches):
         raise InputError("say what to change, such as --set KEY=VALUE: `katafleet job set --help` lists the options")
-    for flag, is_added, is_removed in (("gate", gate, no_gate), ("rate", rate, no_rate)):
+    for flag, is_added, is_removed in (("gate", gate, no_gate), ("rate", rate, no_rate), ("anchor", anchor, no_anchor)):
         if is_added and is_removed:
             raise InputError(f"say what to change: one of --{flag} and --no-{flag}")
     job = katafleet.change(
@@ -209,6 +215,7 @@ def change(
         rate=False if no_rate else rate or None,
         rate_config=rate_config,
         rate_share=rate_share,
+        anchor=False if no_anchor else anchor,
         positions_on_nodes=positions_on_nodes,
     )
     limit = f"a GPU limit of {job.gpus}" if job.gpus else "no GPU limit"

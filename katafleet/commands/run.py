@@ -6,13 +6,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from katafleet.api.arguments import MAX_SEED, MAX_WORKERS
+from katafleet.api.arguments import MAX_SEED
 from katafleet.configs import DEFAULT_PRESET
 from katafleet.coordinator.jobs.options import JobOptions
 from katafleet.options import (
     DEFAULT_STORE,
+    AddressOption,
+    AnchorOption,
     BackendOption,
     ConfigOption,
+    DashboardOption,
     GateOption,
     JsonOption,
     NoRayOption,
@@ -25,6 +28,7 @@ from katafleet.options import (
     SetOption,
     StoreOption,
     WinPropOption,
+    WorkersOption,
 )
 
 if TYPE_CHECKING:
@@ -59,17 +63,10 @@ def run(
     rate: RateOption = False,
     rate_config: RateConfigOption = None,
     rate_share: RateShareOption = None,
+    anchor: AnchorOption = None,
     positions_on_nodes: PositionsOnNodesOption = False,
     backend: BackendOption = "auto",
-    workers: Annotated[
-        int | None,
-        typer.Option(
-            metavar="N",
-            min=1,
-            max=MAX_WORKERS,
-            help="The number of workers. Default: one for each GPU, or one on all CPU cores.",
-        ),
-    ] = None,
+    workers: WorkersOption = None,
     seed: Annotated[
         int | None,
         typer.Option(
@@ -79,14 +76,9 @@ def run(
             help="The random seed. With one CPU worker and one thread, a run repeats exactly.",
         ),
     ] = None,
-    address: Annotated[
-        str | None,
-        typer.Option(metavar="RAY", help="Join this Ray cluster (HOST:PORT or auto). Default: a private one."),
-    ] = None,
+    address: AddressOption = None,
     no_ray: NoRayOption = False,
-    dashboard: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT", help="Serve the dashboard and /metrics here.")
-    ] = None,
+    dashboard: DashboardOption = None,
     name: Annotated[
         str | None,
         typer.Option(
@@ -115,6 +107,7 @@ def run(
         rate=rate or None,
         rate_config=rate_config,
         rate_share=rate_share,
+        anchor=anchor,
     )
     play(name, job, RunOptions(store, backend, workers, address, no_ray, dashboard), as_json)
 

@@ -14,6 +14,7 @@ from katafleet.storage.lanes.retractions import RetractionLog, Retractions
 from katafleet.storage.nets.announcements import net_to_play
 from katafleet.storage.prefetch import SMALL_REQUESTS_AT_ONCE, prefetched
 from katafleet.storage.records.job import Job
+from katafleet.storage.records.trainer import read_trainer
 
 
 class JobReader:
@@ -73,7 +74,10 @@ class JobReader:
             reader.read_whole() if whole or last is None or last.problem or job.is_over else reader.read()
         except (InputError, DamagedObject) as error:
             problem = problem or str(error)
-        snapshot = self._last[job.id] = JobSnapshot(job, reader.known(), net, parent, problem, began, retractions)
+        is_trained = job.spec.has_trainer and not job.is_over
+        trainer = read_trainer(self.store, job, last.trainer if last else None) if is_trained else None
+        snapshot = JobSnapshot(job, reader.known(), net, parent, problem, began, retractions, trainer)
+        self._last[job.id] = snapshot
         return snapshot
 
 

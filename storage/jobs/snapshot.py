@@ -12,6 +12,7 @@ from katafleet.storage.lanes.retractions import Retracted, Retractions
 from katafleet.storage.nets.announcements import NetRef
 from katafleet.storage.records.job import Job, JobState
 from katafleet.storage.records.results import CANDIDATE, Verdict, verdict
+from katafleet.storage.records.trainer import TrainerRecord
 
 
 @lru_cache(maxsize=256)
@@ -34,6 +35,8 @@ class JobSnapshot:
     read_at: float = 0.0
     """When the read began, on the monotonic clock. The snapshot reflects everything before that time."""
     retractions: Retractions = Retractions()  # noqa: RUF009 (it is immutable)
+    trainer: TrainerRecord | None = None
+    """For an open job that takes its nets from a trainer, what that trainer last wrote."""
 
     @cached_property
     def retracted(self) -> Retracted:
@@ -70,7 +73,7 @@ class JobSnapshot:
 
     @cached_property
     def state(self) -> JobState | Literal["capped"]:
-        """The record's state, except that an active job may be paused with its parent, or wait at its row cap."""
+        """The record's state, except that an active job may be paused with its parent, or have enough rows."""
         if self.job.state != "active":
             return self.job.state
         if self.parent and self.parent.state in ("paused", "drained"):
@@ -132,8 +135,25 @@ class JobSnapshot:
 
     @property
     def rows_to_cap(self) -> float:
-        """How many more rows the net may make. The cap does not hold back a draining job."""
-        return math.inf if self.net is None or self.is_draining else self.row_cap - self.net_rows
+        """How many more rows the job may make before it waits for a net or its trainer. A draining job never does."""
+        if self.net is None or self.is_draining:
+            return math.inf
+        of_net = self.row_cap - self.net_rows
+        if self.trainer and self.trainer.phase == "waiting":  # the next net needs these rows, whatever the cap is
+            of_net = max(of_net, self.rows_to_next_epoch)
+        return min(of_net, self.rows_to_trainer_limit)
+
+    @property
+    def rows_to_next_epoch(self) -> int:
+        """How many rows the job's trainer lacks. 0 if it lacks none, or if there is no trainer."""
+        return max(0, self.trainer.rows_needed - self.progress.rows) if self.trainer else 0
+
+    @property
+    def rows_to_trainer_limit(self) -> float:
+        """How many more rows the job's trainer can use. It is 0 until the trainer has first started."""
+        if not self.job.spec.has_trainer:
+            return math.inf
+        return self.trainer.row_limit - self.progress.rows if self.trainer else 0
 
     def games_for_rows(self, live_games: int, more_games: int = 0, more_rows: int = 0) -> int:
         """Returns how many games, the live ones included, should give the rows that a job with `--rows` lacks.

@@ -7,7 +7,7 @@ from katafleet.common import clock
 from katafleet.common.errors import InputError
 from katafleet.storage import keys
 from katafleet.storage.data.index import CLOCK_SKEW_SECONDS, DataIndex, Found, Unread
-from katafleet.storage.errors import DamagedObject
+from katafleet.storage.errors import DamagedObject, StoreWentBack
 from katafleet.storage.jobs.reader import JobReader
 from katafleet.storage.jobs.snapshot import config_of
 from katafleet.storage.lanes.lane import CLOCK_TOLERANCE_SECONDS
@@ -90,8 +90,8 @@ class Follower:
                 raise self._older_state(f"no longer has {keys.commit(job.id, lane, number)} as it was")
         self._lasts[job.id] = lasts if is_followed else furthest
 
-    def _older_state(self, symptom: str) -> InputError:
-        return InputError(
+    def _older_state(self, symptom: str) -> StoreWentBack:
+        return StoreWentBack(
             f"{self._store.url} was put back to an older state, or is a copy that went another way: it {symptom}. "
             f"Its games could now be in {self._folder} twice, so sync into a new folder. This one is left as it is"
         )

@@ -30,7 +30,7 @@ from katafleet.storage.watching import passes
 log = logging.getLogger(__name__)
 
 _WHY_NO_DATA = {
-    "capped": "is at its row cap: no more data comes until it has a newer net",
+    "capped": "is at its row cap: no more data comes until it has a newer net, or its trainer has caught up",
     "paused": "is paused: no more data comes until it is resumed",
     "drained": "is drained: no more data comes until it is resumed",
     "finished": "has ended with all that it was asked for: no more data comes from it",
@@ -81,6 +81,20 @@ class Mirror:
         report.problems = [it for it in dict.fromkeys(report.problems) if it not in self._reported]
         self._reported.update(report.problems)
         return report
+
+    def mean_age(self, rows: int, now: float) -> tuple[float, float]:
+        """Returns the mean age of the newest `rows` rows: in the nets that have made rows since, and in seconds."""
+        assert self._catalog is not None
+        newer_nets: dict[str, int] = {}
+        counted, nets, seconds = 0, 0.0, 0.0
+        for run, time, count in self._catalog.query(
+            "select run, time, rows from bundles where rows order by time desc"
+        ):
+            nets += count * newer_nets.setdefault(run, len(newer_nets))
+            seconds += count * max(0.0, now - time)
+            if (counted := counted + count) >= rows:
+                break
+        return nets / max(1, counted), seconds / max(1, counted)
 
     def watch(self, interval: float, show: Callable[[MirrorReport], None], joining_interval: float = 0.0) -> None:
         """Updates the mirror forever, and logs when a job stops producing data.
@@ -209,7 +223,8 @@ class Mirror:
         }
 
     def _is_capped(self, job: Job) -> bool:
-        return job.state == "active" and bool(job.spec.rows_per_net) and self._reader.snapshot(job).state == "capped"
+        has_cap = bool(job.spec.rows_per_net) or job.spec.has_trainer
+        return job.state == "active" and has_cap and self._reader.snapshot(job).state == "capped"
 
 
 def _with_nothing_new(report: MirrorReport) -> MirrorReport:

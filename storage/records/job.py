@@ -11,6 +11,8 @@ from katafleet.storage.records.match_specs import BotNet, BrokenNet, GateSpec, M
 MAX_NAME_LENGTH = 100
 MAX_CONFIG_LENGTH = 1 << 20
 MAX_AMOUNT = 10**15
+TRAINER_SOURCE = "trainer://"
+"""The model source of a job whose nets come from `katafleet train`, through the store."""
 
 JobState = Literal["active", "paused", "draining", "drained", "finished", "cancelled"]
 """A `draining` job finishes its live games and starts no more. It is then `drained`, which acts like `paused`."""
@@ -43,6 +45,10 @@ class JobSpec(DocumentPart):
     """The hash of the job's stored start positions. If None, each worker reads the config's folders itself."""
     named_run: bool = False
     """True if `run` plays the job although it has a name: it is of `run --name`, or a child of a run's job."""
+
+    @property
+    def has_trainer(self) -> bool:
+        return self.model == TRAINER_SOURCE
 
     @property
     def parent(self) -> int | None:
@@ -194,7 +200,10 @@ def check_spec(spec: JobSpec) -> None:
         raise InputError("a job ends by --games or by --rows: give only one")
     for flag, part in (("--gate", spec.gate), ("--rate", spec.rate)):
         if part and spec.model is None:
-            raise InputError(f"{flag} plays new nets against earlier ones, so it needs a --model to take them from")
+            raise InputError(
+                f"{flag} plays new nets against earlier ones, so it needs a --model to take them from. "
+                f"For those of `katafleet train`, that is {TRAINER_SOURCE}"
+            )
     config_texts = [part.config_text for part in (spec, spec.gate, spec.rate) if part]
     if max(map(len, config_texts)) > MAX_CONFIG_LENGTH:
         raise InputError(f"the job's config is over {MAX_CONFIG_LENGTH >> 20} MiB")

@@ -42,6 +42,12 @@ class MatchSpec(DocumentPart):
     """The share of the planned games' points that a gate's candidate needs to pass."""
     folder: str | None = None
     """The name of the folder for an unnamed job's records. If None, they go to the store's root."""
+    has_anchor: bool = False
+    """True if the last net of a rating match is its job's anchor, and not one of the job's own nets."""
+
+    @property
+    def own_nets(self) -> tuple[BotNet, ...]:
+        return self.nets[:-1] if self.has_anchor else self.nets
 
 
 class ChildSpec(DocumentPart):
@@ -65,6 +71,8 @@ class RateSpec(ChildSpec):
 
     share: Share
     """The share of the job's GPU time that goes to rating matches."""
+    anchor: BotNet | None = None
+    """A fixed net that plays in each rating match."""
 
 
 class BrokenNet(DocumentPart):

@@ -22,6 +22,7 @@ from katafleet.storage import (
 )
 from katafleet.storage.lanes.retractions import RetractionLog
 from katafleet.storage.records.results import games_to_verdict
+from katafleet.storage.records.trainer import TrainerRecord, read_trainer
 from katafleet.worker.lane.config_revisions import is_slowed_by_earlier
 from katafleet.worker.lane.engine_host import EngineHost
 from katafleet.worker.lane.fork_exchange import ForkExchange
@@ -69,6 +70,7 @@ class Committer:
         self._fixed_settings, self._is_slowed = _fixed_settings_of(job), is_slowed_by_earlier(config)
         self._reader = ProgressReader(store, job.id, self._fleet.lane_timeout_seconds)
         self._retractions = RetractionLog(store)
+        self._trainer: TrainerRecord | None = None
         self._first = lane.last
         self._poll_due = self._survey_due = -math.inf
         self.spool = Spool(config, spec.gpu, lane, tickets, host, deadline)
@@ -107,7 +109,9 @@ class Committer:
         self._flush()
         now = clock.monotonic()
         if now >= self._poll_due:
-            self._job = self._jobs.get(self._job.id)
+            job = self._jobs.get(self._job.id)
+            self._trainer = read_trainer(self._store, job, self._trainer) if job.spec.has_trainer else None
+            self._job = job
             self._poll_due = now + self._fleet.store_poll_seconds
         self._host.recover()
         ready = self._host.net is not None
@@ -137,7 +141,8 @@ class Committer:
     def _snapshot(self, *, next_net: bool = False) -> JobSnapshot:
         """Returns the job as it was last read, with the net in play or with the one that is being loaded."""
         net = self._host.wanted if next_net else self._host.net
-        return JobSnapshot(self._job, self._reader.known(), net, retractions=self._tickets.retractions)
+        retractions = self._tickets.retractions
+        return JobSnapshot(self._job, self._reader.known(), net, retractions=retractions, trainer=self._trainer)
 
     def _reason_to_leave(self) -> Outcome | None:
         job, snapshot = self._job, self._snapshot(next_net=True)
@@ -242,13 +247,14 @@ class Committer:
         is_early_due = games >= 3 * (self._lane.open_tickets - games) or 4 * rows >= self.spool.backlog.commit_size
         if self._has_claimed_all() and is_early_due and rows >= EARLY_COMMIT_ROWS and not self._must_repeat():
             return True
-        # Assume that each worker has as much waiting, so that no verdict, end or cap is overshot by a whole interval.
+        # Assume that each worker has as much waiting, so that no verdict, end, cap or epoch is a whole interval late.
         spec, progress, snapshot = self._job.spec, self._reader.known(), self._snapshot()
         if spec.games and spec.required_share is not None:
             return games * self._spec.workers >= games_to_verdict(progress.tally, spec.games, spec.required_share)
         if snapshot.is_draining:
             return games == self._host.started_games()
-        return rows * self._spec.workers >= min((spec.rows or math.inf) - snapshot.rows, snapshot.rows_to_cap)
+        to_end, to_epoch = (spec.rows or math.inf) - snapshot.rows, snapshot.rows_to_next_epoch or math.inf
+        return rows * self._spec.workers >= min(to_end, to_epoch, snapshot.rows_to_cap)
 
     def _flush(self) -> None:
         if self._lane.pending:

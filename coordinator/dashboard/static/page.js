@@ -42,7 +42,7 @@ function draw() {
   patch(part("troubles"), !isCutOff && troubles(status.nodes));
   patch(part("totals"), tiles(isStarting() ? {} : status.totals));
   patch(part("jobs"), jobs());
-  const tested = status.jobs.filter((job) => job.gates.length || job.elo_curve.length);
+  const tested = status.jobs.filter((job) => job.gates.length || job.elo_curve.length || job.trainer);
   patch(part("learning"), tested.map((job) => learning(job, status.time)));
   patch(part("boards"), status.boards.length ? status.boards.map(board) : nothing("No game is in play."));
   drawPast();

@@ -219,7 +219,7 @@ def test_a_signed_url_plays_and_reaches_neither_the_store_nor_a_log(tmp_path, ht
     assert list(store.glob("net.bin.gz/sgfs/*"))
 
     (tmp_path / "net.bin.gz").unlink()
-    feed = NetFeed.of(opened := open_store(str(store)), Jobs(opened).get(1).spec)
+    feed = NetFeed.of(opened := open_store(str(store)), Jobs(opened).get(1))
     feed.poll()
     assert (feed.newest.name, feed.newest.data) == ("net.bin.gz", NETS[2])
 

@@ -1,0 +1,147 @@
+"""Chooses the window, the size of each epoch and the trainer's flags, from the job's config and the user's options."""
+
+import difflib
+import math
+from dataclasses import dataclass
+
+from katafleet.common.errors import InputError
+from katafleet.configs import Config
+from katafleet.coordinator.training.checkout import Checkout
+from katafleet.coordinator.training.options import TrainOptions
+
+MAX_EPOCH_SAMPLES = 1_000_000
+"""KataGo's own size of an epoch. It bounds the training that a kill can undo."""
+_MIN_BATCHES = 16
+"""An epoch needs this many batches, or the weight average that is exported might not be updated in it."""
+_MIN_WINDOW_BATCHES = 4
+"""The trainer drops each file's last partial batch, and would wait for ever on files that have no whole one."""
+_MAX_WINDOW_IN_MIN_ROWS = 500
+
+_OUR_FLAGS = {
+    "it is chosen by --dir": ("-traindir", "-datadir", "-latestdatadir", "-exportdir"),
+    "give --model-kind before the --": ("-model-kind", "-exportprefix"),
+    "it is the config's dataBoardLen": ("-pos-len",),
+    "give --samples-per-row before the --": (
+        "-max-train-bucket-per-new-data",
+        "-max-train-bucket-size",
+        "-stop-when-train-bucket-limited",
+        "-max-train-steps-since-last-reload",
+    ),
+    "give --nets or --minutes before the --": ("-max-epochs-this-instance", "-max-training-samples"),
+    "each epoch gets its own data, and makes one net": (
+        "-quit-if-no-data",
+        "-no-repeat-files",
+        "-sub-epochs",
+        "-epochs-per-export",
+        "-export-prob",
+        "-no-export",
+        "-gnorm-stats-debug",
+    ),
+    "every restart would undo the training so far": (
+        "-always-initial-checkpoint",
+        "-required-initial-checkpoint-train-steps",
+    ),
+}
+"""The trainer's flags that `train` sets, or that would break its loop, by what the user should know instead."""
+_OPTIMIZER_FLAGS = (
+    *("-use-adamw", "-use-muon", "-use-normuon", "-use-aurora", "-initial-checkpoint"),
+    *("-lr-scale", "-lr-scale-auto", "-lr-scale-auto2", "-lr-schedule"),
+)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The settings of one training run."""
+
+    model_kind: str
+    data_board_len: int
+    samples_per_row: float
+    min_rows: int
+    """The first window, and the fewest rows that are ever shuffled."""
+    max_window: int
+    step_samples: int
+    """The samples in one step of the optimizer, over all the trainer's GPUs."""
+    fixed_epoch_samples: int | None
+    trainer_flags: tuple[str, ...]
+    compiles: bool
+
+    def epoch_samples(self, rows_spent: int, window_rows: int) -> int:
+        """Return the size of the next epoch, given the rows that earlier epochs were charged and the last window.
+
+        The first epochs are short, for an early net. Later ones double, to about a quarter of the window in new rows,
+        since KataGo's scripts sleep for 11 s in each. They only ever double, because a new size restarts the trainer.
+        """
+        if self.fixed_epoch_samples:
+            return self.fixed_epoch_samples
+        at_most = max(min(rows_spent + self.min_rows, 4 * self.min_rows), window_rows // 4)
+        rows = self.min_rows << (at_most // self.min_rows).bit_length() - 1
+        return max(_MIN_BATCHES * self.step_samples, min(MAX_EPOCH_SAMPLES, round(rows * self.samples_per_row)))
+
+    def rows_for(self, samples: int) -> int:
+        """Return how many new rows earn this many samples."""
+        return math.ceil(samples / self.samples_per_row)
+
+
+def choose_recipe(config: Config, options: TrainOptions, checkout: Checkout) -> Recipe:
+    """Fill in the defaults. Raises `InputError` if the options and the trainer's flags do not fit together."""
+    given, on_gpu, is_small = checkout.given, checkout.has_gpu, config.has_small_boards
+    for reason, flags in _OUR_FLAGS.items():
+        if clash := next((flag for flag in flags if flag in given), None):
+            raise InputError(f"the trainer's flag {clash} cannot be given: {reason}")
+    # A game has as many rows as its board has points, and a larger board also needs more games.
+    min_rows = options.min_rows or max(256, int(round(config.mean_board_area**2 * (0.75 if on_gpu else 0.2), -2)))
+    max_window = options.max_window or _MAX_WINDOW_IN_MIN_ROWS * min_rows
+    if max_window < min_rows:
+        if options.min_rows:
+            raise InputError(f"--max-window {max_window:,} is below --min-rows {min_rows:,}: raise it")
+        min_rows = max_window
+    gpus = str(given.get("-multi-gpus", "0")).count(",") + 1
+    usual_batch = 64 if not on_gpu else 512 if is_small else 256
+    batch = given.get("-batch-size", max(1, min(usual_batch, min_rows // (_MIN_WINDOW_BATCHES * gpus))))
+    epoch_samples = given.get("-samples-per-epoch")
+    _check_sizes(batch * gpus, min_rows, epoch_samples)
+
+    defaults: list[tuple[bool, tuple[str, ...], str]] = [  # when, unless the user gave one of these, the flags
+        (True, ("-batch-size",), f"-batch-size {batch}"),
+        (True, ("-sleep-seconds-per-epoch",), "-sleep-seconds-per-epoch 0"),
+        (on_gpu, ("-use-fp16", "-use-bf16", "-use-tf32-matmul"), "-use-fp16"),
+        (is_small or not on_gpu, ("-no-compile",), "-no-compile"),
+        (is_small, ("-swa-scale",), "-swa-scale 2"),
+        (is_small, _OPTIMIZER_FLAGS, "-use-muon -lr-scale 6 -no-lr-warmup"),
+    ]
+    chosen = [
+        word for when, unless, text in defaults if when and given.keys().isdisjoint(unless) for word in text.split()
+    ]
+    return Recipe(
+        model_kind=_model_kind(options.model_kind or ("b6c96" if on_gpu else "b2c16"), checkout),
+        data_board_len=config.output.data_board_len,
+        samples_per_row=options.samples_per_row,
+        min_rows=min_rows,
+        max_window=max_window,
+        step_samples=batch * gpus,
+        fixed_epoch_samples=epoch_samples,
+        trainer_flags=(*chosen, *options.trainer_flags),
+        compiles="-no-compile" not in (*chosen, *given),
+    )
+
+
+def _check_sizes(step_samples: int, min_rows: int, epoch_samples: int | None) -> None:
+    if not 1 <= step_samples <= min_rows / _MIN_WINDOW_BATCHES:
+        raise InputError(
+            f"the first window of {min_rows:,} rows must hold {_MIN_WINDOW_BATCHES} batches of {step_samples:,}: "
+            "raise --min-rows, or change the trainer's -batch-size"
+        )
+    if epoch_samples is not None and epoch_samples < _MIN_BATCHES * step_samples:
+        raise InputError(
+            f"-samples-per-epoch {epoch_samples:,} must hold {_MIN_BATCHES} batches of {step_samples:,}: "
+            "raise it, or lower the trainer's -batch-size"
+        )
+
+
+def _model_kind(kind: str, checkout: Checkout) -> str:
+    if kind not in checkout.model_kinds:
+        near = "".join(f", such as {it}" for it in difflib.get_close_matches(kind, checkout.model_kinds, n=1))
+        raise InputError(f"--model-kind {kind} is unknown: give a name from KataGo's modelconfigs.py{near}")
+    if "-meta" in kind:
+        raise InputError(f"--model-kind {kind} needs SGF metadata, which selfplay has none of: leave out -meta")
+    return kind

@@ -1,0 +1,1 @@
+config_of_name = dict.fromkeys(["b2c16", "b6c96", "b6c96-meta"])
