@@ -97,6 +97,15 @@ spec:
             summary: "{{ $labels.job_name }} waits at its row cap while candidates fail their gate."
             description: It makes no rows until its next candidate has had its gate. `katafleet status` gives the scores.
 
+        - alert: KatafleetTrainerDown
+          # Not "never running": a trainer that fails is restarted, and may fail again.
+          expr: avg_over_time(katafleet_trainer_running[15m]) < 0.5
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: "The trainer of {{ $labels.job_name }} is not running."
+            description: The job waits for it, and frees its GPUs. `katafleet status` gives any failure's reason.
+
         - alert: KatafleetJobBlocked
           expr: katafleet_job_blocked == 1
           for: 10m

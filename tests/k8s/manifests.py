@@ -1,5 +1,6 @@
 """The overlays as kustomize builds them, and a real API server on loopback to judge them."""
 
+import copy
 import gzip
 import os
 import re
@@ -56,8 +57,10 @@ def pod_templates(objects):
     """By name."""
     ray = find(objects, "RayCluster")["spec"]
     templates = {group["groupName"]: group["template"] for group in ray["workerGroupSpecs"]}
-    others = (each for each in objects if each["kind"] == "Job")
-    templates |= {each["metadata"]["name"]: each["spec"]["template"] for each in others}
+    for each in (each for each in objects if each["kind"] in ("Job", "StatefulSet")):
+        template = templates[each["metadata"]["name"]] = copy.deepcopy(each["spec"]["template"])
+        for name in (claim["metadata"]["name"] for claim in each["spec"].get("volumeClaimTemplates", ())):
+            template["spec"]["volumes"].append({"name": name, "persistentVolumeClaim": {"claimName": name}})
     return templates | {"head": ray["headGroupSpec"]["template"]}
 
 

@@ -86,6 +86,11 @@ CASES = {
         "fires": {f"job_waits_for_gate{JOB}": "0x10 1x19"},
         "is quiet once a net has passed": {f"job_waits_for_gate{JOB}": "1x25 0x4"},
     },
+    "KatafleetTrainerDown": {
+        "fires": {f"trainer_running{JOB}": "1x10 0x19"},
+        "fires when each restart fails": {f"trainer_running{JOB}": "0 0 1 " * 10 + "0"},
+        "is quiet through a restart": {f"trainer_running{JOB}": "1x25 0x4"},
+    },
     "KatafleetJobBlocked": {
         "fires": {f"job_blocked{JOB}": "0x10 1x19"},
         "is quiet at first": {f"job_blocked{JOB}": "0x25 1x4"},

@@ -11,6 +11,7 @@ import yaml
 
 from katafleet.cli import build_app
 from katafleet.configs import load_config
+from katafleet.coordinator.training.session import STOP_SECONDS as TRAINER_STOP_SECONDS
 from katafleet.coordinator.workers.live_workers import STOP_SECONDS
 from katafleet.nn.machine.devices import MI300X_IDS
 from tests.k8s.manifests import GPU_OVERLAYS, K8S, api_server, build, containers, find, launch, mounted, pod_templates
@@ -114,6 +115,25 @@ def test_the_components_reach_every_pod_that_needs_them(apply, with_components, 
 
     assert queue_of(templates["workers"]) == queue_of(find(objects, "Job", "first-check")) == queue["metadata"]["name"]
     assert queue_of(templates["head"]) is queue_of(find(objects, "RayCluster")) is None
+
+
+@pytest.mark.parametrize("overlay", GPU_OVERLAYS)
+def test_the_trainer_has_one_of_the_workers_gpus_and_keeps_its_folder(with_components, overlay):
+    objects = with_components[overlay]
+    trainer, worker = (pod_templates(objects)[name]["spec"] for name in ("trainer", "workers"))
+    (container,) = trainer["containers"]
+    (resource,) = (name for name in worker["containers"][0]["resources"]["limits"] if name.endswith("/gpu"))
+    assert container["resources"]["limits"][resource] == 1
+    for field in ("affinity", "tolerations", "securityContext"):
+        assert trainer.get(field) == worker.get(field)
+    (_, name, *words), environment = launch(objects, container)
+    given = typer.main.get_command(build_app()).commands[name].make_context(name, words).params
+    (claim,) = find(objects, "StatefulSet", "trainer")["spec"]["volumeClaimTemplates"]
+    (volume,) = (it["mountPath"] for it in container["volumeMounts"] if it["name"] == claim["metadata"]["name"])
+    assert given["dir"].startswith(f"{volume}/") and given["katago"] in trainer["initContainers"][0]["command"][-1]
+    assert (
+        given["store"] == environment["STORE"] and trainer["terminationGracePeriodSeconds"] > 2 * TRAINER_STOP_SECONDS
+    )
 
 
 def test_ray_takes_the_start_parameters_and_listens_where_the_probes_look(objects):

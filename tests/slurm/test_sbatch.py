@@ -10,6 +10,7 @@ from katafleet.storage import Jobs, read_commit
 from katafleet.storage.lanes.progress import last_commit_numbers
 from tests.coordinator.clusters import wait_for
 from tests.coordinator.fleet import SLOW, Observer, set_flags, verified
+from tests.coordinator.training.stand_in import KATAGO
 from tests.slurm.slurm import NODES, PROGRAMS, Slurm
 from tests.support import ROOT, need
 
@@ -80,3 +81,25 @@ def test_a_job_that_is_cancelled_submitted_again_and_requeued_ends_with_exactly_
     lasts = last_commit_numbers(seen.store, job.id)
     commits = [read_commit(seen.store, job.id, lane, at + 1) for lane, last in lasts.items() for at in range(last)]
     assert {commit.node for commit in commits if commit.holder} == set(NODES)
+
+
+@pytest.mark.slow
+def test_training_carries_on_after_its_time_limit(slurm, stand_in, tmp_path):
+    script, output, store = ROOT / "slurm/train.sbatch", tmp_path / "slurm.out", tmp_path / "store"
+    options = ["--parsable", "--chdir", tmp_path, "--output", output, slurm.exported(STAND_IN=stand_in.folder)]
+    own = ["--katago", KATAGO, "--store", store, "--no-ray", "--min-rows", 40, "--nets", 2, *set_flags()]
+    stand_in.set("hold-shuffle")
+    try:
+        job = slurm.run("sbatch", *options, script, *own)
+        wait_for(lambda: (tmp_path / "store-training/main/logs/shuffle.log").exists(), "the first shuffle")
+        (signal,) = re.findall(r"#SBATCH --signal=B:(\w+)@", script.read_text())
+        slurm.run("scancel", "--batch", "--signal", signal, job)
+        wait_for(lambda: (slurm.job(job)["JobState"], slurm.job(job)["Restarts"]) == ("PENDING", "1"), "a requeue")
+        assert "main: 0 nets" in output.read_text()
+        stand_in.set("hold-shuffle", False)
+        slurm.restart_early(job)
+        ended = slurm.wait_until_ended(job)
+    finally:
+        print(output.read_text() if output.exists() else "no output")
+    assert (ended["JobState"], ended["ExitCode"]) == ("COMPLETED", "0:0") and "main: 2 nets" in output.read_text()
+    assert verified(store)["rows"] >= 120

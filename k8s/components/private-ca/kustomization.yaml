@@ -21,7 +21,7 @@ patches:
         value: &mount {name: ca, mountPath: /etc/katafleet-ca}
       - {op: add, path: /spec/workerGroupSpecs/0/template/spec/volumes/-, value: *volume}
       - {op: add, path: /spec/workerGroupSpecs/0/template/spec/containers/0/volumeMounts/-, value: *mount}
-  - target: {kind: Job}
+  - target: {kind: Job|StatefulSet}
     patch: |
       - {op: add, path: /spec/template/spec/volumes/-, value: {name: ca, configMap: {name: katafleet-ca}}}
       - {op: add, path: /spec/template/spec/containers/0/volumeMounts/-, value: {name: ca, mountPath: /etc/katafleet-ca}}

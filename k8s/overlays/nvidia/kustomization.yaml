@@ -7,6 +7,7 @@ resources:
   - ../../monitoring  # remove this line if the cluster has no Prometheus Operator
 components:
   # Each of these says in its own kustomization.yaml what it needs.
+  # - ../../components/trainer
   # - ../../components/pull-secret
   # - ../../components/private-ca
   # - ../../components/kueue
@@ -29,5 +30,8 @@ patches:
   - path: first-check.yaml
   - path: workers.yaml
     target: {kind: RayCluster}
+  - target: {kind: StatefulSet, name: trainer}
+    patch: |
+      - {op: add, path: /spec/template/spec/containers/0/resources/limits/nvidia.com~1gpu, value: 1}
 replacements:
   - path: copies.yaml

@@ -13,6 +13,7 @@ from katafleet.coordinator.status import (
     NetRating,
     NodeStatus,
     Totals,
+    TrainerStatus,
     WorkerStatus,
 )
 
@@ -95,6 +96,23 @@ def learning(net="net", points=12):
     return {"elo_curve": curve, "gates": gates, "gates_failed": 1, "rating_share": 0.05, "rating_share_used": 0.04}
 
 
+def trainer(net="net", **changes):
+    fields = {
+        "state": "training",
+        "time": time.time(),
+        "net": f"{net}-11",
+        "nets": 11,
+        "samples": 2_600_000,
+        "samples_per_s": 14_200,
+        "policy_loss": 2.3456,
+        "value_loss": 0.7891,
+        "window_rows": 80_000,
+        "data_age_nets": 2.25,
+        "data_age_seconds": 150,
+    }
+    return TrainerStatus(**fields | changes)
+
+
 def board(job_name="main", width=19, height=19):
     chance = random.Random(width * height)
     rows = ["".join(chance.choices("XO.", (1, 1, 3), k=width)) for _ in range(height)]
@@ -127,5 +145,5 @@ def fleet_named(text):
     """Everything that a user or a driver can name is `text`."""
     named = node(text, gpus=1, job=text, net=text, device=text, store_problem=text)
     events = [Event(time=time.time(), level="error", text=text)]
-    jobs = [job(text, net=text, problem=text, **learning(text))]
+    jobs = [job(text, net=text, problem=text, trainer=trainer(text, state="failed", problem=text), **learning(text))]
     return fleet([named], jobs, store=text, store_problem=text, events=events, boards=[board(text)])

@@ -13,7 +13,7 @@ from playwright.sync_api import expect
 from katafleet.coordinator.dashboard import serve_dashboard
 from tests.coordinator.clusters import Katafleet, wait_for, workers_under
 from tests.coordinator.dashboard.browser import open_page, tile
-from tests.coordinator.dashboard.simulated import fleet, node
+from tests.coordinator.dashboard.simulated import fleet, job, node, trainer
 from tests.coordinator.fleet import set_flags
 from tests.k8s.prometheus import GRAFANA, prometheus
 from tests.servers import free_port
@@ -28,11 +28,11 @@ _NOT_ZERO = re.compile("^[1-9]")
 
 @pytest.fixture(scope="module")
 def live(tmp_path_factory):
-    """The GPU drivers' metrics, which no CPU has, come from a simulated fleet under another `namespace`."""
+    """The metrics of GPU drivers and of a trainer come from a simulated fleet under another `namespace`."""
     folder, address = tmp_path_factory.mktemp("live"), f"127.0.0.1:{free_port()}"
     store = folder / "store"
     with ExitStack() as stack:
-        simulated = stack.enter_context(serve_dashboard("0", lambda: fleet([node("a")])))
+        simulated = stack.enter_context(serve_dashboard("0", lambda: fleet([node("a")], [job(trainer=trainer())])))
         targets = {"live": address, "simulated": simulated.removeprefix("http://")}
         query = stack.enter_context(prometheus(folder, targets))
         flags = "--store", store, "--games", 100_000, "--workers", 2, "--backend", "onnxruntime", "--dashboard", address
@@ -51,7 +51,7 @@ def test_every_grafana_query_returns_data(live):
     assert len(expressions) > 20
     wait_for(lambda: live.query(f"katafleet_worker_pace_ratio{LIVE}"), "the workers to warm up")
     for expression in expressions:
-        namespace = "simulated" if "katafleet_gpu_" in expression else "live"
+        namespace = "simulated" if re.search("katafleet_(gpu_|train)", expression) else "live"
         filled = Template(expression).substitute(namespace=namespace, node=".*", job_name=".*", __rate_interval="1m")
         assert any(math.isfinite(value) for _, value in live.query(filled)), filled
     for variable in GRAFANA["templating"]["list"][1:]:

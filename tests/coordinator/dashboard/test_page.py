@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 
 from katafleet.coordinator.dashboard import serve_dashboard
 from katafleet.coordinator.history.archive import Archive
-from katafleet.coordinator.status import RejectedNet, Totals
+from katafleet.coordinator.status import RejectedNet, Totals, TrainerStatus
 from tests.coordinator.dashboard.browser import open_page, tile
 from tests.coordinator.dashboard.simulated import (
     MARKUP,
@@ -21,6 +21,7 @@ from tests.coordinator.dashboard.simulated import (
     large_fleet,
     learning,
     node,
+    trainer,
     worker,
 )
 from tests.coordinator.history.synthetic import write_history
@@ -66,6 +67,24 @@ def test_a_jobs_elo_and_gates(chromium, width):
             "it waits at its row cap, since its last candidate has not passed"
         )
         assert "NaN" not in page.content()
+        assert not page.evaluate(_SCROLLS_SIDEWAYS)
+
+
+@pytest.mark.parametrize("width", [390, 1400])
+def test_a_trainer_and_its_anchor(chromium, width):
+    rated = learning()
+    anchor = rated["elo_curve"][1].replace(name="g170", elo=1900)
+    new = TrainerStatus(state="waiting", waiting="trainer", rows_to_next_epoch=4200)
+    jobs = [job(state="capped", trainer=trainer(waiting="selfplay"), anchor=anchor, **rated), job("new", trainer=new)]
+    with showing(chromium, lambda: fleet([node("a")], jobs), width=width) as page:
+        first, second = (page.locator(".learning", has_text=f"Training of {name}") for name in ("main", "new"))
+        figures = ".trainer dd:not(.detail)"
+        expect(first.locator(figures)).to_have_text(["11", "14,200", "2.346", "0.789", "2.3 nets", "selfplay"])
+        expect(first).to_contain_text(re.compile(r"2\.5 min.*The dashed line is g170, at \+1,900"))
+        expect(first.locator("path.anchor")).to_have_count(2)
+        expect(second).to_contain_text("its trainer waits for 4,200 more rows")
+        expect(page.locator("#jobs")).to_contain_text("waits for its trainer")
+        assert not re.search("NaN|undefined|null", page.locator("#learning").inner_text())
         assert not page.evaluate(_SCROLLS_SIDEWAYS)
 
 
