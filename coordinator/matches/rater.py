@@ -11,6 +11,12 @@ from katafleet.storage.records.match_specs import OPPONENTS_BACK
 
 log = logging.getLogger(__name__)
 
+_MIN_GROWTH = 0.01
+"""A trainer's net is rated only if its job has this share more rows than at the last rated one.
+
+A month can bring tens of thousands of nets, and each rating match stays in the store as a job.
+"""
+
 
 def rate_net(store: Store, snapshot: JobSnapshot, children: Children) -> bool:
     """Submit a rating match for a job's net if it has had none and the budget allows. Returns True if it did.
@@ -22,6 +28,9 @@ def rate_net(store: Store, snapshot: JobSnapshot, children: Children) -> bool:
         return False
     is_rated = any(bot.sha256 == net.sha256 for it in matches for bot in _own_nets(it))
     if children.is_busy("rating", net.sha256) or is_rated:
+        return False
+    last_rows = (_own_nets(matches[-1])[0].rows or 0) if matches else 0
+    if job.spec.has_trainer and last_rows <= (net.rows or 0) < last_rows * (1 + _MIN_GROWTH):
         return False
     other_seconds = sum(it.progress.device_seconds for it in (snapshot, *children.of("gate")))
     if not can_afford(matches, other_seconds, job.spec.rate.share):

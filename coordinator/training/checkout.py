@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from katafleet.common.errors import InputError
+from katafleet.common.errors import InputError, KatafleetError
 from katafleet.common.paths import user_path
 from katafleet.coordinator.training.options import TrainOptions
 from katafleet.nn.machine.devices import find_gpus
@@ -48,6 +48,8 @@ def check_checkout(options: TrainOptions) -> Checkout:
         raise InputError(f"{python} has not imported KataGo's scripts in {_PROBE_SECONDS} s: try it by hand") from None
     last_line = probe.stdout.rstrip().rpartition("\n")[2]
     said = "\n".join(probe.stderr.strip().splitlines()[-_LINES_SHOWN:])
+    if probe.returncode < 0:
+        raise KatafleetError(f"{python} was killed by signal {-probe.returncode} as it imported KataGo's scripts")
     if probe.returncode == _BAD_FLAGS_STATUS and options.trainer_flags:
         raise InputError(f"the flags after -- are for KataGo's trainer, and `{TRAINER} -h` lists them. {said}")
     if probe.returncode or not last_line.startswith("{"):

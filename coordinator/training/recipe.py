@@ -113,7 +113,7 @@ def choose_recipe(config: Config, options: TrainOptions, checkout: Checkout) -> 
         word for when, unless, text in defaults if when and given.keys().isdisjoint(unless) for word in text.split()
     ]
     return Recipe(
-        model_kind=_model_kind(options.model_kind or ("b6c96" if on_gpu else "b2c16"), checkout),
+        model_kind=_model_kind(options.model_kind, checkout),
         data_board_len=config.output.data_board_len,
         samples_per_row=options.samples_per_row,
         min_rows=min_rows,
@@ -138,7 +138,12 @@ def _check_sizes(step_samples: int, min_rows: int, epoch_samples: int | None) ->
         )
 
 
-def _model_kind(kind: str, checkout: Checkout) -> str:
+def _model_kind(kind: str | None, checkout: Checkout) -> str:
+    if "-initial-checkpoint" in checkout.given:
+        if kind:
+            raise InputError("-initial-checkpoint decides the kind of net: leave out --model-kind")
+        return "net"  # the trainer then uses the kind only in the nets' names
+    kind = kind or ("b6c96" if checkout.has_gpu else "b2c16")
     if kind not in checkout.model_kinds:
         near = "".join(f", such as {it}" for it in difflib.get_close_matches(kind, checkout.model_kinds, n=1))
         raise InputError(f"--model-kind {kind} is unknown: give a name from KataGo's modelconfigs.py{near}")

@@ -295,3 +295,14 @@ def test_bad_input_is_refused_before_a_store_is_made(tmp_path, options, message)
     with pytest.raises(katafleet.InputError, match=message):
         katafleet.submit(tmp_path / "store", "main", **{"model": tmp_path} | options)
     assert not (tmp_path / "store").exists()
+
+
+def test_a_trainers_nets_are_rated_ever_less_often_as_its_rows_grow(tmp_path):
+    run = Run(tmp_path, rate_share=0.9)
+    katafleet.change(run.url, "main", model="trainer://")
+    for name, run.seconds in (("b", 1000), ("c", 1005), ("d", 1010)):
+        run.add(name)
+        run.step()
+        if not run.children()[-1].is_over:
+            run.play(dict.fromkeys("abcd", 0))
+    assert run.nets() == ["ba", "dba"]

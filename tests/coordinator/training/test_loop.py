@@ -303,14 +303,14 @@ def test_an_untrained_net_never_replaces_a_trained_one(lab, tmp_path):
 
     (tmp_path / "strong.ckpt").write_text(json.dumps({"samples": 10**9, "loss": 1}))
     lab.start(trainer_flags=["-initial-checkpoint", str(tmp_path / "strong.ckpt")])
-    lab.until(lambda: lab.snapshot.net.name.startswith("b2c16-s100000"))
+    lab.until(lambda: lab.snapshot.net.name.startswith("net-s100000"))
     assert "random" not in lab.played_nets()
     with pytest.raises(InputError, match=r"another `katafleet train` on .* is the trainer of main"):
         lab.start(folder=str(tmp_path / "other"))
     lab.stop()
     with pytest.raises(InputError, match="has no checkpoint"):
         lab.start(folder=str(tmp_path / "other"))
-    with pytest.raises(InputError, match="trains a b2c16"):
+    with pytest.raises(InputError, match="trains a net"):
         lab.start(model_kind="b6c96")
 
 

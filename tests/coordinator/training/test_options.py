@@ -33,6 +33,7 @@ def refusal(tmp_path, *arguments, katago=KATAGO):
         ("--python no-such-python", "--python: no-such-python is not a program"),
         ("--model-kind b6c69", "such as b6c96"),
         ("--model-kind b6c96-meta", "needs SGF metadata"),
+        ("--model-kind b6c96 -- -initial-checkpoint old.ckpt", "leave out --model-kind"),
         ("--samples-per-row 0", "--samples-per-row is 0.0: give a number above 0"),
         ("--minutes nan", "--minutes is nan"),
         ("--min-rows 500 --max-window 100", "is below --min-rows"),
