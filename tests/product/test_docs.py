@@ -145,8 +145,8 @@ def test_the_commands_that_play_nothing_succeed(page, command_line, s3_url):
             shutil.copy(DATA / "nets/tiny-v11-res-mish.bin.gz", words[2])
         if words[:2] == ["model", "new"]:
             words[2] = "tiny"
-        if words[0] == "run":
-            store = resolve(words)[0].make_context("run", words[1:]).params["store"]
+        if words[0] in ("run", "train"):
+            store = resolve(words)[0].make_context(words[0], words[1:]).params["store"]
             if "://" not in store:
                 shutil.copytree(DATA / "store-v1", store, dirs_exist_ok=True)
         elif words[0] in CHEAP:
