@@ -54,8 +54,7 @@ def main():
     statuses = []
     output = ""
     while statuses[-1:] != [0]:
-        if statuses[-3:] in ([1, 1, 1], [2, 2, 2]):
-            sys.exit("the command keeps failing")
+        kills_before = kills.total()
         process = subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True)
         while process.poll() is None:
             with suppress(subprocess.TimeoutExpired):
@@ -71,6 +70,8 @@ def main():
                 kills[kind] += 1
         output = process.communicate()[0]
         statuses.append(process.returncode)
+        if process.returncode and kills.total() == kills_before:
+            sys.exit("the command failed, although nothing was killed")
 
     summary = json.loads(output)
     verdicts = Counter(job.verdict for job in katafleet.list_jobs(store) if job.verdict)

@@ -83,6 +83,10 @@ class Report:
         return self.gpu in self.order.avoid
 
 
+class PrivateRayDied(KatafleetError):
+    """The one node of a command's own Ray is gone, with its workers."""
+
+
 class WorkerLost(KatafleetError):
     """The worker's process or node is gone."""
 

@@ -9,7 +9,7 @@ from katafleet import __version__
 from katafleet.common import clock
 from katafleet.common.errors import KatafleetError
 from katafleet.configs.schema.fleet import FleetConfig
-from katafleet.coordinator.cluster import Cluster, Report
+from katafleet.coordinator.cluster import Cluster, PrivateRayDied, Report
 from katafleet.coordinator.control.job_watch import JobWatch
 from katafleet.coordinator.control.recording import Recorder
 from katafleet.coordinator.events import EventLog, about
@@ -269,7 +269,7 @@ class Coordinator:
         our_gpus = Counter(worker.node for worker in self._workers if worker.cpu_slot is None)
         self._machines.update(self._cluster.nodes(), our_gpus, self._now)
         if not (self._cluster.may_grow or self._machines.alive()):
-            raise KatafleetError("the private Ray has died. The same command resumes from the last commit")
+            raise PrivateRayDied("the private Ray has died. The same command resumes from the last commit")
         if rival:
             self._placement.step({}, set(), self._now)
             self._feeds.follow({})

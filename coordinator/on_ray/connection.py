@@ -28,6 +28,8 @@ _ALWAYS = {
 }
 _JOINING = {"RAY_NUM_REDIS_GET_RETRIES": "2", "RAY_py_gcs_connect_timeout_s": "10"}
 """Shorter timeouts. By default Ray tries for over ten minutes to reach a dead head, or a port that is not a head's."""
+_TOKEN = secrets.token_hex(32)
+"""The token of every private Ray that this process starts. Ray keeps the first one that it has read."""
 _MAX_TEMPORARY_PATH = 20
 """The longest usable temporary folder: Ray puts sockets deep inside it, and a socket's path must fit in 107 bytes."""
 
@@ -41,7 +43,7 @@ def loopback_environment() -> dict[str, str]:
     return _ALWAYS | {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this makes 127.0.0.1 the node's address
         "RAY_AUTH_MODE": "token",  # other users of this machine can reach loopback
-        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "RAY_AUTH_TOKEN": _TOKEN,
     }
 
 

@@ -9,7 +9,7 @@ from katafleet.common import clock
 from katafleet.common.addresses import public_address
 from katafleet.common.errors import KatafleetError
 from katafleet.common.logs import stamp_stderr
-from katafleet.coordinator.cluster import Cluster
+from katafleet.coordinator.cluster import Cluster, PrivateRayDied
 from katafleet.coordinator.control.core import Coordinator
 from katafleet.coordinator.control.status_source import StatusSource
 from katafleet.coordinator.events import EventLog
@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 
 HEAD_POLL_SECONDS = 0.5
 REMINDER_SECONDS = 60.0
+_MAX_RAY_DEATHS, _RAY_DEATHS_SECONDS = 5, 600.0
 
 
 @dataclass(frozen=True)
@@ -49,8 +50,27 @@ class Session:
     ) -> Coordinator | None:
         """Play the job `run`, or else the submitted jobs, until a stop is requested or `is_done` returns True.
 
-        Returns the closed coordinator, or None if the stop came before a cluster did.
+        Returns the closed coordinator, or None if the stop came before a cluster did. A private Ray that dies, as by
+        the kernel's out-of-memory killer, is replaced unless it keeps dying.
         """
+        deaths: list[float] = []
+        while True:
+            try:
+                return self._coordinate(hosting, settings, stop, run, is_done)
+            except PrivateRayDied:
+                deaths = [at for at in deaths if clock.monotonic() - at < _RAY_DEATHS_SECONDS] + [clock.monotonic()]
+                if stop or len(deaths) >= _MAX_RAY_DEATHS:
+                    raise
+                log.warning("the private Ray has died, and a new one resumes from the last commit")
+
+    def _coordinate(
+        self,
+        hosting: Hosting,
+        settings: Settings,
+        stop: StopRequest,
+        run: tuple[int, NetFeed | None] | None,
+        is_done: Callable[[Coordinator], bool],
+    ) -> Coordinator | None:
         outlive, wakeup = run is None and hosting.address is not None, Wakeup()
         with ExitStack() as stack:
             if run is None and not outlive:

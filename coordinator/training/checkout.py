@@ -81,4 +81,4 @@ def _python(given: str | None) -> str:
         return sys.executable
     if (found := shutil.which(user_path(given))) is None:
         raise InputError(f"--python: {given} is not a program: give an interpreter, such as venv/bin/python")
-    return found
+    return str(Path(found).absolute())

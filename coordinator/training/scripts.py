@@ -33,6 +33,7 @@ class Script:
     def __init__(self, label: str, log_path: Path, lock: int) -> None:
         """`lock` is the descriptor of the folder's lock. A run keeps it, so no later `train` can overlap that run."""
         self._label, self._log_path, self._lock = label, log_path, lock
+        self._current_folder = Path.cwd()  # for the user's relative paths. Joining Ray changes it for a moment.
         self._guard: subprocess.Popen[bytes] | None = None
         self._process: subprocess.Popen[bytes] | None = None
         self._failures, self._start_after = 0, 0.0
@@ -57,6 +58,7 @@ class Script:
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
+                cwd=self._current_folder,
                 env={**os.environ, "PYTHONUNBUFFERED": "1", **environment},
                 process_group=self._guard.pid,
                 pass_fds=[self._lock],

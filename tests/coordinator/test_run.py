@@ -85,7 +85,7 @@ def test_sigterm_to_every_process_saves_the_games_and_the_same_command_finishes_
 
 
 @pytest.mark.slow
-def test_a_killed_worker_is_replaced_and_a_killed_run_takes_its_ray_with_it(tmp_path):
+def test_a_killed_worker_or_ray_is_replaced_and_a_killed_run_takes_its_ray_with_it(tmp_path):
     store = tmp_path / "store"
     with Katafleet(tmp_path, "run", "--store", store, "--games", 10**6, "--workers", 2, *set_flags()) as run:
         observer, job = wait_for_saved_games(store)
@@ -95,6 +95,11 @@ def test_a_killed_worker_is_replaced_and_a_killed_run_takes_its_ray_with_it(tmp_
         wait_for(lambda: sum(worker.restarts for _, worker in observer.workers_of(job)) == 1, "the replacement")
         assert all(worker.totals.evals > before[worker.gpu] for _, worker in observer.workers_of(job))
         processes = descendants(run.process.pid)
+        next(process for process in processes if process.name() == "raylet").kill()
+        run.wait_until_it_says("a new one resumes from the last commit")
+        wait_for(lambda: len(workers_under(run.process.pid)) == 2, "the new Ray's workers")
+        observer.wait_for_more_games(job)
+        processes += descendants(run.process.pid)
         run.process.kill()
         wait_for(lambda: not any(map(is_running, processes)), "Ray to end")
 
