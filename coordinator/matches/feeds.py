@@ -67,7 +67,8 @@ class NetFeeds:
             snapshot = jobs.get(job_id, first)
             children = Children(store, [it for it in jobs.values() if it.job.spec.parent == job_id], self._blocked)
             admit = partial(gate.admit, snapshot.job, children) if snapshot.job.spec.gate else None
-            if feed.announce(store, snapshot.job, snapshot.progress, admit) | rate_net(store, snapshot, children):
+            # After an announcement the snapshot's net is no longer the one to rate.
+            if feed.announce(store, snapshot.job, snapshot.progress, admit) or rate_net(store, snapshot, children):
                 on_change()
             return snapshot.fleet.model_poll_seconds
 
@@ -75,5 +76,5 @@ class NetFeeds:
 
 
 def _feed_inputs(snapshot: JobSnapshot) -> object:
-    """Return what a feed should act on at once: another source, the end of a gate, or a trainer's new net."""
-    return snapshot.job.revision, snapshot.trainer and snapshot.trainer.net
+    """Return what a feed should act on at once: another source, the end of a gate, or a net to announce or rate."""
+    return snapshot.job.revision, snapshot.net, snapshot.trainer and snapshot.trainer.net

@@ -32,7 +32,7 @@ def rate_net(store: Store, snapshot: JobSnapshot, children: Children) -> bool:
     last_rows = (_own_nets(matches[-1])[0].rows or 0) if matches else 0
     if job.spec.has_trainer and last_rows <= (net.rows or 0) < last_rows * (1 + _MIN_GROWTH):
         return False
-    other_seconds = sum(it.progress.device_seconds for it in (snapshot, *children.of("gate")))
+    other_seconds = sum(it.device_seconds for it in (snapshot, *children.of("gate")))
     if not can_afford(matches, other_seconds, job.spec.rate.share):
         return False
     config = child_config(job.spec, job.spec.rate)

@@ -33,7 +33,7 @@ class _Rating(NamedTuple):
 
 
 _RATING = _Rating(600, 160, 0.05)
-_QUICK_RATING = _Rating(240, 32, 0.1)
+_QUICK_RATING = _Rating(120, 32, 0.1)
 """For a trainer on small boards, whose nets come several times a minute. A match must then take seconds."""
 _GATE_PRESET = "gate"
 BOARD_KEYS = ("bSizes", "bSizesXY", "bSizeRelProbs", "allowRectangleProb")

@@ -132,6 +132,6 @@ def _learning_fields(snapshot: JobSnapshot, children: Sequence[JobSnapshot]) -> 
         finished = (it for it in ratings if it.job.state == "finished")
         results = tuple((it.job.spec.match, it.progress.tally) for it in finished)
         fields["elo_curve"], fields["anchor"] = elo_curve(results)
-        seconds = sum(it.progress.device_seconds for it in (snapshot, *children))
+        seconds = sum(it.device_seconds for it in (snapshot, *children))
         fields["rating_share_used"] = sum(it.progress.device_seconds for it in ratings) / seconds if seconds else 0.0
     return fields

@@ -37,6 +37,10 @@ class _NextEpoch:
     starts_at: int
     """The job's total of rows at which it may start."""
 
+    @property
+    def row_limit(self) -> int:
+        return self.starts_at + self.rows
+
 
 class TrainingLoop:
     """One thread calls `step` repeatedly, and finally `close`."""
@@ -90,7 +94,7 @@ class TrainingLoop:
             problem=problem,
             net=self.state.net,
             rows_needed=upcoming.starts_at,
-            row_limit=upcoming.starts_at + upcoming.rows,
+            row_limit=upcoming.row_limit,
             learning=self.state.learning,
         )
 
@@ -138,7 +142,9 @@ class TrainingLoop:
 
     def _shuffle(self) -> None:
         upcoming, now = self._next_epoch(), clock.monotonic()
-        is_due = self._played >= upcoming.starts_at and not self._shuffler.has_epoch(upcoming.samples)
+        # While the trainer is busy, newer rows are worth waiting for, until the job may play no more.
+        due_at = upcoming.row_limit if self._trainer.is_training else upcoming.starts_at
+        is_due = self._played >= due_at and not self._shuffler.has_epoch(upcoming.samples)
         if not (self._shuffler.script.may_start and now >= (self._retry_at if is_due else self._mirror_due)):
             return
         try:
@@ -212,6 +218,7 @@ class TrainingLoop:
         learning = Learning(
             nets=state.learning.nets + 1,
             samples=export.samples,
+            seconds=state.learning.seconds + (epoch.seconds or 0.0),
             samples_per_s=epoch.samples / epoch.seconds if epoch.seconds else state.learning.samples_per_s,
             policy_loss=export.policy_loss,
             value_loss=export.value_loss,

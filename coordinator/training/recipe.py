@@ -16,6 +16,11 @@ _MIN_BATCHES = 16
 _MIN_WINDOW_BATCHES = 4
 """The trainer drops each file's last partial batch, and would wait for ever on files that have no whole one."""
 _MAX_WINDOW_IN_MIN_ROWS = 500
+_LR_SCHEDULES = {
+    True: "(0,30),(2M,15),(10M,8),(50M,4),(200M,2)",
+    False: "(0,100),(500K,30),(2M,15),(10M,8)",
+}
+"""Muon's learning rate by samples, on a GPU and on a CPU. Both start with about the same step, given their batches."""
 
 _OUR_FLAGS = {
     "it is chosen by --dir": ("-traindir", "-datadir", "-latestdatadir", "-exportdir"),
@@ -107,7 +112,7 @@ def choose_recipe(config: Config, options: TrainOptions, checkout: Checkout) -> 
         (on_gpu, ("-use-fp16", "-use-bf16", "-use-tf32-matmul"), "-use-fp16"),
         (is_small or not on_gpu, ("-no-compile",), "-no-compile"),
         (is_small, ("-swa-scale",), "-swa-scale 2"),
-        (is_small, _OPTIMIZER_FLAGS, "-use-muon -lr-scale 6 -no-lr-warmup"),
+        (is_small, _OPTIMIZER_FLAGS, f"-use-muon -no-lr-warmup -lr-schedule {_LR_SCHEDULES[on_gpu]}"),
     ]
     chosen = [
         word for when, unless, text in defaults if when and given.keys().isdisjoint(unless) for word in text.split()

@@ -60,6 +60,11 @@ class JobSnapshot:
         return max(0, self.progress.rows_of(self.net) - self.retracted.net_rows.get(self.net.tag, 0))
 
     @property
+    def device_seconds(self) -> float:
+        """The GPU time of the job's own games, and of its trainer."""
+        return self.progress.device_seconds + (self.trainer.learning.seconds if self.trainer else 0.0)
+
+    @property
     def games_to_replace(self) -> int:
         """What the record's `replaced_games` should be."""
         return self.retracted.games if self.job.spec.games else self.job.replaced_games

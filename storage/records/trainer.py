@@ -20,6 +20,8 @@ class Learning(DocumentPart):
 
     nets: Count = 0
     samples: Count = 0
+    seconds: float = 0.0
+    """The time that all its epochs have taken."""
     samples_per_s: float | None = None
     policy_loss: float | None = None
     value_loss: float | None = None

@@ -11,7 +11,7 @@ for flag in ("-traindir", "-datadir", "-exportdir", "-initial-checkpoint"):
     parser.add_argument(flag, type=Path)
 for flag in ("-pos-len", "-batch-size", "-samples-per-epoch", "-sleep-seconds-per-epoch"):
     parser.add_argument(flag, type=int)
-for flag in ("-exportprefix", "-model-kind", "-swa-scale", "-lr-scale", "-multi-gpus"):
+for flag in ("-exportprefix", "-model-kind", "-swa-scale", "-lr-scale", "-lr-schedule", "-multi-gpus"):
     parser.add_argument(flag)
 for flag in ("-no-compile", "-use-muon", "-use-bf16", "-no-lr-warmup", "-quit-if-no-data"):
     parser.add_argument(flag, action="store_true")

@@ -163,6 +163,7 @@ def test_a_fleet_that_is_ahead_frees_its_gpus_and_then_plays_on(lab, stand_in):
     assert shown.saved_games and not any(lab.fleet.cluster.demand.values())
     stand_in.set("hold-train", False)
     lab.until_nets(6)
+    assert stand_in.work("train")[1]["rows"] == shown.rows  # it was shuffled with all that the fleet had made
     assert len(seeds := lab.fleet.seeds("main/")) == len(set(seeds))
 
 
@@ -353,7 +354,12 @@ def test_the_status_and_the_metrics_show_the_learning(lab, tmp_path):
     shown, nets = lab.shown(), lab.nets
     assert shown.trainer.nets == nets and shown.trainer.samples == nets * EPOCH_SAMPLES
     assert shown.trainer.policy_loss == pytest.approx(3 * 0.9**nets) == 2 * shown.trainer.value_loss
-    assert shown.trainer.samples_per_s > 0 and shown.trainer.data_age_nets > 0 < shown.trainer.data_age_seconds
+    assert lab.snapshot.device_seconds == lab.snapshot.progress.device_seconds + shown.trainer.seconds
+    assert (
+        shown.trainer.seconds > 0
+        and shown.trainer.samples_per_s > 0
+        and shown.trainer.data_age_nets > 0 < shown.trainer.data_age_seconds
+    )
     # The job's nets are all equal, and the anchor loses every game.
     assert shown.anchor.name == "weak-anchor" not in [net.name for net in shown.elo_curve]
     assert shown.anchor.elo < -300 and max(abs(net.elo) for net in shown.elo_curve) < 60

@@ -82,7 +82,7 @@ def test_the_defaults_follow_the_boards_and_give_way_to_the_users_flags():
     assert 3000 < small.min_rows < 6000 and 50_000 < large.min_rows < 250_000
     assert {"-use-muon", "-no-compile", "-use-fp16"} <= {*small.trainer_flags} and large.compiles
     own = recipe("small", "-lr-scale", "2", "-use-bf16", lr_scale=2, use_bf16=True).trainer_flags
-    assert own.count("-lr-scale") == 1 and {"-use-muon", "-use-fp16"}.isdisjoint(own)
+    assert "-lr-scale" in own and {"-use-muon", "-lr-schedule", "-use-fp16"}.isdisjoint(own)
 
 
 @pytest.mark.parametrize("preset", ["quick", "small", "mi300x"])
