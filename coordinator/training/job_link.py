@@ -36,6 +36,8 @@ class JobLink:
         self._written: TrainerRecord | None = None
         self._lease_due = self._heartbeat_due = self._check_due = 0.0
         self._thread: Repeater | None = None
+        self._is_unanswered = False
+        """True if the last step has failed, or still hangs."""
 
     def start(self, record: TrainerRecord) -> None:
         """Write the first record now, so that the job can play at once, and then carry on in the background."""
@@ -55,7 +57,7 @@ class JobLink:
         """Write the last record and give up the lease. During an outage the next `train` makes up for both."""
         if self._thread:
             self._thread.close(wait=_CLOSE_SECONDS)
-        if not (self._lease.rival or (self._thread and self._thread.problem)):
+        if not (self._lease.rival or self._is_unanswered):
             with suppress(KatafleetError):
                 if last_record:
                     self._write(last_record)
@@ -67,13 +69,14 @@ class JobLink:
         return f"another `katafleet train`{where} is the trainer of {self.snapshot.job.name}"
 
     def _step(self) -> float:
+        self._is_unanswered = True
         if clock.monotonic() >= self._lease_due:
             self._lease_due = clock.monotonic() + self._lease.step()
         record, is_due = self._record, clock.monotonic() >= self._heartbeat_due
         if self._lease.leads and record and (record != self._written or is_due):
             self._write(record)
         before, self.snapshot = self.snapshot, self._reader.read(self.snapshot.job.id)
-        job = self.snapshot.job
+        job, self._is_unanswered = self.snapshot.job, False
         if not (job.spec.has_trainer or job.is_over) and (before.job.spec.has_trainer or not self._thread):
             log.warning(
                 "%s has another model source, and ignores this trainer until `katafleet job set %s --model %s`",

@@ -164,7 +164,10 @@ def _first_state(plan: Plan, folder: TrainingFolder, store: Store, snapshot: Job
     if snapshot.problem:
         raise InputError(f"{job.name} cannot be trained for: {snapshot.problem}")
     has_checkpoint = folder.checkpoint.exists()
-    if not (has_checkpoint or options.from_scratch or "-initial-checkpoint" in plan.checkout.given):
+    initial = plan.checkout.given.get("-initial-checkpoint")
+    if initial and not (has_checkpoint or Path(initial).is_file()):
+        raise InputError(f"the trainer's -initial-checkpoint {initial} is not a file: give a checkpoint.ckpt")
+    if not (has_checkpoint or options.from_scratch or initial):
         record = read_trainer(store, job)
         ungated = None if job.spec.gate else snapshot.net
         if (net := (record and record.net) or ungated) and net.name != RANDOM_NET_NAME:
@@ -178,8 +181,9 @@ def _first_state(plan: Plan, folder: TrainingFolder, store: Store, snapshot: Job
                 f"--model-kind is {options.model_kind}, and {folder.root} trains a {state.model_kind}: leave it out, "
                 "or give another --dir and --from-scratch"
             )
-        # The store has fewer rows than were spent if it has been put back to an older state.
-        return state.replace(rows_spent=min(state.rows_spent, snapshot.progress.rows))
+        # The store has fewer rows than were spent, and lacks the last net, if it has been put back to an older state.
+        last_net = state.net if state.net and net_path(folder.root, state.net.name).is_file() else None
+        return state.replace(rows_spent=min(state.rows_spent, snapshot.progress.rows), net=last_net)
     # As in KataGo, the rows that a job has when its trainer first starts fill the window, and earn one epoch.
     spent = max(0, snapshot.progress.rows - plan.recipe.min_rows)
     kind, retracted = plan.recipe.model_kind, snapshot.retracted.rows

@@ -50,7 +50,7 @@ class Lab:
         self.until, self.sleep = fleet.until, fleet.clock.sleep
         self._stack, self.running = ExitStack(), None
         fleet.cluster.add_node()
-        fleet.serve()
+        self.serving = fleet.serve()
 
     def submit(self, keys=None, **options):
         overrides = [f"{key}={value}" for key, value in (KEYS | (keys or {})).items()]
@@ -205,6 +205,34 @@ def test_a_window_that_was_pruned_and_lost_is_played_again(lab):
     assert lab.snapshot.rows >= rows + 400
 
 
+def test_a_store_that_is_put_back_needs_only_a_new_mirror(lab):
+    lab.submit()
+    lab.start()
+
+    def stop_after(nets):
+        lab.until_nets(nets)
+        lab.stop()
+        lab.until(lambda: not lab.fleet.cluster.actors() and lab.snapshot.state == "capped")
+
+    stop_after(1)
+    backup = lab.fleet.store.objects.copy()
+    lab.start()
+    stop_after(6)
+    lab.serving.kill()
+    lab.fleet.store.objects = backup
+    lab.fleet.serve()
+    lab.start()
+    lab.until(lambda: lab.running.has_ended)
+    with pytest.raises(InputError, match="Move or delete that folder"):
+        lab.stop()
+    shutil.rmtree(lab.folder / "mirror")
+    rows, nets = lab.snapshot.rows, lab.nets
+    lab.start()
+    lab.until_nets(nets + 1)
+    assert lab.snapshot.rows < rows + EPOCH_ROWS + OVERSHOOT  # the lost rows need not be made up first
+    assert lab.checkpoint["samples"] == lab.nets * EPOCH_SAMPLES
+
+
 def test_an_outage_of_the_store_only_delays_the_loop(lab, monkeypatch):
     def refuse(*arguments):
         raise StoreUnavailable("the store is down")
@@ -300,6 +328,8 @@ def test_an_untrained_net_never_replaces_a_trained_one(lab, tmp_path):
     lab.until(lambda: lab.snapshot.rows > 1000)
     with pytest.raises(InputError, match=r"has the net strong, and .* has no checkpoint"):
         lab.start()
+    with pytest.raises(InputError, match="is not a file"):
+        lab.start(trainer_flags=["-initial-checkpoint", "mistyped.ckpt"])
     assert not lab.snapshot.job.spec.has_trainer
 
     (tmp_path / "strong.ckpt").write_text(json.dumps({"samples": 10**9, "loss": 1}))
