@@ -28,6 +28,8 @@ from tests.coordinator.training.stand_in import KATAGO
 from tests.match_nets import gate_file, put_net, sound_net
 from tests.support import in_process
 
+pytestmark = pytest.mark.slow
+
 EPOCH_ROWS, EPOCH_SAMPLES = 100, 400
 OVERSHOOT = 3 * KEYS["gamesInFlight"] * LONG
 """The rows that one worker can finish between two looks at the store."""
