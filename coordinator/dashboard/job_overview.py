@@ -41,8 +41,9 @@ def job_overview(job: JobStatus, workers: Sequence[WorkerStatus], now: float, *,
         shares = [1.0]
     rejected = {net.name: net.reason for net in job.standing_rejections if net.reason != job.problem}
     notes = [job.problem, *(_rejection_note(name, reason) for name, reason in rejected.items())]
+    training = _training(job.trainer, now) if job.trainer else ""
     if job.trainer and job.trainer.state in ("failed", "silent"):
-        notes.append(_training(job.trainer, now))
+        notes.append(training)
     if job.waits_for_gate:
         failed = "its last candidate has" if job.gates_failed == 1 else f"its last {job.gates_failed} candidates have"
         notes.append(f"it waits at its row cap, since {failed} not passed the gate")
@@ -52,7 +53,7 @@ def job_overview(job: JobStatus, workers: Sequence[WorkerStatus], now: float, *,
         evals_per_s=sum(worker.evals_per_s for worker in workers),
         progress=min(1.0, max(shares)) if shares else None,
         outlook=_outlook(job, ahead, workers, in_outage),
-        training=_training(job.trainer, now) if job.trainer else "",
+        training=training,
         note="; ".join(filter(None, notes)),
     )
 

@@ -95,7 +95,7 @@ def job_info(store: Store, snapshot: JobSnapshot) -> JobInfo:
 
 def job_details(store: Store, snapshot: JobSnapshot) -> JobDetails:
     spec = snapshot.job.spec
-    anchor = spec.rate.anchor if spec.rate else None
+    anchor = spec.anchor
 
     def match_of(child: ChildSpec) -> dict[str, Any]:
         config = child_config(spec, child)
@@ -125,7 +125,7 @@ def spec_changes(old: JobSpec, new: JobSpec) -> list[str]:
 
 def _options(spec: JobSpec) -> dict[str, object]:
     fixed = f" (sha256 {spec.fixed_net.sha256[:12]})" if spec.fixed_net else ""
-    anchor = spec.rate.anchor if spec.rate else None
+    anchor = spec.anchor
     options = {
         "--model": spec.model and public_address(spec.model) + fixed,
         "--games": spec.games,

@@ -10,14 +10,11 @@ from katafleet.coordinator.jobs.drafts import new_draft
 from katafleet.coordinator.jobs.options import JobOptions
 from katafleet.coordinator.playing.run import Display, RunOptions, play_job
 from katafleet.coordinator.playing.signals import StopRequest
-from katafleet.coordinator.repeat import Repeater
 from katafleet.coordinator.training.options import TrainOptions, TrainSummary
 from katafleet.coordinator.training.session import Plan, Training, training
 from katafleet.storage import Job, Jobs, Store, open_store
 from katafleet.storage.jobs.snapshot import config_of
 from katafleet.storage.records.job import TRAINER_SOURCE
-
-_WATCH_SECONDS = 0.1
 
 
 def train_here(
@@ -35,19 +32,9 @@ def train_here(
 
     @contextmanager
     def beside(store: Store, job: Job, stop: StopRequest) -> Iterator[None]:
-        with training(plan, store, job, stop.__bool__) as running:
+        with training(plan, store, job, stop.__bool__, request_stop=stop.set) as running:
             ran.append((running, store))
-
-            def stop_with_training() -> float:
-                if running.is_ending and not stop:
-                    stop.set()
-                return _WATCH_SECONDS
-
-            watcher = Repeater("watch the training", stop_with_training)
-            try:
-                yield
-            finally:
-                watcher.close()
+            yield
 
     summary, _ = play_job(draft, where, stopping, display, beside)
     if not ran:

@@ -9,7 +9,7 @@ from katafleet.coordinator.status import NetRating
 from katafleet.storage import BotNet, MatchSpec, Tally
 
 MAX_POINTS = 200
-_ZERO_GAMES = 0.001
+_PRIOR_GAMES = 0.001
 """A very weak prior. The usual one pulls every net towards Elo 0, which would flatten a curve that spans thousands."""
 
 
@@ -38,7 +38,7 @@ def elo_curve(matches: tuple[tuple[MatchSpec, Tally], ...]) -> tuple[list[NetRat
             anchor_draws[anchor.sha256] = Pairing(newest.sha256, anchor.sha256, 1, 0.5)
     if not nets:
         return [], None
-    fit, order = fit_elo([*pairings, *anchor_draws.values()], prior_games=_ZERO_GAMES), list(nets)
+    fit, order = fit_elo([*pairings, *anchor_draws.values()], prior_games=_PRIOR_GAMES), list(nets)
 
     def rating(net: BotNet, earlier: str | None = None) -> NetRating:
         elo, elo_error = fit.difference(net.sha256, order[0])

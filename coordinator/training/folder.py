@@ -120,7 +120,7 @@ class TrainingFolder:
         return next((it for it in self.exports.iterdir() if it.suffix != ".tmp"), None) if is_saved else None
 
     def flush_checkpoint(self) -> None:
-        """Make the checkpoint survive a power cut, which the trainer does not."""
+        """Flush the checkpoint to disk. The trainer does not, so a power cut could leave it damaged."""
         for path in (self.checkpoint, self.train):
             descriptor = os.open(path, os.O_RDONLY)
             try:

@@ -9,7 +9,8 @@ from katafleet.common.errors import InputError, KatafleetError
 from katafleet.coordinator.leadership import Leadership
 from katafleet.coordinator.repeat import Repeater
 from katafleet.coordinator.training.folder import TrainingFolder, net_path
-from katafleet.storage import BotNet, Job, JobReader, Store, keys, repair_net
+from katafleet.storage import Job, JobReader, Store, keys, repair_net
+from katafleet.storage.documents import sha256_of
 from katafleet.storage.nets.files import NamedNet
 from katafleet.storage.records.job import TRAINER_SOURCE
 from katafleet.storage.records.trainer import TrainerRecord, write_trainer
@@ -98,5 +99,5 @@ class JobLink:
         """Write a net to the store, if the folder has it and the store lacks a sound copy."""
         if net and (path := net_path(self._folder.root, net.name)).is_file():
             data = path.read_bytes()
-            if BotNet.of(net.name, data).sha256 == net.sha256:
+            if sha256_of(data) == net.sha256:
                 repair_net(self._store, data)

@@ -74,7 +74,7 @@ class Recipe:
         """Return the size of the next epoch, given the rows that earlier epochs were charged and the last window.
 
         The first epochs are short, for an early net. Later ones double, to about a quarter of the window in new rows,
-        since KataGo's scripts sleep for 11 s in each. They only ever double, because a new size restarts the trainer.
+        since KataGo's scripts sleep for 11 s in each. A new size restarts the trainer, so there are few sizes.
         """
         if self.fixed_epoch_samples:
             return self.fixed_epoch_samples
@@ -93,7 +93,7 @@ def choose_recipe(config: Config, options: TrainOptions, checkout: Checkout) -> 
     for reason, flags in _OUR_FLAGS.items():
         if clash := next((flag for flag in flags if flag in given), None):
             raise InputError(f"the trainer's flag {clash} cannot be given: {reason}")
-    # A game has as many rows as its board has points, and a larger board also needs more games.
+    # A game's rows grow with its board's area, and so does the number of games that a first net needs.
     min_rows = options.min_rows or max(256, int(round(config.mean_board_area**2 * (0.75 if on_gpu else 0.2), -2)))
     max_window = options.max_window or _MAX_WINDOW_IN_MIN_ROWS * min_rows
     if max_window < min_rows:

@@ -20,7 +20,7 @@ SILENT_SECONDS = 3600.0
 MAX_LOG_BYTES = 8 << 20
 _LINES_SHOWN, _BYTES_SHOWN = 15, 3000
 _GUARD = ["sh", "-c", "trap '' HUP INT TERM; read _; kill -s KILL 0"]
-"""It kills its process group when its input closes, which happens however this process ends."""
+"""A guard shares a script's process group, and kills that group when its input closes, as it does when we die."""
 
 
 class ScriptFailed(KatafleetError):

@@ -62,16 +62,15 @@ class Training:
 
     @property
     def is_ending(self) -> bool:
-        """True once no more epochs begin, so that selfplay on this machine should stop too."""
+        """True once no more epochs begin."""
         return self.has_ended or self._stop_deadline < math.inf
 
-    def step(self) -> float:
+    def step(self) -> None:
         if not self.has_ended:
             try:
                 self._step()
             except Exception as error:
                 self.failure, self.has_ended = error, True
-        return _TICK_SECONDS
 
     def _step(self) -> None:
         loop, snapshot, now = self._loop, self._link.snapshot, clock.monotonic()
@@ -118,8 +117,13 @@ class Training:
 
 
 @contextmanager
-def training(plan: Plan, store: Store, job: Job, is_stopped: Callable[[], bool]) -> Iterator[Training]:
-    """Train for a job during the block. Its end stops the training, and raises the failure that ended that, if any."""
+def training(
+    plan: Plan, store: Store, job: Job, is_stopped: Callable[[], bool], request_stop: Callable[[], None] = lambda: None
+) -> Iterator[Training]:
+    """Train for a job during the block. Leaving the block stops the training, and raises its failure if it had one.
+
+    `request_stop` is called if the training ends first, so that selfplay on this machine stops too.
+    """
     with ExitStack() as stack:
         folder = stack.enter_context(closing(TrainingFolder(plan.folder)))
         link = JobLink(store, job, folder)
@@ -150,7 +154,14 @@ def training(plan: Plan, store: Store, job: Job, is_stopped: Callable[[], bool])
         link.start(loop.record("starting"))
         stack.callback(Repeater("free space", Housekeeping(store, job, folder, plan.options).step, retry=60).close)
         running = Training(plan, loop, link, is_stopped)
-        stack.callback(clock.repeat("train", running.step).close, 1.0)
+
+        def step() -> float:
+            running.step()
+            if running.is_ending and not is_stopped():
+                request_stop()
+            return _TICK_SECONDS
+
+        stack.callback(clock.repeat("train", step).close, 1.0)
         yield running
         running.stop()
         running.wait()
@@ -181,7 +192,8 @@ def _first_state(plan: Plan, folder: TrainingFolder, store: Store, snapshot: Job
                 f"--model-kind is {options.model_kind}, and {folder.root} trains a {state.model_kind}: leave it out, "
                 "or give another --dir and --from-scratch"
             )
-        # The store has fewer rows than were spent, and lacks the last net, if it has been put back to an older state.
+        # A store that was restored from a backup may have fewer rows than were spent. It may also lack the last net,
+        # so that net is offered only while the folder can supply its file.
         last_net = state.net if state.net and net_path(folder.root, state.net.name).is_file() else None
         return state.replace(rows_spent=min(state.rows_spent, snapshot.progress.rows), net=last_net)
     # As in KataGo, the rows that a job has when its trainer first starts fill the window, and earn one epoch.

@@ -42,7 +42,7 @@ def unneeded(reader: JobReader, hashes: Iterable[str]) -> list[str]:
 def _needed_by(store: Store, snapshot: JobSnapshot, jobs: Sequence[JobSnapshot]) -> Iterator[NamedNet | None]:
     job, rate, newest = snapshot.job, snapshot.job.spec.rate, snapshot.net
     yield from bot_nets(job)
-    yield from (newest, job.spec.fixed_net, rate.anchor if rate else None)
+    yield from (newest, job.spec.fixed_net, job.spec.anchor)
     yield snapshot.trainer.net if snapshot.trainer else None
     children = [it.job for it in jobs if it.job.spec.parent == job.id]
     gates = [it for it in children if it.spec.purpose == "gate"]

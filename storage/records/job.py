@@ -51,6 +51,10 @@ class JobSpec(DocumentPart):
         return self.model == TRAINER_SOURCE
 
     @property
+    def anchor(self) -> BotNet | None:
+        return self.rate.anchor if self.rate else None
+
+    @property
     def parent(self) -> int | None:
         return self.match.parent if self.match else None
 

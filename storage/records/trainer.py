@@ -34,7 +34,7 @@ class Learning(DocumentPart):
 
 
 class TrainerRecord(Document):
-    """The one object that a job's trainer writes. It is rewritten every few seconds, and from the trainer's folder."""
+    """The one object that a job's trainer writes. It is rewritten every few seconds, so losing it does no harm."""
 
     time: Time
     phase: TrainerPhase
