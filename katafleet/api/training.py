@@ -1,5 +1,6 @@
 """`katafleet.train`: the whole training loop. Like `katafleet.run`, it works in a child process."""
 
+import inspect
 import math
 import os
 import threading
@@ -22,7 +23,6 @@ from katafleet.coordinator.training.options import (
 MAX_ROWS = 10**10
 MAX_SAMPLES_PER_ROW = 1000
 _FOR_THE_TRAINER = {"dir", *(it.name for it in fields(TrainOptions))}
-_UNSET: tuple[object, ...] = (None, False, (), [], "auto")
 
 
 def train(
@@ -74,7 +74,7 @@ def train_request(store: Location, job: str | None, **given: Any) -> dict[str, A
     for_selfplay = {name: given.pop(name) for name in list(given) if name not in _FOR_THE_TRAINER}
     request = {"store": os.fspath(store), "train": asdict(_train_options(**given))}
     if job is not None:
-        if extra := next((name for name, value in for_selfplay.items() if value not in _UNSET), None):
+        if extra := next((name for name, value in for_selfplay.items() if _is_given(name, value)), None):
             flag = "--set" if extra == "overrides" else f"--{extra.replace('_', '-')}"
             raise InputError(
                 f"{flag} is for selfplay, which with --job is the fleet's: leave it out. A job's own options are "
@@ -89,6 +89,12 @@ def train_request(store: Location, job: str | None, **given: Any) -> dict[str, A
         "job": asdict(options),
         "where": where | {"store": request["store"], "workers": workers},
     }
+
+
+def _is_given(name: str, value: object) -> bool:
+    """True if an argument of `train` differs from its default."""
+    default = inspect.signature(train).parameters[name].default
+    return bool(value) if default == () else value != default
 
 
 def _train_options(**given: Any) -> TrainOptions:

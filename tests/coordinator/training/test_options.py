@@ -40,6 +40,8 @@ def refusal(tmp_path, *arguments, katago=KATAGO):
         ("--dir s3://bucket/x", "is not a folder"),
         ("--job main --config small", "--config is for selfplay"),
         ("--job main --rate", "--rate is for selfplay"),
+        ("--job main --gate-win-prop 0", "--gate-win-prop is for selfplay"),
+        ("--job main --address auto", "--address is for selfplay"),
         ("-- -no-such-flag", "unrecognized arguments: -no-such-flag"),
         ("-- -quit-if", "-quit-if-no-data cannot be given"),
         ("-- -pos-len=19", "it is the config's dataBoardLen"),
