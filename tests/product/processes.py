@@ -4,12 +4,15 @@ import contextlib
 import os
 import re
 import secrets
+import time
 
 import psutil
 
 from tests.coordinator.clusters import is_running
 
 _MARK = "KATAFLEET_TEST_MARK"
+_PATIENCE_SECONDS = 10
+"""A child that watches its parent ends just after it, or after its own imports. A compile takes far longer."""
 
 
 @contextlib.contextmanager
@@ -19,13 +22,18 @@ def no_strays(environment=os.environ):
     try:
         yield {**environment, _MARK: mark}
     finally:
-        strays = []
-        for process in psutil.process_iter():
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while (strays := _marked(mark)) and time.monotonic() < deadline:
+            psutil.wait_procs(strays, timeout=0.1)
+        for process in strays:
             with contextlib.suppress(psutil.Error):
-                if process.environ().get(_MARK) == mark and is_running(process):
-                    strays.append(process.cmdline())
-                    process.kill()
-    assert not strays
+                process.kill()
+    assert not [process.info["cmdline"] for process in strays]
+
+
+def _marked(mark):
+    found = psutil.process_iter(["environ", "cmdline"])
+    return [it for it in found if (it.info["environ"] or {}).get(_MARK) == mark and is_running(it)]
 
 
 def assert_refused(result, message, status=2):
