@@ -1,5 +1,8 @@
 """A clock that moves only when a test sleeps on it."""
 
+import os
+import random
+import secrets
 from dataclasses import dataclass
 
 import pytest
@@ -64,6 +67,12 @@ class FakeClock(clock.Clock):
 
 
 @pytest.fixture
-def fake_clock():
+def fake_clock(monkeypatch):
+    """Random draws are seeded too, since they choose a job's games. `TEST_SEED` gives a test other draws."""
+    seed = os.environ.get("TEST_SEED", "0")
+    draws = random.Random(seed)
+    monkeypatch.setattr(secrets, "randbits", draws.getrandbits)
+    monkeypatch.setattr(secrets, "token_bytes", draws.randbytes)
+    random.seed(seed)
     with clock.use(fake := FakeClock()):
         yield fake

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from katafleet.common import clock
 from katafleet.configs import Config
 from katafleet.storage import (
     Batch,
@@ -136,10 +137,12 @@ class FakeWorker:
 
 
 class MemoryStore(Store):
+    """It dates its objects by `time`. One that a test puts straight into `objects` is as old as can be."""
+
     url = "memory"
 
     def __init__(self):
-        self.objects = {}
+        self.objects, self.time, self._dates = {}, clock.now, {}
 
     def get(self, key):
         return self.objects.get(key)
@@ -148,23 +151,29 @@ class MemoryStore(Store):
         return key in self.objects
 
     def put(self, key, data):
+        self._dates[key] = self.time()
         self.objects[key] = data
 
     def put_if_absent(self, key, data):
-        return key not in self.objects and self.objects.setdefault(key, data) is data
+        if key in self.objects:
+            return False
+        self._dates[key] = self.time()
+        return self.objects.setdefault(key, data) is data
 
     def delete(self, key):
         self.objects.pop(key, None)
 
     def move(self, source, target, modified):
         if source in self.objects:
+            self._dates[target] = modified
             self.objects[target] = self.objects.pop(source)
             return True
         return False
 
     def list(self, folder=""):
         objects = self.objects.copy()  # other threads write meanwhile
-        return iter([Entry(key, len(data), 0.0) for key, data in objects.items() if key.startswith(folder)])
+        found = [(key, data) for key, data in objects.items() if key.startswith(folder)]
+        return iter([Entry(key, len(data), self._dates.get(key, 0.0)) for key, data in found])
 
     def folders(self, folder=""):
         names = (entry.key[len(folder) :].partition("/") for entry in self.list(folder))

@@ -2,7 +2,6 @@
 
 import random
 from contextlib import suppress
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -20,12 +19,12 @@ from tests.storage.doubles import MemoryStore
 DAY = 86_400
 
 
-class DatedStore(MemoryStore):
-    """It dates its objects by `time`, and a request fails with the chance `trouble`, before or after it acts."""
+class TroubledStore(MemoryStore):
+    """A request fails with the chance `trouble`, before or after it acts."""
 
     def __init__(self, seed=0):
         super().__init__()
-        self.time, self.trouble, self._dates, self._chance = clock.now, 0, {}, random.Random(seed)
+        self.trouble, self._chance = 0, random.Random(seed)
 
     def _may_fail(self):
         if self._chance.random() < self.trouble:
@@ -33,7 +32,6 @@ class DatedStore(MemoryStore):
 
     def put(self, key, data):
         self._may_fail()
-        self._dates[key] = self.time()
         super().put(key, data)
         self._may_fail()
 
@@ -46,7 +44,7 @@ class DatedStore(MemoryStore):
 
     def list(self, folder=""):
         self._may_fail()
-        return (replace(entry, modified=self._dates[entry.key]) for entry in super().list(folder))
+        return super().list(folder)
 
 
 def observe(archive, node, seconds, rate=100):
@@ -62,7 +60,7 @@ def note(text, **fields):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_writers_that_share_pages_lose_and_double_nothing_when_requests_fail(fake_clock, seed):
-    chance, store, rows = random.Random(seed), DatedStore(seed), 0
+    chance, store, rows = random.Random(seed), TroubledStore(seed), 0
     writers, began, store.trouble = {name: Archive(store) for name in "abc"}, clock.now(), 0.1
     for turn in range(40):
         clock.sleep(seconds := chance.randint(1, 60))
@@ -83,7 +81,7 @@ def test_writers_that_share_pages_lose_and_double_nothing_when_requests_fail(fak
 
 
 def test_two_writers_at_one_instant_both_count_and_the_next_write_joins_their_pages(fake_clock, monkeypatch):
-    store = DatedStore()
+    store = TroubledStore()
     first, second = Archive(store), Archive(store)
     clock.sleep(5)
     observe(first, "a", 5)
@@ -100,7 +98,7 @@ def test_two_writers_at_one_instant_both_count_and_the_next_write_joins_their_pa
 
 
 def test_many_short_runs_keep_a_month_in_bounded_space(fake_clock):
-    store, counts = DatedStore(), []
+    store, counts = TroubledStore(), []
     for run in range(160):
         clock.sleep(DAY / 2)
         observe(archive := Archive(store), f"pod-{run}", 60)
@@ -112,7 +110,7 @@ def test_many_short_runs_keep_a_month_in_bounded_space(fake_clock):
 
 def test_nodes_beyond_the_limit_are_counted_and_can_still_be_chosen(fake_clock, monkeypatch):
     monkeypatch.setattr("katafleet.coordinator.history.reading.MAX_NODES", 2)
-    archive = Archive(DatedStore())
+    archive = Archive(TroubledStore())
     for name in "abcd":
         observe(archive, name, 5)
     history = read_history(archive, clock.now() - 900, clock.now(), ["d"])
@@ -121,7 +119,7 @@ def test_nodes_beyond_the_limit_are_counted_and_can_still_be_chosen(fake_clock, 
 
 
 def test_a_machine_with_a_wrong_date_deletes_nothing(fake_clock):
-    store, true_time = DatedStore(), clock.now()
+    store, true_time = TroubledStore(), clock.now()
     store.time = lambda: true_time
     observe(archive := Archive(store), "a", 5)
     archive.flush()
@@ -135,7 +133,7 @@ def test_a_machine_with_a_wrong_date_deletes_nothing(fake_clock):
 
 def test_a_flood_of_one_kind_of_event_leaves_the_rare_ones(fake_clock, monkeypatch):
     monkeypatch.setattr(pages, "MAX_EVENT_TEXT", 5000)
-    archive = Archive(store := DatedStore())
+    archive = Archive(store := TroubledStore())
     archive.add_events([note("GPU 3 failed \udcff", kind="failure", level="error")])
     archive.add_events(note(f"net {n}", kind="net", time=clock.now() + n / 10) for n in range(500))
     archive.flush()
@@ -145,7 +143,7 @@ def test_a_flood_of_one_kind_of_event_leaves_the_rare_ones(fake_clock, monkeypat
 
 
 def test_a_damaged_page_is_named_and_recording_goes_on(fake_clock):
-    observe(archive := Archive(store := DatedStore()), "a", 5)
+    observe(archive := Archive(store := TroubledStore()), "a", 5)
     archive.flush()
     for key in store.objects:
         store.objects[key] = store.objects[key][:-3]
@@ -158,5 +156,5 @@ def test_a_damaged_page_is_named_and_recording_goes_on(fake_clock):
 
 @pytest.mark.parametrize(("since", "until"), [(0, 1e18), (-5, 3), (2e9, 3e9), (1e9 - 1, 1e9 - 0.5)])
 def test_any_span_of_an_empty_store_is_empty(fake_clock, since, until):
-    history = read_history(Archive(DatedStore()), since, until, ["a"])
+    history = read_history(Archive(TroubledStore()), since, until, ["a"])
     assert (history.nodes, history.events, len(history.times)) == ([], [], 1)

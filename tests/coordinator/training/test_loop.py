@@ -21,6 +21,7 @@ from katafleet.coordinator.training.session import Plan, training
 from katafleet.coordinator.training.trainer import Trainer
 from katafleet.storage import JobReader, StoreUnavailable, keys
 from katafleet.storage.jobs.snapshot import config_of
+from katafleet.storage.mirror.upkeep import KEEP_SLACK
 from katafleet.storage.nets.announcements import announced_nets
 from tests.coordinator.fake_cluster import KEYS
 from tests.coordinator.fake_engine import LONG, pack_fake_batch
@@ -318,10 +319,11 @@ def test_the_space_that_a_run_takes_is_bounded(lab, monkeypatch):
     kept = [path.name for path in (lab.folder / "nets").iterdir()]
     assert len(kept) <= 4 + 3 and lab.snapshot.net.name in kept  # the job needs its three newest
     assert 3 <= len(list(lab.fleet.store.list(keys.NETS))) <= len(kept)
-    assert len(list(lab.folder.glob("mirror/**/*.npz"))) < 8
+    files = [len(np.load(path)["rows"]) for path in lab.folder.glob("mirror/**/*.npz")]
+    assert 200 <= sum(files) <= 200 * (1 + KEEP_SLACK) + max(files)  # it drops only whole files
     assert len(list(lab.folder.glob("scratch/epochs/*"))) <= 3
     assert max(path.stat().st_size for path in lab.folder.glob("logs/*")) < 4000
-    assert len(lab.fleet.seeds("main/")) < lab.snapshot.games / 2
+    assert 0 < len(lab.fleet.seeds("main/")) < lab.snapshot.games / 2
 
 
 def test_an_untrained_net_never_replaces_a_trained_one(lab, tmp_path):
