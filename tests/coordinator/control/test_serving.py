@@ -121,7 +121,7 @@ def test_cpus_play_if_no_gpu_can_be_asked_for_or_if_they_were_chosen(fleet, auto
     assert not fleet.status().notices
     gpus = fleet.cluster.add_node()
     fleet.clock.sleep(20)
-    assert fleet.nodes_of(job) == [gpus if moves else cpus]
+    assert fleet.until(lambda: fleet.nodes_of(job), limit=5) == [gpus if moves else cpus]
 
 
 @pytest.mark.parametrize("fate", ["draining", "dead"])
