@@ -1,6 +1,7 @@
 """Exits the process with no traceback, crash or delay, even while a library is loading or compiling."""
 
 import contextlib
+import gc
 import os
 import signal
 import sys
@@ -42,6 +43,8 @@ def clean_ending() -> Iterator[None]:
             _flush()
             os._exit(error.code)
         raise
+    finally:
+        gc.freeze()  # Python's last collections would take a second, once torch and Numba are loaded
 
 
 def _die_of_interrupt() -> NoReturn:
