@@ -39,7 +39,10 @@ class Recorder:
         self._sampling, self._writing = threading.Lock(), threading.Lock()
         started = f"a coordinator started on {socket.gethostname()}"
         events.add(Event(time=get_status().started_at, level="info", text=started, kind="start"))
-        self._threads = [Repeater("sample the status", self._sample), Repeater("write the history", self._write, 5.0)]
+        self._threads = [
+            Repeater("sample the status", self._sample),
+            Repeater("write the history", self._write, retry=_EVENTS_SECONDS),
+        ]
 
     def _sample(self) -> float:
         with self._sampling:

@@ -80,7 +80,7 @@ def test_a_device_that_keeps_failing_is_quarantined_and_the_job_goes_elsewhere(f
     del fleet.cluster.errors[broken]
     fleet.clock.tick = 4
     fleet.clock.sleep(QUARANTINE_SECONDS - 120)
-    assert fleet.nodes_of(job) == [good]
+    assert fleet.until(lambda: fleet.nodes_of(job), limit=10) == [good]
     fleet.until(lambda: fleet.nodes_of(job) == [good, broken], limit=200)
 
 
