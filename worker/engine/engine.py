@@ -5,6 +5,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
+from weakref import WeakSet
 
 from katafleet.configs import Config
 from katafleet.nn import Sample
@@ -26,6 +27,8 @@ from katafleet.worker.search.forest import Forest, NetTraits
 
 CENSUS_SECONDS = 0.01
 """How often the engine counts where its games are."""
+
+_ended_engines: "WeakSet[Engine]" = WeakSet()
 
 
 class Engine:
@@ -87,6 +90,9 @@ class Engine:
         self._counted_at = self._seconds_at_games = self._seconds_at_search = 0.0
 
     def _play(self) -> None:
+        # An ended engine is a cycle that holds gigabytes. Python counts only objects, so it would leave that for ever.
+        if _ended_engines:
+            gc.collect()
         # A full garbage collection would walk all that torch and Numba have loaded, and stop every game meanwhile.
         gc.freeze()
         try:
@@ -109,6 +115,7 @@ class Engine:
         finally:
             self._end_play()
             gc.unfreeze()
+            _ended_engines.add(self)
             self._on_idle()
 
     def _take_census(self, paused: bool) -> None:
