@@ -44,7 +44,8 @@ def clean_ending() -> Iterator[None]:
             os._exit(error.code)
         raise
     finally:
-        gc.freeze()  # Python's last collections would take a second, once torch and Numba are loaded
+        # Python's garbage collections at exit skip frozen objects. With torch and Numba loaded, that saves a second.
+        gc.freeze()
 
 
 def _die_of_interrupt() -> NoReturn:

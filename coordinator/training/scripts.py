@@ -20,7 +20,10 @@ SILENT_SECONDS = 3600.0
 MAX_LOG_BYTES = 8 << 20
 _LINES_SHOWN, _BYTES_SHOWN = 15, 3000
 _GUARD = ["sh", "-c", "trap '' HUP INT TERM; read _; kill -s KILL 0"]
-"""A guard shares a script's process group, and kills that group when its input closes, as it does when we die."""
+"""A guard shares a script's process group, and kills that group when its input closes.
+
+This process holds that input open, so no script outlives it, however it ends.
+"""
 
 
 class ScriptFailed(KatafleetError):

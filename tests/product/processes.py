@@ -12,7 +12,7 @@ from tests.coordinator.clusters import is_running
 
 _MARK = "KATAFLEET_TEST_MARK"
 _PATIENCE_SECONDS = 10
-"""A child that watches its parent ends just after it, or after its own imports. A compile takes far longer."""
+"""How long a child may outlive its parent. It needs time to finish its imports and notice, but not to compile."""
 
 
 @contextlib.contextmanager

@@ -29,6 +29,7 @@ CENSUS_SECONDS = 0.01
 """How often the engine counts where its games are."""
 
 _ended_engines: "WeakSet[Engine]" = WeakSet()
+"""The engines that have stopped playing and are not yet freed. A first engine finds none, and skips a collection."""
 
 
 class Engine:
@@ -90,7 +91,8 @@ class Engine:
         self._counted_at = self._seconds_at_games = self._seconds_at_search = 0.0
 
     def _play(self) -> None:
-        # An ended engine is a cycle that holds gigabytes. Python counts only objects, so it would leave that for ever.
+        # An ended engine has reference cycles, so only a full collection frees its gigabytes of arrays. Python starts
+        # one by the number of objects and not by their size, and the freeze below would hide them from it.
         if _ended_engines:
             gc.collect()
         # A full garbage collection would walk all that torch and Numba have loaded, and stop every game meanwhile.
