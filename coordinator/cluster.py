@@ -103,7 +103,8 @@ class Link(Protocol):
     def stop(self) -> None:
         """Ask the worker to commit, save its games and exit."""
 
-    def kill(self) -> None: ...
+    def kill(self) -> None:
+        """End the worker and let go of its memory, since the status keeps an ended worker's link for a while."""
 
 
 @dataclass(frozen=True)

@@ -73,7 +73,7 @@ class Runner:
 
 class _ThreadLink:
     def __init__(self, runner: Runner) -> None:
-        self._runner = runner
+        self._runner: Runner | None = runner
         self._requested = False
 
     def request_report(self) -> None:
@@ -81,14 +81,16 @@ class _ThreadLink:
 
     def take_report(self) -> Report | None:
         requested, self._requested = self._requested, False
-        return self._runner.report() if requested or self._runner.ended.is_set() else None
+        return self._runner.report() if self._runner and (requested or self._runner.ended.is_set()) else None
 
     def stop(self) -> None:
-        self._runner.stop()
+        if self._runner:
+            self._runner.stop()
 
     def kill(self) -> None:
-        self._runner.stop()
-        if not self._runner.ended.wait(1):
+        self.stop()
+        runner, self._runner = self._runner, None
+        if runner and not runner.ended.wait(1):
             raise KatafleetError(
                 "the worker does not stop, and only Ray can replace one. All committed games are safe: run the same "
                 "command again to carry on from the last commit"

@@ -1,11 +1,16 @@
 """A process that has one engine after another must not keep their search graphs and caches."""
 
+import time
 import weakref
 
 import pytest
 
 from katafleet import nn
-from katafleet.storage import announce_net
+from katafleet.coordinator.control.core import Coordinator
+from katafleet.coordinator.events import EventLog
+from katafleet.coordinator.hosts.runner import ThisProcess
+from katafleet.coordinator.scheduling.placement import Settings
+from katafleet.storage import Jobs, announce_net
 from katafleet.worker.search.forest import Forest
 from tests.bad_outputs import net_file_bad_after_a_pass
 from tests.worker.lane.driving import Running, has_played, start_job
@@ -49,3 +54,21 @@ def test_the_engines_of_ended_workers_are_freed(store, forests):
         finally:
             running.close()
     assert len(forests) == ENGINES and sum(bool(ref()) for ref in forests) <= MAX_KEPT
+
+
+def test_a_coordinator_keeps_no_engine_of_the_ended_workers_that_it_remembers(store, forests):
+    """Each gate is a job of its own, and the status lists the last worker of each job for a while."""
+    coordinator = Coordinator(store, ThisProcess(1, False), Settings("onnxruntime", on_gpus=False), EventLog())
+
+    def stopped_workers():
+        return sum(it.phase == "stopped" for node in coordinator.status().nodes for it in node.workers)
+
+    try:
+        for count in range(1, ENGINES + 1):
+            job = start_job(store, name=f"job{count}", games=1)
+            while Jobs(store).get(job.id).state != "finished" or stopped_workers() < count:
+                time.sleep(coordinator.step())
+    finally:
+        coordinator.dismiss_all()
+        coordinator.close()
+    assert len(forests) >= ENGINES and sum(bool(ref()) for ref in forests) <= MAX_KEPT
