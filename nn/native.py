@@ -7,6 +7,9 @@ from typing import Any, Protocol, runtime_checkable
 
 CALL_ARGUMENTS = 6
 """Each call is passed this many 64-bit integers. In the C calling conventions, a function ignores extra ones."""
+IS_QUERY = 1 + CALL_ARGUMENTS
+"""The index of that flag in `NativeCall.words`."""
+CALL_WORDS = IS_QUERY + 1
 
 _PROTOTYPE = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_int64] * CALL_ARGUMENTS)
 
@@ -20,15 +23,20 @@ class NativeCall:
     arguments: tuple[int, ...]
     error: Callable[[int], Exception]
     """Builds the exception to raise for a non-zero status."""
+    is_query: bool = False
+    """True for a call that only asks whether the batch is done, and returns 0 if so.
+
+    It may be repeated or left out. It comes before the call that sleeps, which also reports any failure.
+    """
 
     def words(self) -> tuple[int, ...]:
-        """Return the function's address, followed by its arguments padded with zeros to CALL_ARGUMENTS."""
+        """Return the function's address, its arguments padded with zeros to CALL_ARGUMENTS, and `is_query`."""
         address = ctypes.cast(self.function, ctypes.c_void_p).value or 0
-        return address, *self.arguments, *[0] * (CALL_ARGUMENTS - len(self.arguments))
+        return address, *self.arguments, *[0] * (CALL_ARGUMENTS - len(self.arguments)), self.is_query
 
     def run(self) -> None:
-        address, *arguments = self.words()
-        if status := _PROTOTYPE(address)(*arguments):
+        address, *arguments, is_query = self.words()
+        if not is_query and (status := _PROTOTYPE(address)(*arguments)):
             raise self.error(status)
 
 

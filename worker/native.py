@@ -34,6 +34,7 @@ mutex_unlock = _libc("pthread_mutex_unlock", 1)
 condition_wait = _libc("pthread_cond_wait", 2)
 condition_signal = _libc("pthread_cond_signal", 1)
 condition_broadcast = _libc("pthread_cond_broadcast", 1)
+yield_core = _libc("sched_yield", 0)
 read_from_file = _libc("read", 3)
 write_to_file = _libc("write", 3)
 

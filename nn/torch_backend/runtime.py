@@ -43,8 +43,8 @@ def _call(name: str, *arguments: Any) -> None:
     _check(_function(name)(*arguments), name)
 
 
-def _deferred(name: str, *arguments: int) -> NativeCall:
-    return NativeCall(_function(name), arguments, partial(_error, name))
+def _deferred(name: str, *arguments: int, is_query: bool = False) -> NativeCall:
+    return NativeCall(_function(name), arguments, partial(_error, name), is_query)
 
 
 def _handle(stream: torch.cuda.Stream) -> c_void_p:
@@ -96,7 +96,11 @@ class Event:
     def record_and_wait_calls(self) -> list[NativeCall]:
         """Return the calls that record this event again at the end of its stream, and sleep until it is reached."""
         event = self._event.value or 0
-        return [_deferred("EventRecord", event, self._stream.cuda_stream), _deferred("EventSynchronize", event)]
+        return [
+            _deferred("EventRecord", event, self._stream.cuda_stream),
+            _deferred("EventQuery", event, is_query=True),
+            _deferred("EventSynchronize", event),
+        ]
 
     def seconds_since(self, earlier: "Event") -> float:
         """Return the time from `earlier` to this event. Both must have been reached."""

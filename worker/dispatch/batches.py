@@ -6,11 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from katafleet.nn.native import IS_QUERY
 from katafleet.worker.dispatch.queues import (
+    keeps_polling,
     lock,
     net_of,
     net_to_wake,
     next_queue,
+    polling_deadline,
     pop,
     send_to_search,
     sleep,
@@ -73,7 +76,7 @@ def _gather(traffic: Traffic, net: NetTables, slot: SlotMemory, game_rows: NetBu
     The rows after the batch's last one keep the valid inputs of earlier batches, and serve as padding.
     """
     hub, batch = traffic.hubs[0], slot.batches[0]
-    first_queue = traffic.queues[batch.net_queue]
+    first_queue, poll_until = traffic.queues[batch.net_queue], polling_deadline(hub)
     lock(hub)
     turn = next_queue(traffic)
     while hub.stopping or net_of(traffic, turn) != batch.net_queue:
@@ -81,7 +84,7 @@ def _gather(traffic: Traffic, net: NetTables, slot: SlotMemory, game_rows: NetBu
             unlock(hub)
             return False
         wake(traffic, net_to_wake(traffic))  # the turn may have passed to another net while this thread woke
-        sleep(hub, first_queue)
+        sleep(hub, first_queue, poll_until, False)
         turn = next_queue(traffic)
     queue = traffic.queues[turn]
     batch.rows, batch.frame = net.rows_to_send[min(queue.length, len(slot.games))], 0
@@ -157,6 +160,11 @@ def run_batches(
         if len(calls) == 0:
             return RUN_IN_PYTHON
         for index in range(len(calls)):
+            if calls[index, IS_QUERY]:
+                poll_until = polling_deadline(traffic.hubs[0])
+                while keeps_polling(poll_until) and call_c(calls[index]) != 0:
+                    pass
+                continue
             batch.failed_call, batch.status = index, call_c(calls[index])
             if batch.status != 0:
                 return CALL_FAILED

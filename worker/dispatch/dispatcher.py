@@ -30,6 +30,11 @@ MAX_TURNS_WITHOUT_BATCH = 64
 
 Games on tiny boards can run on the cache alone, and would otherwise starve the other games.
 """
+MAX_POLLING_REQUESTS = 160
+"""With no more games than this, cores are idle and waking threads takes much of the time, so they poll instead.
+
+On an H100 with a small net, that doubled the speed of 16 games, added a quarter to that of 100, and nothing at 500.
+"""
 
 
 class Dispatcher(Link):
@@ -39,7 +44,8 @@ class Dispatcher(Link):
     deterministic order.
     """
 
-    def __init__(self, forest: Forest, *, slots: int, max_batch: int) -> None:
+    def __init__(self, forest: Forest, *, slots: int, max_batch: int, polls: bool = False) -> None:
+        """`polls` lets idle threads keep their cores, so it does not suit a net that runs on those cores."""
         super().__init__(forest)
         self._forest = forest
         self._first_net = r.FIRST_THREAD + forest.threads
@@ -50,6 +56,7 @@ class Dispatcher(Link):
         self._hub = hub = self._traffic.hubs[0]
         hub["threads"], hub["slots"], hub["max_batch"] = forest.threads, slots, max_batch
         hub["queues_in_use"], hub["results_pipe"] = self._first_net, NONE
+        hub["max_polling_requests"] = MAX_POLLING_REQUESTS if polls else 0
 
         self._traffic.entries["game"][:, 0] = range(forest.games)
         self._results_since_batch = 0

@@ -9,7 +9,7 @@ from katafleet.nn import Evaluator, Sample
 from katafleet.nn.backend import host_buffers
 from katafleet.nn.batch import Outputs
 from katafleet.nn.buckets import pad, rows_worth_sending
-from katafleet.nn.native import CALL_ARGUMENTS
+from katafleet.nn.native import CALL_WORDS
 from katafleet.worker.dispatch import records as r
 from katafleet.worker.dispatch.batches import copy_counts, copy_samples, run_batches
 from katafleet.worker.dispatch.links import Route
@@ -49,7 +49,7 @@ class NetBatches:
         batches["net_queue"] = self.queue
         frames = self.evaluator.frames
         words = [[call.words() for call in slot.native_calls(bucket, frame)] for frame in frames for bucket in buckets]
-        calls = np.array(words, np.int64).reshape(len(frames), len(buckets), len(words[0]), 1 + CALL_ARGUMENTS)
+        calls = np.array(words, np.int64).reshape(len(frames), len(buckets), len(words[0]), CALL_WORDS)
         return r.SlotMemory(batches, np.zeros(buckets[-1], np.int64), NetBuffers.of(slot.inputs, slot.outputs), calls)
 
     def run(self, number: int, wait: bool) -> None:

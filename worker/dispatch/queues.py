@@ -8,6 +8,7 @@ from katafleet.worker.dispatch.records import FIRST_THREAD, REQUEST_WORDS, RESUL
 from katafleet.worker.jit import inner, kernel, long_kernel
 from katafleet.worker.kernel_records import RecordArray
 from katafleet.worker.native import (
+    WALL_CLOCK,
     address_of,
     condition_broadcast,
     condition_signal,
@@ -15,12 +16,16 @@ from katafleet.worker.native import (
     mutex_lock,
     mutex_try_lock,
     mutex_unlock,
+    read_clock,
     read_from_file,
+    yield_core,
 )
 from katafleet.worker.search.records import NONE
 
 _TRIES_BEFORE_SLEEPING = 200
 """How often `lock` spins. The mutex is held for well under a microsecond, and sleeping on it takes tens of them."""
+_POLL_SECONDS = 0.001
+"""How long a thread polls before it sleeps. A batch that takes longer gains little from a quicker wake-up."""
 
 
 @inner
@@ -37,10 +42,35 @@ def unlock(hub: Hub) -> None:
 
 
 @inner
-def sleep(hub: Hub, queue: Queue) -> None:
-    """Wait until this queue is signalled. The caller holds the mutex, which is released during the wait."""
+def polling_deadline(hub: Hub) -> float:
+    """Return the time until which a thread that has just run out of work should poll for more, or else 0."""
+    return read_clock(WALL_CLOCK) + _POLL_SECONDS if 0 < hub.requests <= hub.max_polling_requests else 0.0
+
+
+@inner
+def keeps_polling(deadline: float) -> bool:
+    """Return False once the deadline has passed. Before that, let any thread that has work use this core."""
+    if read_clock(WALL_CLOCK) >= deadline:
+        return False
+    yield_core()
+    return True
+
+
+@inner
+def sleep(hub: Hub, queue: Queue, poll_until: float, for_any_game: bool) -> None:
+    """Wait until this queue is signalled. The caller holds the mutex, which is released during the wait.
+
+    Before `poll_until` it polls instead, until then at most, so the caller must check for work and call again. With
+    `for_any_game`, a game in the queue ends the polling as a signal does.
+    """
     queue.sleepers += 1
-    condition_wait(address_of(queue.condition), address_of(hub.mutex))
+    if read_clock(WALL_CLOCK) < poll_until:
+        unlock(hub)
+        while not (queue.woken or (for_any_game and queue.length > 0)) and keeps_polling(poll_until):
+            pass
+        lock(hub)
+    else:
+        condition_wait(address_of(queue.condition), address_of(hub.mutex))
     queue.sleepers -= 1
     queue.woken = False
 

@@ -33,6 +33,8 @@ class Hub(KernelRecord):
     """The maximum number of batches in flight, over all nets."""
     max_batch: Int64
     """The maximum number of rows in a batch."""
+    max_polling_requests: Int64
+    """With at most this many requests, a thread that has no work polls for a while before it sleeps."""
     queues_in_use: Int64
     """How many of `Traffic.queues` have been initialised."""
     results_pipe: Int64
@@ -149,7 +151,7 @@ class SlotMemory(NamedTuple):
     rows: NetBuffers
     """[B]. The back end's own buffers."""
     calls: NDArray[np.int64]
-    """[frames, K, calls, 1 + CALL_ARGUMENTS]. The C calls that run each bucket. Without any, Python runs it."""
+    """[frames, K, calls, CALL_WORDS]. The C calls that run each bucket. Without any, Python runs it."""
 
 
 # The return values of `run_batches`.

@@ -1,6 +1,16 @@
 """The loop of a search thread."""
 
-from katafleet.worker.dispatch.queues import lock, net_to_wake, pop, push, send_to_net, sleep, unlock, wake
+from katafleet.worker.dispatch.queues import (
+    lock,
+    net_to_wake,
+    polling_deadline,
+    pop,
+    push,
+    send_to_net,
+    sleep,
+    unlock,
+    wake,
+)
 from katafleet.worker.dispatch.records import FIRST_THREAD, RESULTS, Queue, Traffic
 from katafleet.worker.jit import inner, long_kernel
 from katafleet.worker.native import THREAD_CLOCK, address_of, read_clock, write_to_file
@@ -11,12 +21,12 @@ _STEPS_PER_CLOCK_READING = 64
 
 
 @inner
-def _next_game(traffic: Traffic, own: Queue, wait: bool) -> int:
+def _next_game(traffic: Traffic, own: Queue, wait: bool, poll_until: float) -> int:
     """Pop a game from the thread's queue, waiting for one if `wait` is set. Returns NONE if it is empty or stopped."""
     hub = traffic.hubs[0]
     lock(hub)
     while wait and own.length == 0 and not hub.stopping:
-        sleep(hub, own)
+        sleep(hub, own, poll_until, True)
     game = pop(own, traffic.entries) if own.length > 0 and not hub.stopping else NONE
     unlock(hub)
     return game
@@ -54,12 +64,16 @@ def run_searches(traffic: Traffic, memory: ForestMemory, thread: int, wait: bool
     own = traffic.queues[FIRST_THREAD + thread]
     clock_offset = read_clock(THREAD_CLOCK) - own.cpu_seconds
     steps = 0
-    game = _next_game(traffic, own, wait)
+    game = _next_game(traffic, own, wait, 0.0)
     while game != NONE:
         game = _hand_over(traffic, own, game, advance(memory, thread, game))
         steps += 1
         if steps % _STEPS_PER_CLOCK_READING == 0:
             own.cpu_seconds = read_clock(THREAD_CLOCK) - clock_offset
         if game == NONE:
-            game = _next_game(traffic, own, wait)
+            poll_until = polling_deadline(traffic.hubs[0])
+            idle_since = read_clock(THREAD_CLOCK) if poll_until else 0.0
+            game = _next_game(traffic, own, wait, poll_until)
+            if poll_until:  # polling is not searching
+                clock_offset += read_clock(THREAD_CLOCK) - idle_since
     own.cpu_seconds = read_clock(THREAD_CLOCK) - clock_offset

@@ -72,7 +72,7 @@ class Engine:
             trees=trees_per_game(config),
             shared_file=processes.shared_file if processes else None,
         )
-        self._dispatcher = Dispatcher(forest, slots=plan.slots, max_batch=plan.max_batch)
+        self._dispatcher = Dispatcher(forest, slots=plan.slots, max_batch=plan.max_batch, polls=not plan.on_cpu)
         self._nets = OpenNets(self._dispatcher, nets)
         pool = None if config.match else forks or ForkPool.empty(config, seed)
         self._games = LiveGames(plan.games, self._nets, pool, next_ticket, stint_of, on_idle)

@@ -51,6 +51,25 @@ def test_games_are_the_same_however_they_are_searched_and_batched(search_threads
     assert play.engine.counters().evals == alone.engine.counters().evals
 
 
+@pytest.mark.parametrize("polls", [False, True])
+def test_a_query_is_repeated_only_while_threads_poll_and_never_fails_a_batch(polls):
+    asked = itertools.count()
+    not_ready = ctypes.CFUNCTYPE(ctypes.c_int)(lambda: 600 + 0 * next(asked))
+
+    def prepare(net):
+        through_c_calls(itertools.repeat(0))(net)
+        for slot in net.evaluator.slots:
+            query = NativeCall(not_ready, (), KatafleetError, is_query=True)
+            slot.native_calls = lambda *batch, calls=slot.native_calls, query=query: [query, *calls(*batch)]
+
+    play, waiting = Play([], prepare=prepare, **THREADS), iter(tickets(2))
+    plan = dataclasses.replace(play.plan, on_cpu=not polls)
+    play.engine = Engine(play.config, plan, [play.net], lambda: next(waiting, None), seed=0)
+    with play:
+        play.until_finished(2)
+    assert (next(asked) > 0) == polls
+
+
 def test_a_failed_call_ends_play_with_its_own_error():
     statuses = itertools.chain([0] * 50, itertools.repeat(700))
     with (
