@@ -45,6 +45,8 @@ class Order:
     """The number of cores to reserve."""
     avoid: frozenset[str] = frozenset()
     """The node's quarantined devices. A worker that is given one is parked: see `Report.parked`."""
+    niceness: int = 0
+    """How far the worker's threads and processes give way to others on its node, as for the `nice` command."""
 
 
 @dataclass(frozen=True)

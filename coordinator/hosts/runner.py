@@ -1,6 +1,7 @@
 """Runs one worker on a thread of this process, either inside a Ray actor or directly under `--no-ray`."""
 
 import logging
+import os
 import socket
 import threading
 from collections.abc import Callable, Container, Sequence
@@ -38,6 +39,7 @@ class Runner:
 
     def _run(self) -> None:
         try:
+            os.nice(self._order.niceness)  # on Linux, for this thread alone and all that it starts
             if self._gpu in self._order.avoid:
                 self._stopping.wait()
             else:

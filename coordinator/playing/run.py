@@ -28,6 +28,8 @@ Beside = Callable[[Store, Job, StopRequest], AbstractContextManager[None]]
 
 _CONFIRM_SECONDS = 300.0
 """How long the final check of a finished job waits for an unreachable store."""
+_NICENESS_BESIDE_TRAINER = 10
+"""On a GPU, a small net's trainer is limited by its one thread, and selfplay's threads would take turns with that."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ class RunOptions:
     dashboard: str | None = None
     random_if_empty: bool = False
     """If true, play a random net while the model source is empty, unless the job's folder has had a real one."""
+    has_trainer: bool = False
+    """True if a trainer runs on this machine too."""
 
 
 def play_job(
@@ -60,6 +64,8 @@ def play_job(
     # Validate all that can be validated before creating a job or starting a process.
     hosting = Hosting.choose(options.backend, command.config.evaluator, options.address, options.no_ray)
     settings = hosting.settings(total_workers=options.workers)
+    if options.has_trainer and hosting.gpus:
+        settings = replace(settings, niceness=_NICENESS_BESIDE_TRAINER)
     command = replace(command, spec=command.spec.replace(named_run=command.spec.name is not None))
     feed = None if command.spec.match else NetFeed(command.source, random_if_empty=options.random_if_empty)
     if feed:

@@ -36,7 +36,7 @@ def train_here(
             ran.append((running, store))
             yield
 
-    summary, _ = play_job(draft, where, stopping, display, beside)
+    summary, _ = play_job(draft, replace(where, has_trainer=True), stopping, display, beside)
     if not ran:
         raise InputError(f"{summary.job} is {summary.state}, and makes no rows: {_remedy(summary.state)}")
     running, store = ran[0]

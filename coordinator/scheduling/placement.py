@@ -37,6 +37,7 @@ class Settings:
     total_workers: int | None = None
     cpu_workers_per_node: int | None = None
     """None means enough to reach `total_workers`, or one if that is None too."""
+    niceness: int = 0
 
 
 class Placement:
@@ -179,6 +180,7 @@ class Placement:
             cpu_slot=cpu_slot,
             cpus=0.0 if self._on_gpus else math.floor(cores * 1000) / 1000,
             avoid=frozenset(entry.gpu for entry in self._health.quarantined().get(node_id, ())),
+            niceness=self._settings.niceness,
         )
         link = self._cluster.start(order)
         self._workers.add(

@@ -28,7 +28,6 @@ class Checkout:
     folder: Path
     python: str
     has_gpu: bool
-    model_kinds: list[str]
     given: dict[str, Any]
     """The values of the user's flags for the trainer, by their full names, as the trainer's own parser read them."""
 
@@ -39,7 +38,8 @@ class Checkout:
 def check_checkout(options: TrainOptions) -> Checkout:
     """Import the three scripts in the trainer's Python. Raises `InputError` if they could not train here."""
     folder, python = _scripts_folder(options.katago), _python(options.python)
-    command = [python, str(Path(__file__).with_name("probe.py")), str(folder), *options.trainer_flags]
+    kind = options.model_kind or ""
+    command = [python, str(Path(__file__).with_name("probe.py")), str(folder), kind, *options.trainer_flags]
     try:
         probe = subprocess.run(
             command, capture_output=True, stdin=subprocess.DEVNULL, errors="replace", timeout=_PROBE_SECONDS
@@ -65,7 +65,10 @@ def check_checkout(options: TrainOptions) -> Checkout:
             f"this machine has a GPU, and the torch of {python} cannot use it. Install a torch for that GPU, or give "
             "another --python. To train on the CPU, set CUDA_VISIBLE_DEVICES and HIP_VISIBLE_DEVICES to -1"
         )
-    return Checkout(folder, python, found["has_gpu"], found["model_kinds"], found["given"])
+    if (nearest := found["nearest_kind"]) != kind:
+        hint = f", such as {nearest}" if nearest else ""
+        raise InputError(f"--model-kind {kind} is unknown: give a name from KataGo's modelconfigs.py{hint}")
+    return Checkout(folder, python, found["has_gpu"], found["given"])
 
 
 def _scripts_folder(katago: str) -> Path:

@@ -37,31 +37,38 @@ class Exporter:
     def __init__(self, checkout: Checkout, folder: TrainingFolder) -> None:
         self._checkout, self._out = checkout, folder.scratch / "export"
         self.script = Script("the exporter", folder.logs / "export.log", folder.lock)
-        self._name = ""
+        self.is_exporting = False
+        """True if the latest run has been given its weights."""
 
-    def start(self, weights: Path) -> None:
-        shutil.rmtree(self._out, ignore_errors=True)
-        self._name = weights.name
-        command = self._checkout.command(
-            EXPORTER,
-            *("-checkpoint", weights / "model.ckpt", "-use-swa", "-model-name", weights.name),
-            *("-export-dir", self._out, "-filename-prefix", "model"),
-        )
-        self.script.start(command, _ON_THE_CPU)
+    def prepare(self) -> None:
+        """Have a run ready for the next export, so that its imports are done while the epoch is trained."""
+        if self.script.may_start:
+            standby = [self._checkout.python, str(Path(__file__).with_name("standby.py"))]
+            self.script.start([*standby, str(self._checkout.folder / EXPORTER)], _ON_THE_CPU)
+            self.is_exporting = False
 
-    def poll(self) -> Export | None:
-        """Return the net once it is exported. Raises `BadEpoch`, or `ScriptFailed` if the exporter keeps failing."""
+    def poll(self, weights: Path) -> Export | None:
+        """Export the weights, and return the net once that is done.
+
+        Raises `BadEpoch`, or `ScriptFailed` if the exporter keeps failing.
+        """
+        self.prepare()
+        if self.script.is_running and not self.is_exporting:
+            shutil.rmtree(self._out, ignore_errors=True)
+            source = ["-checkpoint", str(weights / "model.ckpt"), "-use-swa", "-model-name", weights.name]
+            self.script.tell(json.dumps([*source, "-export-dir", str(self._out), "-filename-prefix", "model"]))
+            self.is_exporting = True
         if not self.script.poll():
             return None
         self.script.note_success()
         metadata = json.loads((self._out / "metadata.json").read_bytes())
-        sums, weights = metadata["extra_stats"]["sums"], metadata["extra_stats"]["weights"]
-        total, policy, value = (sums[it] / (weights[it] or math.nan) for it in ("loss_sum", "p0loss_sum", "vloss_sum"))
+        sums, counts = metadata["extra_stats"]["sums"], metadata["extra_stats"]["weights"]
+        total, policy, value = (sums[it] / (counts[it] or math.nan) for it in ("loss_sum", "p0loss_sum", "vloss_sum"))
         if not math.isfinite(total + policy + value):
-            raise BadEpoch(f"the trainer's loss is {total + policy + value} after {self._name}")
+            raise BadEpoch(f"the trainer's loss is {total + policy + value} after {weights.name}")
         data = gzip.compress((self._out / "model.bin").read_bytes(), compresslevel=1, mtime=0)
         try:
-            nn.parse_net(data, self._name)
+            nn.parse_net(data, weights.name)
         except InputError as error:
             raise BadEpoch(f"the trainer's net cannot be played: {error}") from None
-        return Export(self._name, data, metadata["global_step_samples"], policy, value)
+        return Export(weights.name, data, metadata["global_step_samples"], policy, value)

@@ -112,6 +112,10 @@ class TrainingFolder:
         if self.checkpoint.exists():
             self._good_checkpoint.hardlink_to(self.checkpoint)
 
+    def has_exports(self) -> bool:
+        """True once the epoch's batches are done, and the trainer has begun to save its weights."""
+        return any(self.exports.iterdir())
+
     def trained_weights(self) -> Path | None:
         """Return the folder with the weights to export, if the trainer has saved both them and the epoch's end."""
         is_saved = self.checkpoint.exists() and not (

@@ -1,8 +1,8 @@
 """The training loop. It alone counts rows, and decides when to mirror, shuffle, train and export.
 
-Each epoch spends the new rows that earn its samples. It starts once the job has played those, and the job may play one
-more epoch's rows beyond them before it waits. Both sides compare the same total with those two marks, so one of them
-always has work.
+Each epoch spends the new rows that earn its samples. It may start once the job has played those of the smallest epoch,
+and grows with the rows that there are by then. The job may play the largest epoch's rows beyond that mark before it
+waits. Both sides compare the same total with those two marks, so one of them always has work.
 """
 
 import logging
@@ -24,8 +24,8 @@ from katafleet.storage.records.trainer import Learning, TrainerPhase, TrainerRec
 
 log = logging.getLogger(__name__)
 
-_MIRROR_SECONDS = 60.0
-"""The mirror is also updated this often between shuffles, so that a shuffle has little to wait for."""
+_POLLS_PER_MIRROR = 10
+"""The mirror is also updated every this many `storePollSeconds`, so that a shuffle has little to wait for."""
 _RETRY_SECONDS = 2.0
 _MAX_SCRIPT_CORES = 16
 
@@ -33,13 +33,9 @@ _MAX_SCRIPT_CORES = 16
 @dataclass(frozen=True)
 class _NextEpoch:
     samples: int
-    rows: int
     starts_at: int
     """The job's total of rows at which it may start."""
-
-    @property
-    def row_limit(self) -> int:
-        return self.starts_at + self.rows
+    row_limit: int
 
 
 class TrainingLoop:
@@ -75,8 +71,9 @@ class TrainingLoop:
                 self._undo_epoch()
             raise
         if may_begin:
-            self._start_trainer()
-            self._shuffle()
+            if self._trainer.script.may_start:  # now, so that it starts up while the rows are being played
+                self._trainer.start()
+            self._shuffle(_POLLS_PER_MIRROR * snapshot.fleet.store_poll_seconds)
             self._begin_epoch()
 
     def close(self) -> None:
@@ -108,9 +105,10 @@ class TrainingLoop:
     def _next_epoch(self) -> _NextEpoch:
         state, recipe = self.state, self._recipe
         spent = state.rows_spent + (state.epoch.rows if state.epoch else 0)
-        samples = recipe.epoch_samples(spent, (state.epoch or state.learning).window_rows)
-        rows = recipe.rows_for(samples)
-        return _NextEpoch(samples, rows, max(spent + rows, self._window_fills_at))
+        fewest, most = recipe.epoch_sizes((state.epoch or state.learning).window_rows)
+        earned = min(max(fewest, int((self._played - spent) * recipe.samples_per_row)), most)
+        starts_at = max(spent + recipe.rows_for(fewest), self._window_fills_at)
+        return _NextEpoch(earned, starts_at, starts_at + recipe.rows_for(most))
 
     def _save(self, **changes: object) -> None:
         if (state := self.state.replace(**changes)) != self.state:
@@ -132,18 +130,11 @@ class TrainingLoop:
         forfeited = max(0, min(retracted - self.state.retracted_rows, self._played - spent))
         self._save(rows_spent=spent + forfeited, retracted_rows=retracted)
 
-    def _start_trainer(self) -> None:
-        """Keep a trainer running for the next epoch's size, so that it starts up while the rows are being played."""
-        samples, trainer = self._next_epoch().samples, self._trainer
-        if not trainer.is_training and trainer.epoch_samples != samples:
-            trainer.kill()
-        if trainer.script.may_start:
-            trainer.start(samples)
-
-    def _shuffle(self) -> None:
+    def _shuffle(self, mirror_seconds: float) -> None:
         upcoming, now = self._next_epoch(), clock.monotonic()
         # While the trainer is busy, newer rows are worth waiting for, until the job may play no more.
-        due_at = upcoming.row_limit if self._trainer.is_training else upcoming.starts_at
+        is_busy = self._trainer.is_training and not self._folder.has_exports()
+        due_at = upcoming.row_limit if is_busy else upcoming.starts_at
         is_due = self._played >= due_at and not self._shuffler.has_epoch(upcoming.samples)
         if not (self._shuffler.script.may_start and now >= (self._retry_at if is_due else self._mirror_due)):
             return
@@ -154,7 +145,7 @@ class TrainingLoop:
                 log.warning("cannot copy the new rows: %s. Trying again until it works", error)
             self._retry_at = self._mirror_due = clock.monotonic() + _RETRY_SECONDS
             return
-        self._retry_at, self._mirror_due = 0.0, clock.monotonic() + _MIRROR_SECONDS
+        self._retry_at, self._mirror_due = 0.0, clock.monotonic() + mirror_seconds
         # Rows that were retracted, pruned or damaged count in the total, and cannot be shuffled.
         self._window_fills_at = self._played + lacking if lacking > 0 else 0
         if is_due and lacking <= 0:
@@ -165,11 +156,11 @@ class TrainingLoop:
         is_due = not self.state.epoch and self._played >= upcoming.starts_at
         if not (is_due and self._trainer.is_ready and self._shuffler.has_epoch(upcoming.samples)):
             return
-        data = self._shuffler.take(upcoming.samples)
+        data = self._shuffler.take(self._shuffler.planned_samples or upcoming.samples)
         self._folder.keep_checkpoint()
         epoch = Epoch(
-            samples=upcoming.samples,
-            rows=upcoming.rows,
+            samples=data.samples,
+            rows=self._recipe.rows_for(data.samples),
             window_rows=data.row_range[1] - data.row_range[0],
             data_age_nets=data.age_nets,
             data_age_seconds=data.age_seconds,
@@ -177,6 +168,7 @@ class TrainingLoop:
         self._save(epoch=epoch)
         self._epoch_began = clock.monotonic()
         self._trainer.train(data)
+        self._exporter.prepare()
 
     def _finish_epoch(self) -> None:
         """Export the epoch that has begun once it is trained, or undo it if its trainer has died."""
@@ -191,10 +183,8 @@ class TrainingLoop:
             return
         if was_training:
             self._save(epoch=epoch.replace(seconds=clock.monotonic() - self._epoch_began))
-        if self._exporter.script.may_start:
-            self._exporter.start(weights)
         try:
-            if export := self._exporter.poll():
+            if export := self._exporter.poll(weights):
                 self._commit(export)
         except BadEpoch as error:
             self._undo_epoch()

@@ -1,6 +1,5 @@
 """Chooses the window, the size of each epoch and the trainer's flags, from the job's config and the user's options."""
 
-import difflib
 import math
 from dataclasses import dataclass
 
@@ -13,6 +12,10 @@ MAX_EPOCH_SAMPLES = 1_000_000
 """KataGo's own size of an epoch. It bounds the training that a kill can undo."""
 _MIN_BATCHES = 16
 """An epoch needs this many batches, or the weight average that is exported might not be updated in it."""
+_AMPLE_BATCHES = 512
+"""An epoch grows to this many batches if the rows are there, because KataGo's trainer sleeps for 8 s in each."""
+_SMALL_SWA_BATCHES = 12
+"""On small boards a net improves within seconds, so the exported average is of the last few dozen steps only."""
 _MIN_WINDOW_BATCHES = 4
 """The trainer drops each file's last partial batch, and would wait for ever on files that have no whole one."""
 _MAX_WINDOW_IN_MIN_ROWS = 500
@@ -70,17 +73,16 @@ class Recipe:
     trainer_flags: tuple[str, ...]
     compiles: bool
 
-    def epoch_samples(self, rows_spent: int, window_rows: int) -> int:
-        """Return the size of the next epoch, given the rows that earlier epochs were charged and the last window.
+    def epoch_sizes(self, window_rows: int) -> tuple[int, int]:
+        """Return the fewest and the most samples in the next epoch, given the last window.
 
-        The first epochs are short, for an early net. Later ones double, to about a quarter of the window in new rows,
-        since KataGo's scripts sleep for 11 s in each. A new size restarts the trainer, so there are few sizes.
+        The fewest are those that a quarter of the window earns, or the first window does.
         """
         if self.fixed_epoch_samples:
-            return self.fixed_epoch_samples
-        at_most = max(min(rows_spent + self.min_rows, 4 * self.min_rows), window_rows // 4)
-        rows = self.min_rows << (at_most // self.min_rows).bit_length() - 1
-        return max(_MIN_BATCHES * self.step_samples, min(MAX_EPOCH_SAMPLES, round(rows * self.samples_per_row)))
+            return self.fixed_epoch_samples, self.fixed_epoch_samples
+        earned = round(max(self.min_rows, window_rows / 4) * self.samples_per_row)
+        fewest = max(_MIN_BATCHES * self.step_samples, min(MAX_EPOCH_SAMPLES, earned))
+        return fewest, max(fewest, min(MAX_EPOCH_SAMPLES, _AMPLE_BATCHES * self.step_samples))
 
     def rows_for(self, samples: int) -> int:
         """Return how many new rows earn this many samples."""
@@ -105,13 +107,16 @@ def choose_recipe(config: Config, options: TrainOptions, checkout: Checkout) -> 
     batch = given.get("-batch-size", max(1, min(usual_batch, min_rows // (_MIN_WINDOW_BATCHES * gpus))))
     epoch_samples = given.get("-samples-per-epoch")
     _check_sizes(batch * gpus, min_rows, epoch_samples)
+    first_epoch = epoch_samples or min(MAX_EPOCH_SAMPLES, round(min_rows * options.samples_per_row))
+    swa_period = _SMALL_SWA_BATCHES * batch * gpus if is_small else max(1, first_epoch // 2)
 
     defaults: list[tuple[bool, tuple[str, ...], str]] = [  # when, unless the user gave one of these, the flags
         (True, ("-batch-size",), f"-batch-size {batch}"),
         (True, ("-sleep-seconds-per-epoch",), "-sleep-seconds-per-epoch 0"),
         (on_gpu, ("-use-fp16", "-use-bf16", "-use-tf32-matmul"), "-use-fp16"),
         (is_small or not on_gpu, ("-no-compile",), "-no-compile"),
-        (is_small, ("-swa-scale",), "-swa-scale 2"),
+        (True, ("-swa-period-samples",), f"-swa-period-samples {swa_period}"),
+        (is_small, ("-swa-scale",), "-swa-scale 6"),
         (is_small, _OPTIMIZER_FLAGS, f"-use-muon -no-lr-warmup -lr-schedule {_LR_SCHEDULES[on_gpu]}"),
     ]
     chosen = [
@@ -149,9 +154,6 @@ def _model_kind(kind: str | None, checkout: Checkout) -> str:
             raise InputError("-initial-checkpoint decides the kind of net: leave out --model-kind")
         return "net"  # the trainer then uses the kind only in the nets' names
     kind = kind or ("b6c96" if checkout.has_gpu else "b2c16")
-    if kind not in checkout.model_kinds:
-        near = "".join(f", such as {it}" for it in difflib.get_close_matches(kind, checkout.model_kinds, n=1))
-        raise InputError(f"--model-kind {kind} is unknown: give a name from KataGo's modelconfigs.py{near}")
     if "-meta" in kind:
         raise InputError(f"--model-kind {kind} needs SGF metadata, which selfplay has none of: leave out -meta")
     return kind

@@ -58,7 +58,8 @@ class Script:
             output.write(os.fsencode(f"$ {shlex.join(command)}\n"))
             self._process = subprocess.Popen(
                 command,
-                stdin=subprocess.DEVNULL,
+                bufsize=0,
+                stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
                 cwd=self._current_folder,
@@ -66,6 +67,13 @@ class Script:
                 process_group=self._guard.pid,
                 pass_fds=[self._lock],
             )
+        self._heard_at = clock.monotonic()
+
+    def tell(self, line: str) -> None:
+        """Write a line to the run's standard input. Its time without output counts from now."""
+        assert self._process and self._process.stdin
+        with suppress(BrokenPipeError):  # it has died, which the next `poll` finds
+            self._process.stdin.write(f"{line}\n".encode())
         self._heard_at = clock.monotonic()
 
     def poll(self, *, is_idle: bool = False) -> bool:
@@ -115,7 +123,7 @@ class Script:
                 os.killpg(self._guard.pid, signal.SIGKILL)
             self._guard.communicate()
         if self._process:
-            self._process.wait()
+            self._process.communicate()
         self._guard = self._process = None
 
 

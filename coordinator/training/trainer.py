@@ -4,6 +4,9 @@ Left to itself, the trainer sleeps for minutes when it lacks data, or exits and 
 epoch it follows `-datadir`, and reads `train.json` if that leads to a new folder. So each epoch gets a new folder, in
 which that file is a named pipe. The trainer waits on the pipe until the epoch's rows exist, and its arrival there shows
 that it has saved the epoch before.
+
+The trainer's size of an epoch is fixed when it starts, but it uses that only to choose files, by the counts of rows in
+the `.json` beside each. So the files of every epoch get counts that add up to that size, and it trains on each once.
 """
 
 import errno
@@ -19,7 +22,10 @@ from katafleet.coordinator.training.checkout import TRAINER, Checkout
 from katafleet.coordinator.training.folder import TrainingFolder
 from katafleet.coordinator.training.recipe import Recipe
 from katafleet.coordinator.training.scripts import Script, trim_log
-from katafleet.coordinator.training.shuffler import EpochData
+from katafleet.coordinator.training.shuffler import MAX_EPOCH_FILES, EpochData
+
+_NOMINAL_STEPS = MAX_EPOCH_FILES
+"""The size of an epoch that the trainer is told. Each file must count for at least one step."""
 
 
 class Trainer:
@@ -35,8 +41,6 @@ class Trainer:
         self._next_link = self._epochs / "next"
         self._pipe: int | None = None
         self._epoch_folder: Path | None = None
-        self.epoch_samples = 0
-        """The size of an epoch that the running process was started with."""
 
     @property
     def is_ready(self) -> bool:
@@ -46,15 +50,15 @@ class Trainer:
     def is_training(self) -> bool:
         return self._epoch_folder is not None
 
-    def start(self, epoch_samples: int) -> None:
+    def start(self) -> None:
         shutil.rmtree(self._epochs, ignore_errors=True)
         self._prepare_next_epoch()
-        recipe, folder, self.epoch_samples = self._recipe, self._folder, epoch_samples
+        recipe, folder = self._recipe, self._folder
         command = self._checkout.command(
             TRAINER,
             *("-traindir", folder.train, "-datadir", self._next_link, "-exportdir", folder.exports),
             *("-exportprefix", recipe.model_kind, "-model-kind", recipe.model_kind, "-pos-len", recipe.data_board_len),
-            *("-samples-per-epoch", epoch_samples, *recipe.trainer_flags),
+            *(*recipe.trainer_flags, "-samples-per-epoch", _NOMINAL_STEPS * recipe.step_samples),
         )
         self.script.start(command, self._environment)
 
@@ -79,8 +83,12 @@ class Trainer:
         """Let a ready trainer train one epoch. The data's files are moved, and deleted afterwards."""
         assert self._pipe is not None
         self._epoch_folder = self._next_link.resolve()
-        for path in data.files:
-            path.rename(self._epoch_folder / "train" / path.name)
+        for number, path in enumerate(data.files):
+            steps, own = len(range(number, _NOMINAL_STEPS, len(data.files))), self._epoch_folder / f"train/{number}.npz"
+            own.hardlink_to(path)
+            own.with_suffix(".json").write_text(json.dumps({"num_rows": steps * self._recipe.step_samples}))
+        for path in set(data.files):
+            path.unlink()
         self._prepare_next_epoch()
         with suppress(BrokenPipeError):  # it has just died, which the next `poll` finds
             os.write(self._pipe, json.dumps({"range": data.row_range}).encode())

@@ -1,4 +1,4 @@
-"""Its window is the newest files up to `-max-rows`. An output file only names the window's files."""
+"""Its window is the newest files up to `-max-rows`. An output file has only their names, and its count of rows."""
 
 import argparse
 import json
@@ -26,7 +26,7 @@ def rows_in(path):
 
 
 listed = {path: path.stat().st_mtime_ns for path in flags.folder.rglob("*.npz")}
-do_work("shuffle", dropped=flags.add_to_data_rows)
+do_work("shuffle", dropped=flags.add_to_data_rows, min_rows=flags.min_rows)
 assert listed == {path: path.stat().st_mtime_ns for path in listed}, "a file has changed under the shuffler"
 rows = {path: rows_in(path) for path in sorted(listed, key=listed.get)}
 flags.out_dir.mkdir()
@@ -38,8 +38,8 @@ while rows and window < flags.max_rows:
     window += count
     used.append(str(path.relative_to(flags.folder)))
 kept = min(window, flags.keep_target_rows)
-files = max(1, round(kept / flags.approx_rows_per_out_file))
-for number in range(files):
-    (flags.out_dir / f"data{number}.npz").write_text(json.dumps(used))
-    (flags.out_dir / f"data{number}.json").write_text(json.dumps({"num_rows": kept // files}))
+size = flags.approx_rows_per_out_file * 5 // 8  # five batches, which divide the tests' epochs
+for number in range(max(1, kept // size)):
+    (flags.out_dir / f"data{number}.npz").write_text(json.dumps({"sources": used, "rows": size}))
+    (flags.out_dir / f"data{number}.json").write_text(json.dumps({"num_rows": size}))
 Path(f"{flags.out_dir}.json").write_text(json.dumps({"range": [end - window, end]}))

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 from pathlib import Path
 
 from steering import do_work, steered
@@ -11,7 +12,15 @@ for flag in ("-traindir", "-datadir", "-exportdir", "-initial-checkpoint"):
     parser.add_argument(flag, type=Path)
 for flag in ("-pos-len", "-batch-size", "-samples-per-epoch", "-sleep-seconds-per-epoch"):
     parser.add_argument(flag, type=int)
-for flag in ("-exportprefix", "-model-kind", "-swa-scale", "-lr-scale", "-lr-schedule", "-multi-gpus"):
+for flag in (
+    "-exportprefix",
+    "-model-kind",
+    "-swa-scale",
+    "-swa-period-samples",
+    "-lr-scale",
+    "-lr-schedule",
+    "-multi-gpus",
+):
     parser.add_argument(flag)
 for flag in ("-no-compile", "-use-muon", "-use-bf16", "-no-lr-warmup", "-quit-if-no-data"):
     parser.add_argument(flag, action="store_true")
@@ -24,11 +33,15 @@ while True:
     folder = flags.datadir.resolve()
     assert folder != last_folder
     last_folder, rows = folder, json.loads((folder / "train.json").read_text())["range"][1]
+    # Like KataGo's, it chooses files by the counts beside them, and then trains on all their whole batches.
     files = list(folder.glob("train/*.npz"))
-    assert any(json.loads(it.with_suffix(".json").read_text())["num_rows"] >= flags.batch_size for it in files)
-    do_work("train", samples=flags.samples_per_epoch, rows=rows, sources=json.loads(files[0].read_text()))
+    counted = [json.loads(it.with_suffix(".json").read_text())["num_rows"] // flags.batch_size for it in files]
+    assert all(counted) and sum(counted) * flags.batch_size == flags.samples_per_epoch
+    contents = [json.loads(it.read_text()) for it in files]
+    samples = sum(it["rows"] - it["rows"] % flags.batch_size for it in contents)
+    do_work("train", samples=samples, rows=rows, sources=contents[0]["sources"], process=os.getpid())
     loss = state["loss"] * (float("nan") if steered("nan").exists() else 0.9)
-    state = {"samples": state["samples"] + flags.samples_per_epoch, "loss": loss}
+    state = {"samples": state["samples"] + samples, "loss": loss}
     print(f"loss = {loss}")
     export = flags.exportdir / f"{flags.exportprefix}-s{state['samples']}-d{rows}.tmp"
     export.mkdir()

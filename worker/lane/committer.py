@@ -40,6 +40,8 @@ SURVEY_SECONDS_PER_LANE = 0.06
 RESCUES_PER_SURVEY = 8
 EARLY_COMMIT_ROWS = 300
 """The fewest rows in an early commit. Those are made near a job's end, so that packing overlaps the last games."""
+MIN_GAMES_FOR_TRAINER = 256
+"""Fewer games at once would end little sooner, since each waits for its evaluations in turn."""
 
 
 class Committer:
@@ -198,7 +200,7 @@ class Committer:
         )
         if source is not None:
             self._reader.note(LaneHead.of(last_commit(self._store, self._job, source)))
-        self._tickets.limit_new_games(self._room_for_rows)
+        self._tickets.limit_new_games(lambda: min(self._room_for_rows(), self._room_for_trainer()))
         self._shared.update(resumed_games=self._tickets.resumed)
 
     def _room_for_rows(self) -> float:
@@ -215,6 +217,17 @@ class Committer:
         (games, rows), others = self.spool.size(), max(others, own * (workers - 1))
         wanted = self._snapshot().games_for_rows(own + others, games * workers, rows * workers)
         return min(wanted - others, math.ceil(wanted / workers)) - own
+
+    def _room_for_trainer(self) -> float:
+        """Returns how many more games this worker may start, if it is not to delay its trainer's first epochs.
+
+        Games that begin together end together. So a job plays no more at once than make all the rows that its trainer
+        has asked for so far, which soon is no limit.
+        """
+        if self._trainer is None:
+            return math.inf
+        games = self._trainer.rows_needed / (self._config.expected_rows_per_game * max(1, self._spec.workers))
+        return max(MIN_GAMES_FOR_TRAINER, math.ceil(games)) - (self.unfinished() - self._tickets.unstarted)
 
     def _must_repeat(self) -> bool:
         """True if the same command must give the same files, so that nothing may depend on timing."""

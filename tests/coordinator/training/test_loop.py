@@ -141,6 +141,55 @@ def test_each_new_row_earns_its_samples_though_the_mirror_drops_old_ones(lab, st
     assert len(lab.played_nets()) >= 9
 
 
+def test_an_epoch_grows_with_the_rows_that_there_are_and_needs_no_new_trainer(lab, stand_in):
+    lab.submit()
+    stand_in.set("hold-train")
+    lab.start(trainer_flags=["-batch-size", "8"])
+    lab.until(lambda: lab.snapshot.rows > 6 * EPOCH_ROWS)
+    stand_in.set("hold-train", False)
+    lab.until_nets(5)
+    epochs = stand_in.work("train")
+    assert epochs[1]["samples"] > 3 * epochs[0]["samples"] and epochs[1]["samples"] > 2 * epochs[3]["samples"]
+    assert stand_in.work("shuffle")[1]["min_rows"] > 3 * EPOCH_ROWS  # the window has all the new rows
+    assert len({epoch["process"] for epoch in epochs}) == 1
+    for count, epoch in enumerate(epochs, 1):  # each row has earned its samples, to within a file and a commit
+        assert -40 <= 4 * epoch["rows"] - sum(it["samples"] for it in epochs[:count]) < 4 * OVERSHOOT
+
+
+def test_the_next_shuffle_runs_while_the_trainer_saves(lab, stand_in):
+    lab.submit()
+    stand_in.set("hold-save")
+    lab.start(trainer_flags=["-batch-size", "8"])
+    lab.until(lambda: len(stand_in.work("train")) == 1)
+    lab.until(lambda: len(stand_in.work("shuffle")) == 2)
+    assert lab.snapshot.rows < lab.snapshot.trainer.row_limit and lab.nets == 0
+
+
+def test_an_exporter_that_dies_while_it_waits_is_replaced(lab, stand_in, caplog):
+    lab.submit()
+    stand_in.set("hold-train")
+    lab.start()
+    lab.until_training()
+    lab.running._loop._exporter.script._process.kill()
+    stand_in.set("hold-train", False)
+    lab.until_nets(2)
+    assert caplog.text.count("the exporter was killed by signal 9") == 1
+
+
+def test_the_first_epoch_does_not_wait_for_a_full_engine(lab, stand_in, monkeypatch):
+    monkeypatch.setattr("katafleet.worker.lane.committer.MIN_GAMES_FOR_TRAINER", 2)
+    lab.submit({"gamesInFlight": 16})
+    lab.start()
+
+    def live_games():
+        return sum(worker.live_games for node in lab.serving.coordinator.status().nodes for worker in node.workers)
+
+    lab.until(live_games)
+    assert live_games() < 8
+    lab.until(lambda: live_games() == 16)
+    assert lab.nets > 0
+
+
 def test_a_trainer_that_is_ahead_waits_for_no_commit_interval(lab):
     lab.submit({"commitSeconds": 600, "laneTimeoutSeconds": 1200, "modelPollSeconds": 600})
     lab.start()

@@ -17,7 +17,7 @@ from katafleet.coordinator.training.recipe import MAX_EPOCH_SAMPLES, choose_reci
 from tests.coordinator.training.stand_in import KATAGO
 from tests.support import in_process
 
-ON_GPU = Checkout(Path(), "python", True, ["b2c16", "b6c96"], {})
+ON_GPU = Checkout(Path(), "python", True, {})
 
 
 def refusal(tmp_path, *arguments, katago=KATAGO):
@@ -88,13 +88,11 @@ def test_the_defaults_follow_the_boards_and_give_way_to_the_users_flags():
 
 
 @pytest.mark.parametrize("preset", ["quick", "small", "mi300x"])
-def test_epochs_grow_with_the_window_and_seldom_change(preset):
-    recipe, spent, sizes = choose_recipe(load_config(preset), TrainOptions(""), ON_GPU), 0, []
-    while spent < 10**9:
-        sizes.append(recipe.epoch_samples(spent, min(spent // 3, recipe.max_window)))
-        spent += recipe.rows_for(sizes[-1])
-    assert recipe.rows_for(sizes[0]) == recipe.min_rows
-    assert sizes == sorted(sizes) and sizes[-1] == MAX_EPOCH_SAMPLES and len({*sizes}) < 8
+def test_epochs_grow_with_the_window(preset):
+    recipe = choose_recipe(load_config(preset), TrainOptions(""), ON_GPU)
+    fewest, most = zip(*(recipe.epoch_sizes(window) for window in range(0, 10**6, 10**4)), strict=True)
+    assert recipe.rows_for(fewest[0]) == recipe.min_rows and most[0] >= 512 * recipe.step_samples
+    assert list(fewest) == sorted(fewest) and fewest[-1] == most[-1] == MAX_EPOCH_SAMPLES
 
 
 @given(st.lists(st.floats(0, 1e9), max_size=30).map(sorted), st.integers(1, 30))

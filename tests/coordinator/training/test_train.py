@@ -35,15 +35,15 @@ def process_at(command, url, stage):
         assert command.process.poll() is None
         for process in descendants(command.process.pid):
             with suppress(psutil.Error):
-                is_script = any(word.endswith(f"/{SCRIPTS[stage]}") for word in process.cmdline()[1:2])
-                if is_script and is_running(process) and (stage != "train" or is_training(process)):
+                is_script = any(word.endswith(f"/{SCRIPTS[stage]}") for word in process.cmdline()[1:3])
+                if is_script and is_running(process) and is_at_work(process):
                     return process
         return None
 
-    def is_training(process):
-        """The record may still be that of a command that was killed."""
-        record = snapshot_of(url).trainer
-        return record.phase == "training" and record.time > process.create_time() + 1
+    def is_at_work(process):
+        """Two of the scripts start early, and wait. The record may still be that of a command that was killed."""
+        record, phase = snapshot_of(url).trainer, {"train": "training", "export": "exporting"}.get(stage)
+        return not phase or (record.phase == phase and record.time > process.create_time() + 1)
 
     return wait_for(found, f"the stage {stage}")
 
