@@ -29,7 +29,7 @@ _COMMAND_SHARE = 0.25
 
 def _kind_of(process):
     words = process.cmdline() or ["?"]
-    return Path(words[1] if "python" in words[0] and words[1:2] and words[1].endswith(".py") else words[0]).name
+    return Path([words[0], *(word for word in words[1:3] if word.endswith(".py"))][-1]).name
 
 
 def main():

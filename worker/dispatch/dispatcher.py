@@ -31,10 +31,7 @@ MAX_TURNS_WITHOUT_BATCH = 64
 Games on tiny boards can run on the cache alone, and would otherwise starve the other games.
 """
 MAX_POLLING_REQUESTS = 160
-"""With no more games than this, cores are idle and waking threads takes much of the time, so they poll instead.
-
-On an H100 with a small net, that doubled the speed of 16 games, added a quarter to that of 100, and nothing at 500.
-"""
+"""With no more games than this, cores are idle and waking threads takes much of the time, so they poll instead."""
 
 
 class Dispatcher(Link):
