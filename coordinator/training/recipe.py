@@ -12,7 +12,7 @@ MAX_EPOCH_SAMPLES = 1_000_000
 """KataGo's own size of an epoch. It bounds the training that a kill can undo."""
 _MIN_BATCHES = 16
 """An epoch needs this many batches, or the weight average that is exported might not be updated in it."""
-_AMPLE_BATCHES = 512
+_AMPLE_BATCHES = 256
 """An epoch grows to this many batches if the rows are there, because KataGo's trainer sleeps for 8 s in each."""
 _SMALL_SWA_BATCHES = 12
 """On small boards a net improves within seconds, so the exported average is of the last few dozen steps only."""

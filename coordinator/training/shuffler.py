@@ -3,6 +3,7 @@
 import itertools
 import json
 import logging
+import math
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +22,8 @@ log = logging.getLogger(__name__)
 _WINDOW_FLAGS = ("-expand-window-per-row", 0.4, "-taper-window-exponent", 0.65)
 _TAPER_ROWS = 50_000
 """With `_WINDOW_FLAGS`, the growth of the window in KataGo's loop for one machine."""
-_MAX_FILE_ROWS = 70_000
+_MAX_FILE_ROWS, _MAX_GROUP_ROWS = 70_000, 80_000
+"""The shuffler's own defaults, which bound each process's memory."""
 MAX_EPOCH_FILES = 4096
 _JOIN_ROWS = 20_000
 _WINDOW_SHARE_KEPT = 1 / 8
@@ -79,7 +81,9 @@ class Shuffler:
         # KataGo's window grows by less than the new rows, so at a run's start most of them would never be trained on.
         new_rows = min(recipe.rows_for(epoch_samples), _TAPER_ROWS, self._rows, recipe.max_window)
         min_rows = max(recipe.min_rows, new_rows)
-        file_rows = max(8 * recipe.step_samples, min(epoch_samples // 8, _MAX_FILE_ROWS))
+        # One process reads each group of rows and one writes each file, so a small window needs small ones of both.
+        rows_per_core = math.ceil(max(last - first, min_rows) / self._cores)
+        file_rows = max(8 * recipe.step_samples, min(epoch_samples // 8, rows_per_core, _MAX_FILE_ROWS))
         kept_rows = max(epoch_samples + file_rows, int((last - first) * _WINDOW_SHARE_KEPT))
         command = self._checkout.command(
             SHUFFLER,
@@ -87,6 +91,7 @@ class Shuffler:
             *("-min-rows", min_rows, "-max-rows", recipe.max_window, "-add-to-data-rows", self._dropped_rows),
             *(*_WINDOW_FLAGS, "-taper-window-scale", max(_TAPER_ROWS, recipe.min_rows)),
             *("-keep-target-rows", kept_rows, "-approx-rows-per-out-file", file_rows, "-num-processes", self._cores),
+            *("-worker-group-size", min(rows_per_core, _MAX_GROUP_ROWS)),
         )
         self.script.start(command, {"OMP_NUM_THREADS": "1"})
 

@@ -17,6 +17,7 @@ for flag in ("-min-rows", "-max-rows", "-add-to-data-rows", "-keep-target-rows",
     parser.add_argument(flag, type=int, required=True)
 for flag in ("-expand-window-per-row", "-taper-window-exponent", "-taper-window-scale", "-num-processes"):
     parser.add_argument(flag, type=float)
+parser.add_argument("-worker-group-size", type=int)
 flags = parser.parse_args()
 
 
@@ -26,7 +27,7 @@ def rows_in(path):
 
 
 listed = {path: path.stat().st_mtime_ns for path in flags.folder.rglob("*.npz")}
-do_work("shuffle", dropped=flags.add_to_data_rows, min_rows=flags.min_rows)
+do_work("shuffle", dropped=flags.add_to_data_rows, min_rows=flags.min_rows, group=flags.worker_group_size)
 assert listed == {path: path.stat().st_mtime_ns for path in listed}, "a file has changed under the shuffler"
 rows = {path: rows_in(path) for path in sorted(listed, key=listed.get)}
 flags.out_dir.mkdir()

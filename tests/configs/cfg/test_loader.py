@@ -55,7 +55,7 @@ def test_a_file_comes_before_a_preset_but_a_folder_does_not(tmp_path, monkeypatc
     Path("small").write_text("maxVisits = 7")
     assert load_config(DEFAULT_PRESET).frame == 9
     assert load_config("small").search.max_visits == 7
-    with pytest.raises(InputError, match=r"neither a config file nor a preset \(mi300x, quick, small\)"):
+    with pytest.raises(InputError, match=r"neither a config file nor a preset \(mi300x, quick, race, small\)"):
         load_config("quik")
 
 

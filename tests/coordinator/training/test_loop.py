@@ -156,6 +156,14 @@ def test_an_epoch_grows_with_the_rows_that_there_are_and_needs_no_new_trainer(la
         assert -40 <= 4 * epoch["rows"] - sum(it["samples"] for it in epochs[:count]) < 4 * OVERSHOOT
 
 
+def test_a_small_window_is_shuffled_on_all_the_scripts_cores(lab, stand_in, monkeypatch):
+    monkeypatch.setattr("katafleet.coordinator.training.loop.available_cores", lambda: 8)
+    lab.submit()
+    lab.start()
+    lab.until_nets(1)
+    assert stand_in.work("shuffle")[0]["group"] == EPOCH_ROWS // 4
+
+
 def test_the_next_shuffle_runs_while_the_trainer_saves(lab, stand_in):
     lab.submit()
     stand_in.set("hold-save")

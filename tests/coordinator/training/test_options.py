@@ -91,7 +91,7 @@ def test_the_defaults_follow_the_boards_and_give_way_to_the_users_flags():
 def test_epochs_grow_with_the_window(preset):
     recipe = choose_recipe(load_config(preset), TrainOptions(""), ON_GPU)
     fewest, most = zip(*(recipe.epoch_sizes(window) for window in range(0, 10**6, 10**4)), strict=True)
-    assert recipe.rows_for(fewest[0]) == recipe.min_rows and most[0] >= 512 * recipe.step_samples
+    assert recipe.rows_for(fewest[0]) == recipe.min_rows and most[0] >= 256 * recipe.step_samples
     assert list(fewest) == sorted(fewest) and fewest[-1] == most[-1] == MAX_EPOCH_SAMPLES
 
 
