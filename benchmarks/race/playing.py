@@ -6,8 +6,8 @@ import sys
 import time
 from pathlib import Path
 
-RECIPE = ["--config", "race"]
-TRAINER_FLAGS = []
+RECIPE = ["--config", "race", "--min-rows", "8192", "--samples-per-row", "10"]
+TRAINER_FLAGS = ["-batch-size", "2048"]
 
 
 def katafleet_json(command, *arguments):
