@@ -28,7 +28,7 @@ def snapshot_of(url):
         return JobReader(open_store(url)).find("main")
 
 
-def process_at(command, url, stage):
+def process_at(command, url, stage, is_real):
     """The script that is at work in this stage, once there is one."""
 
     def found():
@@ -42,7 +42,9 @@ def process_at(command, url, stage):
 
     def is_at_work(process):
         """Two of the scripts start early, and wait. The record may still be that of a command that was killed."""
-        record, phase = snapshot_of(url).trainer, {"train": "training", "export": "exporting"}.get(stage)
+        # KataGo's export is too quick to catch, so its process is taken as it waits for the epoch.
+        phase = {"train": "training", "export": "training" if is_real else "exporting"}.get(stage)
+        record = snapshot_of(url).trainer
         return not phase or (record.phase == phase and record.time > process.create_time() + 1)
 
     return wait_for(found, f"the stage {stage}")
@@ -78,10 +80,10 @@ def test_the_loop_carries_on_after_a_kill_at_each_stage_and_a_failed_gate(script
         for stage in SCRIPTS:
             stand_in.set(f"hold-{stage}")
             with train() as command:
-                first = process_at(command, url, stage)
+                first = process_at(command, url, stage, scripts == "real")
                 first.kill()
                 command.wait_until_it_says("was killed by signal 9, and is started again")
-                second = process_at(command, url, stage)
+                second = process_at(command, url, stage, scripts == "real")
                 command.process.kill()
                 wait_for(lambda: not is_running(second), "the script to end with its command")  # noqa: B023
             stand_in.set(f"hold-{stage}", False)
