@@ -8,7 +8,7 @@ from typing import Any, Protocol, runtime_checkable
 CALL_ARGUMENTS = 6
 """Each call is passed this many 64-bit integers. In the C calling conventions, a function ignores extra ones."""
 IS_QUERY = 1 + CALL_ARGUMENTS
-"""The index of that flag in `NativeCall.words`."""
+"""The index of `NativeCall.is_query` in `NativeCall.words`."""
 CALL_WORDS = IS_QUERY + 1
 
 _PROTOTYPE = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_int64] * CALL_ARGUMENTS)

@@ -33,7 +33,7 @@ def main():
     folder.mkdir(parents=True)
 
     board = [f"--set=bSizes={side}", f"--set=dataBoardLen={side}"] * (side != 9)
-    more = [*board, *["--backend", options.backend] * (options.backend != "auto"), *options.train]
+    more = [*board, "--backend", options.backend, *options.train]
     result, nets = train(options.katago, folder, options.minutes, more, options.trainer)
     if not nets:
         sys.exit("no net was trained in time")

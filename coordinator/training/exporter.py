@@ -37,7 +37,7 @@ class Exporter:
     def __init__(self, checkout: Checkout, folder: TrainingFolder) -> None:
         self._checkout, self._out = checkout, folder.scratch / "export"
         self.script = Script("the exporter", folder.logs / "export.log", folder.lock)
-        self.is_exporting = False
+        self._is_exporting = False
         """True if the latest run has been given its weights."""
 
     def prepare(self) -> None:
@@ -45,7 +45,7 @@ class Exporter:
         if self.script.may_start:
             standby = [self._checkout.python, str(Path(__file__).with_name("standby.py"))]
             self.script.start([*standby, str(self._checkout.folder / EXPORTER)], _ON_THE_CPU)
-            self.is_exporting = False
+            self._is_exporting = False
 
     def poll(self, weights: Path) -> Export | None:
         """Export the weights, and return the net once that is done.
@@ -53,11 +53,11 @@ class Exporter:
         Raises `BadEpoch`, or `ScriptFailed` if the exporter keeps failing.
         """
         self.prepare()
-        if self.script.is_running and not self.is_exporting:
+        if self.script.is_running and not self._is_exporting:
             shutil.rmtree(self._out, ignore_errors=True)
             source = ["-checkpoint", str(weights / "model.ckpt"), "-use-swa", "-model-name", weights.name]
             self.script.tell(json.dumps([*source, "-export-dir", str(self._out), "-filename-prefix", "model"]))
-            self.is_exporting = True
+            self._is_exporting = True
         if not self.script.poll():
             return None
         self.script.note_success()

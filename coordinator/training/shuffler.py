@@ -54,7 +54,7 @@ class Shuffler:
         self._pool: dict[Path, int] = {}
         """The samples in each file that no epoch has had. The trainer uses only a file's whole batches."""
         self.planned_samples = 0
-        """The size of the epoch that the last shuffle was started for, until an epoch has had some of its files."""
+        """The size of the epoch that the last shuffle was started for. It is 0 once that epoch has begun."""
         self._row_range, self._age = (0, 0), (0.0, 0.0)
 
     def update_mirror(self) -> int:

@@ -1,7 +1,7 @@
 """A program that runs one of KataGo's scripts as soon as its arguments are known, with its imports already done.
 
-Those take seconds. The one argument is the script, and the script's own come as a line of JSON on standard input. The
-trainer's Python runs this file, and may not have katafleet.
+The imports take seconds. This program's one argument is the script's path. The script's arguments come later, as a line
+of JSON on standard input. The trainer's Python runs this file, and may not have katafleet.
 """
 
 import ast

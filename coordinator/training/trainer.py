@@ -84,7 +84,8 @@ class Trainer:
         assert self._pipe is not None
         self._epoch_folder = self._next_link.resolve()
         for number, path in enumerate(data.files):
-            steps, own = len(range(number, _NOMINAL_STEPS, len(data.files))), self._epoch_folder / f"train/{number}.npz"
+            steps = len(range(number, _NOMINAL_STEPS, len(data.files)))  # dealt out in turn, so that they add up
+            own = self._epoch_folder / f"train/{number}.npz"
             own.hardlink_to(path)
             own.with_suffix(".json").write_text(json.dumps({"num_rows": steps * self._recipe.step_samples}))
         for path in set(data.files):

@@ -31,7 +31,7 @@ MAX_TURNS_WITHOUT_BATCH = 64
 Games on tiny boards can run on the cache alone, and would otherwise starve the other games.
 """
 MAX_POLLING_REQUESTS = 160
-"""With no more games than this, cores are idle and waking threads takes much of the time, so they poll instead."""
+"""With at most this many games, idle threads poll before they sleep. Cores are then spare, and waking is slow."""
 
 
 class Dispatcher(Link):

@@ -41,7 +41,7 @@ RESCUES_PER_SURVEY = 8
 EARLY_COMMIT_ROWS = 300
 """The fewest rows in an early commit. Those are made near a job's end, so that packing overlaps the last games."""
 MIN_GAMES_FOR_TRAINER = 256
-"""Fewer games at once would end little sooner, since each waits for its evaluations in turn."""
+"""A worker may always play this many games while its trainer needs few rows. Fewer would not finish much sooner."""
 
 
 class Committer:
@@ -203,12 +203,16 @@ class Committer:
         self._tickets.limit_new_games(lambda: min(self._room_for_rows(), self._room_for_trainer()))
         self._shared.update(resumed_games=self._tickets.resumed)
 
+    def _live_games(self) -> int:
+        """Returns how many of the lane's unfinished games have begun."""
+        return self.unfinished() - self._tickets.unstarted
+
     def _room_for_rows(self) -> float:
         """Returns how many more games this worker may start before its job is expected to reach its `--rows`."""
         if self._job.spec.rows is None:
             return math.inf
         progress, last = self._reader.known(), self._lane.last
-        own = self.unfinished() - self._tickets.unstarted
+        own = self._live_games()
         others = progress.saved_games - (head.saved_games if (head := progress.lanes.get(last.lane)) else 0)
         # Other workers' newest games are in no commit yet, so each assumes that they have as many as it has,
         # and takes only its share. At first some may lack a lane.
@@ -221,13 +225,13 @@ class Committer:
     def _room_for_trainer(self) -> float:
         """Returns how many more games this worker may start, if it is not to delay its trainer's first epochs.
 
-        Games that begin together end together. So a job plays no more at once than make all the rows that its trainer
-        has asked for so far, which soon is no limit.
+        Games that begin together end together. So the job's live games are limited to the number that would make all
+        the rows that its trainer has asked for so far. That total keeps growing, and soon exceeds the engine's size.
         """
         if self._trainer is None:
             return math.inf
         games = self._trainer.rows_needed / (self._config.expected_rows_per_game * max(1, self._spec.workers))
-        return max(MIN_GAMES_FOR_TRAINER, math.ceil(games)) - (self.unfinished() - self._tickets.unstarted)
+        return max(MIN_GAMES_FOR_TRAINER, math.ceil(games)) - self._live_games()
 
     def _must_repeat(self) -> bool:
         """True if the same command must give the same files, so that nothing may depend on timing."""
