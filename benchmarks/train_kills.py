@@ -29,7 +29,7 @@ _COMMAND_SHARE = 0.25
 
 def _kind_of(process):
     words = process.cmdline() or ["?"]
-    return Path([words[0], *(word for word in words[1:3] if word.endswith(".py"))][-1]).name
+    return Path([words[0], *(word for word in words[1:] if word.endswith(".py"))][-1]).name
 
 
 def main():

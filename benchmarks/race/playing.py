@@ -6,7 +6,7 @@ import sys
 import time
 from pathlib import Path
 
-RECIPE = ["--config", "race", "--min-rows", "8192", "--samples-per-row", "10"]
+RECIPE = ["--config", "race", "--no-ray", "--min-rows", "4096", "--samples-per-row", "10"]
 TRAINER_FLAGS = ["-batch-size", "2048"]
 
 

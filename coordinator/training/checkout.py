@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,12 @@ class Checkout:
 
     def command(self, script: str, *arguments: object) -> list[str]:
         return [self.python, str(self.folder / script), *map(str, arguments)]
+
+    def launcher_command(self, script: str, *arguments: object, warm_up: Sequence[object] = ()) -> list[str]:
+        """Return a command that runs the script through `launcher.py`, which explains `warm_up`."""
+        options = ["--warm-up", *warm_up] if warm_up else []
+        launcher = Path(__file__).with_name("launcher.py")
+        return list(map(str, [self.python, launcher, *options, self.folder / script, *arguments]))
 
 
 def check_checkout(options: TrainOptions) -> Checkout:

@@ -43,8 +43,7 @@ class Exporter:
     def prepare(self) -> None:
         """Have a run ready for the next export, so that its imports are done while the epoch is trained."""
         if self.script.may_start:
-            standby = [self._checkout.python, str(Path(__file__).with_name("standby.py"))]
-            self.script.start([*standby, str(self._checkout.folder / EXPORTER)], _ON_THE_CPU)
+            self.script.start(self._checkout.launcher_command(EXPORTER), _ON_THE_CPU)
             self._is_exporting = False
 
     def poll(self, weights: Path) -> Export | None:

@@ -133,8 +133,7 @@ class TrainingLoop:
     def _shuffle(self, mirror_seconds: float) -> None:
         upcoming, now = self._next_epoch(), clock.monotonic()
         # While the trainer is busy, newer rows are worth waiting for, until the job may play no more.
-        is_busy = self._trainer.is_training and not self._folder.has_exports()
-        due_at = upcoming.row_limit if is_busy else upcoming.starts_at
+        due_at = upcoming.row_limit if self._is_busy_at(now + self._shuffler.seconds) else upcoming.starts_at
         is_due = self._played >= due_at and not self._shuffler.has_epoch(upcoming.samples)
         if not (self._shuffler.script.may_start and now >= (self._retry_at if is_due else self._mirror_due)):
             return
@@ -150,6 +149,13 @@ class TrainingLoop:
         self._window_fills_at = self._played + lacking if lacking > 0 else 0
         if is_due and lacking <= 0:
             self._shuffler.start(upcoming.samples)
+
+    def _is_busy_at(self, time: float) -> bool:
+        """True if the trainer will still be in its epoch then, as far as the speed of its last one tells."""
+        epoch, speed = self.state.epoch, self.state.learning.samples_per_s
+        if not (epoch and self._trainer.is_training) or self._folder.has_exports():
+            return False
+        return not speed or time < self._epoch_began + epoch.samples / speed
 
     def _begin_epoch(self) -> None:
         upcoming = self._next_epoch()

@@ -50,6 +50,7 @@ def _nearest_kind(kind: str) -> str | None:
 
 def main(folder: Path, kind: str, flags: list[str]) -> None:
     gc.disable()  # collecting would double the time that those kinds take to import
+    os.environ["TORCHDYNAMO_DISABLE"] = "1"  # the Muon optimizer would import torch's compiler
     sys.path[0] = str(folder)
     _, _, trainer = (_parser_of(folder / name) for name in ("shuffle.py", "export_model_pytorch.py", "train.py"))
     trainer.usage, trainer.prog = argparse.SUPPRESS, "train.py"

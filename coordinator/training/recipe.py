@@ -16,7 +16,7 @@ _AMPLE_BATCHES = 256
 """An epoch grows to this many batches if the rows are there, because KataGo's trainer sleeps for 8 s in each."""
 _SMALL_SWA_BATCHES = 12
 """On small boards a net improves within seconds, so the exported average is of the last few dozen steps only."""
-_MIN_WINDOW_BATCHES = 4
+_MIN_WINDOW_BATCHES = 2
 """The trainer drops each file's last partial batch, and would wait for ever on files that have no whole one."""
 _MAX_WINDOW_IN_MIN_ROWS = 500
 _LR_SCHEDULES = {
@@ -72,6 +72,8 @@ class Recipe:
     fixed_epoch_samples: int | None
     trainer_flags: tuple[str, ...]
     compiles: bool
+    precision: str
+    """The name of the torch type that the trainer's net runs in."""
 
     def epoch_sizes(self, window_rows: int) -> tuple[int, int]:
         """Return the fewest and the most samples in the next epoch, given the last window.
@@ -104,7 +106,7 @@ def choose_recipe(config: Config, options: TrainOptions, checkout: Checkout) -> 
         min_rows = max_window
     gpus = str(given.get("-multi-gpus", "0")).count(",") + 1
     usual_batch = 64 if not on_gpu else 512 if is_small else 256
-    batch = given.get("-batch-size", max(1, min(usual_batch, min_rows // (_MIN_WINDOW_BATCHES * gpus))))
+    batch = given.get("-batch-size", max(1, min(usual_batch, min_rows // (2 * _MIN_WINDOW_BATCHES * gpus))))
     epoch_samples = given.get("-samples-per-epoch")
     _check_sizes(batch * gpus, min_rows, epoch_samples)
     first_epoch = epoch_samples or min(MAX_EPOCH_SAMPLES, round(min_rows * options.samples_per_row))
@@ -122,6 +124,7 @@ def choose_recipe(config: Config, options: TrainOptions, checkout: Checkout) -> 
     chosen = [
         word for when, unless, text in defaults if when and given.keys().isdisjoint(unless) for word in text.split()
     ]
+    in_use = {*chosen, *given}
     return Recipe(
         model_kind=_model_kind(options.model_kind, checkout),
         data_board_len=config.output.data_board_len,
@@ -131,7 +134,8 @@ def choose_recipe(config: Config, options: TrainOptions, checkout: Checkout) -> 
         step_samples=batch * gpus,
         fixed_epoch_samples=epoch_samples,
         trainer_flags=(*chosen, *options.trainer_flags),
-        compiles="-no-compile" not in (*chosen, *given),
+        compiles="-no-compile" not in in_use,
+        precision="float16" if "-use-fp16" in in_use else "bfloat16" if "-use-bf16" in in_use else "float32",
     )
 
 

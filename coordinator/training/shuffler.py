@@ -56,6 +56,9 @@ class Shuffler:
         self.planned_samples = 0
         """The size of the epoch that the last shuffle was started for. It is 0 once that epoch has begun."""
         self._row_range, self._age = (0, 0), (0.0, 0.0)
+        self._began = 0.0
+        self.seconds = 0.0
+        """How long the last shuffle took."""
 
     def update_mirror(self) -> int:
         """Copy the job's new rows, and return how many the mirror holds. The shuffler must not be running."""
@@ -76,7 +79,7 @@ class Shuffler:
         """Shuffle the mirror as it is, for at least one epoch."""
         recipe, (first, last) = self._recipe, self._row_range
         self.discard()
-        self.planned_samples = epoch_samples
+        self.planned_samples, self._began = epoch_samples, clock.monotonic()
         (self._scratch / "tmp").mkdir(parents=True)
         # KataGo's window grows by less than the new rows, so at a run's start most of them would never be trained on.
         new_rows = min(recipe.rows_for(epoch_samples), _TAPER_ROWS, self._rows, recipe.max_window)
@@ -108,7 +111,7 @@ class Shuffler:
             return
         self.script.note_success()
         first, last = json.loads((self._scratch / "out.json").read_bytes())["range"]
-        self._pool, self._row_range = pool, (first, last)
+        self._pool, self._row_range, self.seconds = pool, (first, last), clock.monotonic() - self._began
         self._age = self._mirror.mean_age(last - first, clock.now())
 
     def has_epoch(self, samples: int) -> bool:

@@ -54,11 +54,13 @@ class Trainer:
         shutil.rmtree(self._epochs, ignore_errors=True)
         self._prepare_next_epoch()
         recipe, folder = self._recipe, self._folder
-        command = self._checkout.command(
+        step = (recipe.model_kind, recipe.data_board_len, recipe.step_samples, recipe.precision)
+        command = self._checkout.launcher_command(
             TRAINER,
             *("-traindir", folder.train, "-datadir", self._next_link, "-exportdir", folder.exports),
             *("-exportprefix", recipe.model_kind, "-model-kind", recipe.model_kind, "-pos-len", recipe.data_board_len),
             *(*recipe.trainer_flags, "-samples-per-epoch", _NOMINAL_STEPS * recipe.step_samples),
+            warm_up=step if self._can_warm_up() else (),
         )
         self.script.start(command, self._environment)
 
@@ -99,6 +101,11 @@ class Trainer:
         self.script.kill()
         self._close_pipe()
         self._end_epoch()
+
+    def _can_warm_up(self) -> bool:
+        """True if the net's kind is known, and the trainer's first process runs it on a GPU without compiling it."""
+        is_usual = self._checkout.given.keys().isdisjoint(("-multi-gpus", "-initial-checkpoint"))
+        return self._checkout.has_gpu and is_usual and not self._recipe.compiles
 
     def _prepare_next_epoch(self) -> None:
         # The trainer remembers the paths that it has trained on, also over restarts, so no name may come twice.

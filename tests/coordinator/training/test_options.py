@@ -45,7 +45,7 @@ def refusal(tmp_path, *arguments, katago=KATAGO):
         ("-- -no-such-flag", "unrecognized arguments: -no-such-flag"),
         ("-- -quit-if", "-quit-if-no-data cannot be given"),
         ("-- -pos-len=19", "it is the config's dataBoardLen"),
-        ("--min-rows 1000 -- -batch-size 128 -multi-gpus 0,1", "must hold 4 batches of 256"),
+        ("--min-rows 500 -- -batch-size 128 -multi-gpus 0,1", "must hold 2 batches of 256"),
         ("-- -samples-per-epoch 100", "must hold 16 batches of 64"),
     ],
 )
