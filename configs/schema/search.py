@@ -1,5 +1,6 @@
 """How one position is searched. The ranges and defaults are those of `katago selfplay`."""
 
+from collections.abc import Iterator
 from typing import Literal
 
 from pydantic import Field
@@ -154,6 +155,15 @@ class SearchConfig(Section):
     root_desired_per_child_visits_coeff: float = Field(
         0.0, ge=0, le=100, description="A root move is forced to get sqrt(this x its policy x all visits) visits."
     )
+    root_gumbel_moves: int = Field(
+        0,
+        ge=0,
+        le=362,
+        description="Above 0, the root has a Gumbel search of this many moves. KataGo has no such search.",
+    )
+    root_gumbel_value_scale: float = Field(
+        0.1, gt=0, le=10, description="How far such a search's values move its policy target from the prior."
+    )
     root_ending_bonus_points: float = Field(
         0.5, ge=-1, le=1, description="Points by which root moves that only prolong a settled game are put off."
     )
@@ -185,6 +195,13 @@ class SearchConfig(Section):
     use_non_buggy_lcb: bool = Field(
         False, description="Let the first move searched win by LCB too, which KataGo's early runs did not."
     )
+
+    def conflicts(self) -> Iterator[str]:
+        if self.root_gumbel_moves and (self.root_noise_enabled or self.root_desired_per_child_visits_coeff):
+            yield (
+                "rootGumbelMoves does the root's exploring itself: "
+                "set rootNoiseEnabled = false and rootDesiredPerChildVisitsCoeff = 0"
+            )
 
     @property
     def full_visits(self) -> int:

@@ -158,7 +158,7 @@ def _check_root_targets(searches: list[bytes]) -> None:
     table = np.concatenate(tables, axis=1)
     lows, highs = Q_RANGE
     _require(
-        (table.min(axis=1) >= (0, 0, *lows[:2], 1)).all()
+        (table.min(axis=1) >= (0, 0, *lows)).all()
         and (table.max(axis=1) <= (MOVES - 1, MAX_TOP_TARGET + 1, *highs)).all()
         and np.maximum.reduceat(table[move_targets.POLICY_TARGET], sizes.cumsum() - sizes).all(),
         "a search has a target out of range",

@@ -18,6 +18,7 @@ from katafleet.worker.go import (
 from katafleet.worker.jit import inner
 from katafleet.worker.search.backup import add_leaf_visit, add_net_visit, back_up
 from katafleet.worker.search.graph import add_edge, find_or_add_bias, new_node, node_slot
+from katafleet.worker.search.gumbel import is_gumbel, select_root_edge
 from katafleet.worker.search.records import (
     EXPANDING,
     MAX_DEPTH,
@@ -111,7 +112,10 @@ def play_out(
             break
         if not node.evaluated:
             return EXPANDING
-        edge = select_edge(workspace, search, nodes, edges, index)
+        if index == ROOT and is_gumbel(workspace, search):
+            edge = select_root_edge(workspace, search, graph)
+        else:
+            edge = select_edge(workspace, search, nodes, edges, index)
         if edge == NONE:
             add_net_visit(workspace, search, graph, index)
             break

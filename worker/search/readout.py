@@ -14,6 +14,7 @@ from katafleet.worker.go import MOVES
 from katafleet.worker.jit import double, inner
 from katafleet.worker.kernel_records import RecordArray
 from katafleet.worker.search import records as r
+from katafleet.worker.search.gumbel import finish_gumbel, is_gumbel
 from katafleet.worker.search.records import Node, ResultRecord, RootMove, Search, Workspace
 from katafleet.worker.search.root import decayed_temperature
 from katafleet.worker.search.selection import edge_weight, exploration
@@ -242,6 +243,32 @@ def _merits_from_policy(workspace: Workspace, search: Search, moves: RecordArray
 
 
 @inner
+def _read_gumbel(workspace: Workspace, search: Search, graph: r.Graph, result: ResultRecord) -> None:
+    """Fill in the moves, with the improved policy as their targets, and the values of a Gumbel search."""
+    root, moves, numbers = graph.nodes[r.ROOT], result.moves, result.numbers
+    numbers[r.CHOSEN_MOVE] = finish_gumbel(workspace, search, graph)
+    _list_moves(workspace, search, graph, moves[: root.edge_count])
+    count, unvisited = root.edge_count, graph.policies[root.policy_row]
+    for index in range(workspace.policy_length):
+        if unvisited[index] >= 0 and workspace.weights[index] * MAX_TOP_TARGET >= 0.5:
+            entry, count = moves[count], count + 1
+            entry.move, entry.prior = workspace.move_of_index[index], unvisited[index]
+            entry.edge_visits = entry.child_visits = 0
+            entry.white_win_loss = entry.white_score = entry.white_utility = 0.0
+            entry.mover_lcb = entry.mover_utility = entry.weight = 0.0
+    merits, leader = workspace.merits[:count], 0
+    for i in range(count):
+        merits[i] = MAX_TOP_TARGET * workspace.weights[workspace.index_of_move[moves[i].move]]
+        moves[i].policy_target, moves[i].earned_weight = math.floor(merits[i] + 0.5), moves[i].weight
+        if (moves[i].edge_visits, merits[i]) > (moves[leader].edge_visits, merits[leader]):
+            leader = i
+    _write_merit_statistics(merits, moves[:count], numbers[:])
+    # The root's own mean would count the visits that the first rounds spend on bad moves.
+    _read_root(graph.nodes[graph.edges[root.first_edge + leader].child], numbers[:])
+    numbers[r.VISITS], numbers[r.MOVE_COUNT] = root.visits, count
+
+
+@inner
 def read_view(workspace: Workspace, search: Search, result: ResultRecord) -> None:
     """Add to a search's result the `NetView` from the plain evaluation that followed the search."""
     net, numbers = search.root_evaluation, result.numbers
@@ -259,6 +286,9 @@ def read_out(workspace: Workspace, search: Search, graph: r.Graph, result: Resul
         numbers[r.POLICY_ENTROPY] = _entropy(result.net_policy[:])
         return
     numbers[r.POLICY_ENTROPY] = _entropy(search.root_priors[: workspace.policy_length])
+    if root.edge_count and is_gumbel(workspace, search):
+        _read_gumbel(workspace, search, graph, result)
+        return
     _read_root(root, numbers[:])
 
     count = root.edge_count or _merits_from_policy(workspace, search, result.moves[:])

@@ -281,6 +281,8 @@ class Search(RequestFields):
     """The number of symmetries in which the root is to be evaluated."""
     samples_taken: Int32
     """The number of those evaluations so far."""
+    gumbel_moves: Int32
+    """The number of moves that a Gumbel search starts with."""
     cache_key: np.uint64
     """The cache key of the pending evaluation."""
     score_centre: Float64
@@ -311,6 +313,8 @@ class Search(RequestFields):
     """The mean of the root's ownership maps, by policy index."""
     root_priors: Annotated[NDArray[np.float32], MOVES]
     """The root's priors after temperature and noise, by policy index."""
+    noisy_logits: Annotated[NDArray[np.float32], MOVES]
+    """In a Gumbel search, the logits of those priors plus their noise, or minus infinity if not allowed."""
     root_allowed: Annotated[NDArray[np.uint8], MOVES]
     """1 for each move that may be searched at the root."""
     root_pass_alive: Annotated[NDArray[np.uint8], MOVES]
@@ -358,7 +362,7 @@ class Workspace(Settings):
 
 
 class RootMove(KernelRecord):
-    """One root move's statistics after a search."""
+    """One root move's statistics after a search. A Gumbel search also lists unvisited moves that have a target."""
 
     move: Int16
     policy_target: Int16

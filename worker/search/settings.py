@@ -36,6 +36,7 @@ class ConfigSettings(KernelRecord):
     root_dirichlet_noise_total_concentration: Float64
     root_dirichlet_noise_weight: Float64
     root_ending_bonus_points: Float64
+    root_gumbel_value_scale: Float64
     chosen_move_subtract: Float64
     chosen_move_prune: Float64
     value_weight_exponent: Float64
@@ -61,6 +62,7 @@ class ConfigSettings(KernelRecord):
 
     fpu_parent_weight_by_visited_policy: Int64
     root_noise_enabled: Int64
+    root_gumbel_moves: Int64
     root_prune_useless_moves: Int64
     use_graph_search: Int64
     graph_search_rep_bound: Int64

@@ -18,6 +18,7 @@ from katafleet.worker.search.graph import (
     new_node,
     node_slot,
 )
+from katafleet.worker.search.gumbel import is_gumbel
 from katafleet.worker.search.records import (
     CENTRING,
     DEEP_SUBTREE,
@@ -210,6 +211,8 @@ def take_request(workspace: Workspace, search: Search, root: PositionRecord) -> 
     root.pass_alive_under_suicide_rules = search.pass_alive_under_suicide_rules
     root.exclude_territory_adjacent_to_atari = search.exclude_territory_adjacent_to_atari
     search.move_draw = uniform(search)
+    if search.start != NO_GRAPH and is_gumbel(workspace, search):  # its rounds need moves that have no visits yet
+        search.start, search.warming_up = NEW_GRAPH, False
     for symmetry in range(SYMMETRIES):
         search.symmetries[symmetry] = symmetry
     search.samples_wanted = 1 if search.plain_root else workspace.root_num_symmetries_to_sample

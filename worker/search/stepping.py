@@ -28,6 +28,7 @@ from katafleet.worker.search.evaluations import (
     read_outputs,
 )
 from katafleet.worker.search.graph import graph_of, set_priors
+from katafleet.worker.search.gumbel import draw_gumbels, is_gumbel
 from katafleet.worker.search.playout import play_out
 from katafleet.worker.search.readout import read_out, read_view
 from katafleet.worker.search.records import (
@@ -110,6 +111,8 @@ def _take_evaluation(workspace: Workspace, search: Search, graph: Graph, root: P
         for i in range(NET_POLICY):
             evaluation[i] = search.root_evaluation[i]
         prepare_root(workspace, search, graph, root)
+        if is_gumbel(workspace, search):
+            draw_gumbels(workspace, search)
     else:
         policy = graph.policies[graph.nodes[search.leaf].policy_row]
         for index in range(workspace.policy_length):
