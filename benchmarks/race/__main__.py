@@ -2,8 +2,8 @@
 
     python -m benchmarks.race KATAGO REFERENCE_NET FOLDER [--minutes 8] [--train "OPTIONS"] [--trainer "FLAGS"]
 
-It writes `result.json` to the new folder. `--train` and `--trainer` add to the recipe, and override it. Run it for a
-minute before, so that the caches are warm.
+It writes `result.json` and `curve.png` to the new folder. `--train` and `--trainer` add to the recipe, and override it.
+Run it for a minute before, so that the caches are warm.
 """
 
 import argparse
@@ -12,7 +12,8 @@ import shlex
 import sys
 from pathlib import Path
 
-from benchmarks.race.playing import train
+from benchmarks.race.drawing import draw
+from benchmarks.race.playing import search_settings, train
 from benchmarks.race.rating import checkpoints, rate
 
 
@@ -24,6 +25,7 @@ def main():
     parser.add_argument("--minutes", type=float, default=8)
     parser.add_argument("--side", type=int, default=9, help="A smaller board tries an idea in less time.")
     parser.add_argument("--games", type=int, default=50, help="The games between two of the earlier nets.")
+    parser.add_argument("--search-of", metavar="CFG", help="Play with this config's visits and search settings.")
     parser.add_argument("--backend", default="auto")
     parser.add_argument("--train", type=shlex.split, default=[], metavar="OPTIONS")
     parser.add_argument("--trainer", type=shlex.split, default=[], metavar="FLAGS")
@@ -33,7 +35,8 @@ def main():
     folder.mkdir(parents=True)
 
     board = [f"--set=bSizes={side}", f"--set=dataBoardLen={side}"] * (side != 9)
-    more = [*board, "--backend", options.backend, *options.train]
+    search = search_settings(options.search_of) if options.search_of else []
+    more = [*board, *search, "--backend", options.backend, *options.train]
     result, nets = train(options.katago, folder, options.minutes, more, options.trainer)
     if not nets:
         sys.exit("no net was trained in time")
@@ -42,6 +45,7 @@ def main():
 
     result |= rate(checkpoints(nets), options.reference, folder, side, options.games, options.backend)
     (folder / "result.json").write_text(json.dumps(result, indent=1) + "\n")
+    draw(folder / "curve.png", {folder.name: result})
     for point in result["curve"]:
         print("{seconds:5.0f} s: {elo:+5} +/- {error}".format(**point))
     for it in result["references"]:

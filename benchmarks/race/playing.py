@@ -6,13 +6,25 @@ import sys
 import time
 from pathlib import Path
 
+from katafleet.configs import load_config
+
 RECIPE = ["--config", "race", "--no-ray", "--min-rows", "4096", "--samples-per-row", "10"]
 TRAINER_FLAGS = ["-batch-size", "2048"]
+VISITS_KEYS = ["cheapSearchProb", "cheapSearchVisits", "reducedVisitsMin", "nnCacheSizePowerOfTwo"]
+"""The keys outside a config's search section that go with its visits."""
 
 
 def katafleet_json(command, *arguments):
     line = [sys.executable, "-m", "katafleet", command, "--json", *map(str, arguments)]
     return json.loads(subprocess.check_output(line))
+
+
+def search_settings(config_name):
+    """Return the options that give the recipe another config's searches, on the recipe's own board and rules."""
+    config, own = load_config(config_name), load_config("race")
+    texts, own_texts = config.texts(), own.texts()
+    keys = [*config.settings()["search"], *VISITS_KEYS]
+    return [f"--set={key}={texts[key]}" for key in keys if texts.get(key) != own_texts.get(key)]
 
 
 def train(katago, folder, minutes, options, trainer_flags):

@@ -1,0 +1,32 @@
+"""Draws races as Elo against minutes.
+
+    python -m benchmarks.race.drawing PICTURE RESULT.json [RESULT.json ...]
+"""
+
+import json
+import statistics
+import sys
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+
+def draw(picture, results):
+    """Draw each result's curve, and the reference net at its mean over the results. `results` is by label."""
+    figure = Figure(figsize=(7.5, 4.2), dpi=110, layout="constrained")
+    axes = figure.subplots()
+    for label, result in results.items():
+        seconds, elo, error = ([point[name] for point in result["curve"]] for name in ("seconds", "elo", "error"))
+        axes.errorbar([it / 60 for it in seconds], elo, error, marker="o", markersize=4, capsize=2, label=label)
+    for same_visits in zip(*(result["references"] for result in results.values()), strict=True):
+        elo, visits = statistics.fmean(it["elo"] for it in same_visits), same_visits[0]["visits"]
+        axes.axhline(elo, color="grey", linewidth=0.8, linestyle="--")
+        axes.text(0.05, elo, f"the reference at {visits} visit{'s' * (visits > 1)}", color="dimgrey", va="bottom")
+    axes.set(xlabel="Minutes", ylabel="Elo at 100 visits, with one standard error", xlim=(0, None))
+    axes.margins(y=0.07)
+    axes.legend(loc="lower right")
+    figure.savefig(picture)
+
+
+if __name__ == "__main__":
+    draw(sys.argv[1], {path.stem: json.loads(path.read_text()) for path in map(Path, sys.argv[2:])})
