@@ -173,6 +173,22 @@ def test_the_next_shuffle_runs_while_the_trainer_saves(lab, stand_in):
     assert lab.snapshot.rows < lab.snapshot.trainer.row_limit and lab.nets == 0
 
 
+@pytest.mark.parametrize(("first_epoch_seconds", "epochs_played"), [(0, 3), (200, 4)])
+def test_a_shuffle_waits_for_newer_rows_only_while_it_will_be_in_time(lab, stand_in, first_epoch_seconds, epochs_played):
+    lab.submit()
+    stand_in.set("hold-train")
+    stand_in.set("hold-export")
+    lab.start()
+    lab.until_training()
+    lab.sleep(first_epoch_seconds)
+    stand_in.set("hold-train", False)
+    lab.until(lambda: lab.snapshot.trainer.phase == "exporting")
+    stand_in.set("hold-train")
+    stand_in.set("hold-export", False)
+    lab.until(lambda: len(stand_in.work("shuffle")) == 3)
+    assert (lab.nets, lab.snapshot.rows // EPOCH_ROWS) == (1, epochs_played)
+
+
 def test_an_exporter_that_dies_while_it_waits_is_replaced(lab, stand_in, caplog):
     lab.submit()
     stand_in.set("hold-train")
