@@ -1,6 +1,8 @@
 """Draws races as Elo against minutes.
 
     python -m benchmarks.race.drawing PICTURE RESULT.json [RESULT.json ...]
+
+Each curve is labelled with its file's name.
 """
 
 import json

@@ -174,7 +174,7 @@ def test_the_next_shuffle_runs_while_the_trainer_saves(lab, stand_in):
 
 
 @pytest.mark.parametrize(("first_epoch_seconds", "epochs_played"), [(0, 3), (200, 4)])
-def test_a_shuffle_waits_for_newer_rows_only_while_it_will_be_in_time(lab, stand_in, first_epoch_seconds, epochs_played):
+def test_a_shuffle_waits_for_newer_rows_while_it_will_be_in_time(lab, stand_in, first_epoch_seconds, epochs_played):
     lab.submit()
     stand_in.set("hold-train")
     stand_in.set("hold-export")
