@@ -196,6 +196,7 @@ class Config:
 
     def _match_conflicts(self, match: MatchConfig) -> Iterator[str]:
         yield from match.conflicts()
+        yield from (text for search in self.playing_searches for text in search.conflicts())
         for key, value in (
             ("drawRandRadius", self.setup.draw_rand_radius),
             ("noResultStdev", self.setup.no_result_stdev),

@@ -159,7 +159,7 @@ class SearchConfig(Section):
         0,
         ge=0,
         le=362,
-        description="Above 0, the root has a Gumbel search of this many moves. KataGo has no such search.",
+        description="Above 0, the root has a [Gumbel search](data.md#gumbel-search) of this many moves.",
     )
     root_gumbel_value_scale: float = Field(
         0.1, gt=0, le=10, description="How far such a search's values move its policy target from the prior."

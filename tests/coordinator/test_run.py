@@ -85,6 +85,26 @@ def test_sigterm_to_every_process_saves_the_games_and_the_same_command_finishes_
 
 
 @pytest.mark.slow
+def test_games_of_gumbel_searches_outlive_a_kill_and_a_change_to_puct(tmp_path):
+    store = tmp_path / "store"
+    keys = set_flags(**SLOW | {"maxVisits": 100}, cheapSearchProb=0.3, useReanalyze="true", reanalyzeProp=0.5)
+    command = ["run", "--store", store, "--games", 4, "--no-ray", "--json", *keys]
+    gumbel = ["rootGumbelMoves=4", "rootNoiseEnabled=false", "rootDesiredPerChildVisitsCoeff=0"]
+    with Katafleet(tmp_path, *command, *(f"--set={it}" for it in gumbel)) as run:
+        observer, job = wait_for_saved_games(store, 4)
+        wait_for(lambda: last_commit(observer.store, job, 0).number > 3, "some searches")
+        run.process.kill()
+    result = katafleet(*command)
+    assert re.search(r"resuming \d saved game", result.stderr) and "rootGumbelMoves from 4 to 0" in result.stderr
+    assert verified(store)["games"] == 4
+    for path in store.glob("**/tdata/*.npz"):
+        with np.load(path) as rows:
+            targets, visits = rows["policyTargetsNCMove"][:, 0], rows["qValueTargetsNCMove"][:, 2]
+        is_gumbel = np.count_nonzero(visits, axis=1) <= 4
+        assert is_gumbel.mean() > 0.5 and ((targets > 0) & (visits == 0)).any()
+
+
+@pytest.mark.slow
 def test_a_killed_worker_or_ray_is_replaced_and_a_killed_run_takes_its_ray_with_it(tmp_path):
     store = tmp_path / "store"
     with Katafleet(tmp_path, "run", "--store", store, "--games", 10**6, "--workers", 2, *set_flags()) as run:

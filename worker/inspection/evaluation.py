@@ -133,6 +133,18 @@ def _net_fields(result: EvalResult, position: Position, version: int) -> Json:
 
 def _search_fields(result: SearchResult, position: Position) -> Json:
     sign, moves = _sign(position), result.moves
+
+    def describe_move(i: int) -> dict[str, float]:
+        visits = int(moves["edge_visits"][i])
+        values = {
+            "winrate": (1 + sign * float(moves["white_win_loss"][i])) / 2,
+            "scoreMean": sign * float(moves["white_score"][i]),
+            "utility": sign * float(moves["white_utility"][i]),
+            "lcb": float(moves["mover_lcb"][i]),
+        }
+        prior, target = float(moves["prior"][i]), int(moves["policy_target"][i])
+        return {"visits": visits, "prior": prior, **(values if visits else {}), "target": target}
+
     return {
         "visits": result.visits,
         **_mover_values(result.values, sign),
@@ -141,16 +153,5 @@ def _search_fields(result: SearchResult, position: Position) -> Json:
         "policySurprise": result.policy_surprise,
         "policyEntropy": result.policy_entropy,
         "searchEntropy": result.search_entropy,
-        "moves": {
-            to_gtp(move, position.height): {
-                "visits": int(moves["edge_visits"][i]),
-                "prior": float(moves["prior"][i]),
-                "winrate": (1 + sign * float(moves["white_win_loss"][i])) / 2,
-                "scoreMean": sign * float(moves["white_score"][i]),
-                "utility": sign * float(moves["white_utility"][i]),
-                "lcb": float(moves["mover_lcb"][i]),
-                "target": int(moves["policy_target"][i]),
-            }
-            for i, move in enumerate(moves["move"].tolist())
-        },
+        "moves": {to_gtp(move, position.height): describe_move(i) for i, move in enumerate(moves["move"].tolist())},
     }

@@ -9,6 +9,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from katafleet.worker.go import NO_MOVE
 from katafleet.worker.jit import double, inner
 from katafleet.worker.search.records import NONE, ROOT, Graph, Search, Workspace
 from katafleet.worker.search.rng import uniform
@@ -24,7 +25,8 @@ _MIN_PRIOR = 1e-30
 
 @inner
 def is_gumbel(workspace: Workspace, search: Search) -> bool:
-    return workspace.root_gumbel_moves > 0 and not search.plain_root
+    """A search with a hint stays PUCT, which can keep giving the hint visits although it looks bad."""
+    return workspace.root_gumbel_moves > 0 and not search.plain_root and search.hint_move == NO_MOVE
 
 
 @inner
@@ -112,6 +114,7 @@ def select_root_edge(workspace: Workspace, search: Search, graph: Graph) -> int:
     values, visits = _judge_moves(workspace, search, graph)
     done = root.visits - 1
     wanted = visits_in_turn(int(search.gumbel_moves), done + search.playouts_left, done)
+    # Some move has those visits, since the search began with none and each playout adds one to one move.
     index = best_with_visits(search.noisy_logits[:], values, visits, float(wanted))
     for i in range(root.edge_count):
         if graph.edges[root.first_edge + i].move == workspace.move_of_index[index]:

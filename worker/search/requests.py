@@ -122,7 +122,7 @@ class SearchResult:
     net_policy: NDArray[np.float32]
     """[MOVES]. The net's policy, averaged likewise, before root temperature and noise; -1 for an illegal move."""
     moves: RecordArray[RootMove]
-    """[C]. The moves visited at the root, in the order of their first visits."""
+    """[C]. The moves visited at the root, in the order of their first visits. Then come any with only a target."""
     policy_surprise: float
     policy_entropy: float
     search_entropy: float
