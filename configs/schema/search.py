@@ -161,9 +161,6 @@ class SearchConfig(Section):
         le=362,
         description="Above 0, the root has a [Gumbel search](data.md#gumbel-search) of this many moves.",
     )
-    root_gumbel_value_scale: float = Field(
-        0.1, gt=0, le=10, description="How far such a search's values move its policy target from the prior."
-    )
     root_ending_bonus_points: float = Field(
         0.5, ge=-1, le=1, description="Points by which root moves that only prolong a settled game are put off."
     )

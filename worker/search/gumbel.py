@@ -18,8 +18,8 @@ from katafleet.worker.search.utility import utility_with_bonus
 
 Floats = NDArray[np.float64]
 
-_VISITS_OFFSET = 50
-"""The paper's c_visit."""
+_VISITS_OFFSET, _VALUE_SCALE = 50, 0.1
+"""The paper's c_visit and c_scale, as mctx sets them. Three times that scale learnt 7x7 no faster."""
 _MIN_PRIOR = 1e-30
 
 
@@ -43,9 +43,7 @@ def visits_in_turn(moves: int, playouts: int, playout: int) -> int:
 
 
 @inner
-def values_to_logits(
-    values: Floats, visits: Floats, priors: NDArray[np.float32], net_value: float, scale: float
-) -> None:
+def values_to_logits(values: Floats, visits: Floats, priors: NDArray[np.float32], net_value: float) -> None:
     """Replace the values by the paper's sigma of the completed Q-values, which is added to the priors' logits.
 
     An unvisited move gets a mix of the net's value and the visited moves'. All are then rescaled to span 0 to 1.
@@ -62,7 +60,7 @@ def values_to_logits(
         if visits[i] == 0:
             values[i] = mixed
         low, high = min(low, values[i]), max(high, values[i])
-    factor = (_VISITS_OFFSET + max_visits) * scale / max(high - low, 1e-8)
+    factor = (_VISITS_OFFSET + max_visits) * _VALUE_SCALE / max(high - low, 1e-8)
     for i in range(len(values)):
         values[i] = factor * (values[i] - low)
 
@@ -103,7 +101,7 @@ def _judge_moves(workspace: Workspace, search: Search, graph: Graph) -> tuple[Fl
         visits[index] = edge.visits
         values[index] = sign * utility_with_bonus(workspace, search, graph.nodes[edge.child], edge.move)
     net_value = sign * double(root.net_utility)
-    values_to_logits(values, visits, search.root_priors[:], net_value, workspace.root_gumbel_value_scale)
+    values_to_logits(values, visits, search.root_priors[:], net_value)
     return values, visits
 
 

@@ -36,7 +36,6 @@ class ConfigSettings(KernelRecord):
     root_dirichlet_noise_total_concentration: Float64
     root_dirichlet_noise_weight: Float64
     root_ending_bonus_points: Float64
-    root_gumbel_value_scale: Float64
     chosen_move_subtract: Float64
     chosen_move_prune: Float64
     value_weight_exponent: Float64

@@ -29,7 +29,7 @@ def test_each_choice_and_the_target_are_those_of_mctx(line):
 
     def value_logits():
         values = sums / np.maximum(visits, 1)
-        gumbel.values_to_logits(values, visits, priors, answer["value"], 0.1)
+        gumbel.values_to_logits(values, visits, priors, answer["value"])
         return values
 
     for number, (move, value) in enumerate(playouts):
