@@ -40,7 +40,7 @@ def _warm_up(model_kind: str, board_len: str, batch_size: str, precision: str) -
     torch.backends.cudnn.benchmark = True  # as in the trainer, which then finds these choices made
     with torch.autocast("cuda", getattr(torch, precision), enabled=precision != "float32"):
         heads = model(spatial, whole_board)
-    sum(output.float().sum() for head in heads for output in head).backward()
+    torch.stack([output.float().sum() for head in heads for output in head]).sum().backward()
 
 
 def main() -> None:
