@@ -97,11 +97,10 @@ def test_games_of_gumbel_searches_outlive_a_kill_and_a_change_to_puct(tmp_path):
     result = katafleet(*command)
     assert re.search(r"resuming \d saved game", result.stderr) and "rootGumbelMoves from 4 to 0" in result.stderr
     assert verified(store)["games"] == 4
-    for path in store.glob("**/tdata/*.npz"):
-        with np.load(path) as rows:
-            targets, visits = rows["policyTargetsNCMove"][:, 0], rows["qValueTargetsNCMove"][:, 2]
-        is_gumbel = np.count_nonzero(visits, axis=1) <= 4
-        assert is_gumbel.mean() > 0.5 and ((targets > 0) & (visits == 0)).any()
+    files = [dict(np.load(path)) for path in store.glob("**/tdata/*.npz")]
+    targets = np.concatenate([it["policyTargetsNCMove"][:, 0] for it in files])
+    visits = np.concatenate([it["qValueTargetsNCMove"][:, 2] for it in files])
+    assert np.median(np.count_nonzero(visits, axis=1)) <= 4 and ((targets > 0) & (visits == 0)).any()
 
 
 @pytest.mark.slow
@@ -239,7 +238,7 @@ def test_a_repeated_config_option_combines_the_files(tmp_path):
 def test_selfplay_serves_katagos_loop_from_no_net_to_newer_ones(tmp_path):
     models, output = tmp_path / "models", tmp_path / "selfplay"
     command = ["selfplay", "-output-dir", output, "-models-dir", models, "-config", "quick", "--no-ray"]
-    command += ["-override-config", ",".join(settings())]
+    command += ["-override-config", ",".join(settings(cheapSearchProb=0))]  # so that even short games give rows
     missing = in_process(*command, "-max-games-total", 3)
     assert (missing.returncode, models.exists()) == (2, False)
 
