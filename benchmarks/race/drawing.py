@@ -23,7 +23,8 @@ def draw(picture, results):
     for same_visits in zip(*(result["references"] for result in results.values()), strict=True):
         elo, visits = statistics.fmean(it["elo"] for it in same_visits), same_visits[0]["visits"]
         axes.axhline(elo, color="grey", linewidth=0.8, linestyle="--")
-        axes.text(0.05, elo, f"the reference at {visits} visit{'s' * (visits > 1)}", color="dimgrey", va="bottom")
+        text, side = (f"the reference at {visits} visits", "bottom") if visits > 1 else ("at one visit", "top")
+        axes.text(0.05, elo, text, color="dimgrey", va=side)
     axes.set(xlabel="Minutes", ylabel="Elo at 100 visits, with one standard error", xlim=(0, None))
     axes.margins(y=0.07)
     axes.legend(loc="lower right")

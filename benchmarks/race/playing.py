@@ -8,8 +8,11 @@ from pathlib import Path
 
 from katafleet.configs import load_config
 
-RECIPE = ["--config", "race", "--no-ray", "--min-rows", "4096", "--samples-per-row", "10"]
-TRAINER_FLAGS = ["-batch-size", "2048"]
+RECIPE = "--config race --model-kind b10c128-mish --min-rows 4096 --samples-per-row 12 --no-ray"
+TRAINER_FLAGS = (
+    "-batch-size 2048 -use-bf16 -soft-policy-weight-scale 4 -head-lr-factor 1 "
+    "-use-muon -no-lr-warmup -lr-schedule (0,12),(3500K,8),(5200K,5),(6200K,2.5)"
+)
 VISITS_KEYS = ["cheapSearchProb", "cheapSearchVisits", "reducedVisitsMin", "nnCacheSizePowerOfTwo"]
 """The keys outside a config's search section that go with its visits."""
 
@@ -29,7 +32,7 @@ def search_settings(config_name):
 
 def train(katago, folder, minutes, options, trainer_flags):
     """Return the run's totals, and the nets that were ready within the time, as (seconds, path)."""
-    arguments = [*RECIPE, "--minutes", f"{minutes:g}", *options, "--", *TRAINER_FLAGS, *trainer_flags]
+    arguments = [*RECIPE.split(), "--minutes", f"{minutes:g}", *options, "--", *TRAINER_FLAGS.split(), *trainer_flags]
     began = time.time()
     summary = katafleet_json("train", "--katago", katago, "--store", folder / "store", *arguments)
     nets = sorted((path.stat().st_mtime - began, path) for path in Path(summary["folder"]).glob("nets/*/*.bin.gz"))

@@ -8,15 +8,18 @@ from katafleet.coordinator.ratings.results import gather_results
 
 VISITS = 100
 REFERENCE_VISITS = (1, 10, VISITS)
-POINTS = 8
+POINTS = 11
 LAST_NET_ROUNDS = 4
 """The last net, and the references among themselves, play this many times as often as the earlier nets."""
 PRIOR_GAMES = 0.01
 
 
 def checkpoints(nets):
-    """Return the first net, and the newest one at each of `POINTS` even steps up to the last."""
-    steps = [nets[-1][0] * step / POINTS for step in range(1, POINTS + 1)]
+    """Return the first net, and the newest one at each of `POINTS` times up to the last.
+
+    The early times are closer together. Those nets gain the most, and a clean sweep does not say by how much.
+    """
+    steps = [nets[-1][0] * (step / POINTS) ** 1.5 for step in range(1, POINTS + 1)]
     return sorted({max((net for net in nets if net[0] <= seconds), default=nets[0]) for seconds in (0, *steps)})
 
 
@@ -26,7 +29,7 @@ def rate(nets, reference, folder, side, games, backend):
     bots += [(f"reference at {visits}", reference.resolve(), visits) for visits in REFERENCE_VISITS]
     last, references = len(nets) - 1, range(len(nets), len(bots))
     pairs = [*pairwise(range(len(nets)))]
-    pairs += [(net, references[net >= len(nets) // 2]) for net in range(last)]
+    pairs += [(net, references[0]) for net in range(len(nets) // 2, last)]
     pairs += [*((last, it) for it in references), *pairwise(references)] * LAST_NET_ROUNDS
     lines = ["@include match", f"bSizes = {side}", f"numBots = {len(bots)}", "includeBots = 0"]
     lines += [f"numGamesTotal = {games * len(pairs)}", "extraPairs = " + ",".join(f"{a}-{b}" for a, b in pairs)]

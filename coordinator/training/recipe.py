@@ -20,10 +20,10 @@ _MIN_WINDOW_BATCHES = 2
 """The trainer drops each file's last partial batch, and would wait for ever on files that have no whole one."""
 _MAX_WINDOW_IN_MIN_ROWS = 500
 _LR_SCHEDULES = {
-    True: "(0,32),(2M,22),(3500K,14),(5M,8),(50M,4),(200M,2)",
+    True: "(0,12),(3500K,8),(5200K,5),(50M,3),(200M,2)",
     False: "(0,100),(500K,30),(2M,15),(10M,8)",
 }
-"""Muon's learning rate by samples, on a GPU and on a CPU. Both start with about the same step, given their batches."""
+"""Muon's learning rate by samples, on a GPU and on a CPU. A b10c128 diverges at 32, and the CPU's tiny nets do not."""
 
 _OUR_FLAGS = {
     "it is chosen by --dir": ("-traindir", "-datadir", "-latestdatadir", "-exportdir"),

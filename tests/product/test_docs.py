@@ -11,6 +11,7 @@ import pytest
 import typer
 from pydantic.alias_generators import to_camel
 
+from benchmarks.race import playing as race
 from katafleet.cli import build_app
 from katafleet.configs import load_config, preset_names
 from katafleet.coordinator import sizing
@@ -152,6 +153,11 @@ def test_the_commands_that_play_nothing_succeed(page, command_line, s3_url):
         elif words[0] in CHEAP:
             result = command_line(*words)
             assert result.returncode == 0, (words, result.stderr)
+
+
+def test_the_documented_race_is_the_one_that_the_benchmark_runs():
+    command = " ".join(shlex.split((ROOT / "docs/race.md").read_text().split("```")[1].replace("\\\n", "")))
+    assert command.endswith(f"{race.RECIPE} -- {race.TRAINER_FLAGS}")
 
 
 def test_the_sizing_table_is_what_its_command_prints(command_line):
