@@ -17,8 +17,8 @@ from pathlib import Path
 
 
 def _import_modules_of(script: Path) -> None:
-    # KataGo's modules make a million objects. Each collection of them takes a second, and the trainer asks for one in
-    # every epoch.
+    # KataGo's modules make a million objects, which each garbage collection would take a second to scan. The trainer
+    # collects in every epoch, so they are frozen.
     gc.disable()
     statements = ast.parse(script.read_bytes()).body
     imports: list[ast.stmt] = [it for it in statements if isinstance(it, (ast.Import, ast.ImportFrom))]
@@ -36,10 +36,10 @@ def _warm_up(model_kind: str, board_len: str, batch_size: str, precision: str) -
     config, side, rows = kinds.config_of_name[model_kind], int(board_len), int(batch_size)
     model = importlib.import_module("katago.train.model_pytorch").Model(config, side).cuda()
     spatial = torch.ones(rows, kinds.get_num_bin_input_features(config), side, side, device="cuda")
-    whole_board = torch.ones(rows, kinds.get_num_global_input_features(config), device="cuda")
+    global_features = torch.ones(rows, kinds.get_num_global_input_features(config), device="cuda")
     torch.backends.cudnn.benchmark = True  # as in the trainer, which then finds these choices made
     with torch.autocast("cuda", getattr(torch, precision), enabled=precision != "float32"):
-        heads = model(spatial, whole_board)
+        heads = model(spatial, global_features)
     torch.stack([output.float().sum() for head in heads for output in head]).sum().backward()
 
 
@@ -54,7 +54,7 @@ def main() -> None:
     if options.warm_up:
         try:
             _warm_up(*options.warm_up)
-        except Exception as error:  # as with a later KataGo's classes. The trainer reports any fault that it shares
+        except Exception as error:  # a later KataGo's classes may differ, and the trainer works without this
             print(f"the first step will be slower, since the GPU could not be warmed up: {error!r}")
     sys.argv[1:] = options.arguments or json.loads(sys.stdin.readline())
     runpy.run_path(str(options.script), run_name="__main__")

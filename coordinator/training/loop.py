@@ -132,7 +132,7 @@ class TrainingLoop:
 
     def _shuffle(self, mirror_seconds: float) -> None:
         upcoming, now = self._next_epoch(), clock.monotonic()
-        # While the trainer is busy, newer rows are worth waiting for, until the job may play no more.
+        # If a shuffle would end before the trainer needs it, wait for newer rows, until the job may play no more.
         due_at = upcoming.row_limit if self._is_busy_at(now + self._shuffler.seconds) else upcoming.starts_at
         is_due = self._played >= due_at and not self._shuffler.has_epoch(upcoming.samples)
         if not (self._shuffler.script.may_start and now >= (self._retry_at if is_due else self._mirror_due)):
@@ -151,7 +151,7 @@ class TrainingLoop:
             self._shuffler.start(upcoming.samples)
 
     def _is_busy_at(self, time: float) -> bool:
-        """True if the trainer will still be in its epoch then, as far as the speed of its last one tells."""
+        """True if the running epoch should still be training at `time`, judging by the last epoch's speed."""
         epoch, speed = self.state.epoch, self.state.learning.samples_per_s
         if not (epoch and self._trainer.is_training) or self._folder.has_exports():
             return False

@@ -18,12 +18,14 @@ _SMALL_SWA_BATCHES = 12
 """On small boards a net improves within seconds, so the exported average is of the last few dozen steps only."""
 _MIN_WINDOW_BATCHES = 2
 """The trainer drops each file's last partial batch, and would wait for ever on files that have no whole one."""
+_DEFAULT_WINDOW_BATCHES = 4
+"""The default batch is made small enough for the first window to hold this many."""
 _MAX_WINDOW_IN_MIN_ROWS = 500
 _LR_SCHEDULES = {
     True: "(0,12),(3500K,8),(5200K,5),(50M,3),(200M,2)",
     False: "(0,100),(500K,30),(2M,15),(10M,8)",
 }
-"""Muon's learning rate by samples, on a GPU and on a CPU. A b10c128 diverges at 32, and the CPU's tiny nets do not."""
+"""Muon's learning rate by samples, on a GPU and on a CPU. The GPU's is low enough for a b10c128 to be stable."""
 
 _OUR_FLAGS = {
     "it is chosen by --dir": ("-traindir", "-datadir", "-latestdatadir", "-exportdir"),
@@ -106,7 +108,7 @@ def choose_recipe(config: Config, options: TrainOptions, checkout: Checkout) -> 
         min_rows = max_window
     gpus = str(given.get("-multi-gpus", "0")).count(",") + 1
     usual_batch = 64 if not on_gpu else 512 if is_small else 256
-    batch = given.get("-batch-size", max(1, min(usual_batch, min_rows // (2 * _MIN_WINDOW_BATCHES * gpus))))
+    batch = given.get("-batch-size", max(1, min(usual_batch, min_rows // (_DEFAULT_WINDOW_BATCHES * gpus))))
     epoch_samples = given.get("-samples-per-epoch")
     _check_sizes(batch * gpus, min_rows, epoch_samples)
     first_epoch = epoch_samples or min(MAX_EPOCH_SAMPLES, round(min_rows * options.samples_per_row))

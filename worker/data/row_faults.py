@@ -189,7 +189,7 @@ class RowChecker:
         yield "a Q target has a value but no visits", _any(((row["q_win_loss"] | row["q_score"]) != 0) & ~visited)
         lows, highs = c.Q_RANGE
         yield "a Q target is out of range", _any((q_values.min(axis=2) < lows) | (q_values.max(axis=2) > highs))
-        # A Gumbel search's target covers unvisited moves too, and always has the largest scale.
+        # A Gumbel search's target covers unvisited moves too. Its rows are known by a top target of MAX_TOP_TARGET.
         unsearched = _any((row["policy"] != 0) & ~visited) & (highest[:, 0] < c.MAX_TOP_TARGET)
         yield "the policy target has a move with no Q visits", weighted[:, 0] & _any(visited) & unsearched
 

@@ -25,13 +25,21 @@ _MIN_PRIOR = 1e-30
 
 @inner
 def is_gumbel(workspace: Workspace, search: Search) -> bool:
-    """A search with a hint stays PUCT, which can keep giving the hint visits although it looks bad."""
+    """True if the root has a Gumbel search. One with a hint does not, since halving could drop the hint at once."""
     return workspace.root_gumbel_moves > 0 and not search.plain_root and search.hint_move == NO_MOVE
 
 
 @inner
+def _prior_logit(search: Search, index: int) -> float:
+    return math.log(max(double(search.root_priors[index]), _MIN_PRIOR))
+
+
+@inner
 def visits_in_turn(moves: int, playouts: int, playout: int) -> int:
-    """Return the visits that a move must have to get this playout, in a sequential halving of this many moves."""
+    """Return how many visits a move must already have to get playout number `playout`, counted from 0.
+
+    That is the schedule of a sequential halving, which starts with `moves` moves and shares out `playouts` playouts.
+    """
     if moves == 1:
         return playout
     rounds, visits = math.ceil(math.log2(moves)), 0
@@ -82,8 +90,7 @@ def draw_gumbels(workspace: Workspace, search: Search) -> None:
     for index in range(workspace.policy_length):
         search.noisy_logits[index] = -math.inf
         if search.root_allowed[workspace.move_of_index[index]]:
-            logit = math.log(max(double(search.root_priors[index]), _MIN_PRIOR))
-            search.noisy_logits[index] = logit - math.log(-math.log(uniform(search)))
+            search.noisy_logits[index] = _prior_logit(search, index) - math.log(-math.log(uniform(search)))
             allowed += 1
     search.gumbel_moves = min(allowed, workspace.root_gumbel_moves)
 
@@ -131,7 +138,7 @@ def finish_gumbel(workspace: Workspace, search: Search, graph: Graph) -> int:
     chosen = best_with_visits(search.noisy_logits[:], values, visits, max_visits)
     for index in range(len(values)):
         is_allowed = search.root_allowed[workspace.move_of_index[index]]
-        values[index] += math.log(max(double(search.root_priors[index]), _MIN_PRIOR)) if is_allowed else -math.inf
+        values[index] += _prior_logit(search, index) if is_allowed else -math.inf
         top = max(top, values[index])
     for index in range(len(values)):
         values[index] = math.exp(values[index] - top)

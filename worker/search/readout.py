@@ -259,7 +259,7 @@ def _read_gumbel(workspace: Workspace, search: Search, graph: r.Graph, result: R
     merits, leader = workspace.merits[:count], 0
     for i in range(count):
         merits[i] = MAX_TOP_TARGET * workspace.weights[workspace.index_of_move[moves[i].move]]
-        moves[i].policy_target, moves[i].earned_weight = math.floor(merits[i] + 0.5), moves[i].weight
+        moves[i].policy_target, moves[i].earned_weight = policy_target(merits[i], MAX_TOP_TARGET), moves[i].weight
         if (moves[i].edge_visits, merits[i]) > (moves[leader].edge_visits, merits[leader]):
             leader = i
     _write_merit_statistics(merits, moves[:count], numbers[:])
