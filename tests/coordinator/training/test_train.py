@@ -35,7 +35,7 @@ def process_at(command, url, stage, is_real):
         assert command.process.poll() is None
         for process in descendants(command.process.pid):
             with suppress(psutil.Error):
-                is_script = any(word.endswith(f"/{SCRIPTS[stage]}") for word in process.cmdline()[1:3])
+                is_script = any(word.endswith(f"/{SCRIPTS[stage]}") for word in process.cmdline()[1:])
                 if is_script and is_running(process) and is_at_work(process):
                     return process
         return None
