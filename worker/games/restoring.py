@@ -37,7 +37,7 @@ def read_record(saved: bytes, config: Config) -> GameRecord:
             if record.searches:
                 searches = [*record.searches, *(it.search for it in record.reanalyses.values())]
                 _check_summaries(searches)
-                _check_root_targets(searches)
+                _check_root_targets(searches, config)
             _check_komi_evals(record)
             _check_moves(record)
     return record
@@ -151,17 +151,22 @@ def _check_moves(record: GameRecord) -> None:
         _require(position.finished != record.hit_move_limit, "it does not end as it says")
 
 
-def _check_root_targets(searches: list[bytes]) -> None:
+def _check_root_targets(searches: list[bytes], config: Config) -> None:
     tables = [targets.root_moves(search) for search in searches]
     sizes = np.array([table.shape[1] for table in tables])
     _require(sizes.all(), "a search has no moves")
     table = np.concatenate(tables, axis=1)
+    top_targets = np.maximum.reduceat(table[move_targets.POLICY_TARGET], sizes.cumsum() - sizes)
     lows, highs = Q_RANGE
     _require(
         (table.min(axis=1) >= (0, 0, *lows)).all()
         and (table.max(axis=1) <= (MOVES - 1, MAX_TOP_TARGET + 1, *highs)).all()
-        and np.maximum.reduceat(table[move_targets.POLICY_TARGET], sizes.cumsum() - sizes).all(),
+        and top_targets.all(),
         "a search has a target out of range",
     )
+    # Only a Gumbel search lists unvisited moves. It gives them no values, and its top target is MAX_TOP_TARGET.
+    is_gumbel = np.repeat(top_targets == MAX_TOP_TARGET, sizes) & (config.search.root_gumbel_moves > 0)
+    has_value = table[[move_targets.WHITE_WIN_LOSS, move_targets.WHITE_SCORE]].any(axis=0)
+    _require((is_gumbel & ~has_value)[table[move_targets.VISITS] == 0].all(), "a search has a move with no visits")
     numbered = np.sort(np.repeat(np.arange(len(tables)) * MOVES, sizes) + table[move_targets.MOVE])
     _require(np.diff(numbered).all(), "a search lists a move twice")

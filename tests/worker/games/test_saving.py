@@ -156,6 +156,29 @@ def test_an_asymmetric_game_is_refused_where_trees_have_no_room_for_it():
         restore(game.save(), small_config(normalAsymmetricPlayoutProb=0, handicapAsymmetricPlayoutProb=0))
 
 
+@pytest.mark.parametrize(
+    ("gumbel_moves", "top_target", "white_score", "is_sound"),
+    [(4, 30_000, 0, True), (0, 30_000, 0, False), (4, 100, 0, False), (4, 30_000, 3, False)],
+    ids=["sound", "no Gumbel search", "a target that counts visits", "a value"],
+)
+def test_only_a_gumbel_search_may_list_an_unvisited_move(gumbel_moves, top_target, white_score, is_sound):
+    def respond(request):
+        result = fake_result(request)
+        if isinstance(request, SearchRequest) and len(moves := result.moves) > 1:
+            moves["policy_target"][1] = top_target
+            moves["child_visits"][0], moves["white_win_loss"][0], moves["white_score"][0] = 0, 0, white_score
+        return result
+
+    config = small_config(rootGumbelMoves=gumbel_moves, rootNoiseEnabled=False, rootDesiredPerChildVisitsCoeff=0)
+    game = GameMaker(config).new(0)
+    whole = finish(game, respond=respond)
+    if is_sound:
+        assert shards_of([finish(restore(game.save(), config))], config) == shards_of([whole], config)
+    else:
+        with pytest.raises(BadSave, match="no visits"):
+            restore(game.save(), config)
+
+
 @given(st.integers(0, len(VERSION_1) - 1), st.integers(1, 255))
 def test_any_changed_byte_is_noticed(offset, flip):
     damaged = bytearray(VERSION_1)
