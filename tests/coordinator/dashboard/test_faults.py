@@ -16,6 +16,7 @@ from katafleet.coordinator.dashboard import serve_dashboard
 from katafleet.coordinator.dashboard.overview import build_overview
 from katafleet.coordinator.dashboard.terminal import render
 from katafleet.coordinator.reporting.store_reading import StoreReader, StoreReading
+from katafleet.coordinator.status import BotScore
 from tests.coordinator.dashboard.browser import open_page, tile
 from tests.coordinator.dashboard.simulated import fleet, job, learning, node, worker
 from tests.match_nets import gate_file, put_net, sound_net
@@ -159,6 +160,14 @@ def test_a_job_waits_for_serve_only_if_none_runs(fake_fleet):
     serving.stop()
     fake_fleet.submit("new")
     assert [it.outlook for it in fake_fleet.status().jobs] == ["waits for `katafleet serve`"] * 2
+
+
+def test_a_stopped_commands_match_names_no_wrong_command_or_net(screen):
+    bots = [BotScore(name=name, games=0, wins=0, points=0) for name in ("new", "anchor")]
+    match = job("main/rating-1", state="waiting", waits_for="run", parent="main", bots=bots, net="anchor")
+    screen.show(fleet([], [match]))
+    assert "main/rating-1: waits for the command that started it" in screen.terminal
+    assert "its net is" not in screen.terminal
 
 
 @pytest.mark.parametrize("commit_seconds", [60, 3])
