@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 
 def draw(picture, results):
     """Draw each result's curve, and the reference net at its mean over the results. `results` is by label."""
-    figure = Figure(figsize=(7.5, 4.2), dpi=110, layout="constrained")
+    figure = Figure(figsize=(7.5, 5), dpi=110, layout="constrained")
     axes = figure.subplots()
     for label, result in results.items():
         seconds, elo, error = ([point[name] for point in result["curve"]] for name in ("seconds", "elo", "error"))
@@ -26,7 +26,9 @@ def draw(picture, results):
         text, side = (f"the reference at {visits} visits", "bottom") if visits > 1 else ("at one visit", "top")
         axes.text(0.05, elo, text, color="dimgrey", va=side)
     axes.set(xlabel="Minutes", ylabel="Elo at 100 visits, with one standard error", xlim=(0, None))
-    axes.margins(y=0.07)
+    # An early net that lost every game has an error of thousands, which would flatten the rest.
+    lowest = min(point["elo"] for result in results.values() for point in result["curve"])
+    axes.set_ylim(bottom=lowest - 100)
     axes.legend(loc="lower right")
     figure.savefig(picture)
 
