@@ -81,7 +81,8 @@ def _outlook(job: JobStatus, ahead: Forecast, workers: Sequence[WorkerStatus], i
         return "waits for its trainer" if job.trainer.is_running else "waits for `katafleet train`"
     if job.state == "capped":
         return "waits for a net that passes its gate" if job.gates else "waits for a newer net"
-    if job.waits_for == "run" and job.bots:  # that may be `match`, `gatekeeper`, or its parent's `run` or `train`
+    if job.waits_for == "run" and job.bots:
+        # The status does not say whether `run`, `train`, `match` or `gatekeeper` started this match.
         return "waits for the command that started it"
     if job.waits_for:
         return f"waits for `katafleet {'train' if job.trainer and job.waits_for == 'run' else job.waits_for}`"

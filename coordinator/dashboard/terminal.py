@@ -190,7 +190,7 @@ def _jobs(jobs: list[JobOverview], is_live: bool) -> Iterator[RenderableType]:
     yield _table("JOB,STATE,#GAMES,#ROWS,#WORKERS,#DONE", rows)
     for job in jobs:
         nets = [job.net and f"its net is {job.net}", job.next_net and f"loading {job.next_net}"]
-        facts = [job.outlook, *(() if job.bots else nets)]  # a match's nets are its bots
+        facts = [job.outlook, *(() if job.bots else nets)]  # a match has no single net, but one for each bot
         if job.outlook and (is_live or job.waits_for):
             yield _text(f"{job.name}: {'; '.join(filter(None, facts))}")
         if job.spool_games and is_live:
